@@ -1,0 +1,1 @@
+"""Makes cases, searches them for defects, and shrinks what it finds."""

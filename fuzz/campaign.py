@@ -1,0 +1,139 @@
+"""A whole run: deals out chunks and shrinks to the jobs, and reports events."""
+
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.distinct import DistinctCounter
+from opwitness.fuzz.jobs import Bench, Jobs
+from opwitness.fuzz.search import Chunk, ChunkResult
+from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.fuzz.triage import Triage
+from opwitness.model.events import Event, Found, Progress
+from opwitness.model.finding import Finding
+from opwitness.model.signature import Signature
+from opwitness.model.tally import Tally
+
+# The first chunks are small, so that a short run reaches every op and shrinking starts early.
+_FIRST_CHUNK, _LARGEST_CHUNK = 512, 8192
+_LONGEST_CHUNK_SECONDS = 1.5
+# The end of the time is kept for shrinking what the last chunks found.
+_RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
+_GRACE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Budget:
+    seed: int
+    seconds: float | None = None
+    cases: int | None = None  # Per op.
+    jobs: int = 1
+
+
+@dataclass
+class _OpState:
+    tally: Tally
+    dealt_chunks: int
+    dealt_cases: int
+    earlier_structures: int
+    seconds: float = 0.0
+    structures: DistinctCounter = field(default_factory=DistinctCounter)
+    finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
+
+
+class Campaign:
+    def __init__(
+        self,
+        bench: Bench,
+        budget: Budget,
+        tallies: Mapping[str, Tally] | None = None,
+        signatures: Sequence[Signature] = (),
+    ) -> None:
+        """`tallies` and `signatures` are those of the run to go on from, if any."""
+        self._bench, self._budget = bench, budget
+        self._triage = Triage(signatures)
+        self._states = {}
+        for name in bench.ops:
+            tally = (tallies or {}).get(name) or Tally()
+            self._states[name] = _OpState(tally, tally.chunks, tally.cases, tally.structures)
+        self._running: dict[Future[Any], tuple[Chunk | Suspect, float]] = {}
+
+    def run(self) -> Generator[Event, None, None]:
+        self._started = time.time()
+        self._deadline = self._search_deadline = None
+        if seconds := self._budget.seconds:
+            self._deadline = self._started + seconds
+            reserved = min(seconds * _RESERVED_SHARE, _MOST_RESERVED_SECONDS)
+            self._search_deadline = self._deadline - reserved
+        jobs = Jobs(self._bench, self._budget.jobs)
+        try:
+            while self._deal(jobs):
+                for future in wait(self._running, 0.2, FIRST_COMPLETED).done:
+                    task, dealt_at = self._running.pop(future)
+                    if isinstance(task, Chunk):
+                        self._states[task.op].seconds += time.time() - dealt_at
+                        self._take_chunk(task, future.result())
+                    else:
+                        yield from self._take_finding(task, future.result())
+                yield self._progress()
+            yield self._progress()
+        except BrokenExecutor:
+            raise OpwitnessError("a job was killed, perhaps for lack of memory") from None
+        finally:
+            jobs.close()
+
+    def _deal(self, jobs: Jobs) -> bool:
+        """Give every idle job a task. Returns whether any is at work."""
+        while len(self._running) < jobs.count:
+            now = time.time()
+            is_late = self._deadline is not None and now > self._deadline
+            # Even when time is up, a symptom that has no finding yet is not thrown away.
+            if suspect := self._triage.next_suspect(only_unseen=is_late):
+                deadline = self._deadline and max(self._deadline, now + _GRACE_SECONDS)
+                known = self._triage.signatures(suspect.symptom)
+                self._running[jobs.shrink(suspect, known, deadline)] = suspect, now
+            elif chunk := self._next_chunk(now):
+                repeatable = self._budget.cases is not None
+                self._running[jobs.search(chunk, repeatable=repeatable)] = chunk, now
+            else:
+                break
+        return bool(self._running)
+
+    def _next_chunk(self, now: float) -> Chunk | None:
+        deadline, cases = self._search_deadline, self._budget.cases
+        states = self._states
+        open_ops = [op for op in states if cases is None or states[op].dealt_cases < cases]
+        if not open_ops or (deadline is not None and now > deadline):
+            return None
+        op = min(open_ops, key=lambda op: (states[op].seconds, states[op].dealt_chunks))
+        state = states[op]
+        size = min(_FIRST_CHUNK << min(state.dealt_chunks, 16), _LARGEST_CHUNK)
+        number, state.dealt_chunks = state.dealt_chunks, state.dealt_chunks + 1
+        if cases is not None:
+            size = min(size, cases - state.dealt_cases)
+            state.dealt_cases += size
+            return Chunk(op, self._budget.seed, number, size, deadline)
+        deadline = min(now + _LONGEST_CHUNK_SECONDS, deadline or float("inf"))
+        return Chunk(op, self._budget.seed, number, size, deadline, self._triage.costly_routes(op))
+
+    def _take_chunk(self, chunk: Chunk, result: ChunkResult) -> None:
+        state = self._states[chunk.op]
+        state.finished[chunk.number] = result
+        while (ready := state.finished.pop(state.tally.chunks, None)) is not None:
+            state.tally.add(ready.tally)
+            state.structures.add(ready.structures)
+            state.tally.structures = state.earlier_structures + len(state.structures)
+            self._triage.add(ready.suspects)
+
+    def _take_finding(self, suspect: Suspect, finding: Finding | None) -> Iterator[Event]:
+        if finding is None and not self._triage.is_audit(suspect):
+            self._states[suspect.case.op].tally.unconfirmed += 1
+        if settled := self._triage.settle(suspect, finding):
+            yield Found(settled[0], time.time() - self._started, tuple(settled[1]))
+
+    def _progress(self) -> Progress:
+        tallies = {op: state.tally for op, state in self._states.items()}
+        return Progress(time.time() - self._started, tallies)

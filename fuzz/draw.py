@@ -1,0 +1,117 @@
+"""The small interface that generators are written against.
+
+Hypothesis drives it to search and shrink, and a plain PRNG drives it for volume. Either way the
+choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower choices are simpler.
+"""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+_VECTOR_WIDTHS = (8, 16, 32, 64, 128)
+
+
+class Draw(ABC):
+    """Choices decide a case's structure. Its payloads come from `rng`, `lanes` at a time."""
+
+    def __init__(self, lanes: int, seed: int) -> None:
+        self.lanes = lanes
+        self.seed = seed
+        self.rng = np.random.default_rng(seed)
+        self.choices: list[int] = []
+
+    @abstractmethod
+    def _integer(self, low: int, high: int) -> int: ...
+
+    @abstractmethod
+    def _chance(self, probability: float) -> bool: ...
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high`, both included."""
+        if low >= high:
+            return low
+        self.choices.append(choice := self._integer(low, high))
+        return choice
+
+    def chance(self, probability: float) -> bool:
+        if probability <= 0:
+            return False
+        self.choices.append(choice := self._chance(probability))
+        return choice
+
+    def pick(self, options: Sequence[T]) -> T:
+        """List the simplest option first, and repeat an option to make it likelier."""
+        return options[self.integer(0, len(options) - 1)]
+
+    def size(
+        self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
+    ) -> int:
+        """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
+        if self.chance(empty):
+            return 0
+        if self.chance(long):
+            return self.integer(131, 5000)
+        if not self.chance(wide):
+            return self.integer(1, usual)
+        if self.chance(0.5):
+            return self.pick(_VECTOR_WIDTHS) + self.integer(-1, 1)
+        return self.integer(usual + 1, 130)
+
+
+class RandomDraw(Draw):
+    def __init__(self, source: random.Random, lanes: int) -> None:
+        super().__init__(lanes, source.getrandbits(32))
+        self._random = source.random
+
+    def _integer(self, low: int, high: int) -> int:
+        return low + int(self._random() * (high - low + 1))
+
+    def _chance(self, probability: float) -> bool:
+        return self._random() < probability
+
+
+class ResizingDraw(Draw):
+    """Lets a generator run again with its first run's choices, but other sizes."""
+
+    def __init__(self, parent: Draw) -> None:
+        self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
+        self.choices = []
+        self._parent = parent
+        self._script: list[int] = []
+        self._sizes: list[int] = []
+        self._at = self._size_at = 0
+
+    def rewind(self) -> None:
+        self._at = self._size_at = 0
+
+    def integer(self, low: int, high: int) -> int:
+        return self._integer(low, high)
+
+    def _integer(self, low: int, high: int) -> int:
+        if self._at == len(self._script):
+            self._script.append(self._parent.integer(low, high))
+        self._at += 1
+        return max(min(self._script[self._at - 1], high), low)
+
+    def _chance(self, probability: float) -> bool:
+        if self._at == len(self._script):
+            self._script.append(self._parent.chance(probability))
+        self._at += 1
+        return bool(self._script[self._at - 1])
+
+    def size(
+        self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
+    ) -> int:
+        at, self._size_at = self._size_at, self._size_at + 1
+        if at < len(self._sizes) and not self._parent.chance(0.5):
+            return self._sizes[at]
+        # An empty call between two others is what stale state most often trips on.
+        size = self._parent.size(usual=usual, empty=min(3 * empty, 0.5), wide=wide, long=long)
+        if at == len(self._sizes):
+            self._sizes.append(size)
+        return size

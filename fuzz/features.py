@@ -1,0 +1,115 @@
+"""The ways in which a case is not plain. Triggers are made of these."""
+
+import contextlib
+
+import numpy as np
+
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.strategies.layouts import layout_of
+from opwitness.model.case import Args, Case, tensors_in
+from opwitness.model.dtypes import DTYPES, is_float
+from opwitness.model.schema import Parameter
+from opwitness.model.signature import PAYLOAD_ASPECTS, RULE, TRAIT, Features, aspect_of
+from opwitness.model.tensor import Tensor
+
+PRESENT = "yes"
+DYNAMIC = "call.dynamic"
+PLANNED_DTYPE = "the planned output.dtype"
+
+_PLAIN_DTYPES = ("float32", "int64", "bool")
+_LONGEST_PLAIN_DIMENSION = 8
+
+
+def features_of(op: Op, case: Case) -> dict[str, str]:
+    """Dtypes and ranks are always listed; the rest only where they are out of the ordinary."""
+    features: dict[str, str] = {}
+    for args in case.calls:
+        for parameter in op.schema.parameters:
+            if value := _option(op, parameter, args[parameter.name]):
+                features[parameter.name] = value
+        for label, tensor in tensors_in(args):
+            features.update((f"{label}.{aspect}", value) for aspect, value in _aspects(tensor))
+        features.update(_traits(op, args))
+    if case.is_dynamic:
+        features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
+    if dtype := next(filter(None, case.plan.dtypes), None):
+        features[PLANNED_DTYPE] = dtype
+    return features
+
+
+def count_unusual(features: Features) -> int:
+    """How many features shrinking should rid a case of before it looks at its size."""
+    return sum(is_unusual(name, value) for name, value in features.items())
+
+
+def is_unusual(name: str, value: str) -> bool:
+    aspect = aspect_of(name)
+    if aspect == "dtype":
+        return value not in _PLAIN_DTYPES
+    return value == "0" if aspect == "rank" else aspect not in PAYLOAD_ASPECTS
+
+
+def choices_for(op: Op, parameter: Parameter) -> tuple[object, ...]:
+    """Every value of an option that has only a few, simplest first."""
+    if parameter.type == "bool" and not parameter.is_list:
+        return (False, True)
+    return tuple(range(len(op.enums.get(parameter.name, ()))))
+
+
+def spell(op: Op, parameter: Parameter, value: object) -> str:
+    names = op.enums.get(parameter.name, ())
+    return names[value] if isinstance(value, int) and 0 <= value < len(names) else str(value)
+
+
+def _option(op: Op, parameter: Parameter, value: object) -> str | None:
+    if value is None or parameter.is_default(value):
+        return None
+    if parameter.type == "Tensor":
+        return PRESENT if parameter.optional else None
+    if choices_for(op, parameter) or isinstance(value, str):
+        return None if parameter.required and not value else spell(op, parameter, value)
+    if parameter.required and not parameter.optional:
+        return None
+    return PRESENT
+
+
+def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
+    spec = tensor.spec
+    aspects = [("dtype", spec.dtype), ("rank", str(len(spec.shape)))]
+    if layout := layout_of(spec):
+        aspects.append(("layout", layout))
+    flags = {"offset": spec.offset, "empty": not tensor.data}
+    flags["long"] = max(spec.shape, default=0) > _LONGEST_PLAIN_DIMENSION
+    if tensor.data and DTYPES[spec.dtype].kind != "bool":
+        flags.update(_value_flags(tensor))
+    return aspects + [(aspect, PRESENT) for aspect, holds in flags.items() if holds]
+
+
+def _value_flags(tensor: Tensor) -> dict[str, bool]:
+    values = tensor.numbers()
+    if not is_float(tensor.dtype):
+        low, high = int(values.min()), int(values.max())
+        return {"negative": low < 0, "large": max(high, -low) > 2**24}
+    flags = {}
+    finite = np.isfinite(values)
+    if not finite.all():
+        flags = {"nan": bool(np.isnan(values).any()), "inf": bool(np.isinf(values).any())}
+        values = values[finite]
+    sizes = np.abs(values[values != 0])
+    return flags | {
+        "negative": bool(np.signbit(values).any()),
+        "fraction": bool((sizes % 1).any()),
+        "large": bool(sizes.max(initial=0) >= 256),
+        "tiny": bool(sizes.min(initial=1) < 2**-14),
+    }
+
+
+def _traits(op: Op, args: Args) -> dict[str, str]:
+    rule = op.semantics.broken_rule(args)
+    features = {f"{rule.name}.{RULE}": PRESENT} if rule else {}
+    for trait in op.traits:
+        # An illegal call may fail for a legal corner case in it, or be too broken to have one.
+        with contextlib.suppress(*([LookupError, TypeError, ValueError] if rule else [])):
+            if trait.holds(args):
+                features[f"{trait.words}.{TRAIT}"] = PRESENT
+    return features

@@ -1,0 +1,68 @@
+"""Turns an op's generator into batches of cases: legal, illegal or in sequence."""
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw, ResizingDraw
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
+from opwitness.model.case import Args, Case, Plan, first_difference, tensors_in, upper_bounds
+from opwitness.model.dtypes import FLOATS
+
+# Cases that share a structure, and so one fake call, which costs as much as ten of them.
+LANES = 16
+
+# Large structures get fewer lanes, so that no batch costs much more than another.
+_ELEMENTS_PER_BATCH = 12_000
+_SEQUENCE_LANES = 2
+_MOST_CALLS = 4
+
+
+def draw_batch(draw: Draw, op: Op, *, planned: bool) -> list[Case]:
+    """Cases of one structure. `planned` says that the target's outputs are allocated for it."""
+    with np.errstate(all="ignore"):
+        if draw.chance(0.08):
+            return _sequences(draw, op, planned)
+        is_illegal = draw.chance(0.2)
+        args = op.schema.with_defaults(op.draw(draw))
+        if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0], planned)):
+            return [case]
+        lanes = max(min(draw.lanes, _ELEMENTS_PER_BATCH // (elements_in(args) + 1)), 1)
+        return [Case(op.name, (call,)) for call in split_lanes(args, lanes)]
+
+
+def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | None:
+    if planned and draw.chance(0.1):
+        dtype = op.semantics.plan_illegal(args)[0].dtype
+        wrong = draw.pick([other for other in FLOATS if other != dtype])
+        return Case(op.name, (args,), Plan(dtypes=(wrong,)))
+    if not op.breakable_rules:
+        return None
+    rule = draw.pick(op.breakable_rules)
+    broken = {**args, **(rule.breaks(draw, args) or {})}
+    return Case(op.name, (broken,)) if op.semantics.broken_rule(broken) is rule else None
+
+
+def _sequences(draw: Draw, op: Op, planned: bool) -> list[Case]:
+    resizing = ResizingDraw(draw)
+    lanes = min(draw.lanes, _SEQUENCE_LANES)
+    calls: list[list[Args]] = []
+    for _ in range(draw.integer(2, _MOST_CALLS)):
+        resizing.rewind()
+        call = split_lanes(op.schema.with_defaults(op.draw(resizing)), lanes)
+        # Other sizes can lead a generator to other scalars, which one instance never sees.
+        if not calls or not first_difference(op.schema, calls[0][0], call[0]):
+            calls.append(call)
+    plan = Plan()
+    if planned and len(calls) > 1 and draw.chance(0.3):
+        # The first call is only planned for, so the bound may be one that no call reaches.
+        plan = Plan(bounds=tuple((label, t.shape) for label, t in tensors_in(calls.pop(0)[0])))
+    return [tidy_bounds(Case(op.name, lane, plan)) for lane in zip(*calls, strict=True)]
+
+
+def tidy_bounds(case: Case) -> Case:
+    """Keep only the bounds that exceed what the calls need."""
+    if not case.plan.bounds:
+        return case
+    bounds, needed = upper_bounds(case), upper_bounds(case.with_plan(bounds=()))
+    extra = [(label, bounds[label]) for label, shape in needed.items() if bounds[label] != shape]
+    return case.with_plan(bounds=tuple(extra))

@@ -1,0 +1,42 @@
+"""The record that teaches the fuzzer one op."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.strategies.illegal import BreakableRule
+from opwitness.model.case import Args
+from opwitness.model.schema import Schema
+from opwitness.oracles.semantics import Semantics
+
+
+@dataclass(frozen=True)
+class Trait:
+    """A corner case of a legal call that no single argument shows, such as an empty bag."""
+
+    words: str
+    holds: Callable[[Args], object]
+    implies: tuple[str, ...] = ()  # Features that a trigger need not mention beside it.
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    semantics: Semantics
+    # Draws a legal call, with `Lanes` for tensors. Arguments left out take their defaults.
+    draw: Callable[[Draw], Args]
+    sets: tuple[str, ...] = ()  # Selected by `@name`.
+    traits: tuple[Trait, ...] = ()
+    enums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of 0, 1, 2...
+
+    @property
+    def schema(self) -> Schema:
+        return self.semantics.schema
+
+    @property
+    def name(self) -> str:
+        return self.semantics.schema.op
+
+    @cached_property
+    def breakable_rules(self) -> tuple[BreakableRule, ...]:
+        return tuple(rule for rule in self.semantics.rules if isinstance(rule, BreakableRule))

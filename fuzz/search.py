@@ -1,0 +1,123 @@
+"""Runs one seeded chunk of cases. What it runs depends on nothing but the chunk."""
+
+import hashlib
+import itertools
+import random
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from opwitness.fuzz import hypothesis_bridge
+from opwitness.fuzz.draw import Draw, RandomDraw
+from opwitness.fuzz.features import features_of
+from opwitness.fuzz.generate import LANES, draw_batch
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.shrink.passes import Recording
+from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.model.case import Case, structure_of
+from opwitness.model.problem import Problem, Symptom
+from opwitness.model.signature import Route, follows
+from opwitness.model.tally import Tally
+from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.isolation import SHORT_TIME_LIMIT
+
+# Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
+_HYPOTHESIS_SHARE = 0.08
+_ROUND_SECONDS = 0.3
+_LARGEST_ROUND = 64
+
+_Drawn = tuple[list[Case], Recording]
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    op: str
+    seed: int
+    number: int
+    cases: int
+    deadline: float | None = None
+    # Only in a run that need not be repeatable: where known defects cost a process or a wait,
+    # each with the share of such structures to pass over.
+    costly: tuple[tuple[Route, float], ...] = ()
+
+
+class ChunkResult(msgspec.Struct):
+    tally: Tally = msgspec.field(default_factory=lambda: Tally(chunks=1))
+    structures: set[int] = set()
+    suspects: list[Suspect] = []
+
+
+def search(examiner: Examiner, op: Op, chunk: Chunk) -> ChunkResult:
+    return _Search(examiner, op, chunk).run()
+
+
+class _Search:
+    def __init__(self, examiner: Examiner, op: Op, chunk: Chunk) -> None:
+        self._examiner, self._op, self._chunk = examiner, op, chunk
+        self._random = random.Random(f"{chunk.seed} {chunk.op} {chunk.number}")
+        self._planned = examiner.target.plans_outputs
+        self._result = ChunkResult()
+        self._time_limit: float | None = None
+
+    def run(self) -> ChunkResult:
+        drawn = itertools.chain(self._from_hypothesis(), self._at_random())
+        wanted = (batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0]))
+        structures_per_round = 1
+        while (left := self._chunk.cases - self._result.tally.cases) and not self._is_late():
+            batches = []
+            for cases, recording in itertools.islice(wanted, structures_per_round):
+                batches.append((cases[:left], recording))
+                if not (left := left - len(batches[-1][0])):
+                    break
+            started = time.monotonic()
+            self._run(batches)
+            # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
+            is_quick = time.monotonic() - started < _ROUND_SECONDS / 2
+            structures_per_round = min(structures_per_round * (1 + is_quick), _LARGEST_ROUND)
+        self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
+        return self._result
+
+    def _is_late(self) -> bool:
+        return self._chunk.deadline is not None and time.time() > self._chunk.deadline
+
+    def _draw(self, draw: Draw) -> _Drawn:
+        cases = draw_batch(draw, self._op, planned=self._planned)
+        return cases, Recording(tuple(draw.choices), draw.seed, draw.lanes, self._planned)
+
+    def _from_hypothesis(self) -> list[_Drawn]:
+        strategy = hypothesis_bridge.as_strategy(self._draw, lanes=LANES)
+        count = 2 + int(self._chunk.cases * _HYPOTHESIS_SHARE / LANES)
+        return hypothesis_bridge.examples(strategy, seed=self._random.getrandbits(64), most=count)
+
+    def _at_random(self) -> Iterator[_Drawn]:
+        while True:
+            yield self._draw(RandomDraw(self._random, LANES))
+
+    def _run(self, batches: list[_Drawn]) -> None:
+        structures = [cases for cases, _ in batches]
+        judged = self._examiner.examine_all(
+            self._op.semantics, structures, time_limit=self._time_limit
+        )
+        for (cases, recording), verdicts in zip(batches, judged, strict=True):
+            self._result.structures.add(_fingerprint(cases[0]))
+            first: dict[Symptom, tuple[Case, Problem]] = {}
+            for case, verdict in zip(cases, verdicts, strict=True):
+                self._result.tally.count(verdict)
+                for problem in verdict.problems:
+                    first.setdefault(problem.symptom, (case, problem))
+            self._result.suspects += [
+                Suspect.of(self._op, *each, recording) for each in first.values()
+            ]
+            if any(symptom.kind == "hang" for symptom in first):
+                self._time_limit = SHORT_TIME_LIMIT
+
+    def _is_costly(self, case: Case) -> bool:
+        dice = self._random.random()
+        routes = [route for route, share in self._chunk.costly if dice < share]
+        features = features_of(self._op, case) if routes else {}
+        return any(follows(route, features) for route in routes)
+
+
+def _fingerprint(case: Case) -> int:
+    structure = msgspec.msgpack.encode((case.plan, [structure_of(args) for args in case.calls]))
+    return int.from_bytes(hashlib.blake2b(structure, digest_size=8).digest())

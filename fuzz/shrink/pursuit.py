@@ -1,0 +1,92 @@
+"""Keeps the simplest case so far that shows one symptom."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from opwitness.fuzz.features import features_of
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.shrink.complexity import complexity
+from opwitness.model.case import Case, first_difference
+from opwitness.model.problem import Problem, Verdict
+from opwitness.model.signature import Features
+from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.isolation import SHORT_TIME_LIMIT
+
+_MOST_RUNS = 4000
+
+
+class Pursuit:
+    def __init__(
+        self,
+        examiner: Examiner,
+        op: Op,
+        case: Case,
+        problem: Problem,
+        *,
+        deadline: float | None = None,
+        admits: Callable[[Case, Features], bool] = lambda case, features: True,
+        always_fresh: bool = False,
+    ) -> None:
+        self.op = op
+        self.case = case
+        self.problem = problem
+        self.symptom = problem.symptom
+        self.runs = 0
+        self._examiner = examiner
+        self._deadline = deadline
+        self._admits = admits
+        self._always_fresh = always_fresh
+        self._complexity = complexity(case, features_of(op, case))
+        self._tried: set[object] = set()
+
+    @property
+    def exhausted(self) -> bool:
+        late = self._deadline is not None and time.time() > self._deadline
+        return late or self.runs >= _MOST_RUNS
+
+    def is_comparable(self, case: Case) -> bool:
+        """Whether an edit has left a well-formed case that is no more illegal than it was."""
+        if any(first_difference(self.op.schema, case.calls[0], args) for args in case.calls[1:]):
+            return False
+        allowed = {None, *self.op.semantics.broken_rules(self.case)}
+        return allowed.issuperset(self.op.semantics.broken_rules(case))
+
+    def examine(self, cases: Sequence[Case]) -> list[Verdict]:
+        self.runs += 1
+        if self._always_fresh or len(cases[0].calls) > 1:
+            self._examiner.restart(self.symptom.path)
+        # Every step towards a smaller hang costs the whole limit.
+        limit = SHORT_TIME_LIMIT if self.symptom.kind == "hang" else None
+        return self._examiner.examine(
+            self.op.semantics, cases, only=self.symptom.path, time_limit=limit
+        )
+
+    def find(self, verdict: Verdict) -> Problem | None:
+        return next(
+            (p for p in verdict.problems if p.symptom == self.symptom and not p.instead), None
+        )
+
+    def consider(self, case: Case) -> bool:
+        """Keep `case` if it is simpler and still shows the symptom."""
+        key = (case.plan, *(tuple(args.values()) for args in case.calls))
+        if key in self._tried:
+            return False
+        self._tried.add(key)
+        if case == self.case or not self.is_comparable(case):
+            return False
+        features = features_of(self.op, case)
+        if complexity(case, features) >= self._complexity:
+            return False
+        return self.consider_batch([case])
+
+    def consider_batch(self, cases: Sequence[Case]) -> bool:
+        """Whether any of one structure's cases shows the symptom. Keeps it if it is simpler."""
+        for case, verdict in zip(cases, self.examine(cases), strict=True):
+            if problem := self.find(verdict):
+                features = features_of(self.op, case)
+                if not self._admits(case, features):
+                    return False
+                if (measure := complexity(case, features)) < self._complexity:
+                    self.case, self.problem, self._complexity = case, problem, measure
+                return True
+        return False

@@ -1,0 +1,123 @@
+"""Finds what a shrunk witness needs in order to fail, by changing one thing at a time."""
+
+from collections.abc import Iterator
+
+from opwitness.fuzz.features import DYNAMIC, choices_for, features_of, is_unusual, spell
+from opwitness.fuzz.shrink.feature_moves import dtype_slots, retype, set_option, subsets
+from opwitness.fuzz.shrink.pursuit import Pursuit
+from opwitness.fuzz.shrink.size_moves import lower_ranks
+from opwitness.fuzz.shrink.trigger_words import Trigger
+from opwitness.fuzz.strategies.layouts import LAYOUTS
+from opwitness.model.case import Case, tensors_in
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.limits import MAX_RANK
+from opwitness.model.schema import Parameter
+from opwitness.model.signature import TRAIT, Route, aspect_of
+
+
+def find_trigger(pursuit: Pursuit) -> Trigger:
+    return _Prober(pursuit).trigger()
+
+
+class _Prober:
+    def __init__(self, pursuit: Pursuit) -> None:
+        self._pursuit = pursuit
+        self._op, self._case = pursuit.op, pursuit.case
+        self._features = features_of(self._op, self._case)
+
+    def trigger(self) -> Trigger:
+        slots = dtype_slots(self._op, self._case)
+        route: Route = {}
+        for name, value in self._features.items():
+            values = self._dtypes(name, slots) if name in slots else self._values(name, value)
+            if values:
+                route[name] = values
+        implied = {
+            name
+            for trait in self._op.traits
+            if f"{trait.words}.{TRAIT}" in route
+            for name in trait.implies
+        }
+        route = {name: values for name, values in route.items() if name not in implied}
+        context = dict(self._contrasting_dtypes(route, slots))
+        return Trigger(route, context | dict(self._needed_defaults()), self._features)
+
+    def _shows(self, case: Case, *, same_answer: bool = False) -> bool | None:
+        """`None` if the edit makes a case that says nothing either way."""
+        pursuit = self._pursuit
+        if not pursuit.is_comparable(case):
+            return None
+        (verdict,) = pursuit.examine([case])
+        if problem := pursuit.find(verdict):
+            # Two modes that are wrong in different ways are more likely two defects than one.
+            mine, theirs = pursuit.problem.check, problem.check
+            return not same_answer or repr(mine.got) == repr(theirs.got)
+        is_legal_now = pursuit.symptom.rule and not verdict.rule
+        return None if verdict.unsupported or is_legal_now else False
+
+    def _values(self, name: str, value: str) -> tuple[str, ...]:
+        aspect = aspect_of(name)
+        if aspect == "layout":
+            return LAYOUTS
+        if aspect == "rank" and value != "0":
+            return self._ranks(name.removesuffix(".rank"), int(value))
+        if name == DYNAMIC:
+            return tuple(dict.fromkeys((value, "sequence")))
+        parameter = next((p for p in self._op.schema.parameters if p.name == name), None)
+        if parameter and parameter.name in self._op.enums:
+            return (value, *self._other_choices(parameter))
+        return (value,)
+
+    def _ranks(self, label: str, rank: int) -> tuple[str, ...]:
+        """Shrinking has tried a lower rank. It is a condition only if the op allows one."""
+        for case in lower_ranks(self._op, self._case):
+            is_lower = dict(tensors_in(case.calls[0]))[label].ndim < rank
+            if is_lower and not any(self._op.semantics.broken_rules(case)):
+                has_layout = f"{label}.layout" in self._features
+                return () if has_layout else tuple(map(str, range(rank, MAX_RANK + 1)))
+        return ()
+
+    def _other_choices(self, parameter: Parameter) -> Iterator[str]:
+        is_value = self._pursuit.symptom.kind == "value"
+        for choice in choices_for(self._op, parameter):
+            if choice != self._case.calls[0][parameter.name] and not parameter.is_default(choice):
+                case = set_option(self._case, parameter.name, choice)
+                if self._shows(case, same_answer=is_value):
+                    yield spell(self._op, parameter, choice)
+
+    def _dtypes(self, slot: str, slots: dict[str, str]) -> tuple[str, ...]:
+        """The dtypes that show the defect, if there is one that does not."""
+        own = slots[slot]
+        if not is_unusual(slot, own):
+            return ()
+        others = [name for name in slots if name != slot and slots[name] == own]
+        groups = [(slot, *group) for group in (*subsets(others), ())][::-1]
+        results = {}
+        for dtype in DTYPES:
+            if dtype != own and DTYPES[dtype].kind == DTYPES[own].kind:
+                attempts = (self._shows(retype(self._case, group, dtype)) for group in groups)
+                results[dtype] = next((shown for shown in attempts if shown is not None), None)
+        if False not in results.values():
+            return ()
+        return (own, *(dtype for dtype, shown in results.items() if shown))
+
+    def _contrasting_dtypes(self, route: Route, slots: dict[str, str]) -> Iterator[tuple[str, str]]:
+        """Plain dtypes that matter because they differ from an unusual one."""
+        unusual = {route[slot][0] for slot in slots if slot in route}
+        for slot, own in slots.items():
+            kin = [dtype for dtype in unusual if DTYPES[dtype].kind == DTYPES[own].kind]
+            if slot not in route and own not in unusual and kin:
+                group = [name for name in slots if slots[name] == own and name not in route]
+                attempts = (self._shows(retype(self._case, g, min(kin))) for g in ([slot], group))
+                if next((shown for shown in attempts if shown is not None), None) is False:
+                    yield slot, own
+
+    def _needed_defaults(self) -> Iterator[tuple[str, str]]:
+        """Modes that are at their default, and under no other value of which the defect shows."""
+        for parameter in self._op.schema.parameters:
+            own = self._case.calls[0][parameter.name]
+            if parameter.name in self._op.enums and parameter.name not in self._features:
+                others = [choice for choice in choices_for(self._op, parameter) if choice != own]
+                cases = [set_option(self._case, parameter.name, choice) for choice in others]
+                if all(self._shows(case) is False for case in cases):
+                    yield parameter.name, spell(self._op, parameter, own)

@@ -1,0 +1,74 @@
+"""A trigger, and how to say it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opwitness.fuzz.features import DYNAMIC, PRESENT
+from opwitness.model.case import Case, upper_bounds
+from opwitness.model.signature import RULE, TRAIT, Features, Route, aspect_of
+
+_PHRASES = {
+    TRAIT: "{}",
+    RULE: "a call that breaks `{}`",
+    "offset": "a storage offset in {}",
+    "empty": "empty {}",
+    "nan": "NaN in {}",
+    "inf": "an infinity in {}",
+    "negative": "a negative value in {}",
+    "fraction": "a fraction in {}",
+    "large": "a large value in {}",
+    "tiny": "a tiny value in {}",
+}
+
+
+@dataclass(frozen=True)
+class Trigger:
+    route: Route
+    # Plain dtypes and default modes that the witness needs. They are worth telling, but may be
+    # needed only because it is so small, so other cases are not matched against them.
+    context: dict[str, str]
+    features: Features
+
+    def words(self, case: Case) -> str:
+        conditions = {name: (value,) for name, value in self.context.items()} | self.route
+        dtypes = {
+            name: conditions.pop(name)
+            for name in self.features
+            if aspect_of(name) == "dtype" and name in conditions
+        }
+        phrases = [_dtype_phrase(dtypes)] if dtypes else []
+        for name, values in conditions.items():
+            # "float16 bias" has already said that there is one.
+            if aspect_of(name) or not any(
+                other.startswith(f"{name}.") for other in (*dtypes, *conditions)
+            ):
+                phrases.append(self._phrase(name, values, case))
+        if case.plan.source:
+            phrases.append(f"outputs planned from {case.plan.source}")
+        return f"needs {_listing(phrases)}" if phrases else "shows on plain inputs"
+
+    def _phrase(self, name: str, values: Sequence[str], case: Case) -> str:
+        aspect, subject = aspect_of(name), name.rpartition(".")[0]
+        if name == DYNAMIC:
+            count = len(case.calls)
+            return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
+        if aspect == "layout":
+            return f"{self.features[name]} {subject}"
+        if aspect == "rank":
+            return f"{values[0]}-D {subject}"
+        if aspect == "long":
+            return f"a dimension of {max(upper_bounds(case)[subject])} in {subject}"
+        if aspect:
+            return _PHRASES[aspect].format(subject)
+        return name if values[0] == PRESENT else f"{name}={' or '.join(values)}"
+
+
+def _dtype_phrase(dtypes: Route) -> str:
+    subjects: dict[tuple[str, ...], list[str]] = {}
+    for name, values in dtypes.items():
+        subjects.setdefault(values, []).append(name.removesuffix(".dtype").removeprefix("the "))
+    return " with ".join(f"{' or '.join(key)} {_listing(names)}" for key, names in subjects.items())
+
+
+def _listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

@@ -1,0 +1,143 @@
+"""From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.fuzz.features import features_of
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
+from opwitness.fuzz.shrink.passes import Recording, shrink_case, shrink_draws
+from opwitness.fuzz.shrink.pursuit import Pursuit
+from opwitness.fuzz.shrink.trigger import find_trigger
+from opwitness.model.case import Case, tensors_in
+from opwitness.model.dtypes import HALVES
+from opwitness.model.finding import Finding
+from opwitness.model.problem import Problem, Symptom, Verdict
+from opwitness.model.signature import Features, Signature
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.examiner import Examiner
+
+
+class Suspect(msgspec.Struct, frozen=True):
+    """A case that failed, perhaps only because of what ran before it."""
+
+    case: Case
+    problem: Problem
+    features: Features
+    recording: Recording | None = None
+
+    @classmethod
+    def of(cls, op: Op, case: Case, problem: Problem, recording: Recording | None) -> "Suspect":
+        if problem.instead:
+            case, recording = problem.instead, None
+        return cls(case, problem, features_of(op, case), recording)
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.problem.symptom
+
+
+def examine_afresh(examiner: Examiner, op: Op, case: Case, path: str | None = None) -> Verdict:
+    # Eager is every path's reference, and an earlier illegal call may have corrupted its heap.
+    for each in dict.fromkeys(("eager", path or "kernel")):
+        examiner.restart(each)
+    return examiner.examine(op.semantics, [case], only=path)[0]
+
+
+def confirm(examiner: Examiner, op: Op, case: Case, symptom: Symptom) -> Problem | None:
+    problems = examine_afresh(examiner, op, case, symptom.path).problems
+    return next((p for p in problems if p.symptom == symptom and not p.instead), None)
+
+
+def make_finding(
+    examiner: Examiner,
+    op: Op,
+    suspect: Suspect,
+    *,
+    known: Sequence[Signature] = (),
+    deadline: float | None = None,
+) -> Finding | None:
+    """`None` if the suspect does not fail in a fresh process, or only as a `known` defect does."""
+    symptom = suspect.symptom
+    start = suspect.case
+
+    def admits(case: Case, features: Features) -> bool:
+        # Otherwise a rare defect would slide into a common one with the same symptom.
+        explaining = [each for each in known if each.explains(symptom, features)]
+        return all(_stands_apart(examiner, op, case, symptom, each) for each in explaining)
+
+    with np.errstate(all="ignore"):
+        if not admits(start, suspect.features):
+            return None
+        # A hang has already waited out the limit once, and will again when its witness is checked.
+        problem = (
+            suspect.problem if symptom.kind == "hang" else confirm(examiner, op, start, symptom)
+        )
+        if problem is None:
+            return None
+        # Sharing a process between attempts is quick, but a step may then owe its failure to it.
+        for always_fresh in (False, True):
+            pursuit = Pursuit(
+                examiner,
+                op,
+                start,
+                problem,
+                deadline=deadline,
+                admits=admits,
+                always_fresh=always_fresh,
+            )
+            if suspect.recording and symptom.kind != "hang":
+                shrink_draws(pursuit, suspect.recording)
+            shrink_case(pursuit)
+            shrunk = not pursuit.exhausted
+            if final := confirm(examiner, op, pursuit.case, symptom):
+                return replace(_describe(examiner, pursuit, final, shrunk), first_seen=problem)
+            if symptom.kind == "hang":
+                break
+    return None
+
+
+def _stands_apart(
+    examiner: Examiner, op: Op, case: Case, symptom: Symptom, known: Signature
+) -> bool:
+    """Whether the same values pass in a plain layout and dtype, unlike the known defect's."""
+    if not known.can_hide_others:
+        return False
+    needed = {name for route in known.routes for name in route}
+    labels = [label for label, _ in tensors_in(case.calls[0])]
+    free = [label for label in labels if not needed & {f"{label}.layout", f"{label}.offset"}]
+    plain = edit_tensors(case, free, Tensor.contiguous)
+    slots = dtype_slots(op, case)
+    if needed.isdisjoint(slots):
+        plain = retype(plain, [slot for slot, dtype in slots.items() if dtype in HALVES], "float32")
+    if plain == case:
+        return False
+    (verdict,) = examiner.examine(op.semantics, [plain], only=symptom.path)
+    return verdict.compared and all(p.symptom.path != symptom.path for p in verdict.problems)
+
+
+def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem, shrunk: bool) -> Finding:
+    op = pursuit.op
+    trigger = find_trigger(pursuit)
+    case = pursuit.case.with_plan(source=problem.plan or pursuit.case.plan.source)
+    return Finding(
+        Signature(problem.symptom, (trigger.route,)),
+        case,
+        op.schema,
+        problem,
+        trigger.words(case) if shrunk else "not fully shrunk",
+        trigger.features,
+        shrunk=shrunk,
+        under_test=examiner.target.tests(problem.symptom.path),
+    )
+
+
+def findings_in(examiner: Examiner, op: Op, case: Case) -> tuple[Verdict, list[Finding]]:
+    """Judge a user's case, and shrink each of its problems."""
+    verdict = examine_afresh(examiner, op, case)
+    suspects = [Suspect.of(op, case, problem, None) for problem in verdict.problems]
+    findings = (make_finding(examiner, op, suspect) for suspect in suspects)
+    return verdict, [finding for finding in findings if finding]

@@ -1,0 +1,1 @@
+"""Reusable parts from which the generators of ops are built."""

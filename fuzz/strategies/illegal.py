@@ -1,0 +1,122 @@
+"""Rules that many ops share, each with the edit that makes a legal call break it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.strategies.layouts import restride
+from opwitness.model.case import Args
+from opwitness.model.dtypes import DTYPES, FLOATS, INTEGERS
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.semantics import Rule
+
+# Returns the arguments to replace, or `None` if this call gives it nothing to work on.
+Breaker = Callable[[Draw, Args], Args | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BreakableRule(Rule):
+    breaks: Breaker
+
+
+def rule(
+    name: str, holds: Callable[[Args], object], breaks: Breaker, *, enforced: bool = True
+) -> BreakableRule:
+    return BreakableRule(name, holds, enforced, breaks=breaks)
+
+
+def with_element(tensor: Tensor, position: int, value: int) -> Tensor:
+    values = tensor.flat.copy()
+    values[position] = value
+    return Tensor(
+        tensor.contiguous().spec if tensor.spec.may_overlap else tensor.spec, values.tobytes()
+    )
+
+
+def with_shape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The tensor's values, repeated or cut to fill another shape."""
+    same_rank = len(shape) == tensor.ndim
+    spec = restride(tensor.spec, shape) if same_rank else Spec.contiguous(tensor.dtype, shape)
+    return Tensor.laid_out(spec, np.resize(tensor.flat, spec.numel))
+
+
+def with_other_size(draw: Draw, tensor: Tensor, dim: int) -> Tensor:
+    shape = list(tensor.shape)
+    shape[dim] += draw.pick((-1, 1, -shape[dim], 3)) if shape[dim] else 1
+    return with_shape(tensor, shape)
+
+
+def label(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def has_dtype(
+    name: str, allowed: Sequence[str], wrong: Sequence[str], *, enforced: bool = True
+) -> BreakableRule:
+    """Calls that break it give the tensor one of the dtypes in `wrong`."""
+    return rule(
+        f"{label(name)}-dtype" if enforced else f"{label(name)}-usual-dtype",
+        lambda args: args[name] is None or args[name].dtype in allowed,
+        lambda draw, args: args[name] and {name: args[name].astype(draw.pick(wrong))},
+        enforced=enforced,
+    )
+
+
+def shares_dtype(name: str, other: str) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args | None:
+        dtypes = [dtype for dtype in FLOATS if dtype != args[other].dtype]
+        return {name: args[name].astype(draw.pick(dtypes))} if args[name] else None
+
+    return rule(
+        f"{label(name)}-dtype",
+        lambda args: args[name] is None or args[name].dtype == args[other].dtype,
+        breaks,
+    )
+
+
+def has_rank(name: str, *ranks: int, enforced: bool = True) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args | None:
+        if args[name] is None:
+            return None
+        shape = args[name].shape
+        wrong = [rank for rank in (min(ranks) - 1, max(ranks) + 1) if rank >= 0]
+        return {name: with_shape(args[name], (*shape, *[1] * 4)[: draw.pick(wrong)])}
+
+    return rule(
+        f"{label(name)}-rank" if enforced else f"{label(name)}-usual-rank",
+        lambda args: args[name] is None or args[name].ndim in ranks,
+        breaks,
+        enforced=enforced,
+    )
+
+
+def holds_indices(name: str) -> BreakableRule:
+    return has_dtype(name, (*INTEGERS, "bool"), FLOATS)
+
+
+def indices_in_range(name: str, size: Callable[[Args], int]) -> list[BreakableRule]:
+    """Two rules, since kernels often check only one end."""
+
+    def put(draw: Draw, args: Args, values: Sequence[int]) -> Args | None:
+        tensor = args[name]
+        if not tensor.numel:
+            return None
+        limits = np.iinfo(DTYPES[tensor.dtype].numpy)
+        value = draw.pick([max(min(value, limits.max), limits.min) for value in values])
+        return {name: with_element(tensor, draw.integer(0, tensor.numel - 1), value)}
+
+    # Past 2**32, an index that is narrowed to 32 bits looks valid again.
+    return [
+        rule(
+            f"{label(name)}-not-negative",
+            lambda args: not args[name].data or args[name].flat.min() >= 0,
+            lambda draw, args: put(draw, args, (-1, -1, -size(args) - 1, -2, -(2**32), -(2**63))),
+        ),
+        rule(
+            f"{label(name)}-in-range",
+            lambda args: not args[name].data or args[name].flat.max() < size(args),
+            lambda draw, args: put(draw, args, (size(args), size(args), size(args) + 1, 2**32)),
+        ),
+    ]

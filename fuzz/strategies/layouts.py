@@ -1,0 +1,71 @@
+"""Where a tensor's elements lie in its storage."""
+
+from collections.abc import Sequence
+
+from opwitness.fuzz.draw import Draw
+from opwitness.model.tensor import Spec, dense_strides
+
+LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", "oddly strided")
+
+
+def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = False) -> Spec:
+    """Mostly contiguous; else permuted, sliced, expanded or offset, alone or together."""
+    shape = tuple(shape)
+    if not draw.chance(0.3):
+        return Spec.contiguous(dtype, shape)
+    rank = len(shape)
+    order = _orders(draw, rank) if rank > 1 and draw.chance(0.5) else range(rank)
+    sliced, expanded = draw.chance(0.45), not writable and draw.chance(0.15)
+    strides = [0] * rank
+    step = 1
+    for dim in reversed(order):
+        if sliced and draw.chance(0.6):
+            # Every second or third element, or rows with padding after them.
+            step = step * draw.integer(2, 3) if draw.chance(0.5) else step + draw.integer(1, 3)
+        if not (expanded and draw.chance(0.6)):
+            strides[dim] = step
+            step *= max(shape[dim], 1)
+    return Spec(dtype, shape, tuple(strides), draw.integer(1, 9) if draw.chance(0.35) else 0)
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def _orders(draw: Draw, rank: int) -> Sequence[int]:
+    if rank == 2:
+        return (1, 0)
+    if not draw.chance(0.4):
+        return channels_last(rank)
+    dims = list(range(rank))
+    return [dims.pop(draw.integer(0, len(dims) - 1)) for _ in range(rank)]
+
+
+def layout_of(spec: Spec) -> str | None:
+    """One of `LAYOUTS`, or `None` for the strides that `torch.empty` gives."""
+    shape, rank = spec.shape, len(spec.shape)
+    if spec.strides == dense_strides(shape):
+        return None
+    if spec.same_strides(Spec.contiguous(spec.dtype, shape)):
+        return "oddly strided"  # Only where it addresses nothing, but code still looks at it.
+    if spec.may_overlap:
+        return "expanded"
+    if spec.span - spec.offset > spec.numel:
+        return "sliced"
+    last = Spec(spec.dtype, shape, dense_strides(shape, channels_last(rank)))
+    return "channels-last" if rank in (4, 5) and spec.same_strides(last) else "transposed"
+
+
+def restride(spec: Spec, shape: Sequence[int]) -> Spec:
+    """The same kind of layout for another shape of the same rank, with the smallest gaps."""
+    if spec.strides == dense_strides(spec.shape):
+        return Spec(spec.dtype, tuple(shape), dense_strides(shape), spec.offset)
+    strides = [0] * len(shape)
+    old_step = step = 1
+    by_stride = sorted(range(len(shape)), key=lambda d: (spec.strides[d], spec.shape[d] > 1, -d))
+    for dim in by_stride:
+        if spec.strides[dim]:
+            strides[dim] = step + (spec.strides[dim] > old_step)
+            old_step = spec.strides[dim] * max(spec.shape[dim], 1)
+            step = strides[dim] * max(shape[dim], 1)
+    return Spec(spec.dtype, tuple(shape), tuple(strides), spec.offset)

@@ -1,0 +1,65 @@
+"""Tensors with one structure and several payloads."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.strategies.layouts import layouts
+from opwitness.fuzz.strategies.payloads import payloads
+from opwitness.model.case import Args
+from opwitness.model.dtypes import Array, cast
+from opwitness.model.tensor import Shape, Spec, Tensor, unify_overlaps
+
+
+class Lanes(NamedTuple):
+    spec: Spec
+    values: Array  # One row per lane.
+
+
+def tensors(
+    draw: Draw,
+    dtype: str,
+    shape: Sequence[int],
+    values: Array | None = None,
+    *,
+    writable: bool = False,
+) -> Lanes:
+    """A tensor in any layout. Unless `values` has a row for each lane, they are drawn too."""
+    spec = layouts(draw, dtype, shape, writable=writable)
+    rows = payloads(draw, dtype, spec.numel) if values is None else cast(values, dtype)
+    return Lanes(spec, unify_overlaps(spec, rows))
+
+
+def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Shape:
+    """A shape of about `most` elements at most, unless one dimension is drawn long."""
+    shape = [draw.size(empty=0.06 / rank, wide=0.15 / rank, long=long / rank) for _ in range(rank)]
+    for dim in sorted(range(rank), key=shape.__getitem__)[-2::-1]:
+        if math.prod(shape) > most:
+            shape[dim] = min(shape[dim], 2)
+    return tuple(shape)
+
+
+def elements_in(args: Args) -> int:
+    values = [item for value in args.values() for item in _items(value)]
+    return sum(value.spec.numel for value in values if type(value) is Lanes)
+
+
+def _items(value: object) -> Sequence[Any]:
+    return value if type(value) is tuple else (value,)
+
+
+def split_lanes(args: Args, lanes: int) -> list[Args]:
+    """A concrete call for each of the first `lanes` lanes."""
+    calls = [dict(args) for _ in range(lanes)]
+    for name, value in args.items():
+        if type(value) in (Lanes, tuple):
+            for lane, call in enumerate(calls):
+                call[name] = _lane(value, lane)
+    return calls
+
+
+def _lane(value: Any, lane: int) -> Any:
+    if type(value) is Lanes:
+        return Tensor(value.spec, value.values[lane].tobytes())
+    return tuple([_lane(item, lane) for item in value]) if type(value) is tuple else value

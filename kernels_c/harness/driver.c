@@ -1,0 +1,203 @@
+/* Runs one case: builds its tensors, calls the kernel and reports what it left behind.
+ * protocol.py writes the program that this reads, and reads the reply that this writes.
+ * Marshalling is done here because the same steps through cffi cost ten times the kernel. */
+#include "opwitness_harness.h"
+
+typedef struct {
+  char *bytes;
+  size_t size, capacity;
+} Buffer;
+
+Buffer ow_reply_words, ow_reply_bytes;
+
+typedef struct {
+  OwTensor tensor;
+  char *snapshot; /* NULL if the op may write the tensor, or it has no data. */
+  bool written;
+} Input;
+
+typedef struct {
+  const int64_t *word;
+  const char *payload; /* NULL while reading the arguments of `prepare`. */
+  Input *inputs;
+  int64_t input_count;
+  void **blocks;
+  int64_t block_count;
+} Reader;
+
+static char *extend(Buffer *buffer, size_t size) {
+  if (!buffer->bytes || buffer->size + size > buffer->capacity) {
+    buffer->capacity = 2 * (buffer->size + size) + 4096;
+    buffer->bytes = realloc(buffer->bytes, buffer->capacity);
+    if (!buffer->bytes) abort();
+  }
+  buffer->size += size;
+  return buffer->bytes + buffer->size - size;
+}
+
+static void reply_word(int64_t word) { *(int64_t *)extend(&ow_reply_words, sizeof word) = word; }
+
+static void reply_text(const char *text) {
+  reply_word((int64_t)strlen(text));
+  memcpy(extend(&ow_reply_bytes, strlen(text)), text, strlen(text));
+}
+
+static void copy_item(void *to, const void *from, size_t size) {
+  for (size_t at = 0; at < size; at++) ((volatile char *)to)[at] = ((const char *)from)[at];
+}
+
+static void reply_tensor(const OwTensor *tensor) {
+  reply_word(ow_dtype(tensor));
+  reply_word(tensor->ndim);
+  for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->shape[dim]);
+  for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->strides[dim]);
+  const int64_t count = ow_numel(tensor);
+  const size_t item = ow_item_size(tensor);
+  char *to = extend(&ow_reply_bytes, count * item);
+  for (int64_t n = 0; n < count; n++) {
+    copy_item(to + n * item, ow_address(tensor, ow_place(tensor, n)), item);
+  }
+}
+
+static void *keep(Reader *reader, size_t size) {
+  return reader->blocks[reader->block_count++] = ow_allocate(size, 0);
+}
+
+static const OwTensor *read_tensor(Reader *reader) {
+  Input *input = &reader->inputs[reader->input_count++];
+  *input = (Input){.written = *reader->word++};
+  const int64_t offset = *reader->word++;
+  const OwDType dtype = (OwDType)*reader->word++;
+  const int ndim = (int)*reader->word++;
+  const int64_t *layout = reader->word;
+  reader->word += 2 * ndim;
+
+  OwTensor *tensor = &input->tensor;
+  *tensor = (reader->payload ? ow_input : ow_describe)(dtype, ndim, layout, offset);
+  if (!reader->payload) return tensor;
+  for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
+    copy_item(ow_address(tensor, ow_place(tensor, n)), reader->payload, ow_item_size(tensor));
+    reader->payload += ow_item_size(tensor);
+  }
+  if (!input->written) input->snapshot = ow_snapshot(tensor);
+  return tensor;
+}
+
+static OwValue read_value(Reader *reader) {
+  OwValue value = {.kind = (OwValueKind)*reader->word++};
+  switch (value.kind) {
+    case OW_VALUE_NONE: break;
+    case OW_VALUE_INTEGER:
+      value.integer = *reader->word++;
+      value.real = (double)value.integer;
+      break;
+    case OW_VALUE_REAL: memcpy(&value.real, reader->word++, sizeof value.real); break;
+    case OW_VALUE_DTYPE: value.dtype = (OwDType)*reader->word++; break;
+    case OW_VALUE_TENSOR: value.tensor = read_tensor(reader); break;
+    case OW_VALUE_STRING: {
+      value.length = *reader->word++;
+      char *string = keep(reader, value.length + 1);
+      for (int64_t at = 0; at < value.length; at++) string[at] = (char)*reader->word++;
+      value.string = string;
+      break;
+    }
+    case OW_VALUE_LIST: {
+      value.length = *reader->word++;
+      OwValue *items = keep(reader, value.length * sizeof *items);
+      for (int64_t at = 0; at < value.length; at++) items[at] = read_value(reader);
+      value.items = items;
+      break;
+    }
+  }
+  return value;
+}
+
+static void release_arguments(Reader *reader) {
+  while (reader->block_count > 0) free(reader->blocks[--reader->block_count]);
+  while (reader->input_count > 0) {
+    Input *input = &reader->inputs[--reader->input_count];
+    free(input->snapshot);
+    ow_release(&input->tensor);
+  }
+}
+
+static OwStatus invoke(OwFunction function, OwCall *call, const OwValue *arguments) {
+  call->args = arguments->items;
+  call->arg_count = arguments->length;
+  call->message[0] = '\0';
+  call->file = NULL;
+  return function ? function(call) : OW_OK;
+}
+
+static int64_t first_mutated(const Reader *reader) {
+  for (int64_t at = 0; at < reader->input_count; at++) {
+    const Input *input = &reader->inputs[at];
+    if (input->snapshot && !ow_unchanged(&input->tensor, input->snapshot)) return at;
+  }
+  return -1;
+}
+
+static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int fill) {
+  const int64_t overrun = status == OW_OK ? ow_first_overrun(call, fill) : -1;
+  reply_word(status);
+  reply_word(first_mutated(reader));
+  reply_word(overrun);
+  if (status != OW_OK) {
+    call->message[sizeof call->message - 1] = '\0';
+    reply_text(call->message);
+    reply_text(call->file ? call->file : "");
+    reply_word(call->line);
+  } else if (overrun < 0) {
+    int64_t count = call->output_count;
+    for (int64_t at = 0; at < reader->input_count; at++) count += reader->inputs[at].written;
+    reply_word(count);
+    for (int64_t at = 0; at < call->output_count; at++) reply_tensor(&call->outputs[at].tensor);
+    for (int64_t at = 0; at < reader->input_count; at++) {
+      if (reader->inputs[at].written) reply_tensor(&reader->inputs[at].tensor);
+    }
+  }
+}
+
+void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
+  const OwKernel *kernel = ow_find_kernel(op);
+  ow_reply_words.size = ow_reply_bytes.size = 0;
+  extend(&ow_reply_bytes, 0);
+
+  Reader reader = {.word = program};
+  const int64_t most_values = *reader.word++;
+  reader.inputs = ow_allocate(most_values * sizeof *reader.inputs, 0);
+  reader.blocks = ow_allocate(most_values * sizeof *reader.blocks, 0);
+
+  OwCall call = {.output_count = *reader.word++};
+  call.outputs = ow_allocate(call.output_count * sizeof *call.outputs, 0);
+  for (int64_t at = 0; at < call.output_count; at++) {
+    const int ndim = (int)reader.word[1];
+    call.outputs[at] = ow_output((OwDType)reader.word[0], ndim, reader.word + 2);
+    reader.word += 2 + 2 * ndim;
+  }
+
+  const OwValue bounds = read_value(&reader);
+  const OwStatus prepared = invoke(kernel->prepare, &call, &bounds);
+  release_arguments(&reader);
+
+  reader.payload = payload;
+  for (int64_t calls = *reader.word++; calls > 0; calls--) {
+    const OwValue arguments = read_value(&reader);
+    ow_fill_outputs(&call, fill);
+    const OwStatus status = prepared == OW_OK ? invoke(kernel->run, &call, &arguments) : prepared;
+    reply_call(status, &call, &reader, fill);
+    release_arguments(&reader);
+  }
+
+  for (int64_t at = 0; at < call.output_count; at++) ow_release(&call.outputs[at].tensor);
+  free(call.state);
+  free(call.outputs);
+  free(reader.blocks);
+  free(reader.inputs);
+}
+
+const char *ow_op_name(int position) {
+  const OwKernel *kernel = ow_kernels;
+  while (kernel && position-- > 0) kernel = kernel->next;
+  return kernel ? kernel->op : NULL;
+}

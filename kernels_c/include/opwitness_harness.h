@@ -1,0 +1,135 @@
+/* Buffers that expose a kernel's mistakes. The fuzzer and every repro.c allocate with these, so
+ * that a repro meets the same memory as the run that found it. Link with AddressSanitizer. */
+#ifndef OPWITNESS_HARNESS_H
+#define OPWITNESS_HARNESS_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "opwitness_elements.h"
+
+void __asan_poison_memory_region(void const volatile *address, size_t size);
+void __asan_unpoison_memory_region(void const volatile *address, size_t size);
+
+/* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
+#define OW_GAP_BYTE 0x6D
+
+static inline const OwKernel *ow_find_kernel(const char *op) {
+  const OwKernel *kernel = ow_kernels;
+  while (kernel && strcmp(kernel->op, op) != 0) kernel = kernel->next;
+  return kernel;
+}
+
+/* Exactly `size` usable bytes. ASan would let one byte of malloc(0) be read. */
+static inline void *ow_allocate(size_t size, int fill) {
+  void *block = malloc(size > 0 ? size : 8);
+  if (!block) abort();
+  memset(block, fill, size > 0 ? size : 8);
+  if (size == 0) __asan_poison_memory_region(block, 8);
+  return block;
+}
+
+static inline size_t ow_item_size(const OwTensor *tensor) { return tensor->dtype.bits / 8; }
+
+/* The bytes from the start of the storage to the end of the last element. */
+static inline size_t ow_storage_size(const OwTensor *tensor) {
+  const int64_t count = ow_numel(tensor);
+  const int64_t span = count > 0 ? ow_place(tensor, count - 1) + 1 : 0;
+  return tensor->byte_offset + (size_t)span * ow_item_size(tensor);
+}
+
+/* A tensor with no data, as `prepare` sees its inputs. `layout` is the shape, then the strides. */
+static inline OwTensor ow_describe(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
+  OwTensor tensor = {.device = {1, 0}, .ndim = ndim, .dtype = {dtype >> 8, dtype & 0xFF, 1}};
+  tensor.shape = ow_allocate(ndim * sizeof(int64_t), 0);
+  tensor.strides = ow_allocate(ndim * sizeof(int64_t), 0);
+  for (int dim = 0; dim < ndim; dim++) {
+    tensor.shape[dim] = layout[dim];
+    tensor.strides[dim] = layout[ndim + dim];
+  }
+  tensor.byte_offset = (uint64_t)offset * ow_item_size(&tensor);
+  return tensor;
+}
+
+static inline void ow_poison_gaps(const OwTensor *tensor) {
+  const size_t item = ow_item_size(tensor), slots = ow_storage_size(tensor) / item;
+  char *used = ow_allocate(slots + 1, 0);
+  for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
+    used[tensor->byte_offset / item + ow_place(tensor, n)] = 1;
+  }
+  for (size_t start = 0, end; start < slots; start = end + 1) {
+    for (end = start; end < slots && !used[end];) end++;
+    if (end > start) {
+      __asan_poison_memory_region((char *)tensor->data + start * item, (end - start) * item);
+    }
+  }
+  free(used);
+}
+
+/* An input in an allocation of its own, in which only its elements may be touched. */
+static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
+  OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
+  tensor.data = ow_allocate(ow_storage_size(&tensor), OW_GAP_BYTE);
+  ow_poison_gaps(&tensor);
+  return tensor;
+}
+
+static inline OwOutput ow_output(OwDType dtype, int ndim, const int64_t *layout) {
+  OwOutput output = {.tensor = ow_describe(dtype, ndim, layout, 0)};
+  output.capacity = (int64_t)(ow_storage_size(&output.tensor) / ow_item_size(&output.tensor));
+  output.tensor.data = ow_allocate(ow_storage_size(&output.tensor), 0);
+  return output;
+}
+
+static inline size_t ow_capacity_size(const OwOutput *output) {
+  return (size_t)output->capacity * ow_item_size(&output->tensor);
+}
+
+/* Fill the outputs before each call, so that what the kernel does not write stands out. */
+static inline void ow_fill_outputs(const OwCall *call, int fill) {
+  for (int64_t at = 0; at < call->output_count; at++) {
+    memset(call->outputs[at].tensor.data, fill, ow_capacity_size(&call->outputs[at]));
+  }
+}
+
+/* Whether the kernel kept to the output's final size: the rest of its capacity is off limits. */
+static inline bool ow_stayed_inside(const OwOutput *output, int fill) {
+  const OwTensor *tensor = &output->tensor;
+  for (int dim = 0; dim < tensor->ndim; dim++) {
+    if (tensor->shape[dim] < 0 || tensor->strides[dim] < 0) return false;
+  }
+  const size_t used = ow_storage_size(tensor), capacity = ow_capacity_size(output);
+  for (size_t at = used; at < capacity; at++) {
+    if (((const unsigned char *)tensor->data)[at] != fill) return false;
+  }
+  return used <= capacity;
+}
+
+static inline int64_t ow_first_overrun(const OwCall *call, int fill) {
+  for (int64_t at = 0; at < call->output_count; at++) {
+    if (!ow_stayed_inside(&call->outputs[at], fill)) return at;
+  }
+  return -1;
+}
+
+/* A copy of an input's storage, gaps included, for ow_unchanged. */
+__attribute__((no_sanitize_address)) static inline char *ow_snapshot(const OwTensor *tensor) {
+  const size_t size = ow_storage_size(tensor);
+  char *copy = ow_allocate(size, 0);
+  for (size_t at = 0; at < size; at++) copy[at] = ((const volatile char *)tensor->data)[at];
+  return copy;
+}
+
+static inline bool ow_unchanged(const OwTensor *tensor, const char *snapshot) {
+  const size_t size = ow_storage_size(tensor);
+  __asan_unpoison_memory_region(tensor->data, size);
+  return memcmp(tensor->data, snapshot, size) == 0;
+}
+
+static inline void ow_release(OwTensor *tensor) {
+  free(tensor->data);
+  free(tensor->shape);
+  free(tensor->strides);
+}
+
+#endif

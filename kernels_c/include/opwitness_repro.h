@@ -1,0 +1,83 @@
+/* Shorthand that keeps a generated repro.c short. */
+#ifndef OPWITNESS_REPRO_H
+#define OPWITNESS_REPRO_H
+
+#include "opwitness_harness.h"
+
+#define OW_LAYOUT(...) ((const int64_t[]){__VA_ARGS__})
+#define OW_NONE {.kind = OW_VALUE_NONE}
+#define OW_INTEGER(value) {.kind = OW_VALUE_INTEGER, .integer = (value), .real = (double)(value)}
+#define OW_REAL(value) {.kind = OW_VALUE_REAL, .real = (value)}
+#define OW_STRING(value) {.kind = OW_VALUE_STRING, .string = (value)}
+#define OW_DTYPE(value) {.kind = OW_VALUE_DTYPE, .dtype = (value)}
+#define OW_TENSOR(value) {.kind = OW_VALUE_TENSOR, .tensor = &(value)}
+#define OW_LIST(count, ...) \
+  {.kind = OW_VALUE_LIST, .length = (count), .items = (const OwValue[]){__VA_ARGS__}}
+
+/* Writes the listed values `times` over, from the `first` element in logical order. */
+#define OW_PUT(tensor, first, times, ...)                             \
+  ow_put(&(tensor), first, times, (const long double[]){__VA_ARGS__}, \
+         sizeof((const long double[]){__VA_ARGS__}) / sizeof(long double))
+
+#define OW_EXPECT(condition)                                 \
+  do {                                                       \
+    if (!(condition)) {                                      \
+      fprintf(stderr, "defect: expected %s\n", #condition); \
+      return 1;                                              \
+    }                                                        \
+  } while (0)
+
+/* A repro frees nothing. */
+const char *__asan_default_options(void) { return "detect_leaks=0"; }
+
+static inline bool ow_holds_floats(const OwTensor *tensor) {
+  return ow_is_float(ow_dtype(tensor)) || ow_is_float8(ow_dtype(tensor));
+}
+
+/* long double holds every int64 and every double exactly. */
+static inline void ow_put(const OwTensor *tensor, int64_t first, int64_t times,
+                          const long double *values, int64_t count) {
+  for (int64_t n = 0; n < times * count; n++) {
+    const int64_t place = ow_place(tensor, first + n);
+    if (ow_holds_floats(tensor)) {
+      ow_store(tensor, place, (double)values[n % count]);
+    } else {
+      ow_store_integer(tensor, place, (int64_t)values[n % count]);
+    }
+  }
+}
+
+static inline OwStatus ow_call(OwFunction function, OwCall *call, const OwValue *args, int fill) {
+  if (!function) return OW_OK;
+  call->args = args;
+  ow_fill_outputs(call, fill);
+  const OwStatus status = function(call);
+  if (status != OW_OK) fprintf(stderr, "the kernel refused: %s\n", call->message);
+  return status;
+}
+
+static inline bool ow_equal(const int64_t *got, const int64_t *expected, int count) {
+  return count == 0 || memcmp(got, expected, count * sizeof *got) == 0;
+}
+
+/* Whether the `n`th element is within `tolerance` of `expected`. */
+static inline bool ow_close(const OwTensor *tensor, int64_t n, long double expected,
+                            double tolerance) {
+  if (n >= ow_numel(tensor)) return false;
+  const int64_t place = ow_place(tensor, n);
+  const long double got = ow_holds_floats(tensor) ? (long double)ow_load(tensor, place)
+                                                  : (long double)ow_load_integer(tensor, place);
+  fprintf(stderr, "element %lld is %.17Lg\n", (long long)n, got);
+  return got == expected || (isnan(got) && isnan(expected)) || fabsl(got - expected) <= tolerance;
+}
+
+static inline bool ow_written(const OwTensor *tensor, int64_t n, int fill) {
+  if (n >= ow_numel(tensor)) return true;
+  const unsigned char *bytes = ow_address(tensor, ow_place(tensor, n));
+  for (size_t at = 0; at < ow_item_size(tensor); at++) {
+    if (bytes[at] != fill) return true;
+  }
+  return false;
+}
+
+#endif

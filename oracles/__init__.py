@@ -1,0 +1,1 @@
+"""Runs one case on every path, and judges what came back."""

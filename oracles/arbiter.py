@@ -1,0 +1,153 @@
+"""Decides whose values are wrong, by running eager again in float64."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import Array, float_limits, is_float
+from opwitness.model.outcome import Outcome
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.criteria import Criterion, Mismatch, Unspecified, differing, plainly_agree
+from opwitness.oracles.semantics import Semantics, contiguous
+
+
+class _Evidence:
+    def __init__(self, arbiter: "Arbiter", output: int, dtype: str) -> None:
+        self._arbiter, self._output = arbiter, output
+        self.args = arbiter.wide_args
+        self.exact = arbiter.wide.outputs[output].numbers()
+        dtypes = {dtype, *(t.dtype for _, t in tensors_in(arbiter.args) if is_float(t.dtype))}
+        self.accumulator = float_limits("float64" if dtypes == {"float64"} else "float32")
+
+    def rerun(self, args: Args) -> Array | None:
+        tensor = _output_of(self._arbiter.run(args), self._output)
+        return None if tensor is None or tensor.numel != self.exact.size else tensor.numbers()
+
+
+def _output_of(outcome: Outcome, output: int) -> Tensor | None:
+    return outcome.outputs[output] if output < len(outcome.outputs) else None
+
+
+class Arbiter:
+    """The references for one legal call. Each is computed only when a disagreement needs it."""
+
+    def __init__(
+        self, semantics: Semantics, args: Args, eager: Outcome, run_eager: Callable[[Args], Outcome]
+    ) -> None:
+        self._semantics = semantics
+        self._eager = eager
+        self._run_eager = run_eager
+        self._runs = [(args, eager)]
+        self._bounds: dict[tuple[int, str, bool], Array | float] = {}
+        self._settled: dict[tuple[int, Tensor], bool] = {}
+        self.args = args
+        self.consulted = False
+
+    def remember(self, args: Args, outcome: Outcome) -> None:
+        """Hand over a run of eager that was made in advance, together with others."""
+        self._runs.append((args, outcome))
+
+    def run(self, args: Args) -> Outcome:
+        for earlier, outcome in self._runs:
+            if earlier == args:
+                return outcome
+        self.remember(args, self._run_eager(args))
+        return self._runs[-1][1]
+
+    @cached_property
+    def criteria(self) -> Sequence[Criterion]:
+        return self._semantics.criteria(self.args)
+
+    @cached_property
+    def wide_args(self) -> Args:
+        return self._semantics.arbiter(self.args)
+
+    @cached_property
+    def wide(self) -> Outcome:
+        self.consulted = True
+        return self._eager if self._eager.died else self.run(self.wide_args)
+
+    def check_eager(self, output: int) -> Mismatch | None:
+        """How eager's output contradicts the float64 run, if it does."""
+        outputs = self._eager.outputs
+        if self._is_unjudged(outputs[output], output):
+            return None
+        exact = self._exact(outputs[output], output)
+        return None if exact is None else self._mismatch(outputs, output, exact)
+
+    def is_settled(self, got: Tensor, output: int) -> bool:
+        """Whether an output passes without the float64 run."""
+        eager = self._eager.outputs[output]
+        if got.data == eager.data and got.spec.dtype == eager.spec.dtype:
+            return True
+        if (output, got) not in self._settled:
+            self._settled[output, got] = self._is_unjudged(got, output) or (
+                got.shape == eager.shape and plainly_agree(got, eager, self.criteria[output])
+            )
+        return self._settled[output, got]
+
+    def check(self, outputs: Sequence[Tensor], output: int) -> Mismatch | None:
+        """How another path's output is wrong, if it matches none of eager's answers."""
+        got, eager = outputs[output], self._eager.outputs[output]
+        if self.is_settled(got, output):
+            return None
+        exact = self._exact(got, output)
+        if exact is None:
+            can_use_eager = eager.shape == got.shape and not self.criteria[output].rounds
+            return self._mismatch(outputs, output, eager) if can_use_eager else None
+        mismatch = self._mismatch(outputs, output, exact)
+        if mismatch is None:
+            return None
+        for opinion in self._other_opinions():
+            answer = _output_of(opinion, output)
+            if (
+                answer is not None
+                and answer.shape == got.shape
+                and self._mismatch(opinion.outputs, output, exact, got.dtype)
+                and not self._mismatch(outputs, output, answer)
+            ):
+                return None
+        return mismatch
+
+    def _is_unjudged(self, got: Tensor, output: int) -> bool:
+        return not got.data or isinstance(self.criteria[output], Unspecified)
+
+    def _exact(self, got: Tensor, output: int) -> Tensor | None:
+        exact = _output_of(self.wide, output)
+        return exact if exact is not None and exact.shape == got.shape else None
+
+    def _other_opinions(self) -> Iterator[Outcome]:
+        yield self._eager
+        yield self.run(contiguous(self.args))
+        yield from map(self.run, self._semantics.readings(self.wide_args))
+
+    def _mismatch(
+        self, outputs: Sequence[Tensor], output: int, expected: Tensor, dtype: str | None = None
+    ) -> Mismatch | None:
+        got, criterion = outputs[output], self.criteria[output]
+        if got.dtype == expected.dtype and got.data == expected.data:
+            return None
+        wrong = differing(got, expected, criterion, 0.0)
+        if criterion.free and wrong.any():
+            wrong &= ~np.broadcast_to(criterion.free(self.args, outputs), got.shape).ravel()
+        bound: Array | float = 0.0
+        for thorough in (False, True):
+            if criterion.rounds and is_float(got.dtype) and wrong.any():
+                bound = self._bound(output, dtype or got.dtype, thorough)
+                wrong &= differing(got, expected, criterion, bound)
+        if not wrong.any():
+            return None
+        at = int(wrong.argmax())
+        tolerance = float(np.broadcast_to(bound, wrong.shape)[at])
+        rounded = expected.astype(got.dtype).numbers()[at]
+        answer = expected.numbers()[at] if criterion.rounds and np.isfinite(rounded) else rounded
+        return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance)
+
+    def _bound(self, output: int, dtype: str, thorough: bool) -> Array | float:
+        key = (output, dtype, thorough)
+        if key not in self._bounds:
+            evidence = _Evidence(self, output, dtype)
+            self._bounds[key] = self.criteria[output].bound(evidence, dtype, thorough)
+        return self._bounds[key]

@@ -1,0 +1,145 @@
+"""How close an output must be to the float64 result. docs/judging.md gives the reasons."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from opwitness.model.case import Args, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, Array, FloatLimits, cast, float_limits, is_float
+from opwitness.model.tensor import Tensor
+
+# Given a call and all of a path's outputs: the elements of one output that need not match.
+Freedom = Callable[[Args, Sequence[Tensor]], Array]
+
+
+class Evidence(Protocol):
+    """The float64 run of one output, and the means to run it again on other inputs."""
+
+    args: Args  # Widened.
+    exact: Array  # Flat.
+    accumulator: FloatLimits  # Of the type that a good kernel computes in.
+
+    def rerun(self, args: Args) -> Array | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criterion:
+    """Equality, where NaN equals NaN and the sign of a zero is free."""
+
+    free: Freedom | None = None
+
+    @property
+    def rounds(self) -> bool:
+        return False
+
+    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+        """The error allowed in each element. A mismatch is checked again with `thorough`."""
+        return 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SameBits(Criterion):
+    """For encoded data, where the sign of a zero counts too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unspecified(Criterion):
+    """Any value will do, so long as it was written."""
+
+
+EXACT = Criterion()
+SAME_BITS = SameBits()
+UNSPECIFIED = Unspecified()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accumulated(Criterion):
+    """Sums of products, in any order, in an accumulator of at least float32."""
+
+    terms: Callable[[Args], Array | int]  # How many terms each element has.
+    # The call that gives each element's sum of absolute terms.
+    absolute: Callable[[Args], Args] = lambda args: absolute_values(args)
+    averages: bool = False
+
+    @property
+    def rounds(self) -> bool:
+        return True
+
+    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+        out, accumulator = float_limits(dtype), evidence.accumulator
+        magnitude = evidence.rerun(self.absolute(evidence.args))
+        if magnitude is None:
+            return np.inf
+        terms = self.terms(evidence.args)
+        size = np.abs(np.where(np.isfinite(evidence.exact), evidence.exact, 0))
+        # A mean may round its sum and its count to the output's dtype before it divides.
+        rounding = out.eps * size * (2 if self.averages else 1)
+        # In float64 the arbiter is no better than the kernel, and errs as much.
+        unit = accumulator.eps if dtype == "float64" else accumulator.eps / 2
+        underflow = out.smallest + terms * accumulator.smallest
+        bound = rounding + (terms + 1) * unit * magnitude + underflow
+        if not self.averages and _all_integers(evidence.args):
+            # No partial sum rounds, so only the final conversion may.
+            final_rounding = np.abs(cast(cast(size, dtype), "float64") - size)
+            exactly = np.where(np.isfinite(final_rounding), final_rounding, 0)
+            bound = np.where(magnitude < 1 / accumulator.eps, exactly, bound)
+        # Some order of these terms overflows the accumulator, and so has no right answer.
+        total = magnitude * (terms if self.averages else 1)
+        return np.where(total * (1 + (terms + 1) * unit) < accumulator.largest, bound, np.inf)
+
+
+def absolute_values(args: Args) -> Args:
+    """Non-finite values become 0: they decide the result whatever the order of the terms."""
+
+    def absolute(_: str, tensor: Tensor) -> Tensor:
+        if tensor.dtype != "float64":
+            return tensor
+        values = tensor.flat
+        return Tensor(tensor.spec, np.where(np.isfinite(values), np.abs(values), 0).tobytes())
+
+    return map_tensors(args, absolute)
+
+
+def _all_integers(args: Args) -> bool:
+    floats = [tensor.flat for _, tensor in tensors_in(args) if tensor.dtype == "float64"]
+    return all((values == np.rint(values)).all() for values in floats)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    position: int  # In logical row-major order.
+    got: float | int
+    expected: float | int
+    tolerance: float
+
+
+def differing(got: Tensor, expected: Tensor, criterion: Criterion, bound: Array | float) -> Array:
+    """Which elements of `got` are further than `bound` from `expected`."""
+    mine, theirs = got.numbers(), expected.numbers()
+    if not is_float(got.dtype):
+        return np.asarray(mine != theirs)
+    if not criterion.rounds:
+        theirs = cast(cast(theirs, got.dtype), "float64")
+    close = (mine == theirs) | (np.isnan(mine) & np.isnan(theirs))
+    if isinstance(criterion, SameBits):
+        return np.asarray(~close | ((mine == 0) & (np.signbit(mine) != np.signbit(theirs))))
+    if criterion.rounds:
+        largest = float_limits(got.dtype).largest
+        overflows = np.isinf(mine) & (theirs * np.sign(mine) + bound > largest)
+        close |= (np.abs(mine - theirs) <= bound) | overflows | np.isinf(bound)
+    return np.asarray(~close)
+
+
+def plainly_agree(got: Tensor, eager: Tensor, criterion: Criterion) -> bool:
+    """A quick test that spares the float64 run: equal to eager, or next to it in a wide dtype."""
+    if isinstance(criterion, SameBits):
+        return False
+    if not is_float(got.dtype):
+        return bool((got.flat == eager.flat).all())
+    if got.dtype != eager.dtype or DTYPES[got.dtype].size < 4 or not criterion.rounds:
+        return not differing(got, eager, EXACT, 0).any()
+    mine, theirs = got.flat, eager.flat
+    slack = float_limits(got.dtype).eps * np.minimum(np.abs(mine), np.abs(theirs))
+    return bool((np.abs(mine - theirs) <= slack).all())

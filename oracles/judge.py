@@ -1,0 +1,227 @@
+"""Judges the outcomes of one call: legality, then dtype, shape and strides, then values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.model.case import Args, Case
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
+from opwitness.model.problem import Check, Problem, Symptom
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.arbiter import Arbiter
+from opwitness.oracles.criteria import Mismatch
+from opwitness.oracles.semantics import Semantics, contiguous
+
+Rerun = Callable[[], Outcome]
+
+
+class Judge:
+    """One call of a case, with what eager and fake made of it."""
+
+    def __init__(
+        self, semantics: Semantics, call: int, args: Args, run_eager: Callable[[Args], Outcome]
+    ) -> None:
+        self._semantics = semantics
+        self._run_eager = run_eager
+        self._call = call
+        self._arbiter: Arbiter | None = None
+        self.args = args
+        self.rule = semantics.broken_rule(args)
+        self.eager = self.fake = SKIPPED
+
+    @property
+    def arbiter(self) -> Arbiter:
+        if self._arbiter is None:
+            self._arbiter = Arbiter(self._semantics, self.args, self.eager, self._run_eager)
+        return self._arbiter
+
+    def conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
+        """What is wrong whatever the reference says."""
+        if outcome.died:
+            check, site = Check(outcome.status), outcome.site
+            yield self._problem(path, check, outcome.message, site=site, log=outcome.log)
+        elif outcome.mutated:
+            check = Check("mutates-input", outcome.mutated)
+            yield self._problem(path, check, f"changed its input `{outcome.mutated}`")
+
+    def legality(self, path: str, outcome: Outcome) -> Iterator[Problem]:
+        if self.rule:
+            if outcome.ok and self.rule.enforced:
+                detail = f"accepted a call that breaks the rule `{self.rule.name}`"
+                yield self._problem(path, Check("accepts-invalid"), detail, rule=self.rule.name)
+        elif outcome.status == "rejected" and self._is_answered_elsewhere(path):
+            detail = f"refused a legal call: {outcome.message}"
+            yield self._problem(path, Check("rejects-valid"), detail, site=outcome.site)
+
+    def _is_answered_elsewhere(self, path: str) -> bool:
+        if path == "eager":
+            return self.arbiter.wide.ok
+        return self.eager.ok or (path == "kernel" and self.eager.died)
+
+    def fake_problems(self) -> Iterator[Problem]:
+        yield from self.conduct("fake", self.fake)
+        if not self.rule:
+            yield from self.legality("fake", self.fake)
+            if self.fake.ok and self.eager.ok:
+                yield from self._metadata("fake", self.fake.outputs, [self.eager], True)
+
+    def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
+        yield from self.conduct("eager", self.eager)
+        yield from self.legality("eager", self.eager)
+        if self.eager.ok and not self.rule:
+            yield from self._unwritten("eager", self.eager.outputs, rerun)
+
+    def arbiter_problems(self, *, insist: bool) -> Iterator[Problem]:
+        """What float64 shows about eager. Unless we `insist`, only if it was run anyway."""
+        if self.rule or not self.eager.ok:
+            return
+        if not insist and not (self._arbiter and self._arbiter.consulted):
+            return
+        if self.arbiter.wide.died:
+            yield from self._about(self.arbiter.wide_args, self.conduct("eager", self.arbiter.wide))
+        if problem := self._eager_value():
+            yield problem
+        elif insist and (plain := contiguous(self.args)) != self.args:
+            # Eager may be right on these strides only because they keep it off its fast path.
+            other = Judge(self._semantics, 0, plain, self.arbiter.run)
+            eager = other.eager = self.arbiter.run(plain)
+            if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
+                yield from self._about(plain, [wrong])
+
+    def _eager_value(self) -> Problem | None:
+        for output, tensor in enumerate(self.eager.outputs):
+            if mismatch := self.arbiter.check_eager(output):
+                return self._value("eager", output, tensor, mismatch, "contiguous float64 gives")
+        return None
+
+    def _about(self, variant: Args, problems: Iterable[Problem]) -> Iterator[Problem]:
+        case = Case(self._semantics.schema.op, (variant,))
+        return (replace(problem, call=0, instead=case) for problem in problems)
+
+    def is_in_doubt(self, outcome: Outcome) -> bool:
+        """Whether judging the outcome will take the float64 run."""
+        return not self.rule and any(
+            not self.arbiter.is_settled(outcome.outputs[output], output)
+            for output in self._differing(outcome)
+        )
+
+    def _differing(self, outcome: Outcome) -> list[int]:
+        """The outputs whose values can be compared with eager's, and are not the same bytes."""
+        mine, eager, fake = outcome.outputs, self.eager.outputs, self.fake.outputs
+        if len(mine) != len(eager):
+            return []
+        fake = fake if len(fake) == len(eager) else eager
+        return [
+            output
+            for output, got in enumerate(mine)
+            if got != eager[output] and got.dtype in (eager[output].dtype, fake[output].dtype)
+        ]
+
+    def output_problems(
+        self, path: str, outcome: Outcome, rerun: Rerun, *, strides: bool = True
+    ) -> Iterator[Problem]:
+        """Judge the result of a legal call against eager, fake and the arbiter."""
+        outputs = outcome.outputs
+        if outputs == self.eager.outputs and self.eager.ok:
+            return
+        if references := [reference for reference in (self.eager, self.fake) if reference.ok]:
+            yield from self._metadata(path, outputs, references, strides)
+        unwritten = next(self._unwritten(path, outputs, rerun), None)
+        if unwritten:
+            yield unwritten
+        for output in self._differing(outcome):
+            if unwritten and output >= (unwritten.check.output or 0):
+                return
+            if mismatch := self.arbiter.check(outputs, output):
+                yield self._value(path, output, outputs[output], mismatch, "expected")
+                return
+
+    def _metadata(
+        self, path: str, outputs: Sequence[Tensor], references: Sequence[Outcome], strides: bool
+    ) -> Iterator[Problem]:
+        """At most one problem of each kind. An output may follow any one of the references."""
+        count = len(references[0].outputs)
+        if len(outputs) != count:
+            detail = f"returned {len(outputs)} tensors; eager returns {count}"
+            yield self._problem(path, Check("shape", len(outputs), count), detail)
+            return
+        references = [reference for reference in references if len(reference.outputs) == count]
+        seen = set()
+        for output, tensor in enumerate(outputs):
+            allowed = [ref.outputs[output].spec for ref in references]
+            if tensor.spec in allowed:
+                continue
+            for check in _differences(tensor.spec, allowed):
+                if check.aspect not in seen and (strides or check.aspect != "stride"):
+                    seen.add(check.aspect)
+                    name = self._semantics.schema.output_name(output)
+                    aspect = "strides" if check.aspect == "stride" else check.aspect
+                    source = "eager" if self.eager.ok else "fake"
+                    detail = f"{name} has {aspect} {check.got}; {source} gives {check.expected[0]}"
+                    yield self._problem(path, check, detail, output)
+
+    def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
+        for output, tensor in enumerate(outputs[: self._semantics.schema.returns]):
+            if FILL not in tensor.data or tensor.dtype not in DTYPES:
+                continue
+            untouched = _holds_only(tensor, FILL)
+            if not untouched.any():
+                continue
+            again = rerun().outputs
+            if output >= len(again) or again[output].spec != tensor.spec:
+                continue
+            untouched &= _holds_only(again[output], OTHER_FILL)
+            if untouched.any():
+                position = int(untouched.argmax())
+                element = _element(position, tensor)
+                detail = f"never wrote {self._name(output, element)}"
+                if (more := int(untouched.sum()) - 1) > 0:
+                    detail += f" and {more} more"
+                yield self._problem(
+                    path, Check("unwritten", FILL, None, element, position), detail, output
+                )
+                return
+
+    def _value(self, path: str, output: int, got: Tensor, wrong: Mismatch, source: str) -> Problem:
+        element = _element(wrong.position, got)
+        detail = f"{self._name(output, element)} is {wrong.got}; {source} {wrong.expected}"
+        check = Check("value", wrong.got, wrong.expected, element, wrong.position, wrong.tolerance)
+        return self._problem(path, check, detail, output)
+
+    def _name(self, output: int, element: tuple[int, ...]) -> str:
+        name = self._semantics.schema.output_name(output)
+        return f"{name} at {list(element)}" if element else name
+
+    def _problem(
+        self,
+        path: str,
+        check: Check,
+        detail: str,
+        output: int | None = None,
+        site: str | None = None,
+        rule: str | None = None,
+        log: str = "",
+    ) -> Problem:
+        symptom = Symptom(self._semantics.schema.op, path, check.aspect, output, site, rule)
+        return Problem(symptom, detail, replace(check, output=output), self._call, log=log)
+
+
+def _differences(spec: Spec, allowed: Sequence[Spec]) -> Iterator[Check]:
+    if all(spec.dtype != other.dtype for other in allowed):
+        yield Check("dtype", spec.dtype, [other.dtype for other in allowed])
+    alike = [other for other in allowed if other.shape == spec.shape]
+    if not alike:
+        yield Check("shape", list(spec.shape), [list(other.shape) for other in allowed])
+    elif not any(spec.same_strides(other) for other in alike):
+        yield Check("stride", list(spec.strides), [list(other.strides) for other in alike])
+
+
+def _holds_only(tensor: Tensor, byte: int) -> np.ndarray:
+    bits = tensor.bits
+    return np.asarray(bits == int.from_bytes(bytes([byte]) * bits.itemsize))
+
+
+def _element(position: int, tensor: Tensor) -> tuple[int, ...]:
+    return tuple(int(index) for index in np.unravel_index(position, tensor.shape))

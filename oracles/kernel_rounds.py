@@ -1,0 +1,150 @@
+"""Runs the kernel under test once for each way of planning its outputs."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from opwitness.model.case import Case, PlanSource, upper_bounds
+from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
+from opwitness.model.problem import Problem, Symptom
+from opwitness.oracles import plans
+from opwitness.oracles.judge import Judge
+from opwitness.oracles.plans import Specs
+from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.targets.base import Kernels, Request
+from opwitness.oracles.trial import Trial
+
+_MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
+
+
+class KernelRounds:
+    def __init__(self, kernels: Kernels, semantics: Semantics) -> None:
+        self._kernels = kernels
+        self._semantics = semantics
+        self._allocated: dict[object, Specs] = {}
+        self._results: list[tuple[Trial, Sequence[Outcome], Specs, PlanSource | None]] = []
+
+    def run(self, structures: Sequence[Sequence[Trial]]) -> None:
+        rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
+        for trials in structures:
+            by_plan: dict[tuple[Specs, PlanSource | None], list[Trial]] = {}
+            for trial in trials:
+                for plan in self._plans(trial):
+                    by_plan.setdefault(plan, []).append(trial)
+            rounds += [(group, outputs, source) for (outputs, source), group in by_plan.items()]
+        requests = [
+            Request([trial.case for trial in group], outputs, group[0].seconds)
+            for group, outputs, _ in rounds
+        ]
+        results = self._kernels.run(self._semantics.schema, requests, FILL)
+        self._results = [
+            (trial, outcomes, outputs, source)
+            for (group, outputs, source), answers in zip(rounds, results, strict=True)
+            for trial, outcomes in zip(group, answers, strict=True)
+            if outcomes[0] is not SKIPPED
+        ]
+
+    def in_doubt(self) -> set[Judge]:
+        return {
+            judge
+            for trial, outcomes, _, _ in self._results
+            for judge, outcome in zip(trial.judges, outcomes, strict=True)
+            if outcome.outputs != judge.eager.outputs and judge.is_in_doubt(outcome)
+        }
+
+    def judge(self) -> None:
+        for result in self._results:
+            self._record(*result)
+
+    def _plans(self, trial: Trial) -> list[tuple[Specs, PlanSource | None]]:
+        """Each distinct plan, with its source unless eager and fake agree on it."""
+        if not self._kernels.plans_outputs:
+            return [((), None)]
+        sources: tuple[PlanSource, ...] = ("eager", "fake")
+        found: dict[Specs, PlanSource | None] = {}
+        for source in sources:
+            if trial.case.plan.source in (None, source) and (outputs := self._plan(trial, source)):
+                found[outputs] = None if outputs in found else source
+        return [(outputs, source if len(found) > 1 else None) for outputs, source in found.items()]
+
+    def _plan(self, trial: Trial, source: PlanSource) -> Specs:
+        needs = []
+        for judge in trial.judges:
+            outcome = judge.eager if source == "eager" else judge.fake
+            if judge.rule:
+                needs.append(tuple(self._semantics.plan_illegal(judge.args)))
+            elif outcome.ok:
+                needs.append(outcome.specs[: self._semantics.schema.returns])
+            else:
+                return ()
+        if trial.at_bounds:
+            needs.append(trial.at_bounds[: self._semantics.schema.returns])
+        key = (trial.case.plan, *needs)
+        if key not in self._allocated:
+            self._allocated[key] = plans.allocate(needs, trial.case.plan)
+        return self._allocated[key]
+
+    def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
+        request = Request([case], outputs, trial.seconds)
+        return self._kernels.run(self._semantics.schema, [request], fill)[0][0]
+
+    def _record(
+        self, trial: Trial, outcomes: Sequence[Outcome], outputs: Specs, source: PlanSource | None
+    ) -> None:
+        trial.answered = True
+        for call, (judge, outcome) in enumerate(zip(trial.judges, outcomes, strict=True)):
+            trial.unsupported |= outcome.status == "unsupported"
+            trial.compared |= outcome.ok and judge.eager.ok
+            for problem in list(self._problems(trial, trial.case, call, judge, outcome, outputs)):
+                if len(outcomes) > 1 and problem.symptom.kind in _MAY_BE_STATE:
+                    problem = self._blame_state(trial, problem, outputs)
+                self._add(trial, replace(problem, planned=outputs, plan=source))
+
+    def _problems(
+        self, trial: Trial, case: Case, call: int, judge: Judge, outcome: Outcome, outputs: Specs
+    ) -> Iterator[Problem]:
+        if outcome.died and self._kernels.runs_on_torch and _eager_dies_too(trial):
+            return
+        yield from judge.conduct("kernel", outcome)
+        yield from judge.legality("kernel", outcome)
+        if outcome.ok and not judge.rule:
+            # An output that was resized has no planned strides left to compare.
+            resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
+            yield from judge.output_problems(
+                "kernel",
+                outcome,
+                lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call],
+                strides=not resized,
+            )
+
+    def _blame_state(self, trial: Trial, problem: Problem, outputs: Specs) -> Problem:
+        """Call it `stateful` if a fresh instance, planned alike, gets the same call right."""
+        judge = trial.judges[problem.call]
+        bounds = tuple(upper_bounds(trial.case).items())
+        alone = trial.case.with_calls(judge.args).with_plan(bounds=bounds)
+        self._kernels.restart()
+        (outcome,) = self._run_one(trial, alone, outputs, FILL)
+        if not outcome.ok or any(self._problems(trial, alone, 0, judge, outcome, outputs)):
+            return problem
+        detail = f"call {problem.call + 1} is right on a fresh instance, but here: {problem.detail}"
+        symptom = Symptom(trial.case.op, "kernel", "stateful")
+        return replace(problem, symptom=symptom, detail=detail)
+
+    @staticmethod
+    def _add(trial: Trial, problem: Problem) -> None:
+        for at, earlier in enumerate(trial.problems):
+            if earlier.symptom == problem.symptom:
+                if (
+                    earlier.plan != problem.plan
+                ):  # Both plans show it, so the plan is not the cause.
+                    trial.problems[at] = replace(earlier, plan=None)
+                return
+        trial.problems.append(problem)
+
+
+def _eager_dies_too(trial: Trial) -> bool:
+    """A kernel that is written in torch ops inherits their crashes, which are PyTorch's."""
+    return any(
+        judge.eager.died or judge.eager is SKIPPED or (not judge.rule and judge.arbiter.wide.died)
+        for judge in trial.judges
+    )

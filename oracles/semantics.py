@@ -1,0 +1,66 @@
+"""What the judge must know about an op. It is handed this with each case."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opwitness.model.case import Args, Case, map_tensors
+from opwitness.model.dtypes import FLOATS
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.criteria import Criterion
+from opwitness.oracles.torch_calls import Function
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition on legal calls. Each may assume that the rules listed before it hold."""
+
+    name: str
+    holds: Callable[[Args], object]
+    # If not, a call that breaks it is outside the op's contract: it may be refused or answered.
+    enforced: bool = True
+
+
+def contiguous(args: Args) -> Args:
+    return map_tensors(args, lambda _, tensor: tensor.contiguous())
+
+
+def widened(args: Args) -> Args:
+    """The same call in float64, on contiguous tensors."""
+
+    def widen(_: str, tensor: Tensor) -> Tensor:
+        return (tensor.astype("float64") if tensor.dtype in FLOATS else tensor).contiguous()
+
+    wide = map_tensors(args, widen)
+    return {name: "float64" if value in FLOATS else value for name, value in wide.items()}
+
+
+@dataclass(frozen=True)
+class Semantics:
+    schema: Schema
+    rules: Sequence[Rule]
+    # How to compare each output of a legal call; written arguments follow the returned tensors.
+    criteria: Callable[[Args], Sequence[Criterion]]
+    # The outputs that a trusting caller would plan for an illegal call.
+    plan_illegal: Callable[[Args], Sequence[Spec]]
+    # For an op that torch lacks: module-level functions that stand in for its eager and fake.
+    reference: Function | None = None
+    fake: Function | None = None
+    # The call whose eager result settles a disagreement.
+    arbiter: Callable[[Args], Args] = widened
+    # Where eager is known to answer one call in two ways: given the arbiter's call, other calls
+    # whose results a kernel may match instead.
+    readings: Callable[[Args], Sequence[Args]] = lambda _: ()
+
+    @property
+    def is_torch_op(self) -> bool:
+        return self.reference is None
+
+    def broken_rule(self, args: Args) -> Rule | None:
+        for rule in self.rules:
+            if not rule.holds(args):
+                return rule
+        return None
+
+    def broken_rules(self, case: Case) -> list[Rule | None]:
+        return [self.broken_rule(args) for args in case.calls]

@@ -1,0 +1,70 @@
+"""What the engine asks of a system under test."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from opwitness import __version__
+from opwitness.model.case import Case
+from opwitness.model.expectation import Environment
+from opwitness.model.origin import Origin
+from opwitness.model.outcome import Outcome
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Spec
+from opwitness.oracles.semantics import Semantics
+
+
+class Request(NamedTuple):
+    cases: Sequence[Case]  # They differ only in their payloads.
+    outputs: Sequence[Spec]  # Empty unless the kernels' outputs are planned for them.
+    seconds: float  # What each case may take.
+
+
+class Kernels(ABC):
+    """A set of kernels, run in a process that starts on demand."""
+
+    ops: frozenset[str]
+    origin: Origin
+    plans_outputs = False  # The caller allocates the outputs.
+    runs_on_torch = False  # The kernels call ATen, and so die where it does.
+
+    @abstractmethod
+    def run(
+        self, schema: Schema, requests: Sequence[Request], fill: int
+    ) -> list[list[tuple[Outcome, ...]]]:
+        """An outcome for each call of each case of each request.
+
+        Output memory holds the byte `fill` until it is written.
+        """
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Run the next case in a fresh process."""
+
+    def close(self) -> None:
+        """End every process. A later `run` starts them again."""
+        self.restart()
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kernels: Kernels | None = None  # Without any, PyTorch itself is under test.
+
+    def has(self, semantics: Semantics) -> bool:
+        return semantics.schema.op in self.kernels.ops if self.kernels else semantics.is_torch_op
+
+    def tests(self, path: str) -> bool:
+        return path == "kernel" or self.kernels is None
+
+    @property
+    def plans_outputs(self) -> bool:
+        return self.kernels is not None and self.kernels.plans_outputs
+
+    @property
+    def environment(self) -> Environment:
+        versions = {"torch": str(torch.__version__), "opwitness": __version__}
+        return Environment(self.name, versions, torch.backends.cpu.get_cpu_capability())

@@ -1,0 +1,50 @@
+"""Kernels written in Python: a module's `KERNELS = {"aten.add.Tensor": function}`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.case import Args
+from opwitness.model.names import overload_name
+from opwitness.model.origin import PythonOrigin
+from opwitness.model.outcome import Outcome
+from opwitness.model.schema import Schema
+from opwitness.oracles.isolation import ForkLauncher, Sandbox
+from opwitness.oracles.targets.base import Kernels, Request
+from opwitness.oracles.torch_calls import call_real, fill_new_memory
+from opwitness.oracles.torch_paths import run_cases
+from opwitness.oracles.user_code import import_user_code, names_a_file
+
+
+class PythonKernels(Kernels):
+    runs_on_torch = True
+
+    def __init__(self, place: str) -> None:
+        module = import_user_code(place)
+        table = getattr(module, "KERNELS", None)
+        if not isinstance(table, Mapping):
+            raise OpwitnessError(f'{place} must define KERNELS = {{"aten.add.Tensor": function}}')
+        for key, function in table.items():
+            if not isinstance(key, str) or not callable(function):
+                raise OpwitnessError(f"{place}: KERNELS[{key!r}] must map a name to a function")
+        keys = {overload_name(key): key for key in table}
+        self._functions = {op: table[key] for op, key in keys.items()}
+        self._sandbox = Sandbox(ForkLauncher(self._call))
+        self.ops = frozenset(keys)
+        file = Path(place).expanduser().resolve() if names_a_file(place) else None
+        folder = file.parent if file else Path.cwd()
+        self.origin = PythonOrigin(module.__name__, str(folder), str(file) if file else None, keys)
+
+    def _call(self, request: tuple[Schema, int], calls: Sequence[Args]) -> tuple[Outcome, ...]:
+        schema, fill = request
+        fill_new_memory(fill)
+        return tuple([call_real(self._functions[schema.op], schema, args) for args in calls])
+
+    def run(
+        self, schema: Schema, requests: Sequence[Request], fill: int
+    ) -> list[list[tuple[Outcome, ...]]]:
+        batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
+        return run_cases(self._sandbox, (schema, fill), batches)
+
+    def restart(self) -> None:
+        self._sandbox.stop()

@@ -1,0 +1,33 @@
+"""One case, while its verdict is being put together."""
+
+from dataclasses import dataclass, field
+
+from opwitness.model.case import Case
+from opwitness.model.problem import Problem, Verdict
+from opwitness.oracles.judge import Judge
+from opwitness.oracles.plans import Specs
+
+
+@dataclass(slots=True)
+class Trial:
+    case: Case
+    judges: list[Judge]  # One for each call.
+    seconds: float  # Its time limit on each path.
+    at_bounds: Specs = ()  # Fake's outputs for the inputs' upper bounds, if the plan gives any.
+    problems: list[Problem] = field(default_factory=list)
+    answered: bool = False  # The code under test was run.
+    compared: bool = False
+    unsupported: bool = False
+
+    def verdict(self) -> Verdict:
+        verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
+        for judge in self.judges:
+            if judge.rule:
+                verdict.rule, verdict.compared = judge.rule.name, False
+                verdict.rule_checked = self.answered and not self.unsupported
+                verdict.fake_accepts_invalid = judge.rule.enforced and judge.fake.ok
+                break
+        if self.problems:
+            distinct = {problem.symptom: problem for problem in reversed(self.problems)}
+            verdict.problems = tuple(reversed(distinct.values()))
+        return verdict

@@ -1,0 +1,46 @@
+"""A finding as the record and the case file that are stored for it."""
+
+from opwitness.model.case_file import CaseFile
+from opwitness.model.expectation import Environment, Expectation
+from opwitness.model.finding import Finding
+from opwitness.model.run import Entry
+from opwitness.reports.words import describe_witness, printable
+
+_MOST_LOG_LINES = 30
+
+
+def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
+    signature, symptom = finding.signature, finding.signature.symptom
+    return Entry(
+        id=signature.id,
+        op=symptom.op,
+        path=symptom.path,
+        kind=symptom.kind,
+        status="known" if finding.known else "new",
+        blocking=finding.blocking,
+        elements=finding.case.elements,
+        case=case,
+        repro=repro,
+        under_test=finding.under_test,
+        group=signature.group,
+        detail=printable(finding.problem.detail),
+        trigger=finding.trigger,
+        diagnosis=finding.diagnosis,
+        witness=describe_witness(finding.schema, finding.case),
+        output=symptom.output,
+        site=symptom.site,
+        rule=symptom.rule,
+        routes=signature.routes,
+        shrunk=finding.shrunk,
+        log="\n".join(map(printable, finding.problem.log.splitlines()[-_MOST_LOG_LINES:])),
+    )
+
+
+def case_file_for(finding: Finding, environment: Environment) -> CaseFile:
+    symptom = finding.signature.symptom
+    place = (
+        environment.target if symptom.path == "kernel" else f"torch {environment.versions['torch']}"
+    )
+    note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
+    expectation = Expectation.of(symptom, environment.target)
+    return CaseFile(finding.case, finding.schema, printable(note), (expectation,))

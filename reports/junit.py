@@ -1,0 +1,29 @@
+"""The gate's results as JUnit XML."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from opwitness.model.gate_result import CaseResult
+from opwitness.reports.terminal import describe_result
+from opwitness.reports.words import printable
+
+
+def format_junit(results: Sequence[CaseResult], target: str, *, strict: bool) -> str:
+    tags = {"failed": "failure", "unreadable": "error", "skipped": "skipped"}
+    if strict:
+        tags["fixed"] = "failure"
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=f"opwitness gate on {printable(target)}")
+    for result in results:
+        name = printable(str(result.path))
+        case = ElementTree.SubElement(suite, "testcase", classname=result.op or "corpus", name=name)
+        lines = describe_result(result)
+        if tag := tags.get(result.status):
+            ElementTree.SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+        elif lines:
+            ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+    counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for attribute, tag in counted.items():
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

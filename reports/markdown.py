@@ -1,0 +1,76 @@
+"""A run as Markdown, fit for a pull request or a job's summary."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from opwitness.model.run import Entry, Run
+from opwitness.reports.words import plural, printable, sections, verdict
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
+
+
+def text(value: str) -> str:
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(value))
+
+
+def code(value: str) -> str:
+    value = printable(value)
+    return f"<code>{text(value)}</code>" if re.search(r"[`|<]", value) else f"`{value}`"
+
+
+def _block(value: str) -> str:
+    longest = max(map(len, re.findall("`+", value)), default=0)
+    fence = "`" * max(longest + 1, 3)
+    return "\n".join([fence, *map(printable, value.splitlines()), fence])
+
+
+def format_markdown(run: Run) -> str:
+    return "\n\n".join(_paragraphs(run)) + "\n"
+
+
+def _paragraphs(run: Run) -> Iterator[str]:
+    yield f"# opwitness on {code(run.target)}"
+    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
+    setting = ", ".join([*(f"{name} {version}" for name, version in run.versions.items()), run.cpu])
+    ending = "" if run.complete else " The run was interrupted."
+    yield (
+        f"**{verdict(run.findings)}** {cases} in {run.seconds:.1f} s with seed {run.seed} "
+        f"({text(setting)}).{ending}"
+    )
+    for title, groups in sections(run.findings):
+        yield f"## {title}"
+        for group in groups:
+            yield from _group(group)
+    yield "## Coverage"
+    yield "\n".join(_coverage(run))
+
+
+def _group(group: list[Entry]) -> Iterator[str]:
+    first = group[0]
+    yield f"### {text(first.path)} {text(first.kind)} in {code(first.op)}"
+    yield _block("\n".join([first.detail, first.trigger, *first.diagnosis]))
+    yield "Witness:"
+    yield _block(first.witness)
+    if first.log:
+        yield _block(first.log)
+    yield "\n".join(_member(entry) for entry in group)
+
+
+def _member(entry: Entry) -> str:
+    files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c) if name]
+    links = ", ".join(f"[{text(file.name)}]({quote(str(file))})" for file in files)
+    status = text(entry.status) + (", blocking" if entry.blocking else "")
+    return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
+
+
+def _coverage(run: Run) -> Iterator[str]:
+    yield "| op | cases | compared | structures | illegal | unsupported |"
+    yield "|---|--:|--:|--:|--:|--:|"
+    for op, tally in run.ops.items():
+        compared = f"{tally.compared:,}" if tally.compared else "**none**"
+        yield (
+            f"| {code(op)} | {tally.cases:,} | {compared} | {tally.structures:,} "
+            f"| {sum(tally.rules.values()):,} | {tally.unsupported:,} |"
+        )

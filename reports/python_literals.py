@@ -1,0 +1,86 @@
+"""Arguments as Python source. `nan` and `inf` are left for the script to import."""
+
+import keyword
+
+import numpy as np
+
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.schema import Parameter, Schema
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.values import Element, runs
+from opwitness.reports.repro_common import variable
+
+_RESERVED = {*keyword.kwlist, "op", "kernel", "torch", "run", "got", "expected", "fake_mode"}
+_INFERRED_DTYPES = ("float32", "int64", "bool")
+_MOST_NESTED_ELEMENTS = 24
+
+
+def name_of(label: str) -> str:
+    return variable(label, _RESERVED)
+
+
+def tensor_literal(tensor: Tensor) -> str:
+    spec = tensor.spec
+    if spec.is_plain:
+        return _dense(tensor)
+    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.span,)), tensor.storage()))
+    offset = f", {spec.offset}" if spec.offset else ""
+    return f"{storage}.as_strided({spec.shape}, {spec.strides}{offset})"
+
+
+def _dense(tensor: Tensor) -> str:
+    dtype = f"dtype=torch.{tensor.dtype}"
+    if not tensor.data:
+        return f"torch.empty({tensor.shape}, {dtype})"
+    parts = runs(tensor)
+    if any(str(item).startswith("0x") for pattern, _ in parts for item in pattern):
+        integers = f"int{8 * DTYPES[tensor.dtype].size}"
+        bits = Tensor(Spec.contiguous(integers, tensor.shape), tensor.data)
+        return f"{_dense(bits)}.view(torch.{tensor.dtype})"
+    options = "" if tensor.dtype in _INFERRED_DTYPES else f", {dtype}"
+    if len(parts) == 1 and parts[0][1] == 1 and tensor.numel <= _MOST_NESTED_ELEMENTS:
+        nested = np.array(parts[0][0], object).reshape(tensor.shape).tolist()
+        return f"torch.tensor({_nested(nested)}{options})"
+    flat = " + ".join(
+        _nested(pattern) + (f" * {times}" if times > 1 else "") for pattern, times in parts
+    )
+    return f"torch.tensor({flat}{options})" + (f".reshape{tensor.shape}" if tensor.ndim > 1 else "")
+
+
+def _nested(value: Element | list[Element]) -> str:
+    return f"[{', '.join(map(_nested, value))}]" if isinstance(value, list) else str(value)
+
+
+def assignments(args: Args) -> list[str]:
+    return [f"{name_of(label)} = {tensor_literal(tensor)}" for label, tensor in tensors_in(args)]
+
+
+def tensor_names(args: Args) -> str:
+    return ", ".join(name_of(label) for label, _ in tensors_in(args))
+
+
+def argument_list(schema: Schema, args: Args, *, by_position: bool) -> str:
+    """With `by_position`, every default is spelled out, as a Python kernel receives them."""
+    parts = []
+    for parameter in schema.parameters:
+        value = _value(parameter, parameter.name, args[parameter.name])
+        if not parameter.keyword_only and (by_position or parameter.required):
+            parts.append(value)
+        elif by_position or not parameter.is_default(args[parameter.name]):
+            is_keyword = keyword.iskeyword(parameter.name)
+            parts.append(
+                f"**{{{parameter.name!r}: {value}}}" if is_keyword else f"{parameter.name}={value}"
+            )
+    return ", ".join(parts)
+
+
+def _value(parameter: Parameter, label: str, value: object) -> str:
+    if isinstance(value, Tensor):
+        return name_of(label)
+    if isinstance(value, tuple):
+        items = (_value(parameter, f"{label}[{at}]", item) for at, item in enumerate(value))
+        return f"[{', '.join(items)}]"
+    if parameter.type == "ScalarType" and isinstance(value, str):
+        return f"torch.{value}"
+    return repr(value)

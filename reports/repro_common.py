@@ -1,0 +1,49 @@
+"""What the Python and C repros share."""
+
+import textwrap
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from opwitness.model.expectation import Environment
+from opwitness.model.finding import Finding
+from opwitness.model.origin import Origin
+from opwitness.reports.words import printable
+
+WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a repro must know besides the finding."""
+
+    environment: Environment
+    origin: Origin | None = None
+    imports: tuple[str, ...] = ()  # Modules and absolute paths that the user had us load.
+
+
+def header(finding: Finding, setting: Setting) -> list[str]:
+    """The lines of the opening comment. The first two never hold a user's text."""
+    symptom, environment = finding.signature.symptom, setting.environment
+    sentences = [finding.problem.detail, f"It {finding.trigger}" if finding.shrunk else ""]
+    sentences += [f"It {diagnosis}" for diagnosis in finding.diagnosis]
+    story = ". ".join(
+        printable(each[0].upper() + each[1:]).rstrip(".") for each in sentences if each
+    )
+    return [
+        f"{symptom.op}: {symptom.path} {symptom.kind}",
+        "",
+        *textwrap.wrap(f"{story}.", WIDTH),
+        f"Seen with torch {environment.versions['torch']} on {environment.cpu}.",
+        "Exits non-zero while the defect is there.",
+    ]
+
+
+def variable(label: str, reserved: Collection[str]) -> str:
+    name = label.replace("[", "_").removesuffix("]")
+    return f"{name}_" if name in reserved else name
+
+
+def calls_to_make(finding: Finding) -> range:
+    """A death is not pinned to one call, so its repro makes them all."""
+    is_death = finding.problem.check.aspect in ("memory", "crash", "hang")
+    return range(len(finding.case.calls) if is_death else finding.problem.call + 1)

@@ -1,0 +1,115 @@
+"""Keeps a run's folder up to date as events come in."""
+
+import fcntl
+import itertools
+import os
+import shutil
+import time
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.case_file import format_case_file
+from opwitness.model.events import Event, Found
+from opwitness.model.origin import COrigin
+from opwitness.model.run import Run, format_json, read_run
+from opwitness.reports.entries import case_file_for, entry_for
+from opwitness.reports.markdown import format_markdown
+from opwitness.reports.repro_c import c_repro
+from opwitness.reports.repro_common import Setting
+from opwitness.reports.repro_python import python_repro
+from opwitness.system.files import write_atomically
+
+DEFAULT_PARENT = Path("opwitness-runs")
+
+_SECONDS_BETWEEN_SAVES = 1.0
+_OUR_FILES = ("run.json", "report.md", "findings")
+
+
+def new_folder() -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        folder = DEFAULT_PARENT / (stamp if number == 1 else f"{stamp}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+class RunFolder:
+    def __init__(self, path: Path, run: Run, setting: Setting, *, resume: bool = False) -> None:
+        """Claim `path` for `run` or, with `resume`, for the run that is already there."""
+        if path.exists() and not path.is_dir():
+            raise OpwitnessError(f"{path} is a file; --out needs a folder")
+        path.mkdir(parents=True, exist_ok=True)
+        self.path, self._setting = path, setting
+        self._lock()
+        taken = [name for name in _OUR_FILES if (path / name).exists()]
+        if taken and not resume:
+            advice = "choose another --out, or go on with --resume"
+            raise OpwitnessError(f"{path} already holds a run ({taken[0]}); {advice}")
+        self.run = _resumed(read_run(path), run) if taken else run
+        self._earlier_seconds = self.run.seconds
+        self._save()
+
+    def _lock(self) -> None:
+        self._descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OpwitnessError(f"another run is writing to {self.path}") from None
+        except OSError:
+            pass  # Some network file systems cannot lock a folder.
+
+    def handle(self, event: Event) -> None:
+        self.run.seconds = round(self._earlier_seconds + event.seconds, 2)
+        if isinstance(event, Found):
+            self._store(event)
+        else:
+            self.run.ops.update(event.tallies)
+            if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                self._save()
+
+    def finish(self, *, complete: bool) -> None:
+        self.run.complete = complete
+        self._save()
+        write_atomically(self.path / "report.md", format_markdown(self.run))
+        os.close(self._descriptor)
+
+    def _store(self, event: Found) -> None:
+        finding, setting = event.finding, self._setting
+        home = f"findings/{finding.signature.id}"
+        entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
+        files = {
+            entry.case: format_case_file(case_file_for(finding, setting.environment)),
+            f"{home}/repro.py": python_repro(finding, setting),
+        }
+        if entry.path == "kernel" and isinstance(setting.origin, COrigin):
+            entry.repro_c = f"{home}/repro.c"
+            files[entry.repro_c] = c_repro(finding, setting, setting.origin)
+        for name, text in files.items():
+            write_atomically(self.path / name, text)
+
+        gone = (entry.id, *event.replaces)
+        earlier = [old.seconds for old in self.run.findings if old.id in gone]
+        entry.seconds = min(earlier, default=self.run.seconds)
+        kept = [old for old in self.run.findings if old.id not in gone]
+        self.run.findings = sorted([*kept, entry], key=lambda each: each.rank)
+        self._save()
+        for replaced in event.replaces:
+            shutil.rmtree(self.path / "findings" / replaced, ignore_errors=True)
+
+    def _save(self) -> None:
+        write_atomically(self.path / "run.json", format_json(self.run))
+        self._saved_at = time.monotonic()
+
+
+def _resumed(stored: Run, wanted: Run) -> Run:
+    if stored.target != wanted.target:
+        raise OpwitnessError(
+            f"cannot resume a run on {stored.target} with --target {wanted.target}"
+        )
+    stored.ops = wanted.ops | stored.ops
+    stored.complete = False
+    return stored

@@ -1,0 +1,104 @@
+"""Results for a person at a terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from opwitness.model.gate_result import CaseResult
+from opwitness.model.run import Entry, Run
+from opwitness.model.tally import Tally
+from opwitness.reports.words import plural, printable, sections, verdict
+
+_STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Prints text as it is: nothing in a kernel's message is markup, and paths are not wrapped."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def headline(entry: Entry) -> Text:
+    style = "bold red" if entry.blocking else "bold yellow"
+    return Text.assemble(
+        (f"{entry.path} {entry.kind}", style),
+        f" in {entry.op}",
+        (f"  {entry.id}, {entry.status}", "dim"),
+    )
+
+
+def print_findings(out: Console, entries: Sequence[Entry], folder: Path) -> None:
+    for title, groups in sections(entries):
+        out.print(f"\n{title}", style="bold underline")
+        for first, *others in groups:
+            out.print()
+            out.print(headline(first))
+            for line in (first.detail, first.trigger, *first.diagnosis):
+                out.print(f"  {printable(line)}")
+            for line in first.witness.splitlines():
+                out.print(f"    {line}", style="cyan")
+            out.print(f"  {printable(str(folder / (first.repro or first.case)))}", style="dim")
+            for other in others:
+                out.print(f"  also in {other.op}  {other.id}, {other.status}", style="dim")
+
+
+def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
+    print_findings(out, run.findings, folder)
+    out.print()
+    _print_coverage(out, run.ops)
+    if notes:
+        _print_notes(out, run.ops)
+    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
+    ending = "" if run.complete else " (interrupted)"
+    target = printable(run.target)
+    out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}{ending}.")
+    out.print(verdict(run.findings), style="bold")
+    out.print(f"Report: {folder / 'report.md'}")
+
+
+def _print_coverage(out: Console, tallies: dict[str, Tally]) -> None:
+    width = max(map(len, tallies))
+    columns = ("cases", "compared", "structures", "illegal", "unsupported")
+    out.print("op".ljust(width) + "".join(f"{column:>12}" for column in columns), style="bold")
+    for op, tally in tallies.items():
+        illegal = sum(tally.rules.values())
+        counts = (tally.cases, tally.compared, tally.structures, illegal, tally.unsupported)
+        line = op.ljust(width) + "".join(f"{count:>12,}" for count in counts)
+        if tally.compared:
+            out.print(line)
+        else:
+            out.print(f"{line}  nothing was compared", style="bold red")
+
+
+def _print_notes(out: Console, tallies: dict[str, Tally]) -> None:
+    for op, tally in tallies.items():
+        if tally.fake_accepts:
+            rules = ", ".join(tally.fake_accepts)
+            out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
+
+
+def describe_result(result: CaseResult) -> list[str]:
+    """Why a case has its status."""
+    lines = [result.error] if result.error else []
+    lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
+    lines += [f"the recorded {e.path} {e.kind} defect is fixed" for e in result.fixed]
+    lines += [result.skipped] if result.skipped else []
+    return [printable(line) for line in lines]
+
+
+def print_gate(out: Console, results: Sequence[CaseResult]) -> None:
+    for result in results:
+        if style := _STATUS_STYLES.get(result.status):
+            out.print(
+                Text.assemble((result.status.upper(), style), " ", printable(str(result.path)))
+            )
+            for line in describe_result(result):
+                out.print(f"  {line}")
+    for reason, count in Counter(r.skipped for r in results if r.status == "skipped").items():
+        out.print(f"Skipped {plural(count, 'case')}: {reason}.", style="dim")
+    counts = Counter(result.status for result in results)
+    names = {"known": "with known defects"}
+    summary = ", ".join(f"{count} {names.get(status, status)}" for status, count in counts.items())
+    out.print(f"{plural(len(results), 'case')}: {summary or 'nothing to run'}.", style="bold")

@@ -1,0 +1,3 @@
+from opwitness.cli.main import main
+
+main()

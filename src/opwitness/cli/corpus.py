@@ -1,0 +1,116 @@
+"""`opwitness corpus`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from opwitness.cli import options
+from opwitness.cli.cases import judge_file
+
+_folder = click.option(
+    "--corpus",
+    "corpus_folder",
+    type=options.PATH,
+    default=options.DEFAULT_CORPUS,
+    show_default=True,
+    metavar="DIR",
+)
+_positional_folder = click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
+
+
+@click.group()
+def corpus() -> None:
+    """Keep the folder of cases that the gate runs."""
+
+
+@corpus.command()
+@click.argument("places", metavar="CASE_OR_RUN_DIR...", nargs=-1, required=True, type=options.PATH)
+@_folder
+@options.target
+@options.imports
+@options.timeout
+@click.option("--regression", is_flag=True, help="Record no defect: the case must pass.")
+def add(
+    places: tuple[Path, ...],
+    corpus_folder: Path,
+    target: str,
+    imports: tuple[str, ...],
+    timeout: float | None,
+    regression: bool,
+) -> None:
+    """Add cases, or a run's witnesses, with the defects that they show.
+
+    A case that lists no defect under `expect` is run on the target to find out.
+    """
+    from msgspec.structs import replace
+
+    from opwitness.cli import session
+    from opwitness.fuzz.corpus import Corpus, add_case, read_cases, read_corpus, with_expectations
+    from opwitness.model.expectation import Expectation
+
+    given = read_cases(places)
+    given.errors |= given.without_record
+    given.require_readable()
+    kept = read_corpus(corpus_folder) if corpus_folder.exists() else Corpus()
+    cases = given.cases
+    if regression:
+        cases = {path: replace(stored, expect=()) for path, stored in cases.items()}
+    elif unjudged := [path for path, stored in cases.items() if not stored.expect]:
+        with session.open_examiner(target, imports, timeout) as examiner:
+            for path in unjudged:
+                findings = judge_file(examiner, path, cases[path])
+                seen = [Expectation.of(each.signature.symptom, target) for each in findings]
+                cases[path] = with_expectations(cases[path], seen)
+    for stored in cases.values():
+        path, changed = add_case(kept, corpus_folder, stored, replace_expectations=regression)
+        defects = ", ".join(f"{entry.path} {entry.kind}" for entry in kept.cases[path].expect)
+        click.echo(f"{'added' if changed else 'already in'} {path} ({defects or 'must pass'})")
+    if not cases:
+        click.echo("no cases to add")
+
+
+@corpus.command("list")
+@_positional_folder
+@_folder
+@options.as_json
+def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
+    """List the cases, and the defects that each records."""
+    import msgspec
+
+    from opwitness.fuzz.corpus import read_corpus
+    from opwitness.reports.words import printable
+
+    kept = read_corpus(folder or corpus_folder)
+    if as_json:
+        rows = [
+            {"case": str(path), "op": each.case.op, "note": each.note, "expect": each.expect}
+            for path, each in kept.cases.items()
+        ]
+        click.echo(json.dumps({"cases": msgspec.to_builtins(rows)}, indent=2))
+    else:
+        for path, stored in kept.cases.items():
+            defects = ", ".join(f"{e.path} {e.kind} on {e.target}" for e in stored.expect)
+            click.echo(printable(f"{path}  {stored.case.op}  {defects or 'must pass'}"))
+    for reason in kept.without_record.values():
+        click.echo(f"warning: {reason}", err=True)
+    kept.require_readable()
+
+
+@corpus.command()
+@_positional_folder
+@_folder
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+def prune(folder: Path | None, corpus_folder: Path, dry_run: bool) -> None:
+    """Remove cases that repeat another, which takes over their notes and recorded defects."""
+    from opwitness.fuzz.corpus import find_repeats, merge_repeat, read_corpus
+
+    kept = read_corpus(folder or corpus_folder)
+    kept.require_readable()
+    repeats = find_repeats(kept)
+    for repeat, original in repeats.items():
+        if not dry_run:
+            merge_repeat(kept, repeat, original)
+        click.echo(f"{'would remove' if dry_run else 'removed'} {repeat}, a repeat of {original}")
+    if not repeats:
+        click.echo("no case repeats another")

@@ -1,0 +1,130 @@
+"""`opwitness fuzz`."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+import click
+
+from opwitness.cli import options
+from opwitness.cli.options import DEFAULT_CORPUS, Exit
+from opwitness.errors import OpwitnessError
+
+_DEFAULT_SECONDS = 30.0
+_MOST_DEFAULT_JOBS = 8
+
+
+@click.command()
+@click.argument("patterns", metavar="[OP]...", nargs=-1)
+@options.target
+@click.option(
+    "--time",
+    "seconds",
+    type=options.Duration(),
+    help="Wall-clock budget, shrinking included.  [default: 30, unless --cases is given]",
+)
+@click.option("--cases", type=click.IntRange(1), metavar="N", help="Cases to run for each op.")
+@click.option("--seed", type=int, metavar="N", help="With --cases, makes the run repeatable.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="[default: the cores, up to 8]"
+)
+@click.option(
+    "--out", "run_folder", type=options.PATH, metavar="DIR", help="[default: under opwitness-runs/]"
+)
+@click.option(
+    "--corpus",
+    "corpus_folder",
+    type=options.PATH,
+    metavar="DIR",
+    help="Defects recorded here are known, and do not block.  [default: corpus/, if there]",
+)
+@options.imports
+@options.timeout
+@click.option("--resume", is_flag=True, help="Go on with the run in --out.")
+@click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
+def fuzz(
+    patterns: tuple[str, ...],
+    target: str,
+    seconds: float | None,
+    cases: int | None,
+    seed: int | None,
+    jobs: int | None,
+    run_folder: Path | None,
+    corpus_folder: Path | None,
+    imports: tuple[str, ...],
+    timeout: float | None,
+    resume: bool,
+    notes: bool,
+) -> Exit:
+    """Search for defects, and shrink each to a witness.
+
+    OP is an overload (aten.add.Tensor), a name (add), a glob ('aten.*pool*') or a set
+    (@embedding). With none, every op that the target has is fuzzed.
+    """
+    from opwitness.cli import session
+    from opwitness.cli.progress import ProgressDisplay
+    from opwitness.fuzz.campaign import Budget, Campaign
+    from opwitness.fuzz.corpus import KnownDefects, read_cases
+    from opwitness.fuzz.jobs import Bench
+    from opwitness.fuzz.ops import select_ops, target_ops_without_records
+    from opwitness.model.run import Run
+    from opwitness.model.tally import Tally
+    from opwitness.reports import terminal
+    from opwitness.reports.run_folder import RunFolder, new_folder
+
+    if resume and run_folder is None:
+        raise click.UsageError("--resume needs --out, the folder of the run to go on with")
+    examiner = session.open_examiner(target, imports, timeout)
+    ops = {op.name: op for op in select_ops(patterns, examiner.target)}
+    if not patterns and (unknown := target_ops_without_records(examiner.target)):
+        click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
+    if corpus_folder or not DEFAULT_CORPUS.is_dir():
+        known = session.known_defects(corpus_folder)
+    else:
+        # Nobody named this folder, and it may be another tool's.
+        corpus = read_cases([DEFAULT_CORPUS])
+        for error in corpus.errors.values():
+            click.echo(f"warning: {error}", err=True)
+        known = KnownDefects(corpus.cases.values())
+
+    setting = session.setting_of(examiner, imports)
+    run = Run(
+        target=examiner.target.name,
+        seed=secrets.randbits(32) if seed is None else seed,
+        versions=setting.environment.versions,
+        cpu=setting.environment.cpu,
+        ops={name: Tally() for name in ops},
+        findings=[],
+    )
+    folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume)
+    run = folder.run
+    seconds = seconds or (None if cases else _DEFAULT_SECONDS)
+    jobs = jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
+    earlier = [entry.signature for entry in run.findings]
+    campaign = Campaign(
+        Bench(examiner, ops, known), Budget(run.seed, seconds, cases, jobs), run.ops, earlier
+    )
+
+    complete = False
+    try:
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            ProgressDisplay(run, seconds) as display,
+            contextlib.closing(campaign.run()) as events,
+        ):
+            for event in events:
+                folder.handle(event)
+                display.handle(event)
+            complete = True
+    finally:
+        folder.finish(complete=complete)
+    terminal.print_run(terminal.console(), run, folder.path, notes=notes)
+
+    if not complete:
+        return Exit.INTERRUPTED
+    if any(entry.blocking for entry in run.findings):
+        return Exit.BLOCKED
+    if not any(tally.compared for tally in run.ops.values()):
+        raise OpwitnessError("nothing was compared: the target ran no legal case")
+    return Exit.CLEAN

@@ -1,0 +1,68 @@
+"""The `opwitness` command, and the exit status that each way of ending gives."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from opwitness import __version__
+from opwitness.cli import cases, corpus, fuzz, gate, listings
+from opwitness.cli.config import configured_defaults
+from opwitness.cli.options import Exit
+from opwitness.errors import OpwitnessError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="opwitness")
+@click.pass_context
+def opwitness(context: click.Context) -> None:
+    """Find where tensor kernels, ATen eager and fake inference disagree.
+
+    Exits with 0 if there is no blocking finding, 1 if there is one, 2 if it could not run or
+    compared nothing, and 130 if it was interrupted.
+    """
+    context.default_map = configured_defaults(opwitness)
+
+
+for command in (
+    fuzz.fuzz,
+    cases.replay,
+    cases.shrink,
+    gate.gate,
+    corpus.corpus,
+    listings.report,
+    listings.ops,
+):
+    opwitness.add_command(command)
+
+
+def run(arguments: list[str] | None = None) -> int:
+    try:
+        return int(opwitness.main(arguments, "opwitness", standalone_mode=False) or Exit.CLEAN)
+    except click.ClickException as error:
+        error.show()
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        return Exit.INTERRUPTED
+    except OpwitnessError as error:
+        click.echo(f"error: {error}", err=True)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        click.echo(f"error: {place}{error.strerror or error}", err=True)
+    except Exception:
+        # Python's own status for this is 1, which would read as a finding.
+        traceback.print_exc()
+        click.echo("error: this is a bug in opwitness; please report it", err=True)
+    return Exit.ERROR
+
+
+def main() -> NoReturn:
+    # Thread pools do not survive a fork, and each job has a core to itself anyway.
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = "1"
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run())

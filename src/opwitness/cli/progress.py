@@ -1,0 +1,59 @@
+"""Live progress on stderr."""
+
+from types import TracebackType
+
+from rich.live import Live
+from rich.text import Text
+
+from opwitness.model.events import Event, Found
+from opwitness.model.run import Run
+from opwitness.reports.terminal import console, headline
+from opwitness.reports.words import plural
+
+_SECONDS_BETWEEN_LOG_LINES = 10.0
+
+
+class ProgressDisplay:
+    """A line that updates in place on a terminal, and an occasional one in a log."""
+
+    def __init__(self, run: Run, seconds: float | None) -> None:
+        self._run, self._seconds = run, seconds
+        self._console = console(stderr=True)
+        # No refresh thread and no redirection: this process forks.
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._announced = {entry.id for entry in run.findings}
+        self._logged_at = 0.0
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._live.stop()
+
+    def handle(self, event: Event) -> None:
+        """Call this after the run has recorded the event."""
+        if isinstance(event, Found):
+            for entry in self._run.findings:
+                if entry.id not in self._announced:
+                    self._announced.add(entry.id)
+                    self._console.print(Text.assemble(f"{event.seconds:6.1f} s  ", headline(entry)))
+        elif self._console.is_terminal:
+            self._live.update(self._status(event.seconds), refresh=True)
+        elif event.seconds - self._logged_at >= _SECONDS_BETWEEN_LOG_LINES:
+            self._logged_at = event.seconds
+            self._console.print(self._status(event.seconds))
+
+    def _status(self, seconds: float) -> str:
+        cases = sum(tally.cases for tally in self._run.ops.values())
+        rate = cases / max(self._run.seconds, 0.01)
+        left = f", {max(self._seconds - seconds, 0):.0f} s left" if self._seconds else ""
+        findings = plural(len(self._run.findings), "finding")
+        return f"{seconds:6.1f} s  {plural(cases, 'case')} ({rate:,.0f}/s), {findings}{left}"

@@ -1,0 +1,40 @@
+"""Loads torch, the user's code and the target: the slow start that most commands share."""
+
+import gc
+from collections.abc import Sequence
+from pathlib import Path
+
+from opwitness.fuzz.corpus import KnownDefects, read_corpus
+from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
+from opwitness.oracles.targets import load_target
+from opwitness.oracles.torch_calls import warm_up
+from opwitness.oracles.user_code import import_user_code, names_a_file
+from opwitness.reports.repro_common import Setting
+
+
+def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
+    warm_up()
+    for place in imports:
+        import_user_code(place)
+    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    # A collection in a forked child would otherwise touch, and so copy, every page of torch.
+    gc.freeze()
+    return examiner
+
+
+def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
+    target = examiner.target
+    places = [
+        str(Path(each).expanduser().resolve()) if names_a_file(each) else each for each in imports
+    ]
+    return Setting(
+        target.environment, target.kernels.origin if target.kernels else None, tuple(places)
+    )
+
+
+def known_defects(folder: Path | None) -> KnownDefects:
+    if folder is None:
+        return KnownDefects()
+    corpus = read_corpus(folder)
+    corpus.require_readable()
+    return KnownDefects(corpus.cases.values())

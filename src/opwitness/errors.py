@@ -1,0 +1,21 @@
+"""Errors that the user can mend. Commands show them without a traceback and exit with 2."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OpwitnessError(Exception):
+    """Bad usage, bad input, or a machine that cannot run the job."""
+
+
+class FieldError(OpwitnessError):
+    """A fault in one field of a file."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}" if field else cause)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause to append to an error about `word`; empty if nothing is close."""
+    close = difflib.get_close_matches(word, sorted(choices), n=1, cutoff=0.6)
+    return f"; did you mean {close[0]!r}?" if close else ""

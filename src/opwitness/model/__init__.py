@@ -1,0 +1,1 @@
+"""Cases, outcomes, findings and their file formats. Nothing here imports torch."""

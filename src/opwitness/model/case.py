@@ -1,0 +1,104 @@
+"""A case: one or more concrete calls to one instance of one op."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Shape, Spec, Tensor
+
+# Every parameter of the schema, in its order. A value is a `Tensor`, a number, a bool, a string
+# (a dtype is its name), `None`, or a tuple of those.
+Args = dict[str, Any]
+
+PlanSource = Literal["eager", "fake"]
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """How a caller allocates the outputs. What is left out comes from `source`."""
+
+    source: PlanSource | None = None  # `None` tries both.
+    dtypes: tuple[str | None, ...] = ()
+    shapes: tuple[Shape | None, ...] = ()
+    bounds: tuple[tuple[str, Shape], ...] = ()  # The largest shape planned for an input.
+
+
+class Case(msgspec.Struct, frozen=True):
+    op: str
+    calls: tuple[Args, ...]
+    plan: Plan = Plan()
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.numel for args in self.calls for _, tensor in tensors_in(args))
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the kernel is planned for other sizes than it is called with."""
+        return len(self.calls) > 1 or bool(self.plan.bounds)
+
+    def with_calls(self, *calls: Args) -> "Case":
+        return Case(self.op, calls, self.plan)
+
+    def with_plan(self, **changes: Any) -> "Case":
+        return Case(self.op, self.calls, msgspec.structs.replace(self.plan, **changes))
+
+
+def tensors_in(args: Args) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor with its label: `name`, or `name[position]` inside a list."""
+    for name, value in args.items():
+        if type(value) is Tensor:
+            yield name, value
+        elif type(value) is tuple:
+            for position, item in enumerate(value):
+                if type(item) is Tensor:
+                    yield f"{name}[{position}]", item
+
+
+def map_tensors(args: Args, change: Callable[[str, Tensor], Any]) -> Args:
+    """A copy of `args` with `change(label, tensor)` in place of each tensor."""
+    changed = dict(args)
+    for name, value in args.items():
+        if type(value) is Tensor:
+            changed[name] = change(name, value)
+        elif type(value) is tuple:
+            changed[name] = tuple(
+                change(f"{name}[{position}]", item) if type(item) is Tensor else item
+                for position, item in enumerate(value)
+            )
+    return changed
+
+
+def structure_of(args: Args) -> Args:
+    """The call without its payloads: a `Spec` in place of each tensor."""
+    return map_tensors(args, lambda _, tensor: tensor.spec)
+
+
+def upper_bounds(case: Case) -> dict[str, Shape]:
+    """The largest shape that each input takes in any call, or is planned for."""
+    bounds = dict(case.plan.bounds)
+    for args in case.calls:
+        for label, tensor in tensors_in(args):
+            bounds[label] = tuple(map(max, bounds.get(label, tensor.shape), tensor.shape))
+    return bounds
+
+
+def planning_args(case: Case) -> Args:
+    """What a kernel is planned with: the first call, with every input at its upper bound."""
+    bounds = upper_bounds(case)
+    return map_tensors(
+        case.calls[0], lambda label, t: Tensor(Spec.contiguous(t.dtype, bounds[label]), b"")
+    )
+
+
+def first_difference(schema: Schema, first: Args, later: Args) -> str | None:
+    """The argument that keeps two calls from sharing an instance: only sizes may change."""
+    for parameter in schema.parameters:
+        one, other = (
+            map_tensors({"": args[parameter.name]}, lambda _, t: (t.dtype, t.ndim))
+            for args in (first, later)
+        )
+        if parameter.type != "SymInt" and repr(one) != repr(other):
+            return parameter.name
+    return None

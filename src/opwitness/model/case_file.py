@@ -1,0 +1,175 @@
+"""The case file: JSON that a person can read in a diff and type by hand."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from opwitness.errors import FieldError, OpwitnessError
+from opwitness.model.arguments import ArgumentReader, encode_args
+from opwitness.model.case import Args, Case, Plan, PlanSource, first_difference, tensors_in
+from opwitness.model.dtypes import parse_dtype
+from opwitness.model.expectation import Expectation, decode_expectation
+from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text
+from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Shape
+from opwitness.system.files import read_text
+
+FORMAT = 1
+_SOURCES = ("eager", "fake")
+
+
+class CaseFile(msgspec.Struct, frozen=True):
+    case: Case
+    schema: Schema
+    note: str = ""
+    expect: tuple[Expectation, ...] = ()
+
+
+def read_case_file(path: Path, find_schema: Callable[[str], Schema]) -> CaseFile:
+    text = read_text(path, max_bytes=MAX_FILE_BYTES)
+    try:
+        return parse_case_file(text, find_schema)
+    except FieldError as error:
+        raise OpwitnessError(f"{path}: {error}") from None
+
+
+def parse_case_file(text: str, find_schema: Callable[[str], Schema]) -> CaseFile:
+    raw = _parse_json(text)
+    # Checked first, since a newer format's fields would be reported as misspelt.
+    if isinstance(raw, dict) and as_integer(raw.get("format", FORMAT), "format", 1) > FORMAT:
+        raise FieldError("format", f"{raw['format']} is newer than this opwitness, which reads 1")
+    given = as_object(
+        raw, "", required=("op",), optional=("format", "note", "args", "calls", "plan", "expect")
+    )
+    schema = find_schema(as_text(given["op"], "op"))
+    calls = _decode_calls(given, schema)
+    expect = as_list(given.get("expect") or [], "expect")
+    return CaseFile(
+        Case(schema.op, calls, _decode_plan(given.get("plan"), schema, calls[0])),
+        schema,
+        as_text(given.get("note") or "", "note"),
+        tuple(decode_expectation(entry, f"expect[{at}]") for at, entry in enumerate(expect)),
+    )
+
+
+def _parse_json(text: str) -> object:
+    if not text.strip():
+        raise FieldError("", "the file is empty")
+    try:
+        return json.loads(text, object_pairs_hook=_refuse_repeated_keys)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise FieldError(place, f"not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise FieldError("", "the JSON is nested too deeply") from None
+    except ValueError:
+        raise FieldError("", "a number has too many digits") from None
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise FieldError(key, "given twice")
+        result[key] = value
+    return result
+
+
+def _decode_calls(given: dict[str, Any], schema: Schema) -> tuple[Args, ...]:
+    reader = ArgumentReader(schema)
+    if ("args" in given) == ("calls" in given):
+        raise FieldError("args", 'a case has either "args" or "calls"')
+    if "args" in given:
+        return (reader.read(given["args"], "args"),)
+    raw = as_list(given["calls"], "calls")
+    if not 1 <= len(raw) <= MAX_CALLS:
+        raise FieldError("calls", f"a case has 1 to {MAX_CALLS} calls, not {len(raw)}")
+    calls = tuple(reader.read(call, f"calls[{at}]") for at, call in enumerate(raw))
+    for at, call in enumerate(calls):
+        if name := first_difference(schema, calls[0], call):
+            cause = "only sizes, layouts and values may change between calls to one instance"
+            raise FieldError(f"calls[{at}].{name}", cause)
+    return calls
+
+
+def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
+    if raw is None:
+        return Plan()
+    given = as_object(
+        {"from": raw} if isinstance(raw, str) else raw,
+        "plan",
+        optional=("from", "dtypes", "shapes", "bounds"),
+    )
+    source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
+    dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
+    if max(len(dtypes), len(shapes)) > schema.returns:
+        raise FieldError("plan", f"lists more outputs than the op's {schema.returns}")
+    ranks = {label: tensor.ndim for label, tensor in tensors_in(args)}
+    bounds = []
+    for label, sizes in as_object(given.get("bounds", {}), "plan.bounds", optional=ranks).items():
+        bounds.append((label, _planned_shape(sizes, f"plan.bounds.{label}")))
+        if len(sizes) != ranks[label]:
+            raise FieldError(f"plan.bounds.{label}", f"needs {ranks[label]} entries")
+    return Plan(
+        cast("PlanSource | None", source),
+        tuple(None if dtype is None else parse_dtype(dtype, "plan.dtypes") for dtype in dtypes),
+        tuple(None if sizes is None else _planned_shape(sizes, "plan.shapes") for sizes in shapes),
+        tuple(bounds),
+    )
+
+
+def _planned_shape(raw: object, field: str) -> Shape:
+    shape = as_sizes(raw, field)
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+        raise FieldError(field, f"past the limit of {MAX_ELEMENTS} elements")
+    return shape
+
+
+def encode_plan(plan: Plan) -> object:
+    fields = {
+        "from": plan.source,
+        "dtypes": plan.dtypes,
+        "shapes": plan.shapes,
+        "bounds": dict(plan.bounds),
+    }
+    given = {key: value for key, value in fields.items() if value}
+    return plan.source if set(given) <= {"from"} else given
+
+
+def format_case_file(stored: CaseFile) -> str:
+    """One argument a line, so that a diff shows which one changed."""
+    case = stored.case
+    fields = {"format": _inline(FORMAT), "op": _inline(case.op)}
+    if stored.note:
+        fields["note"] = _inline(stored.note)
+    calls = [encode_args(stored.schema, args) for args in case.calls]
+    calls = [{name: _inline(value) for name, value in call.items()} for call in calls]
+    if len(calls) == 1:
+        fields["args"] = _object(calls[0], depth=1)
+    else:
+        fields["calls"] = _block("[", [_object(call, depth=2) for call in calls], "]", depth=1)
+    if plan := encode_plan(case.plan):
+        fields["plan"] = _inline(plan)
+    if stored.expect:
+        entries = [_inline(msgspec.to_builtins(entry)) for entry in stored.expect]
+        fields["expect"] = _block("[", entries, "]", depth=1)
+    return _object(fields, depth=0) + "\n"
+
+
+def _inline(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _object(fields: dict[str, str], depth: int) -> str:
+    return _block("{", [f"{_inline(key)}: {text}" for key, text in fields.items()], "}", depth)
+
+
+def _block(opening: str, lines: list[str], closing: str, depth: int) -> str:
+    indent = "  " * depth
+    body = ",\n".join(f"{indent}  {line}" for line in lines)
+    return f"{opening}\n{body}\n{indent}{closing}"

@@ -1,0 +1,24 @@
+"""What a search tells its listeners: progress, storage and reports."""
+
+from dataclasses import dataclass
+
+from opwitness.model.finding import Finding
+from opwitness.model.tally import Tally
+
+
+@dataclass(frozen=True)
+class Progress:
+    seconds: float
+    tallies: dict[str, Tally]
+
+
+@dataclass(frozen=True)
+class Found:
+    """A new finding, or a better witness or another route for one with the same id."""
+
+    finding: Finding
+    seconds: float
+    replaces: tuple[str, ...] = ()  # Ids of findings that turn out to be special cases of it.
+
+
+Event = Progress | Found

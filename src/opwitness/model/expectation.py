@@ -1,0 +1,74 @@
+"""A defect that a stored case is known to show."""
+
+from pathlib import Path
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from opwitness.errors import FieldError
+from opwitness.model.fields import as_list, as_object, as_text
+from opwitness.model.problem import KINDS, PATHS, Symptom
+
+
+class Environment(msgspec.Struct, frozen=True):
+    """What a run's results may depend on, besides the case."""
+
+    target: str
+    versions: dict[str, str]
+    cpu: str
+
+
+class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
+    target: str
+    path: str
+    kind: str
+    versions: dict[str, str] = {}  # A package's name to a specifier, such as "<2.14".
+    cpu: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, symptom: Symptom, target: str) -> "Expectation":
+        return cls(target if symptom.path == "kernel" else "torch", symptom.path, symptom.kind)
+
+    def applies(self, environment: Environment) -> bool:
+        # PyTorch's own paths run, and are as wrong, under every target.
+        is_torchs = self.target == "torch" and self.path != "kernel"
+        return (
+            (is_torchs or _same_target(self.target, environment.target))
+            and (not self.cpu or environment.cpu.upper() in map(str.upper, self.cpu))
+            and all(
+                package in environment.versions
+                and SpecifierSet(wanted).contains(environment.versions[package], prereleases=True)
+                for package, wanted in self.versions.items()
+            )
+        )
+
+    def matches(self, symptom: Symptom) -> bool:
+        return (self.path, self.kind) == (symptom.path, symptom.kind)
+
+
+def _same_target(recorded: str, running: str) -> bool:
+    scheme, _, place = recorded.partition(":")
+    running_scheme, _, running_place = running.partition(":")
+    return scheme == running_scheme and Path(place).absolute() == Path(running_place).absolute()
+
+
+def decode_expectation(raw: object, field: str) -> Expectation:
+    given = as_object(raw, field, required=("target", "path", "kind"), optional=("versions", "cpu"))
+    versions = given.get("versions", {})
+    if not isinstance(versions, dict):
+        raise FieldError(f"{field}.versions", 'expected an object such as {"torch": "<2.14"}')
+    for package, wanted in versions.items():
+        try:
+            SpecifierSet(as_text(wanted, f"{field}.versions.{package}"))
+        except InvalidSpecifier:
+            cause = f'{wanted!r} is not a version specifier, such as "==2.13.*" or "<2.14"'
+            raise FieldError(f"{field}.versions.{package}", cause) from None
+    return Expectation(
+        as_text(given["target"], f"{field}.target"),
+        as_text(given["path"], f"{field}.path", PATHS),
+        as_text(given["kind"], f"{field}.kind", KINDS),
+        versions,
+        tuple(
+            as_text(cpu, f"{field}.cpu") for cpu in as_list(given.get("cpu", []), f"{field}.cpu")
+        ),
+    )

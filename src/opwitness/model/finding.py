@@ -1,0 +1,39 @@
+"""A defect, with the witness that shows it."""
+
+import msgspec
+
+from opwitness.model.case import Case
+from opwitness.model.problem import Problem
+from opwitness.model.schema import Schema
+from opwitness.model.signature import Features, Signature
+
+
+class Finding(msgspec.Struct, frozen=True):
+    signature: Signature
+    case: Case
+    schema: Schema
+    problem: Problem
+    trigger: str  # In words: "needs int64 indices with int32 offsets".
+    features: Features
+    first_seen: Problem | None = None  # What the case showed before it was shrunk.
+    diagnosis: tuple[str, ...] = ()
+    shrunk: bool = True
+    known: bool = False
+    under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.
+
+    @property
+    def blocking(self) -> bool:
+        return self.under_test and not self.known
+
+    def as_given(self, case: Case) -> "Finding":
+        """The finding with a user's own case in place of the witness that it shrank to."""
+        return msgspec.structs.replace(self, case=case, problem=self.first_seen or self.problem)
+
+    def absorbs(self, other: "Finding") -> bool:
+        """Whether `other` is this defect again, perhaps with conditions that it does not need."""
+        mine, theirs = self.signature, other.signature
+        if mine.id == theirs.id:
+            return True
+        if not mine.explains(theirs.symptom, other.features):
+            return False
+        return not (mine.can_hide_others and mine.lacks_exact_condition(theirs.routes[0]))

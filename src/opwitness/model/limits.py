@@ -1,0 +1,7 @@
+"""What a case file may hold. Past these it is refused before anything is allocated."""
+
+MAX_FILE_BYTES = 64 << 20
+MAX_RANK = 16
+MAX_ELEMENTS = 1 << 24  # Per tensor, for its values and for the storage that its strides span.
+MAX_CASE_ELEMENTS = 1 << 26
+MAX_CALLS = 64

@@ -1,0 +1,71 @@
+"""What the judge saw wrong in one case."""
+
+from typing import Any
+
+import msgspec
+
+from opwitness.model.case import Case, PlanSource
+from opwitness.model.tensor import Spec
+
+PATHS = ("kernel", "eager", "fake", "decomposition")
+
+# Most serious first.
+KINDS = (
+    "memory",
+    "value",
+    "unwritten",
+    "stateful",
+    "mutates-input",
+    "crash",
+    "hang",
+    "dtype",
+    "shape",
+    "stride",
+    "accepts-invalid",
+    "rejects-valid",
+)
+
+
+class Symptom(msgspec.Struct, frozen=True):
+    """The part of a signature that one case shows. Shrinking holds it fixed."""
+
+    op: str
+    path: str
+    kind: str
+    output: int | None = None
+    site: str | None = None
+    rule: str | None = None
+
+
+class Check(msgspec.Struct, frozen=True):
+    """What a repro asserts: that `aspect` of the call's result is as expected."""
+
+    aspect: str  # A kind; for a `stateful` problem, the kind that the later call shows.
+    got: Any = None
+    expected: Any = None  # For dtype, shape and stride: every answer that would pass.
+    element: tuple[int, ...] = ()
+    position: int = 0  # The element's, in logical row-major order.
+    tolerance: float = 0.0
+    output: int | None = None
+
+
+class Problem(msgspec.Struct, frozen=True):
+    symptom: Symptom
+    detail: str
+    check: Check
+    call: int = 0
+    plan: PlanSource | None = None  # Set if only this source's plan shows the problem.
+    planned: tuple[Spec, ...] = ()  # The outputs that the kernel was handed.
+    log: str = ""
+    instead: Case | None = None  # Set if it was a variant of the case that failed.
+
+
+class Verdict(msgspec.Struct, gc=False):
+    """The judgement of one case."""
+
+    rule: str | None = None  # The rule that it breaks, if it is illegal.
+    compared: bool = False  # It is legal, and its outputs were judged.
+    rule_checked: bool = False  # It is illegal, and the code under test had to refuse it.
+    unsupported: bool = False
+    fake_accepts_invalid: bool = False
+    problems: tuple[Problem, ...] = ()

@@ -1,0 +1,90 @@
+"""`run.json`: what a run covered and what it found."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.limits import MAX_FILE_BYTES
+from opwitness.model.problem import KINDS, Symptom
+from opwitness.model.signature import Route, Signature
+from opwitness.model.tally import Tally
+from opwitness.system.files import read_text
+
+FORMAT = 1
+
+
+class Entry(msgspec.Struct):
+    """One finding. Paths are relative to the run's folder."""
+
+    id: str
+    op: str
+    path: str
+    kind: str
+    status: str
+    blocking: bool
+    elements: int
+    case: str
+    repro: str | None
+    repro_c: str | None = None
+    under_test: bool = True
+    group: str = ""
+    detail: str = ""
+    trigger: str = ""
+    diagnosis: tuple[str, ...] = ()
+    witness: str = ""
+    output: int | None = None
+    site: str | None = None
+    rule: str | None = None
+    routes: tuple[Route, ...] = ({},)
+    shrunk: bool = True
+    seconds: float = 0.0  # Into the run, when it was first reported.
+    log: str = ""
+
+    @property
+    def signature(self) -> Signature:
+        symptom = Symptom(self.op, self.path, self.kind, self.output, self.site, self.rule)
+        return Signature(symptom, self.routes)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """Sorts the most urgent first."""
+        seriousness = KINDS.index(self.kind) if self.kind in KINDS else len(KINDS)
+        return (
+            not self.blocking,
+            not self.under_test,
+            self.status != "new",
+            seriousness,
+            self.op,
+            self.id,
+        )
+
+
+class Run(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    target: str
+    seed: int
+    seconds: float = 0.0
+    complete: bool = False
+    versions: dict[str, str] = {}
+    cpu: str = ""
+    ops: dict[str, Tally]
+    findings: list[Entry]
+
+
+def format_json(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=2) + "\n"
+
+
+def read_run(folder: Path) -> Run:
+    path = folder if folder.is_file() else folder / "run.json"
+    if not path.is_file():
+        raise OpwitnessError(f"{folder} is not a run's folder: it has no run.json")
+    try:
+        raw = msgspec.json.decode(read_text(path, max_bytes=MAX_FILE_BYTES))
+        if isinstance(raw, dict) and raw.get("format", FORMAT) != FORMAT:
+            raise OpwitnessError(f"{path}: format {raw['format']!r:.20} needs a newer opwitness")
+        return msgspec.convert(raw, Run)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise OpwitnessError(f"{path}: {error}") from None

@@ -1,0 +1,134 @@
+"""What tells one defect from another: a symptom, and the trigger that brings it on.
+
+A case's *features* are the ways in which it is not plain, as `{"weight.dtype": "float16"}`. A
+*route* is what remains of them in a shrunk witness, with the values that also show the defect.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from opwitness.model.dtypes import HALVES
+from opwitness.model.problem import Symptom
+
+Features = Mapping[str, str]
+Route = dict[str, tuple[str, ...]]
+
+# Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
+TRAIT = "trait"
+RULE = "rule"
+_LAYOUT_ASPECTS = ("layout", "offset")
+_METADATA = ("dtype", "shape", "stride")
+_MAGNITUDES = ("fraction", "large", "tiny")
+PAYLOAD_ASPECTS = (*_MAGNITUDES, "negative", "long")
+
+
+def aspect_of(feature: str) -> str:
+    return feature.rpartition(".")[2] if "." in feature else ""
+
+
+def follows(route: Route, features: Features) -> bool:
+    return all(features.get(name) in values for name, values in route.items())
+
+
+class Signature(msgspec.Struct, frozen=True):
+    symptom: Symptom
+    routes: tuple[Route, ...]  # One defect can be reached in several ways; the witness's is first.
+
+    @property
+    def id(self) -> str:
+        symptom = self.symptom
+        return _digest((symptom.op, symptom.path, symptom.kind, symptom.output, self._cause()))
+
+    @property
+    def group(self) -> str:
+        """Equal for findings with one cause, in one op or several."""
+        symptom = self.symptom
+        if self._layouts and symptom.kind not in _METADATA:
+            # Misread memory gives wrong values, refusals or crashes, by the luck of what it holds.
+            return _digest((symptom.path, self._layouts))
+        cause = self._cause()
+        # "Wrong on plain inputs" says nothing about other ops.
+        return _digest((symptom.path, symptom.kind, cause or symptom.op))
+
+    def explains(self, symptom: Symptom, features: Features) -> bool:
+        """Whether a failing case is just this defect again."""
+        mine = self.symptom
+        if self._is_located or symptom.kind == "memory":
+            return symptom == mine and (self._is_located or self._is_followed(features))
+        if (symptom.op, symptom.path, symptom.kind) != (mine.op, mine.path, mine.kind):
+            return False
+        # One wrong computation spoils several outputs, and any of them may be the first to show it.
+        spreads = mine.kind == "value" and all(self.routes)
+        return (spreads or symptom.output == mine.output) and self._is_followed(features)
+
+    def _is_followed(self, features: Features) -> bool:
+        return any(follows(route, features) for route in self.routes)
+
+    @property
+    def _layouts(self) -> tuple[str, ...]:
+        return tuple(sorted(name for name in self.routes[0] if aspect_of(name) in _LAYOUT_ASPECTS))
+
+    @property
+    def _is_located(self) -> bool:
+        """Whether a line of code or an unchecked rule identifies it, whatever leads there."""
+        symptom = self.symptom
+        if symptom.kind in ("accepts-invalid", "rejects-valid") and self._layouts:
+            return False  # The check is sound, and was shown the wrong memory.
+        return bool(symptom.site or symptom.rule)
+
+    @property
+    def can_hide_others(self) -> bool:
+        """A wrong value's trigger may be a pattern in the payload, which no feature names.
+
+        Its route then matches far more cases than fail because of it.
+        """
+        return self.symptom.kind == "value"
+
+    def lacks_exact_condition(self, conditions: Mapping[str, Sequence[str]]) -> bool:
+        """Whether there is a layout or half dtype here that this defect does not need.
+
+        Either can be taken away without changing any value, so a failure that needs one is
+        provably another defect.
+        """
+        needed = {name for route in self.routes for name in route}
+        needs_dtype = any(aspect_of(name) == "dtype" for name in needed)
+        return any(
+            aspect_of(name) in _LAYOUT_ASPECTS or (values[0] in HALVES and not needs_dtype)
+            for name, values in conditions.items()
+            if name not in needed
+        )
+
+    def _cause(self) -> tuple[object, ...]:
+        """The part of the signature that every route to the same defect shares."""
+        if self._is_located:
+            return self.symptom.site, self.symptom.rule
+        if self.symptom.kind == "stateful":
+            return ()
+        route = self.routes[0]
+        aspects = {aspect_of(name) for name in route}
+        # A corner case that is not handled fails under whichever options lead past it.
+        if self.symptom.kind != "value":
+            for corner in (_LAYOUT_ASPECTS, (RULE,), (TRAIT,)):
+                if aspects.intersection(corner):
+                    return tuple(sorted(name for name in route if aspect_of(name) in corner))
+        # Lost precision shows through long, large or cancelling payloads alike.
+        incidental = PAYLOAD_ASPECTS if "dtype" in aspects else _MAGNITUDES
+        return tuple(
+            sorted(
+                (name, _family(name, values))
+                for name, values in route.items()
+                if aspect_of(name) not in incidental
+            )
+        )
+
+
+def _family(feature: str, values: tuple[str, ...]) -> str:
+    if aspect_of(feature) == "layout":
+        return ""
+    return min("half" if value in HALVES else value.removesuffix("uz") for value in values)
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:8]

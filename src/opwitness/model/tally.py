@@ -1,0 +1,42 @@
+"""How much of an op a run has covered."""
+
+from collections import Counter
+
+import msgspec
+
+from opwitness.model.problem import Verdict
+
+
+class Tally(msgspec.Struct):
+    cases: int = 0
+    compared: int = 0  # Legal cases whose outputs were judged.
+    structures: int = 0  # Distinct cases, ignoring payload values.
+    unsupported: int = 0
+    unconfirmed: int = 0  # Failures that did not repeat in a fresh process.
+    rules: dict[str, int] = {}  # Illegal calls that the code under test had to face, by rule.
+    fake_accepts: dict[str, int] = {}  # Illegal calls that the fake kernel let through, by rule.
+    chunks: int = 0
+
+    def count(self, verdict: Verdict) -> None:
+        self.cases += 1
+        self.compared += verdict.compared
+        self.unsupported += verdict.unsupported
+        if rule := verdict.rule:
+            if verdict.rule_checked:
+                self.rules[rule] = self.rules.get(rule, 0) + 1
+            if verdict.fake_accepts_invalid:
+                self.fake_accepts[rule] = self.fake_accepts.get(rule, 0) + 1
+
+    def add(self, other: "Tally") -> None:
+        self.cases += other.cases
+        self.compared += other.compared
+        self.structures += other.structures
+        self.unsupported += other.unsupported
+        self.unconfirmed += other.unconfirmed
+        self.rules = _sum(self.rules, other.rules)
+        self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)
+        self.chunks += other.chunks
+
+
+def _sum(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return dict(sorted((Counter(first) + Counter(second)).items()))

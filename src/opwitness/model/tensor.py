@@ -1,0 +1,166 @@
+"""A tensor as plain data: where its elements lie, and their bytes."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+
+from opwitness.model.dtypes import DTYPES, Array, cast
+
+Shape = tuple[int, ...]
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
+    """Strides without gaps. `order` lists the dimensions from outermost to innermost."""
+    strides = [0] * len(shape)
+    step = 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+class Spec(msgspec.Struct, frozen=True, gc=False):
+    """Everything about a tensor but its values. Strides and offset count elements."""
+
+    dtype: str
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def contiguous(cls, dtype: str, shape: Sequence[int]) -> "Spec":
+        return cls(dtype, tuple(shape), dense_strides(shape))
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """How many elements the storage holds."""
+        if 0 in self.shape:
+            return self.offset
+        reach = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + reach + 1
+
+    @property
+    def dim_order(self) -> Shape:
+        return tuple(sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim]))
+
+    @property
+    def is_plain(self) -> bool:
+        """Exactly what `torch.empty(shape)` gives."""
+        return self.offset == 0 and self.strides == dense_strides(self.shape)
+
+    @property
+    def may_overlap(self) -> bool:
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += max(size - 1, 0) * stride
+        return False
+
+    def same_strides(self, other: "Spec") -> bool:
+        """Strides of size-1 dimensions and of empty tensors address nothing, so do not count."""
+        return 0 in self.shape or all(
+            size == 1 or mine == theirs
+            for size, mine, theirs in zip(self.shape, self.strides, other.strides, strict=True)
+        )
+
+
+@lru_cache(maxsize=32)
+def positions(spec: Spec) -> Array:
+    """The place in storage of each element, in logical row-major order."""
+    if spec.numel == 0:
+        return np.empty(0, np.intp)
+    places = np.array([spec.offset], np.intp)
+    for size, stride in zip(spec.shape, spec.strides, strict=True):
+        places = np.add.outer(places, np.arange(size) * stride).ravel()
+    return places
+
+
+def unify_overlaps(spec: Spec, flat: Array) -> Array:
+    """Give elements that share a place the value of the first. The last axis is the elements."""
+    if not spec.may_overlap:
+        return flat
+    _, first, inverse = np.unique(positions(spec), return_index=True, return_inverse=True)
+    return flat[..., first[inverse]]
+
+
+@lru_cache(maxsize=64)
+def _blank_storage(spec: Spec) -> Array | None:
+    if spec.is_plain:
+        return None
+    # Integer gaps hold 0, a valid index: code that ignores strides then gives a wrong value, where
+    # a wild one would only be refused.
+    gap = np.nan if DTYPES[spec.dtype].kind == "float" else 0
+    return cast(np.full(spec.span, gap), spec.dtype).view(DTYPES[spec.dtype].bits)
+
+
+class Tensor(msgspec.Struct, frozen=True, gc=False):
+    """`data` holds the elements in logical row-major order, whatever the strides."""
+
+    spec: Spec
+    data: bytes
+
+    @classmethod
+    def of(cls, values: object, dtype: str) -> "Tensor":
+        """A contiguous tensor of anything that numpy reads as an array."""
+        array = cast(np.asarray(values), dtype)
+        return cls(Spec.contiguous(dtype, array.shape), array.tobytes())
+
+    @classmethod
+    def laid_out(cls, spec: Spec, values: Array) -> "Tensor":
+        return cls(spec, unify_overlaps(spec, cast(values, spec.dtype).ravel()).tobytes())
+
+    @property
+    def dtype(self) -> str:
+        return self.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def numel(self) -> int:
+        return self.spec.numel
+
+    @property
+    def flat(self) -> Array:
+        return np.frombuffer(self.data, DTYPES[self.spec.dtype].numpy)
+
+    @property
+    def array(self) -> Array:
+        return self.flat.reshape(self.spec.shape)
+
+    @property
+    def bits(self) -> Array:
+        return np.frombuffer(self.data, DTYPES[self.spec.dtype].bits)
+
+    def numbers(self) -> Array:
+        """The flat values as float64 or int64, either of which holds them exactly."""
+        return cast(self.flat, "float64" if DTYPES[self.dtype].kind == "float" else "int64")
+
+    def storage(self) -> bytes:
+        """The memory that a torch tensor with this layout views, gaps included."""
+        blank = _blank_storage(self.spec)
+        if blank is None:
+            return self.data
+        storage = blank.copy()
+        storage[positions(self.spec)] = self.bits
+        return storage.tobytes()
+
+    def contiguous(self) -> "Tensor":
+        return Tensor(Spec.contiguous(self.dtype, self.shape), self.data)
+
+    def astype(self, dtype: str) -> "Tensor":
+        spec = msgspec.structs.replace(self.spec, dtype=dtype)
+        return Tensor(spec, cast(self.numbers(), dtype).tobytes())

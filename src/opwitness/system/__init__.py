@@ -1,0 +1,1 @@
+"""Files and processes: the little that every layer needs from the operating system."""

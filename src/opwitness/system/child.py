@@ -1,0 +1,97 @@
+"""The child's half of an isolated process.
+
+Imports only the standard library, because the sanitized worker runs it too.
+"""
+
+import ctypes
+import mmap
+import os
+import pickle
+import resource
+import signal
+import socket
+import struct
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+PROGRESS_BYTES = 16
+
+_LENGTH = struct.Struct("Q")
+_PR_SET_PDEATHSIG = 1
+_MAX_MESSAGE_BYTES = 1 << 34
+
+
+def send(channel: socket.socket, message: object) -> None:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    channel.sendall(_LENGTH.pack(len(body)) + body)
+
+
+def receive(channel: socket.socket) -> Any:
+    """The next message; raises `EOFError` if the other end is gone."""
+    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
+    if length > _MAX_MESSAGE_BYTES:
+        raise EOFError
+    return pickle.loads(_read(channel, length))
+
+
+def _read(channel: socket.socket, length: int) -> bytes:
+    data = b""
+    while len(data) < length:
+        part = channel.recv(length - len(data), socket.MSG_WAITALL)
+        if not part:
+            raise EOFError
+        data += part
+    return data
+
+
+def open_progress(descriptor: int) -> memoryview:
+    """Two shared integers: the batch that the child is working on, and the item in it."""
+    return memoryview(mmap.mmap(descriptor, PROGRESS_BYTES)).cast("q")
+
+
+def follow_parent() -> None:
+    """Die with the parent, and leave it to the parent to handle Ctrl-C."""
+    parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def serve(
+    function: Callable[[Any, Any], object], channel: int, progress: int, results: int, log: int
+) -> NoReturn:
+    """Answer requests, each a list of `(shared, items)` batches, with `function(shared, item)`.
+
+    Each batch's answers are appended to the file `results`, where they survive our death, and the
+    parent is woken only at the end: switching processes costs more than most calls.
+    """
+    try:
+        follow_parent()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # Kernels print and read; neither may reach the user's terminal or our protocol.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        position = open_progress(progress)
+        connection = socket.socket(fileno=channel)
+        output = os.fdopen(results, "wb")
+        me = os.getpid()
+        while True:
+            for position[0], (shared, items) in enumerate(receive(connection)):
+                answers = []
+                for position[1], item in enumerate(items):
+                    answers.append(function(shared, item))
+                    if os.getpid() != me:  # A kernel forked, and this is its child.
+                        os._exit(0)
+                output.write(pickle.dumps(answers, pickle.HIGHEST_PROTOCOL))
+                output.flush()
+            send(connection, None)
+    except EOFError:
+        os._exit(0)
+    except BaseException:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(1)

@@ -1,0 +1,58 @@
+"""Reading and writing files so that nothing is lost or misread."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+
+
+def read_text(path: Path, *, max_bytes: int) -> str:
+    """Read a file in whichever Unicode encoding an editor saved it."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise OpwitnessError(f"{path}: {error.strerror}") from None
+    if len(raw) > max_bytes:
+        raise OpwitnessError(f"{path}: larger than the limit of {max_bytes >> 20} MiB")
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise OpwitnessError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old content or the new, even if we are killed halfway."""
+    if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
+        path.write_text(text, encoding="utf-8")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cache_folder(name: str) -> Path:
+    """A writable folder for things that can be rebuilt, outside any source tree."""
+    chosen = os.environ.get("OPWITNESS_CACHE")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opwitness"
+    spare = Path(tempfile.gettempdir()) / f"opwitness-{os.getuid()}"
+    roots = [Path(chosen).absolute()] if chosen else [usual, spare]
+    for root in roots:
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Code is loaded from the cache, so it must not be a folder that another user planted.
+            if root is spare and root.stat().st_uid != os.getuid():
+                continue
+            (root / name).mkdir(exist_ok=True)
+        except OSError:
+            continue
+        if os.access(root / name, os.W_OK):
+            return root / name
+    raise OpwitnessError(f"cannot write to {roots[0]}; set OPWITNESS_CACHE to a writable folder")
