@@ -9,7 +9,7 @@ from opwitness.model.case import Args, Case, Plan, first_difference, tensors_in,
 from opwitness.model.dtypes import FLOATS
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
-LANES = 16
+LANES = 24
 
 # Large structures get fewer lanes, so that no batch costs much more than another.
 _ELEMENTS_PER_BATCH = 12_000

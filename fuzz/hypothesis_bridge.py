@@ -134,8 +134,9 @@ def shrink(
         if is_interesting(value):
             raise _InterestingError
 
+    # The recording is the second example: Hypothesis always tries the simplest value first.
     _ReplayProvider.script = iter(choices)
     phases = [Phase.generate, Phase.shrink]
     # Hypothesis objects if a failure does not repeat. The caller has kept the best so far.
     with contextlib.suppress(_InterestingError, HypothesisException):
-        _run(strategy, check, 0, max_examples=1, phases=phases, backend=_REPLAY_BACKEND)
+        _run(strategy, check, 0, max_examples=2, phases=phases, backend=_REPLAY_BACKEND)

@@ -5,7 +5,6 @@ neither torch nor numpy, which are slow and noisy under the preloaded runtime.
 """
 
 import itertools
-import os
 import socket
 import sys
 from typing import Any
@@ -23,7 +22,6 @@ const char *ow_op_name(int position);
 
 
 def main(library_path: str, control_descriptor: int) -> None:
-    child.follow_parent()
     ffi = cffi.FFI()
     ffi.cdef(_DECLARATIONS)
     library: Any = ffi.dlopen(library_path)
@@ -37,17 +35,7 @@ def main(library_path: str, control_descriptor: int) -> None:
     control = socket.socket(fileno=control_descriptor)
     names = itertools.takewhile(bool, map(library.ow_op_name, itertools.count()))
     child.send(control, [ffi.string(name) for name in names])
-    while descriptors := socket.recv_fds(control, 1, 4)[1]:
-        pid = os.fork()
-        if pid == 0:
-            control.close()
-            child.serve(run_case, *descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        child.send(control, pid)
-        # Reaped only on request, so that the pid cannot be reused while its owner may signal it.
-        child.receive(control)
-        child.send(control, os.waitpid(pid, 0)[1])
+    child.fork_on_request(run_case, control)
 
 
 if __name__ == "__main__":

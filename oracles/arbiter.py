@@ -9,7 +9,14 @@ from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import Array, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.criteria import Criterion, Mismatch, Unspecified, differing, plainly_agree
+from opwitness.oracles.criteria import (
+    EXACT,
+    Criterion,
+    Mismatch,
+    Unspecified,
+    differing,
+    plainly_agree,
+)
 from opwitness.oracles.semantics import Semantics, contiguous
 
 
@@ -129,7 +136,8 @@ class Arbiter:
         got, criterion = outputs[output], self.criteria[output]
         if got.dtype == expected.dtype and got.data == expected.data:
             return None
-        wrong = differing(got, expected, criterion, 0.0)
+        # A correctly rounded result needs no bound.
+        wrong = differing(got, expected, EXACT if criterion.rounds else criterion, 0.0)
         if criterion.free and wrong.any():
             wrong &= ~np.broadcast_to(criterion.free(self.args, outputs), got.shape).ravel()
         bound: Array | float = 0.0

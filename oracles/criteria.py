@@ -29,6 +29,8 @@ class Criterion:
     """Equality, where NaN equals NaN and the sign of a zero is free."""
 
     free: Freedom | None = None
+    # Eager leaves it empty on some layouts, which a plan made for several calls cannot foresee.
+    omissible: bool = False
 
     @property
     def rounds(self) -> bool:

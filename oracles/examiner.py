@@ -57,7 +57,7 @@ class Examiner:
         only: str | None = None,
         time_limit: float | None = None,
     ) -> list[Verdict]:
-        """Judge cases that differ in nothing but their payloads.
+        """Judge cases that differ in nothing but their payloads, and are equally legal.
 
         With `only`, paths that are not needed to judge that one are left out.
         """
@@ -113,8 +113,13 @@ class _Hearing:
     def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
         seconds = time_limit * (1 + cases[0].elements / _ELEMENTS_PER_LIMIT)
         semantics, run = self._semantics, partial(self._run_eager, seconds, FILL)
+        rules = list(enumerate(semantics.broken_rules(cases[0])))
         return [
-            Trial(case, [Judge(semantics, *call, run) for call in enumerate(case.calls)], seconds)
+            Trial(
+                case,
+                [Judge(semantics, at, case.calls[at], rule, run) for at, rule in rules],
+                seconds,
+            )
             for case in cases
         ]
 
@@ -138,16 +143,20 @@ class _Hearing:
                     judge.fake = outcome
 
     def _judge_torch(self, trials: list[Trial]) -> None:
+        """One payload of a structure is enough to show what is wrong with eager or fake."""
         judged_fake_against = set()
+        is_eager_wrong = False
         for trial in trials:
             for call, judge in enumerate(trial.judges):
                 if judge.rule and not self._semantics.is_torch_op:
                     continue
-                refill = partial(self._run_eager, trial.seconds, OTHER_FILL, judge.args)
-                trial.problems += judge.eager_problems(refill)
+                if not is_eager_wrong or judge.eager.died:
+                    refill = partial(self._run_eager, trial.seconds, OTHER_FILL, judge.args)
+                    trial.problems += judge.eager_problems(refill)
                 if (metadata := (call, judge.eager.specs)) not in judged_fake_against:
                     judged_fake_against.add(metadata)
                     trial.problems += judge.fake_problems()
+            is_eager_wrong |= any(problem.symptom.path == "eager" for problem in trial.problems)
 
     def _run_float64(self, structures: list[list[Trial]], wanted: Callable[[Judge], bool]) -> None:
         groups = [

@@ -7,12 +7,12 @@ import pickle
 import select
 import signal
 import socket
-import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.oracles.nursery import Nursery
 from opwitness.system import child
 
 # Once one call has hung, others probably will. What this catches must be confirmed with patience.
@@ -30,41 +30,11 @@ class Batch(NamedTuple):
     seconds: float
 
 
-class Launcher(Protocol):
-    """A way to start a child that runs `child.serve`."""
-
-    def launch(self, descriptors: Sequence[int]) -> int:
-        """Start a child on these descriptors and return its pid."""
-
-    def reap(self, pid: int) -> int:
-        """Wait for the child and return its wait status."""
-
-
-class ForkLauncher:
-    """Forks this process, so the child starts with torch imported and warm."""
-
-    def __init__(self, function: Callable[[Any, Any], object]) -> None:
-        self._function = function
-
-    def launch(self, descriptors: Sequence[int]) -> int:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        pid = os.fork()
-        if pid == 0:
-            # The parent's streams may be wrappers that write elsewhere than descriptors 1 and 2.
-            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-            child.serve(self._function, *descriptors)
-        return pid
-
-    def reap(self, pid: int) -> int:
-        return os.waitpid(pid, 0)[1]
-
-
 class Sandbox:
     """A child process that is started on demand and replaced when it dies."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
+    def __init__(self, nursery: Nursery) -> None:
+        self._nursery = nursery
         self._pid: int | None = None
 
     def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
@@ -127,9 +97,18 @@ class Sandbox:
         self._channel.close()
         os.close(self._results)
         os.close(self._log)
-        return self._launcher.reap(pid)
+        return self._nursery.reap(pid)
+
+    def close(self) -> None:
+        """End the nursery too. A later `run` starts both again."""
+        try:
+            self.stop()
+        finally:
+            self._nursery.stop()
 
     def _start(self) -> None:
+        # First, or it would inherit the child's end of the channel and keep it open.
+        self._nursery.start()
         self._channel, far_end = socket.socketpair()
         progress, self._results, self._log = map(os.memfd_create, ("progress", "results", "log"))
         os.ftruncate(progress, child.PROGRESS_BYTES)
@@ -137,9 +116,7 @@ class Sandbox:
         self._poll = select.poll()
         self._poll.register(self._channel, select.POLLIN)
         with far_end:
-            self._pid = self._launcher.launch(
-                [far_end.fileno(), progress, self._results, self._log]
-            )
+            self._pid = self._nursery.launch([far_end.fileno(), progress, self._results, self._log])
         os.close(progress)
 
     def _wait(self, batches: Sequence[Batch]) -> float | None:

@@ -12,7 +12,7 @@ from opwitness.model.problem import Check, Problem, Symptom
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.criteria import Mismatch
-from opwitness.oracles.semantics import Semantics, contiguous
+from opwitness.oracles.semantics import Rule, Semantics, contiguous
 
 Rerun = Callable[[], Outcome]
 
@@ -21,14 +21,19 @@ class Judge:
     """One call of a case, with what eager and fake made of it."""
 
     def __init__(
-        self, semantics: Semantics, call: int, args: Args, run_eager: Callable[[Args], Outcome]
+        self,
+        semantics: Semantics,
+        call: int,
+        args: Args,
+        rule: Rule | None,
+        run_eager: Callable[[Args], Outcome],
     ) -> None:
         self._semantics = semantics
         self._run_eager = run_eager
         self._call = call
         self._arbiter: Arbiter | None = None
         self.args = args
-        self.rule = semantics.broken_rule(args)
+        self.rule = rule
         self.eager = self.fake = SKIPPED
 
     @property
@@ -65,7 +70,7 @@ class Judge:
         if not self.rule:
             yield from self.legality("fake", self.fake)
             if self.fake.ok and self.eager.ok:
-                yield from self._metadata("fake", self.fake.outputs, [self.eager], True)
+                yield from self._metadata("fake", self.fake.outputs, [self.eager], False)
 
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
         yield from self.conduct("eager", self.eager)
@@ -85,7 +90,7 @@ class Judge:
             yield problem
         elif insist and (plain := contiguous(self.args)) != self.args:
             # Eager may be right on these strides only because they keep it off its fast path.
-            other = Judge(self._semantics, 0, plain, self.arbiter.run)
+            other = Judge(self._semantics, 0, plain, None, self.arbiter.run)
             eager = other.eager = self.arbiter.run(plain)
             if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
                 yield from self._about(plain, [wrong])
@@ -120,14 +125,14 @@ class Judge:
         ]
 
     def output_problems(
-        self, path: str, outcome: Outcome, rerun: Rerun, *, strides: bool = True
+        self, path: str, outcome: Outcome, rerun: Rerun, *, resized: bool = False
     ) -> Iterator[Problem]:
         """Judge the result of a legal call against eager, fake and the arbiter."""
         outputs = outcome.outputs
         if outputs == self.eager.outputs and self.eager.ok:
             return
         if references := [reference for reference in (self.eager, self.fake) if reference.ok]:
-            yield from self._metadata(path, outputs, references, strides)
+            yield from self._metadata(path, outputs, references, resized)
         unwritten = next(self._unwritten(path, outputs, rerun), None)
         if unwritten:
             yield unwritten
@@ -139,7 +144,7 @@ class Judge:
                 return
 
     def _metadata(
-        self, path: str, outputs: Sequence[Tensor], references: Sequence[Outcome], strides: bool
+        self, path: str, outputs: Sequence[Tensor], references: Sequence[Outcome], resized: bool
     ) -> Iterator[Problem]:
         """At most one problem of each kind. An output may follow any one of the references."""
         count = len(references[0].outputs)
@@ -154,13 +159,19 @@ class Judge:
             if tensor.spec in allowed:
                 continue
             for check in _differences(tensor.spec, allowed):
-                if check.aspect not in seen and (strides or check.aspect != "stride"):
+                if check.aspect not in seen and not (resized and self._may_vary(check, output)):
                     seen.add(check.aspect)
                     name = self._semantics.schema.output_name(output)
                     aspect = "strides" if check.aspect == "stride" else check.aspect
                     source = "eager" if self.eager.ok else "fake"
                     detail = f"{name} has {aspect} {check.got}; {source} gives {check.expected[0]}"
                     yield self._problem(path, check, detail, output)
+
+    def _may_vary(self, check: Check, output: int) -> bool:
+        """Whether a difference comes only of the output having been planned for other sizes."""
+        if check.aspect == "shape":
+            return [0] in check.expected and self.arbiter.criteria[output].omissible
+        return check.aspect == "stride"
 
     def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
         for output, tensor in enumerate(outputs[: self._semantics.schema.returns]):

@@ -14,6 +14,8 @@ from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.trial import Trial
 
+# Plans differ in metadata, so the second needs only a few payloads.
+_LANES_ON_BOTH_PLANS = 4
 _MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
 
 
@@ -21,15 +23,18 @@ class KernelRounds:
     def __init__(self, kernels: Kernels, semantics: Semantics) -> None:
         self._kernels = kernels
         self._semantics = semantics
-        self._allocated: dict[object, Specs] = {}
         self._results: list[tuple[Trial, Sequence[Outcome], Specs, PlanSource | None]] = []
 
     def run(self, structures: Sequence[Sequence[Trial]]) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
         for trials in structures:
             by_plan: dict[tuple[Specs, PlanSource | None], list[Trial]] = {}
-            for trial in trials:
-                for plan in self._plans(trial):
+            known: dict[object, list[tuple[Specs, PlanSource | None]]] = {}
+            for lane, trial in enumerate(trials):
+                key = tuple([judge.eager.specs for judge in trial.judges])
+                if key not in known:
+                    known[key] = self._plans(trial)
+                for plan in known[key][: None if lane < _LANES_ON_BOTH_PLANS else 1]:
                     by_plan.setdefault(plan, []).append(trial)
             rounds += [(group, outputs, source) for (outputs, source), group in by_plan.items()]
         requests = [
@@ -79,10 +84,7 @@ class KernelRounds:
                 return ()
         if trial.at_bounds:
             needs.append(trial.at_bounds[: self._semantics.schema.returns])
-        key = (trial.case.plan, *needs)
-        if key not in self._allocated:
-            self._allocated[key] = plans.allocate(needs, trial.case.plan)
-        return self._allocated[key]
+        return plans.allocate(needs, trial.case.plan)
 
     def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
         request = Request([case], outputs, trial.seconds)
@@ -108,13 +110,12 @@ class KernelRounds:
         yield from judge.conduct("kernel", outcome)
         yield from judge.legality("kernel", outcome)
         if outcome.ok and not judge.rule:
-            # An output that was resized has no planned strides left to compare.
             resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
             yield from judge.output_problems(
                 "kernel",
                 outcome,
                 lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call],
-                strides=not resized,
+                resized=resized,
             )
 
     def _blame_state(self, trial: Trial, problem: Problem, outputs: Specs) -> Problem:

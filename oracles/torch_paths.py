@@ -8,7 +8,8 @@ from opwitness.model.case import Args
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
-from opwitness.oracles.isolation import Batch, ForkLauncher, Sandbox, per_call
+from opwitness.oracles.isolation import Batch, Sandbox, per_call
+from opwitness.oracles.nursery import ForkedNursery
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.torch_calls import Function, call_fake, call_real, fill_new_memory
 
@@ -52,8 +53,8 @@ class TorchPaths:
     """Apart, so that memory which eager corrupts cannot make fake look wrong."""
 
     def __init__(self) -> None:
-        self._eager = Sandbox(ForkLauncher(_run_eager))
-        self._fake = Sandbox(ForkLauncher(_run_fake))
+        self._eager = Sandbox(ForkedNursery(_run_eager))
+        self._fake = Sandbox(ForkedNursery(_run_fake))
 
     def eager(
         self, semantics: Semantics, batches: Sequence[TimedCases], fill: int
@@ -67,5 +68,5 @@ class TorchPaths:
         (self._fake if path == "fake" else self._eager).stop()
 
     def close(self) -> None:
-        self._eager.stop()
-        self._fake.stop()
+        self._eager.close()
+        self._fake.close()

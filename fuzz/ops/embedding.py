@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,12 +49,15 @@ def _padding_rows(draw: Draw, rows: int) -> int:
 def _embedding_calls(draw: Draw) -> Args:
     dtype = draw.pick((*FLOATS, *FLOATS, *INTEGERS, "bool"))
     rows, columns = draw.size(empty=0.02, long=0.01), draw.size()
+    indices = lookups(draw, rows)
+    if max(rows, indices.spec.numel) > 130:
+        columns = min(columns, 9)
     return {
         "padding_idx": _padding_rows(draw, rows),
         "scale_grad_by_freq": draw.chance(0.1),
         "sparse": draw.chance(0.1),
-        "weight": tensors(draw, dtype, (rows, columns if rows < 131 else min(columns, 4))),
-        "indices": lookups(draw, rows),
+        "weight": tensors(draw, dtype, (rows, columns)),
+        "indices": indices,
     }
 
 
@@ -263,7 +267,7 @@ def _bag_criteria(args: Args) -> Sequence[Criterion]:
     # The auxiliary outputs serve the backward pass, and mean something only where it reads them.
     offset2bag = EXACT if _bag_count(args) else UNSPECIFIED
     if args["mode"] == SUM:
-        return _SUMS, offset2bag, UNSPECIFIED, UNSPECIFIED
+        return _SUMS, replace(offset2bag, omissible=True), UNSPECIFIED, UNSPECIFIED
     if args["mode"] == MEAN:
         return _MEANS, offset2bag, EXACT, UNSPECIFIED
     return EXACT, offset2bag, EXACT, _MAX_INDICES

@@ -1,12 +1,13 @@
-"""The two ways of shrinking: Hypothesis on a case's draws, then edits to the case itself."""
+"""The two ways of shrinking: edits to the case itself, and Hypothesis on its draws."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import msgspec
 import numpy as np
 
 from opwitness.fuzz import hypothesis_bridge
+from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.feature_moves import FEATURE_MOVES, with_distinct_values
@@ -17,8 +18,11 @@ from opwitness.model.case import Case
 
 Move = Callable[[Op, Case], Iterator[Case]]
 
-# Hypothesis makes its big steps early, and the edits finish the job at a tenth of the cost.
-_HYPOTHESIS_RUNS = 80
+# The edits take a tenth of Hypothesis's time and usually reach a witness this small. What they
+# cannot do is change several related arguments at once, which shrinking the draws does by design.
+_PLAINLY_MINIMAL_ELEMENTS = 8
+_PLAINLY_MINIMAL_FEATURES = 5
+_HYPOTHESIS_DRAWS = 150
 
 
 class Recording(msgspec.Struct, frozen=True):
@@ -30,16 +34,32 @@ class Recording(msgspec.Struct, frozen=True):
     planned: bool
 
 
+def shrink(start: Callable[[], Pursuit], recording: Recording | None) -> Pursuit:
+    edited = start()
+    shrink_case(edited)
+    _, features, elements, *_ = edited.complexity
+    is_small = features <= _PLAINLY_MINIMAL_FEATURES and elements <= _PLAINLY_MINIMAL_ELEMENTS
+    if recording is None or is_small or not edited.is_minimal:
+        return edited
+    redrawn = start()
+    shrink_draws(redrawn, recording)
+    shrink_case(redrawn)
+    is_better = redrawn.is_minimal and redrawn.complexity < edited.complexity
+    return redrawn if is_better else edited
+
+
 def shrink_draws(pursuit: Pursuit, recording: Recording) -> None:
     """A smaller draw changes the payloads too, so every lane gets a chance to show the symptom."""
-    last_run = pursuit.runs + _HYPOTHESIS_RUNS
+    draws = itertools.count()
+
+    def generate(draw: Draw) -> list[Case]:
+        if pursuit.exhausted or next(draws) >= _HYPOTHESIS_DRAWS:
+            raise hypothesis_bridge.Stop
+        return draw_batch(draw, pursuit.op, planned=recording.planned)
 
     def is_interesting(cases: list[Case]) -> bool:
-        if pursuit.exhausted or pursuit.runs >= last_run:
-            raise hypothesis_bridge.Stop
-        return pursuit.consider_batch(cases)
+        return pursuit.is_comparable(cases[0]) and pursuit.consider_batch(cases)
 
-    generate = partial(draw_batch, op=pursuit.op, planned=recording.planned)
     strategy = hypothesis_bridge.as_strategy(
         generate, lanes=recording.lanes, payload_seed=recording.seed
     )
@@ -52,6 +72,7 @@ def shrink_case(pursuit: Pursuit) -> None:
     with np.errstate(all="ignore"):
         while sum(_exhaust(pursuit, move) for move in moves):
             pass
+    pursuit.is_minimal = not pursuit.exhausted
 
 
 def _features_again(op: Op, case: Case) -> Iterator[Case]:

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.complexity import complexity
 from opwitness.model.case import Case, first_difference
-from opwitness.model.problem import Problem, Verdict
+from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
@@ -24,25 +26,29 @@ class Pursuit:
         problem: Problem,
         *,
         deadline: float | None = None,
-        admits: Callable[[Case, Features], bool] = lambda case, features: True,
+        admits: Callable[[Case, Symptom, Features], bool],
         always_fresh: bool = False,
     ) -> None:
         self.op = op
         self.case = case
         self.problem = problem
-        self.symptom = problem.symptom
-        self.runs = 0
+        self.is_minimal = False  # Set once no edit helps any more.
+        self._runs = 0
         self._examiner = examiner
         self._deadline = deadline
         self._admits = admits
         self._always_fresh = always_fresh
-        self._complexity = complexity(case, features_of(op, case))
+        self.complexity = complexity(case, features_of(op, case))
         self._tried: set[object] = set()
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.problem.symptom
 
     @property
     def exhausted(self) -> bool:
         late = self._deadline is not None and time.time() > self._deadline
-        return late or self.runs >= _MOST_RUNS
+        return late or self._runs >= _MOST_RUNS
 
     def is_comparable(self, case: Case) -> bool:
         """Whether an edit has left a well-formed case that is no more illegal than it was."""
@@ -52,7 +58,7 @@ class Pursuit:
         return allowed.issuperset(self.op.semantics.broken_rules(case))
 
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
-        self.runs += 1
+        self._runs += 1
         if self._always_fresh or len(cases[0].calls) > 1:
             self._examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
@@ -62,9 +68,14 @@ class Pursuit:
         )
 
     def find(self, verdict: Verdict) -> Problem | None:
-        return next(
-            (p for p in verdict.problems if p.symptom == self.symptom and not p.instead), None
-        )
+        for problem in verdict.problems:
+            symptom = problem.symptom
+            # One misread input trips different checks, depending on the options.
+            if symptom.kind == "rejects-valid":
+                symptom = replace(symptom, site=self.symptom.site)
+            if symptom == self.symptom and not problem.instead:
+                return problem
+        return None
 
     def consider(self, case: Case) -> bool:
         """Keep `case` if it is simpler and still shows the symptom."""
@@ -75,7 +86,7 @@ class Pursuit:
         if case == self.case or not self.is_comparable(case):
             return False
         features = features_of(self.op, case)
-        if complexity(case, features) >= self._complexity:
+        if complexity(case, features) >= self.complexity:
             return False
         return self.consider_batch([case])
 
@@ -84,9 +95,9 @@ class Pursuit:
         for case, verdict in zip(cases, self.examine(cases), strict=True):
             if problem := self.find(verdict):
                 features = features_of(self.op, case)
-                if not self._admits(case, features):
+                if not self._admits(case, problem.symptom, features):
                     return False
-                if (measure := complexity(case, features)) < self._complexity:
-                    self.case, self.problem, self._complexity = case, problem, measure
+                if (measure := complexity(case, features)) < self.complexity:
+                    self.case, self.problem, self.complexity = case, problem, measure
                 return True
         return False

@@ -58,7 +58,7 @@ class _Prober:
     def _values(self, name: str, value: str) -> tuple[str, ...]:
         aspect = aspect_of(name)
         if aspect == "layout":
-            return LAYOUTS
+            return tuple(dict.fromkeys((value, *LAYOUTS)))
         if aspect == "rank" and value != "0":
             return self._ranks(name.removesuffix(".rank"), int(value))
         if name == DYNAMIC:

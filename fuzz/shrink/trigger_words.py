@@ -53,7 +53,7 @@ class Trigger:
             count = len(case.calls)
             return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
         if aspect == "layout":
-            return f"{self.features[name]} {subject}"
+            return f"{values[0]} {subject}"
         if aspect == "rank":
             return f"{values[0]}-D {subject}"
         if aspect == "long":

@@ -1,6 +1,7 @@
 """From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
-from opwitness.fuzz.shrink.passes import Recording, shrink_case, shrink_draws
+from opwitness.fuzz.shrink.passes import Recording, shrink
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.trigger import find_trigger
 from opwitness.model.case import Case, tensors_in
@@ -61,42 +62,29 @@ def make_finding(
     deadline: float | None = None,
 ) -> Finding | None:
     """`None` if the suspect does not fail in a fresh process, or only as a `known` defect does."""
-    symptom = suspect.symptom
-    start = suspect.case
+    symptom, case = suspect.symptom, suspect.case
 
-    def admits(case: Case, features: Features) -> bool:
+    def admits(case: Case, symptom: Symptom, features: Features) -> bool:
         # Otherwise a rare defect would slide into a common one with the same symptom.
         explaining = [each for each in known if each.explains(symptom, features)]
         return all(_stands_apart(examiner, op, case, symptom, each) for each in explaining)
 
     with np.errstate(all="ignore"):
-        if not admits(start, suspect.features):
+        if not admits(case, symptom, suspect.features):
             return None
         # A hang has already waited out the limit once, and will again when its witness is checked.
-        problem = (
-            suspect.problem if symptom.kind == "hang" else confirm(examiner, op, start, symptom)
-        )
+        is_hang = symptom.kind == "hang"
+        problem = suspect.problem if is_hang else confirm(examiner, op, case, symptom)
         if problem is None:
             return None
+        start = partial(Pursuit, examiner, op, case, problem, deadline=deadline, admits=admits)
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.
-        for always_fresh in (False, True):
-            pursuit = Pursuit(
-                examiner,
-                op,
-                start,
-                problem,
-                deadline=deadline,
-                admits=admits,
-                always_fresh=always_fresh,
+        for fresh in (False,) if is_hang else (False, True):
+            pursuit = shrink(
+                partial(start, always_fresh=fresh), None if is_hang else suspect.recording
             )
-            if suspect.recording and symptom.kind != "hang":
-                shrink_draws(pursuit, suspect.recording)
-            shrink_case(pursuit)
-            shrunk = not pursuit.exhausted
-            if final := confirm(examiner, op, pursuit.case, symptom):
-                return replace(_describe(examiner, pursuit, final, shrunk), first_seen=problem)
-            if symptom.kind == "hang":
-                break
+            if final := confirm(examiner, op, pursuit.case, pursuit.symptom):
+                return replace(_describe(examiner, pursuit, final), first_seen=problem)
     return None
 
 
@@ -119,7 +107,7 @@ def _stands_apart(
     return verdict.compared and all(p.symptom.path != symptom.path for p in verdict.problems)
 
 
-def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem, shrunk: bool) -> Finding:
+def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding:
     op = pursuit.op
     trigger = find_trigger(pursuit)
     case = pursuit.case.with_plan(source=problem.plan or pursuit.case.plan.source)
@@ -128,9 +116,9 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem, shrunk: bo
         case,
         op.schema,
         problem,
-        trigger.words(case) if shrunk else "not fully shrunk",
+        trigger.words(case) if pursuit.is_minimal else "not fully shrunk",
         trigger.features,
-        shrunk=shrunk,
+        shrunk=pursuit.is_minimal,
         under_test=examiner.target.tests(problem.symptom.path),
     )
 

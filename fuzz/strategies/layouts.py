@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from opwitness.fuzz.draw import Draw
+from opwitness.model.signature import ODDLY_STRIDED
 from opwitness.model.tensor import Spec, dense_strides
 
-LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", "oddly strided")
+LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
 
 
 def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = False) -> Spec:
@@ -47,7 +48,7 @@ def layout_of(spec: Spec) -> str | None:
     if spec.strides == dense_strides(shape):
         return None
     if spec.same_strides(Spec.contiguous(spec.dtype, shape)):
-        return "oddly strided"  # Only where it addresses nothing, but code still looks at it.
+        return ODDLY_STRIDED
     if spec.may_overlap:
         return "expanded"
     if spec.span - spec.offset > spec.numel:

@@ -44,9 +44,9 @@ class Kernels(ABC):
     def restart(self) -> None:
         """Run the next case in a fresh process."""
 
+    @abstractmethod
     def close(self) -> None:
         """End every process. A later `run` starts them again."""
-        self.restart()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
+from opwitness.oracles.nursery import Nursery
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.system import child
 
@@ -32,15 +32,15 @@ _ASAN_OPTIONS = (
 _UBSAN_OPTIONS = "print_stacktrace=1:symbolize=0:color=never"
 
 
-class _Worker:
-    """Launches sandboxes by asking the sanitized process to fork."""
+class _SanitizedNursery(Nursery):
+    """A new interpreter, since the ASan runtime must be loaded before anything else."""
 
     def __init__(self, library: build.Library) -> None:
+        super().__init__()
         self._library = library
-        self._process: subprocess.Popen[bytes] | None = None
+        self.kernel_names: list[bytes] = []
 
-    def start(self) -> list[bytes]:
-        """Start the process, and return the names of the library's kernels."""
+    def _spawn(self, far_end: socket.socket) -> int:
         environment = {
             **os.environ,
             "LD_PRELOAD": str(self._library.asan_runtime),
@@ -48,45 +48,25 @@ class _Worker:
             "UBSAN_OPTIONS": _UBSAN_OPTIONS,
             "PYTHONPATH": os.pathsep.join([str(Path(opwitness.__file__).parents[1]), *sys.path]),
         }
-        self._control, far_end = socket.socketpair()
-        with far_end, tempfile.TemporaryFile() as log:
-            module = [sys.executable, "-P", "-m", "opwitness.kernels_c.worker"]
-            self._process = subprocess.Popen(
-                [*module, str(self._library.path), str(far_end.fileno())],
-                env=environment,
-                pass_fds=[far_end.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=0,  # Ctrl-C must not reach it before it can ignore that.
+        module = [sys.executable, "-P", "-m", "opwitness.kernels_c.worker"]
+        command = [*module, str(self._library.path), str(far_end.fileno())]
+        far_end.set_inheritable(True)
+        with tempfile.TemporaryFile() as log:
+            redirections = [(os.POSIX_SPAWN_DUP2, log.fileno(), stream) for stream in (1, 2)]
+            # In its own group, so that Ctrl-C cannot reach it before it ignores that.
+            pid = os.posix_spawn(
+                command[0], command, environment, file_actions=redirections, setpgroup=0
             )
             far_end.close()
             try:
-                names: list[bytes] = child.receive(self._control)
+                self.kernel_names = child.receive(self._control)
             except EOFError:
-                self.stop()
+                os.waitpid(pid, 0)
                 log.seek(0)
                 said = "\n".join(log.read().decode(errors="replace").splitlines()[-3:])
                 cause = f"the sanitized worker did not start:\n{said}\n{build.INSTALL_HINT}"
                 raise OpwitnessError(cause) from None
-        return names
-
-    def launch(self, descriptors: Sequence[int]) -> int:
-        if self._process is None:
-            self.start()
-        socket.send_fds(self._control, [b"."], descriptors)
-        return int(child.receive(self._control))
-
-    def reap(self, pid: int) -> int:
-        child.send(self._control, pid)
-        return int(child.receive(self._control))
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            process.wait()
-            self._control.close()
+        return pid
 
 
 class CKernels(Kernels):
@@ -94,10 +74,11 @@ class CKernels(Kernels):
 
     def __init__(self, source: Path) -> None:
         self._library = build.build(source)
-        self._worker = _Worker(self._library)
-        self._sandbox = Sandbox(self._worker)
+        nursery = _SanitizedNursery(self._library)
+        self._sandbox = Sandbox(nursery)
         try:
-            self._names = {overload_name(name.decode()): name for name in self._worker.start()}
+            nursery.start()
+            self._names = {overload_name(name.decode()): name for name in nursery.kernel_names}
             self._prove_that_asan_detects()
         finally:
             self.close()
@@ -153,7 +134,4 @@ class CKernels(Kernels):
         self._sandbox.stop()
 
     def close(self) -> None:
-        try:
-            self._sandbox.stop()
-        finally:
-            self._worker.stop()
+        self._sandbox.close()

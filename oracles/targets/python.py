@@ -9,7 +9,8 @@ from opwitness.model.names import overload_name
 from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
-from opwitness.oracles.isolation import ForkLauncher, Sandbox
+from opwitness.oracles.isolation import Sandbox
+from opwitness.oracles.nursery import ForkedNursery
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.torch_calls import call_real, fill_new_memory
 from opwitness.oracles.torch_paths import run_cases
@@ -29,7 +30,7 @@ class PythonKernels(Kernels):
                 raise OpwitnessError(f"{place}: KERNELS[{key!r}] must map a name to a function")
         keys = {overload_name(key): key for key in table}
         self._functions = {op: table[key] for op, key in keys.items()}
-        self._sandbox = Sandbox(ForkLauncher(self._call))
+        self._sandbox = Sandbox(ForkedNursery(self._call))
         self.ops = frozenset(keys)
         file = Path(place).expanduser().resolve() if names_a_file(place) else None
         folder = file.parent if file else Path.cwd()
@@ -48,3 +49,6 @@ class PythonKernels(Kernels):
 
     def restart(self) -> None:
         self._sandbox.stop()
+
+    def close(self) -> None:
+        self._sandbox.close()

@@ -10,6 +10,7 @@ from opwitness.oracles.targets import load_target
 from opwitness.oracles.torch_calls import warm_up
 from opwitness.oracles.user_code import import_user_code, names_a_file
 from opwitness.reports.repro_common import Setting
+from opwitness.system.child import keep_freed_memory
 
 
 def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
@@ -19,6 +20,9 @@ def open_examiner(target: str, imports: Sequence[str], timeout: float | None) ->
     examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
     # A collection in a forked child would otherwise touch, and so copy, every page of torch.
     gc.freeze()
+    # Cases make many short-lived objects and no cycles.
+    gc.set_threshold(50_000)
+    keep_freed_memory()
     return examiner
 
 

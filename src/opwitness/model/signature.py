@@ -18,6 +18,8 @@ Route = dict[str, tuple[str, ...]]
 # Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
 TRAIT = "trait"
 RULE = "rule"
+# Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
+ODDLY_STRIDED = "oddly strided"
 _LAYOUT_ASPECTS = ("layout", "offset")
 _METADATA = ("dtype", "shape", "stride")
 _MAGNITUDES = ("fraction", "large", "tiny")
@@ -68,7 +70,12 @@ class Signature(msgspec.Struct, frozen=True):
 
     @property
     def _layouts(self) -> tuple[str, ...]:
-        return tuple(sorted(name for name in self.routes[0] if aspect_of(name) in _LAYOUT_ASPECTS))
+        """The layouts in the trigger that the code may be misreading."""
+        return tuple(
+            name
+            for name, values in sorted(self.routes[0].items())
+            if aspect_of(name) in _LAYOUT_ASPECTS and values[0] != ODDLY_STRIDED
+        )
 
     @property
     def _is_located(self) -> bool:
@@ -110,9 +117,11 @@ class Signature(msgspec.Struct, frozen=True):
         aspects = {aspect_of(name) for name in route}
         # A corner case that is not handled fails under whichever options lead past it.
         if self.symptom.kind != "value":
-            for corner in (_LAYOUT_ASPECTS, (RULE,), (TRAIT,)):
-                if aspects.intersection(corner):
-                    return tuple(sorted(name for name in route if aspect_of(name) in corner))
+            if self._layouts:
+                return self._layouts
+            for corner in (RULE, TRAIT):
+                if corner in aspects:
+                    return tuple(sorted(name for name in route if aspect_of(name) == corner))
         # Lost precision shows through long, large or cancelling payloads alike.
         incidental = PAYLOAD_ASPECTS if "dtype" in aspects else _MAGNITUDES
         return tuple(

@@ -19,6 +19,7 @@ PROGRESS_BYTES = 16
 
 _LENGTH = struct.Struct("Q")
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAX_MESSAGE_BYTES = 1 << 34
 
 
@@ -60,7 +61,36 @@ def follow_parent() -> None:
         os._exit(1)
 
 
-def serve(
+def keep_freed_memory() -> None:
+    """Stop glibc from returning memory at once; faulting it in again costs more than a case."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def fork_on_request(function: Callable[[Any, Any], object], control: socket.socket) -> NoReturn:
+    """Be a nursery: a warm, idle process whose forks run `function`.
+
+    A busy process that forks must afterwards copy every page that it writes, so this one does.
+    """
+    try:
+        follow_parent()
+        while descriptors := socket.recv_fds(control, 1, 4)[1]:
+            pid = os.fork()
+            if pid == 0:
+                control.close()
+                _serve(function, *descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            send(control, pid)
+            # Reaped only on request, so that the pid is not reused while its owner may signal it.
+            receive(control)
+            send(control, os.waitpid(pid, 0)[1])
+    finally:
+        os._exit(0)
+
+
+def _serve(
     function: Callable[[Any, Any], object], channel: int, progress: int, results: int, log: int
 ) -> NoReturn:
     """Answer requests, each a list of `(shared, items)` batches, with `function(shared, item)`.
