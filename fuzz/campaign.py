@@ -1,5 +1,6 @@
 """A whole run: deals out chunks and shrinks to the jobs, and reports events."""
 
+import math
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -14,6 +15,7 @@ from opwitness.fuzz.shrink.witness import Suspect
 from opwitness.fuzz.triage import Triage
 from opwitness.model.events import Event, Found, Progress
 from opwitness.model.finding import Finding
+from opwitness.model.problem import PATHS
 from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
 
@@ -23,6 +25,8 @@ _LONGEST_CHUNK_SECONDS = 1.5
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
 _GRACE_SECONDS = 0.25
+_OVERTIME_SECONDS = 1.0
+_HEAD_START_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Campaign:
         for name in bench.ops:
             tally = (tallies or {}).get(name) or Tally()
             self._states[name] = _OpState(tally, tally.chunks, tally.cases, tally.structures)
+        self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
         self._running: dict[Future[Any], tuple[Chunk | Suspect, float]] = {}
 
     def run(self) -> Generator[Event, None, None]:
@@ -77,6 +82,8 @@ class Campaign:
                         self._states[task.op].seconds += time.time() - dealt_at
                         self._take_chunk(task, future.result())
                     else:
+                        if not self._bench.examiner.target.tests(task.symptom.path):
+                            self._elsewhere += time.time() - dealt_at
                         yield from self._take_finding(task, future.result())
                 yield self._progress()
             yield self._progress()
@@ -91,7 +98,7 @@ class Campaign:
             now = time.time()
             is_late = self._deadline is not None and now > self._deadline
             # Even when time is up, a symptom that has no finding yet is not thrown away.
-            if suspect := self._triage.next_suspect(only_unseen=is_late):
+            if suspect := self._triage.next_suspect(self._paths(now), only_unseen=is_late):
                 deadline = self._deadline and max(self._deadline, now + _GRACE_SECONDS)
                 known = self._triage.signatures(suspect.symptom)
                 self._running[jobs.shrink(suspect, known, deadline)] = suspect, now
@@ -102,10 +109,26 @@ class Campaign:
                 break
         return bool(self._running)
 
+    def _paths(self, now: float) -> Sequence[str]:
+        """Whose suspects to shrink now.
+
+        Defects outside the code under test get neither the start of the run, nor more than half of
+        the rest, nor much overtime.
+        """
+        seconds, elapsed = self._budget.seconds or math.inf, now - self._started
+        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
+        is_searching = bool(self._open_ops()) and now < (self._search_deadline or math.inf)
+        if elapsed > seconds + _OVERTIME_SECONDS or (is_searching and self._elsewhere > allowance):
+            return [path for path in PATHS if self._bench.examiner.target.tests(path)]
+        return PATHS
+
+    def _open_ops(self) -> list[str]:
+        cases = self._budget.cases or math.inf
+        return [op for op, state in self._states.items() if state.dealt_cases < cases]
+
     def _next_chunk(self, now: float) -> Chunk | None:
         deadline, cases = self._search_deadline, self._budget.cases
-        states = self._states
-        open_ops = [op for op in states if cases is None or states[op].dealt_cases < cases]
+        states, open_ops = self._states, self._open_ops()
         if not open_ops or (deadline is not None and now > deadline):
             return None
         op = min(open_ops, key=lambda op: (states[op].seconds, states[op].dealt_chunks))
@@ -116,7 +139,7 @@ class Campaign:
             size = min(size, cases - state.dealt_cases)
             state.dealt_cases += size
             return Chunk(op, self._budget.seed, number, size, deadline)
-        deadline = min(now + _LONGEST_CHUNK_SECONDS, deadline or float("inf"))
+        deadline = min(now + _LONGEST_CHUNK_SECONDS, deadline or math.inf)
         return Chunk(op, self._budget.seed, number, size, deadline, self._triage.costly_routes(op))
 
     def _take_chunk(self, chunk: Chunk, result: ChunkResult) -> None:

@@ -9,8 +9,9 @@ from opwitness.fuzz.strategies.layouts import layout_of
 from opwitness.model.case import Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import PAYLOAD_ASPECTS, RULE, TRAIT, Features, aspect_of
+from opwitness.model.signature import ANY_LAYOUT, PAYLOAD_ASPECTS, RULE, TRAIT, Features, aspect_of
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.semantics import MALFORMED
 
 PRESENT = "yes"
 DYNAMIC = "call.dynamic"
@@ -30,6 +31,8 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
         for label, tensor in tensors_in(args):
             features.update((f"{label}.{aspect}", value) for aspect, value in _aspects(tensor))
         features.update(_traits(op, args))
+    if any(aspect_of(name) == "layout" for name in features):
+        features[ANY_LAYOUT] = PRESENT
     if case.is_dynamic:
         features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
     if dtype := next(filter(None, case.plan.dtypes), None):
@@ -46,7 +49,9 @@ def is_unusual(name: str, value: str) -> bool:
     aspect = aspect_of(name)
     if aspect == "dtype":
         return value not in _PLAIN_DTYPES
-    return value == "0" if aspect == "rank" else aspect not in PAYLOAD_ASPECTS
+    return (
+        value == "0" if aspect == "rank" else aspect not in PAYLOAD_ASPECTS and name != ANY_LAYOUT
+    )
 
 
 def choices_for(op: Op, parameter: Parameter) -> tuple[object, ...]:
@@ -109,7 +114,7 @@ def _traits(op: Op, args: Args) -> dict[str, str]:
     features = {f"{rule.name}.{RULE}": PRESENT} if rule else {}
     for trait in op.traits:
         # An illegal call may fail for a legal corner case in it, or be too broken to have one.
-        with contextlib.suppress(*([LookupError, TypeError, ValueError] if rule else [])):
+        with contextlib.suppress(*(MALFORMED if rule else ())):
             if trait.holds(args):
                 features[f"{trait.words}.{TRAIT}"] = PRESENT
     return features

@@ -1,6 +1,6 @@
 """The record that teaches the fuzzer one op."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule
 from opwitness.model.case import Args
 from opwitness.model.schema import Schema
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import Semantics
 
 
@@ -28,6 +29,8 @@ class Op:
     sets: tuple[str, ...] = ()  # Selected by `@name`.
     traits: tuple[Trait, ...] = ()
     enums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of 0, 1, 2...
+    # Each names a mistake if the outputs are just what that mistake would give for the call.
+    diagnoses: tuple[Callable[[Args, Sequence[Tensor]], str | None], ...] = ()
 
     @property
     def schema(self) -> Schema:

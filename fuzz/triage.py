@@ -5,7 +5,7 @@ findings do not depend on how the work was scheduled.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -33,6 +33,7 @@ class Triage:
         self._findings: dict[str, Finding] = {}
         self._waiting: dict[_Queue, deque[Suspect]] = {}
         self._busy: set[_Queue] = set()
+        self._turns: Counter[_Queue] = Counter()
         self._fruitless: Counter[object] = Counter()
         self._passed_over: Counter[object] = Counter()
         self._audits: Counter[Symptom] = Counter()
@@ -54,9 +55,11 @@ class Triage:
             if route
         )
 
-    def next_suspect(self, *, only_unseen: bool = False) -> Suspect | None:
-        """The next one to shrink, the code under test first. Pass its result to `settle`."""
-        for queue in sorted(self._waiting.keys() - self._busy, key=lambda q: (q[1] != "kernel", q)):
+    def next_suspect(self, paths: Sequence[str], *, only_unseen: bool) -> Suspect | None:
+        """The next one to shrink, on one of `paths`. Pass its result to `settle`."""
+        idle = [queue for queue in self._waiting.keys() - self._busy if queue[1] in paths]
+        # Taking turns keeps one op's many findings from using up a short run.
+        for queue in sorted(idle, key=lambda q: (q[1] != "kernel", self._turns[q], q)):
             waiting = self._waiting[queue]
             known = self.signatures(waiting[0].symptom) if waiting else []
             while waiting:
@@ -65,6 +68,7 @@ class Triage:
                     continue
                 if self._is_worth_shrinking(suspect, known):
                     self._busy.add(queue)
+                    self._turns[queue] += 1
                     return suspect
         return None
 

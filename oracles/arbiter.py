@@ -21,12 +21,16 @@ from opwitness.oracles.semantics import Semantics, contiguous
 
 
 class _Evidence:
-    def __init__(self, arbiter: "Arbiter", output: int, dtype: str) -> None:
+    def __init__(self, arbiter: "Arbiter", output: int, dtype: str, eager: Tensor | None) -> None:
         self._arbiter, self._output = arbiter, output
         self.args = arbiter.wide_args
         self.exact = arbiter.wide.outputs[output].numbers()
         dtypes = {dtype, *(t.dtype for _, t in tensors_in(arbiter.args) if is_float(t.dtype))}
         self.accumulator = float_limits("float64" if dtypes == {"float64"} else "float32")
+        self.eager_error: Array | float = 0.0
+        if eager is not None and eager.numel == self.exact.size:
+            error = np.abs(eager.numbers() - self.exact)
+            self.eager_error = np.where(np.isfinite(error), error, 0)
 
     def rerun(self, args: Args) -> Array | None:
         tensor = _output_of(self._arbiter.run(args), self._output)
@@ -47,7 +51,7 @@ class Arbiter:
         self._eager = eager
         self._run_eager = run_eager
         self._runs = [(args, eager)]
-        self._bounds: dict[tuple[int, str, bool], Array | float] = {}
+        self._bounds: dict[tuple[int, str, bool, bool], Array | float] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
         self.args = args
         self.consulted = False
@@ -140,10 +144,11 @@ class Arbiter:
         wrong = differing(got, expected, EXACT if criterion.rounds else criterion, 0.0)
         if criterion.free and wrong.any():
             wrong &= ~np.broadcast_to(criterion.free(self.args, outputs), got.shape).ravel()
+        is_eagers = any(outputs is outcome.outputs for _, outcome in self._runs)
         bound: Array | float = 0.0
         for thorough in (False, True):
             if criterion.rounds and is_float(got.dtype) and wrong.any():
-                bound = self._bound(output, dtype or got.dtype, thorough)
+                bound = self._bound(output, dtype or got.dtype, thorough, is_eagers)
                 wrong &= differing(got, expected, criterion, bound)
         if not wrong.any():
             return None
@@ -153,9 +158,11 @@ class Arbiter:
         answer = expected.numbers()[at] if criterion.rounds and np.isfinite(rounded) else rounded
         return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance)
 
-    def _bound(self, output: int, dtype: str, thorough: bool) -> Array | float:
-        key = (output, dtype, thorough)
+    def _bound(self, output: int, dtype: str, thorough: bool, is_eagers: bool) -> Array | float:
+        key = (output, dtype, thorough, is_eagers)
         if key not in self._bounds:
-            evidence = _Evidence(self, output, dtype)
+            evidence = _Evidence(
+                self, output, dtype, None if is_eagers else self._eager.outputs[output]
+            )
             self._bounds[key] = self.criteria[output].bound(evidence, dtype, thorough)
         return self._bounds[key]

@@ -14,12 +14,17 @@ from opwitness.model.tensor import Tensor
 Freedom = Callable[[Args, Sequence[Tensor]], Array]
 
 
+_THOROUGH_PERTURBATIONS = 24
+_TIMES_EAGERS_ERROR = 4
+
+
 class Evidence(Protocol):
     """The float64 run of one output, and the means to run it again on other inputs."""
 
     args: Args  # Widened.
     exact: Array  # Flat.
     accumulator: FloatLimits  # Of the type that a good kernel computes in.
+    eager_error: Array | float  # 0 when it is eager that is being judged.
 
     def rerun(self, args: Args) -> Array | None: ...
 
@@ -52,7 +57,6 @@ class Unspecified(Criterion):
 
 
 EXACT = Criterion()
-SAME_BITS = SameBits()
 UNSPECIFIED = Unspecified()
 
 
@@ -75,7 +79,7 @@ class Accumulated(Criterion):
         if magnitude is None:
             return np.inf
         terms = self.terms(evidence.args)
-        size = np.abs(np.where(np.isfinite(evidence.exact), evidence.exact, 0))
+        size = _finite_size(evidence.exact)
         # A mean may round its sum and its count to the output's dtype before it divides.
         rounding = out.eps * size * (2 if self.averages else 1)
         # In float64 the arbiter is no better than the kernel, and errs as much.
@@ -85,11 +89,78 @@ class Accumulated(Criterion):
         if not self.averages and _all_integers(evidence.args):
             # No partial sum rounds, so only the final conversion may.
             final_rounding = np.abs(cast(cast(size, dtype), "float64") - size)
-            exactly = np.where(np.isfinite(final_rounding), final_rounding, 0)
+            exactly = _finite_size(final_rounding)
             bound = np.where(magnitude < 1 / accumulator.eps, exactly, bound)
         # Some order of these terms overflows the accumulator, and so has no right answer.
         total = magnitude * (terms if self.averages else 1)
         return np.where(total * (1 + (terms + 1) * unit) < accumulator.largest, bound, np.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounded(Criterion):
+    """A few operations without cancellation, each of which may round to the dtype `through`."""
+
+    through: str
+    steps: int
+
+    @property
+    def rounds(self) -> bool:
+        return True
+
+    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+        out, inner = float_limits(dtype), float_limits(self.through)
+        size = _finite_size(evidence.exact)
+        bound = (out.eps + self.steps * inner.eps) / 2 * size + out.smallest + inner.smallest
+        overflows_inside = (size + bound > inner.largest) & (inner.largest < out.largest)
+        return np.where(overflows_inside, np.inf, bound)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditioned(Criterion):
+    """Any other arithmetic: as close as the exact result for slightly different inputs."""
+
+    terms: int = 1  # The length of the longest sum behind an element.
+    # The size of terms that a sound formula subtracts from one another on the way to an element.
+    # No change to the inputs shows their rounding, since it moves both alike.
+    cancels: Callable[[Args], Array] | None = None
+
+    @property
+    def rounds(self) -> bool:
+        return True
+
+    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+        out = float_limits(dtype)
+        wobble = max(2 * out.eps, 2 * (self.terms + 8) * evidence.accumulator.eps)
+        spread = np.zeros_like(evidence.exact)
+        # Perturbations can cancel by chance, so a mismatch is tried against many more.
+        for seed in range(_THOROUGH_PERTURBATIONS if thorough else 1):
+            result = evidence.rerun(_perturbed(evidence.args, wobble, out.smallest, seed))
+            if result is None:
+                return np.inf
+            same = (result == evidence.exact) | (np.isnan(result) & np.isnan(evidence.exact))
+            change = np.nan_to_num(np.abs(result - evidence.exact), nan=np.inf, posinf=np.inf)
+            spread = np.maximum(spread, np.where(same, 0, change))
+        rounding = (out.eps + wobble) * _finite_size(evidence.exact) + out.smallest
+        if self.cancels:
+            rounding += wobble * _finite_size(self.cancels(evidence.args)).ravel()
+        return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * evidence.eager_error)
+
+
+def _perturbed(args: Args, wobble: float, smallest: float, seed: int) -> Args:
+    rng = np.random.default_rng(seed)
+
+    def perturb(_: str, tensor: Tensor) -> Tensor:
+        if tensor.dtype != "float64":
+            return tensor
+        values = tensor.flat
+        reach = wobble * _finite_size(values) + smallest * (values != 0)
+        return Tensor(tensor.spec, (values + reach * rng.uniform(-1, 1, values.size)).tobytes())
+
+    return map_tensors(args, perturb)
+
+
+def _finite_size(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
 
 
 def absolute_values(args: Args) -> Args:
@@ -98,8 +169,7 @@ def absolute_values(args: Args) -> Args:
     def absolute(_: str, tensor: Tensor) -> Tensor:
         if tensor.dtype != "float64":
             return tensor
-        values = tensor.flat
-        return Tensor(tensor.spec, np.where(np.isfinite(values), np.abs(values), 0).tobytes())
+        return Tensor(tensor.spec, _finite_size(tensor.flat).tobytes())
 
     return map_tensors(args, absolute)
 

@@ -1,26 +1,22 @@
 """Runs cases on every path and gathers the judge's verdicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import TracebackType
 
 import numpy as np
 
-from opwitness.model.case import Args, Case, Plan, planning_args
-from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
-from opwitness.model.problem import Verdict
-from opwitness.oracles import plans
-from opwitness.oracles.judge import Judge
-from opwitness.oracles.kernel_rounds import KernelRounds
+from opwitness.model.case import Args, Case
+from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.problem import Problem, Verdict
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.arbiter import Arbiter
+from opwitness.oracles.hearing import Hearing, seconds_for
 from opwitness.oracles.semantics import Semantics
-from opwitness.oracles.targets.base import Kernels, Target
+from opwitness.oracles.targets.base import Request, Target
 from opwitness.oracles.torch_paths import TorchPaths
-from opwitness.oracles.trial import Trial
 
 DEFAULT_TIME_LIMIT = 3.0
-
-# A call gets its time limit once more for every so many input elements.
-_ELEMENTS_PER_LIMIT = 20_000
 
 
 class Examiner:
@@ -72,131 +68,32 @@ class Examiner:
         time_limit: float | None = None,
     ) -> list[list[Verdict]]:
         """`examine` for many structures at once, which is twice as quick as one at a time."""
-        hearing = _Hearing(semantics, self._torch, self.target, only)
+        hearing = Hearing(semantics, self._torch, self.target, only)
         with np.errstate(all="ignore"):
             trials = hearing.hold(structures, time_limit or self.time_limit)
         return [[trial.verdict() for trial in each] for each in trials]
 
+    def observe(self, semantics: Semantics, case: Case, like: Problem) -> Outcome:
+        """What the path that showed a problem gives for a similar case of one call."""
+        path, kernels = like.symptom.path, self.target.kernels
+        seconds = seconds_for(case, self.time_limit)
+        if path == "kernel" and kernels:
+            request = Request([case], like.planned, seconds)
+            return kernels.run(semantics.schema, [request], FILL)[0][0][0]
+        return self._torch.run_one(path, semantics, seconds, FILL, case.calls[0])
 
-class _Hearing:
-    """Each path runs every case before the next path starts."""
-
-    def __init__(
-        self, semantics: Semantics, torch_paths: TorchPaths, target: Target, only: str | None
-    ) -> None:
-        self._semantics = semantics
-        self._torch = torch_paths
-        self._target = target
-        self._only = only
-
-    def hold(self, batches: Sequence[Sequence[Case]], time_limit: float) -> list[list[Trial]]:
-        structures = [self._open(cases, time_limit) for cases in batches]
-        self._run_torch(structures)
-        for trials in structures:
-            self._judge_torch(trials)
-        kernels = self._target.kernels
-        # A kernel that eager disagrees with calls for float64; without a kernel, nothing else will.
-        insist = self._only == "eager" or (not kernels and self._only is None)
-        if insist:
-            self._run_float64(structures, lambda judge: judge.eager.ok and not judge.rule)
-        if kernels and self._only in (None, "kernel"):
-            self._judge_kernel(kernels, structures)
-        for trials in structures:
-            if self._only in (None, "eager"):
-                self._judge_eager_values(trials, insist)
-            for trial in () if kernels else trials:
-                trial.compared = all(judge.eager.ok for judge in trial.judges)
-                trial.answered = trial.judges[0].eager is not SKIPPED
-                trial.unsupported = trial.judges[0].eager.status == "unsupported"
-        return structures
-
-    def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
-        seconds = time_limit * (1 + cases[0].elements / _ELEMENTS_PER_LIMIT)
-        semantics, run = self._semantics, partial(self._run_eager, seconds, FILL)
-        rules = list(enumerate(semantics.broken_rules(cases[0])))
-        return [
-            Trial(
-                case,
-                [Judge(semantics, at, case.calls[at], rule, run) for at, rule in rules],
-                seconds,
-            )
-            for case in cases
-        ]
-
-    def _run_torch(self, structures: list[list[Trial]]) -> None:
-        if not self._semantics.is_torch_op:
-            # Our own references are not under test, so need not face illegal calls.
-            structures = [each for each in structures if not all(j.rule for j in each[0].judges)]
-        batches = [([trial.case.calls for trial in each], each[0].seconds) for each in structures]
-        eagers = self._torch.eager(self._semantics, batches, FILL)
-        for trials, answers in zip(structures, eagers, strict=True):
-            for trial, outcomes in zip(trials, answers, strict=True):
-                for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.eager = outcome
-        if self._only == "eager":
-            return
-        # Fake sees no values, so one call serves every payload.
-        fakes = self._torch.fake(self._semantics, [(cases[:1], limit) for cases, limit in batches])
-        for trials, (outcomes,) in zip(structures, fakes, strict=True):
-            for trial in trials:
-                for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.fake = outcome
-
-    def _judge_torch(self, trials: list[Trial]) -> None:
-        """One payload of a structure is enough to show what is wrong with eager or fake."""
-        judged_fake_against = set()
-        is_eager_wrong = False
-        for trial in trials:
-            for call, judge in enumerate(trial.judges):
-                if judge.rule and not self._semantics.is_torch_op:
-                    continue
-                if not is_eager_wrong or judge.eager.died:
-                    refill = partial(self._run_eager, trial.seconds, OTHER_FILL, judge.args)
-                    trial.problems += judge.eager_problems(refill)
-                if (metadata := (call, judge.eager.specs)) not in judged_fake_against:
-                    judged_fake_against.add(metadata)
-                    trial.problems += judge.fake_problems()
-            is_eager_wrong |= any(problem.symptom.path == "eager" for problem in trial.problems)
-
-    def _run_float64(self, structures: list[list[Trial]], wanted: Callable[[Judge], bool]) -> None:
-        groups = [
-            (arbiters, trials[0].seconds)
-            for trials in structures
-            if (arbiters := [j.arbiter for trial in trials for j in trial.judges if wanted(j)])
-        ]
-        batches = [([(each.wide_args,) for each in group], seconds) for group, seconds in groups]
-        results = self._torch.eager(self._semantics, batches, FILL)
-        for (group, _), answers in zip(groups, results, strict=True):
-            for arbiter, (outcome,) in zip(group, answers, strict=True):
-                arbiter.remember(arbiter.wide_args, outcome)
-
-    def _judge_kernel(self, kernels: Kernels, structures: list[list[Trial]]) -> None:
-        for trials in structures:
-            if kernels.plans_outputs and trials[0].case.plan != Plan():
-                self._read_plan(trials)
-        rounds = KernelRounds(kernels, self._semantics)
-        rounds.run(structures)
-        self._run_float64(structures, rounds.in_doubt().__contains__)
-        rounds.judge()
-
-    def _read_plan(self, trials: list[Trial]) -> None:
-        first = trials[0]
-        at_bounds = SKIPPED
-        if first.case.plan.bounds:
-            batch = ([(planning_args(first.case),)], first.seconds)
-            [[(at_bounds,)]] = self._torch.fake(self._semantics, [batch])
-        for trial in trials:
-            trial.at_bounds = at_bounds.specs
-            for judge in trial.judges:
-                references = [each.specs for each in (judge.eager, judge.fake) if each.ok]
-                judge.rule = judge.rule or plans.broken_by_plan(first.case.plan, references)
-
-    def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
-        for trial in trials:
-            problems = [p for judge in trial.judges for p in judge.arbiter_problems(insist=insist)]
-            trial.problems += problems
-            if problems:  # One payload of a structure is enough to show it.
-                return
-
-    def _run_eager(self, seconds: float, fill: int, args: Args) -> Outcome:
-        return self._torch.eager(self._semantics, [([(args,)], seconds)], fill)[0][0][0]
+    def agrees(
+        self, semantics: Semantics, args: Args, outputs: Sequence[Tensor], output: int
+    ) -> bool:
+        """Whether `args` is a legal call, and one of `outputs` is a right answer to it."""
+        if semantics.broken_rule(args):
+            return False
+        run = partial(self._torch.run_one, "eager", semantics, self.time_limit, FILL)
+        eager = run(args)
+        if (
+            len(eager.outputs) != len(outputs)
+            or eager.outputs[output].shape != outputs[output].shape
+        ):
+            return False
+        with np.errstate(all="ignore"):
+            return Arbiter(semantics, args, eager, run).check(outputs, output) is None

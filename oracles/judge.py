@@ -42,7 +42,7 @@ class Judge:
             self._arbiter = Arbiter(self._semantics, self.args, self.eager, self._run_eager)
         return self._arbiter
 
-    def conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
+    def _conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
         """What is wrong whatever the reference says."""
         if outcome.died:
             check, site = Check(outcome.status), outcome.site
@@ -51,7 +51,7 @@ class Judge:
             check = Check("mutates-input", outcome.mutated)
             yield self._problem(path, check, f"changed its input `{outcome.mutated}`")
 
-    def legality(self, path: str, outcome: Outcome) -> Iterator[Problem]:
+    def _legality(self, path: str, outcome: Outcome) -> Iterator[Problem]:
         if self.rule:
             if outcome.ok and self.rule.enforced:
                 detail = f"accepted a call that breaks the rule `{self.rule.name}`"
@@ -66,15 +66,15 @@ class Judge:
         return self.eager.ok or (path == "kernel" and self.eager.died)
 
     def fake_problems(self) -> Iterator[Problem]:
-        yield from self.conduct("fake", self.fake)
+        yield from self._conduct("fake", self.fake)
         if not self.rule:
-            yield from self.legality("fake", self.fake)
+            yield from self._legality("fake", self.fake)
             if self.fake.ok and self.eager.ok:
                 yield from self._metadata("fake", self.fake.outputs, [self.eager], False)
 
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
-        yield from self.conduct("eager", self.eager)
-        yield from self.legality("eager", self.eager)
+        yield from self._conduct("eager", self.eager)
+        yield from self._legality("eager", self.eager)
         if self.eager.ok and not self.rule:
             yield from self._unwritten("eager", self.eager.outputs, rerun)
 
@@ -85,7 +85,9 @@ class Judge:
         if not insist and not (self._arbiter and self._arbiter.consulted):
             return
         if self.arbiter.wide.died:
-            yield from self._about(self.arbiter.wide_args, self.conduct("eager", self.arbiter.wide))
+            yield from self._about(
+                self.arbiter.wide_args, self._conduct("eager", self.arbiter.wide)
+            )
         if problem := self._eager_value():
             yield problem
         elif insist and (plain := contiguous(self.args)) != self.args:
@@ -124,15 +126,31 @@ class Judge:
             if got != eager[output] and got.dtype in (eager[output].dtype, fake[output].dtype)
         ]
 
-    def output_problems(
-        self, path: str, outcome: Outcome, rerun: Rerun, *, resized: bool = False
+    def decomposition_problems(self, outcome: Outcome, rerun: Rerun) -> Iterator[Problem]:
+        path = "decomposition"
+        yield from self._conduct(path, outcome)
+        if not (self.rule and self.eager.ok):  # What eager lets through is eager's defect.
+            yield from self._legality(path, outcome)
+        if outcome.ok and self.eager.ok and not self.rule:
+            # Fake is often the decomposition itself, so it is no second opinion. Compilers choose
+            # their own strides.
+            metadata = self._metadata(path, outcome.outputs, [self.eager], False)
+            yield from (problem for problem in metadata if problem.symptom.kind != "stride")
+            yield from self._contents(path, outcome, rerun)
+
+    def kernel_problems(
+        self, outcome: Outcome, rerun: Rerun, *, resized: bool
     ) -> Iterator[Problem]:
-        """Judge the result of a legal call against eager, fake and the arbiter."""
-        outputs = outcome.outputs
-        if outputs == self.eager.outputs and self.eager.ok:
+        yield from self._conduct("kernel", outcome)
+        yield from self._legality("kernel", outcome)
+        if not outcome.ok or self.rule or (self.eager.ok and outcome.outputs == self.eager.outputs):
             return
         if references := [reference for reference in (self.eager, self.fake) if reference.ok]:
-            yield from self._metadata(path, outputs, references, resized)
+            yield from self._metadata("kernel", outcome.outputs, references, resized)
+        yield from self._contents("kernel", outcome, rerun)
+
+    def _contents(self, path: str, outcome: Outcome, rerun: Rerun) -> Iterator[Problem]:
+        outputs = outcome.outputs
         unwritten = next(self._unwritten(path, outputs, rerun), None)
         if unwritten:
             yield unwritten

@@ -107,16 +107,10 @@ class KernelRounds:
     ) -> Iterator[Problem]:
         if outcome.died and self._kernels.runs_on_torch and _eager_dies_too(trial):
             return
-        yield from judge.conduct("kernel", outcome)
-        yield from judge.legality("kernel", outcome)
-        if outcome.ok and not judge.rule:
-            resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
-            yield from judge.output_problems(
-                "kernel",
-                outcome,
-                lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call],
-                resized=resized,
-            )
+        resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
+        yield from judge.kernel_problems(
+            outcome, lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call], resized=resized
+        )
 
     def _blame_state(self, trial: Trial, problem: Problem, outputs: Specs) -> Problem:
         """Call it `stateful` if a fresh instance, planned alike, gets the same call right."""

@@ -1,5 +1,6 @@
 """What the judge must know about an op. It is handed this with each case."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import Criterion
 from opwitness.oracles.torch_calls import Function
+
+# What a test on a call may raise once an earlier rule is broken.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,16 @@ class Semantics:
             if not rule.holds(args):
                 return rule
         return None
+
+    def all_broken(self, case: Case) -> set[str]:
+        """The names of all the rules that the case breaks, as far as they can be evaluated."""
+        names: set[str] = set()
+        for args in case.calls:
+            for rule in self.rules:
+                with contextlib.suppress(*(MALFORMED if names else ())):
+                    if not rule.holds(args):
+                        names.add(rule.name)
+        return names
 
     def broken_rules(self, case: Case) -> list[Rule | None]:
         return [self.broken_rule(args) for args in case.calls]

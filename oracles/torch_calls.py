@@ -64,6 +64,8 @@ def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
         result = invoke(function, schema, built)
     except Exception as error:
         return _refusal(error)
+    if result is NotImplemented:
+        return Outcome("unsupported", message="returned NotImplemented")
     written = schema.written
     mutated = next((k for k, given in inputs.items() if k not in written and given.changed()), None)
     returned = _tensors(result, built, written)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from opwitness.model.schema import Parameter, Schema
@@ -19,6 +20,11 @@ def find_op(name: str) -> Callable[..., Any]:
     namespace, packet, overload = name.split(".")
     op: Callable[..., Any] = getattr(getattr(getattr(torch.ops, namespace), packet), overload)
     return op
+
+
+def find_decomposition(name: str) -> Callable[..., Any] | None:
+    table: dict[Any, Callable[..., Any]] = decomposition_table
+    return table.get(find_op(name))
 
 
 def schema_of(name: str) -> Schema:

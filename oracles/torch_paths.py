@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from opwitness.model.case import Args
-from opwitness.model.outcome import Outcome
+from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
@@ -33,6 +33,18 @@ def _run_fake(request: _Request, calls: Calls) -> Outcomes:
     return tuple(call_fake(function, schema, args) for args in calls)
 
 
+def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
+    _, schema, fill = request
+    fill_new_memory(fill)
+    function = torch_internals.find_decomposition(schema.op)
+    assert function is not None
+    return tuple(_note_missing_dtype(call_real(function, schema, args)) for args in calls)
+
+
+def has_decomposition(semantics: Semantics) -> bool:
+    return semantics.is_torch_op and bool(torch_internals.find_decomposition(semantics.schema.op))
+
+
 def _note_missing_dtype(outcome: Outcome) -> Outcome:
     if outcome.message and " not implemented for '" in outcome.message:
         return msgspec.structs.replace(outcome, status="unsupported")
@@ -50,23 +62,27 @@ def run_cases(
 
 
 class TorchPaths:
-    """Apart, so that memory which eager corrupts cannot make fake look wrong."""
+    """Apart, so that memory which one corrupts cannot make another look wrong."""
 
     def __init__(self) -> None:
-        self._eager = Sandbox(ForkedNursery(_run_eager))
-        self._fake = Sandbox(ForkedNursery(_run_fake))
+        functions = {"eager": _run_eager, "fake": _run_fake, "decomposition": _run_decomposition}
+        self._sandboxes = {path: Sandbox(ForkedNursery(run)) for path, run in functions.items()}
 
-    def eager(
-        self, semantics: Semantics, batches: Sequence[TimedCases], fill: int
+    def run(
+        self, path: str, semantics: Semantics, batches: Sequence[TimedCases], fill: int = FILL
     ) -> list[list[Outcomes]]:
-        return run_cases(self._eager, (semantics.reference, semantics.schema, fill), batches)
+        stand_in = semantics.fake if path == "fake" else semantics.reference
+        return run_cases(self._sandboxes[path], (stand_in, semantics.schema, fill), batches)
 
-    def fake(self, semantics: Semantics, batches: Sequence[TimedCases]) -> list[list[Outcomes]]:
-        return run_cases(self._fake, (semantics.fake, semantics.schema, 0), batches)
+    def run_one(
+        self, path: str, semantics: Semantics, seconds: float, fill: int, args: Args
+    ) -> Outcome:
+        return self.run(path, semantics, [([(args,)], seconds)], fill)[0][0][0]
 
     def restart(self, path: str) -> None:
-        (self._fake if path == "fake" else self._eager).stop()
+        if path in self._sandboxes:
+            self._sandboxes[path].stop()
 
     def close(self) -> None:
-        self._eager.close()
-        self._fake.close()
+        for sandbox in self._sandboxes.values():
+            sandbox.close()

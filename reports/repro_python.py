@@ -106,10 +106,10 @@ class _Script:
             yield f"# Have glibc fill new memory with {fill:#x} bytes."
             yield f"ctypes.CDLL(None).mallopt(-6, {fill ^ 0xFF})"
 
-    def _call(self, args: Args, function: str = "op") -> str:
+    def _call(self, args: Args) -> str:
         if self._path == "kernel":
             return f"kernel({argument_list(self._schema, args, by_position=True)})"
-        return f"{function}({argument_list(self._schema, args, by_position=False)})"
+        return f"op({argument_list(self._schema, args, by_position=self._path == 'decomposition')})"
 
     def _enter_path(self, args: Args) -> Iterator[str]:
         """Make a plain call take the finding's path."""

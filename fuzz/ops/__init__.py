@@ -52,7 +52,10 @@ def select_ops(patterns: Sequence[str], target: Target) -> list[Op]:
             listing = f"`opwitness ops --target {target.name}` lists its ops"
             raise OpwitnessError(f"the target {target.name} does not have {pattern}; {listing}")
         chosen |= named
-    return [op for op in available if op in chosen or not patterns]
+    if patterns:
+        return [op for op in available if op in chosen]
+    # Under `torch`, our own references are judged only if they are asked for by name.
+    return [op for op in available if target.kernels or op.semantics.is_torch_op]
 
 
 def target_ops_without_records(target: Target) -> list[str]:

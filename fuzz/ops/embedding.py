@@ -1,5 +1,6 @@
 """Table lookups: `embedding`, and the bags that reduce its rows."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from opwitness.fuzz.strategies.illegal import rule, with_element, with_shape
 from opwitness.fuzz.strategies.indices import bag_offsets, fill_a_bag, row_indices
 from opwitness.fuzz.strategies.tensors import Lanes, shapes, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, Array
+from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, Array, cast
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import EXACT, UNSPECIFIED, Accumulated, Criterion
 from opwitness.oracles.semantics import Semantics
@@ -26,10 +27,14 @@ def table_rows(args: Args) -> int:
     return int(args["weight"].shape[0])
 
 
-def lookups(draw: Draw, rows: int) -> Lanes:
+def table_columns(args: Args) -> int:
+    return int(args["weight"].shape[1]) if args["weight"].ndim > 1 else 1
+
+
+def lookups(draw: Draw, rows: int, long: float = 0.01) -> Lanes:
     """Indices of any rank into a table of `rows` rows."""
     dtype, rank = draw.pick(INDEX_DTYPES), draw.pick((1, 1, 2, 2, 0, 3))
-    shape = shapes(draw, rank, most=200, long=0.01)
+    shape = shapes(draw, rank, most=200, long=long)
     if not rows:
         shape = (0, *shape[1:])
     return tensors(draw, dtype, shape, row_indices(draw, math.prod(shape), rows))
@@ -289,12 +294,30 @@ def _without_trailing_indices(args: Args) -> Sequence[Args]:
     return ({**args, **changes},)
 
 
-def _columns(args: Args) -> int:
-    return int(args["weight"].shape[1]) if args["weight"].ndim > 1 else 1
+def _accumulates_narrowly(args: Args, outputs: Sequence[Tensor]) -> str | None:
+    weight, scales, edges = args["weight"], args["per_sample_weights"], _bag_edges(args)
+    narrower = "float32" if weight.dtype == "float64" else weight.dtype
+    if args["mode"] == MAX or weight.dtype == "float32":
+        return None
+    terms = weight.numbers().reshape(weight.shape)[args["indices"].flat]
+    terms = terms * scales.numbers()[:, None] if scales else terms
+    kept = ~_is_padding(args)
+    # The products may be rounded before they are added, or only with the sum.
+    for addends in (terms, cast(cast(terms, narrower), "float64")):
+        sums = np.zeros((len(edges) - 1, weight.shape[1]))
+        for bag, (start, end) in enumerate(itertools.pairwise(edges)):
+            for addend in addends[start:end][kept[start:end]]:
+                sums[bag] = cast(sums[bag] + addend, narrower)
+            sums[bag] /= max(kept[start:end].sum(), 1) if args["mode"] == MEAN else 1
+        if np.array_equal(
+            Tensor.of(sums, weight.dtype).numbers(), outputs[0].numbers(), equal_nan=True
+        ):
+            return f"matches accumulation in {narrower}"
+    return None
 
 
 def _plan_bags(args: Args) -> Sequence[Spec]:
-    bags, columns = _bag_count(args), _columns(args)
+    bags, columns = _bag_count(args), table_columns(args)
     dtype = "int32" if args["indices"].dtype == args["offsets"].dtype == "int32" else "int64"
     return (
         Spec.contiguous(args["weight"].dtype, (bags, columns)),
@@ -308,7 +331,14 @@ def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
     semantics = Semantics(
         schema_of(name), _BAG_RULES, _bag_criteria, _plan_bags, readings=_without_trailing_indices
     )
-    return Op(semantics, _bag_calls, sets, _BAG_TRAITS, {"mode": ("sum", "mean", "max")})
+    return Op(
+        semantics,
+        _bag_calls,
+        sets,
+        _BAG_TRAITS,
+        {"mode": ("sum", "mean", "max")},
+        (_accumulates_narrowly,),
+    )
 
 
 OPS = (
@@ -320,7 +350,9 @@ OPS = (
             (illegal.has_rank("weight", 2), *LOOKUP_RULES),
             criteria=lambda args: (EXACT,),
             plan_illegal=lambda args: (
-                Spec.contiguous(args["weight"].dtype, (*args["indices"].shape, _columns(args))),
+                Spec.contiguous(
+                    args["weight"].dtype, (*args["indices"].shape, table_columns(args))
+                ),
             ),
         ),
         _embedding_calls,

@@ -39,6 +39,7 @@ class Pursuit:
         self._admits = admits
         self._always_fresh = always_fresh
         self.complexity = complexity(case, features_of(op, case))
+        self._broken = op.semantics.all_broken(case)
         self._tried: set[object] = set()
 
     @property
@@ -54,8 +55,7 @@ class Pursuit:
         """Whether an edit has left a well-formed case that is no more illegal than it was."""
         if any(first_difference(self.op.schema, case.calls[0], args) for args in case.calls[1:]):
             return False
-        allowed = {None, *self.op.semantics.broken_rules(self.case)}
-        return allowed.issuperset(self.op.semantics.broken_rules(case))
+        return self.op.semantics.all_broken(case) <= self._broken
 
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from opwitness.fuzz.features import DYNAMIC, choices_for, features_of, is_unusual, spell
-from opwitness.fuzz.shrink.feature_moves import dtype_slots, retype, set_option, subsets
+from opwitness.fuzz.shrink.feature_moves import (
+    dtype_slots,
+    edit_tensors,
+    retype,
+    set_option,
+    subsets,
+)
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.size_moves import lower_ranks
 from opwitness.fuzz.shrink.trigger_words import Trigger
@@ -12,11 +18,17 @@ from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import TRAIT, Route, aspect_of
+from opwitness.model.signature import ANY_LAYOUT, TRAIT, Route, aspect_of
+from opwitness.model.tensor import Spec, Tensor, dense_strides
 
 
 def find_trigger(pursuit: Pursuit) -> Trigger:
     return _Prober(pursuit).trigger()
+
+
+def _every_second(tensor: Tensor) -> Tensor:
+    strides = tuple(2 * stride for stride in dense_strides(tensor.shape))
+    return Tensor(Spec(tensor.dtype, tensor.shape, strides), tensor.data)
 
 
 class _Prober:
@@ -39,6 +51,10 @@ class _Prober:
             for name in trait.implies
         }
         route = {name: values for name, values in route.items() if name not in implied}
+        route.pop(ANY_LAYOUT, None)
+        if name := self._interchangeable_layout(route):
+            route[ANY_LAYOUT] = (self._features[ANY_LAYOUT],)
+            del route[name]
         context = dict(self._contrasting_dtypes(route, slots))
         return Trigger(route, context | dict(self._needed_defaults()), self._features)
 
@@ -67,6 +83,17 @@ class _Prober:
         if parameter and parameter.name in self._op.enums:
             return (value, *self._other_choices(parameter))
         return (value,)
+
+    def _interchangeable_layout(self, route: Route) -> str | None:
+        """The one layout in the route, if slicing another input gives the same wrong value."""
+        names = [name for name in route if aspect_of(name) == "layout"]
+        if len(names) != 1 or self._pursuit.symptom.kind != "value":
+            return None
+        own = names[0].removesuffix(".layout")
+        plain = edit_tensors(self._case, [own], Tensor.contiguous)
+        others = [label for label, _ in tensors_in(plain.calls[0]) if label != own]
+        moved = (edit_tensors(plain, [label], _every_second) for label in others)
+        return names[0] if any(self._shows(case, same_answer=True) for case in moved) else None
 
     def _ranks(self, label: str, rank: int) -> tuple[str, ...]:
         """Shrinking has tried a lower rank. It is a condition only if the op allows one."""

@@ -10,6 +10,7 @@ from opwitness.model.signature import RULE, TRAIT, Features, Route, aspect_of
 _PHRASES = {
     TRAIT: "{}",
     RULE: "a call that breaks `{}`",
+    "strided": "{} that is not contiguous",
     "offset": "a storage offset in {}",
     "empty": "empty {}",
     "nan": "NaN in {}",
@@ -45,7 +46,7 @@ class Trigger:
                 phrases.append(self._phrase(name, values, case))
         if case.plan.source:
             phrases.append(f"outputs planned from {case.plan.source}")
-        return f"needs {_listing(phrases)}" if phrases else "shows on plain inputs"
+        return f"needs {listing(phrases)}" if phrases else "shows on plain inputs"
 
     def _phrase(self, name: str, values: Sequence[str], case: Case) -> str:
         aspect, subject = aspect_of(name), name.rpartition(".")[0]
@@ -67,8 +68,8 @@ def _dtype_phrase(dtypes: Route) -> str:
     subjects: dict[tuple[str, ...], list[str]] = {}
     for name, values in dtypes.items():
         subjects.setdefault(values, []).append(name.removesuffix(".dtype").removeprefix("the "))
-    return " with ".join(f"{' or '.join(key)} {_listing(names)}" for key, names in subjects.items())
+    return " with ".join(f"{' or '.join(key)} {listing(names)}" for key, names in subjects.items())
 
 
-def _listing(items: Sequence[str]) -> str:
+def listing(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

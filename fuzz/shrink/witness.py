@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
+from opwitness.fuzz.shrink.diagnosis import diagnose
 from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
 from opwitness.fuzz.shrink.passes import Recording, shrink
 from opwitness.fuzz.shrink.pursuit import Pursuit
@@ -17,7 +18,7 @@ from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import HALVES
 from opwitness.model.finding import Finding
 from opwitness.model.problem import Problem, Symptom, Verdict
-from opwitness.model.signature import Features, Signature
+from opwitness.model.signature import ANY_LAYOUT, Features, Signature
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.examiner import Examiner
 
@@ -97,7 +98,7 @@ def _stands_apart(
     needed = {name for route in known.routes for name in route}
     labels = [label for label, _ in tensors_in(case.calls[0])]
     free = [label for label in labels if not needed & {f"{label}.layout", f"{label}.offset"}]
-    plain = edit_tensors(case, free, Tensor.contiguous)
+    plain = edit_tensors(case, () if ANY_LAYOUT in needed else free, Tensor.contiguous)
     slots = dtype_slots(op, case)
     if needed.isdisjoint(slots):
         plain = retype(plain, [slot for slot, dtype in slots.items() if dtype in HALVES], "float32")
@@ -118,6 +119,7 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         problem,
         trigger.words(case) if pursuit.is_minimal else "not fully shrunk",
         trigger.features,
+        diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
         shrunk=pursuit.is_minimal,
         under_test=examiner.target.tests(problem.symptom.path),
     )

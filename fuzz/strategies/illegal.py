@@ -64,6 +64,14 @@ def has_dtype(
     )
 
 
+def is_one_of(name: str, allowed: Sequence[object], wrong: Sequence[object]) -> BreakableRule:
+    return rule(
+        f"{label(name)}-allowed",
+        lambda args: args[name] in allowed,
+        lambda draw, args: {name: draw.pick(wrong)},
+    )
+
+
 def shares_dtype(name: str, other: str) -> BreakableRule:
     def breaks(draw: Draw, args: Args) -> Args | None:
         dtypes = [dtype for dtype in FLOATS if dtype != args[other].dtype]

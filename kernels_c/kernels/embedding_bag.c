@@ -27,9 +27,11 @@ static int64_t bag_count(const Bags *bags) {
   return bags->offsets->shape[0] - bags->include_last_offset;
 }
 
+static int64_t bag_start(const Bags *bags, int64_t bag) { return integer_at(bags->offsets, bag); }
+
 /* The last bag runs to the end of the indices, even if a last offset falls short of it. */
 static int64_t bag_end(const Bags *bags, int64_t bag) {
-  return bag + 1 < bag_count(bags) ? integer_at(bags->offsets, bag + 1) : bags->indices->shape[0];
+  return bag + 1 < bag_count(bags) ? bag_start(bags, bag + 1) : bags->indices->shape[0];
 }
 
 static bool is_padding(const Bags *bags, int64_t n) {
@@ -101,7 +103,7 @@ static void reduce_column(OwCall *call, const Bags *bags, int64_t bag, int64_t c
   const int64_t end = bag_end(bags, bag);
   double result = 0;
   int64_t size = 0, best_row = 0;
-  for (int64_t n = integer_at(bags->offsets, bag); n < end; n++) {
+  for (int64_t n = bag_start(bags, bag); n < end; n++) {
     if (is_padding(bags, n)) continue;
     const int64_t row = integer_at(bags->indices, n);
     double value = ow_load(weight, row * weight->strides[0] + column * weight->strides[1]);
@@ -125,7 +127,7 @@ static void reduce_column(OwCall *call, const Bags *bags, int64_t bag, int64_t c
 static void record_members(OwCall *call, const Bags *bags, int64_t bag) {
   const OwTensor *offset2bag = &call->outputs[OFFSET2BAG].tensor;
   int64_t size = 0;
-  for (int64_t n = integer_at(bags->offsets, bag); n < bag_end(bags, bag); n++) {
+  for (int64_t n = bag_start(bags, bag); n < bag_end(bags, bag); n++) {
     if (offset2bag->shape[0] > 0) set_integer(offset2bag, n, bag);
     size += !is_padding(bags, n);
   }

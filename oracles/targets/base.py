@@ -55,7 +55,7 @@ class Target:
     kernels: Kernels | None = None  # Without any, PyTorch itself is under test.
 
     def has(self, semantics: Semantics) -> bool:
-        return semantics.schema.op in self.kernels.ops if self.kernels else semantics.is_torch_op
+        return self.kernels is None or semantics.schema.op in self.kernels.ops
 
     def tests(self, path: str) -> bool:
         return path == "kernel" or self.kernels is None

@@ -1,7 +1,6 @@
 """`opwitness fuzz`."""
 
 import contextlib
-import os
 import secrets
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from opwitness.cli.options import DEFAULT_CORPUS, Exit
 from opwitness.errors import OpwitnessError
 
 _DEFAULT_SECONDS = 30.0
-_MOST_DEFAULT_JOBS = 8
 
 
 @click.command()
@@ -26,9 +24,7 @@ _MOST_DEFAULT_JOBS = 8
 )
 @click.option("--cases", type=click.IntRange(1), metavar="N", help="Cases to run for each op.")
 @click.option("--seed", type=int, metavar="N", help="With --cases, makes the run repeatable.")
-@click.option(
-    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="[default: the cores, up to 8]"
-)
+@options.jobs
 @click.option(
     "--out", "run_folder", type=options.PATH, metavar="DIR", help="[default: under opwitness-runs/]"
 )
@@ -49,7 +45,7 @@ def fuzz(
     seconds: float | None,
     cases: int | None,
     seed: int | None,
-    jobs: int | None,
+    jobs: int,
     run_folder: Path | None,
     corpus_folder: Path | None,
     imports: tuple[str, ...],
@@ -100,7 +96,6 @@ def fuzz(
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume)
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
-    jobs = jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
     earlier = [entry.signature for entry in run.findings]
     campaign = Campaign(
         Bench(examiner, ops, known), Budget(run.seed, seconds, cases, jobs), run.ops, earlier

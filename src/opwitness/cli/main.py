@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from opwitness import __version__
-from opwitness.cli import cases, corpus, fuzz, gate, listings
+from opwitness.cli import cases, corpus, fuzz, gate, listings, selftest
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
@@ -35,6 +35,7 @@ for command in (
     corpus.corpus,
     listings.report,
     listings.ops,
+    selftest.selftest,
 ):
     opwitness.add_command(command)
 

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -52,5 +53,12 @@ timeout = click.option(
     "--timeout",
     type=Duration(),
     help="How long one call may take before it is a hang.  [default: 3]",
+)
+jobs = click.option(
+    "--jobs",
+    type=click.IntRange(1, 1024),
+    default=lambda: min(len(os.sched_getaffinity(0)), 8),
+    metavar="N",
+    help="Processes that search.  [default: the cores, up to 8]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

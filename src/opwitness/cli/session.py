@@ -13,17 +13,21 @@ from opwitness.reports.repro_common import Setting
 from opwitness.system.child import keep_freed_memory
 
 
-def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
+def prepare() -> None:
+    """Make this process one that is cheap to fork."""
     warm_up()
-    for place in imports:
-        import_user_code(place)
-    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
     # A collection in a forked child would otherwise touch, and so copy, every page of torch.
     gc.freeze()
     # Cases make many short-lived objects and no cycles.
     gc.set_threshold(50_000)
     keep_freed_memory()
-    return examiner
+
+
+def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
+    prepare()
+    for place in imports:
+        import_user_code(place)
+    return Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
 
 
 def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:

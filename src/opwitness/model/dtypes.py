@@ -50,6 +50,8 @@ DTYPES = {
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)
 FLOAT8S = tuple(name for name in DTYPES if name.startswith("float8"))
+# Formats with the same widths, which are easily taken for one another.
+FLOAT8_TWINS = dict(zip(FLOAT8S, FLOAT8S[2:] + FLOAT8S[:2], strict=True))
 INDEX_DTYPES = ("int64", "int32")
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "int")
 
@@ -69,6 +71,10 @@ _ALIASES = {
 
 def is_float(dtype: str) -> bool:
     return dtype in DTYPES and DTYPES[dtype].kind == "float"
+
+
+def float8_family(dtype: str) -> str:
+    return "FNUZ" if dtype.endswith("fnuz") else "OCP"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from opwitness.model.dtypes import HALVES
+from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family
 from opwitness.model.problem import Symptom
 
 Features = Mapping[str, str]
@@ -18,6 +18,8 @@ Route = dict[str, tuple[str, ...]]
 # Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
 TRAIT = "trait"
 RULE = "rule"
+# Stands for one input's layout where another's would do as well: it only selects a code path.
+ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
 ODDLY_STRIDED = "oddly strided"
 _LAYOUT_ASPECTS = ("layout", "offset")
@@ -102,7 +104,8 @@ class Signature(msgspec.Struct, frozen=True):
         needed = {name for route in self.routes for name in route}
         needs_dtype = any(aspect_of(name) == "dtype" for name in needed)
         return any(
-            aspect_of(name) in _LAYOUT_ASPECTS or (values[0] in HALVES and not needs_dtype)
+            (aspect_of(name) in _LAYOUT_ASPECTS and ANY_LAYOUT not in needed)
+            or (values[0] in HALVES and not needs_dtype)
             for name, values in conditions.items()
             if name not in needed
         )
@@ -115,6 +118,11 @@ class Signature(msgspec.Struct, frozen=True):
             return ()
         route = self.routes[0]
         aspects = {aspect_of(name) for name in route}
+        if self.symptom.kind == "dtype" and "dtype" in aspects:
+            # One wrong promotion rule shows through whichever arguments have these dtypes.
+            return tuple(
+                sorted({_family(k, v) for k, v in route.items() if aspect_of(k) == "dtype"})
+            )
         # A corner case that is not handled fails under whichever options lead past it.
         if self.symptom.kind != "value":
             if self._layouts:
@@ -123,7 +131,7 @@ class Signature(msgspec.Struct, frozen=True):
                 if corner in aspects:
                     return tuple(sorted(name for name in route if aspect_of(name) == corner))
         # Lost precision shows through long, large or cancelling payloads alike.
-        incidental = PAYLOAD_ASPECTS if "dtype" in aspects else _MAGNITUDES
+        incidental = (*PAYLOAD_ASPECTS, "rank") if "dtype" in aspects else _MAGNITUDES
         return tuple(
             sorted(
                 (name, _family(name, values))
@@ -136,7 +144,13 @@ class Signature(msgspec.Struct, frozen=True):
 def _family(feature: str, values: tuple[str, ...]) -> str:
     if aspect_of(feature) == "layout":
         return ""
-    return min("half" if value in HALVES else value.removesuffix("uz") for value in values)
+    return min(_kin(value) for value in values)
+
+
+def _kin(value: str) -> str:
+    if value in FLOAT8S:
+        return float8_family(value)
+    return "half" if value in HALVES else value
 
 
 def _digest(key: object) -> str:

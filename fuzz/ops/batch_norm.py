@@ -1,0 +1,230 @@
+"""Batch normalization, in its five overloads."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op, Trait
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.illegal import (
+    BreakableRule,
+    label,
+    rule,
+    with_other_size,
+    with_shape,
+)
+from opwitness.fuzz.strategies.payloads import payloads
+from opwitness.fuzz.strategies.tensors import Lanes, shapes, tensors
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, HALVES, Array
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.criteria import EXACT, Accumulated, Conditioned, Criterion
+from opwitness.oracles.semantics import Rule, Semantics
+from opwitness.oracles.torch_internals import schema_of
+
+_STATISTICS = ("running_mean", "running_var")
+_VECTORS = ("weight", "bias", *_STATISTICS)
+
+
+def _calls(schema: Schema, draw: Draw) -> Args:
+    parameters = {parameter.name: parameter for parameter in schema.parameters}
+    dtype, is_mixed = draw.pick(FLOATS), draw.chance(0.6)
+    vector_dtype = "float32" if is_mixed and dtype in HALVES else dtype
+    has_statistics = "running_mean" in parameters
+    if has_statistics and parameters["running_mean"].optional:
+        has_statistics = not draw.chance(0.25)
+    training = "training" in parameters and (draw.chance(0.55) or not has_statistics)
+    present = {name: draw.chance(0.7) for name in ("weight", "bias")}
+    present |= dict.fromkeys(_STATISTICS, has_statistics)
+    momentum, eps = draw.pick((0.1, 0.1, 0.5, 0.0, 1.0)), draw.pick((1e-5, 1e-5, 1e-3, 0.5))
+    shape = shapes(draw, draw.pick((2, 3, 4, 4, 4, 5)), most=600, long=0.02)
+    if training:
+        shape = tuple(max(size, 1) for size in shape)
+
+    def vector(name: str) -> Lanes:
+        values = payloads(draw, vector_dtype, shape[1])
+        if name == "running_var" and not draw.chance(0.05):
+            values = np.abs(values)
+        return tensors(draw, vector_dtype, shape[1:2], values, writable=name in schema.written)
+
+    vectors = {name: vector(name) if present[name] else None for name in _VECTORS}
+    options = {"training": training, "momentum": momentum, "eps": eps}
+    return {"input": tensors(draw, dtype, shape), **vectors, **options}
+
+
+def _vectors(args: Args) -> dict[str, Tensor]:
+    return {name: args[name] for name in _VECTORS if args.get(name)}
+
+
+def _channels(args: Args) -> int:
+    return int(args["input"].shape[1]) if args["input"].ndim > 1 else 1
+
+
+def _values_per_channel(args: Args) -> int:
+    return int(args["input"].numel // max(_channels(args), 1))
+
+
+def _dtypes_are_usual(args: Args) -> bool:
+    dtype, others = args["input"].dtype, {vector.dtype for vector in _vectors(args).values()}
+    return others <= {dtype} or (dtype in HALVES and others == {"float32"})
+
+
+def _mix_dtypes(draw: Draw, args: Args) -> Args:
+    parameters, statistics = draw.pick(FLOATS), draw.pick(FLOATS)
+    vectors = _vectors(args).items()
+    return {
+        k: vector.astype(statistics if k in _STATISTICS else parameters) for k, vector in vectors
+    }
+
+
+def _has_length(name: str) -> BreakableRule:
+    return rule(
+        f"{label(name)}-length",
+        lambda args: args[name] is None or args[name].numel == _channels(args),
+        lambda draw, args: args[name] and {name: with_other_size(draw, args[name], 0)},
+    )
+
+
+def _rules(schema: Schema) -> Sequence[Rule]:
+    parameters = {parameter.name: parameter for parameter in schema.parameters}
+    vectors = [name for name in _VECTORS if name in parameters]
+    rules = [
+        rule(
+            "input-rank",
+            lambda args: args["input"].ndim >= 2,
+            lambda draw, args: {"input": with_shape(args["input"], (_channels(args),))},
+        ),
+        rule(
+            "float-dtypes",
+            lambda args: all(t.dtype in FLOATS for t in (args["input"], *_vectors(args).values())),
+            lambda draw, args: {k: args[k].astype("int32") for k in ("input", *_vectors(args))},
+        ),
+        *map(_has_length, vectors),
+    ]
+    may_lack_statistics = "running_mean" not in parameters or parameters["running_mean"].optional
+    if may_lack_statistics and "running_mean" in parameters:
+        rules.append(
+            rule(
+                "statistics-come-together",
+                lambda args: (args["running_mean"] is None) == (args["running_var"] is None),
+                lambda draw, args: {draw.pick(_STATISTICS): None, "training": True},
+            )
+        )
+    if may_lack_statistics:
+        absent = {name: None for name in _STATISTICS if name in parameters}
+        rules.append(
+            rule(
+                "inference-needs-statistics",
+                lambda args: args["training"] or args.get("running_mean"),
+                lambda draw, args: {**absent, "training": False},
+            )
+        )
+    if "training" in parameters:
+        rules.append(
+            rule(
+                "training-needs-elements",
+                lambda args: not args["training"] or args["input"].data,
+                lambda draw, args: {
+                    "input": with_shape(args["input"], (0, *args["input"].shape[1:]))
+                },
+            )
+        )
+    return (
+        *rules,
+        # Eager on the CPU refuses other mixtures, but CUDA takes some, and a kernel may too.
+        rule("usual-dtypes", _dtypes_are_usual, _mix_dtypes, enforced=False),
+        *(illegal.has_rank(name, 1, enforced=False) for name in vectors),
+        # With no eps, a constant channel divides 0 by 0, and eager answers that in two ways.
+        rule("eps-positive", lambda a: a["eps"] > 0, lambda draw, a: {"eps": 0.0}, enforced=False),
+    )
+
+
+def _extreme_channels(args: Args) -> Array:
+    """Channels whose result depends on how the formula is arranged.
+
+    `(x - mean) * scale` and `x * scale - mean * scale` part ways at an infinity, and when a product
+    of three such values leaves the accumulator's range.
+    """
+    limit = 2.0 ** (300 if args["input"].dtype == "float64" else 36)
+    extreme = np.zeros(_channels(args), bool)
+    by_channel = np.moveaxis(args["input"].numbers().reshape(args["input"].shape), 1, -1)
+    for values in (by_channel, *(vector.numbers() for vector in _vectors(args).values())):
+        sizes = np.abs(values).reshape(-1, _channels(args))
+        extreme |= ((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit))).any(axis=0)
+    return extreme
+
+
+def _free_statistics(args: Args, outputs: Sequence[Tensor]) -> Array:
+    return _extreme_channels(args)
+
+
+def _free_output(args: Args, outputs: Sequence[Tensor]) -> Array:
+    return _extreme_channels(args).reshape(-1, *[1] * (args["input"].ndim - 2))
+
+
+def _free_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """One value has no unbiased variance."""
+    return _extreme_channels(args) | (_values_per_channel(args) == 1)
+
+
+def _shifted_terms(args: Args) -> Array:
+    """Eager folds the mean into the bias, and computes `x * scale + (bias - mean * scale)`."""
+    values = np.moveaxis(args["input"].array, 1, -1)
+    if args.get("training"):
+        rows = values.reshape(-1, _channels(args))
+        mean, variance = rows.mean(axis=0), rows.var(axis=0)
+    else:
+        mean, variance = (args[name].flat for name in _STATISTICS)
+    scale = (args["weight"].flat if args["weight"] else 1) / np.sqrt(variance + args["eps"])
+    return np.moveaxis((np.abs(values) + np.abs(mean)) * np.abs(scale), -1, 1)
+
+
+def _criteria(args: Args) -> Sequence[Criterion]:
+    if not args.get("training"):
+        return Conditioned(cancels=_shifted_terms, free=_free_output), EXACT, EXACT, EXACT, EXACT
+    terms = _values_per_channel(args)
+    return (
+        Conditioned(terms=terms, cancels=_shifted_terms, free=_free_output),
+        Accumulated(terms=_values_per_channel, averages=True, free=_free_statistics),
+        Conditioned(terms=terms, free=_free_statistics),
+        Conditioned(terms=terms, free=_free_statistics),
+        Conditioned(terms=terms, free=_free_variance),
+    )
+
+
+def _plan(returns: int, args: Args) -> Sequence[Spec]:
+    dtype = args["input"].dtype
+    vector = Spec.contiguous(
+        next(iter(_vectors(args).values()), args["input"]).dtype, (_channels(args),)
+    )
+    return Spec.contiguous(dtype, args["input"].shape), *[vector] * (returns - 1)
+
+
+_ONE_VALUE = Trait(
+    "one value per channel",
+    lambda args: args.get("training") and _values_per_channel(args) == 1,
+)
+
+
+def _op(schema: Schema, *sets: str) -> Op:
+    semantics = Semantics(schema, _rules(schema), _criteria, partial(_plan, schema.returns))
+    return Op(semantics, partial(_calls, schema), ("norm", *sets), (_ONE_VALUE,))
+
+
+def _writing_statistics(schema: Schema) -> Schema:
+    """`native_batch_norm` updates them though its schema says not; hence the `legit` overloads."""
+    parameters = (replace(each, written=each.name in _STATISTICS) for each in schema.parameters)
+    return replace(schema, parameters=tuple(parameters))
+
+
+OPS = (
+    _op(_writing_statistics(schema_of("aten.native_batch_norm.default"))),
+    _op(schema_of("aten._native_batch_norm_legit.default"), "core"),
+    _op(schema_of("aten._native_batch_norm_legit.no_stats"), "core"),
+    _op(schema_of("aten._native_batch_norm_legit_no_training.default"), "core"),
+    _op(schema_of("aten._native_batch_norm_legit_functional.default")),
+)

@@ -1,0 +1,167 @@
+"""Takes many cases through the paths, one path at a time."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from opwitness.model.case import Args, Case, Plan, planning_args
+from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
+from opwitness.oracles import plans
+from opwitness.oracles.judge import Judge
+from opwitness.oracles.kernel_rounds import KernelRounds
+from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.targets.base import Kernels, Target
+from opwitness.oracles.torch_paths import TorchPaths, has_decomposition
+from opwitness.oracles.trial import Trial
+
+# A call gets its time limit once more for every so many input elements.
+_ELEMENTS_PER_LIMIT = 20_000
+# A decomposition runs as Python, and costs twenty times what eager does.
+_DECOMPOSED_LANES = 4
+
+
+def seconds_for(case: Case, time_limit: float) -> float:
+    return time_limit * (1 + case.elements / _ELEMENTS_PER_LIMIT)
+
+
+class Hearing:
+    def __init__(
+        self, semantics: Semantics, torch_paths: TorchPaths, target: Target, only: str | None
+    ) -> None:
+        self._semantics = semantics
+        self._torch = torch_paths
+        self._target = target
+        self._only = only
+
+    def hold(self, batches: Sequence[Sequence[Case]], time_limit: float) -> list[list[Trial]]:
+        structures = [self._open(cases, time_limit) for cases in batches]
+        self._run_torch(structures)
+        for trials in structures:
+            self._judge_torch(trials)
+        kernels = self._target.kernels
+        # A kernel that eager disagrees with calls for float64; without a kernel, nothing else will.
+        insist = self._only == "eager" or (not kernels and self._only is None)
+        if insist:
+            self._run_float64(structures, lambda judge: judge.eager.ok and not judge.rule)
+        if kernels and self._only in (None, "kernel"):
+            self._judge_kernel(kernels, structures)
+        if not kernels and self._only in (None, "decomposition"):
+            self._judge_decomposition(structures)
+        for trials in structures:
+            if self._only in (None, "eager"):
+                self._judge_eager_values(trials, insist)
+            for trial in () if kernels else trials:
+                trial.compared = all(judge.eager.ok for judge in trial.judges)
+                trial.answered = trial.judges[0].eager is not SKIPPED
+                trial.unsupported = trial.judges[0].eager.status == "unsupported"
+        return structures
+
+    def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
+        seconds = seconds_for(cases[0], time_limit)
+        semantics, run = self._semantics, self._runner("eager", seconds, FILL)
+        rules = list(enumerate(semantics.broken_rules(cases[0])))
+        return [
+            Trial(
+                case,
+                [Judge(semantics, at, case.calls[at], rule, run) for at, rule in rules],
+                seconds,
+            )
+            for case in cases
+        ]
+
+    def _run_torch(self, structures: list[list[Trial]]) -> None:
+        if not self._semantics.is_torch_op:
+            # Our own references are not under test, so need not face illegal calls.
+            structures = [each for each in structures if not all(j.rule for j in each[0].judges)]
+        batches = [([trial.case.calls for trial in each], each[0].seconds) for each in structures]
+        eagers = self._torch.run("eager", self._semantics, batches)
+        for trials, answers in zip(structures, eagers, strict=True):
+            for trial, outcomes in zip(trials, answers, strict=True):
+                for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                    judge.eager = outcome
+        if self._only in ("eager", "decomposition"):
+            return
+        # Fake sees no values, so one call serves every payload.
+        fakes = self._torch.run(
+            "fake", self._semantics, [(cases[:1], limit) for cases, limit in batches]
+        )
+        for trials, (outcomes,) in zip(structures, fakes, strict=True):
+            for trial in trials:
+                for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                    judge.fake = outcome
+
+    def _judge_torch(self, trials: list[Trial]) -> None:
+        """One payload of a structure is enough to show what is wrong with eager or fake."""
+        judged_fake_against = set()
+        is_eager_wrong = False
+        for trial in trials:
+            for call, judge in enumerate(trial.judges):
+                if judge.rule and not self._semantics.is_torch_op:
+                    continue
+                if not is_eager_wrong or judge.eager.died:
+                    refill = partial(self._runner("eager", trial.seconds, OTHER_FILL), judge.args)
+                    trial.problems += judge.eager_problems(refill)
+                if (metadata := (call, judge.eager.specs)) not in judged_fake_against:
+                    judged_fake_against.add(metadata)
+                    trial.problems += judge.fake_problems()
+            is_eager_wrong |= any(problem.symptom.path == "eager" for problem in trial.problems)
+
+    def _run_float64(self, structures: list[list[Trial]], wanted: Callable[[Judge], bool]) -> None:
+        groups = [
+            (arbiters, trials[0].seconds)
+            for trials in structures
+            if (arbiters := [j.arbiter for trial in trials for j in trial.judges if wanted(j)])
+        ]
+        batches = [([(each.wide_args,) for each in group], seconds) for group, seconds in groups]
+        results = self._torch.run("eager", self._semantics, batches)
+        for (group, _), answers in zip(groups, results, strict=True):
+            for arbiter, (outcome,) in zip(group, answers, strict=True):
+                arbiter.remember(arbiter.wide_args, outcome)
+
+    def _judge_kernel(self, kernels: Kernels, structures: list[list[Trial]]) -> None:
+        for trials in structures:
+            if kernels.plans_outputs and trials[0].case.plan != Plan():
+                self._read_plan(trials)
+        rounds = KernelRounds(kernels, self._semantics)
+        rounds.run(structures)
+        self._run_float64(structures, rounds.in_doubt().__contains__)
+        rounds.judge()
+
+    def _read_plan(self, trials: list[Trial]) -> None:
+        first = trials[0]
+        at_bounds = SKIPPED
+        if first.case.plan.bounds:
+            at_bounds = self._runner("fake", first.seconds, FILL)(planning_args(first.case))
+        for trial in trials:
+            trial.at_bounds = at_bounds.specs
+            for judge in trial.judges:
+                references = [each.specs for each in (judge.eager, judge.fake) if each.ok]
+                judge.rule = judge.rule or plans.broken_by_plan(first.case.plan, references)
+
+    def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
+        for trial in trials:
+            problems = [p for judge in trial.judges for p in judge.arbiter_problems(insist=insist)]
+            trial.problems += problems
+            if problems:  # One payload of a structure is enough to show it.
+                return
+
+    def _judge_decomposition(self, structures: list[list[Trial]]) -> None:
+        if not has_decomposition(self._semantics):
+            return
+        # It is made of eager ops, and would inherit a crash.
+        groups = [
+            trials[:_DECOMPOSED_LANES]
+            for trials in structures
+            if not any(judge.eager.died for trial in trials for judge in trial.judges)
+        ]
+        batches = [([trial.case.calls for trial in group], group[0].seconds) for group in groups]
+        results = self._torch.run("decomposition", self._semantics, batches)
+        for group, answers in zip(groups, results, strict=True):
+            refill = self._runner("decomposition", group[0].seconds, OTHER_FILL)
+            for trial, outcomes in zip(group, answers, strict=True):
+                for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                    trial.problems += judge.decomposition_problems(
+                        outcome, partial(refill, judge.args)
+                    )
+
+    def _runner(self, path: str, seconds: float, fill: int) -> Callable[[Args], Outcome]:
+        return partial(self._torch.run_one, path, self._semantics, seconds, fill)

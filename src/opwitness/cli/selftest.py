@@ -1,0 +1,106 @@
+"""`opwitness selftest`."""
+
+import secrets
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opwitness.cli import options
+from opwitness.cli.options import Exit
+from opwitness.errors import OpwitnessError, suggestion
+
+if TYPE_CHECKING:
+    from opwitness.fuzz.selftest.planting import Attempt
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option(
+    "--time",
+    "limit",
+    type=options.Duration(),
+    default=30,
+    show_default=True,
+    help="For each defect.",
+)
+@click.option("--seed", "chosen_seed", type=int, metavar="N", help="[default: a fresh one]")
+@options.jobs
+@click.option(
+    "--out", "witness_folder", type=options.PATH, metavar="DIR", help="Save each witness here."
+)
+@options.as_json
+def selftest(
+    names: tuple[str, ...],
+    limit: float,
+    chosen_seed: int | None,
+    jobs: int,
+    witness_folder: Path | None,
+    as_json: bool,
+) -> Exit:
+    """Plant known defects in copies of the bundled kernels, and search for each from scratch.
+
+    It shows that the compiler, the sanitizers and the search really detect on this machine, and
+    exits with 1 if a defect is missed. NAME picks the defects whose names contain it.
+    """
+    from opwitness.cli import session
+    from opwitness.fuzz.campaign import Budget
+    from opwitness.fuzz.selftest.defects import DEFECTS
+    from opwitness.fuzz.selftest.planting import hunt
+    from opwitness.model.run import format_json
+
+    every = [defect.name for defect in DEFECTS]
+    for name in names:
+        if not any(name in each for each in every):
+            raise OpwitnessError(f"no defect is named {name!r}{suggestion(name, every)}")
+    chosen = [d for d in DEFECTS if not names or any(name in d.name for name in names)]
+    seed = secrets.randbits(32) if chosen_seed is None else chosen_seed
+    session.prepare()
+
+    rows = []
+    width = max(map(len, every))
+    click.echo(f"{'defect':{width}}  {'found as':23}{'seconds':>8}{'elements':>10}", err=as_json)
+    for defect in chosen:
+        attempt = hunt(defect, Budget(seed, limit, jobs=jobs))
+        rows.append(row := _row(attempt))
+        outcome = f"{defect.path} {defect.kind}" if row["found"] else "MISSED"
+        figures = f"{row['seconds']:8.1f}{row['elements'] if row['found'] else '-':>10}"
+        click.echo(f"{defect.name:{width}}  {outcome:23}{figures}", err=as_json)
+        if witness_folder:
+            _save(attempt, witness_folder)
+    found = sum(row["found"] for row in rows)
+    median = statistics.median(row["seconds"] for row in rows)
+    click.echo(
+        f"Found {found} of {len(rows)} with seed {seed}; median {median:.1f} s.", err=as_json
+    )
+    if as_json:
+        click.echo(format_json({"seed": seed, "defects": rows}), nl=False)
+    return Exit.CLEAN if found == len(rows) else Exit.BLOCKED
+
+
+def _row(attempt: "Attempt") -> dict[str, Any]:
+    defect, finding = attempt.defect, attempt.finding
+    return {
+        "name": defect.name,
+        "description": defect.description,
+        "op": defect.op,
+        "found": finding is not None,
+        "path": defect.path,
+        "kind": defect.kind,
+        "seconds": round(attempt.seconds, 2),
+        "elements": finding and finding.case.elements,
+        "trigger": finding and finding.trigger,
+        "diagnosis": finding.diagnosis if finding else (),
+    }
+
+
+def _save(attempt: "Attempt", folder: Path) -> None:
+    """As a regression case: the unedited kernels must pass it."""
+    from opwitness.model.case_file import CaseFile, format_case_file
+    from opwitness.system.files import write_atomically
+
+    if finding := attempt.finding:
+        note = f"Guards against: {attempt.defect.description}. That {finding.trigger}."
+        text = format_case_file(CaseFile(finding.case, finding.schema, note))
+        write_atomically(folder / f"{attempt.defect.name}.json", text)
