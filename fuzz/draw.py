@@ -24,6 +24,7 @@ class Draw(ABC):
         self.seed = seed
         self.rng = np.random.default_rng(seed)
         self.choices: list[int] = []
+        self.emptiness = 1  # Multiplies the chance that a size is 0.
 
     @abstractmethod
     def _integer(self, low: int, high: int) -> int: ...
@@ -52,7 +53,7 @@ class Draw(ABC):
         self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
     ) -> int:
         """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
-        if self.chance(empty):
+        if self.chance(min(empty * self.emptiness, 0.5)):
             return 0
         if self.chance(long):
             return self.integer(131, 5000)
@@ -82,6 +83,8 @@ class ResizingDraw(Draw):
         self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
         self.choices = []
         self._parent = parent
+        # An empty call between two others is what stale state most often trips on.
+        parent.emptiness = 3
         self._script: list[int] = []
         self._sizes: list[int] = []
         self._at = self._size_at = 0
@@ -110,8 +113,7 @@ class ResizingDraw(Draw):
         at, self._size_at = self._size_at, self._size_at + 1
         if at < len(self._sizes) and not self._parent.chance(0.5):
             return self._sizes[at]
-        # An empty call between two others is what stale state most often trips on.
-        size = self._parent.size(usual=usual, empty=min(3 * empty, 0.5), wide=wide, long=long)
+        size = self._parent.size(usual=usual, empty=empty, wide=wide, long=long)
         if at == len(self._sizes):
             self._sizes.append(size)
         return size

@@ -9,12 +9,13 @@ from opwitness.model.case import Args, Case, Plan, first_difference, tensors_in,
 from opwitness.model.dtypes import FLOATS
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
-LANES = 24
+LANES = 28
 
 # Large structures get fewer lanes, so that no batch costs much more than another.
 _ELEMENTS_PER_BATCH = 12_000
 _SEQUENCE_LANES = 2
 _MOST_CALLS = 4
+_RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(draw: Draw, op: Op, *, planned: bool) -> list[Case]:
@@ -22,7 +23,9 @@ def draw_batch(draw: Draw, op: Op, *, planned: bool) -> list[Case]:
     with np.errstate(all="ignore"):
         if draw.chance(0.08):
             return _sequences(draw, op, planned)
-        is_illegal = draw.chance(0.2)
+        is_illegal = draw.chance(0.3)
+        if is_illegal and draw.chance(0.4):
+            draw.emptiness = 5  # Kernels return early for empty tensors, past their own checks.
         args = op.schema.with_defaults(op.draw(draw))
         if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0], planned)):
             return [case]
@@ -35,11 +38,12 @@ def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | Non
         dtype = op.semantics.plan_illegal(args)[0].dtype
         wrong = draw.pick([other for other in FLOATS if other != dtype])
         return Case(op.name, (args,), Plan(dtypes=(wrong,)))
-    if not op.breakable_rules:
-        return None
-    rule = draw.pick(op.breakable_rules)
-    broken = {**args, **(rule.breaks(draw, args) or {})}
-    return Case(op.name, (broken,)) if op.semantics.broken_rule(broken) is rule else None
+    for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
+        rule = draw.pick(op.breakable_rules)
+        case = Case(op.name, ({**args, **(rule.breaks(draw, args) or {})},))
+        if op.semantics.all_broken(case) == {rule.name}:
+            return case
+    return None
 
 
 def _sequences(draw: Draw, op: Op, planned: bool) -> list[Case]:

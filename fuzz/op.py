@@ -42,4 +42,6 @@ class Op:
 
     @cached_property
     def breakable_rules(self) -> tuple[BreakableRule, ...]:
-        return tuple(rule for rule in self.semantics.rules if isinstance(rule, BreakableRule))
+        """To draw from: a rule that must be enforced is listed three times."""
+        rules = [rule for rule in self.semantics.rules if isinstance(rule, BreakableRule)]
+        return tuple(rule for rule in rules for _ in range(3 if rule.enforced else 1))

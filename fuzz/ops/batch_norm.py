@@ -180,7 +180,8 @@ def _shifted_terms(args: Args) -> Array:
     else:
         mean, variance = (args[name].flat for name in _STATISTICS)
     scale = (args["weight"].flat if args["weight"] else 1) / np.sqrt(variance + args["eps"])
-    return np.moveaxis((np.abs(values) + np.abs(mean)) * np.abs(scale), -1, 1)
+    terms: Array = (np.abs(values) + np.abs(mean)) * np.abs(scale)
+    return np.moveaxis(terms, -1, 1)
 
 
 def _criteria(args: Args) -> Sequence[Criterion]:

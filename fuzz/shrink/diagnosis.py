@@ -42,8 +42,10 @@ def diagnose(examiner: Examiner, op: Op, case: Case, problem: Problem) -> tuple[
                 return False
         return True
 
+    kernels = examiner.target.kernels
+    gap_byte = kernels.gap_byte if kernels and symptom.path == "kernel" else None
     found = list(_declared(op, samples)) if symptom.kind == "value" else []
-    for words, labels, misread, control in _misreadings(case.calls[0], samples[0][1]):
+    for words, labels, misread, control in _misreadings(*samples[0], gap_byte):
         if predicts(labels, misread) and not predicts(labels, control):
             found.append(words)
             break
@@ -66,7 +68,7 @@ def _declared(op: Op, samples: Sequence[_Sample]) -> Iterator[str]:
 
 
 def _misreadings(
-    args: Args, outputs: Sequence[Tensor]
+    args: Args, outputs: Sequence[Tensor], gap_byte: int | None
 ) -> Iterator[tuple[str, Sequence[str], Misreading, Misreading]]:
     """Each with its words, the tensors that it affects, and the faithful reading to rule out."""
     tensors = dict(tensors_in(args))
@@ -77,12 +79,17 @@ def _misreadings(
             yield (
                 f"matches eager if {_subject([label])} read as contiguous",
                 [label],
-                partial(_read, dense),
+                partial(_read, gap_byte, dense),
                 Tensor.contiguous,
             )
         if spec.offset:
             words = f"matches eager if the storage offset of {label} is ignored"
-            yield words, [label], partial(_read, replace(spec, offset=0)), Tensor.contiguous
+            yield (
+                words,
+                [label],
+                partial(_read, gap_byte, replace(spec, offset=0)),
+                Tensor.contiguous,
+            )
         if twin := FLOAT8_TWINS.get(spec.dtype):
             words = taken_for_twin(spec.dtype)
             yield words, [label], partial(_reinterpret, twin, twin), Tensor.contiguous
@@ -115,12 +122,12 @@ def _subject(labels: Sequence[str]) -> str:
     return f"{listing(labels)} {'are' if is_plural else 'is'}"
 
 
-def _read(spec: Spec, tensor: Tensor) -> Tensor:
+def _read(gap_byte: int | None, spec: Spec, tensor: Tensor) -> Tensor:
     """What code that assumes `spec` finds in the tensor's storage."""
-    storage = np.frombuffer(tensor.storage(), DTYPES[spec.dtype].bits)
+    storage = np.frombuffer(tensor.storage(gap_byte), DTYPES[spec.dtype].bits)
     values = np.take(storage, positions(spec), mode="clip") if storage.size else storage
     return Tensor(Spec.contiguous(spec.dtype, spec.shape), values.tobytes())
 
 
 def _reinterpret(dtype: str, held_as: str, tensor: Tensor) -> Tensor:
-    return _read(replace(tensor.spec, dtype=dtype), tensor).astype(held_as)
+    return _read(None, replace(tensor.spec, dtype=dtype), tensor).astype(held_as)

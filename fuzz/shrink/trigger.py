@@ -52,9 +52,9 @@ class _Prober:
         }
         route = {name: values for name, values in route.items() if name not in implied}
         route.pop(ANY_LAYOUT, None)
-        if name := self._interchangeable_layout(route):
+        if layout := self._interchangeable_layout(route):
             route[ANY_LAYOUT] = (self._features[ANY_LAYOUT],)
-            del route[name]
+            del route[layout]
         context = dict(self._contrasting_dtypes(route, slots))
         return Trigger(route, context | dict(self._needed_defaults()), self._features)
 

@@ -29,6 +29,7 @@ class Kernels(ABC):
     ops: frozenset[str]
     origin: Origin
     plans_outputs = False  # The caller allocates the outputs.
+    gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
 
     @abstractmethod

@@ -71,6 +71,7 @@ class _SanitizedNursery(Nursery):
 
 class CKernels(Kernels):
     plans_outputs = True
+    gap_byte = 0x6D  # OW_GAP_BYTE
 
     def __init__(self, source: Path) -> None:
         self._library = build.build(source)

@@ -92,13 +92,16 @@ def unify_overlaps(spec: Spec, flat: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _blank_storage(spec: Spec) -> Array | None:
+def _blank_storage(spec: Spec, gap_byte: int | None) -> Array | None:
     if spec.is_plain:
         return None
+    bits = DTYPES[spec.dtype].bits
+    if gap_byte is not None:
+        return np.full(spec.span * bits.itemsize, gap_byte, np.uint8).view(bits)
     # Integer gaps hold 0, a valid index: code that ignores strides then gives a wrong value, where
     # a wild one would only be refused.
     gap = np.nan if DTYPES[spec.dtype].kind == "float" else 0
-    return cast(np.full(spec.span, gap), spec.dtype).view(DTYPES[spec.dtype].bits)
+    return cast(np.full(spec.span, gap), spec.dtype).view(bits)
 
 
 class Tensor(msgspec.Struct, frozen=True, gc=False):
@@ -149,9 +152,9 @@ class Tensor(msgspec.Struct, frozen=True, gc=False):
         """The flat values as float64 or int64, either of which holds them exactly."""
         return cast(self.flat, "float64" if DTYPES[self.dtype].kind == "float" else "int64")
 
-    def storage(self) -> bytes:
-        """The memory that a torch tensor with this layout views, gaps included."""
-        blank = _blank_storage(self.spec)
+    def storage(self, gap_byte: int | None = None) -> bytes:
+        """The memory that a tensor with this layout views. Gaps hold `gap_byte`, or NaN or 0."""
+        blank = _blank_storage(self.spec, gap_byte)
         if blank is None:
             return self.data
         storage = blank.copy()

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: fuzz test test-all gate lint format setup
+
+fuzz: setup
+	$(BIN)/opwitness fuzz $(ARGS)
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+# `-m ""` undoes the default of leaving out the tests that need an extra.
+test-all: .venv/.extras
+	$(BIN)/pytest -m "" $(ARGS)
+
+gate: setup
+	$(BIN)/opwitness gate corpus
+	$(BIN)/opwitness gate corpus --target torch
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.tools
+	$(BIN)/ruff check --fix --exit-zero --quiet .
+	$(BIN)/ruff format .
+
+setup: .venv/.core
+
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.venv/.core: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.tools: .venv/.core
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/.extras: .venv/.core
+	$(INSTALL) --editable '.[executorch]'
+	touch $@

@@ -1,0 +1,49 @@
+import os
+
+# Before torch and numpy load: a fork after their thread pools have started can hang.
+for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ[variable] = "1"
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    from opwitness.cli.session import open_examiner
+
+    with open_examiner("bundled", (), None) as examiner:
+        yield examiner
+
+
+@pytest.fixture(scope="session")
+def pytorch():
+    from opwitness.cli.session import open_examiner
+
+    with open_examiner("torch", (), None) as examiner:
+        yield examiner
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs a command in this process, from an empty folder, so that torch is imported only once."""
+    from opwitness.cli.main import run
+    from support import Result
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        capfd.readouterr()
+        code = run([str(argument) for argument in arguments])
+        return Result(code, *capfd.readouterr())
+
+    return invoke

@@ -1,0 +1,151 @@
+"""Each kind of defect gets its name, and what is merely different gets none."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from opwitness.cli.session import open_examiner
+from opwitness.fuzz.ops import all_ops
+from opwitness.model.case import Case
+from support import BAG, EMBEDDING, bag, case, longs, python_target, symptoms, tensor
+
+LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))
+
+
+@pytest.fixture
+def judge(tmp_path):
+    numbers = itertools.count()
+
+    def kinds(body, examined):
+        target = python_target(tmp_path / f"k{next(numbers)}.py", body, examined.op)
+        with open_examiner(target, (), 0.5 if "sleep" in body else None) as examiner:
+            return symptoms(examiner, examined, "kernel")
+
+    return kinds
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("value", "out[1, 1] = 2.0000002"),
+        ("dtype", "out = out.double()"),
+        ("shape", "out = out[:1]"),
+        ("shape", "out = None"),
+        ("stride", "out = out.t().contiguous().t()"),
+        ("unwritten", "right, out = out, torch.empty_like(out); out[0] = right[0]"),
+        ("mutates-input", "indices.zero_()"),
+        ("mutates-input", "weight.t_()"),
+        ("crash", "os.abort()"),
+        ("crash", "raise SystemExit(0)"),
+        ("hang", "time.sleep(60)"),
+        ("rejects-valid", "raise ValueError('no')"),
+    ],
+)
+def test_kinds(judge, kind, body):
+    assert judge(body, LOOKUP) == {kind}
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["print('noise' * 10**6)", "raise NotImplementedError", "os.fork()", "out = [out]"],
+)
+def test_harmless_conduct(judge, body):
+    assert judge(body, LOOKUP) == set()
+
+
+def test_a_result_that_looks_like_the_fill_is_not_unwritten(bundled):
+    lookalike = np.frombuffer(b"\x7b\x7b", np.float16).reshape(1, 1)
+    examined = case(EMBEDDING, weight=tensor(lookalike, "float16"), indices=longs([0]))
+    assert symptoms(bundled, examined) == set()
+
+
+def test_a_result_that_depends_on_an_earlier_call_is_stateful(judge):
+    small = {**LOOKUP.calls[0], "indices": longs([1])}
+    sequence = Case(EMBEDDING, (LOOKUP.calls[0], small))
+    assert judge("out = state.setdefault('first', out)", sequence) == {"stateful"}
+    assert judge("out = out + (len(out) == 1)", sequence) == {"value"}
+
+
+def test_the_rules_say_what_is_legal_even_where_eager_does_not(judge, pytorch):
+    decreasing = bag(indices=[0, 0], offsets=[0, 2, 1], mode=1)
+    assert judge("", decreasing) == {"accepts-invalid"}
+    assert symptoms(pytorch, decreasing) == {("eager", "accepts-invalid")}
+
+
+def test_outside_the_contract_either_answer_passes(judge):
+    assert judge("", bag(padding_idx=5)) == judge("raise ValueError", bag(padding_idx=5)) == set()
+
+
+REPLACE = "out = ({}, *out[1:])".format
+
+
+def test_sums_may_round_in_any_order(judge):
+    values = np.random.default_rng(0).standard_normal((3000, 1)) * 1000
+    examined = bag(values, range(3000))
+    assert judge(REPLACE("weight[indices].flip(0).sum(0, True)"), examined) == set()
+    assert judge(REPLACE("weight[indices].half().float().sum(0, True)"), bag(values[:3], range(3)))
+
+
+def test_a_long_sum_of_small_integers_is_exact(judge):
+    examined = bag([[1], [-4], [4]], [0] + [1, 2] * 4000)
+    assert judge(REPLACE("weight[indices[1:]].sum(0, True)"), examined) == {"value"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_either_of_eagers_answers_to_a_short_last_offset_passes(judge, dtype):
+    examined = bag(tensor([[2], [7]], dtype), [0, 1], [0, 1], include_last_offset=True)
+    for answer, expected in ((2, set()), (9, set()), (7, {"value"})):
+        assert judge(REPLACE(f"torch.full_like(out[0], {answer})"), examined) == expected
+
+
+def test_float64_can_blame_eager(bundled):
+    examined = bag([[2], [7]], [0, 1], [0, 1], include_last_offset=True)
+    assert symptoms(bundled, examined) == {("eager", "value")}
+
+
+def test_any_tied_row_is_a_valid_argmax(judge):
+    examined = bag([[5], [5], [1], [5]], [0, 1, 2], mode=2)
+    assert judge("out[3].fill_(1)", examined) == set()
+    assert judge("out[3].fill_(2)", examined) == judge("out[3].fill_(3)", examined) == {"value"}
+
+
+def test_a_kernel_is_not_blamed_for_a_crash_that_it_inherits(judge, bundled):
+    examined = bag(offsets=[], mode=2)
+    assert judge("", examined) == set()
+    assert symptoms(bundled, examined) == {("eager", "crash")}
+
+
+def test_a_crash_of_the_float64_run_is_a_finding_about_that_call(pytorch):
+    (verdict,) = pytorch.examine(all_ops()[BAG].semantics, [bag(offsets=[])])
+    (problem,) = verdict.problems
+    assert (problem.symptom.kind, problem.instead.calls[0]["weight"].dtype) == ("crash", "float64")
+
+
+def test_the_run_goes_on_after_a_crash(pytorch):
+    structures = [[bag()], [bag(offsets=[], mode=2)] * 2, [bag()]]
+    verdicts = pytorch.examine_all(all_ops()[BAG].semantics, structures)
+    assert [[each.compared for each in batch] for batch in verdicts] == [
+        [True],
+        [False] * 2,
+        [True],
+    ]
+
+
+def test_an_output_planned_with_the_wrong_dtype_is_illegal(bundled):
+    planned = LOOKUP.with_plan(dtypes=("float16",))
+    (verdict,) = bundled.examine(all_ops()[EMBEDDING].semantics, [planned])
+    assert (verdict.rule, verdict.rule_checked, verdict.problems) == ("output-dtype", True, ())
+
+
+def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
+    ones = tensor([1])
+    examined = case(
+        "aten._native_batch_norm_legit_no_training.default",
+        **dict.fromkeys(("weight", "bias", "running_mean", "running_var"), ones),
+        input=tensor([[1]], "bfloat16"),
+        momentum=0.1,
+        eps=0.1,
+    )
+    assert symptoms(pytorch, examined) == {("fake", "dtype"), ("decomposition", "dtype")}
+    assert symptoms(bundled, examined) == {("fake", "dtype")}

@@ -1,0 +1,67 @@
+"""Each selftest defect has a witness in the corpus, which fails the gate under that defect."""
+
+import dataclasses
+import subprocess
+
+import pytest
+
+from opwitness.fuzz import gate
+from opwitness.fuzz.ops import all_ops, find_schema
+from opwitness.fuzz.selftest.defects import DEFECTS
+from opwitness.fuzz.selftest.planting import planted
+from opwitness.fuzz.shrink.witness import findings_in
+from opwitness.model.case_file import read_case_file
+from opwitness.reports.repro_c import c_source
+from support import CORPUS
+
+DIAGNOSES = {
+    "05": "matches accumulation in float16",
+    "07": "matches eager if weight is read as contiguous",
+    "16": "matches eager if weight_zero_points are read as float16",
+    "21": "matches if the bytes are OCP and not FNUZ",
+    "22": "matches eager if running_mean and running_var are read as float16",
+}
+# One of each kind of check that a C repro can make.
+COMPILED = ("02", "06", "09", "10", "13", "20", "21")
+
+
+def c_repro_fails(finding, origin, folder):
+    command = [
+        *origin.command,
+        "-Werror",
+        *origin.sources,
+        "-x",
+        "c",
+        "-",
+        "-lm",
+        "-o",
+        folder / "a",
+    ]
+    subprocess.run(command, input=c_source(finding).encode(), check=True)
+    return subprocess.run([folder / "a"], capture_output=True).returncode != 0
+
+
+@pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.name)
+def test_the_gate_fails_under_the_edit(defect, bundled, monkeypatch, tmp_path):
+    path = CORPUS / "selftest" / f"{defect.name}.json"
+    stored, number = read_case_file(path, find_schema), defect.name[:2]
+    assert gate.check_case(bundled, path, stored).status in ("passed", "known")
+
+    with planted(defect) as (examiner, op):
+        monkeypatch.setitem(all_ops(), op.name, op)
+        failures = gate.check_case(examiner, path, stored).failures
+        assert (defect.path, defect.kind) in {(p.symptom.path, p.symptom.kind) for p in failures}
+
+        findings = findings_in(examiner, op, stored.case)[1]
+        finding = next(
+            each
+            for each in findings
+            if each.blocking and each.signature.symptom.kind == defect.kind
+        )
+        assert finding.case.elements == stored.case.elements
+        assert finding.diagnosis == tuple(filter(None, [DIAGNOSES.get(number)]))
+        if number in COMPILED:
+            assert c_repro_fails(finding, examiner.target.kernels.origin, tmp_path)
+    if number in COMPILED:
+        with planted(dataclasses.replace(defect, edits={})) as (examiner, _):
+            assert not c_repro_fails(finding, examiner.target.kernels.origin, tmp_path)

@@ -1,0 +1,141 @@
+"""No false alarm on correct kernels; one minimal finding for each defect."""
+
+import numpy as np
+import pytest
+
+from opwitness.cli.session import open_examiner
+from opwitness.fuzz.features import count_unusual, features_of
+from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.search import Chunk, search
+from opwitness.fuzz.shrink.witness import findings_in
+from opwitness.model.case import Case, map_tensors, tensors_in
+from opwitness.model.tensor import Tensor
+from support import (
+    BAG,
+    EMBEDDING,
+    bag,
+    batches,
+    case,
+    longs,
+    python_target,
+    read_run,
+    symptoms,
+    tensor,
+)
+
+
+@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+def test_bundled_kernels_pass(bundled, op):
+    if not bundled.target.has(op.semantics):
+        pytest.skip("no bundled kernel")
+    result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1500))
+    assert [each.problem for each in result.suspects if each.symptom.path == "kernel"] == []
+    assert result.tally.compared > 0.85 * result.tally.cases
+    assert result.tally.rules
+
+
+def kernel_findings(cli, body, op=EMBEDDING, cases=3000):
+    target = python_target("k.py", body, op)
+    cli("fuzz", "--target", target, "--cases", cases, "--seed", 1, "--out", "run")
+    return [each for each in read_run("run")["findings"] if each["path"] == "kernel"]
+
+
+def test_two_defects_with_one_symptom_are_two_findings(cli):
+    body = """
+    if weight.dtype == torch.bfloat16: out = out + 1
+    if weight.storage_offset(): out = torch.zeros_like(out)
+    """
+    triggers = {each["trigger"] for each in kernel_findings(cli, body)}
+    assert triggers == {"needs bfloat16 weight", "needs a storage offset in weight"}
+
+
+def test_a_defect_on_plain_inputs_does_not_hide_one_in_a_layout(cli):
+    body = """
+    if len(weight) == 3: out = torch.ones_like(out)
+    if indices.storage_offset(): out = torch.zeros_like(out)
+    """
+    triggers = {each["trigger"] for each in kernel_findings(cli, body, cases=6000)}
+    assert triggers == {"shows on plain inputs", "needs a storage offset in indices"}
+
+
+def test_state_that_leaks_between_calls_is_one_stateful_finding(cli):
+    body = """
+    if state.get("size", 0) > out.numel(): out = torch.zeros_like(out)
+    state["size"] = out.numel()
+    """
+    (finding,) = kernel_findings(cli, body)
+    assert (finding["kind"], finding["elements"]) == ("stateful", 5)
+    assert finding["witness"].count("call ") == 2
+
+
+def test_a_hang_is_shrunk_and_the_run_goes_on(cli):
+    target = python_target("k.py", "if weight.dtype == torch.int8: time.sleep(60)")
+    cli("fuzz", "--target", target, "--cases", 600, "--seed", 1, "--timeout", 0.5, "--out", "run")
+    run = read_run("run")
+    assert [(f["kind"], f["trigger"]) for f in run["findings"]] == [("hang", "needs int8 weight")]
+    assert run["ops"][EMBEDDING]["compared"] > 400
+
+
+def smaller_by_one(witness):
+    for label, each in tensors_in(witness.calls[0]):
+        for dim, size in enumerate(each.shape):
+            for at in range(size if size > 1 else 0):
+                cut = Tensor.of(np.delete(each.array, at, dim), each.dtype)
+                edit = lambda name, old: cut if name == label else old  # noqa: B023, E731
+                yield witness.with_calls(map_tensors(witness.calls[0], edit))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_failing_case_shrinks_to_a_minimal_witness(tmp_path, seed):
+    op = all_ops()[BAG]
+    body = "if args[4] == 1 and (weight < 0).any(): out = (out[0] + 1, *out[1:])"
+    with open_examiner(python_target(tmp_path / "k.py", body, BAG), (), None) as examiner:
+        drawn = (each for (each, *_) in batches(op, 200, seed, lanes=1) if not each.is_dynamic)
+        failing = next(each for each in drawn if "value" in symptoms(examiner, each, "kernel"))
+        _, findings = findings_in(examiner, op, failing)
+        (finding,) = [
+            each for each in findings if each.signature.symptom.kind == "value" and each.under_test
+        ]
+        assert finding.trigger == "needs mode=mean and a negative value in weight"
+        assert (finding.case.elements, count_unusual(features_of(op, finding.case))) == (3, 1)
+        for smaller in smaller_by_one(finding.case):
+            assert "value" not in symptoms(examiner, smaller, "kernel")
+
+
+def test_a_long_witness_shrinks_to_the_shortest_length(tmp_path):
+    body = "if len(indices) >= 257: out = out + 1"
+    indices = np.random.default_rng(0).integers(0, 50, 4096)
+    failing = case(EMBEDDING, weight=tensor(np.ones((50, 7))), indices=longs(indices))
+    with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
+        _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
+    assert finding.case.calls[0]["indices"] == longs([0] * 257)
+    assert finding.trigger == "needs a dimension of 257 in indices"
+
+
+def test_a_sequence_shrinks_to_the_call_that_fails(pytorch):
+    calls = (bag(mode=2).calls[0], bag(indices=[0] * 9, offsets=[], mode=2).calls[0])
+    _, (finding,) = findings_in(pytorch, all_ops()[BAG], Case(BAG, calls))
+    assert (len(finding.case.calls), finding.case.elements) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "weight", "diagnosis"),
+    [
+        (
+            "out = weight.as_strided(weight.shape, (weight.shape[1], 1))[indices]",
+            tensor([[1, 2], [3, 4]], strides=(1, 2)),
+            ("matches eager if weight is read as contiguous",),
+        ),
+        (
+            "out = weight.as_strided(weight.shape, weight.stride(), 0)[indices]",
+            tensor([[1, 2], [3, 4]], offset=1),
+            ("matches eager if the storage offset of weight is ignored",),
+        ),
+        ("out = out * (weight.stride(1) == 1)", tensor([[1, 2], [3, 4]], strides=(1, 2)), ()),
+    ],
+)
+def test_a_diagnosis_is_given_only_if_it_predicts_the_result(tmp_path, body, weight, diagnosis):
+    failing = case(EMBEDDING, weight=weight, indices=longs([0, 1]))
+    with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
+        _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
+    assert finding.diagnosis == diagnosis

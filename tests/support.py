@@ -1,0 +1,126 @@
+"""Helpers that several test files share."""
+
+import json
+import os
+import random
+import runpy
+import shutil
+import sys
+import textwrap
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+from opwitness.fuzz.draw import RandomDraw
+from opwitness.fuzz.generate import draw_batch
+from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.selftest.planting import edit_file
+from opwitness.kernels_c.build import BUNDLED
+from opwitness.model.case import Case
+from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.tensor import Spec, Tensor
+
+BAG = "aten._embedding_bag.default"
+EMBEDDING = "aten.embedding.default"
+CORPUS = Path(__file__).parents[1] / "corpus"
+COMMAND = [sys.executable, "-m", "opwitness"]
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def findings(self):
+        return json.loads(self.out)["findings"]
+
+
+def tensor(values, dtype="float32", strides=None, offset=0):
+    plain = Tensor.of(values, dtype)
+    return Tensor(Spec(dtype, plain.shape, strides or plain.spec.strides, offset), plain.data)
+
+
+def longs(values, **layout):
+    return tensor(values, "int64", **layout)
+
+
+def case(op, *calls, **args):
+    schema = all_ops()[op].schema
+    return Case(op, tuple(schema.with_defaults(call) for call in calls or [args]))
+
+
+def bag(weight=((1.0,),), indices=(0,), offsets=(0,), **options):
+    weight = weight if isinstance(weight, Tensor) else tensor(weight)
+    indices, offsets = (t if isinstance(t, Tensor) else longs(t) for t in (indices, offsets))
+    return case(BAG, weight=weight, indices=indices, offsets=offsets, **options)
+
+
+def save(path, stored, **fields):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(format_case_file(CaseFile(stored, all_ops()[stored.op].schema, **fields)))
+    return path
+
+
+def batches(op, count, seed=0, lanes=4):
+    source = random.Random(seed)
+    return [draw_batch(RandomDraw(source, lanes), op, planned=True) for _ in range(count)]
+
+
+def symptoms(examiner, examined, path=None):
+    (verdict,) = examiner.examine(all_ops()[examined.op].semantics, [examined])
+    found = [problem.symptom for problem in verdict.problems]
+    return {
+        each.kind if path else (each.path, each.kind) for each in found if path in (None, each.path)
+    }
+
+
+def python_target(path, body, op=EMBEDDING):
+    """Writes a kernel with this body, which sees `args`, `weight`, `indices` and the right `out`."""
+    Path(path).write_text(
+        "import os, time, torch\n"
+        "state = {}\n"
+        "def kernel(*args):\n"
+        "    weight, indices = args[:2]\n"
+        f"    out = torch.ops.{op}(*args)\n"
+        f"{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+        "    return out\n"
+        f"KERNELS = {{{op!r}: kernel}}\n"
+    )
+    return f"python:{path}"
+
+
+def c_target(folder, file, edits):
+    folder = Path(folder)
+    folder.mkdir(exist_ok=True)
+    for source in (BUNDLED / file, *BUNDLED.glob("*.h")):
+        shutil.copyfile(source, folder / source.name)
+    edit_file(folder / file, edits)
+    return f"c:{folder}"
+
+
+def read_run(folder):
+    return json.loads(Path(folder, "run.json").read_text())
+
+
+def script_fails(path):
+    """Runs a repro in a fork, which spares an import of torch, with opwitness out of its reach."""
+    sys.stdout.flush()
+    pid = os.fork()
+    if pid == 0:
+        code = 1
+        try:
+            sys.modules.update(dict.fromkeys(name for name in sys.modules if "opwitness" in name))
+            runpy.run_path(str(path), run_name="__main__")
+            code = 0
+        except SystemExit as stop:
+            code = int(bool(stop.code))
+        except (NameError, SyntaxError, ImportError):
+            traceback.print_exc()
+            code = 99
+        finally:
+            os._exit(code)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert code != 99, f"the repro itself is broken:\n{Path(path).read_text()}"
+    return code != 0

@@ -1,0 +1,108 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opwitness.fuzz import hypothesis_bridge
+from opwitness.fuzz.distinct import DistinctCounter
+from opwitness.fuzz.features import features_of
+from opwitness.fuzz.generate import LANES, draw_batch
+from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.strategies.layouts import layout_of, layouts, restride
+from opwitness.fuzz.strategies.tensors import shapes
+from opwitness.model.case import structure_of
+from opwitness.model.tensor import Tensor, positions
+from opwitness.oracles.torch_tensors import from_torch, to_torch
+from support import BAG, batches
+
+SPECS = hypothesis_bridge.as_strategy(
+    lambda draw: layouts(draw, "float32", shapes(draw, draw.integer(1, 4), most=100)), lanes=1
+)
+
+
+@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
+    unseen = {rule.name for rule in op.breakable_rules}
+    for seed in range(40):
+        for cases in batches(op, 100, seed, lanes=3):
+            broken = op.semantics.all_broken(cases[0])
+            assert len(broken) <= 1
+            unseen -= broken
+            for other in cases[1:]:
+                assert op.semantics.all_broken(other) == broken
+                assert list(map(structure_of, other.calls)) == list(
+                    map(structure_of, cases[0].calls)
+                )
+        if not unseen:
+            break
+    assert not unseen
+
+
+def test_bags_reach_every_corner():
+    op = all_ops()[BAG]
+    seen = {item for (c, *_) in batches(op, 2500, lanes=1) for item in features_of(op, c).items()}
+    names = {name for name, _ in seen}
+    assert {f"{trait.words}.trait" for trait in op.traits} <= names
+    for argument in ("weight", "indices", "offsets", "per_sample_weights"):
+        assert {(f"{argument}.layout", "sliced"), (f"{argument}.layout", "expanded")} <= seen
+        assert {f"{argument}.offset", f"{argument}.empty", f"{argument}.long"} <= names
+    assert {("weight.layout", "transposed"), ("mode", "mean"), ("mode", "max")} <= seen
+    assert {("weight.dtype", dtype) for dtype in ("float64", "float16", "bfloat16")} <= seen
+    assert {"weight.nan", "weight.inf", "weight.tiny", "call.dynamic"} <= names
+
+
+def test_at_most_32_payloads_share_a_fake_call():
+    assert max(map(len, batches(all_ops()[BAG], 50, lanes=LANES))) == LANES <= 32
+
+
+def test_hypothesis_follows_the_seed_even_under_ci(monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    generate = partial(draw_batch, op=all_ops()[BAG], planned=True)
+    search = partial(hypothesis_bridge.examples, hypothesis_bridge.as_strategy(generate, lanes=1))
+    assert search(seed=1, most=8) == search(seed=1, most=8) != search(seed=2, most=8)
+
+
+def test_recorded_choices_reach_the_hypothesis_shrinker():
+    strategy = hypothesis_bridge.as_strategy(
+        lambda draw: (draw.integer(0, 10**6), draw.chance(0.5), draw.integer(0, 10**6)),
+        lanes=1,
+        payload_seed=0,
+    )
+    kept = []
+
+    def is_interesting(value):
+        kept.extend([value] * (value[0] == 123_456 and value[2] >= 10))
+        return kept[-1:] == [value]
+
+    hypothesis_bridge.shrink(strategy, [123_456, True, 999], is_interesting)
+    assert kept[0] == (123_456, True, 999)
+    assert min(kept) == (123_456, False, 10)
+
+
+@given(SPECS)
+def test_torch_sees_the_layout_and_the_values(spec):
+    original = Tensor.laid_out(spec, np.arange(spec.numel))
+    built = to_torch(original)
+    assert (built.stride(), built.storage_offset()) == (spec.strides, spec.offset)
+    assert torch.equal(built, torch.from_numpy(original.array.copy()))
+    assert from_torch(built).data == original.data
+    assert spec.may_overlap == (len(set(positions(spec))) < spec.numel)
+
+
+@given(SPECS, st.integers(2, 5))
+def test_restriding_keeps_the_kind_of_layout(spec, size):
+    if min(spec.shape) > 1:
+        assert layout_of(restride(spec, [size] * len(spec.shape))) == layout_of(spec)
+
+
+def test_distinct_counter_is_exact_and_then_close():
+    hashes = np.random.default_rng(0).integers(0, 2**64, 300_000, np.uint64).tolist()
+    counter = DistinctCounter()
+    counter.add(hashes[:1000])
+    counter.add(hashes[500:2000])
+    assert len(counter) == 2000
+    counter.add(hashes)
+    assert len(counter) == pytest.approx(300_000, rel=0.02)

@@ -1,0 +1,47 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opwitness.kernels_c.sanitizer_log import Frame, crash_site, parse_report
+
+OVERFLOW = """\
+the kernel printed this
+==7==ERROR: AddressSanitizer: heap-buffer-overflow on address 0x6020 at pc 0x7f01 bp 0x7f sp 0x7f
+READ of size 4 at 0x602000000014 thread T0
+    #0 0x7f0000001234  (/my cache/lib.so+0x1234)
+    #1 0x7f0000005678  (/my cache/lib.so+0x5678)
+
+0x602000000014 is located 0 bytes to the right of 4-byte region
+allocated by thread T0 here:
+    #0 0x7f00000b89cf  (/usr/lib/libasan.so.8+0xb89cf)
+"""
+
+
+def test_overflow_keeps_only_the_faulting_stack():
+    report = parse_report(OVERFLOW)
+    assert report.is_memory_error
+    assert report.summary == "AddressSanitizer: heap-buffer-overflow on a read of 4 bytes"
+    assert report.frames == (("/my cache/lib.so", "0x1234"), ("/my cache/lib.so", "0x5678"))
+
+
+def test_undefined_behaviour():
+    report = parse_report("./k.c:3:9: runtime error: signed integer overflow: 1 + 2\n")
+    assert report.summary == "UndefinedBehaviorSanitizer: signed integer overflow: 1 + 2"
+
+
+def test_an_abort_is_not_a_memory_error():
+    assert not parse_report("==1==ERROR: AddressSanitizer: ABRT on unknown address").is_memory_error
+
+
+def test_the_site_is_the_kernels_line_and_not_a_helpers():
+    stack = [
+        Frame("ow_load", "opwitness_elements.h:9"),
+        Frame("run", "k.c:4"),
+        Frame("op", "k.c:8"),
+    ]
+    assert crash_site(stack) == "k.c:4"
+
+
+@given(st.integers(0, len(OVERFLOW)), st.text(max_size=20))
+def test_a_damaged_log_is_still_read(cut, noise):
+    report = parse_report(OVERFLOW[:cut] + noise)
+    assert (report is not None) or cut < OVERFLOW.index("heap") + 1
