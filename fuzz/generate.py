@@ -41,7 +41,8 @@ def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | Non
     for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
         rule = draw.pick(op.breakable_rules)
         case = Case(op.name, ({**args, **(rule.breaks(draw, args) or {})},))
-        if op.semantics.all_broken(case) == {rule.name}:
+        others = op.semantics.all_broken(case) - {rule}
+        if op.semantics.broken_rule(case.calls[0]) is rule and not any(r.enforced for r in others):
             return case
     return None
 

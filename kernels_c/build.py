@@ -60,7 +60,7 @@ def build(source: Path) -> Library:
         (path, SANITIZED) for path in (*sources, _HARNESS / "probe.c")
     ]
     units.append((_HARNESS / "driver.c", (*_PLAIN, "-O2")))
-    identity = _compile(["--version"], root) + os.fsencode(runtime)
+    identity = _compile(["--version"], root) + repr((compiler(), runtime)).encode()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(lambda unit: _object(unit[0], unit[1], identity), units))
     # -z defs reports a missing function now, in the linker's words, and not in the worker.

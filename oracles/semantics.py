@@ -15,7 +15,7 @@ from opwitness.oracles.torch_calls import Function
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A condition on legal calls. Each may assume that the rules listed before it hold."""
 
@@ -66,15 +66,15 @@ class Semantics:
                 return rule
         return None
 
-    def all_broken(self, case: Case) -> set[str]:
-        """The names of all the rules that the case breaks, as far as they can be evaluated."""
-        names: set[str] = set()
+    def all_broken(self, case: Case) -> set[Rule]:
+        """All the rules that the case breaks, as far as they can be evaluated."""
+        broken: set[Rule] = set()
         for args in case.calls:
             for rule in self.rules:
-                with contextlib.suppress(*(MALFORMED if names else ())):
+                with contextlib.suppress(*(MALFORMED if broken else ())):
                     if not rule.holds(args):
-                        names.add(rule.name)
-        return names
+                        broken.add(rule)
+        return broken
 
     def broken_rules(self, case: Case) -> list[Rule | None]:
         return [self.broken_rule(args) for args in case.calls]

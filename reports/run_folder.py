@@ -1,5 +1,6 @@
 """Keeps a run's folder up to date as events come in."""
 
+import contextlib
 import fcntl
 import itertools
 import os
@@ -45,11 +46,11 @@ class RunFolder:
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._setting = path, setting
         self._lock()
-        taken = [name for name in _OUR_FILES if (path / name).exists()]
-        if taken and not resume:
-            advice = "choose another --out, or go on with --resume"
-            raise OpwitnessError(f"{path} already holds a run ({taken[0]}); {advice}")
-        self.run = _resumed(read_run(path), run) if taken else run
+        try:
+            self.run = _run_to_keep(path, run, resume)
+        except OpwitnessError:
+            self._unlock()
+            raise
         self._earlier_seconds = self.run.seconds
         self._save()
 
@@ -61,6 +62,12 @@ class RunFolder:
             raise OpwitnessError(f"another run is writing to {self.path}") from None
         except OSError:
             pass  # Some network file systems cannot lock a folder.
+
+    def _unlock(self) -> None:
+        # Closing is not enough while a worker that inherited the descriptor is still dying.
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        os.close(self._descriptor)
 
     def handle(self, event: Event) -> None:
         self.run.seconds = round(self._earlier_seconds + event.seconds, 2)
@@ -75,7 +82,7 @@ class RunFolder:
         self.run.complete = complete
         self._save()
         write_atomically(self.path / "report.md", format_markdown(self.run))
-        os.close(self._descriptor)
+        self._unlock()
 
     def _store(self, event: Found) -> None:
         finding, setting = event.finding, self._setting
@@ -105,7 +112,14 @@ class RunFolder:
         self._saved_at = time.monotonic()
 
 
-def _resumed(stored: Run, wanted: Run) -> Run:
+def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
+    taken = [name for name in _OUR_FILES if (path / name).exists()]
+    if not taken:
+        return wanted
+    if not resume:
+        advice = "choose another --out, or go on with --resume"
+        raise OpwitnessError(f"{path} already holds a run ({taken[0]}); {advice}")
+    stored = read_run(path)
     if stored.target != wanted.target:
         raise OpwitnessError(
             f"cannot resume a run on {stored.target} with --target {wanted.target}"

@@ -77,7 +77,7 @@ def symptoms(examiner, examined, path=None):
 
 
 def python_target(path, body, op=EMBEDDING):
-    """Writes a kernel with this body, which sees `args`, `weight`, `indices` and the right `out`."""
+    """Writes a kernel whose body sees `args`, `weight`, `indices` and the right `out`."""
     Path(path).write_text(
         "import os, time, torch\n"
         "state = {}\n"

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -10,11 +11,14 @@ from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.shrink.feature_moves import FEATURE_MOVES, with_distinct_values
+from opwitness.fuzz.shrink.feature_moves import FEATURE_MOVES, edit_tensors, with_distinct_values
 from opwitness.fuzz.shrink.pursuit import Pursuit
-from opwitness.fuzz.shrink.size_moves import SIZE_MOVES
+from opwitness.fuzz.shrink.size_moves import SIZE_MOVES, fewer_elements
 from opwitness.fuzz.shrink.value_moves import VALUE_MOVES
-from opwitness.model.case import Case
+from opwitness.fuzz.strategies.payloads import FLOAT_RECIPES, Recipe
+from opwitness.model.case import Case, tensors_in
+from opwitness.model.dtypes import is_float
+from opwitness.model.tensor import Tensor
 
 Move = Callable[[Op, Case], Iterator[Case]]
 
@@ -23,6 +27,10 @@ Move = Callable[[Op, Case], Iterator[Case]]
 _PLAINLY_MINIMAL_ELEMENTS = 8
 _PLAINLY_MINIMAL_FEATURES = 5
 _HYPOTHESIS_DRAWS = 150
+
+_MOST_ELEMENTS_TO_REDRAW = 64
+_MOST_REDRAWS = 16
+_PAYLOADS_PER_RECIPE = 3
 
 
 class Recording(msgspec.Struct, frozen=True):
@@ -58,7 +66,7 @@ def shrink_draws(pursuit: Pursuit, recording: Recording) -> None:
         return draw_batch(draw, pursuit.op, planned=recording.planned)
 
     def is_interesting(cases: list[Case]) -> bool:
-        return pursuit.is_comparable(cases[0]) and pursuit.consider_batch(cases)
+        return pursuit.is_comparable(cases[0]) and pursuit.consider(cases)
 
     strategy = hypothesis_bridge.as_strategy(
         generate, lanes=recording.lanes, payload_seed=recording.seed
@@ -70,7 +78,7 @@ def shrink_case(pursuit: Pursuit) -> None:
     """Edit until no single edit gives a simpler case with the symptom."""
     moves: Sequence[Move] = (*FEATURE_MOVES, *SIZE_MOVES, *VALUE_MOVES, _features_again)
     with np.errstate(all="ignore"):
-        while sum(_exhaust(pursuit, move) for move in moves):
+        while sum(_exhaust(pursuit, move) for move in moves) or _try_other_payloads(pursuit):
             pass
     pursuit.is_minimal = not pursuit.exhausted
 
@@ -80,6 +88,35 @@ def _features_again(op: Op, case: Case) -> Iterator[Case]:
         yield from map(with_distinct_values, move(op, case))
 
 
+def _try_other_payloads(pursuit: Pursuit) -> bool:
+    """Values that need four terms to go wrong may have relatives that need only three."""
+    before, op = pursuit.complexity, pursuit.op
+    if pursuit.symptom.kind != "value" or pursuit.case.elements > _MOST_ELEMENTS_TO_REDRAW:
+        return False
+    pursuit.forget_attempts()
+    edits = itertools.chain(*(move(op, pursuit.case) for move in (fewer_elements, *FEATURE_MOVES)))
+    for candidate in itertools.islice(filter(pursuit.is_promising, edits), _MOST_REDRAWS):
+        if pursuit.exhausted:
+            break
+        variants = [each for each in _with_other_payloads(candidate) if pursuit.is_comparable(each)]
+        if variants and pursuit.consider(variants) and pursuit.complexity < before:
+            return True
+    return False
+
+
+def _with_other_payloads(case: Case) -> list[Case]:
+    labels = [label for label, tensor in tensors_in(case.calls[0]) if is_float(tensor.dtype)]
+    rng = np.random.default_rng(0)
+    return [
+        edit_tensors(case, labels, partial(_refill, recipe, rng))
+        for recipe in FLOAT_RECIPES * _PAYLOADS_PER_RECIPE
+    ]
+
+
+def _refill(recipe: Recipe, rng: np.random.Generator, tensor: Tensor) -> Tensor:
+    return Tensor.laid_out(tensor.spec, recipe(rng, (1, tensor.numel), tensor.dtype))
+
+
 def _exhaust(pursuit: Pursuit, move: Move) -> int:
     """Apply one kind of edit for as long as it helps. Returns how often it did."""
     successes = 0
@@ -87,7 +124,7 @@ def _exhaust(pursuit: Pursuit, move: Move) -> int:
         for candidate in move(pursuit.op, pursuit.case):
             if pursuit.exhausted:
                 return 0
-            if pursuit.consider(candidate):
+            if pursuit.is_promising(candidate) and pursuit.consider([candidate]):
                 successes += 1
                 break
         else:

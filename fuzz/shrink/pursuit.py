@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.shrink.complexity import complexity
+from opwitness.fuzz.shrink.complexity import Complexity, complexity
 from opwitness.model.case import Case, first_difference
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
@@ -38,7 +38,7 @@ class Pursuit:
         self._deadline = deadline
         self._admits = admits
         self._always_fresh = always_fresh
-        self.complexity = complexity(case, features_of(op, case))
+        self.complexity = self._measure(case)
         self._broken = op.semantics.all_broken(case)
         self._tried: set[object] = set()
 
@@ -77,27 +77,34 @@ class Pursuit:
                 return problem
         return None
 
-    def consider(self, case: Case) -> bool:
-        """Keep `case` if it is simpler and still shows the symptom."""
+    def is_promising(self, case: Case) -> bool:
+        """Whether an edit gives a case that is worth running: new, comparable and simpler."""
         key = (case.plan, *(tuple(args.values()) for args in case.calls))
         if key in self._tried:
             return False
         self._tried.add(key)
-        if case == self.case or not self.is_comparable(case):
-            return False
-        features = features_of(self.op, case)
-        if complexity(case, features) >= self.complexity:
-            return False
-        return self.consider_batch([case])
+        return (
+            case != self.case and self.is_comparable(case) and self._measure(case) < self.complexity
+        )
 
-    def consider_batch(self, cases: Sequence[Case]) -> bool:
+    def consider(self, cases: Sequence[Case]) -> bool:
         """Whether any of one structure's cases shows the symptom. Keeps it if it is simpler."""
-        for case, verdict in zip(cases, self.examine(cases), strict=True):
-            if problem := self.find(verdict):
-                features = features_of(self.op, case)
-                if not self._admits(case, problem.symptom, features):
-                    return False
-                if (measure := complexity(case, features)) < self.complexity:
-                    self.case, self.problem, self.complexity = case, problem, measure
-                return True
-        return False
+        showing = [
+            (self._measure(case), lane, problem)
+            for lane, (case, verdict) in enumerate(zip(cases, self.examine(cases), strict=True))
+            if (problem := self.find(verdict))
+        ]
+        if not showing:
+            return False
+        measure, lane, problem = min(showing)
+        if not self._admits(cases[lane], problem.symptom, features_of(self.op, cases[lane])):
+            return False
+        if measure < self.complexity:
+            self.case, self.problem, self.complexity = cases[lane], problem, measure
+        return True
+
+    def forget_attempts(self) -> None:
+        self._tried.clear()
+
+    def _measure(self, case: Case) -> Complexity:
+        return complexity(case, features_of(self.op, case))

@@ -16,7 +16,7 @@ from opwitness.oracles.semantics import Rule
 Breaker = Callable[[Draw, Args], Args | None]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BreakableRule(Rule):
     breaks: Breaker
 

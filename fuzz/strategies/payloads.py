@@ -92,7 +92,7 @@ def _booleans(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
     return rng.random(size) < choose(rng, (size[0], 1), np.array([0.5, 0.5, 0.1, 0, 1]))
 
 
-_FLOAT_RECIPES: tuple[Recipe, ...] = (
+FLOAT_RECIPES: tuple[Recipe, ...] = (
     _small_integers,
     _ones,
     _normal,
@@ -107,7 +107,7 @@ _FLOAT_RECIPES: tuple[Recipe, ...] = (
     _rounding_ties,
 )
 _RECIPES: dict[str, tuple[Recipe, ...]] = {
-    "float": _FLOAT_RECIPES,
+    "float": FLOAT_RECIPES,
     "int": (_small_integers, _any_bits, _ones, _integer_limits, _any_bits),
     "bool": (_booleans,),
 }

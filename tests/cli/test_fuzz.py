@@ -68,7 +68,8 @@ def test_reports(bag_run, cli):
 
 def test_an_out_of_bounds_read_is_one_memory_finding_with_a_c_repro(cli):
     correct = "const int64_t row = ow_load_integer(indices, ow_place(indices, n));"
-    planted = f"{correct} {{ volatile char past = *(char *)ow_address(weight, 1 << weight->ndim); (void)past; }}"
+    past_the_end = "*(volatile char *)ow_address(weight, ow_numel(weight))"
+    planted = f"{correct} if ({past_the_end}) call->line++;"
     target = c_target("my kernels", "embedding.c", {correct: planted})
     assert cli("fuzz", "--target", target, "--cases", 600, "--seed", 1, "--out", "run").code == 1
     (finding,) = read_run("run")["findings"]

@@ -81,7 +81,7 @@ def test_a_compile_error_shows_the_compilers_message(cli):
         (None, "was not found"),
         ('[ "$1" = -print-file-name=libasan.so ] && echo libasan.so || gcc "$@"', "no AddressSan"),
         (
-            '[ "$1" = --version ] && echo blind || gcc "$@" -fno-sanitize=all',
+            '[ "$1" = -shared ] && exec gcc "$@" || exec gcc "$@" -fno-sanitize=all',
             "missed a planted overflow",
         ),
     ],

@@ -141,9 +141,10 @@ def test_an_output_planned_with_the_wrong_dtype_is_illegal(bundled):
 def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
     ones = tensor([1])
     examined = case(
-        "aten._native_batch_norm_legit_no_training.default",
+        "aten._native_batch_norm_legit.default",
         **dict.fromkeys(("weight", "bias", "running_mean", "running_var"), ones),
         input=tensor([[1]], "bfloat16"),
+        training=False,
         momentum=0.1,
         eps=0.1,
     )

@@ -25,12 +25,12 @@ SPECS = hypothesis_bridge.as_strategy(
 
 @pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
 def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
-    unseen = {rule.name for rule in op.breakable_rules}
+    unseen = set(op.breakable_rules)
     for seed in range(40):
         for cases in batches(op, 100, seed, lanes=3):
             broken = op.semantics.all_broken(cases[0])
-            assert len(broken) <= 1
-            unseen -= broken
+            assert sum(rule.enforced for rule in broken) <= 1
+            unseen.discard(op.semantics.broken_rule(cases[0].calls[0]))
             for other in cases[1:]:
                 assert op.semantics.all_broken(other) == broken
                 assert list(map(structure_of, other.calls)) == list(

@@ -64,11 +64,11 @@ class Signature(msgspec.Struct, frozen=True):
         if (symptom.op, symptom.path, symptom.kind) != (mine.op, mine.path, mine.kind):
             return False
         # One wrong computation spoils several outputs, and any of them may be the first to show it.
-        spreads = mine.kind == "value" and all(self.routes)
+        spreads = mine.kind == "value" and all(map(_essential, self.routes))
         return (spreads or symptom.output == mine.output) and self._is_followed(features)
 
     def _is_followed(self, features: Features) -> bool:
-        return any(follows(route, features) for route in self.routes)
+        return any(follows(_essential(route), features) for route in self.routes)
 
     @property
     def _layouts(self) -> tuple[str, ...]:
@@ -130,15 +130,17 @@ class Signature(msgspec.Struct, frozen=True):
             for corner in (RULE, TRAIT):
                 if corner in aspects:
                     return tuple(sorted(name for name in route if aspect_of(name) == corner))
-        # Lost precision shows through long, large or cancelling payloads alike.
-        incidental = (*PAYLOAD_ASPECTS, "rank") if "dtype" in aspects else _MAGNITUDES
+        essential = _essential(route).items()
         return tuple(
-            sorted(
-                (name, _family(name, values))
-                for name, values in route.items()
-                if aspect_of(name) not in incidental
-            )
+            sorted((k, _family(k, v)) for k, v in essential if aspect_of(k) not in _MAGNITUDES)
         )
+
+
+def _essential(route: Route) -> Route:
+    """Lost precision shows through long, large or cancelling payloads alike."""
+    has_dtype = any(aspect_of(name) == "dtype" for name in route)
+    incidental = (*PAYLOAD_ASPECTS, "rank") if has_dtype else ()
+    return {name: values for name, values in route.items() if aspect_of(name) not in incidental}
 
 
 def _family(feature: str, values: tuple[str, ...]) -> str:

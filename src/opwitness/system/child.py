@@ -4,6 +4,7 @@ Imports only the standard library, because the sanitized worker runs it too.
 """
 
 import ctypes
+import faulthandler
 import mmap
 import os
 import pickle
@@ -101,6 +102,7 @@ def _serve(
     try:
         follow_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.disable()  # It would write to a descriptor of the parent's.
         # Kernels print and read; neither may reach the user's terminal or our protocol.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
