@@ -19,7 +19,7 @@ from opwitness.fuzz.strategies.illegal import (
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.fuzz.strategies.tensors import Lanes, shapes, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array
+from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Accumulated, Conditioned, Criterion
@@ -171,7 +171,7 @@ def _free_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
     return _extreme_channels(args) | (_values_per_channel(args) == 1)
 
 
-def _shifted_terms(args: Args) -> Array:
+def _shifted_terms(dtype: str, args: Args) -> Array:
     """Eager folds the mean into the bias, and computes `x * scale + (bias - mean * scale)`."""
     values = np.moveaxis(args["input"].array, 1, -1)
     if args.get("training"):
@@ -180,16 +180,18 @@ def _shifted_terms(args: Args) -> Array:
     else:
         mean, variance = (args[name].flat for name in _STATISTICS)
     scale = (args["weight"].flat if args["weight"] else 1) / np.sqrt(variance + args["eps"])
-    terms: Array = (np.abs(values) + np.abs(mean)) * np.abs(scale)
+    underflow = float_limits(dtype).smallest_normal  # It keeps the mean in the input's dtype.
+    terms: Array = (np.abs(values) + np.abs(mean) + underflow) * np.abs(scale)
     return np.moveaxis(terms, -1, 1)
 
 
 def _criteria(args: Args) -> Sequence[Criterion]:
+    shifted = partial(_shifted_terms, args["input"].dtype)
     if not args.get("training"):
-        return Conditioned(cancels=_shifted_terms, free=_free_output), EXACT, EXACT, EXACT, EXACT
+        return Conditioned(cancels=shifted, free=_free_output), EXACT, EXACT, EXACT, EXACT
     terms = _values_per_channel(args)
     return (
-        Conditioned(terms=terms, cancels=_shifted_terms, free=_free_output),
+        Conditioned(terms=terms, cancels=shifted, free=_free_output),
         Accumulated(terms=_values_per_channel, averages=True, free=_free_statistics),
         Conditioned(terms=terms, free=_free_statistics),
         Conditioned(terms=terms, free=_free_statistics),
