@@ -145,7 +145,8 @@ class Judge:
         yield from self._legality("kernel", outcome)
         if not outcome.ok or self.rule or (self.eager.ok and outcome.outputs == self.eager.outputs):
             return
-        if references := [reference for reference in (self.eager, self.fake) if reference.ok]:
+        if self.eager.ok:  # Fake alone may be the one that is wrong.
+            references = [self.eager, self.fake] if self.fake.ok else [self.eager]
             yield from self._metadata("kernel", outcome.outputs, references, resized)
         yield from self._contents("kernel", outcome, rerun)
 
@@ -181,8 +182,7 @@ class Judge:
                     seen.add(check.aspect)
                     name = self._semantics.schema.output_name(output)
                     aspect = "strides" if check.aspect == "stride" else check.aspect
-                    source = "eager" if self.eager.ok else "fake"
-                    detail = f"{name} has {aspect} {check.got}; {source} gives {check.expected[0]}"
+                    detail = f"{name} has {aspect} {check.got}; eager gives {check.expected[0]}"
                     yield self._problem(path, check, detail, output)
 
     def _may_vary(self, check: Check, output: int) -> bool:

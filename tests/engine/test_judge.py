@@ -116,6 +116,14 @@ def test_a_kernel_is_not_blamed_for_a_crash_that_it_inherits(judge, bundled):
     assert symptoms(bundled, examined) == {("eager", "crash")}
 
 
+def test_fake_alone_does_not_judge_a_kernels_metadata(bundled):
+    args = bag(tensor([[0]], "float64"), include_last_offset=True).calls[0]
+    examined = Case("aten._embedding_bag_forward_only.default", (args,))
+    assert symptoms(bundled, examined.with_plan(bounds=(("offsets", (2,)),))) == {
+        ("eager", "crash")
+    }
+
+
 def test_a_crash_of_the_float64_run_is_a_finding_about_that_call(pytorch):
     (verdict,) = pytorch.examine(all_ops()[BAG].semantics, [bag(offsets=[])])
     (problem,) = verdict.problems
