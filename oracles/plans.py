@@ -25,7 +25,7 @@ def allocate(needs: Sequence[Specs], plan: Plan) -> Specs:
             shape = given
         order = largest.dim_order if len(shape) == len(largest.shape) else None
         dtype = plan.dtypes[output] if output < len(plan.dtypes) else None
-        outputs.append(Spec(dtype or largest.dtype, shape, dense_strides(shape, order)))
+        outputs.append(Spec(dtype or specs[0].dtype, shape, dense_strides(shape, order)))
     return tuple(outputs)
 
 

@@ -7,7 +7,9 @@ import pytest
 
 from opwitness.cli.session import open_examiner
 from opwitness.fuzz.ops import all_ops
-from opwitness.model.case import Case
+from opwitness.model.case import Case, Plan
+from opwitness.model.tensor import Spec
+from opwitness.oracles.plans import allocate
 from support import BAG, EMBEDDING, bag, case, longs, python_target, symptoms, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))
@@ -144,6 +146,11 @@ def test_an_output_planned_with_the_wrong_dtype_is_illegal(bundled):
     planned = LOOKUP.with_plan(dtypes=("float16",))
     (verdict,) = bundled.examine(all_ops()[EMBEDDING].semantics, [planned])
     assert (verdict.rule, verdict.rule_checked, verdict.problems) == ("output-dtype", True, ())
+
+
+def test_bounds_change_the_planned_sizes_and_not_the_dtypes():
+    from_eager, at_bounds = (Spec.contiguous("float32", [1]),), (Spec.contiguous("float16", [4]),)
+    assert allocate([from_eager, at_bounds], Plan()) == (Spec.contiguous("float32", [4]),)
 
 
 def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
