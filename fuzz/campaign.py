@@ -20,7 +20,7 @@ from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
 
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
-_FIRST_CHUNK, _LARGEST_CHUNK = 512, 8192
+_FIRST_CHUNK, _LARGEST_CHUNK = 256, 8192
 _LONGEST_CHUNK_SECONDS = 1.5
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0

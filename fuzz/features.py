@@ -1,10 +1,12 @@
 """The ways in which a case is not plain. Triggers are made of these."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
 from opwitness.fuzz.op import Op
+from opwitness.fuzz.strategies.dims import listed
 from opwitness.fuzz.strategies.layouts import layout_of
 from opwitness.model.case import Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
@@ -66,13 +68,15 @@ def spell(op: Op, parameter: Parameter, value: object) -> str:
     return names[value] if isinstance(value, int) and 0 <= value < len(names) else str(value)
 
 
-def _option(op: Op, parameter: Parameter, value: object) -> str | None:
+def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
     if value is None or parameter.is_default(value):
         return None
     if parameter.type == "Tensor":
         return PRESENT if parameter.optional else None
     if choices_for(op, parameter) or isinstance(value, str):
         return None if parameter.required and not value else spell(op, parameter, value)
+    if parameter.name.startswith("dim"):
+        return "negative" if min(listed(value), default=0) < 0 else None
     if parameter.required and not parameter.optional:
         return None
     return PRESENT

@@ -30,11 +30,19 @@ def draw_batch(draw: Draw, op: Op, *, planned: bool) -> list[Case]:
         if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0], planned)):
             return [case]
         lanes = max(min(draw.lanes, _ELEMENTS_PER_BATCH // (elements_in(args) + 1)), 1)
-        return [Case(op.name, (call,)) for call in split_lanes(args, lanes)]
+        return _equally_legal(op, [Case(op.name, (call,)) for call in split_lanes(args, lanes)])
+
+
+def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
+    """One judgement of legality serves a whole batch."""
+    if not any(rule.on_payload for rule in op.semantics.rules):
+        return cases
+    broken = op.semantics.all_broken(cases[0])
+    return [case for case in cases if op.semantics.all_broken(case) == broken]
 
 
 def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | None:
-    if planned and draw.chance(0.1):
+    if planned and op.semantics.plan_illegal and draw.chance(0.1):
         dtype = op.semantics.plan_illegal(args)[0].dtype
         wrong = draw.pick([other for other in FLOATS if other != dtype])
         return Case(op.name, (args,), Plan(dtypes=(wrong,)))
@@ -61,7 +69,8 @@ def _sequences(draw: Draw, op: Op, planned: bool) -> list[Case]:
     if planned and len(calls) > 1 and draw.chance(0.3):
         # The first call is only planned for, so the bound may be one that no call reaches.
         plan = Plan(bounds=tuple((label, t.shape) for label, t in tensors_in(calls.pop(0)[0])))
-    return [tidy_bounds(Case(op.name, lane, plan)) for lane in zip(*calls, strict=True)]
+    cases = [tidy_bounds(Case(op.name, lane, plan)) for lane in zip(*calls, strict=True)]
+    return _equally_legal(op, cases)
 
 
 def tidy_bounds(case: Case) -> Case:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opwitness.model.case import Args, tensors_in
+from opwitness.model.case import Args
 from opwitness.model.dtypes import Array, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
@@ -24,9 +24,9 @@ class _Evidence:
     def __init__(self, arbiter: "Arbiter", output: int, dtype: str, eager: Tensor | None) -> None:
         self._arbiter, self._output = arbiter, output
         self.args = arbiter.wide_args
+        self.shape = arbiter.wide.outputs[output].shape
         self.exact = arbiter.wide.outputs[output].numbers()
-        dtypes = {dtype, *(t.dtype for _, t in tensors_in(arbiter.args) if is_float(t.dtype))}
-        self.accumulator = float_limits("float64" if dtypes == {"float64"} else "float32")
+        self.accumulator = float_limits("float64" if dtype == "float64" else "float32")
         self.eager_error: Array | float = 0.0
         if eager is not None and eager.numel == self.exact.size:
             error = np.abs(eager.numbers() - self.exact)
@@ -51,7 +51,7 @@ class Arbiter:
         self._eager = eager
         self._run_eager = run_eager
         self._runs = [(args, eager)]
-        self._bounds: dict[tuple[int, str, bool, bool], Array | float] = {}
+        self._bounds: dict[tuple[int, str, int, bool], Array | float] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
         self.args = args
         self.consulted = False
@@ -146,9 +146,9 @@ class Arbiter:
             wrong &= ~np.broadcast_to(criterion.free(self.args, outputs), got.shape).ravel()
         is_eagers = any(outputs is outcome.outputs for _, outcome in self._runs)
         bound: Array | float = 0.0
-        for thorough in (False, True):
+        for effort in criterion.efforts:
             if criterion.rounds and is_float(got.dtype) and wrong.any():
-                bound = self._bound(output, dtype or got.dtype, thorough, is_eagers)
+                bound = self._bound(output, dtype or got.dtype, effort, is_eagers)
                 wrong &= differing(got, expected, criterion, bound)
         if not wrong.any():
             return None
@@ -158,11 +158,11 @@ class Arbiter:
         answer = expected.numbers()[at] if criterion.rounds and np.isfinite(rounded) else rounded
         return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance)
 
-    def _bound(self, output: int, dtype: str, thorough: bool, is_eagers: bool) -> Array | float:
-        key = (output, dtype, thorough, is_eagers)
+    def _bound(self, output: int, dtype: str, effort: int, is_eagers: bool) -> Array | float:
+        key = (output, dtype, effort, is_eagers)
         if key not in self._bounds:
             evidence = _Evidence(
                 self, output, dtype, None if is_eagers else self._eager.outputs[output]
             )
-            self._bounds[key] = self.criteria[output].bound(evidence, dtype, thorough)
+            self._bounds[key] = self.criteria[output].bound(evidence, dtype, effort)
         return self._bounds[key]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from opwitness.model.tensor import Tensor
 Freedom = Callable[[Args, Sequence[Tensor]], Array]
 
 
-_THOROUGH_PERTURBATIONS = 24
 _TIMES_EAGERS_ERROR = 4
 
 
@@ -23,6 +22,7 @@ class Evidence(Protocol):
 
     args: Args  # Widened.
     exact: Array  # Flat.
+    shape: tuple[int, ...]
     accumulator: FloatLimits  # Of the type that a good kernel computes in.
     eager_error: Array | float  # 0 when it is eager that is being judged.
 
@@ -33,6 +33,8 @@ class Evidence(Protocol):
 class Criterion:
     """Equality, where NaN equals NaN and the sign of a zero is free."""
 
+    efforts: ClassVar[tuple[int, ...]] = (0,)
+
     free: Freedom | None = None
     # Eager leaves it empty on some layouts, which a plan made for several calls cannot foresee.
     omissible: bool = False
@@ -41,8 +43,8 @@ class Criterion:
     def rounds(self) -> bool:
         return False
 
-    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
-        """The error allowed in each element. A mismatch is checked again with `thorough`."""
+    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
+        """The error allowed in each element. A mismatch faces each of `efforts` in turn."""
         return 0.0
 
 
@@ -73,7 +75,7 @@ class Accumulated(Criterion):
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
         out, accumulator = float_limits(dtype), evidence.accumulator
         magnitude = evidence.rerun(self.absolute(evidence.args))
         if magnitude is None:
@@ -98,19 +100,21 @@ class Accumulated(Criterion):
 
 @dataclass(frozen=True, kw_only=True)
 class Rounded(Criterion):
-    """A few operations without cancellation, each of which may round to the dtype `through`."""
+    """A few operations, each of which may round to the dtype `through`."""
 
     through: str
     steps: int
+    cancels: Callable[[Args], Array] | None = None  # As in `Conditioned`.
 
     @property
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
         out, inner = float_limits(dtype), float_limits(self.through)
         size = _finite_size(evidence.exact)
         bound = (out.eps + self.steps * inner.eps) / 2 * size + out.smallest + inner.smallest
+        bound += inner.eps * _cancelled(self.cancels, evidence)
         overflows_inside = (size + bound > inner.largest) & (inner.largest < out.largest)
         return np.where(overflows_inside, np.inf, bound)
 
@@ -118,6 +122,9 @@ class Rounded(Criterion):
 @dataclass(frozen=True, kw_only=True)
 class Conditioned(Criterion):
     """Any other arithmetic: as close as the exact result for slightly different inputs."""
+
+    # How many perturbations to try. They can cancel by chance, so a mismatch faces many.
+    efforts: ClassVar[tuple[int, ...]] = (0, 1, 24)
 
     terms: int = 1  # The length of the longest sum behind an element.
     # The size of terms that a sound formula subtracts from one another on the way to an element.
@@ -128,22 +135,27 @@ class Conditioned(Criterion):
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, thorough: bool) -> Array | float:
+    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
         out = float_limits(dtype)
         wobble = max(2 * out.eps, 2 * (self.terms + 8) * evidence.accumulator.eps)
         spread = np.zeros_like(evidence.exact)
-        # Perturbations can cancel by chance, so a mismatch is tried against many more.
-        for seed in range(_THOROUGH_PERTURBATIONS if thorough else 1):
+        for seed in range(effort):
             result = evidence.rerun(_perturbed(evidence.args, wobble, out.smallest, seed))
             if result is None:
                 return np.inf
-            same = (result == evidence.exact) | (np.isnan(result) & np.isnan(evidence.exact))
+            # Stepping out of the op's domain says nothing about its slope.
+            same = (result == evidence.exact) | np.isnan(result)
             change = np.nan_to_num(np.abs(result - evidence.exact), nan=np.inf, posinf=np.inf)
             spread = np.maximum(spread, np.where(same, 0, change))
         rounding = (out.eps + wobble) * _finite_size(evidence.exact) + out.smallest
-        if self.cancels:
-            rounding += wobble * _finite_size(self.cancels(evidence.args)).ravel()
+        rounding += wobble * _cancelled(self.cancels, evidence)
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * evidence.eager_error)
+
+
+def _cancelled(cancels: Callable[[Args], Array] | None, evidence: Evidence) -> Array | float:
+    if cancels is None:
+        return 0.0
+    return np.broadcast_to(_finite_size(cancels(evidence.args)), evidence.shape).ravel()
 
 
 def _perturbed(args: Args, wobble: float, smallest: float, seed: int) -> Args:

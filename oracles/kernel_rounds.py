@@ -76,7 +76,7 @@ class KernelRounds:
         needs = []
         for judge in trial.judges:
             outcome = judge.eager if source == "eager" else judge.fake
-            if judge.rule:
+            if judge.rule and self._semantics.plan_illegal:
                 needs.append(tuple(self._semantics.plan_illegal(judge.args)))
             elif outcome.ok:
                 needs.append(outcome.specs[: self._semantics.schema.returns])

@@ -23,6 +23,8 @@ class Rule:
     holds: Callable[[Args], object]
     # If not, a call that breaks it is outside the op's contract: it may be refused or answered.
     enforced: bool = True
+    # Set if the generator does not see to it that every payload of a structure keeps the rule.
+    on_payload: bool = False
 
 
 def contiguous(args: Args) -> Args:
@@ -45,8 +47,9 @@ class Semantics:
     rules: Sequence[Rule]
     # How to compare each output of a legal call; written arguments follow the returned tensors.
     criteria: Callable[[Args], Sequence[Criterion]]
-    # The outputs that a trusting caller would plan for an illegal call.
-    plan_illegal: Callable[[Args], Sequence[Spec]]
+    # The outputs that a trusting caller would plan for an illegal call. Without it, a kernel whose
+    # outputs are planned faces only the illegal calls that eager or fake lets through.
+    plan_illegal: Callable[[Args], Sequence[Spec]] | None = None
     # For an op that torch lacks: module-level functions that stand in for its eager and fake.
     reference: Function | None = None
     fake: Function | None = None

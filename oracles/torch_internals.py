@@ -27,9 +27,15 @@ def find_decomposition(name: str) -> Callable[..., Any] | None:
     return table.get(find_op(name))
 
 
+@cache
 def schema_of(name: str) -> Schema:
     op: Any = find_op(name)
     return _convert(op._schema)
+
+
+def is_core(name: str) -> bool:
+    op: Any = find_op(name)
+    return torch.Tag.core in op.tags
 
 
 def parse_schema(text: str) -> Schema:

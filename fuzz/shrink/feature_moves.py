@@ -57,7 +57,9 @@ def fewer_calls(op: Op, case: Case) -> Iterator[Case]:
 
 
 def default_options(op: Op, case: Case) -> Iterator[Case]:
-    optional = [p.name for p in op.schema.parameters if p.optional and case.calls[0][p.name]]
+    optional = [
+        p.name for p in op.schema.parameters if p.optional and case.calls[0][p.name] is not None
+    ]
     for parameter in op.schema.parameters:
         if not parameter.required or parameter.optional:
             yield set_option(case, parameter.name, parameter.default)

@@ -12,6 +12,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.feature_moves import FEATURE_MOVES, edit_tensors, with_distinct_values
+from opwitness.fuzz.shrink.option_moves import OPTION_MOVES
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.size_moves import SIZE_MOVES, fewer_elements
 from opwitness.fuzz.shrink.value_moves import VALUE_MOVES
@@ -76,7 +77,13 @@ def shrink_draws(pursuit: Pursuit, recording: Recording) -> None:
 
 def shrink_case(pursuit: Pursuit) -> None:
     """Edit until no single edit gives a simpler case with the symptom."""
-    moves: Sequence[Move] = (*FEATURE_MOVES, *SIZE_MOVES, *VALUE_MOVES, _features_again)
+    moves: Sequence[Move] = (
+        *FEATURE_MOVES,
+        *SIZE_MOVES,
+        *OPTION_MOVES,
+        *VALUE_MOVES,
+        _features_again,
+    )
     with np.errstate(all="ignore"):
         while sum(_exhaust(pursuit, move) for move in moves) or _try_other_payloads(pursuit):
             pass

@@ -47,7 +47,7 @@ def simpler_elements(op: Op, args: Args) -> Iterator[Args]:
         values = tensor.numbers()
         if values.size <= _SHORT_ENOUGH_FOR_EACH_ELEMENT:
             for position, value in enumerate(values.tolist()):
-                for simpler in _simpler_numbers(value) + ([] if is_float(tensor.dtype) else ends):
+                for simpler in simpler_numbers(value) + ([] if is_float(tensor.dtype) else ends):
                     edited = values.copy()
                     edited[position] = simpler
                     yield _with_values(args, label, edited)
@@ -56,10 +56,10 @@ def simpler_elements(op: Op, args: Args) -> Iterator[Args]:
 def simpler_options(op: Op, case: Case) -> Iterator[Case]:
     for name, value in case.calls[0].items():
         if type(value) in (int, float) and name not in op.enums:
-            yield from (set_option(case, name, simpler) for simpler in _simpler_numbers(value))
+            yield from (set_option(case, name, simpler) for simpler in simpler_numbers(value))
 
 
-def _simpler_numbers(value: float) -> list[float]:
+def simpler_numbers(value: float) -> list[float]:
     if isinstance(value, int):
         half = abs(value) // 2 * (1 if value > 0 else -1)
         return list(dict.fromkeys([0, 1, 2, -1, half, value - (value > 0) + (value < 0)]))

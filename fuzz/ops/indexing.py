@@ -1,0 +1,176 @@
+"""Ops that read or write the places which a tensor of indices names."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Trait
+from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, size_at, wrap
+from opwitness.fuzz.strategies.illegal import BreakableRule, rule, with_shape
+from opwitness.fuzz.strategies.indices import row_indices
+from opwitness.fuzz.strategies.operands import ANY, any_shapes, scalar_fits, scalars
+from opwitness.fuzz.strategies.tensors import Lanes, tensors
+from opwitness.model.case import Args
+from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
+from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.oracles.criteria import EXACT, Accumulated, Criterion
+from opwitness.oracles.semantics import Rule, contiguous
+
+
+def _indices(draw: Draw, shape: Shape, size: int) -> Lanes:
+    return tensors(draw, draw.pick(INDEX_DTYPES), shape, row_indices(draw, math.prod(shape), size))
+
+
+def _index_select_calls(draw: Draw) -> Args:
+    dtype, shape = draw.pick(ANY), any_shapes(draw, 1, most=200)
+    dim, is_scalar = dims(draw, len(shape)), draw.chance(0.1)
+    count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0) * (shape[dim] > 0)
+    index = _indices(draw, () if is_scalar and count else (count,), shape[dim])
+    return {"self": tensors(draw, dtype, shape), "dim": dim, "index": index}
+
+
+def _elementwise_calls(draw: Draw) -> Args:
+    """For `gather` and the scatters, whose index may be smaller than `self` in every dimension."""
+    dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
+    dim, is_whole, spare = dims(draw, len(shape)), not draw.chance(0.3), draw.chance(0.2)
+    index_shape = tuple(size if is_whole else draw.integer(min(size, 1), size) for size in shape)
+    count = draw.size(long=0.04 if math.prod(shape) < 20 else 0) * (size_at(shape, dim) > 0)
+    index_shape = resized(index_shape, dim, count if math.prod(shape) < 200 else min(count, 4))
+    return {
+        "self": tensors(draw, dtype, shape),
+        "dim": dim,
+        "index": _indices(draw, index_shape, size_at(shape, dim)),
+        "src": tensors(draw, dtype, [size + spare for size in index_shape]),
+        "value": scalars(draw, dtype),
+        "sparse_grad": draw.chance(0.1),
+    }
+
+
+def _fits_within(name: str, args: Args) -> bool:
+    """Along `dim`, an index may be longer than what it indexes, but not than its source."""
+    free = wrap(args["dim"], args["self"].ndim) if name == "self" else None
+    pairs = enumerate(zip(args["index"].shape or (1,), args[name].shape or (1,), strict=True))
+    return all(wanted <= size for dim, (wanted, size) in pairs if dim != free)
+
+
+def _shrink_one_dimension(name: str, draw: Draw, args: Args) -> Args | None:
+    index, tensor = args["index"], args[name]
+    if not index.ndim or not index.data:
+        return None
+    dim = draw.integer(0, index.ndim - 1)
+    return {name: with_shape(tensor, resized(tensor.shape, dim, index.shape[dim] - 1))}
+
+
+def _shaped_like_index(name: str) -> list[BreakableRule]:
+    same_rank = rule(
+        f"{name}-rank",
+        lambda args: max(args["index"].ndim, 1) == max(args[name].ndim, 1),
+        lambda draw, args: {name: with_shape(args[name], (*(args[name].shape or (1,)), 1))},
+    )
+    breaks = partial(_shrink_one_dimension, name)
+    return [same_rank, rule(f"index-fits-{name}", partial(_fits_within, name), breaks)]
+
+
+def _unless_index_is_empty(*checked: BreakableRule) -> list[Rule]:
+    """Eager returns before it checks the rest of a call with an empty index."""
+
+    def relaxed(each: BreakableRule) -> Rule:
+        return rule(each.name, lambda a: not a["index"].data or each.holds(a), each.breaks)
+
+    def is_usual(args: Args) -> bool:
+        return all(each.holds(args) for each in checked)
+
+    return [*map(relaxed, checked), Rule("usual-with-empty-index", is_usual, enforced=False)]
+
+
+def _hits(args: Args) -> Array:
+    """How many indices name each element of `self`."""
+    hits, index = np.zeros(args["self"].shape or (1,), np.int64), np.atleast_1d(args["index"].array)
+    if index.size:
+        places = list(np.indices(index.shape))
+        places[args["dim"]] = index
+        np.add.at(hits, tuple(places), 1)
+    return hits.reshape(args["self"].shape)
+
+
+def _written_twice(args: Args, outputs: Sequence[Tensor]) -> Array:
+    return np.asarray(_hits(args) > 1)
+
+
+def _scatter_add_criteria(args: Args) -> Sequence[Criterion]:
+    summed = Accumulated(terms=lambda wide: _hits(wide).ravel() + 1)
+    return (summed if is_float(args["self"].dtype) else EXACT,)
+
+
+def _plan_like(name: str, args: Args) -> Sequence[Spec]:
+    return (Spec.contiguous(args["self"].dtype, args[name].shape),)
+
+
+def _plan_selection(args: Args) -> Sequence[Spec]:
+    shape = resized(args["self"].shape, args["dim"], args["index"].numel)
+    return (Spec.contiguous(args["self"].dtype, shape),)
+
+
+_INDEX_DTYPE = illegal.has_dtype("index", INDEX_DTYPES, ("float32", "int16", "uint8"))
+_IN_RANGE = illegal.indices_in_range("index", lambda a: size_at(a["self"].shape, a["dim"]))
+_INDEX_CHECKS = (_INDEX_DTYPE, *_shaped_like_index("self"))
+_GATHER_RULES = (dim_in_range(), *_unless_index_is_empty(*_INDEX_CHECKS), *_IN_RANGE)
+_SCATTER_RULES = (
+    dim_in_range(),
+    illegal.shares_dtype("src", "self"),
+    *_unless_index_is_empty(*_INDEX_CHECKS, *_shaped_like_index("src")),
+    *_IN_RANGE,
+)
+_REPEATS = (Trait("a repeated index", lambda args: (_hits(args) > 1).any()),)
+
+OPS = (
+    aten(
+        "index_select",
+        "indexing",
+        _index_select_calls,
+        (
+            dim_in_range(),
+            _INDEX_DTYPE,
+            illegal.has_rank("index", 0, 1),
+            Rule("one-index-for-a-scalar", lambda a: a["self"].ndim or a["index"].numel == 1),
+            *_IN_RANGE,
+        ),
+        plan_illegal=_plan_selection,
+    ),
+    aten(
+        "gather",
+        "indexing",
+        _elementwise_calls,
+        _GATHER_RULES,
+        plan_illegal=partial(_plan_like, "index"),
+    ),
+    aten(
+        "scatter.value",
+        "indexing",
+        _elementwise_calls,
+        (*_GATHER_RULES, scalar_fits("value", "self")),
+    ),
+    aten(
+        "scatter.src",
+        "indexing",
+        _elementwise_calls,
+        _SCATTER_RULES,
+        lambda args: (Criterion(free=_written_twice),),
+        traits=_REPEATS,
+        arbiter=contiguous,
+    ),
+    aten(
+        "scatter_add",
+        "indexing",
+        _elementwise_calls,
+        _SCATTER_RULES,
+        _scatter_add_criteria,
+        traits=_REPEATS,
+        plan_illegal=partial(_plan_like, "self"),
+    ),
+)

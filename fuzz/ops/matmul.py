@@ -1,0 +1,101 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.strategies.operands import NUMERIC, broadcast_shape, broadcasting_to
+from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.model.case import Args
+from opwitness.model.dtypes import Array, is_float
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.criteria import EXACT, Accumulated, Criterion, absolute_values
+from opwitness.oracles.semantics import Rule
+
+_FACTORS = ("alpha", "beta")
+
+
+def _calls(left: str, rank: int, draw: Draw) -> Args:
+    dtype = draw.pick(NUMERIC)
+    factors = (1, 1, 2, 0, 0.5, -1) if is_float(dtype) else (1, 1, 2, 0)
+    args: Args = {name: draw.pick(factors) for name in _FACTORS}
+    batch = [draw.size(usual=3, wide=0) for _ in range(rank - 2)]
+    rows, inner, columns = draw.size(), draw.size(long=0.03), draw.size()
+    if inner > 130:
+        rows, columns = min(rows, 2), min(columns, 3)
+    args["self"] = tensors(draw, dtype, broadcasting_to(draw, (rows, columns)))
+    args[left] = tensors(draw, dtype, (*batch, rows, inner))
+    return args | {"mat2": tensors(draw, dtype, (*batch, inner, columns))}
+
+
+def _absolute(args: Args) -> Args:
+    return absolute_values(args) | {name: abs(args[name]) for name in _FACTORS if name in args}
+
+
+def _scaled_away(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """With an `alpha` of 0, BLAS may skip the product, and so the NaNs and overflows in it."""
+    if args.get("alpha") != 0:
+        return np.zeros((), bool)
+    sizes = np.concatenate([np.abs(args[name].numbers()) for name in ("mat1", "mat2")])
+    return np.asarray(not (sizes < 2.0**56).all())
+
+
+_SUMS = Accumulated(terms=lambda a: a["mat2"].shape[-2] + 3, absolute=_absolute, free=_scaled_away)
+
+
+def _criteria(args: Args) -> Sequence[Criterion]:
+    return (_SUMS if is_float(args["mat2"].dtype) else EXACT,)
+
+
+def _product_spec(left: str, args: Args) -> Spec:
+    return Spec.contiguous(args[left].dtype, (*args[left].shape[:-1], *args["mat2"].shape[-1:]))
+
+
+def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
+    general = (
+        illegal.has_rank(left, rank),
+        illegal.has_rank("mat2", rank),
+        illegal.shares_dtype("mat2", left),
+        rule(
+            "sizes-match",
+            lambda args: args["mat2"].shape[:-1] == (*args[left].shape[:-2], args[left].shape[-1]),
+            lambda draw, a: {"mat2": with_other_size(draw, a["mat2"], draw.integer(0, rank - 2))},
+        ),
+    )
+    not_bool = Rule("usually-not-bool", lambda args: args[left].dtype != "bool", enforced=False)
+    return aten(
+        name,
+        "matmul",
+        partial(_calls, left, rank),
+        (*general, *rules, not_bool),
+        _criteria,
+        plan_illegal=lambda args: (_product_spec(left, args),),
+    )
+
+
+def _bias_broadcasts(args: Args) -> bool:
+    product = Tensor(_product_spec("mat1", args), b"")
+    return broadcast_shape(args["self"], product) == product.shape
+
+
+OPS = (
+    _product("mm", "self", 2),
+    _product("bmm", "self", 3),
+    _product(
+        "addmm",
+        "mat1",
+        2,
+        illegal.shares_dtype("self", "mat1"),
+        rule(
+            "self-broadcasts",
+            _bias_broadcasts,
+            lambda draw, args: {"self": with_shape(args["self"], (args["mat2"].shape[1] + 2,))},
+        ),
+    ),
+)

@@ -1,0 +1,223 @@
+"""Elementwise ops."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.ops.pointwise_family import Family, Option, common_dtype, promoted
+from opwitness.fuzz.strategies import illegal, operands
+from opwitness.fuzz.strategies.illegal import rule, with_element
+from opwitness.fuzz.strategies.operands import ANY, FLOATING, INTEGRAL, NUMERIC, result_dtype
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, Array, cast, float_limits, is_float
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.criteria import Conditioned, Criterion, Freedom, Rounded
+from opwitness.oracles.semantics import Rule
+
+
+def _values(args: Args, name: str) -> Array:
+    value = args[name]
+    return value.numbers().reshape(value.shape) if isinstance(value, Tensor) else np.asarray(value)
+
+
+def _inexact_operands(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """Where promotion rounds an operand. Eager does so before some ops, and not before others."""
+    inexact = np.zeros((), bool)
+    for name in promoted(args):
+        values = _values(args, name)
+        rounded = cast(cast(values, outputs[0].dtype), "float64")
+        inexact = inexact | ((rounded != values) & (values == values))
+    return inexact
+
+
+def _or_inexact(freedom: Freedom) -> Freedom:
+    return lambda args, outputs: freedom(args, outputs) | _inexact_operands(args, outputs)
+
+
+def _smooth(dtype: str) -> Criterion:
+    return Conditioned(free=_inexact_operands)
+
+
+def _rounded(steps: int, free: Freedom = _inexact_operands) -> Callable[[str], Criterion]:
+    return lambda dtype: Rounded(through=dtype, steps=steps, free=free)
+
+
+def _scaled_other(args: Args) -> Array:
+    return np.asarray(np.abs(_values(args, "other").astype(float) * args["alpha"]))
+
+
+def _product_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """A fused multiply-add survives that, and a separate product does not."""
+    overflows = _scaled_other(args) > float_limits(outputs[0].dtype).largest
+    return np.asarray(overflows & np.isfinite(_values(args, "other")))
+
+
+def _summed(dtype: str) -> Criterion:
+    return Rounded(
+        through=dtype,
+        steps=1,
+        cancels=lambda args: _scaled_other(args) * (abs(args["alpha"]) != 1),
+        free=_or_inexact(_product_overflows),
+    )
+
+
+def _near_a_whole_quotient(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """The quotient may round to the other side of an integer before it is truncated."""
+    if args.get("rounding_mode", "floor") is None:
+        return np.zeros((), bool)
+    dividend, divisor = (_values(args, name).astype(float) for name in ("self", "other"))
+    quotient = dividend / divisor
+    slack = 2 * float_limits(outputs[0].dtype).eps * np.abs(quotient)
+    is_near = np.abs(quotient - np.rint(quotient)) <= slack
+    return np.asarray(is_near & (np.fmod(dividend, divisor) != 0))
+
+
+def _gelu(dtype: str) -> Criterion:
+    """`x * (1 + erf(x))` cancels in the negative tail."""
+    return Conditioned(cancels=lambda args: args["self"].array)
+
+
+def _zero_a_divisor(draw: Draw, args: Args) -> Args | None:
+    divisor = args["other"]
+    if not isinstance(divisor, Tensor):
+        return {"other": 0}
+    at = draw.integer(0, divisor.numel - 1)
+    return {"other": with_element(divisor, at, 0)} if divisor.data else None
+
+
+def _divisors_are_not_zero(args: Args) -> bool:
+    if is_float(common_dtype(args)) or args.get("rounding_mode", "floor") is None:
+        return True
+    is_empty = 0 in (operands.broadcast_shape(args["self"], args["other"]) or ())
+    return is_empty or bool(_values(args, "other").all())
+
+
+def _retype_operands(dtype: str, draw: Draw, args: Args) -> Args:
+    given = promoted(args).items()
+    return {name: v.astype(dtype) if isinstance(v, Tensor) else bool(v) for name, v in given}
+
+
+def _alphas(draw: Draw, dtype: str) -> object:
+    if dtype == "bool" or not draw.chance(0.5):
+        return 1
+    return draw.pick((2, 0.5, -1, 0, -1.5, 3) if is_float(dtype) else (2, 0, 3))
+
+
+def _one_of(*choices: object) -> Option:
+    return lambda draw, dtype: draw.pick(choices)
+
+
+def _bounds(*choices: float) -> Option:
+    def option(draw: Draw, dtype: str) -> object:
+        whole = [each for each in choices if isinstance(each, int) and operands.fits(each, dtype)]
+        return draw.pick(choices if is_float(dtype) else whole)
+
+    return option
+
+
+def _not_zero(values: Array) -> Array:
+    return np.where(values == 0, np.ones_like(values), values)
+
+
+def _small_counts(values: Array) -> Array:
+    return np.asarray(values.astype(np.int64) % 7)
+
+
+def _both(names: str) -> str:
+    return " ".join(f"{name}.{kind}" for name in names.split() for kind in ("Tensor", "Scalar"))
+
+
+_NO_BOOL = rule(
+    "not-bool",
+    lambda args: "bool" not in map(result_dtype, promoted(args).values()),
+    partial(_retype_operands, "bool"),
+)
+# A kernel that handles a dtype which the CPU merely lacks is not wrong.
+_NUMBERS = Rule("usually-not-bool", lambda args: common_dtype(args) != "bool", enforced=False)
+_FLOATS = illegal.has_dtype("self", FLOATS, ("int32", "bool"), enforced=False)
+_INTEGRAL = rule(
+    "integral-dtype",
+    lambda args: not is_float(common_dtype(args)),
+    partial(_retype_operands, "float32"),
+)
+_ALPHA = (
+    rule(
+        "alpha-is-integral-for-integers",
+        lambda args: is_float(common_dtype(args)) or not isinstance(args["alpha"], float),
+        lambda draw, args: {"alpha": 0.5},
+    ),
+    Rule(
+        "alpha-is-bool-only-for-bool",
+        lambda args: type(args["alpha"]) is not bool or common_dtype(args) == "bool",
+        enforced=False,
+    ),
+    operands.scalar_fits("alpha", "self", "other"),
+)
+_DIVISION = (rule("integer-divisor-not-zero", _divisors_are_not_zero, _zero_a_divisor), _NUMBERS)
+_MODES = (None, "trunc", "floor")
+_QUOTIENT = _rounded(2, _or_inexact(_near_a_whole_quotient))
+_SOME_BOUND = rule(
+    "some-bound",
+    lambda args: args["min"] is not None or args["max"] is not None,
+    lambda draw, args: {"min": None, "max": None},
+)
+_EXPONENT = rule(
+    "integer-exponent-not-negative",
+    lambda args: is_float(common_dtype(args)) or args["exponent"] >= 0,
+    lambda draw, args: {"exponent": -1},
+)
+_CONDITION = illegal.has_dtype("condition", ("bool", "uint8"), ("int32", "float32"))
+
+_FAMILIES = {
+    "acos acosh asin asinh atan atanh atan2 cos cosh erf exp expm1 log log10 log1p log2 reciprocal "
+    "rsqrt sigmoid sin sinh sqrt tan tanh": Family(ANY, _smooth, to_float=True),
+    "abs ceil floor relu round trunc": Family(NUMERIC, rules=[_NUMBERS]),
+    "neg": Family(NUMERIC, rules=[_NO_BOOL]),
+    "sign isinf isnan logical_not logical_and logical_or logical_xor maximum minimum": Family(),
+    _both("eq ne lt le gt ge"): Family(),
+    "bitwise_not " + _both("bitwise_and bitwise_or bitwise_xor"): Family(
+        INTEGRAL, None, [_INTEGRAL]
+    ),
+    _both("add"): Family(ANY, _summed, _ALPHA, {"alpha": _alphas}),
+    _both("sub"): Family(NUMERIC, _summed, [_NO_BOOL, *_ALPHA], {"alpha": _alphas}),
+    _both("mul"): Family(ANY, _rounded(1)),
+    _both("div"): Family(ANY, _rounded(2), to_float=True),
+    "div.Tensor_mode div.Scalar_mode": Family(
+        NUMERIC,
+        _QUOTIENT,
+        [illegal.is_one_of("rounding_mode", _MODES, ("round",)), *_DIVISION],
+        {"rounding_mode": _one_of(*_MODES)},
+        to_float=True,
+        mend=_not_zero,
+    ),
+    "floor_divide": Family(NUMERIC, _QUOTIENT, _DIVISION, mend=_not_zero),
+    _both("fmod remainder"): Family(NUMERIC, _rounded(1), _DIVISION, mend=_not_zero),
+    "pow.Tensor_Tensor pow.Scalar": Family(NUMERIC, _smooth, [_NUMBERS], mend=_small_counts),
+    "pow.Tensor_Scalar": Family(NUMERIC, _smooth, [_EXPONENT, _NUMBERS], mend=_small_counts),
+    "clamp clamp.Tensor": Family(NUMERIC, rules=[_SOME_BOUND, _NUMBERS]),
+    "where.self": Family(rules=[_CONDITION]),
+    "hardtanh": Family(
+        NUMERIC,
+        rules=[_NO_BOOL, *(operands.scalar_fits(name, "self") for name in ("min_val", "max_val"))],
+        options={"min_val": _bounds(0, -1, -2.5, 1), "max_val": _bounds(1, 6, 2.5, 3)},
+    ),
+    "leaky_relu": Family(
+        FLOATING, _rounded(2), [_FLOATS], {"negative_slope": _one_of(0.01, 0.5, -2, 0)}
+    ),
+    "elu": Family(
+        FLOATING,
+        _smooth,
+        [_FLOATS],
+        dict.fromkeys(("alpha", "scale", "input_scale"), _one_of(1, 1, 0.5, 2, 1.5)),
+    ),
+    "gelu": Family(
+        FLOATING,
+        _gelu,
+        [illegal.is_one_of("approximate", ("none", "tanh"), ("erf",)), _FLOATS],
+        {"approximate": _one_of("none", "tanh")},
+    ),
+}
+
+OPS = tuple(op for names, family in _FAMILIES.items() for op in family.ops(names))
