@@ -9,7 +9,7 @@ fuzz: setup
 test: setup
 	$(BIN)/pytest $(ARGS)
 
-# `-m ""` undoes the default of leaving out the tests that need an extra.
+# `-m ""` undoes the default of leaving out the tests that need an extra or sweep every op.
 test-all: .venv/.extras
 	$(BIN)/pytest -m "" $(ARGS)
 
@@ -41,5 +41,5 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(INSTALL) --editable '.[executorch]'
+	$(INSTALL) --editable '.[dev,executorch]'
 	touch $@

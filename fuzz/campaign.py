@@ -22,6 +22,8 @@ from opwitness.model.tally import Tally
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
 _FIRST_CHUNK, _LARGEST_CHUNK = 256, 8192
 _LONGEST_CHUNK_SECONDS = 1.5
+# The op that has had the least time goes next, and news of either kind earns an op more.
+_KEPT_AFTER_NEWS = 0.7
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
 _GRACE_SECONDS = 0.25
@@ -43,7 +45,7 @@ class _OpState:
     dealt_chunks: int
     dealt_cases: int
     earlier_structures: int
-    seconds: float = 0.0
+    seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
     structures: DistinctCounter = field(default_factory=DistinctCounter)
     finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
 
@@ -112,12 +114,14 @@ class Campaign:
     def _paths(self, now: float) -> Sequence[str]:
         """Whose suspects to shrink now.
 
-        Defects outside the code under test get neither the start of the run, nor more than half of
-        the rest, nor much overtime.
+        Every op is touched before anything is shrunk. Defects outside the code under test get
+        neither the start of the run, nor more than half of the rest, nor much overtime.
         """
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
-        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
         is_searching = bool(self._open_ops()) and now < (self._search_deadline or math.inf)
+        if is_searching and not all(state.dealt_chunks for state in self._states.values()):
+            return ()
+        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
         if elapsed > seconds + _OVERTIME_SECONDS or (is_searching and self._elsewhere > allowance):
             return [path for path in PATHS if self._bench.examiner.target.tests(path)]
         return PATHS
@@ -131,7 +135,7 @@ class Campaign:
         states, open_ops = self._states, self._open_ops()
         if not open_ops or (deadline is not None and now > deadline):
             return None
-        op = min(open_ops, key=lambda op: (states[op].seconds, states[op].dealt_chunks))
+        op = min(open_ops, key=lambda op: (states[op].dealt_chunks > 0, states[op].seconds))
         state = states[op]
         size = min(_FIRST_CHUNK << min(state.dealt_chunks, 16), _LARGEST_CHUNK)
         number, state.dealt_chunks = state.dealt_chunks, state.dealt_chunks + 1
@@ -146,6 +150,8 @@ class Campaign:
         state = self._states[chunk.op]
         state.finished[chunk.number] = result
         while (ready := state.finished.pop(state.tally.chunks, None)) is not None:
+            if ready.tally.reach.keys() - state.tally.reach.keys():
+                state.seconds *= _KEPT_AFTER_NEWS
             state.tally.add(ready.tally)
             state.structures.add(ready.structures)
             state.tally.structures = state.earlier_structures + len(state.structures)
@@ -155,6 +161,7 @@ class Campaign:
         if finding is None and not self._triage.is_audit(suspect):
             self._states[suspect.case.op].tally.unconfirmed += 1
         if settled := self._triage.settle(suspect, finding):
+            self._states[suspect.case.op].seconds *= _KEPT_AFTER_NEWS
             yield Found(settled[0], time.time() - self._started, tuple(settled[1]))
 
     def _progress(self) -> Progress:

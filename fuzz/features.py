@@ -20,6 +20,7 @@ DYNAMIC = "call.dynamic"
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
+_SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
 _LONGEST_PLAIN_DIMENSION = 8
 
 
@@ -40,6 +41,16 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features
+
+
+def reach_of(case: Case) -> set[str]:
+    """The dtypes, ranks, layouts and special values in a case."""
+    reached = set()
+    for _, tensor in tensors_in(case.calls[0]):
+        aspects = {"layout": "contiguous"} | dict(_aspects(tensor))
+        reached |= {f"{aspect} {aspects[aspect]}" for aspect in ("dtype", "rank", "layout")}
+        reached |= {f"special {aspect}" for aspect in _SPECIAL_ASPECTS if aspect in aspects}
+    return reached
 
 
 def count_unusual(features: Features) -> int:

@@ -10,7 +10,7 @@ import msgspec
 
 from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw, RandomDraw
-from opwitness.fuzz.features import features_of
+from opwitness.fuzz.features import features_of, reach_of
 from opwitness.fuzz.generate import LANES, draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
@@ -100,6 +100,9 @@ class _Search:
         )
         for (cases, recording), verdicts in zip(batches, judged, strict=True):
             self._result.structures.add(_fingerprint(cases[0]))
+            lane = recording.seed % len(cases)
+            if verdicts[lane].compared:
+                self._result.tally.count_reach(reach_of(cases[lane]))
             first: dict[Symptom, tuple[Case, Problem]] = {}
             for case, verdict in zip(cases, verdicts, strict=True):
                 self._result.tally.count(verdict)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, Case
+from opwitness.model.case import Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Spec, Tensor, dense_strides
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.criteria import Mismatch
 from opwitness.oracles.semantics import Rule, Semantics, contiguous
@@ -132,10 +132,8 @@ class Judge:
         if not (self.rule and self.eager.ok):  # What eager lets through is eager's defect.
             yield from self._legality(path, outcome)
         if outcome.ok and self.eager.ok and not self.rule:
-            # Fake is often the decomposition itself, so it is no second opinion. Compilers choose
-            # their own strides.
-            metadata = self._metadata(path, outcome.outputs, [self.eager], False)
-            yield from (problem for problem in metadata if problem.symptom.kind != "stride")
+            # Fake is often the decomposition itself, so it is no second opinion.
+            yield from self._metadata(path, outcome.outputs, [self.eager], False)
             yield from self._contents(path, outcome, rerun)
 
     def kernel_problems(
@@ -178,18 +176,22 @@ class Judge:
             if tensor.spec in allowed:
                 continue
             for check in _differences(tensor.spec, allowed):
-                if check.aspect not in seen and not (resized and self._may_vary(check, output)):
+                if check.aspect not in seen and not self._may_vary(path, check, output, resized):
                     seen.add(check.aspect)
                     name = self._semantics.schema.output_name(output)
                     aspect = "strides" if check.aspect == "stride" else check.aspect
                     detail = f"{name} has {aspect} {check.got}; eager gives {check.expected[0]}"
                     yield self._problem(path, check, detail, output)
 
-    def _may_vary(self, check: Check, output: int) -> bool:
-        """Whether a difference comes only of the output having been planned for other sizes."""
-        if check.aspect == "shape":
-            return [0] in check.expected and self.arbiter.criteria[output].omissible
-        return check.aspect == "stride"
+    def _may_vary(self, path: str, check: Check, output: int, resized: bool) -> bool:
+        if check.aspect == "shape":  # An output planned for other sizes may be kept.
+            return resized and [0] in check.expected and self.arbiter.criteria[output].omissible
+        if check.aspect != "stride" or path == "fake":
+            return False
+        # Compilers trust fake's strides. Others need not pass an input's layout on as eager does.
+        is_contiguous = tuple(check.got) == dense_strides(self.eager.outputs[output].shape)
+        inherits = any(not tensor.spec.is_plain for _, tensor in tensors_in(self.args))
+        return path == "decomposition" or resized or is_contiguous or inherits
 
     def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
         for output, tensor in enumerate(outputs[: self._semantics.schema.returns]):

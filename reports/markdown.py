@@ -45,6 +45,8 @@ def _paragraphs(run: Run) -> Iterator[str]:
             yield from _group(group)
     yield "## Coverage"
     yield "\n".join(_coverage(run))
+    yield "## What was compared"
+    yield "\n".join(_reach(run))
 
 
 def _group(group: list[Entry]) -> Iterator[str]:
@@ -66,11 +68,19 @@ def _member(entry: Entry) -> str:
 
 
 def _coverage(run: Run) -> Iterator[str]:
-    yield "| op | cases | compared | structures | illegal | unsupported |"
-    yield "|---|--:|--:|--:|--:|--:|"
+    yield "| op | cases | compared | structures | illegal | unsupported | refused by eager |"
+    yield "|---|--:|--:|--:|--:|--:|--:|"
     for op, tally in run.ops.items():
         compared = f"{tally.compared:,}" if tally.compared else "**none**"
         yield (
             f"| {code(op)} | {tally.cases:,} | {compared} | {tally.structures:,} "
-            f"| {sum(tally.rules.values()):,} | {tally.unsupported:,} |"
+            f"| {sum(tally.rules.values()):,} | {tally.unsupported:,} | {tally.refused:,} |"
         )
+
+
+def _reach(run: Run) -> Iterator[str]:
+    yield "| op | dtypes | layouts | ranks | special | rules broken |"
+    yield "|---|---|---|---|---|---|"
+    for op, tally in run.ops.items():
+        columns = [*map(tally.reached, ("dtype", "layout", "rank", "special")), tally.rules]
+        yield f"| {code(op)} | {' | '.join(text(', '.join(each)) for each in columns)} |"

@@ -8,6 +8,13 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op, Trait
+from opwitness.fuzz.ops.normalization import (
+    EPS_POSITIVE,
+    epsilons,
+    is_extreme,
+    parameter_dtypes,
+    usual_dtypes,
+)
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import (
     BreakableRule,
@@ -19,7 +26,7 @@ from opwitness.fuzz.strategies.illegal import (
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.fuzz.strategies.tensors import Lanes, shapes, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
+from opwitness.model.dtypes import FLOATS, Array, float_limits
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Accumulated, Conditioned, Criterion
@@ -32,15 +39,14 @@ _VECTORS = ("weight", "bias", *_STATISTICS)
 
 def _calls(schema: Schema, draw: Draw) -> Args:
     parameters = {parameter.name: parameter for parameter in schema.parameters}
-    dtype, is_mixed = draw.pick(FLOATS), draw.chance(0.6)
-    vector_dtype = "float32" if is_mixed and dtype in HALVES else dtype
+    dtype, vector_dtype = parameter_dtypes(draw)
     has_statistics = "running_mean" in parameters
     if has_statistics and parameters["running_mean"].optional:
         has_statistics = not draw.chance(0.25)
     training = "training" in parameters and (draw.chance(0.55) or not has_statistics)
     present = {name: draw.chance(0.7) for name in ("weight", "bias")}
     present |= dict.fromkeys(_STATISTICS, has_statistics)
-    momentum, eps = draw.pick((0.1, 0.1, 0.5, 0.0, 1.0)), draw.pick((1e-5, 1e-5, 1e-3, 0.5))
+    momentum, eps = draw.pick((0.1, 0.1, 0.5, 0.0, 1.0)), epsilons(draw)
     shape = shapes(draw, draw.pick((2, 3, 4, 4, 4, 5)), most=600, long=0.02)
     if training:
         shape = tuple(max(size, 1) for size in shape)
@@ -66,19 +72,6 @@ def _channels(args: Args) -> int:
 
 def _values_per_channel(args: Args) -> int:
     return int(args["input"].numel // max(_channels(args), 1))
-
-
-def _dtypes_are_usual(args: Args) -> bool:
-    dtype, others = args["input"].dtype, {vector.dtype for vector in _vectors(args).values()}
-    return others <= {dtype} or (dtype in HALVES and others == {"float32"})
-
-
-def _mix_dtypes(draw: Draw, args: Args) -> Args:
-    parameters, statistics = draw.pick(FLOATS), draw.pick(FLOATS)
-    vectors = _vectors(args).items()
-    return {
-        k: vector.astype(statistics if k in _STATISTICS else parameters) for k, vector in vectors
-    }
 
 
 def _has_length(name: str) -> BreakableRule:
@@ -135,26 +128,17 @@ def _rules(schema: Schema) -> Sequence[Rule]:
         )
     return (
         *rules,
-        # Eager on the CPU refuses other mixtures, but CUDA takes some, and a kernel may too.
-        rule("usual-dtypes", _dtypes_are_usual, _mix_dtypes, enforced=False),
+        usual_dtypes(vectors),
         *(illegal.has_rank(name, 1, enforced=False) for name in vectors),
-        # With no eps, a constant channel divides 0 by 0, and eager answers that in two ways.
-        rule("eps-positive", lambda a: a["eps"] > 0, lambda draw, a: {"eps": 0.0}, enforced=False),
+        EPS_POSITIVE,
     )
 
 
 def _extreme_channels(args: Args) -> Array:
-    """Channels whose result depends on how the formula is arranged.
-
-    `(x - mean) * scale` and `x * scale - mean * scale` part ways at an infinity, and when a product
-    of three such values leaves the accumulator's range.
-    """
-    limit = 2.0 ** (300 if args["input"].dtype == "float64" else 36)
     extreme = np.zeros(_channels(args), bool)
     by_channel = np.moveaxis(args["input"].numbers().reshape(args["input"].shape), 1, -1)
     for values in (by_channel, *(vector.numbers() for vector in _vectors(args).values())):
-        sizes = np.abs(values).reshape(-1, _channels(args))
-        extreme |= ((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit))).any(axis=0)
+        extreme |= is_extreme(values, args).reshape(-1, _channels(args)).any(axis=0)
     return extreme
 
 

@@ -1,6 +1,7 @@
 """How much of an op a run has covered."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
@@ -12,20 +13,31 @@ class Tally(msgspec.Struct):
     compared: int = 0  # Legal cases whose outputs were judged.
     structures: int = 0  # Distinct cases, ignoring payload values.
     unsupported: int = 0
+    refused: int = 0  # Legal by our rules, but eager gave no result to compare with.
     unconfirmed: int = 0  # Failures that did not repeat in a fresh process.
     rules: dict[str, int] = {}  # Illegal calls that the code under test had to face, by rule.
     fake_accepts: dict[str, int] = {}  # Illegal calls that the fake kernel let through, by rule.
+    # Compared structures, by what one of their payloads had, as in "dtype float16".
+    reach: dict[str, int] = {}
     chunks: int = 0
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
         self.compared += verdict.compared
         self.unsupported += verdict.unsupported
+        self.refused += not (verdict.compared or verdict.unsupported or verdict.rule)
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1
             if verdict.fake_accepts_invalid:
                 self.fake_accepts[rule] = self.fake_accepts.get(rule, 0) + 1
+
+    def count_reach(self, reached: Iterable[str]) -> None:
+        for each in reached:
+            self.reach[each] = self.reach.get(each, 0) + 1
+
+    def reached(self, aspect: str) -> list[str]:
+        return [name for kind, _, name in (k.partition(" ") for k in self.reach) if kind == aspect]
 
     def add(self, other: "Tally") -> None:
         self.cases += other.cases
@@ -33,6 +45,8 @@ class Tally(msgspec.Struct):
         self.structures += other.structures
         self.unsupported += other.unsupported
         self.unconfirmed += other.unconfirmed
+        self.refused += other.refused
+        self.reach = _sum(self.reach, other.reach)
         self.rules = _sum(self.rules, other.rules)
         self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)
         self.chunks += other.chunks

@@ -1,0 +1,161 @@
+"""Convolution, plain and transposed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Trait
+from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.strategies.operands import FLOATING
+from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.windows import abbreviated, extent, per_dim, size_lists, size_rules
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, Array
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.criteria import Accumulated
+from opwitness.oracles.semantics import MALFORMED, Rule
+
+_LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.
+
+
+def _calls(draw: Draw) -> Args:
+    dtype, spatial = draw.pick(FLOATING), draw.pick((2, 2, 2, 1, 1, 3))
+    transposed, has_bias, groups = draw.chance(0.35), draw.chance(0.5), draw.pick((1, 1, 1, 2, 3))
+    kernel, stride = (
+        size_lists(draw, spatial, (1, 2, 3, 3)),
+        size_lists(draw, spatial, (1, 1, 2, 3)),
+    )
+    padding, dilation = (
+        size_lists(draw, spatial, (0, 0, 1, 2)),
+        size_lists(draw, spatial, (1, 1, 1, 2)),
+    )
+    extra = tuple(
+        draw.integer(0, max(pair) - 1) * transposed for pair in zip(stride, dilation, strict=True)
+    )
+    lists = dict(zip(_LISTS, (stride, padding, dilation, extra), strict=True))
+    args: Args = {name: abbreviated(draw, sizes) for name, sizes in lists.items()}
+
+    batch = draw.size(usual=2, empty=0.03, wide=0)
+    inputs, outputs = (min(draw.size(usual=3, empty=0, wide=0.08 / spatial), 17) for _ in range(2))
+    sizes = []
+    for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True):
+        # The least size that leaves an output, which is where the mistakes are.
+        least = (2 * p - extent(k, d)) // s + 2 if transposed else extent(k, d) - 2 * p
+        sizes.append(
+            max(least, 1) - 1 + draw.size(usual=5 - spatial, empty=0, wide=0.1 * (spatial == 1))
+        )
+    channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
+    return args | {
+        "input": tensors(draw, dtype, (batch, groups * inputs, *sizes)),
+        "weight": tensors(draw, dtype, (*channels, *kernel)),
+        "bias": tensors(draw, dtype, (groups * outputs,)) if has_bias else None,
+        "transposed": transposed,
+        "groups": groups,
+    }
+
+
+def _spatial(args: Args) -> int:
+    return int(args["input"].ndim - 2)
+
+
+def _channels(args: Args) -> tuple[int, int]:
+    """Of the input and of the output, as the weight has them."""
+    first, second = args["weight"].shape[0], args["weight"].shape[1] * args["groups"]
+    return (first, second) if args["transposed"] else (second, first)
+
+
+def _output_sizes(args: Args) -> list[int]:
+    lists = [per_dim(args[name], _spatial(args)) for name in _LISTS]
+    rows = zip(args["input"].shape[2:], args["weight"].shape[2:], *lists, strict=True)
+    if args["transposed"]:
+        return [(n - 1) * s - 2 * p + extent(k, d) + extra for n, k, s, p, d, extra in rows]
+    return [(n + 2 * p - extent(k, d)) // s + 1 for n, k, s, p, d, _ in rows]
+
+
+def _extra_is_small(args: Args) -> bool:
+    lists = [
+        per_dim(args[name], _spatial(args)) for name in ("output_padding", "stride", "dilation")
+    ]
+    return not args["transposed"] or all(e < max(s, d) for e, s, d in zip(*lists, strict=True))
+
+
+def _leave_no_output(draw: Draw, args: Args) -> Args:
+    """By the least change, so that some sizes come to exactly 0."""
+    name = "padding" if args["transposed"] else "dilation"
+    sizes = per_dim(args[name], _spatial(args))
+    tried = ({name: tuple(size + more for size in sizes)} for more in range(1, 40))
+    return next((each for each in tried if min(_output_sizes(args | each)) <= 0), {})
+
+
+def _plan(args: Args) -> Sequence[Spec]:
+    try:
+        sizes = [max(size, 0) for size in _output_sizes(args)]
+        shape = (args["input"].shape[0], max(_channels(args)[1], 0), *sizes)
+    except MALFORMED:
+        shape = args["input"].shape
+    return (Spec.contiguous(args["input"].dtype, shape),)
+
+
+def _multiplies_padding(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """An infinite weight gives NaN if padding is multiplied by it, and not if it is skipped."""
+    return np.asarray(not np.isfinite(args["weight"].numbers()).all())
+
+
+_SUMS = Accumulated(
+    terms=lambda a: math.prod(a["weight"].shape[2:]) * a["input"].shape[1] // a["groups"] + 1,
+    free=_multiplies_padding,
+)
+
+_RULES = (
+    illegal.has_rank("input", 3, 4, 5),
+    rule(
+        "weight-rank",
+        lambda args: args["weight"].ndim == args["input"].ndim,
+        lambda draw, args: {"weight": with_shape(args["weight"], (*args["weight"].shape, 1))},
+    ),
+    illegal.shares_dtype("weight", "input"),
+    Rule("usually-floats", lambda args: args["input"].dtype in FLOATS, enforced=False),
+    *(each for name, least in _LISTS.items() for each in size_rules(name, least, _spatial)),
+    rule(
+        "groups-divide-weight",
+        lambda args: args["groups"] > 0 and args["weight"].shape[0] % args["groups"] == 0,
+        lambda draw, args: {"groups": draw.pick((0, -1))},
+    ),
+    Rule("usual-sizes", lambda a: a["weight"].data and all(a["input"].shape[2:]), enforced=False),
+    rule(
+        "channels-match",
+        lambda args: args["input"].shape[1] == _channels(args)[0],
+        lambda draw, args: {"input": with_other_size(draw, args["input"], 1)},
+    ),
+    illegal.shares_dtype("bias", "input"),
+    rule(
+        "bias-for-each-channel",
+        lambda args: args["bias"] is None or args["bias"].shape == _channels(args)[1:],
+        lambda draw, args: args["bias"] and {"bias": with_other_size(draw, args["bias"], 0)},
+    ),
+    rule("output-padding-small", _extra_is_small, lambda draw, args: {"output_padding": (3,)}),
+    rule("output-not-empty", lambda args: min(_output_sizes(args)) > 0, _leave_no_output),
+)
+
+_TRAITS = (
+    Trait("groups", lambda args: args["groups"] > 1),
+    Trait("a stride", lambda args: max(args["stride"]) > 1),
+    Trait("padding", lambda args: max(args["padding"]) > 0),
+    Trait("dilation", lambda args: max(args["dilation"]) > 1),
+)
+
+OPS = (
+    aten(
+        "convolution",
+        "window",
+        _calls,
+        _RULES,
+        lambda args: (_SUMS,),
+        traits=_TRAITS,
+        plan_illegal=_plan,
+    ),
+)

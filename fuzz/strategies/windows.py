@@ -1,0 +1,41 @@
+"""Lists with a size for each spatial dimension, as convolution and pooling take them."""
+
+from collections.abc import Callable, Sequence
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.strategies.illegal import BreakableRule, label, rule
+from opwitness.model.case import Args
+
+
+def size_lists(draw: Draw, count: int, choices: Sequence[int]) -> tuple[int, ...]:
+    return tuple(draw.pick(choices) for _ in range(count))
+
+
+def abbreviated(draw: Draw, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """One size may stand for all."""
+    return sizes[:1] if draw.chance(0.3) and len(set(sizes)) == 1 else sizes
+
+
+def per_dim(sizes: tuple[int, ...], count: int) -> tuple[int, ...]:
+    return sizes * count if len(sizes) == 1 else sizes
+
+
+def extent(kernel: int, dilation: int) -> int:
+    return dilation * (kernel - 1) + 1
+
+
+def size_rules(
+    name: str, least: int, count: Callable[[Args], int], *, may_be_empty: bool = False
+) -> list[BreakableRule]:
+    return [
+        rule(
+            f"{label(name)}-length",
+            lambda args: len(args[name]) in (1, count(args)) or (may_be_empty and not args[name]),
+            lambda draw, args: {name: (max(least, 1),) * (count(args) + 1)},
+        ),
+        rule(
+            f"{label(name)}-{'positive' if least else 'not-negative'}",
+            lambda args: min(args[name], default=least) >= least,
+            lambda draw, args: {name: (*args[name][1:], least - 1)},
+        ),
+    ]

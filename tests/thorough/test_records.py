@@ -1,0 +1,31 @@
+"""Checks on every op record that take too long for `make test`."""
+
+from pathlib import Path
+
+import pytest
+
+from opwitness.cli.session import open_examiner
+from opwitness.fuzz.ops import all_ops, select_ops
+from opwitness.fuzz.search import Chunk, search
+
+pytestmark = pytest.mark.thorough
+
+
+@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+def test_eager_accepts_the_calls_that_are_drawn_as_legal(pytorch, op):
+    tally = search(pytorch, op, Chunk(op.name, seed=0, number=0, cases=400)).tally
+    legal = tally.cases - sum(tally.rules.values()) - tally.unsupported
+    # Eager dies on some legal bags, and refuses some whose indices it misreads.
+    assert tally.compared >= (0.8 if "_embedding_bag" in op.name else 0.95) * legal > 0
+
+
+def test_kernels_that_are_different_but_correct_give_no_finding():
+    target = f"python:{Path(__file__).parents[1] / 'targets' / 'different_but_correct.py'}"
+    with open_examiner(target, (), None) as examiner:
+        ops = select_ops((), examiner.target)
+        results = [search(examiner, op, Chunk(op.name, 0, 0, cases=1000)) for op in ops]
+    assert len(ops) >= 30
+    assert all(result.tally.compared > 500 for result in results)
+    problems = [suspect.problem for result in results for suspect in result.suspects]
+    # They leave the checking of calls to eager, and so let through what it does.
+    assert [p for p in problems if p.symptom.path == "kernel" and not p.symptom.rule] == []
