@@ -61,7 +61,7 @@ def count_unusual(features: Features) -> int:
 def is_unusual(name: str, value: str) -> bool:
     aspect = aspect_of(name)
     if aspect == "dtype":
-        return value not in _PLAIN_DTYPES
+        return value not in _PLAIN_DTYPES or name == PLANNED_DTYPE
     return (
         value == "0" if aspect == "rank" else aspect not in PAYLOAD_ASPECTS and name != ANY_LAYOUT
     )

@@ -27,7 +27,7 @@ class Op:
     # Draws a legal call, with `Lanes` for tensors. Arguments left out take their defaults.
     draw: Callable[[Draw], Args]
     sets: tuple[str, ...] = ()  # Selected by `@name`.
-    traits: tuple[Trait, ...] = ()
+    traits: tuple[Trait, ...] = ()  # The most telling first.
     enums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of 0, 1, 2...
     # Each names a mistake if the outputs are just what that mistake would give for the call.
     diagnoses: tuple[Callable[[Args, Sequence[Tensor]], str | None], ...] = ()

@@ -12,12 +12,13 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import (
     EXACT,
     Criterion,
+    Freedom,
     Mismatch,
     Unspecified,
     differing,
     plainly_agree,
 )
-from opwitness.oracles.semantics import Semantics, contiguous
+from opwitness.oracles.semantics import MALFORMED, Semantics, contiguous
 
 
 class _Evidence:
@@ -143,7 +144,7 @@ class Arbiter:
         # A correctly rounded result needs no bound.
         wrong = differing(got, expected, EXACT if criterion.rounds else criterion, 0.0)
         if criterion.free and wrong.any():
-            wrong &= ~np.broadcast_to(criterion.free(self.args, outputs), got.shape).ravel()
+            wrong &= ~self._free_elements(criterion.free, outputs, got)
         is_eagers = any(outputs is outcome.outputs for _, outcome in self._runs)
         bound: Array | float = 0.0
         for effort in criterion.efforts:
@@ -157,6 +158,17 @@ class Arbiter:
         rounded = expected.astype(got.dtype).numbers()[at]
         answer = expected.numbers()[at] if criterion.rounds and np.isfinite(rounded) else rounded
         return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance)
+
+    def _free_elements(self, free: Freedom, outputs: Sequence[Tensor], got: Tensor) -> Array:
+        try:
+            return np.broadcast_to(free(self.args, outputs), got.shape).ravel()
+        except MALFORMED:
+            # It may rest on another output, whose wrong metadata is a finding already.
+            if [(t.dtype, t.shape) for t in outputs] == [
+                (t.dtype, t.shape) for t in self._eager.outputs
+            ]:
+                raise
+            return np.ones(got.numel, bool)
 
     def _bound(self, output: int, dtype: str, effort: int, is_eagers: bool) -> Array | float:
         key = (output, dtype, effort, is_eagers)

@@ -130,10 +130,10 @@ _BAG_TRAITS = (
         lambda args: args["indices"].numel and not _bag_count(args),
         ("offsets.empty",),
     ),
-    Trait("an empty bag", lambda args: not np.diff(_bag_edges(args)).all()),
     Trait("a last offset short of the indices", _has_short_last_offset, ("include_last_offset",)),
-    _PADDED_INDEX,
     Trait("a bag of only padding", _has_bag_of_padding, (f"{_PADDED_INDEX.words}.trait",)),
+    Trait("an empty bag", lambda args: not np.diff(_bag_edges(args)).all()),
+    _PADDED_INDEX,
 )
 
 

@@ -18,11 +18,13 @@ from opwitness.fuzz.ops.normalization import (
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import BreakableRule, rule, with_other_size
+from opwitness.fuzz.strategies.layouts import layout_of
 from opwitness.fuzz.strategies.operands import any_shapes
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, float_limits
-from opwitness.model.tensor import Shape, Tensor
+from opwitness.model.signature import ODDLY_STRIDED
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import Accumulated, Conditioned, Criterion
 from opwitness.oracles.semantics import Rule
 
@@ -52,7 +54,15 @@ def _group_calls(draw: Draw) -> Args:
     batch, per_group, *rest = any_shapes(draw, 2, most=200, long=0.02)
     shape = (batch, groups * max(per_group, 1), *(max(size, 1) for size in rest))
     sizes = {"N": batch, "C": shape[1], "HxW": math.prod(shape[2:]), "group": groups}
-    return sizes | _tensors(draw, shape, shape[1:2])
+    args = sizes | _tensors(draw, shape, shape[1:2])
+    drawn = args["input"]
+    if not _is_dense(drawn.spec):
+        args["input"] = Lanes(Spec.contiguous(drawn.spec.dtype, shape), drawn.values)
+    return args
+
+
+def _is_dense(spec: Spec) -> bool:
+    return layout_of(spec) in (None, ODDLY_STRIDED, "channels-last")
 
 
 def _row_length(args: Args) -> int:
@@ -154,7 +164,8 @@ OPS = (
     _norm(
         "native_group_norm",
         _group_calls,
-        # `torch.nn.functional` derives them from the input, and the op trusts it.
+        # `torch.nn.functional` sees to both, and the op trusts it.
+        Rule("input-dense", lambda args: _is_dense(args["input"].spec), enforced=False),
         Rule("sizes-describe-input", _sizes_describe_input, enforced=False),
         rule(
             "groups-divide-channels",

@@ -60,7 +60,9 @@ class ArgumentReader:
         if raw is None and parameter.optional:
             return None
         if parameter.is_list:
-            item = msgspec.structs.replace(parameter, is_list=False)
+            item = msgspec.structs.replace(
+                parameter, is_list=False, optional=parameter.optional_items
+            )
             items = enumerate(as_list(raw, field))
             return tuple(self._value(each, item, f"{field}[{at}]") for at, each in items)
         if parameter.type == "Tensor":

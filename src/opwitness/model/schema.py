@@ -10,6 +10,7 @@ class Parameter(msgspec.Struct, frozen=True):
     type: str  # Of the value or, for a list, of its items: "Tensor", "int", "ScalarType"...
     is_list: bool = False
     optional: bool = False
+    optional_items: bool = False
     required: bool = True
     default: Any = None
     keyword_only: bool = False

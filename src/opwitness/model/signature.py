@@ -127,9 +127,10 @@ class Signature(msgspec.Struct, frozen=True):
         if self.symptom.kind != "value":
             if self._layouts:
                 return self._layouts
+            # Ops list their traits with the most telling first.
             for corner in (RULE, TRAIT):
                 if corner in aspects:
-                    return tuple(sorted(name for name in route if aspect_of(name) == corner))
+                    return (next(name for name in route if aspect_of(name) == corner),)
         essential = _essential(route).items()
         return tuple(
             sorted((k, _family(k, v)) for k, v in essential if aspect_of(k) not in _MAGNITUDES)
