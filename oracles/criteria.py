@@ -148,6 +148,8 @@ class Conditioned(Criterion):
             change = np.nan_to_num(np.abs(result - evidence.exact), nan=np.inf, posinf=np.inf)
             spread = np.maximum(spread, np.where(same, 0, change))
         rounding = (out.eps + wobble) * _finite_size(evidence.exact) + out.smallest
+        # As in 1 / (1 + exp(x)), a step may overflow where the result is merely subnormal.
+        rounding += evidence.accumulator.smallest_normal
         rounding += wobble * _cancelled(self.cancels, evidence)
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * evidence.eager_error)
 

@@ -38,7 +38,8 @@ def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     fill_new_memory(fill)
     function = torch_internals.find_decomposition(schema.op)
     assert function is not None
-    return tuple(_note_missing_dtype(call_real(function, schema, args)) for args in calls)
+    outcomes = (call_real(function, schema.as_dispatched(args), args) for args in calls)
+    return tuple(map(_note_missing_dtype, outcomes))
 
 
 def has_decomposition(semantics: Semantics) -> bool:

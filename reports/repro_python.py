@@ -109,7 +109,9 @@ class _Script:
     def _call(self, args: Args) -> str:
         if self._path == "kernel":
             return f"kernel({argument_list(self._schema, args, by_position=True)})"
-        return f"op({argument_list(self._schema, args, by_position=self._path == 'decomposition')})"
+        if self._path == "decomposition":
+            return f"op({argument_list(self._schema.as_dispatched(args), args, by_position=True)})"
+        return f"op({argument_list(self._schema, args, by_position=False)})"
 
     def _enter_path(self, args: Args) -> Iterator[str]:
         """Make a plain call take the finding's path."""

@@ -54,7 +54,7 @@ def _group_calls(draw: Draw) -> Args:
     batch, per_group, *rest = any_shapes(draw, 2, most=200, long=0.02)
     shape = (batch, groups * max(per_group, 1), *(max(size, 1) for size in rest))
     sizes = {"N": batch, "C": shape[1], "HxW": math.prod(shape[2:]), "group": groups}
-    args = sizes | _tensors(draw, shape, shape[1:2])
+    args: Args = sizes | _tensors(draw, shape, shape[1:2])
     drawn = args["input"]
     if not _is_dense(drawn.spec):
         args["input"] = Lanes(Spec.contiguous(drawn.spec.dtype, shape), drawn.values)

@@ -11,7 +11,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule, label, rule, with_shape
 from opwitness.fuzz.strategies.tensors import Lanes, shapes
 from opwitness.model.case import Args
-from opwitness.model.dtypes import DTYPES, FLOATS, INTEGERS, float_limits, is_float
+from opwitness.model.dtypes import DTYPES, FLOAT8S, FLOATS, INTEGERS, float_limits, is_float
 from opwitness.model.tensor import Shape, Tensor
 from opwitness.oracles.semantics import Rule
 from opwitness.oracles.torch_tensors import TORCH_DTYPES, dtype_name
@@ -73,6 +73,8 @@ def fits(value: Scalar | None, dtype: str) -> bool:
 
 @cache
 def promote(*dtypes: str) -> str:
+    if not set(dtypes).isdisjoint(FLOAT8S):
+        return next(dtype for dtype in dtypes if dtype in FLOAT8S)  # Torch would refuse.
     return dtype_name(reduce(torch.promote_types, (TORCH_DTYPES[dtype] for dtype in dtypes)))
 
 

@@ -39,5 +39,14 @@ class Schema(msgspec.Struct, frozen=True):
             for p in self.parameters
         }
 
+    def as_dispatched(self, args: dict[str, Any]) -> "Schema":
+        """The parameters that torch's dispatcher passes on to Python: no needless defaults."""
+        given = self.without_defaults(args)
+        positional = [p for p in self.parameters if not p.keyword_only]
+        while positional and positional[-1].name not in given:
+            positional.pop()
+        keywords = [p for p in self.parameters if p.keyword_only and p.name in given]
+        return Schema(self.op, (*positional, *keywords), self.returns)
+
     def without_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {p.name: args[p.name] for p in self.parameters if not p.is_default(args[p.name])}

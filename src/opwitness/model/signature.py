@@ -5,6 +5,7 @@ A case's *features* are the ways in which it is not plain, as `{"weight.dtype": 
 """
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -33,7 +34,19 @@ def aspect_of(feature: str) -> str:
 
 
 def follows(route: Route, features: Features) -> bool:
-    return all(features.get(name) in values for name, values in route.items())
+    return all(_has(features, name, values) for name, values in route.items())
+
+
+def _has(features: Features, name: str, values: Sequence[str]) -> bool:
+    if "[" not in name:
+        return features.get(name) in values
+    wanted = _unplaced(name)
+    return any(value in values and _unplaced(each) == wanted for each, value in features.items())
+
+
+def _unplaced(text: str) -> str:
+    """A tensor in a list counts the same wherever it stands."""
+    return re.sub(r"\[\d+\]", "", text)
 
 
 class Signature(msgspec.Struct, frozen=True):
@@ -52,9 +65,14 @@ class Signature(msgspec.Struct, frozen=True):
         if self._layouts and symptom.kind not in _METADATA:
             # Misread memory gives wrong values, refusals or crashes, by the luck of what it holds.
             return _digest((symptom.path, self._layouts))
-        cause = self._cause()
-        # "Wrong on plain inputs" says nothing about other ops.
-        return _digest((symptom.path, symptom.kind, cause or symptom.op))
+        cause, names = self._cause(), sorted(self.routes[0])
+        # "Wrong on plain inputs", or "imprecise in half", says nothing about other ops.
+        is_vague = all(aspect_of(name) in ("dtype", *PAYLOAD_ASPECTS) for name in names)
+        if not self._is_located and (not cause or (is_vague and symptom.kind == "value")):
+            return _digest((symptom.path, symptom.kind, cause, symptom.op.rpartition(".")[0]))
+        # The same dtypes in another argument are another rule of promotion.
+        subject = [name for name in names if symptom.kind == aspect_of(name) == "dtype"][:1]
+        return _digest((symptom.path, symptom.kind, cause, subject))
 
     def explains(self, symptom: Symptom, features: Features) -> bool:
         """Whether a failing case is just this defect again."""
@@ -157,4 +175,4 @@ def _kin(value: str) -> str:
 
 
 def _digest(key: object) -> str:
-    return hashlib.sha256(repr(key).encode()).hexdigest()[:8]
+    return hashlib.sha256(_unplaced(repr(key)).encode()).hexdigest()[:8]
