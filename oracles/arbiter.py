@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opwitness.model.case import Args
+from opwitness.model.case import Args, map_tensors
 from opwitness.model.dtypes import Array, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
@@ -133,6 +133,9 @@ class Arbiter:
     def _other_opinions(self) -> Iterator[Outcome]:
         yield self._eager
         yield self.run(contiguous(self.args))
+        yield self.run(
+            map_tensors(self.wide_args, lambda _, t: t.sliced() if is_float(t.dtype) else t)
+        )
         yield from map(self.run, self._semantics.readings(self.wide_args))
 
     def _mismatch(

@@ -22,7 +22,8 @@ _HANG_SECONDS = 5
 
 
 def c_repro(finding: Finding, setting: Setting, origin: COrigin) -> str:
-    command = shlex.join([*origin.command, "repro.c", *origin.sources, "-lm", "-o", "repro"])
+    sources = origin.sources[finding.case.op]
+    command = shlex.join([*origin.command, "repro.c", *sources, "-lm", "-o", "repro"])
     lines = [*header(finding, setting), "", f"{printable(command)} && ./repro"]
     # Nothing in a message or a path may close the comment, or open another.
     safe = (

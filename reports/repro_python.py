@@ -55,7 +55,7 @@ def python_repro(finding: Finding, setting: Setting) -> str:
     origin = setting.origin
     if finding.signature.symptom.path == "kernel" and isinstance(origin, COrigin):
         source = c_source(finding).replace("\\", "\\\\").replace('"""', r"\"\"\"")
-        command = [*origin.command, *origin.sources]
+        command = [*origin.command, *origin.sources[finding.case.op]]
         return f"{comment}\n{_BUILD_AND_RUN.format(source=source, command=command)}"
     body = "\n".join(_Script(finding, setting).lines())
     imports = "\n".join(line for pattern, line in _IMPORTS.items() if re.search(pattern, body))

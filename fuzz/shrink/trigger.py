@@ -19,16 +19,11 @@ from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
 from opwitness.model.signature import ANY_LAYOUT, TRAIT, Route, aspect_of
-from opwitness.model.tensor import Spec, Tensor, dense_strides
+from opwitness.model.tensor import Tensor
 
 
 def find_trigger(pursuit: Pursuit) -> Trigger:
     return _Prober(pursuit).trigger()
-
-
-def _every_second(tensor: Tensor) -> Tensor:
-    strides = tuple(2 * stride for stride in dense_strides(tensor.shape))
-    return Tensor(Spec(tensor.dtype, tensor.shape, strides), tensor.data)
 
 
 class _Prober:
@@ -92,7 +87,7 @@ class _Prober:
         own = names[0].removesuffix(".layout")
         plain = edit_tensors(self._case, [own], Tensor.contiguous)
         others = [label for label, _ in tensors_in(plain.calls[0]) if label != own]
-        moved = (edit_tensors(plain, [label], _every_second) for label in others)
+        moved = (edit_tensors(plain, [label], Tensor.sliced) for label in others)
         return names[0] if any(self._shows(case, same_answer=True) for case in moved) else None
 
     def _ranks(self, label: str, rank: int) -> tuple[str, ...]:

@@ -69,6 +69,13 @@ class _SanitizedNursery(Nursery):
         return pid
 
 
+def _files_for(name: bytes, texts: dict[str, bytes]) -> tuple[str, ...]:
+    """Leaves out the files of other kernels, which would only slow a repro's build."""
+    own = [path for path, text in texts.items() if b'"%s"' % name in text]
+    shared = [path for path, text in texts.items() if b"_KERNEL(" not in text]
+    return tuple(dict.fromkeys(own + shared if own else texts))
+
+
 class CKernels(Kernels):
     plans_outputs = True
     gap_byte = 0x6D  # OW_GAP_BYTE
@@ -87,7 +94,8 @@ class CKernels(Kernels):
         if not self.ops:
             raise OpwitnessError(f"{source} registers no kernel with OW_KERNEL")
         command = (*build.compiler(), *build.SANITIZED, f"-I{build.INCLUDE}")
-        self.origin = COrigin(command, tuple(map(str, self._library.sources)))
+        texts = {str(path): path.read_bytes() for path in self._library.sources}
+        self.origin = COrigin(command, {op: _files_for(self._names[op], texts) for op in self.ops})
 
     def _prove_that_asan_detects(self) -> None:
         case = Case(_PROBE.op, ({"self": Tensor.of([1, 2], "float32")},))

@@ -29,7 +29,7 @@ def c_repro_fails(finding, origin, folder):
     command = [
         *origin.command,
         "-Werror",
-        *origin.sources,
+        *origin.sources[finding.case.op],
         "-x",
         "c",
         "-",

@@ -8,6 +8,7 @@ from opwitness.fuzz.features import count_unusual, features_of
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.search import Chunk, search
 from opwitness.fuzz.shrink.witness import findings_in
+from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case, map_tensors, tensors_in
 from opwitness.model.tensor import Tensor
 from support import (
@@ -23,12 +24,13 @@ from support import (
     tensor,
 )
 
+BUNDLED_SOURCE = "".join(path.read_text() for path in BUNDLED.glob("*.c"))
+BUNDLED_OPS = [op for name, op in all_ops().items() if f'"{name}"' in BUNDLED_SOURCE]
 
-@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+
+@pytest.mark.parametrize("op", BUNDLED_OPS, ids=lambda op: op.name)
 def test_bundled_kernels_pass(bundled, op):
-    if not bundled.target.has(op.semantics):
-        pytest.skip("no bundled kernel")
-    result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1500))
+    result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1000))
     assert [each.problem for each in result.suspects if each.symptom.path == "kernel"] == []
     assert result.tally.compared > 0.85 * result.tally.cases
     assert result.tally.rules

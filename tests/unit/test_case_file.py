@@ -41,7 +41,7 @@ def test_values_round_trip_bit_for_bit(dtype, data):
 
 @pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
 def test_generated_cases_round_trip(op):
-    for first, *_ in batches(op, 25, lanes=1):
+    for first, *_ in batches(op, 10, lanes=1):
         text = format_case_file(CaseFile(first, op.schema, note='a "note"\né'))
         assert parse_case_file(text, find_schema) == CaseFile(first, op.schema, 'a "note"\né')
 

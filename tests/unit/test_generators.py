@@ -26,8 +26,8 @@ SPECS = hypothesis_bridge.as_strategy(
 @pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
 def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
     unseen = set(op.breakable_rules)
-    for seed in range(40):
-        for cases in batches(op, 100, seed, lanes=3):
+    for seed in range(160):
+        for cases in batches(op, 25, seed, lanes=3):
             broken = op.semantics.all_broken(cases[0])
             assert sum(rule.enforced for rule in broken) <= 1
             unseen.discard(op.semantics.broken_rule(cases[0].calls[0]))

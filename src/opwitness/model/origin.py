@@ -12,7 +12,7 @@ class PythonOrigin(msgspec.Struct, frozen=True):
 
 class COrigin(msgspec.Struct, frozen=True):
     command: tuple[str, ...]  # The compiler and its flags.
-    sources: tuple[str, ...]
+    sources: dict[str, tuple[str, ...]]  # The files that each op needs.
 
 
 Origin = PythonOrigin | COrigin

@@ -164,6 +164,11 @@ class Tensor(msgspec.Struct, frozen=True, gc=False):
     def contiguous(self) -> "Tensor":
         return Tensor(Spec.contiguous(self.dtype, self.shape), self.data)
 
+    def sliced(self) -> "Tensor":
+        """The same values in every second place, which keeps code off its vector loops."""
+        strides = tuple(2 * stride for stride in dense_strides(self.shape))
+        return Tensor(Spec(self.dtype, self.shape, strides), self.data)
+
     def astype(self, dtype: str) -> "Tensor":
         spec = msgspec.structs.replace(self.spec, dtype=dtype)
         return Tensor(spec, cast(self.numbers(), dtype).tobytes())
