@@ -21,7 +21,7 @@ PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
 _SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
-_LONGEST_PLAIN_DIMENSION = 8
+_MOST_PLAIN_ELEMENTS = 8
 
 
 def features_of(op: Op, case: Case) -> dict[str, str]:
@@ -99,7 +99,7 @@ def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
     if layout := layout_of(spec):
         aspects.append(("layout", layout))
     flags = {"offset": spec.offset, "empty": not tensor.data}
-    flags["long"] = max(spec.shape, default=0) > _LONGEST_PLAIN_DIMENSION
+    flags["long"] = spec.numel > _MOST_PLAIN_ELEMENTS
     if tensor.data and DTYPES[spec.dtype].kind != "bool":
         flags.update(_value_flags(tensor))
     return aspects + [(aspect, PRESENT) for aspect, holds in flags.items() if holds]

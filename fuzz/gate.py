@@ -44,10 +44,10 @@ def _compare(examiner: Examiner, path: Path, stored: CaseFile, verdict: Verdict)
             result.known.append(problem)
         elif target.tests(problem.symptom.path):
             result.failures.append(problem)
-    if verdict.unsupported and not result.failures:
+    if verdict.unsupported and not (result.failures or result.known):
         result.skipped = "the target does not support it"
     elif not (verdict.compared or verdict.rule_checked or verdict.problems):
-        result.skipped = "eager refuses it, so nothing was compared"
+        result.skipped = "eager gives no answer to compare with"
     else:
         result.fixed = [
             entry

@@ -139,6 +139,10 @@ class Hearing:
 
     def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
         for trial in trials:
+            if any(
+                p.symptom.kind == "unwritten" and p.symptom.path == "eager" for p in trial.problems
+            ):
+                return  # The values are wrong for that reason.
             problems = [p for judge in trial.judges for p in judge.arbiter_problems(insist=insist)]
             trial.problems += problems
             if problems:  # One payload of a structure is enough to show it.

@@ -42,5 +42,7 @@ def case_file_for(finding: Finding, environment: Environment) -> CaseFile:
         environment.target if symptom.path == "kernel" else f"torch {environment.versions['torch']}"
     )
     note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
-    expectation = Expectation.of(symptom, environment.target)
-    return CaseFile(finding.case, finding.schema, printable(note), (expectation,))
+    # The gate would fail on a second defect that the witness happens to show.
+    shown = {(each.path, each.kind): each for each in (symptom, *finding.also_shows)}.values()
+    expect = tuple(Expectation.of(each, environment.target) for each in shown)
+    return CaseFile(finding.case, finding.schema, printable(note), expect)

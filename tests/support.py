@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import faulthandler
 import json
 import os
 import random
@@ -110,6 +111,7 @@ def script_fails(path):
     pid = os.fork()
     if pid == 0:
         code = 1
+        faulthandler.disable()
         try:
             sys.modules.update(dict.fromkeys(name for name in sys.modules if "opwitness" in name))
             runpy.run_path(str(path), run_name="__main__")

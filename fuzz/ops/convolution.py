@@ -91,6 +91,11 @@ def _leave_no_output(draw: Draw, args: Args) -> Args:
     return next((each for each in tried if min(_output_sizes(args | each)) <= 0), {})
 
 
+def _drop_spatial_dims(draw: Draw, args: Args) -> Args:
+    flat = {name: with_shape(args[name], args[name].shape[:2]) for name in ("input", "weight")}
+    return flat | {name: args[name][:1] for name in _LISTS}
+
+
 def _plan(args: Args) -> Sequence[Spec]:
     try:
         sizes = [max(size, 0) for size in _output_sizes(args)]
@@ -111,7 +116,7 @@ _SUMS = Accumulated(
 )
 
 _RULES = (
-    illegal.has_rank("input", 3, 4, 5),
+    rule("input-rank", lambda args: 1 <= _spatial(args) <= 3, _drop_spatial_dims),
     rule(
         "weight-rank",
         lambda args: args["weight"].ndim == args["input"].ndim,

@@ -58,13 +58,17 @@ def _product_spec(left: str, args: Args) -> Spec:
 
 
 def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
+    def sizes_match(args: Args) -> bool:
+        first, second = args[left].shape, args["mat2"].shape
+        return {len(first), len(second)} != {rank} or second[:-1] == (*first[:-2], first[-1])
+
     general = (
         illegal.has_rank(left, rank),
         illegal.has_rank("mat2", rank),
         illegal.shares_dtype("mat2", left),
         rule(
             "sizes-match",
-            lambda args: args["mat2"].shape[:-1] == (*args[left].shape[:-2], args[left].shape[-1]),
+            sizes_match,
             lambda draw, a: {"mat2": with_other_size(draw, a["mat2"], draw.integer(0, rank - 2))},
         ),
     )

@@ -233,7 +233,7 @@ OPS = (
         dim_in_range("dim2"),
         rule(
             "dims-distinct",
-            lambda args: (args["dim1"] - args["dim2"]) % args["self"].ndim,
+            lambda a: a["self"].ndim < 2 or (a["dim1"] - a["dim2"]) % a["self"].ndim,
             lambda draw, args: {"dim2": args["dim1"]},
         ),
         least=2,

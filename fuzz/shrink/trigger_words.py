@@ -1,5 +1,6 @@
 """A trigger, and how to say it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -58,7 +59,7 @@ class Trigger:
         if aspect == "rank":
             return f"{values[0]}-D {subject}"
         if aspect == "long":
-            return f"a dimension of {max(upper_bounds(case)[subject])} in {subject}"
+            return f"{math.prod(upper_bounds(case)[subject])} elements in {subject}"
         if aspect:
             return _PHRASES[aspect].format(subject)
         return name if values[0] == PRESENT else f"{name}={' or '.join(values)}"

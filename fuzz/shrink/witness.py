@@ -112,6 +112,9 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
     op = pursuit.op
     trigger = find_trigger(pursuit)
     case = pursuit.case.with_plan(source=problem.plan or pursuit.case.plan.source)
+    # A hang would cost its whole limit again.
+    is_hang = problem.symptom.kind == "hang"
+    others = () if is_hang else examiner.examine(op.semantics, [case])[0].problems
     return Finding(
         Signature(problem.symptom, (trigger.route,)),
         case,
@@ -119,6 +122,7 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         problem,
         trigger.words(case) if pursuit.is_minimal else "not fully shrunk",
         trigger.features,
+        also_shows=tuple(each.symptom for each in others),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
         shrunk=pursuit.is_minimal,
         under_test=examiner.target.tests(problem.symptom.path),

@@ -55,6 +55,11 @@ def test_every_repro_fails_and_every_case_replays(bag_run, cli):
     assert {(str(folder / f["case"]), f["path"], f["kind"]) for f in findings} <= replayed
 
 
+def test_a_runs_witnesses_pass_the_gate_as_known_defects(bag_run, cli):
+    assert cli("corpus", "add", bag_run[1]).code == 0
+    assert cli("gate", "--target", "torch").code == 0
+
+
 def test_reports(bag_run, cli):
     _, folder = bag_run
     findings = read_run(folder)["findings"]

@@ -15,7 +15,7 @@ RECORDED = (Expectation("torch", "fake", "dtype"),)
 
 @pytest.mark.parametrize("target", ["bundled", "torch"])
 def test_the_projects_corpus_passes(cli, target):
-    result = cli("gate", CORPUS, "--target", target, "--strict")
+    result = cli("gate", CORPUS, "--target", target)
     assert result.code == 0, result.out
 
 

@@ -111,7 +111,7 @@ def test_a_long_witness_shrinks_to_the_shortest_length(tmp_path):
     with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
         _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
     assert finding.case.calls[0]["indices"] == longs([0] * 257)
-    assert finding.trigger == "needs a dimension of 257 in indices"
+    assert finding.trigger == "needs 257 elements in indices"
 
 
 def test_a_sequence_shrinks_to_the_call_that_fails(pytorch):

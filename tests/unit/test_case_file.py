@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
+from opwitness.fuzz.corpus import identity
 from opwitness.fuzz.ops import all_ops, find_schema
 from opwitness.model.case import Plan
 from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file, read_case_file
@@ -43,7 +44,8 @@ def test_values_round_trip_bit_for_bit(dtype, data):
 def test_generated_cases_round_trip(op):
     for first, *_ in batches(op, 10, lanes=1):
         text = format_case_file(CaseFile(first, op.schema, note='a "note"\né'))
-        assert parse_case_file(text, find_schema) == CaseFile(first, op.schema, 'a "note"\né')
+        stored = parse_case_file(text, find_schema)
+        assert (identity(stored.case), stored.note) == (identity(first), 'a "note"\né')
 
 
 def test_long_repetitive_payloads_are_compact():

@@ -3,7 +3,7 @@
 import msgspec
 
 from opwitness.model.case import Case
-from opwitness.model.problem import Problem
+from opwitness.model.problem import Problem, Symptom
 from opwitness.model.schema import Schema
 from opwitness.model.signature import Features, Signature
 
@@ -16,6 +16,7 @@ class Finding(msgspec.Struct, frozen=True):
     trigger: str  # In words: "needs int64 indices with int32 offsets".
     features: Features
     first_seen: Problem | None = None  # What the case showed before it was shrunk.
+    also_shows: tuple[Symptom, ...] = ()  # All that is wrong with the witness, on any path.
     diagnosis: tuple[str, ...] = ()
     shrunk: bool = True
     known: bool = False

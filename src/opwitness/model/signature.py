@@ -149,9 +149,15 @@ class Signature(msgspec.Struct, frozen=True):
             for corner in (RULE, TRAIT):
                 if corner in aspects:
                     return (next(name for name in route if aspect_of(name) == corner),)
-        essential = _essential(route).items()
+        # A vector loop or a block size is reached through whichever operand is long.
         return tuple(
-            sorted((k, _family(k, v)) for k, v in essential if aspect_of(k) not in _MAGNITUDES)
+            sorted(
+                {
+                    ("long", "") if aspect_of(name) == "long" else (name, _family(name, values))
+                    for name, values in _essential(route).items()
+                    if aspect_of(name) not in _MAGNITUDES
+                }
+            )
         )
 
 
