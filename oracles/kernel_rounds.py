@@ -105,7 +105,7 @@ class KernelRounds:
     def _problems(
         self, trial: Trial, case: Case, call: int, judge: Judge, outcome: Outcome, outputs: Specs
     ) -> Iterator[Problem]:
-        if outcome.died and self._kernels.runs_on_torch and _eager_dies_too(trial):
+        if self._kernels.runs_on_torch and _is_inherited(trial, judge, outcome):
             return
         resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
         yield from judge.kernel_problems(
@@ -137,8 +137,10 @@ class KernelRounds:
         trial.problems.append(problem)
 
 
-def _eager_dies_too(trial: Trial) -> bool:
-    """A kernel that is written in torch ops inherits their crashes, which are PyTorch's."""
+def _is_inherited(trial: Trial, judge: Judge, outcome: Outcome) -> bool:
+    """A kernel that is written in torch ops gets their crashes and missing checks with them."""
+    if not outcome.died:
+        return bool(judge.rule) and outcome == judge.eager
     return any(
         judge.eager.died or judge.eager is SKIPPED or (not judge.rule and judge.arbiter.wide.died)
         for judge in trial.judges

@@ -104,7 +104,7 @@ def _bag_edges(args: Args) -> Array:
 
 
 def _is_padding(args: Args) -> Array:
-    return np.asarray(args["indices"].flat == args["padding_idx"])
+    return np.asarray((args["indices"].flat == args["padding_idx"]) & (args["padding_idx"] >= 0))
 
 
 def _has_short_last_offset(args: Args) -> bool:

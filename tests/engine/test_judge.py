@@ -71,7 +71,8 @@ def test_a_result_that_depends_on_an_earlier_call_is_stateful(judge):
 
 def test_the_rules_say_what_is_legal_even_where_eager_does_not(judge, pytorch):
     decreasing = bag(indices=[0, 0], offsets=[0, 2, 1], mode=1)
-    assert judge("", decreasing) == {"accepts-invalid"}
+    assert judge("out[0].zero_()", decreasing) == {"accepts-invalid"}
+    assert judge("", decreasing) == set()
     assert symptoms(pytorch, decreasing) == {("eager", "accepts-invalid")}
 
 

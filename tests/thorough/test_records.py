@@ -27,5 +27,4 @@ def test_kernels_that_are_different_but_correct_give_no_finding():
     assert len(ops) >= 30
     assert all(result.tally.compared > 500 for result in results)
     problems = [suspect.problem for result in results for suspect in result.suspects]
-    # They leave the checking of calls to eager, and so let through what it does.
-    assert [p for p in problems if p.symptom.path == "kernel" and not p.symptom.rule] == []
+    assert [p for p in problems if p.symptom.path == "kernel"] == []
