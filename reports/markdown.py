@@ -68,7 +68,7 @@ def _member(entry: Entry) -> str:
 
 
 def _coverage(run: Run) -> Iterator[str]:
-    yield "| op | cases | compared | structures | illegal | unsupported | refused by eager |"
+    yield "| op | cases | compared | structures | illegal | unsupported | refused |"
     yield "|---|--:|--:|--:|--:|--:|--:|"
     for op, tally in run.ops.items():
         compared = f"{tally.compared:,}" if tally.compared else "**none**"

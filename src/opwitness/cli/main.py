@@ -1,5 +1,6 @@
 """The `opwitness` command, and the exit status that each way of ending gives."""
 
+import io
 import os
 import signal
 import sys
@@ -64,6 +65,9 @@ def main() -> NoReturn:
     # Thread pools do not survive a fork, and each job has a core to itself anyway.
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = "1"
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A note or a path may be beyond the locale.
+            stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run())

@@ -64,7 +64,7 @@ def decode_expectation(raw: object, field: str) -> Expectation:
             cause = f'{wanted!r} is not a version specifier, such as "==2.13.*" or "<2.14"'
             raise FieldError(f"{field}.versions.{package}", cause) from None
     return Expectation(
-        as_text(given["target"], f"{field}.target"),
+        as_text(given["target"], f"{field}.target").strip(),
         as_text(given["path"], f"{field}.path", PATHS),
         as_text(given["kind"], f"{field}.kind", KINDS),
         versions,

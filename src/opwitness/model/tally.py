@@ -13,7 +13,7 @@ class Tally(msgspec.Struct):
     compared: int = 0  # Legal cases whose outputs were judged.
     structures: int = 0  # Distinct cases, ignoring payload values.
     unsupported: int = 0
-    refused: int = 0  # Legal by our rules, but eager gave no result to compare with.
+    refused: int = 0  # Legal by our rules, but there were not two results to compare.
     unconfirmed: int = 0  # Failures that did not repeat in a fresh process.
     rules: dict[str, int] = {}  # Illegal calls that the code under test had to face, by rule.
     fake_accepts: dict[str, int] = {}  # Illegal calls that the fake kernel let through, by rule.

@@ -8,6 +8,7 @@ import numpy as np
 
 from opwitness.errors import FieldError
 from opwitness.model.dtypes import DTYPES, Array, cast, float_limits, is_float
+from opwitness.model.fields import as_integer
 from opwitness.model.tensor import Tensor
 
 Element = bool | int | float | str
@@ -127,10 +128,10 @@ def _flatten(raw: object, shape: tuple[int, ...], field: str) -> list[Any]:
 
 
 def _parse_repeat(item: dict[str, Any], field: str) -> tuple[list[Any], int]:
-    times = item.get("times")
     pattern = item.get("repeat")
-    if set(item) != {"repeat", "times"} or type(times) is not int or times < 0 or pattern == []:
+    if set(item) != {"repeat", "times"} or pattern == []:
         raise FieldError(field, 'a run is written {"repeat": VALUE_OR_LIST, "times": COUNT}')
+    times = as_integer(item["times"], f"{field}.times", 0)
     return (pattern if isinstance(pattern, list) else [pattern]), times
 
 
