@@ -40,7 +40,7 @@ def test_ways_to_name_ops(cli, pattern, expected):
         (["fuzz", "--target", "python:json"], "must define KERNELS"),
         (["fuzz", "--import", "absent"], "No module named 'absent'"),
         (["fuzz", "--time", "soon"], "not a positive duration"),
-        (["fuzz", "--target", "torch", "--corpus", "absent"], "absent: no such corpus folder"),
+        (["gate", "absent"], "absent: no such corpus folder"),
         (["fuzz", "--resume"], "--resume needs --out"),
         (["replay", "absent.json", "--target", "torch"], "absent.json: No such file"),
         (["report", "."], "has no run.json"),

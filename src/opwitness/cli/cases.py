@@ -53,7 +53,7 @@ def replay(
 ) -> Exit:
     """Run case files, and say what each shows."""
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import read_cases
+    from opwitness.fuzz.corpus import KnownDefects, read_cases
     from opwitness.fuzz.ops import all_ops
     from opwitness.model.run import format_json
     from opwitness.reports import terminal, words
@@ -61,7 +61,7 @@ def replay(
 
     entries = []
     with session.open_examiner(target, imports, timeout) as examiner:
-        known = session.known_defects(known_in)
+        known = session.known_defects(known_in, named=True) if known_in else KnownDefects()
         given = read_cases(places)
         errors = [*given.errors.values(), *given.without_record.values()]
         for path, stored in given.cases.items():

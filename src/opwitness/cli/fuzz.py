@@ -61,7 +61,6 @@ def fuzz(
     from opwitness.cli import session
     from opwitness.cli.progress import ProgressDisplay
     from opwitness.fuzz.campaign import Budget, Campaign
-    from opwitness.fuzz.corpus import KnownDefects, read_cases
     from opwitness.fuzz.jobs import Bench
     from opwitness.fuzz.ops import select_ops, target_ops_without_records
     from opwitness.model.run import Run
@@ -75,14 +74,7 @@ def fuzz(
     ops = {op.name: op for op in select_ops(patterns, examiner.target)}
     if not patterns and (unknown := target_ops_without_records(examiner.target)):
         click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
-    if corpus_folder or not DEFAULT_CORPUS.is_dir():
-        known = session.known_defects(corpus_folder)
-    else:
-        # Nobody named this folder, and it may be another tool's.
-        corpus = read_cases([DEFAULT_CORPUS])
-        for error in corpus.errors.values():
-            click.echo(f"warning: {error}", err=True)
-        known = KnownDefects(corpus.cases.values())
+    known = session.known_defects(corpus_folder or DEFAULT_CORPUS, named=corpus_folder is not None)
 
     setting = session.setting_of(examiner, imports)
     run = Run(

@@ -4,7 +4,10 @@ import gc
 from collections.abc import Sequence
 from pathlib import Path
 
-from opwitness.fuzz.corpus import KnownDefects, read_corpus
+import click
+import torch
+
+from opwitness.fuzz.corpus import KnownDefects, read_cases
 from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
 from opwitness.oracles.targets import load_target
 from opwitness.oracles.torch_calls import warm_up
@@ -27,7 +30,9 @@ def open_examiner(target: str, imports: Sequence[str], timeout: float | None) ->
     prepare()
     for place in imports:
         import_user_code(place)
-    return Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    torch.set_num_threads(1)  # Again, since the user's code may have raised it.
+    return examiner
 
 
 def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
@@ -40,9 +45,14 @@ def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
     )
 
 
-def known_defects(folder: Path | None) -> KnownDefects:
-    if folder is None:
-        return KnownDefects()
-    corpus = read_corpus(folder)
-    corpus.require_readable()
+def known_defects(folder: Path, *, named: bool) -> KnownDefects:
+    """A missing corpus only makes more findings new, so it is no error."""
+    if named and not folder.is_dir():
+        click.echo(f"warning: {folder} is not a folder, so no defect is known", err=True)
+    corpus = read_cases([folder] if folder.is_dir() else [])
+    if named:
+        corpus.require_readable()
+    # A folder that nobody named may be another tool's.
+    for error in corpus.errors.values():
+        click.echo(f"warning: {error}", err=True)
     return KnownDefects(corpus.cases.values())
