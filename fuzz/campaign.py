@@ -66,6 +66,7 @@ class Campaign:
             tally = (tallies or {}).get(name) or Tally()
             self._states[name] = _OpState(tally, tally.chunks, tally.cases, tally.structures)
         self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
+        self._is_blocked = False
         self._running: dict[Future[Any], tuple[Chunk | Suspect, float]] = {}
 
     def run(self) -> Generator[Event, None, None]:
@@ -88,7 +89,7 @@ class Campaign:
                             self._elsewhere += time.time() - dealt_at
                         yield from self._take_finding(task, future.result())
                 yield self._progress()
-            yield self._progress()
+            yield self._progress(self._triage.count_unexamined())
         except BrokenExecutor:
             raise OpwitnessError("a job was killed, perhaps for lack of memory") from None
         finally:
@@ -115,14 +116,18 @@ class Campaign:
         """Whose suspects to shrink now.
 
         Every op is touched before anything is shrunk. Defects outside the code under test get
-        neither the start of the run, nor more than half of the rest, nor much overtime.
+        neither the start of the run, nor more than half of the rest. Overtime is short,
+        unless it could turn a pass into a failure.
         """
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
         is_searching = bool(self._open_ops()) and now < (self._search_deadline or math.inf)
         if is_searching and not all(state.dealt_chunks for state in self._states.values()):
             return ()
+        is_overdue = elapsed > seconds + _OVERTIME_SECONDS
+        if is_overdue and self._is_blocked:
+            return ()
         allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
-        if elapsed > seconds + _OVERTIME_SECONDS or (is_searching and self._elsewhere > allowance):
+        if is_overdue or (is_searching and self._elsewhere > allowance):
             return [path for path in PATHS if self._bench.examiner.target.tests(path)]
         return PATHS
 
@@ -161,9 +166,10 @@ class Campaign:
         if finding is None and not self._triage.is_audit(suspect):
             self._states[suspect.case.op].tally.unconfirmed += 1
         if settled := self._triage.settle(suspect, finding):
+            self._is_blocked |= settled[0].blocking
             self._states[suspect.case.op].seconds *= _KEPT_AFTER_NEWS
             yield Found(settled[0], time.time() - self._started, tuple(settled[1]))
 
-    def _progress(self) -> Progress:
+    def _progress(self, unexamined: int = 0) -> Progress:
         tallies = {op: state.tally for op, state in self._states.items()}
-        return Progress(time.time() - self._started, tallies)
+        return Progress(time.time() - self._started, tallies, unexamined)

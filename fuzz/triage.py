@@ -72,6 +72,14 @@ class Triage:
                     return suspect
         return None
 
+    def count_unexamined(self) -> int:
+        """How many symptoms are still waiting for a first finding."""
+        unseen = set()
+        for waiting in filter(None, self._waiting.values()):
+            known = self.signatures(waiting[0].symptom)
+            unseen |= {each.symptom for each in waiting if not self._has_had_its_turn(each, known)}
+        return len(unseen)
+
     def _has_had_its_turn(self, suspect: Suspect, known: list[Signature]) -> bool:
         tried = self._fruitless[_effort_key(suspect)]
         return bool(tried) or any(each.symptom == suspect.symptom for each in known)

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from opwitness.model.run import Entry, Run
-from opwitness.reports.words import plural, printable, sections, verdict
+from opwitness.reports.words import caveats, plural, printable, sections, verdict
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
 
@@ -34,10 +34,9 @@ def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
     setting = ", ".join([*(f"{name} {version}" for name, version in run.versions.items()), run.cpu])
-    ending = "" if run.complete else " The run was interrupted."
     yield (
         f"**{verdict(run.findings)}** {cases} in {run.seconds:.1f} s with seed {run.seed} "
-        f"({text(setting)}).{ending}"
+        f"({text(setting)}).{caveats(run)}"
     )
     for title, groups in sections(run.findings):
         yield f"## {title}"

@@ -29,6 +29,7 @@ def merge_runs(runs: Mapping[Path, Run]) -> Run:
         next(iter(runs.values())),
         seconds=round(sum(run.seconds for run in runs.values()), 2),
         complete=all(run.complete for run in runs.values()),
+        unexamined=sum(run.unexamined for run in runs.values()),
         ops=tallies,
         findings=sorted(entries.values(), key=lambda entry: entry.rank),
     )

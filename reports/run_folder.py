@@ -75,6 +75,7 @@ class RunFolder:
             self._store(event)
         else:
             self.run.ops.update(event.tallies)
+            self.run.unexamined = event.unexamined
             if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
                 self._save()
 

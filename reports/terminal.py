@@ -10,7 +10,7 @@ from rich.text import Text
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
-from opwitness.reports.words import plural, printable, sections, verdict
+from opwitness.reports.words import caveats, plural, printable, sections, verdict
 
 _STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
 
@@ -51,9 +51,8 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     if notes:
         _print_notes(out, run.ops)
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
-    ending = "" if run.complete else " (interrupted)"
     target = printable(run.target)
-    out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}{ending}.")
+    out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}.{caveats(run)}")
     out.print(verdict(run.findings), style="bold")
     out.print(f"Report: {folder / 'report.md'}")
 

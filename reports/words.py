@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from opwitness.model.case import Case
 from opwitness.model.case_file import encode_plan
-from opwitness.model.run import Entry
+from opwitness.model.run import Entry, Run
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
@@ -66,6 +66,14 @@ def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
     titles = {True: "In the code under test", False: "In PyTorch itself (these do not block)"}
     found = [(titles[side], [g for g in groups if g[0].under_test == side]) for side in titles]
     return [(title, members) for title, members in found if members]
+
+
+def caveats(run: Run) -> str:
+    """Sentences on what the run left undone, each after a space."""
+    text = "" if run.complete else " The run was interrupted."
+    if run.unexamined:
+        text += f" Time ran out with {plural(run.unexamined, 'more symptom')} to examine."
+    return text
 
 
 def verdict(entries: list[Entry]) -> str:

@@ -10,6 +10,7 @@ from opwitness.model.tally import Tally
 class Progress:
     seconds: float
     tallies: dict[str, Tally]
+    unexamined: int = 0  # At the end: symptoms that there was no time to confirm and shrink.
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ class Run(msgspec.Struct, kw_only=True):
     seed: int
     seconds: float = 0.0
     complete: bool = False
+    unexamined: int = 0  # Symptoms that there was no time to confirm and shrink.
     versions: dict[str, str] = {}
     cpu: str = ""
     ops: dict[str, Tally]
