@@ -26,7 +26,8 @@ _LONGEST_CHUNK_SECONDS = 1.5
 _KEPT_AFTER_NEWS = 0.7
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
-_GRACE_SECONDS = 0.25
+# A shrink that starts at the last moment may run on for this long.
+_GRACE_SECONDS = 1.0
 _OVERTIME_SECONDS = 1.0
 _HEAD_START_SECONDS = 5.0
 
@@ -116,18 +117,17 @@ class Campaign:
         """Whose suspects to shrink now.
 
         Every op is touched before anything is shrunk. Defects outside the code under test get
-        neither the start of the run, nor more than half of the rest. Overtime is short,
-        unless it could turn a pass into a failure.
+        neither the start of the run, nor more than half of the rest, nor any overtime. That is
+        short, unless it could turn a pass into a failure.
         """
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
         is_searching = bool(self._open_ops()) and now < (self._search_deadline or math.inf)
         if is_searching and not all(state.dealt_chunks for state in self._states.values()):
             return ()
-        is_overdue = elapsed > seconds + _OVERTIME_SECONDS
-        if is_overdue and self._is_blocked:
+        if elapsed > seconds + _OVERTIME_SECONDS and self._is_blocked:
             return ()
         allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
-        if is_overdue or (is_searching and self._elsewhere > allowance):
+        if elapsed > seconds or (is_searching and self._elsewhere > allowance):
             return [path for path in PATHS if self._bench.examiner.target.tests(path)]
         return PATHS
 
