@@ -6,9 +6,9 @@ aten = torch.ops.aten
 
 
 def wide(value):
-    return (
-        value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
-    )
+    """Contiguous too, since eager misreads some strides in float64 as well."""
+    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return value.double().contiguous() if is_float else value
 
 
 def in_float64(op, formula=None):
