@@ -1,6 +1,7 @@
 """Drives our generators with Hypothesis. Its backend interface is used here and nowhere else."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, TypeVar
@@ -9,7 +10,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import seed as seeded
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.errors import HypothesisException
+from hypothesis.errors import HypothesisException, HypothesisWarning
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 from hypothesis.lowlevel import weighted_booleans
@@ -88,7 +89,9 @@ def _undisturbed() -> Iterator[None]:
     original, nothing = providers._get_local_constants, Constants()
     providers._get_local_constants = lambda: nothing
     try:
-        with contextlib.suppress(Stop):
+        # It warns, on the user's terminal, that a large case is slow to print.
+        quiet = warnings.catch_warnings(action="ignore", category=HypothesisWarning)
+        with contextlib.suppress(Stop), quiet:
             yield
     finally:
         providers._get_local_constants = original
