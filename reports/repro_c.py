@@ -10,7 +10,7 @@ from opwitness.model.case import Args, planning_args, tensors_in
 from opwitness.model.dtypes import cast
 from opwitness.model.finding import Finding
 from opwitness.model.origin import COrigin
-from opwitness.model.outcome import FILL
+from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
@@ -77,7 +77,7 @@ def _call(finding: Finding, call: int, functions: tuple[str, ...]) -> Iterator[s
     calls = [f"ow_call(kernel->{function}, &call, args, {FILL:#x})" for function in functions]
     yield f"OwStatus status = {calls[0]};"
     yield from (f"if (status == OW_OK) status = {each};" for each in calls[1:])
-    if is_checked and check.aspect not in ("memory", "crash", "hang"):
+    if is_checked and check.aspect not in DEATHS:
         yield from _expectations(finding)
     else:
         yield f"OW_EXPECT(status != OW_OK || ow_first_overrun(&call, {FILL:#x}) < 0);"

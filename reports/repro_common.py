@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from opwitness.model.expectation import Environment
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
+from opwitness.model.outcome import DEATHS
 from opwitness.reports.words import printable
 
 WIDTH = 96
@@ -45,5 +46,5 @@ def variable(label: str, reserved: Collection[str]) -> str:
 
 def calls_to_make(finding: Finding) -> range:
     """A death is not pinned to one call, so its repro makes them all."""
-    is_death = finding.problem.check.aspect in ("memory", "crash", "hang")
+    is_death = finding.problem.check.aspect in DEATHS
     return range(len(finding.case.calls) if is_death else finding.problem.call + 1)

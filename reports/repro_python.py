@@ -7,6 +7,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.origin import COrigin, PythonOrigin
+from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Check
 from opwitness.reports.python_literals import argument_list, assignments, name_of, tensor_names
 from opwitness.reports.repro_c import c_source
@@ -75,7 +76,7 @@ class _Script:
             yield ""
             yield from assignments(args)
             yield ""
-            if self._check.aspect in ("memory", "crash", "hang"):
+            if self._check.aspect in DEATHS:
                 yield from self._survives(args)
             elif call < self._finding.problem.call:
                 yield self._call(args)

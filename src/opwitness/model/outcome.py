@@ -11,6 +11,7 @@ from opwitness.model.tensor import Spec, Tensor
 FILL, OTHER_FILL = 0x7B, 0xF7
 
 Status = Literal["ok", "rejected", "unsupported", "memory", "crash", "hang", "skipped"]
+DEATHS = ("memory", "crash", "hang")
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -31,7 +32,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def died(self) -> bool:
-        return self.status in ("memory", "crash", "hang")
+        return self.status in DEATHS
 
 
 # The later payloads of a structure are not run once one of them has killed the process.
