@@ -73,14 +73,14 @@ class Examiner:
             trials = hearing.hold(structures, time_limit or self.time_limit)
         return [[trial.verdict() for trial in each] for each in trials]
 
-    def observe(self, semantics: Semantics, case: Case, like: Problem) -> Outcome:
+    def observe(self, semantics: Semantics, case: Case, like: Problem, fill: int = FILL) -> Outcome:
         """What the path that showed a problem gives for a similar case of one call."""
         path, kernels = like.symptom.path, self.target.kernels
         seconds = seconds_for(case, self.time_limit)
         if path == "kernel" and kernels:
             request = Request([case], like.planned, seconds)
-            return kernels.run(semantics.schema, [request], FILL)[0][0][0]
-        return self._torch.run_one(path, semantics, seconds, FILL, case.calls[0])
+            return kernels.run(semantics.schema, [request], fill)[0][0][0]
+        return self._torch.run_one(path, semantics, seconds, fill, case.calls[0])
 
     def agrees(
         self, semantics: Semantics, args: Args, outputs: Sequence[Tensor], output: int

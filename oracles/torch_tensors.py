@@ -18,9 +18,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
     dtype = TORCH_DTYPES[spec.dtype]
-    if not spec.offset:
+    if not spec.offset and (spec.is_plain or spec.room == spec.span):
         return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
-    storage = torch.empty(spec.span, dtype=dtype, device=device)
+    storage = torch.empty(spec.room, dtype=dtype, device=device)
     return storage.as_strided(spec.shape, spec.strides, spec.offset)
 
 

@@ -24,7 +24,7 @@ def tensor_literal(tensor: Tensor) -> str:
     spec = tensor.spec
     if spec.is_plain:
         return _dense(tensor)
-    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.span,)), tensor.storage()))
+    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.room,)), tensor.storage()))
     offset = f", {spec.offset}" if spec.offset else ""
     return f"{storage}.as_strided({spec.shape}, {spec.strides}{offset})"
 

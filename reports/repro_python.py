@@ -7,7 +7,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.origin import COrigin, PythonOrigin
-from opwitness.model.outcome import DEATHS
+from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.problem import Check
 from opwitness.reports.python_literals import argument_list, assignments, name_of, tensor_names
 from opwitness.reports.repro_c import c_source
@@ -102,10 +102,9 @@ class _Script:
             yield f"op = torch.ops.{self._schema.op}"
         if self._check.aspect == "hang":
             yield f"signal.alarm({_HANG_SECONDS})"
-        if self._check.aspect == "unwritten":
-            fill = self._check.got
-            yield f"# Have glibc fill new memory with {fill:#x} bytes."
-            yield f"ctypes.CDLL(None).mallopt(-6, {fill ^ 0xFF})"
+        if self._check.aspect == "unwritten" or self._finding.reads_stray_memory:
+            yield f"# Have glibc fill new memory with {FILL:#x} bytes."
+            yield f"ctypes.CDLL(None).mallopt(-6, {FILL ^ 0xFF})"
 
     def _call(self, args: Args) -> str:
         if self._path == "kernel":

@@ -15,6 +15,7 @@ from opwitness.fuzz.shrink.feature_moves import edit_tensors, subsets
 from opwitness.fuzz.shrink.trigger_words import listing
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, FLOAT8_TWINS, FLOATS, float8_family, is_float
+from opwitness.model.outcome import FILL
 from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor, positions
 from opwitness.oracles.examiner import Examiner
@@ -23,6 +24,7 @@ Misreading = Callable[[Tensor], Tensor]
 _Sample = tuple[Args, Sequence[Tensor]]
 
 _OTHER_PAYLOADS = 3
+_MAY_BE_STRAY = ("value", "crash", "accepts-invalid", "rejects-valid")
 
 
 def diagnose(examiner: Examiner, op: Op, case: Case, problem: Problem) -> tuple[str, ...]:
@@ -50,6 +52,20 @@ def diagnose(examiner: Examiner, op: Op, case: Case, problem: Problem) -> tuple[
             found.append(words)
             break
     return tuple(found)
+
+
+def reads_stray_memory(examiner: Examiner, op: Op, case: Case, problem: Problem) -> bool:
+    """Whether code on torch's allocator answers differently once new memory holds zeros."""
+    symptom = problem.symptom
+    is_planned = symptom.path == "kernel" and examiner.target.plans_outputs
+    if is_planned or symptom.path == "fake" or symptom.kind not in _MAY_BE_STRAY:
+        return False
+    alone, answers = case.with_calls(case.calls[problem.call]), []
+    for fill in (FILL, 0):
+        examiner.restart(symptom.path)
+        outcome = examiner.observe(op.semantics, alone, problem, fill)
+        answers.append((outcome.status, outcome.outputs if symptom.kind == "value" else ()))
+    return answers[0] != answers[1]
 
 
 def _with_other_values(case: Case, seed: int) -> Case:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.shrink.diagnosis import diagnose
+from opwitness.fuzz.shrink.diagnosis import diagnose, reads_stray_memory
 from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
 from opwitness.fuzz.shrink.passes import Recording, shrink
 from opwitness.fuzz.shrink.pursuit import Pursuit
@@ -124,6 +124,7 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         trigger.features,
         also_shows=tuple(each.symptom for each in others),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
+        reads_stray_memory=reads_stray_memory(examiner, op, case, problem),
         shrunk=pursuit.is_minimal,
         under_test=examiner.target.tests(problem.symptom.path),
     )

@@ -18,6 +18,7 @@ class Finding(msgspec.Struct, frozen=True):
     first_seen: Problem | None = None  # What the case showed before it was shrunk.
     also_shows: tuple[Symptom, ...] = ()  # All that is wrong with the witness, on any path.
     diagnosis: tuple[str, ...] = ()
+    reads_stray_memory: bool = False  # What it does depends on bytes that it was not given.
     shrunk: bool = True
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.

@@ -40,11 +40,19 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def span(self) -> int:
-        """How many elements the storage holds."""
+        """How many elements the storage must hold."""
         if 0 in self.shape:
             return self.offset
         reach = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
         return self.offset + reach + 1
+
+    @property
+    def room(self) -> int:
+        """How many elements torch's storage is given: enough to read the tensor as contiguous.
+
+        Code that does so to an expanded tensor then finds the same values in every process.
+        """
+        return max(self.span, self.offset + self.numel)
 
     @property
     def dim_order(self) -> Shape:
@@ -97,11 +105,11 @@ def _blank_storage(spec: Spec, gap_byte: int | None) -> Array | None:
         return None
     bits = DTYPES[spec.dtype].bits
     if gap_byte is not None:
-        return np.full(spec.span * bits.itemsize, gap_byte, np.uint8).view(bits)
+        return np.full(spec.room * bits.itemsize, gap_byte, np.uint8).view(bits)
     # Integer gaps hold 0, a valid index: code that ignores strides then gives a wrong value, where
     # a wild one would only be refused.
     gap = np.nan if DTYPES[spec.dtype].kind == "float" else 0
-    return cast(np.full(spec.span, gap), spec.dtype).view(bits)
+    return cast(np.full(spec.room, gap), spec.dtype).view(bits)
 
 
 class Tensor(msgspec.Struct, frozen=True, gc=False):
