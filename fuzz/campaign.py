@@ -148,7 +148,9 @@ class Campaign:
             size = min(size, cases - state.dealt_cases)
             state.dealt_cases += size
             return Chunk(op, self._budget.seed, number, size, deadline)
-        deadline = min(now + _LONGEST_CHUNK_SECONDS, deadline or math.inf)
+        # The first round over all ops takes a third of the time at most.
+        share = (self._budget.seconds or math.inf) * self._budget.jobs / len(states) / 3
+        deadline = min(now + min(share, _LONGEST_CHUNK_SECONDS), deadline or math.inf)
         return Chunk(op, self._budget.seed, number, size, deadline, self._triage.costly_routes(op))
 
     def _take_chunk(self, chunk: Chunk, result: ChunkResult) -> None:

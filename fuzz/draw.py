@@ -6,18 +6,28 @@ choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower 
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from opwitness.model.case import Args
+from opwitness.model.scope import Scope
+from opwitness.model.tensor import Spec
+from opwitness.oracles.semantics import Semantics
+
 T = TypeVar("T")
+# What eager returns for a call, from a process where it may crash; nothing if that is not known.
+Results = Callable[[Semantics, Args], Sequence[Spec]]
 
 _VECTOR_WIDTHS = (8, 16, 32, 64, 128)
 
 
 class Draw(ABC):
     """Choices decide a case's structure. Its payloads come from `rng`, `lanes` at a time."""
+
+    scope = Scope()
+    results_of: Results | None = None
 
     def __init__(self, lanes: int, seed: int) -> None:
         self.lanes = lanes
@@ -79,7 +89,9 @@ class RandomDraw(Draw):
 class ResizingDraw(Draw):
     """Lets a generator run again with its first run's choices, but other sizes."""
 
-    def __init__(self, parent: Draw) -> None:
+    def __init__(self, parent: Draw, *, symbolic: bool = False) -> None:
+        """A trace makes constants of 0 and 1, so with `symbolic` they are rare and stay put."""
+        self.scope, self.results_of, self._symbolic = parent.scope, parent.results_of, symbolic
         self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
         self.choices = []
         self._parent = parent
@@ -111,9 +123,16 @@ class ResizingDraw(Draw):
         self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
     ) -> int:
         at, self._size_at = self._size_at, self._size_at + 1
-        if at < len(self._sizes) and not self._parent.chance(0.5):
+        is_first = at >= len(self._sizes)
+        if not is_first and (
+            (self._symbolic and self._sizes[at] < 2)
+            or not self._parent.chance(0.6 if self._symbolic else 0.5)
+        ):
             return self._sizes[at]
-        size = self._parent.size(usual=usual, empty=empty, wide=wide, long=long)
-        if at == len(self._sizes):
+        if self._symbolic and not (is_first and self._parent.chance(0.1)):
+            size = self._parent.integer(2, usual + 4)
+        else:
+            size = self._parent.size(usual=usual, empty=empty, wide=wide, long=long)
+        if is_first:
             self._sizes.append(size)
         return size

@@ -8,7 +8,7 @@ import numpy as np
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.strategies.dims import listed
 from opwitness.fuzz.strategies.layouts import layout_of
-from opwitness.model.case import Args, Case, tensors_in
+from opwitness.model.case import Alias, Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.schema import Parameter
 from opwitness.model.signature import ANY_LAYOUT, PAYLOAD_ASPECTS, RULE, TRAIT, Features, aspect_of
@@ -17,6 +17,7 @@ from opwitness.oracles.semantics import MALFORMED
 
 PRESENT = "yes"
 DYNAMIC = "call.dynamic"
+INFERENCE = "fake.inference"
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
@@ -32,12 +33,15 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
             if value := _option(op, parameter, args[parameter.name]):
                 features[parameter.name] = value
         for label, tensor in tensors_in(args):
-            features.update((f"{label}.{aspect}", value) for aspect, value in _aspects(tensor))
+            aspects = _out_aspects(tensor) if label in op.schema.outs else _aspects(tensor)
+            features.update((f"{label}.{aspect}", value) for aspect, value in aspects)
         features.update(_traits(op, args))
     if any(aspect_of(name) == "layout" for name in features):
         features[ANY_LAYOUT] = PRESENT
     if case.is_dynamic:
         features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
+    if case.plan.inference:
+        features[INFERENCE] = case.plan.inference
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features
@@ -82,6 +86,8 @@ def spell(op: Op, parameter: Parameter, value: object) -> str:
 def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
     if value is None or parameter.is_default(value):
         return None
+    if isinstance(value, Alias):
+        return value.name
     if parameter.type == "Tensor":
         return PRESENT if parameter.optional else None
     if choices_for(op, parameter) or isinstance(value, str):
@@ -93,6 +99,14 @@ def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
     return PRESENT
 
 
+def _out_aspects(tensor: Tensor) -> list[tuple[str, str]]:
+    """The plainest `out` is an empty one, which the op resizes."""
+    if not tensor.data:
+        return [("dtype", tensor.dtype)]
+    kept = [each for each in _aspects(tensor) if each[0] in ("dtype", "layout", "offset")]
+    return [*kept, ("sized", PRESENT)]
+
+
 def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
     spec = tensor.spec
     aspects = [("dtype", spec.dtype), ("rank", str(len(spec.shape)))]
@@ -101,7 +115,7 @@ def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
     flags = {"offset": spec.offset, "empty": not tensor.data}
     flags["long"] = spec.numel > _MOST_PLAIN_ELEMENTS
     if tensor.data and DTYPES[spec.dtype].kind != "bool":
-        flags.update(_value_flags(tensor))
+        flags.update(_value_flags(tensor.parts))
     return aspects + [(aspect, PRESENT) for aspect, holds in flags.items() if holds]
 
 

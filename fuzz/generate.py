@@ -2,11 +2,20 @@
 
 import numpy as np
 
-from opwitness.fuzz.draw import Draw, ResizingDraw
+from opwitness.fuzz.draw import Draw, ResizingDraw, Results
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
-from opwitness.model.case import Args, Case, Plan, first_difference, tensors_in, upper_bounds
+from opwitness.model.case import (
+    Args,
+    Case,
+    Plan,
+    first_difference,
+    has_alias,
+    tensors_in,
+    upper_bounds,
+)
 from opwitness.model.dtypes import FLOATS
+from opwitness.model.scope import Scope
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
 LANES = 28
@@ -15,34 +24,42 @@ LANES = 28
 _ELEMENTS_PER_BATCH = 12_000
 _SEQUENCE_LANES = 2
 _MOST_CALLS = 4
+# A trace with symbols costs as much as five other structures with all their payloads.
+_SYMBOLIC_SHARE = 0.05
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
 
-def draw_batch(draw: Draw, op: Op, *, planned: bool) -> list[Case]:
-    """Cases of one structure. `planned` says that the target's outputs are allocated for it."""
+def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
+    """Cases of one structure."""
+    draw.scope, draw.results_of = scope, results_of
     with np.errstate(all="ignore"):
         if draw.chance(0.08):
-            return _sequences(draw, op, planned)
+            return _sequences(draw, op, Plan())
+        if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and op.semantics.is_torch_op)):
+            return _sequences(draw, op, Plan(inference="symbolic"))[:1]
+        plan = Plan(inference="meta") if draw.chance(0.5 * scope.meta) else Plan()
         is_illegal = draw.chance(0.3)
         if is_illegal and draw.chance(0.4):
             draw.emptiness = 5  # Kernels return early for empty tensors, past their own checks.
         args = op.schema.with_defaults(op.draw(draw))
-        if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0], planned)):
+        if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0])):
             return [case]
         lanes = max(min(draw.lanes, _ELEMENTS_PER_BATCH // (elements_in(args) + 1)), 1)
-        return _equally_legal(op, [Case(op.name, (call,)) for call in split_lanes(args, lanes)])
+        return _equally_legal(
+            op, [Case(op.name, (call,), plan) for call in split_lanes(args, lanes)]
+        )
 
 
 def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
     """One judgement of legality serves a whole batch."""
-    if not any(rule.on_payload for rule in op.semantics.rules):
+    if not (any(rule.on_payload for rule in op.semantics.rules) or has_alias(cases[0].calls[0])):
         return cases
     broken = op.semantics.all_broken(cases[0])
     return [case for case in cases if op.semantics.all_broken(case) == broken]
 
 
-def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | None:
-    if planned and op.semantics.plan_illegal and draw.chance(0.1):
+def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
+    if draw.scope.planned and op.semantics.plan_illegal and draw.chance(0.1):
         dtype = op.semantics.plan_illegal(args)[0].dtype
         wrong = draw.pick([other for other in FLOATS if other != dtype])
         return Case(op.name, (args,), Plan(dtypes=(wrong,)))
@@ -55,8 +72,8 @@ def _break_one_rule(draw: Draw, op: Op, args: Args, planned: bool) -> Case | Non
     return None
 
 
-def _sequences(draw: Draw, op: Op, planned: bool) -> list[Case]:
-    resizing = ResizingDraw(draw)
+def _sequences(draw: Draw, op: Op, plan: Plan) -> list[Case]:
+    resizing = ResizingDraw(draw, symbolic=plan.inference == "symbolic")
     lanes = min(draw.lanes, _SEQUENCE_LANES)
     calls: list[list[Args]] = []
     for _ in range(draw.integer(2, _MOST_CALLS)):
@@ -65,8 +82,7 @@ def _sequences(draw: Draw, op: Op, planned: bool) -> list[Case]:
         # Other sizes can lead a generator to other scalars, which one instance never sees.
         if not calls or not first_difference(op.schema, calls[0][0], call[0]):
             calls.append(call)
-    plan = Plan()
-    if planned and len(calls) > 1 and draw.chance(0.3):
+    if draw.scope.planned and len(calls) > 1 and draw.chance(0.3):
         # The first call is only planned for, so the bound may be one that no call reaches.
         plan = Plan(bounds=tuple((label, t.shape) for label, t in tensors_in(calls.pop(0)[0])))
     cases = [tidy_bounds(Case(op.name, lane, plan)) for lane in zip(*calls, strict=True)]

@@ -11,6 +11,7 @@ from opwitness.fuzz.search import Chunk, ChunkResult, search
 from opwitness.fuzz.shrink.witness import Suspect, make_finding
 from opwitness.model.finding import Finding
 from opwitness.model.problem import PATHS
+from opwitness.model.scope import Scope
 from opwitness.model.signature import Signature
 from opwitness.oracles.examiner import Examiner
 from opwitness.system.child import follow_parent
@@ -23,6 +24,7 @@ class Bench:
     examiner: Examiner
     ops: Mapping[str, Op]
     known: KnownDefects
+    scope: Scope | None = None  # If not the target's own.
 
 
 _bench: Bench
@@ -38,7 +40,7 @@ def _search(chunk: Chunk, repeatable: bool) -> ChunkResult:
     if repeatable:
         for path in PATHS:
             _bench.examiner.restart(path)
-    return search(_bench.examiner, _bench.ops[chunk.op], chunk)
+    return search(_bench.examiner, _bench.ops[chunk.op], chunk, _bench.scope)
 
 
 def _shrink(suspect: Suspect, known: Sequence[Signature], deadline: float | None) -> Finding | None:

@@ -17,6 +17,7 @@ from opwitness.fuzz.shrink.passes import Recording
 from opwitness.fuzz.shrink.witness import Suspect
 from opwitness.model.case import Case, structure_of
 from opwitness.model.problem import Problem, Symptom
+from opwitness.model.scope import Scope
 from opwitness.model.signature import Route, follows
 from opwitness.model.tally import Tally
 from opwitness.oracles.examiner import Examiner
@@ -26,6 +27,7 @@ from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 _HYPOTHESIS_SHARE = 0.08
 _ROUND_SECONDS = 0.3
 _LARGEST_ROUND = 64
+_FIRST_TRIES = 4 * LANES
 
 _Drawn = tuple[list[Case], Recording]
 
@@ -47,15 +49,15 @@ class ChunkResult(msgspec.Struct):
     suspects: list[Suspect] = []
 
 
-def search(examiner: Examiner, op: Op, chunk: Chunk) -> ChunkResult:
-    return _Search(examiner, op, chunk).run()
+def search(examiner: Examiner, op: Op, chunk: Chunk, scope: Scope | None = None) -> ChunkResult:
+    return _Search(examiner, op, chunk, scope or examiner.target.scope).run()
 
 
 class _Search:
-    def __init__(self, examiner: Examiner, op: Op, chunk: Chunk) -> None:
+    def __init__(self, examiner: Examiner, op: Op, chunk: Chunk, scope: Scope) -> None:
         self._examiner, self._op, self._chunk = examiner, op, chunk
         self._random = random.Random(f"{chunk.seed} {chunk.op} {chunk.number}")
-        self._planned = examiner.target.plans_outputs
+        self._scope = scope
         self._result = ChunkResult()
         self._time_limit: float | None = None
 
@@ -63,7 +65,7 @@ class _Search:
         drawn = itertools.chain(self._from_hypothesis(), self._at_random())
         wanted = (batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0]))
         structures_per_round = 1
-        while (left := self._chunk.cases - self._result.tally.cases) and not self._is_late():
+        while (left := self._chunk.cases - self._result.tally.cases) and self._may_go_on():
             batches = []
             for cases, recording in itertools.islice(wanted, structures_per_round):
                 batches.append((cases[:left], recording))
@@ -77,12 +79,18 @@ class _Search:
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
         return self._result
 
+    def _may_go_on(self) -> bool:
+        """However short an op's first chunk is, it tries to compare something."""
+        tally = self._result.tally
+        is_untouched = not (self._chunk.number or tally.compared) and tally.cases < _FIRST_TRIES
+        return is_untouched or not self._is_late()
+
     def _is_late(self) -> bool:
         return self._chunk.deadline is not None and time.time() > self._chunk.deadline
 
     def _draw(self, draw: Draw) -> _Drawn:
-        cases = draw_batch(draw, self._op, planned=self._planned)
-        return cases, Recording(tuple(draw.choices), draw.seed, draw.lanes, self._planned)
+        cases = draw_batch(draw, self._op, self._scope, self._examiner.results_of)
+        return cases, Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)
 
     def _from_hypothesis(self) -> list[_Drawn]:
         strategy = hypothesis_bridge.as_strategy(self._draw, lanes=LANES)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opwitness.model.case import Args, Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.outcome import Outcome
+from opwitness.model.outcome import Outcome, masked
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 
@@ -117,5 +117,5 @@ def decode_reply(case: Case, words: bytes, data: bytes) -> tuple[Outcome, ...]:
             outcomes.append(Outcome("memory", message=message))
         else:
             tensors = [Tensor(spec, data[at : (at := at + size)]) for spec, size in reply.tensors]
-            outcomes.append(Outcome("ok", tuple(tensors), mutated=mutated))
+            outcomes.append(Outcome("ok", masked(tensors, args), mutated=mutated))
     return tuple(outcomes)

@@ -15,6 +15,7 @@ from opwitness.oracles.criteria import (
     Freedom,
     Mismatch,
     Unspecified,
+    Within,
     differing,
     plainly_agree,
 )
@@ -25,8 +26,8 @@ class _Evidence:
     def __init__(self, arbiter: "Arbiter", output: int, dtype: str, eager: Tensor | None) -> None:
         self._arbiter, self._output = arbiter, output
         self.args = arbiter.wide_args
-        self.shape = arbiter.wide.outputs[output].shape
-        self.exact = arbiter.wide.outputs[output].numbers()
+        self.shape = arbiter.wide.outputs[output].parts.shape
+        self.exact = arbiter.wide.outputs[output].parts.numbers()
         self.accumulator = float_limits("float64" if dtype == "float64" else "float32")
         self.eager_error: Array | float = 0.0
         if eager is not None and eager.numel == self.exact.size:
@@ -39,7 +40,7 @@ class _Evidence:
 
 
 def _output_of(outcome: Outcome, output: int) -> Tensor | None:
-    return outcome.outputs[output] if output < len(outcome.outputs) else None
+    return outcome.outputs[output].parts if output < len(outcome.outputs) else None
 
 
 class Arbiter:
@@ -48,13 +49,14 @@ class Arbiter:
     def __init__(
         self, semantics: Semantics, args: Args, eager: Outcome, run_eager: Callable[[Args], Outcome]
     ) -> None:
-        self._semantics = semantics
+        """`run_eager` runs the functional form, which is the reference for its variants too."""
+        self._semantics = semantics.functional
         self._eager = eager
         self._run_eager = run_eager
-        self._runs = [(args, eager)]
+        self._runs = [] if semantics.variant else [(args, eager)]
         self._bounds: dict[tuple[int, str, int, bool], Array | float] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
-        self.args = args
+        self.args = semantics.variant.call(args) if semantics.variant else args
         self.consulted = False
 
     def remember(self, args: Args, outcome: Outcome) -> None:
@@ -69,8 +71,12 @@ class Arbiter:
         return self._runs[-1][1]
 
     @cached_property
-    def criteria(self) -> Sequence[Criterion]:
+    def _criteria(self) -> Sequence[Criterion]:
         return self._semantics.criteria(self.args)
+
+    def criterion(self, output: int) -> Criterion:
+        """The last one serves the rest of a list."""
+        return self._criteria[min(output, len(self._criteria) - 1)]
 
     @cached_property
     def wide_args(self) -> Args:
@@ -86,7 +92,9 @@ class Arbiter:
         outputs = self._eager.outputs
         if self._is_unjudged(outputs[output], output):
             return None
-        exact = self._exact(outputs[output], output)
+        if isinstance(criterion := self.criterion(output), Within):
+            return self._out_of_range(criterion, outputs, output)
+        exact = self._exact(outputs[output].parts, output)
         return None if exact is None else self._mismatch(outputs, output, exact)
 
     def is_settled(self, got: Tensor, output: int) -> bool:
@@ -96,18 +104,21 @@ class Arbiter:
             return True
         if (output, got) not in self._settled:
             self._settled[output, got] = self._is_unjudged(got, output) or (
-                got.shape == eager.shape and plainly_agree(got, eager, self.criteria[output])
+                got.shape == eager.shape
+                and plainly_agree(got.parts, eager.parts, self.criterion(output))
             )
         return self._settled[output, got]
 
     def check(self, outputs: Sequence[Tensor], output: int) -> Mismatch | None:
         """How another path's output is wrong, if it matches none of eager's answers."""
-        got, eager = outputs[output], self._eager.outputs[output]
-        if self.is_settled(got, output):
+        if self.is_settled(outputs[output], output):
             return None
+        if isinstance(criterion := self.criterion(output), Within):
+            return self._out_of_range(criterion, outputs, output)
+        got, eager = outputs[output].parts, self._eager.outputs[output].parts
         exact = self._exact(got, output)
         if exact is None:
-            can_use_eager = eager.shape == got.shape and not self.criteria[output].rounds
+            can_use_eager = eager.shape == got.shape and not criterion.rounds
             return self._mismatch(outputs, output, eager) if can_use_eager else None
         mismatch = self._mismatch(outputs, output, exact)
         if mismatch is None:
@@ -124,7 +135,20 @@ class Arbiter:
         return mismatch
 
     def _is_unjudged(self, got: Tensor, output: int) -> bool:
-        return not got.data or isinstance(self.criteria[output], Unspecified)
+        return not got.data or isinstance(self.criterion(output), Unspecified)
+
+    def _out_of_range(
+        self, within: Within, outputs: Sequence[Tensor], output: int
+    ) -> Mismatch | None:
+        return (
+            within.mismatch(self.args, outputs, output) if self._is_well_formed(outputs) else None
+        )
+
+    def _is_well_formed(self, outputs: Sequence[Tensor]) -> bool:
+        mine, eagers = (
+            [(t.dtype, t.shape) for t in each] for each in (outputs, self._eager.outputs)
+        )
+        return mine == eagers
 
     def _exact(self, got: Tensor, output: int) -> Tensor | None:
         exact = _output_of(self.wide, output)
@@ -141,14 +165,16 @@ class Arbiter:
     def _mismatch(
         self, outputs: Sequence[Tensor], output: int, expected: Tensor, dtype: str | None = None
     ) -> Mismatch | None:
-        got, criterion = outputs[output], self.criteria[output]
+        got, criterion = outputs[output].parts, self.criterion(output)
         if got.dtype == expected.dtype and got.data == expected.data:
             return None
         # A correctly rounded result needs no bound.
         wrong = differing(got, expected, EXACT if criterion.rounds else criterion, 0.0)
         if criterion.free and wrong.any():
             wrong &= ~self._free_elements(criterion.free, outputs, got)
-        is_eagers = any(outputs is outcome.outputs for _, outcome in self._runs)
+        is_eagers = outputs is self._eager.outputs or any(
+            outputs is outcome.outputs for _, outcome in self._runs
+        )
         bound: Array | float = 0.0
         for effort in criterion.efforts:
             if criterion.rounds and is_float(got.dtype) and wrong.any():
@@ -167,9 +193,7 @@ class Arbiter:
             return np.broadcast_to(free(self.args, outputs), got.shape).ravel()
         except MALFORMED:
             # It may rest on another output, whose wrong metadata is a finding already.
-            if [(t.dtype, t.shape) for t in outputs] == [
-                (t.dtype, t.shape) for t in self._eager.outputs
-            ]:
+            if self._is_well_formed(outputs):
                 raise
             return np.ones(got.numel, bool)
 
@@ -177,7 +201,7 @@ class Arbiter:
         key = (output, dtype, effort, is_eagers)
         if key not in self._bounds:
             evidence = _Evidence(
-                self, output, dtype, None if is_eagers else self._eager.outputs[output]
+                self, output, dtype, None if is_eagers else self._eager.outputs[output].parts
             )
-            self._bounds[key] = self.criteria[output].bound(evidence, dtype, effort)
+            self._bounds[key] = self.criterion(output).bound(evidence, dtype, effort)
         return self._bounds[key]

@@ -55,11 +55,35 @@ class SameBits(Criterion):
 
 @dataclass(frozen=True, kw_only=True)
 class Unspecified(Criterion):
-    """Any value will do, so long as it was written."""
+    """Any value will do."""
+
+    must_be_written: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Within(Criterion):
+    """For random values, which no reference predicts."""
+
+    # Given a call and all of a path's outputs: the least and the most that each element may be.
+    limits: Callable[[Args, Sequence[Tensor]], tuple[Array | float, Array | float]]
+
+    def mismatch(self, args: Args, outputs: Sequence[Tensor], output: int) -> "Mismatch | None":
+        got = outputs[output].numbers()
+        shape = outputs[output].shape
+        low, high = (np.broadcast_to(each, shape).ravel() for each in self.limits(args, outputs))
+        wrong = ~((low <= got) & (got <= high)) & ~np.isnan(low)
+        if not wrong.any():
+            return None
+        at = int(wrong.argmax())
+        least, most = low[at].item(), high[at].item()
+        if least == most:
+            return Mismatch(at, got[at].item(), least, 0.0)
+        return Mismatch(at, got[at].item(), least / 2 + most / 2, most / 2 - least / 2)
 
 
 EXACT = Criterion()
 UNSPECIFIED = Unspecified()
+UNINITIALIZED = Unspecified(must_be_written=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,12 +9,13 @@ import numpy as np
 from opwitness.model.case import Args, Case
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.problem import Problem, Verdict
-from opwitness.model.tensor import Tensor
+from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.hearing import Hearing, seconds_for
-from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.semantics import Semantics, Variant
 from opwitness.oracles.targets.base import Request, Target
 from opwitness.oracles.torch_paths import TorchPaths
+from opwitness.oracles.trial import Trial
 
 DEFAULT_TIME_LIMIT = 3.0
 
@@ -71,7 +72,23 @@ class Examiner:
         hearing = Hearing(semantics, self._torch, self.target, only)
         with np.errstate(all="ignore"):
             trials = hearing.hold(structures, time_limit or self.time_limit)
+        if semantics.variant:
+            for each in trials:
+                self._excuse_inherited(semantics.variant, each)
         return [[trial.verdict() for trial in each] for each in trials]
+
+    def _excuse_inherited(self, variant: Variant, trials: Sequence[Trial]) -> None:
+        """In PyTorch, a variant is blamed only for what its functional form gets right."""
+        for trial in trials:
+            paths = {problem.symptom.path for problem in trial.problems} - {"kernel"}
+            if paths:
+                calls = tuple(map(variant.call, trial.case.calls))
+                case = Case(variant.functional.schema.op, calls, trial.case.plan)
+                verdicts = [
+                    self.examine(variant.functional, [case], only=path)[0] for path in paths
+                ]
+                shown = {_kind_of(problem) for each in verdicts for problem in each.problems}
+                trial.problems = [p for p in trial.problems if _kind_of(p) not in shown]
 
     def observe(self, semantics: Semantics, case: Case, like: Problem, fill: int = FILL) -> Outcome:
         """What the path that showed a problem gives for a similar case of one call."""
@@ -82,14 +99,18 @@ class Examiner:
             return kernels.run(semantics.schema, [request], fill)[0][0][0]
         return self._torch.run_one(path, semantics, seconds, fill, case.calls[0])
 
+    def results_of(self, semantics: Semantics, args: Args) -> tuple[Spec, ...]:
+        """What eager returns for a call; nothing if it gives no answer."""
+        return self._torch.run_one("eager", semantics, self.time_limit, FILL, args).specs
+
     def agrees(
         self, semantics: Semantics, args: Args, outputs: Sequence[Tensor], output: int
     ) -> bool:
         """Whether `args` is a legal call, and one of `outputs` is a right answer to it."""
         if semantics.broken_rule(args):
             return False
-        run = partial(self._torch.run_one, "eager", semantics, self.time_limit, FILL)
-        eager = run(args)
+        run = partial(self._torch.run_one, "eager", semantics.functional, self.time_limit, FILL)
+        eager = self._torch.run_one("eager", semantics, self.time_limit, FILL, args)
         if (
             len(eager.outputs) != len(outputs)
             or eager.outputs[output].shape != outputs[output].shape
@@ -97,3 +118,7 @@ class Examiner:
             return False
         with np.errstate(all="ignore"):
             return Arbiter(semantics, args, eager, run).check(outputs, output) is None
+
+
+def _kind_of(problem: Problem) -> tuple[str, str]:
+    return problem.symptom.path, problem.symptom.kind

@@ -5,7 +5,7 @@ from functools import partial
 
 from opwitness.model.case import Args, Case, Plan, planning_args
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
-from opwitness.oracles import plans
+from opwitness.oracles import destinations, plans
 from opwitness.oracles.judge import Judge
 from opwitness.oracles.kernel_rounds import KernelRounds
 from opwitness.oracles.semantics import Semantics
@@ -34,6 +34,7 @@ class Hearing:
 
     def hold(self, batches: Sequence[Sequence[Case]], time_limit: float) -> list[list[Trial]]:
         structures = [self._open(cases, time_limit) for cases in batches]
+        self._run_functional(structures)
         self._run_torch(structures)
         for trials in structures:
             self._judge_torch(trials)
@@ -57,7 +58,8 @@ class Hearing:
 
     def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
         seconds = seconds_for(cases[0], time_limit)
-        semantics, run = self._semantics, self._runner("eager", seconds, FILL)
+        semantics = self._semantics
+        run = partial(self._torch.run_one, "eager", semantics.functional, seconds, FILL)
         rules = list(enumerate(semantics.broken_rules(cases[0])))
         return [
             Trial(
@@ -67,6 +69,24 @@ class Hearing:
             )
             for case in cases
         ]
+
+    def _run_functional(self, structures: list[list[Trial]]) -> None:
+        """Whether a variant's destinations are legal depends on what the results are."""
+        variant = self._semantics.variant
+        if not variant:
+            return
+        batches = [
+            ([tuple(map(variant.call, trial.case.calls)) for trial in each], each[0].seconds)
+            for each in structures
+        ]
+        results = self._torch.run("eager", variant.functional, batches)
+        for trials, answers in zip(structures, results, strict=True):
+            for trial, outcomes in zip(trials, answers, strict=True):
+                for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                    judge.functional = outcome
+                    judge.rule = judge.rule or destinations.broken_rule(
+                        variant, judge.args, outcome
+                    )
 
     def _run_torch(self, structures: list[list[Trial]]) -> None:
         if not self._semantics.is_torch_op:
@@ -81,13 +101,14 @@ class Hearing:
         if self._only in ("eager", "decomposition"):
             return
         # Fake sees no values, so one call serves every payload.
-        fakes = self._torch.run(
-            "fake", self._semantics, [(cases[:1], limit) for cases, limit in batches]
-        )
-        for trials, (outcomes,) in zip(structures, fakes, strict=True):
-            for trial in trials:
-                for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.fake = outcome
+        for inference in {trials[0].case.plan.inference for trials in structures}:
+            alike = [trials for trials in structures if trials[0].case.plan.inference == inference]
+            firsts = [([trials[0].case.calls], trials[0].seconds) for trials in alike]
+            fakes = self._torch.run("fake", self._semantics, firsts, inference=inference)
+            for trials, (outcomes,) in zip(alike, fakes, strict=True):
+                for trial in trials:
+                    for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                        judge.fake = outcome
 
     def _judge_torch(self, trials: list[Trial]) -> None:
         """One payload of a structure is enough to show what is wrong with eager or fake."""
@@ -112,7 +133,7 @@ class Hearing:
             if (arbiters := [j.arbiter for trial in trials for j in trial.judges if wanted(j)])
         ]
         batches = [([(each.wide_args,) for each in group], seconds) for group, seconds in groups]
-        results = self._torch.run("eager", self._semantics, batches)
+        results = self._torch.run("eager", self._semantics.functional, batches)
         for (group, _), answers in zip(groups, results, strict=True):
             for arbiter, (outcome,) in zip(group, answers, strict=True):
                 arbiter.remember(arbiter.wide_args, outcome)

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, Case, tensors_in
+from opwitness.model.case import Args, Case, tensors_in, without_aliases
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
-from opwitness.model.tensor import Spec, Tensor, dense_strides
+from opwitness.model.tensor import Tensor, dense_strides
+from opwitness.oracles import metadata
 from opwitness.oracles.arbiter import Arbiter
-from opwitness.oracles.criteria import Mismatch
-from opwitness.oracles.semantics import Rule, Semantics, contiguous
+from opwitness.oracles.criteria import Mismatch, Unspecified, Within
+from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 
 Rerun = Callable[[], Outcome]
 
@@ -35,6 +36,7 @@ class Judge:
         self.args = args
         self.rule = rule
         self.eager = self.fake = SKIPPED
+        self.functional = SKIPPED  # For a variant: what eager made of its functional form.
 
     @property
     def arbiter(self) -> Arbiter:
@@ -66,23 +68,38 @@ class Judge:
         return self.eager.ok or (path == "kernel" and self.eager.died)
 
     def fake_problems(self) -> Iterator[Problem]:
+        for problem in self._fake_problems():
+            is_traced = self.fake.least is not None
+            yield replace(problem, check=replace(problem.check, is_traced=is_traced))
+
+    def _fake_problems(self) -> Iterator[Problem]:
         yield from self._conduct("fake", self.fake)
-        if not self.rule:
-            yield from self._legality("fake", self.fake)
-            if self.fake.ok and self.eager.ok:
-                yield from self._metadata("fake", self.fake.outputs, [self.eager], False)
+        if self.rule:
+            return
+        yield from self._legality("fake", self.fake)
+        if self.fake.ok and self.eager.ok:
+            fake = metadata.within_bounds(self.fake, self.eager)
+            problems = list(self._metadata("fake", fake.outputs, [self.eager], False))
+            yield from problems
+            if not problems and (found := metadata.other_view(fake, self.eager)):
+                yield self._problem("fake", *found, found[0].output)
 
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
         yield from self._conduct("eager", self.eager)
         yield from self._legality("eager", self.eager)
         if self.eager.ok and not self.rule:
             yield from self._unwritten("eager", self.eager.outputs, rerun)
+            if self.functional.ok:
+                yield from self._metadata("eager", self.eager.outputs, [self.functional], True)
 
     def arbiter_problems(self, *, insist: bool) -> Iterator[Problem]:
         """What float64 shows about eager. Unless we `insist`, only if it was run anyway."""
         if self.rule or not self.eager.ok:
             return
         if not insist and not (self._arbiter and self._arbiter.consulted):
+            return
+        if self._semantics.variant:
+            yield from filter(None, [self._eager_value()])
             return
         if self.arbiter.wide.died:
             yield from self._about(
@@ -100,7 +117,9 @@ class Judge:
     def _eager_value(self) -> Problem | None:
         for output, tensor in enumerate(self.eager.outputs):
             if mismatch := self.arbiter.check_eager(output):
-                return self._value("eager", output, tensor, mismatch, "contiguous float64 gives")
+                is_widened = not self._is_stated(output)
+                source = "contiguous float64 gives" if is_widened else "expected"
+                return self._value("eager", output, tensor, mismatch, source)
         return None
 
     def _about(self, variant: Args, problems: Iterable[Problem]) -> Iterator[Problem]:
@@ -134,7 +153,9 @@ class Judge:
         if outcome.ok and self.eager.ok and not self.rule:
             # Fake is often the decomposition itself, so it is no second opinion.
             yield from self._metadata(path, outcome.outputs, [self.eager], False)
-            yield from self._contents(path, outcome, rerun)
+            dtypes = [[each.dtype for each in side.outputs] for side in (outcome, self.eager)]
+            if dtypes[0] == dtypes[1]:
+                yield from self._contents(path, outcome, rerun)
 
     def kernel_problems(
         self, outcome: Outcome, rerun: Rerun, *, resized: bool
@@ -144,7 +165,8 @@ class Judge:
         if not outcome.ok or self.rule or (self.eager.ok and outcome.outputs == self.eager.outputs):
             return
         if self.eager.ok:  # Fake alone may be the one that is wrong.
-            references = [self.eager, self.fake] if self.fake.ok else [self.eager]
+            fakes = [metadata.within_bounds(self.fake, self.eager)] if self.fake.ok else []
+            references = [self.eager, *fakes]
             yield from self._metadata("kernel", outcome.outputs, references, resized)
         yield from self._contents("kernel", outcome, rerun)
 
@@ -170,56 +192,94 @@ class Judge:
             yield self._problem(path, Check("shape", len(outputs), count), detail)
             return
         references = [reference for reference in references if len(reference.outputs) == count]
+        source = "the functional form" if path == "eager" else "eager"
         seen = set()
         for output, tensor in enumerate(outputs):
             allowed = [ref.outputs[output].spec for ref in references]
             if tensor.spec in allowed:
                 continue
-            for check in _differences(tensor.spec, allowed):
+            for check in metadata.differences(tensor.spec, allowed):
                 if check.aspect not in seen and not self._may_vary(path, check, output, resized):
                     seen.add(check.aspect)
                     name = self._semantics.schema.output_name(output)
                     aspect = "strides" if check.aspect == "stride" else check.aspect
-                    detail = f"{name} has {aspect} {check.got}; eager gives {check.expected[0]}"
+                    detail = f"{name} has {aspect} {check.got}; {source} gives {check.expected[0]}"
                     yield self._problem(path, check, detail, output)
 
     def _may_vary(self, path: str, check: Check, output: int, resized: bool) -> bool:
         if check.aspect == "shape":  # An output planned for other sizes may be kept.
-            return resized and [0] in check.expected and self.arbiter.criteria[output].omissible
-        if check.aspect != "stride" or path == "fake":
+            return (
+                resized
+                and path != "eager"
+                and [0] in check.expected
+                and self.arbiter.criterion(output).omissible
+            )
+        if path == "eager":  # The destination has a dtype and strides of its own.
+            return True
+        if check.aspect != "stride":
+            return False
+        if self._was_resized(output):
+            return True
+        is_asked_for = self.args.get("memory_format") not in (None, "preserve_format")
+        if path == "fake" or (is_asked_for and not resized):
             return False
         # Compilers trust fake's strides. Others need not pass an input's layout on as eager does.
         is_contiguous = tuple(check.got) == dense_strides(self.eager.outputs[output].shape)
         inherits = any(not tensor.spec.is_plain for _, tensor in tensors_in(self.args))
         return path == "decomposition" or resized or is_contiguous or inherits
 
+    def _was_resized(self, output: int) -> bool:
+        """Nothing says which strides an `out` gets then."""
+        schema = self._semantics.schema
+        if output >= len(schema.outs):
+            return False
+        given = without_aliases(self.args)[schema.outs[output]]
+        return bool(given.shape != self.eager.outputs[output].shape)
+
     def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
-        for output, tensor in enumerate(outputs[: self._semantics.schema.returns]):
-            if FILL not in tensor.data or tensor.dtype not in DTYPES:
+        schema = self._semantics.schema
+        for output, whole in enumerate(outputs):
+            if FILL not in whole.data or whole.dtype not in DTYPES:
+                continue
+            if not (schema.is_returned(output) or output < len(schema.outs)):
+                return
+            tensor, criterion = whole.parts, self.arbiter.criterion(output)
+            if isinstance(criterion, Unspecified) and not criterion.must_be_written:
                 continue
             untouched = _holds_only(tensor, FILL)
             if not untouched.any():
                 continue
             again = rerun().outputs
-            if output >= len(again) or again[output].spec != tensor.spec:
+            if output >= len(again) or again[output].spec != whole.spec:
                 continue
-            untouched &= _holds_only(again[output], OTHER_FILL)
+            untouched &= _holds_only(again[output].parts, OTHER_FILL)
             if untouched.any():
                 position = int(untouched.argmax())
                 element = _element(position, tensor)
                 detail = f"never wrote {self._name(output, element)}"
                 if (more := int(untouched.sum()) - 1) > 0:
                     detail += f" and {more} more"
-                yield self._problem(
-                    path, Check("unwritten", FILL, None, element, position), detail, output
+                check = Check(
+                    "unwritten", FILL, None, element, position, of_parts=tensor is not whole
                 )
+                yield self._problem(path, check, detail, output)
                 return
 
     def _value(self, path: str, output: int, got: Tensor, wrong: Mismatch, source: str) -> Problem:
-        element = _element(wrong.position, got)
+        element = _element(wrong.position, got.parts)
         detail = f"{self._name(output, element)} is {wrong.got}; {source} {wrong.expected}"
+        if isinstance(self.arbiter.criterion(output), Within) and wrong.tolerance:
+            detail += f" give or take {wrong.tolerance}"
         check = Check("value", wrong.got, wrong.expected, element, wrong.position, wrong.tolerance)
+        check = replace(check, is_stated=self._is_stated(output), of_parts=got.parts is not got)
         return self._problem(path, check, detail, output)
+
+    def _is_stated(self, output: int) -> bool:
+        if self._semantics.variant or isinstance(self.arbiter.criterion(output), Within):
+            return True
+        wide = self.arbiter.wide_args
+        has_same_options = all(wide[k] == v for k, v in self.args.items() if isinstance(v, str))
+        return wide != widened(self.args) or not has_same_options or not self.arbiter.wide.ok
 
     def _name(self, output: int, element: tuple[int, ...]) -> str:
         name = self._semantics.schema.output_name(output)
@@ -235,18 +295,12 @@ class Judge:
         rule: str | None = None,
         log: str = "",
     ) -> Problem:
-        symptom = Symptom(self._semantics.schema.op, path, check.aspect, output, site, rule)
+        schema = self._semantics.schema
+        kind = "stride" if check.aspect == "alias" else check.aspect
+        # A tensor in a list counts the same wherever it stands.
+        place = output and output * (schema.returned != "list")
+        symptom = Symptom(schema.op, path, kind, place, site, rule)
         return Problem(symptom, detail, replace(check, output=output), self._call, log=log)
-
-
-def _differences(spec: Spec, allowed: Sequence[Spec]) -> Iterator[Check]:
-    if all(spec.dtype != other.dtype for other in allowed):
-        yield Check("dtype", spec.dtype, [other.dtype for other in allowed])
-    alike = [other for other in allowed if other.shape == spec.shape]
-    if not alike:
-        yield Check("shape", list(spec.shape), [list(other.shape) for other in allowed])
-    elif not any(spec.same_strides(other) for other in alike):
-        yield Check("stride", list(spec.strides), [list(other.strides) for other in alike])
 
 
 def _holds_only(tensor: Tensor, byte: int) -> np.ndarray:

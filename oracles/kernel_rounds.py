@@ -28,6 +28,10 @@ class KernelRounds:
     def run(self, structures: Sequence[Sequence[Trial]]) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
         for trials in structures:
+            if not self._kernels.can_express(trials[0].case):
+                for trial in trials:
+                    trial.unsupported = True
+                continue
             by_plan: dict[tuple[Specs, PlanSource | None], list[Trial]] = {}
             known: dict[object, list[tuple[Specs, PlanSource | None]]] = {}
             for lane, trial in enumerate(trials):
@@ -68,22 +72,29 @@ class KernelRounds:
         sources: tuple[PlanSource, ...] = ("eager", "fake")
         found: dict[Specs, PlanSource | None] = {}
         for source in sources:
-            if trial.case.plan.source in (None, source) and (outputs := self._plan(trial, source)):
+            if (
+                trial.case.plan.source in (None, source)
+                and (outputs := self._plan(trial, source)) is not None
+            ):
                 found[outputs] = None if outputs in found else source
         return [(outputs, source if len(found) > 1 else None) for outputs, source in found.items()]
 
-    def _plan(self, trial: Trial, source: PlanSource) -> Specs:
+    def _plan(self, trial: Trial, source: PlanSource) -> Specs | None:
+        schema = self._semantics.schema
+        if not schema.returns:
+            return ()
+        returns = None if schema.returned == "list" else schema.returns
         needs = []
         for judge in trial.judges:
             outcome = judge.eager if source == "eager" else judge.fake
             if judge.rule and self._semantics.plan_illegal:
                 needs.append(tuple(self._semantics.plan_illegal(judge.args)))
             elif outcome.ok:
-                needs.append(outcome.specs[: self._semantics.schema.returns])
+                needs.append(outcome.specs[:returns])
             else:
-                return ()
+                return None
         if trial.at_bounds:
-            needs.append(trial.at_bounds[: self._semantics.schema.returns])
+            needs.append(trial.at_bounds[:returns])
         return plans.allocate(needs, trial.case.plan)
 
     def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
@@ -107,7 +118,8 @@ class KernelRounds:
     ) -> Iterator[Problem]:
         if self._kernels.runs_on_torch and _is_inherited(trial, judge, outcome):
             return
-        resized = self._kernels.plans_outputs and (case.is_dynamic or bool(case.plan.shapes))
+        is_bounded = case.is_dynamic or bool(case.plan.shapes or judge.fake.least)
+        resized = self._kernels.plans_outputs and is_bounded
         yield from judge.kernel_problems(
             outcome, lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call], resized=resized
         )

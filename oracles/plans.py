@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opwitness.model.case import Plan
+from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.tensor import Spec, dense_strides
 from opwitness.oracles.semantics import Rule
 
@@ -14,10 +15,15 @@ OUTPUT_DTYPE = Rule("output-dtype", lambda _: True)
 OUTPUT_SIZE = Rule("output-size", lambda _: True)
 
 
-def allocate(needs: Sequence[Specs], plan: Plan) -> Specs:
-    """Outputs that are large enough for every call, with whatever the case's plan overrides."""
+def allocate(needs: Sequence[Specs], plan: Plan) -> Specs | None:
+    """Outputs that are large enough for every call, with whatever the case's plan overrides.
+
+    `None` if the calls return lists of different lengths, or a size has no bound.
+    """
+    if len(set(map(len, needs))) > 1:
+        return None
     outputs = []
-    for output, specs in enumerate(zip(*needs, strict=False)):
+    for output, specs in enumerate(zip(*needs, strict=True)):
         ranked = [spec for spec in specs if len(spec.shape) == len(specs[0].shape)]
         largest = max(ranked, key=lambda spec: spec.numel)
         shape = tuple(map(max, zip(*(spec.shape for spec in ranked), strict=True)))
@@ -26,7 +32,7 @@ def allocate(needs: Sequence[Specs], plan: Plan) -> Specs:
         order = largest.dim_order if len(shape) == len(largest.shape) else None
         dtype = plan.dtypes[output] if output < len(plan.dtypes) else None
         outputs.append(Spec(dtype or specs[0].dtype, shape, dense_strides(shape, order)))
-    return tuple(outputs)
+    return None if any(spec.numel > MAX_ELEMENTS for spec in outputs) else tuple(outputs)
 
 
 def broken_by_plan(plan: Plan, references: Sequence[Specs]) -> Rule | None:

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from opwitness.model.case import Args, Case, map_tensors
-from opwitness.model.dtypes import FLOATS
+from opwitness.model.case import Args, Case, map_tensors, without_aliases
+from opwitness.model.dtypes import COMPLEX_PARTS, FLOATS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import Criterion
 from opwitness.oracles.torch_calls import Function
+
+_WIDE = dict.fromkeys(FLOATS, "float64") | dict.fromkeys(COMPLEX_PARTS, "complex128")
 
 # What a test on a call may raise once an earlier rule is broken.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -31,14 +33,36 @@ def contiguous(args: Args) -> Args:
     return map_tensors(args, lambda _, tensor: tensor.contiguous())
 
 
+def as_given(args: Args) -> Args:
+    """For an op whose result depends on where the elements lie."""
+    return args
+
+
 def widened(args: Args) -> Args:
     """The same call in float64, on contiguous tensors."""
 
     def widen(_: str, tensor: Tensor) -> Tensor:
-        return (tensor.astype("float64") if tensor.dtype in FLOATS else tensor).contiguous()
+        return (
+            tensor.astype(_WIDE[tensor.dtype]) if tensor.dtype in _WIDE else tensor
+        ).contiguous()
 
     wide = map_tensors(args, widen)
-    return {name: "float64" if value in FLOATS else value for name, value in wide.items()}
+    return {name: _WIDE.get(v, v) if type(v) is str else v for name, v in wide.items()}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Makes an op the `out=` or in-place form of another, which says what the results are."""
+
+    functional: "Semantics"
+    destinations: tuple[str, ...]  # The arguments that receive them.
+
+    def call(self, args: Args) -> Args:
+        """The same call to the functional form."""
+        args = without_aliases(args)
+        # A factory's `out=` form has no dtype but that of `out`.
+        given = {"dtype": args[self.destinations[0]].dtype} | args
+        return self.functional.schema.with_defaults(given)
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,11 @@ class Semantics:
     # Where eager is known to answer one call in two ways: given the arbiter's call, other calls
     # whose results a kernel may match instead.
     readings: Callable[[Args], Sequence[Args]] = lambda _: ()
+    variant: Variant | None = None
+
+    @property
+    def functional(self) -> "Semantics":
+        return self.variant.functional if self.variant else self
 
     @property
     def is_torch_op(self) -> bool:

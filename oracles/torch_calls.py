@@ -1,27 +1,27 @@
-"""Calls a function on real or fake torch tensors. This runs inside a sandbox."""
+"""Calls a function on real torch tensors. This runs inside a sandbox."""
 
 import ctypes
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from opwitness.model.case import Args, map_tensors
-from opwitness.model.outcome import Outcome
-from opwitness.model.schema import Schema
+from opwitness.model.case import Args, map_tensors, without_aliases
+from opwitness.model.outcome import Outcome, masked
+from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles import torch_internals
-from opwitness.oracles.torch_tensors import TORCH_DTYPES, Input, allocate, from_torch, spec_of
+from opwitness.oracles.torch_tensors import TORCH_DTYPES, Input, from_torch
 
 Function = Callable[..., Any]
 
 _M_PERTURB = -6
 _LIBC = ctypes.CDLL(None)
 _TORCH_HOME = Path(torch.__file__).parent
+_OUR_HOME = Path(__file__).parent
 _PARTICULARS = re.compile(
     r"\b(torch\.\w+|Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool)\b"
     r"|[(\[][-\d, ]*[)\]]|-?\d[\d.e+-]*"
@@ -35,9 +35,10 @@ def fill_new_memory(byte: int) -> None:
     _LIBC.mallopt(_M_PERTURB, byte ^ 0xFF)
 
 
-def invoke(function: Function, schema: Schema, args: Args) -> Any:
-    """Call `function` as the dispatcher would. `args` holds torch tensors."""
-    positional, keywords = [], {}
+def torch_arguments(schema: Schema, built: Args) -> Args:
+    """The arguments as torch takes them. `built` holds torch tensors already."""
+    args = without_aliases(built) if schema.writes_result else built
+    converted = {}
     for parameter in schema.parameters:
         value = args[parameter.name]
         if value is not None:
@@ -45,11 +46,18 @@ def invoke(function: Function, schema: Schema, args: Args) -> Any:
                 value = list(value)
             elif parameter.type == "ScalarType":
                 value = TORCH_DTYPES[value]
-        if parameter.keyword_only:
-            keywords[parameter.name] = value
-        else:
-            positional.append(value)
-    return function(*positional, **keywords)
+            elif parameter.type in NAMED_VALUES:
+                value = torch.device(value) if parameter.type == "Device" else getattr(torch, value)
+        converted[parameter.name] = value
+    return converted
+
+
+def invoke(function: Function, schema: Schema, args: Args) -> Any:
+    """Call `function` as the dispatcher would."""
+    positional = [args[p.name] for p in schema.parameters if not p.keyword_only]
+    return function(
+        *positional, **{p.name: args[p.name] for p in schema.parameters if p.keyword_only}
+    )
 
 
 def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
@@ -59,42 +67,57 @@ def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
         inputs[label] = Input(tensor)
         return inputs[label].tensor
 
-    built = map_tensors(args, build)
+    built = torch_arguments(schema, map_tensors(args, build))
+    if schema.is_random:
+        torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
     try:
         result = invoke(function, schema, built)
     except Exception as error:
-        return _refusal(error)
+        return refusal(error)
     if result is NotImplemented:
         return Outcome("unsupported", message="returned NotImplemented")
-    written = schema.written
-    mutated = next((k for k, given in inputs.items() if k not in written and given.changed()), None)
-    returned = _tensors(result, built, written)
-    return Outcome("ok", tuple([from_torch(tensor) for tensor in returned]), mutated=mutated)
+    written = [built[name] for name in schema.written]
+    changed = (label for label, given in inputs.items() if given.changed())
+    mutated = next((k for k in changed if not any(inputs[k].tensor is t for t in written)), None)
+    if schema.returned == "scalar" and isinstance(result, int | float):
+        result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
+    tensors = {label: given.tensor for label, given in inputs.items()}
+    outputs, views = read_results(result, schema, built, tensors, _read)
+    return Outcome("ok", outputs, mutated=mutated, views=views)
 
 
-def call_fake(function: Function, schema: Schema, args: Args) -> Outcome:
-    """An outcome whose outputs have metadata and no data."""
-    built = map_tensors(args, lambda _, t: torch_internals.as_fake(allocate(t.spec, "meta")))
-    try:
-        with torch_internals.fake_mode():
-            result = invoke(function, schema, built)
-    except Exception as error:
-        return _refusal(error)
-    returned = _tensors(result, built, schema.written)
-    return Outcome("ok", tuple(Tensor(spec_of(tensor), b"") for tensor in returned))
+def _read(tensor: torch.Tensor) -> Tensor | None:
+    return from_torch(tensor) if tensor.is_cpu else None
 
 
-def _tensors(result: object, built: Args, written: Sequence[str]) -> list[torch.Tensor]:
-    results = [*result] if isinstance(result, tuple | list) else [result]
-    results += [built[name] for name in written]
-    return [item for item in results if isinstance(item, torch.Tensor) and not _hollow(item)]
+def read_results(
+    result: object,
+    schema: Schema,
+    built: Args,
+    inputs: Mapping[str, torch.Tensor],
+    read: Callable[[torch.Tensor], Tensor | None],
+) -> tuple[tuple[Tensor, ...], tuple[tuple[str, int] | None, ...]]:
+    """The outputs of an outcome, and which input each returned tensor is a view of."""
+    results = result if isinstance(result, tuple | list) else [result]
+    returned = [_if_readable(each) for each in results]
+    views = tuple([None if each is None else _viewed(each, inputs) for each in returned])
+    outputs = [*returned * (not schema.writes_result), *(built[name] for name in schema.written)]
+    return masked([None if each is None else read(each) for each in outputs], built), views
 
 
-def _hollow(tensor: torch.Tensor) -> bool:
-    return tensor.layout is not torch.strided or not tensor.is_cpu
+def _if_readable(value: object) -> torch.Tensor | None:
+    return value if isinstance(value, torch.Tensor) and value.layout is torch.strided else None
 
 
-def _refusal(error: Exception) -> Outcome:
+def _viewed(tensor: torch.Tensor, inputs: Mapping[str, torch.Tensor]) -> tuple[str, int] | None:
+    storage = tensor.untyped_storage()
+    for label, given in inputs.items():
+        if given.untyped_storage() is storage:
+            return label, int(tensor.storage_offset())
+    return None
+
+
+def refusal(error: Exception) -> Outcome:
     text = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
     message = f"{type(error).__name__}: {text}" if text else type(error).__name__
     if isinstance(error, NotImplementedError):
@@ -104,18 +127,8 @@ def _refusal(error: Exception) -> Outcome:
 
 def _site(error: Exception, message: str) -> str:
     """The user's line that raised or, within torch, the message without its particulars."""
-    below_us = list(traceback.walk_tb(error.__traceback__))[2:]
-    for frame, line in reversed(below_us):
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = Path(frame.f_code.co_filename)
-        if not file.is_relative_to(_TORCH_HOME) and file.is_file():
+        if not file.is_relative_to(_TORCH_HOME) and file.is_file() and file.parent != _OUR_HOME:
             return f"{file.name}:{line}"
     return _PARTICULARS.sub("_", message)[:80]
-
-
-def warm_up() -> None:
-    """Pay for torch's lazy imports once, before forking, and not in every child."""
-    # A child forked after OpenMP has started threads would hang.
-    torch.set_num_threads(1)
-    table = torch_internals.as_fake(torch.empty(2, 2, device="meta"))
-    with torch_internals.fake_mode():
-        torch.cat([table + table, table]).sum(0)

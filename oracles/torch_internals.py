@@ -6,12 +6,26 @@ from functools import cache
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch._decomp import decomposition_table
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+)
 
 from opwitness.model.schema import Parameter, Schema
 
+# What a fake kernel raises when its result has a size or value that only a symbol can hold.
+NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
+
 _CPU = torch.device("cpu")
+# A schema gives these defaults as the numbers of C++ enumerators.
+_ENUMERATORS: dict[object, str] = {
+    ("ScalarType", 4): "int64",
+    ("MemoryFormat", 0): "contiguous_format",
+}
 
 
 @cache
@@ -30,7 +44,25 @@ def find_decomposition(name: str) -> Callable[..., Any] | None:
 @cache
 def schema_of(name: str) -> Schema:
     op: Any = find_op(name)
-    return _convert(op._schema)
+    return replace(_convert(op._schema), is_random=torch.Tag.nondeterministic_seeded in op.tags)
+
+
+def overloads_of(packet: str) -> list[str]:
+    """The full name of each overload of a name such as "aten.add"."""
+    schemas = torch._C._jit_get_schemas_for_operator(packet.replace(".", "::"))
+    return [f"{packet}.{schema.overload_name or 'default'}" for schema in schemas]
+
+
+def depends_on_data(name: str) -> bool:
+    if not has_op(name):
+        return False
+    op: Any = find_op(name)
+    return not {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}.isdisjoint(op.tags)
+
+
+def changes_only_metadata(name: str) -> bool:
+    op: Any = find_op(name)
+    return torch.Tag.inplace_view in op.tags
 
 
 def is_core(name: str) -> bool:
@@ -44,13 +76,25 @@ def parse_schema(text: str) -> Schema:
 
 def _convert(schema: Any) -> Schema:
     name = f"{schema.name.replace('::', '.')}.{schema.overload_name or 'default'}"
-    return Schema(name, tuple(map(_parameter, schema.arguments)), len(schema.returns))
+    parameters = tuple(map(_parameter, schema.arguments))
+    types = [each.type.kind() for each in schema.returns if not _is_written(each)]
+    if types == ["ListType"]:
+        return Schema(name, parameters, 1, "list")
+    return Schema(name, parameters, len(types), "scalar" if types == ["NumberType"] else "tensors")
+
+
+def _is_written(argument: Any) -> bool:
+    return argument.alias_info is not None and argument.alias_info.is_write
 
 
 def _parameter(argument: Any) -> Parameter:
     spelled = str(argument.real_type)
-    kind = spelled.rstrip("]").rpartition("[")[2]
+    innermost = argument.real_type
+    while innermost.containedTypes():
+        innermost = innermost.containedTypes()[0]
+    kind = "SymInt" if innermost.kind() == "SymIntType" else str(innermost)
     default = argument.default_value
+    default = tuple(default) if isinstance(default, list) else default
     return Parameter(
         name=argument.name,
         type="Scalar" if kind == "number" else kind,
@@ -58,9 +102,10 @@ def _parameter(argument: Any) -> Parameter:
         optional=spelled.startswith("Optional["),
         optional_items="List[Optional[" in spelled,
         required=not argument.has_default_value(),
-        default=tuple(default) if isinstance(default, list) else default,
+        default=_ENUMERATORS.get((kind, default), default),
         keyword_only=argument.kwarg_only,
-        written=argument.alias_info is not None and argument.alias_info.is_write,
+        written=_is_written(argument),
+        is_out=argument.is_out,
     )
 
 
@@ -82,8 +127,7 @@ def as_fake(meta_tensor: torch.Tensor) -> torch.Tensor:
 def has_op(name: str) -> bool:
     """Looks the name up as text, so that a case file cannot reach other attributes of torch."""
     namespace, _, rest = name.partition(".")
-    packet, _, overload = rest.partition(".")
+    packet = rest.partition(".")[0]
     if not (name.isascii() and namespace.isidentifier() and packet.isidentifier()):
         return False
-    schemas = torch._C._jit_get_schemas_for_operator(f"{namespace}::{packet}")
-    return any((schema.overload_name or "default") == overload for schema in schemas)
+    return name in overloads_of(f"{namespace}.{packet}")

@@ -4,37 +4,41 @@ from collections.abc import Sequence
 
 import msgspec
 
-from opwitness.model.case import Args
+from opwitness.model.case import Args, Inference
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
+from opwitness.oracles.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
 from opwitness.oracles.nursery import ForkedNursery
 from opwitness.oracles.semantics import Semantics
-from opwitness.oracles.torch_calls import Function, call_fake, call_real, fill_new_memory
+from opwitness.oracles.torch_calls import Function, call_real, fill_new_memory
 
 Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
 TimedCases = tuple[Sequence[Calls], float]  # Of one structure, with the seconds that each may take.
 
-_Request = tuple[Function | None, Schema, int]
+_Request = tuple[Function | None, Schema, int, Inference | None]
 
 
 def _run_eager(request: _Request, calls: Calls) -> Outcomes:
-    reference, schema, fill = request
+    reference, schema, fill, _ = request
     fill_new_memory(fill)
     function = reference or torch_internals.find_op(schema.op)
     return tuple([_note_missing_dtype(call_real(function, schema, args)) for args in calls])
 
 
 def _run_fake(request: _Request, calls: Calls) -> Outcomes:
-    fake, schema, _ = request
+    fake, schema, _, inference = request
     function = fake or torch_internals.find_op(schema.op)
-    return tuple(call_fake(function, schema, args) for args in calls)
+    if inference == "symbolic" and not fake:
+        return call_traced(function, schema, calls, symbolic=True)
+    call = call_meta if inference == "meta" else call_fake
+    return tuple(call(function, schema, args) for args in calls)
 
 
 def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
-    _, schema, fill = request
+    _, schema, fill, _ = request
     fill_new_memory(fill)
     function = torch_internals.find_decomposition(schema.op)
     assert function is not None
@@ -70,10 +74,17 @@ class TorchPaths:
         self._sandboxes = {path: Sandbox(ForkedNursery(run)) for path, run in functions.items()}
 
     def run(
-        self, path: str, semantics: Semantics, batches: Sequence[TimedCases], fill: int = FILL
+        self,
+        path: str,
+        semantics: Semantics,
+        batches: Sequence[TimedCases],
+        fill: int = FILL,
+        inference: Inference | None = None,
     ) -> list[list[Outcomes]]:
         stand_in = semantics.fake if path == "fake" else semantics.reference
-        return run_cases(self._sandboxes[path], (stand_in, semantics.schema, fill), batches)
+        return run_cases(
+            self._sandboxes[path], (stand_in, semantics.schema, fill, inference), batches
+        )
 
     def run_one(
         self, path: str, semantics: Semantics, seconds: float, fill: int, args: Args

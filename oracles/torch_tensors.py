@@ -61,5 +61,5 @@ def _shared_spec(dtype: torch.dtype, shape: torch.Size, strides: tuple[int, ...]
 
 
 def from_torch(tensor: torch.Tensor) -> Tensor:
-    dense = tensor.resolve_neg().contiguous()
+    dense = tensor.resolve_neg().resolve_conj().contiguous()
     return Tensor(spec_of(tensor), ctypes.string_at(dense.data_ptr(), dense.nbytes))

@@ -4,14 +4,24 @@ import keyword
 
 import numpy as np
 
-from opwitness.model.case import Args, tensors_in
-from opwitness.model.dtypes import DTYPES
-from opwitness.model.schema import Parameter, Schema
+from opwitness.model.case import Alias, Args, tensors_in
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
+from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro_common import variable
 
-_RESERVED = {*keyword.kwlist, "op", "kernel", "torch", "run", "got", "expected", "fake_mode"}
+_RESERVED = {
+    *keyword.kwlist,
+    "op",
+    "kernel",
+    "torch",
+    "run",
+    "got",
+    "expected",
+    "fake_mode",
+    "trace",
+}
 _INFERRED_DTYPES = ("float32", "int64", "bool")
 _MOST_NESTED_ELEMENTS = 24
 
@@ -33,6 +43,8 @@ def _dense(tensor: Tensor) -> str:
     dtype = f"dtype=torch.{tensor.dtype}"
     if not tensor.data:
         return f"torch.empty({tensor.shape}, {dtype})"
+    if tensor.dtype in COMPLEX_PARTS:
+        return f"torch.view_as_complex({_dense(tensor.parts)})"
     parts = runs(tensor)
     if any(str(item).startswith("0x") for pattern, _ in parts for item in pattern):
         integers = f"int{8 * DTYPES[tensor.dtype].size}"
@@ -75,12 +87,19 @@ def argument_list(schema: Schema, args: Args, *, by_position: bool) -> str:
     return ", ".join(parts)
 
 
+def argument_table(schema: Schema, args: Args) -> str:
+    given = [p for p in schema.parameters if not p.is_default(args[p.name])]
+    return "{" + ", ".join(f'"{p.name}": {_value(p, p.name, args[p.name])}' for p in given) + "}"
+
+
 def _value(parameter: Parameter, label: str, value: object) -> str:
     if isinstance(value, Tensor):
         return name_of(label)
     if isinstance(value, tuple):
         items = (_value(parameter, f"{label}[{at}]", item) for at, item in enumerate(value))
         return f"[{', '.join(items)}]"
-    if parameter.type == "ScalarType" and isinstance(value, str):
-        return f"torch.{value}"
+    if isinstance(value, Alias):
+        return name_of(value.name)
+    if isinstance(value, str) and parameter.type in ("ScalarType", *NAMED_VALUES):
+        return f"torch.device({value!r})" if parameter.type == "Device" else f"torch.{value}"
     return repr(value)

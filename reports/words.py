@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from opwitness.model.case import Case
+from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
 from opwitness.model.run import Entry, Run
 from opwitness.model.schema import Schema
@@ -38,6 +38,8 @@ def describe_witness(schema: Schema, case: Case) -> str:
 def _describe(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_describe, value))}]"
+    if isinstance(value, Alias):
+        return value.name
     if not isinstance(value, Tensor):
         return printable(str(value))
     spec = value.spec

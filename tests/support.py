@@ -19,6 +19,7 @@ from opwitness.fuzz.selftest.planting import edit_file
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case
 from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec, Tensor
 
 BAG = "aten._embedding_bag.default"
@@ -66,7 +67,10 @@ def save(path, stored, **fields):
 
 def batches(op, count, seed=0, lanes=4):
     source = random.Random(seed)
-    return [draw_batch(RandomDraw(source, lanes), op, planned=True) for _ in range(count)]
+    return [
+        draw_batch(RandomDraw(source, lanes), op, Scope(planned=True, symbolic=True))
+        for _ in range(count)
+    ]
 
 
 def symptoms(examiner, examined, path=None):

@@ -8,6 +8,7 @@ from functools import cache
 
 from opwitness.errors import FieldError, OpwitnessError, suggestion
 from opwitness.fuzz.op import Op
+from opwitness.fuzz.variants import variants_of
 from opwitness.model.names import dotted, overload_name
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
@@ -22,6 +23,7 @@ class NoRecordError(OpwitnessError):
 def all_ops() -> dict[str, Op]:
     names = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
     ops = [op for name in names for op in getattr(importlib.import_module(name), "OPS", ())]
+    ops += [variant for op in ops for variant in variants_of(op)]
     return {op.name: op for op in sorted(ops, key=lambda op: op.name)}
 
 

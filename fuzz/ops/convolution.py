@@ -15,14 +15,14 @@ from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.fuzz.strategies.windows import abbreviated, extent, per_dim, size_lists, size_rules
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import Accumulated
 from opwitness.oracles.semantics import MALFORMED, Rule
 
 _LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.
 
 
-def _calls(draw: Draw) -> Args:
+def calls(draw: Draw) -> Args:
     dtype, spatial = draw.pick(FLOATING), draw.pick((2, 2, 2, 1, 1, 3))
     transposed, has_bias, groups = draw.chance(0.35), draw.chance(0.5), draw.pick((1, 1, 1, 2, 3))
     kernel, stride = (
@@ -59,21 +59,25 @@ def _calls(draw: Draw) -> Args:
 
 
 def _spatial(args: Args) -> int:
-    return int(args["input"].ndim - 2)
+    return int(len(args["input"].spec.shape) - 2)
 
 
 def _channels(args: Args) -> tuple[int, int]:
     """Of the input and of the output, as the weight has them."""
-    first, second = args["weight"].shape[0], args["weight"].shape[1] * args["groups"]
+    first, second = args["weight"].spec.shape[0], args["weight"].spec.shape[1] * args["groups"]
     return (first, second) if args["transposed"] else (second, first)
 
 
 def _output_sizes(args: Args) -> list[int]:
     lists = [per_dim(args[name], _spatial(args)) for name in _LISTS]
-    rows = zip(args["input"].shape[2:], args["weight"].shape[2:], *lists, strict=True)
+    rows = zip(args["input"].spec.shape[2:], args["weight"].spec.shape[2:], *lists, strict=True)
     if args["transposed"]:
         return [(n - 1) * s - 2 * p + extent(k, d) + extra for n, k, s, p, d, extra in rows]
     return [(n + 2 * p - extent(k, d)) // s + 1 for n, k, s, p, d, _ in rows]
+
+
+def output_shape(args: Args) -> Shape:
+    return (args["input"].spec.shape[0], _channels(args)[1], *_output_sizes(args))
 
 
 def _extra_is_small(args: Args) -> bool:
@@ -98,8 +102,7 @@ def _drop_spatial_dims(draw: Draw, args: Args) -> Args:
 
 def _plan(args: Args) -> Sequence[Spec]:
     try:
-        sizes = [max(size, 0) for size in _output_sizes(args)]
-        shape = (args["input"].shape[0], max(_channels(args)[1], 0), *sizes)
+        shape = [max(size, 0) for size in output_shape(args)]
     except MALFORMED:
         shape = args["input"].shape
     return (Spec.contiguous(args["input"].dtype, shape),)
@@ -115,7 +118,7 @@ _SUMS = Accumulated(
     free=_multiplies_padding,
 )
 
-_RULES = (
+GEOMETRY_RULES = (
     rule("input-rank", lambda args: 1 <= _spatial(args) <= 3, _drop_spatial_dims),
     rule(
         "weight-rank",
@@ -136,17 +139,16 @@ _RULES = (
         lambda args: args["input"].shape[1] == _channels(args)[0],
         lambda draw, args: {"input": with_other_size(draw, args["input"], 1)},
     ),
-    illegal.shares_dtype("bias", "input"),
-    rule(
-        "bias-for-each-channel",
-        lambda args: args["bias"] is None or args["bias"].shape == _channels(args)[1:],
-        lambda draw, args: args["bias"] and {"bias": with_other_size(draw, args["bias"], 0)},
-    ),
     rule("output-padding-small", _extra_is_small, lambda draw, args: {"output_padding": (3,)}),
     rule("output-not-empty", lambda args: min(_output_sizes(args)) > 0, _leave_no_output),
 )
+_RULES = (
+    *GEOMETRY_RULES,
+    illegal.shares_dtype("bias", "input"),
+    illegal.has_shape("bias", lambda args: _channels(args)[1:]),
+)
 
-_TRAITS = (
+TRAITS = (
     Trait("groups", lambda args: args["groups"] > 1),
     Trait("a stride", lambda args: max(args["stride"]) > 1),
     Trait("padding", lambda args: max(args["padding"]) > 0),
@@ -157,10 +159,10 @@ OPS = (
     aten(
         "convolution",
         "window",
-        _calls,
+        calls,
         _RULES,
         lambda args: (_SUMS,),
-        traits=_TRAITS,
+        traits=TRAITS,
         plan_illegal=_plan,
     ),
 )

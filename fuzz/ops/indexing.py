@@ -16,10 +16,12 @@ from opwitness.fuzz.strategies.indices import row_indices
 from opwitness.fuzz.strategies.operands import ANY, any_shapes, scalar_fits, scalars
 from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
+from opwitness.model.dtypes import INDEX_DTYPES, Array, float_limits, is_float
 from opwitness.model.tensor import Shape, Spec, Tensor
-from opwitness.oracles.criteria import EXACT, Accumulated, Criterion
+from opwitness.oracles.criteria import EXACT, Accumulated, Criterion, Rounded
 from opwitness.oracles.semantics import Rule, contiguous
+
+_REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
 
 def _indices(draw: Draw, shape: Shape, size: int) -> Lanes:
@@ -107,6 +109,29 @@ def _scatter_add_criteria(args: Args) -> Sequence[Criterion]:
     return (summed if is_float(args["self"].dtype) else EXACT,)
 
 
+def _reducing_calls(draw: Draw) -> Args:
+    options = {"reduce": draw.pick(_REDUCTIONS), "include_self": not draw.chance(0.5)}
+    return options | _elementwise_calls(draw)
+
+
+def _product_leaves_range(args: Args, outputs: Sequence[Tensor]) -> Array:
+    sizes = np.abs(np.concatenate([args[name].numbers() for name in ("self", "src")]))
+    largest = np.abs(np.log2(sizes[np.isfinite(sizes) & (sizes > 0)])).max(initial=0)
+    return np.asarray(
+        (_hits(args) + 1) * largest > -np.log2(float_limits(outputs[0].dtype).smallest_normal) - 1
+    )
+
+
+def _scatter_reduce_criteria(args: Args) -> Sequence[Criterion]:
+    dtype, reduce = args["self"].dtype, args["reduce"]
+    if not is_float(dtype) or reduce in ("amax", "amin"):
+        return (EXACT,)
+    if reduce == "prod":
+        steps = 2 * int(_hits(args).max(initial=0)) + 1
+        return (Rounded(through=dtype, steps=steps, free=_product_leaves_range),)
+    return (Accumulated(terms=lambda wide: _hits(wide).ravel() + 1, averages=reduce == "mean"),)
+
+
 def _plan_like(name: str, args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(args["self"].dtype, args[name].shape),)
 
@@ -170,6 +195,23 @@ OPS = (
         _elementwise_calls,
         _SCATTER_RULES,
         _scatter_add_criteria,
+        traits=_REPEATS,
+        plan_illegal=partial(_plan_like, "self"),
+    ),
+    aten(
+        "scatter_reduce.two",
+        "indexing",
+        _reducing_calls,
+        (
+            illegal.is_one_of("reduce", (*_REDUCTIONS, "max", "min"), ("median",)),
+            *_SCATTER_RULES,
+            Rule(
+                "no-mean-of-bools",
+                lambda a: (a["reduce"], a["self"].dtype) != ("mean", "bool"),
+                enforced=False,
+            ),
+        ),
+        _scatter_reduce_criteria,
         traits=_REPEATS,
         plan_illegal=partial(_plan_like, "self"),
     ),

@@ -10,7 +10,7 @@ from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import rule, with_other_size, with_shape
-from opwitness.fuzz.strategies.operands import NUMERIC, broadcast_shape, broadcasting_to
+from opwitness.fuzz.strategies.operands import NUMERIC, broadcasting_to, broadcasts_to
 from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import Array, is_float
@@ -26,7 +26,7 @@ def _calls(left: str, rank: int, draw: Draw) -> Args:
     factors = (1, 1, 2, 0, 0.5, -1) if is_float(dtype) else (1, 1, 2, 0)
     args: Args = {name: draw.pick(factors) for name in _FACTORS}
     batch = [draw.size(usual=3, wide=0) for _ in range(rank - 2)]
-    rows, inner, columns = draw.size(), draw.size(long=0.03), draw.size()
+    rows, inner, columns = draw.size(), draw.size(long=0.06), draw.size()
     if inner > 130:
         rows, columns = min(rows, 2), min(columns, 3)
     args["self"] = tensors(draw, dtype, broadcasting_to(draw, (rows, columns)))
@@ -83,10 +83,38 @@ def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
     )
 
 
-def _bias_broadcasts(args: Args) -> bool:
-    product = Tensor(_product_spec("mat1", args), b"")
-    return broadcast_shape(args["self"], product) == product.shape
+def _linear_calls(draw: Draw) -> Args:
+    has_bias, leading = draw.chance(0.6), draw.pick((1, 1, 2, 0, 3))
+    args = _calls("mat1", 2, draw)
+    (rows, inner), columns = args["mat1"].spec.shape, args["mat2"].spec.shape[1]
+    batch = (*(draw.size(usual=3, wide=0) for _ in range(leading - 1)), rows)[:leading]
+    dtype = args["mat1"].spec.dtype
+    return {
+        "input": tensors(draw, dtype, (*batch, inner)),
+        "weight": tensors(draw, dtype, (columns, inner)),
+        "bias": tensors(draw, dtype, (columns,)) if has_bias else None,
+    }
 
+
+_LINEAR_SUMS = Accumulated(terms=lambda args: args["weight"].shape[-1] + 1)
+_LINEAR_RULES = (
+    rule(
+        "no-scalars",
+        lambda args: args["input"].ndim and args["weight"].ndim,
+        lambda draw, args: {"input": with_shape(args["input"], ())},
+    ),
+    illegal.has_rank("weight", 2, enforced=False),
+    illegal.shares_dtype("weight", "input"),
+    rule(
+        "sizes-match",
+        lambda args: args["input"].shape[-1] == args["weight"].shape[-1],
+        lambda draw, args: {"weight": with_other_size(draw, args["weight"], 1)},
+    ),
+    # Eager broadcasts or promotes other biases on some of its routes.
+    illegal.has_shape("bias", lambda args: args["weight"].shape[:1], enforced=False),
+    Rule("usual-bias-dtype", illegal.shares_dtype("bias", "input").holds, enforced=False),
+    Rule("usually-not-bool", lambda args: args["input"].dtype != "bool", enforced=False),
+)
 
 OPS = (
     _product("mm", "self", 2),
@@ -96,10 +124,13 @@ OPS = (
         "mat1",
         2,
         illegal.shares_dtype("self", "mat1"),
-        rule(
-            "self-broadcasts",
-            _bias_broadcasts,
-            lambda draw, args: {"self": with_shape(args["self"], (args["mat2"].shape[1] + 2,))},
-        ),
+        broadcasts_to("self", lambda args: _product_spec("mat1", args).shape),
+    ),
+    aten(
+        "linear",
+        "matmul",
+        _linear_calls,
+        _LINEAR_RULES,
+        lambda args: (_LINEAR_SUMS if is_float(args["input"].dtype) else EXACT,),
     ),
 )

@@ -11,7 +11,7 @@ from opwitness.fuzz.strategies import illegal, operands
 from opwitness.fuzz.strategies.illegal import rule, with_element
 from opwitness.fuzz.strategies.operands import ANY, FLOATING, INTEGRAL, NUMERIC, result_dtype
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, cast, float_limits, is_float
+from opwitness.model.dtypes import FLOATS, HALVES, INTEGERS, Array, cast, float_limits, is_float
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import Conditioned, Criterion, Freedom, Rounded
 from opwitness.oracles.semantics import Rule
@@ -19,17 +19,23 @@ from opwitness.oracles.semantics import Rule
 
 def _values(args: Args, name: str) -> Array:
     value = args[name]
-    return value.numbers().reshape(value.shape) if isinstance(value, Tensor) else np.asarray(value)
+    return value.values if isinstance(value, Tensor) else np.asarray(value)
 
 
 def _inexact_operands(args: Args, outputs: Sequence[Tensor]) -> Array:
     """Where promotion rounds an operand. Eager does so before some ops, and not before others."""
     inexact = np.zeros((), bool)
+    dtype = common_dtype(args) if outputs[0].dtype == "bool" else outputs[0].dtype
     for name in promoted(args):
         values = _values(args, name)
-        rounded = cast(cast(values, outputs[0].dtype), "float64")
+        rounded = cast(cast(values, dtype), "float64")
         inexact = inexact | ((rounded != values) & (values == values))
     return inexact
+
+
+def _compares_rounded(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """Half operands may be compared in float32, which keeps what promotion would round away."""
+    return np.asarray(common_dtype(args) in HALVES and _inexact_operands(args, outputs))
 
 
 def _or_inexact(freedom: Freedom) -> Freedom:
@@ -44,22 +50,22 @@ def _rounded(steps: int, free: Freedom = _inexact_operands) -> Callable[[str], C
     return lambda dtype: Rounded(through=dtype, steps=steps, free=free)
 
 
-def _scaled_other(args: Args) -> Array:
-    return np.asarray(np.abs(_values(args, "other").astype(float) * args["alpha"]))
+def _scaled(name: str, args: Args) -> Array:
+    return np.asarray(np.abs(_values(args, name).astype(float) * args["alpha"]))
 
 
-def _product_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
+def _product_overflows(name: str, args: Args, outputs: Sequence[Tensor]) -> Array:
     """A fused multiply-add survives that, and a separate product does not."""
-    overflows = _scaled_other(args) > float_limits(outputs[0].dtype).largest
-    return np.asarray(overflows & np.isfinite(_values(args, "other")))
+    overflows = _scaled(name, args) > float_limits(outputs[0].dtype).largest
+    return np.asarray(overflows & np.isfinite(_values(args, name)))
 
 
-def _summed(dtype: str) -> Criterion:
+def _summed(dtype: str, scaled: str = "other") -> Criterion:
     return Rounded(
         through=dtype,
         steps=1,
-        cancels=lambda args: _scaled_other(args) * (abs(args["alpha"]) != 1),
-        free=_or_inexact(_product_overflows),
+        cancels=lambda args: _scaled(scaled, args) * (abs(args["alpha"]) != 1),
+        free=_or_inexact(partial(_product_overflows, scaled)),
     )
 
 
@@ -77,6 +83,11 @@ def _near_a_whole_quotient(args: Args, outputs: Sequence[Tensor]) -> Array:
 def _gelu(dtype: str) -> Criterion:
     """`x * (1 + erf(x))` cancels in the negative tail."""
     return Conditioned(cancels=lambda args: args["self"].array)
+
+
+def _logit(dtype: str) -> Criterion:
+    """The upper limit, `1 - eps`, is rounded before it is subtracted from 1."""
+    return Conditioned(cancels=lambda a: np.asarray(1 / (a["eps"] or 1)), free=_inexact_operands)
 
 
 def _zero_a_divisor(draw: Draw, args: Args) -> Args | None:
@@ -176,12 +187,27 @@ _FAMILIES = {
     "abs ceil floor relu round trunc": Family(NUMERIC, rules=[_NUMBERS]),
     "neg": Family(NUMERIC, rules=[_NO_BOOL]),
     "sign isinf isnan logical_not logical_and logical_or logical_xor maximum minimum": Family(),
-    _both("eq ne lt le gt ge"): Family(),
+    _both("eq ne lt le gt ge"): Family(exact=Criterion(free=_compares_rounded)),
     "bitwise_not " + _both("bitwise_and bitwise_or bitwise_xor"): Family(
         INTEGRAL, None, [_INTEGRAL]
     ),
     _both("add"): Family(ANY, _summed, _ALPHA, {"alpha": _alphas}),
     _both("sub"): Family(NUMERIC, _summed, [_NO_BOOL, *_ALPHA], {"alpha": _alphas}),
+    "rsub.Scalar": Family(
+        NUMERIC, partial(_summed, scaled="self"), [_NO_BOOL, *_ALPHA], {"alpha": _alphas}
+    ),
+    " ".join(
+        f"bitwise_{side}_shift.Tensor{kind}"
+        for side in ("left", "right")
+        for kind in ("", "_Scalar")
+    ): Family(INTEGERS, None, [_INTEGRAL, _NUMBERS]),
+    "logit": Family(
+        ANY,
+        _logit,
+        [Rule("usual-eps", lambda args: 0 <= (args["eps"] or 0) < 0.5, enforced=False)],
+        {"eps": _one_of(None, None, 0.25, 0.1, 2**-6)},
+        to_float=True,
+    ),
     _both("mul"): Family(ANY, _rounded(1)),
     _both("div"): Family(ANY, _rounded(2), to_float=True),
     "div.Tensor_mode div.Scalar_mode": Family(

@@ -11,7 +11,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op, Trait
 from opwitness.fuzz.ops.record import aten, parameters_of
 from opwitness.fuzz.strategies import operands
-from opwitness.fuzz.strategies.operands import ANY, INTEGRAL, result_dtype, scalars
+from opwitness.fuzz.strategies.operands import ANY, result_dtype, scalars
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args, map_tensors
@@ -58,10 +58,11 @@ def _plan(args: Args) -> Sequence[Spec]:
 @dataclass(frozen=True)
 class Family:
     dtypes: Sequence[str] = ANY
-    # For a float result, given its dtype. Without one, the result is exact.
+    # For a float result that is rounded, given its dtype.
     criterion: Callable[[str], Criterion] | None = None
     rules: Sequence[Rule] = ()
     options: Mapping[str, Option] = field(default_factory=dict)
+    exact: Criterion = EXACT  # For any other result.
     to_float: bool = False  # Integers give a float32 result.
     # Makes integer values of the last operand legal, such as divisors.
     mend: Callable[[Array], Array] | None = None
@@ -96,7 +97,7 @@ class Family:
 
     def _criteria(self, args: Args) -> Sequence[Criterion]:
         dtype = self._inexact_dtype(args)
-        return (self.criterion(dtype) if self.criterion and dtype else EXACT,)
+        return (self.criterion(dtype) if self.criterion and dtype else self.exact,)
 
     def _arbiter(self, args: Args) -> Args:
         if not self._inexact_dtype(args):
@@ -116,7 +117,7 @@ class Family:
                 own = operands.broadcasting_to(draw, shape) if len(names) > 1 else shape
                 args[name] = tensors(draw, dtype, own, mend(payloads(draw, dtype, math.prod(own))))
             else:
-                value = scalars(draw, dtypes[names[0]], any_kind=self.dtypes is not INTEGRAL)
+                value = scalars(draw, dtypes[names[0]], any_kind=any(map(is_float, self.dtypes)))
                 args[name] = mend(np.array(value)).item() if type(value) is int else value
         if "min" in args and (absent := draw.pick((None, None, "min", "max"))):
             args[absent] = None

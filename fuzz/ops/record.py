@@ -43,6 +43,6 @@ def aten(
     """Without `criteria` the op only moves data: it is exact, and float64 has nothing to add."""
     schema = torch_internals.schema_of(overload_name(f"aten.{name}"))
     semantics.setdefault("arbiter", widened if criteria else contiguous)
-    criteria = criteria or (lambda args: [EXACT] * schema.returns)
+    criteria = criteria or (lambda args: [EXACT])
     sets = (family, "core") if torch_internals.is_core(schema.op) else (family,)
     return Op(Semantics(schema, (_NO_FLOAT8, *rules), criteria, **semantics), draw, sets, traits)

@@ -41,10 +41,6 @@ def _terms(args: Args) -> int:
     return int(math.prod(args["self"].shape[dim] for dim in _reduced(args)))
 
 
-def _values(tensor: Tensor) -> Array:
-    return tensor.numbers().reshape(tensor.shape)
-
-
 def _result_dtype(args: Args) -> str:
     own = args["self"].dtype
     return str(args.get("dtype") or (own if is_float(own) else "int64"))
@@ -112,7 +108,7 @@ def _prefix_lengths(args: Args) -> Array:
 
 def _product_leaves_range(args: Args, outputs: Sequence[Tensor]) -> Array:
     """In some order of its factors, the product overflows or underflows on the way."""
-    sizes = np.abs(_values(args["self"]).astype(float))
+    sizes = np.abs(args["self"].values.astype(float))
     exponents = np.log2(np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1))
     up, down = (np.maximum(sign * exponents, 0).sum(_reduced(args)) for sign in (1, -1))
     limit = -np.log2(float_limits(outputs[0].dtype).smallest_normal) - 1
@@ -130,7 +126,7 @@ def _has_no_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
     """With no degrees of freedom the division is by 0, and squares may leave the dtype's range."""
     correction = args["unbiased"] if "unbiased" in args else args["correction"]
     limit = 2.0 ** (480 if args["self"].dtype == "float64" else 56)
-    extreme = np.asarray((np.abs(_values(args["self"])) > limit).any(_reduced(args)))
+    extreme = np.asarray((np.abs(args["self"].values) > limit).any(_reduced(args)))
     is_degenerate = _terms(args) <= (1 if correction is None else correction)
     return np.asarray(extreme.reshape(outputs[0].shape) | is_degenerate)
 
@@ -139,8 +135,34 @@ def _variance(args: Args) -> Sequence[Criterion]:
     return (Conditioned(terms=_terms(args), free=_has_no_variance),)
 
 
+def _is_not_finite(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """A running mean turns an infinity into NaN, and a sum does not."""
+    is_finite = np.abs(args["self"].values) < float_limits(args["self"].dtype).largest / 2
+    return np.asarray(~is_finite.all(_reduced(args))).reshape(outputs[1].shape)
+
+
+def _variance_and_mean(args: Args) -> Sequence[Criterion]:
+    return *_variance(args), Accumulated(
+        terms=lambda a: 3 * _terms(a), averages=True, free=_is_not_finite
+    )
+
+
+def _gated_calls(draw: Draw) -> Args:
+    dtype, shape = draw.pick(FLOATING), any_shapes(draw, 1, most=300)
+    dim = dims(draw, len(shape))
+    return {"self": tensors(draw, dtype, resized(shape, dim, 2 * shape[dim])), "dim": dim}
+
+
 def _softmax(args: Args) -> Sequence[Criterion]:
     return (Conditioned(terms=_terms(args)),)
+
+
+def _has_wild_gate(args: Args, outputs: Sequence[Tensor]) -> Array:
+    gates = np.split(args["self"].values, 2, args["dim"])[1]
+    limit = float_limits(
+        "float64" if args["self"].dtype == "float64" else "float32"
+    ).smallest_normal
+    return np.asarray(gates < math.log(limit))
 
 
 def _log_softmax(args: Args) -> Sequence[Criterion]:
@@ -154,7 +176,7 @@ def _same(first: Array, second: Array) -> Array:
 
 def _picks_those_values(args: Args, outputs: Sequence[Tensor]) -> Array:
     """Among ties any index is right, if it points at its value and is not given twice."""
-    source, wanted, chosen = (np.atleast_1d(_values(t)) for t in (args["self"], *outputs))
+    source, wanted, chosen = (np.atleast_1d(t.values) for t in (args["self"], *outputs))
     dim = args["dim"]
     if chosen.shape != wanted.shape:
         return np.zeros((), bool)
@@ -169,9 +191,9 @@ def _in_any_order(args: Args, outputs: Sequence[Tensor]) -> Array:
     if args["sorted"] or not outputs[0].ndim:
         return np.zeros((), bool)
     dim, k = args["dim"], args["k"]
-    ordered = np.sort(_values(args["self"]), dim)
+    ordered = np.sort(args["self"].values, dim)
     best = np.take(ordered, np.arange(k) + (ordered.shape[dim] - k) * args["largest"], dim)
-    return np.asarray(_same(np.sort(_values(outputs[0]), dim), best).all(dim, keepdims=True))
+    return np.asarray(_same(np.sort(outputs[0].values, dim), best).all(dim, keepdims=True))
 
 
 def _plan_like_input(args: Args) -> Sequence[Spec]:
@@ -225,11 +247,15 @@ OPS = (
     *(_rounding(name, FLOATING, _MEAN, _FLOAT_RESULT) for name in ("mean", "mean.dim")),
     *(_rounding(name, ANY, _if_float(_product)) for name in ("prod", "prod.dim_int")),
     *(_rounding(n, FLOATING, _variance, _FLOAT_RESULT) for n in ("var.dim", "var.correction")),
+    _rounding("var_mean.correction", FLOATING, _variance_and_mean, _FLOAT_RESULT),
     _rounding("_softmax", FLOATING, _softmax, *_SOFTMAX_RULES, plan_illegal=_plan_like_input),
     _rounding("_log_softmax", FLOATING, _log_softmax, *_SOFTMAX_RULES),
     *(_exact(name, ANY, None) for name in ("any", "any.dim", "any.dims")),
     # Their documentation promises the first of several extremes.
-    *(_exact(name, ANY, None, _HAS_ELEMENTS) for name in ("amax", "amin", "max.dim", "min.dim")),
+    *(
+        _exact(name, ANY, None, _HAS_ELEMENTS)
+        for name in ("amax", "amin", "max.dim", "min.dim", "max", "min")
+    ),
     *(_exact(name, NUMERIC, None, _HAS_ELEMENTS, _NOT_BOOL) for name in ("argmax", "argmin")),
     _exact("sort", ANY, lambda args: (EXACT, _TIED_INDICES)),
     _exact(
@@ -238,5 +264,23 @@ OPS = (
         lambda args: (Criterion(free=_in_any_order), _TIED_INDICES),
         _K_IN_RANGE,
         _NOT_BOOL,
+    ),
+    aten(
+        "glu",
+        "reduction",
+        _gated_calls,
+        (
+            dim_in_range(),
+            rule(
+                "size-even",
+                lambda args: size_at(args["self"].shape, args["dim"]) % 2 == 0,
+                lambda draw, a: {
+                    "self": with_shape(a["self"], resized(a["self"].shape, a["dim"], 3))
+                },
+            ),
+            illegal.has_dtype("self", FLOATS, ("int32",), enforced=False),
+        ),
+        # The gate may vanish while the value that it multiplies is huge.
+        lambda args: (Conditioned(free=_has_wild_gate),),
     ),
 )

@@ -18,13 +18,12 @@ from opwitness.fuzz.ops.normalization import (
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import BreakableRule, rule, with_other_size
-from opwitness.fuzz.strategies.layouts import layout_of
+from opwitness.fuzz.strategies.layouts import channels_last
 from opwitness.fuzz.strategies.operands import any_shapes
 from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, float_limits
-from opwitness.model.signature import ODDLY_STRIDED
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides
 from opwitness.oracles.criteria import Accumulated, Conditioned, Criterion
 from opwitness.oracles.semantics import Rule
 
@@ -39,7 +38,7 @@ def _tensors(draw: Draw, shape: Shape, parameter_shape: Shape) -> Args:
     return args
 
 
-def _layer_calls(draw: Draw) -> Args:
+def layer_calls(draw: Draw) -> Args:
     shape = any_shapes(draw, 1, long=0.04)
     first = draw.integer(0, len(shape) - 1)
     normalized = tuple(max(size, 1) for size in shape[first:])
@@ -49,7 +48,7 @@ def _layer_calls(draw: Draw) -> Args:
     }
 
 
-def _group_calls(draw: Draw) -> Args:
+def group_calls(draw: Draw) -> Args:
     groups = draw.pick((1, 2, 2, 3))
     batch, per_group, *rest = any_shapes(draw, 2, most=200, long=0.02)
     shape = (batch, groups * max(per_group, 1), *(max(size, 1) for size in rest))
@@ -62,24 +61,26 @@ def _group_calls(draw: Draw) -> Args:
 
 
 def _is_dense(spec: Spec) -> bool:
-    return layout_of(spec) in (None, ODDLY_STRIDED, "channels-last")
+    rank = len(spec.shape)
+    orders = (None, channels_last(rank) if rank in (4, 5) else None)
+    return any(spec.strides == dense_strides(spec.shape, order) for order in orders)
 
 
-def _row_length(args: Args) -> int:
+def row_length(args: Args) -> int:
     if "group" in args:
         return int(args["C"] // args["group"] * args["HxW"])
     return int(math.prod(args["normalized_shape"]))
 
 
 def _rows(args: Args) -> Array:
-    return np.asarray(args["input"].numbers().reshape(-1, _row_length(args)))
+    return np.asarray(args["input"].numbers().reshape(-1, row_length(args)))
 
 
-def _per_element(args: Args, by_row: Array) -> Array:
-    return np.repeat(by_row, _row_length(args)).reshape(args["input"].shape)
+def per_element(args: Args, by_row: Array) -> Array:
+    return np.repeat(by_row, row_length(args)).reshape(args["input"].shape)
 
 
-def _like_input(args: Args, name: str) -> Array:
+def like_input(args: Args, name: str) -> Array:
     """A parameter, shaped to broadcast against the input."""
     parameter = args[name]
     trailing = [1] * (args["input"].ndim - 2) if "group" in args else []
@@ -95,39 +96,29 @@ def _extreme_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _extreme_elements(args: Args, outputs: Sequence[Tensor]) -> Array:
-    weight, bias = (is_extreme(_like_input(args, name), args) for name in _AFFINE)
-    return np.asarray(_per_element(args, _is_row_extreme(args)) | weight | bias)
+    weight, bias = (is_extreme(like_input(args, name), args) for name in _AFFINE)
+    return np.asarray(per_element(args, _is_row_extreme(args)) | weight | bias)
 
 
 def _shifted_terms(dtype: str, args: Args) -> Array:
     """As in batch norm, the mean may be folded into the bias."""
     rows = _rows(args)
-    mean = _per_element(args, np.abs(rows.mean(axis=1))) + float_limits(dtype).smallest_normal
-    scale = _like_input(args, "weight") / _per_element(
-        args, np.sqrt(rows.var(axis=1) + args["eps"])
-    )
+    mean = per_element(args, np.abs(rows.mean(axis=1))) + float_limits(dtype).smallest_normal
+    scale = like_input(args, "weight") / per_element(args, np.sqrt(rows.var(axis=1) + args["eps"]))
     return np.asarray((np.abs(args["input"].array) + mean) * scale)
 
 
 def _criteria(args: Args) -> Sequence[Criterion]:
-    terms, shifted = _row_length(args), partial(_shifted_terms, args["input"].dtype)
+    terms, shifted = row_length(args), partial(_shifted_terms, args["input"].dtype)
     return (
         Conditioned(terms=terms, cancels=shifted, free=_extreme_elements),
-        Accumulated(terms=_row_length, averages=True, free=_extreme_rows),
+        Accumulated(terms=row_length, averages=True, free=_extreme_rows),
         Conditioned(terms=terms, free=_extreme_rows),
     )
 
 
-def _has_parameter_shape(name: str) -> BreakableRule:
-    def holds(args: Args) -> bool:
-        expected = (args["C"],) if "group" in args else args["normalized_shape"]
-        return args[name] is None or args[name].shape == expected
-
-    return rule(
-        f"{name}-shape",
-        holds,
-        lambda draw, a: a[name] and {name: with_other_size(draw, a[name], 0)},
-    )
+def has_parameter_shape(name: str) -> BreakableRule:
+    return illegal.has_shape(name, lambda a: (a["C"],) if "group" in a else a["normalized_shape"])
 
 
 def _ends_in_normalized_shape(args: Args) -> bool:
@@ -142,35 +133,34 @@ def _sizes_describe_input(args: Args) -> bool:
 
 def _norm(name: str, draw: Callable[[Draw], Args], *rules: Rule) -> Op:
     general = (
-        *map(_has_parameter_shape, _AFFINE),
+        *map(has_parameter_shape, _AFFINE),
         illegal.has_dtype("input", FLOATS, ("int32",)),
         usual_dtypes(_AFFINE),
-        Rule("rows-not-empty", _row_length, enforced=False),
+        Rule("rows-not-empty", row_length, enforced=False),
         EPS_POSITIVE,
     )
     return aten(name, "norm", draw, (*rules, *general), _criteria)
 
 
+LAYER_RULES = (
+    rule(
+        "input-ends-in-normalized-shape",
+        _ends_in_normalized_shape,
+        lambda draw, args: {"input": with_other_size(draw, args["input"], -1)},
+    ),
+)
+GROUP_RULES = (
+    # `torch.nn.functional` sees to both, and the op trusts it.
+    Rule("input-dense", lambda args: _is_dense(args["input"].spec), enforced=False),
+    Rule("sizes-describe-input", _sizes_describe_input, enforced=False),
+    rule(
+        "groups-divide-channels",
+        lambda args: args["group"] > 0 and args["C"] % args["group"] == 0,
+        lambda draw, args: {"group": args["C"] + 1},
+    ),
+)
+
 OPS = (
-    _norm(
-        "native_layer_norm",
-        _layer_calls,
-        rule(
-            "input-ends-in-normalized-shape",
-            _ends_in_normalized_shape,
-            lambda draw, args: {"input": with_other_size(draw, args["input"], -1)},
-        ),
-    ),
-    _norm(
-        "native_group_norm",
-        _group_calls,
-        # `torch.nn.functional` sees to both, and the op trusts it.
-        Rule("input-dense", lambda args: _is_dense(args["input"].spec), enforced=False),
-        Rule("sizes-describe-input", _sizes_describe_input, enforced=False),
-        rule(
-            "groups-divide-channels",
-            lambda args: args["group"] > 0 and args["C"] % args["group"] == 0,
-            lambda draw, args: {"group": args["C"] + 1},
-        ),
-    ),
+    _norm("native_layer_norm", layer_calls, *LAYER_RULES),
+    _norm("native_group_norm", group_calls, *GROUP_RULES),
 )

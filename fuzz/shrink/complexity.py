@@ -30,7 +30,7 @@ def complexity(case: Case, features: Features) -> Complexity:
         sum(_DTYPE_ORDER[tensor.dtype] for tensor in tensors),
         sum(tensor.spec.offset + _irregularity(tensor) for tensor in tensors),
         sum(_changes(tensor) for tensor in tensors),
-        sum(_cost(tensor.numbers()) for tensor in tensors) + sum(map(_option_cost, options)),
+        sum(_cost(tensor.parts.numbers()) for tensor in tensors) + sum(map(_option_cost, options)),
     )
 
 
@@ -42,7 +42,7 @@ def _irregularity(tensor: Tensor) -> int:
 
 def _changes(tensor: Tensor) -> int:
     """A long payload is short on the page if its values come in runs."""
-    bits = tensor.bits
+    bits = tensor.parts.bits
     return int((bits[1:] != bits[:-1]).sum()) if bits.size > _READ_AT_A_GLANCE else 0
 
 

@@ -13,7 +13,7 @@ from opwitness.fuzz.generate import tidy_bounds
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.strategies.illegal import with_shape
 from opwitness.fuzz.strategies.layouts import restride
-from opwitness.model.case import Case, map_tensors, tensors_in, upper_bounds
+from opwitness.model.case import Case, map_tensors, tensors_in, upper_bounds, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 
@@ -41,6 +41,8 @@ def set_option(case: Case, name: str, value: object) -> Case:
 
 
 def fewer_calls(op: Op, case: Case) -> Iterator[Case]:
+    if case.plan.inference:
+        yield case.with_plan(inference=None)
     if case.plan.bounds:
         yield case.with_plan(bounds=())
     if case.plan.dtypes or case.plan.shapes:
@@ -54,6 +56,16 @@ def fewer_calls(op: Op, case: Case) -> Iterator[Case]:
         for kept in alone:
             bounds = tuple(upper_bounds(case).items())
             yield tidy_bounds(case.with_calls(*kept).with_plan(bounds=bounds))
+
+
+def plain_destinations(op: Op, case: Case) -> Iterator[Case]:
+    """Without aliases, and with an empty `out`, whose size need not follow the inputs'."""
+    if not op.schema.writes_result:
+        return
+    copied = case.with_calls(*map(without_aliases, case.calls))
+    empty = lambda tensor: Tensor(Spec.contiguous(tensor.dtype, (0,)), b"")  # noqa: E731
+    yield edit_tensors(copied, op.schema.outs, empty)
+    yield copied
 
 
 def default_options(op: Op, case: Case) -> Iterator[Case]:
@@ -110,6 +122,10 @@ def retype(case: Case, slots: Collection[str], dtype: str) -> Case:
     return case
 
 
+def _class_of(dtype: str) -> str:
+    return DTYPES[dtype].kind.replace("bool", "int")
+
+
 def simpler_dtypes(op: Op, case: Case) -> Iterator[Case]:
     slots = dtype_slots(op, case)
     names = list(DTYPES)
@@ -117,7 +133,7 @@ def simpler_dtypes(op: Op, case: Case) -> Iterator[Case]:
     for dtype in dict.fromkeys(slots.values()):
         earlier = names[: names.index(dtype)]
         simpler = [
-            name for name in earlier if name == "float32" or is_float(name) == is_float(dtype)
+            name for name in earlier if name == "float32" or _class_of(name) == _class_of(dtype)
         ]
         for group in subsets([slot for slot in slots if slots[slot] == dtype]):
             for name in simpler:
@@ -146,4 +162,11 @@ def with_distinct_values(case: Case) -> Case:
     )
 
 
-FEATURE_MOVES = (fewer_calls, plain_layouts, default_options, simpler_dtypes, filled_tensors)
+FEATURE_MOVES = (
+    fewer_calls,
+    plain_destinations,
+    plain_layouts,
+    default_options,
+    simpler_dtypes,
+    filled_tensors,
+)

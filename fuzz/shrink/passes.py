@@ -19,6 +19,7 @@ from opwitness.fuzz.shrink.value_moves import VALUE_MOVES
 from opwitness.fuzz.strategies.payloads import FLOAT_RECIPES, Recipe
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import is_float
+from opwitness.model.scope import Scope
 from opwitness.model.tensor import Tensor
 
 Move = Callable[[Op, Case], Iterator[Case]]
@@ -40,7 +41,7 @@ class Recording(msgspec.Struct, frozen=True):
     choices: tuple[int, ...]
     seed: int
     lanes: int
-    planned: bool
+    scope: Scope
 
 
 def shrink(start: Callable[[], Pursuit], recording: Recording | None) -> Pursuit:
@@ -64,7 +65,7 @@ def shrink_draws(pursuit: Pursuit, recording: Recording) -> None:
     def generate(draw: Draw) -> list[Case]:
         if pursuit.exhausted or next(draws) >= _HYPOTHESIS_DRAWS:
             raise hypothesis_bridge.Stop
-        return draw_batch(draw, pursuit.op, planned=recording.planned)
+        return draw_batch(draw, pursuit.op, recording.scope, pursuit.examiner.results_of)
 
     def is_interesting(cases: list[Case]) -> bool:
         return pursuit.is_comparable(cases[0]) and pursuit.consider(cases)

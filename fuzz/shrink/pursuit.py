@@ -34,7 +34,7 @@ class Pursuit:
         self.problem = problem
         self.is_minimal = False  # Set once no edit helps any more.
         self._runs = 0
-        self._examiner = examiner
+        self.examiner = examiner
         self._deadline = deadline
         self._admits = admits
         self._always_fresh = always_fresh
@@ -60,10 +60,10 @@ class Pursuit:
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1
         if self._always_fresh or len(cases[0].calls) > 1:
-            self._examiner.restart(self.symptom.path)
+            self.examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
         limit = SHORT_TIME_LIMIT if self.symptom.kind == "hang" else None
-        return self._examiner.examine(
+        return self.examiner.examine(
             self.op.semantics, cases, only=self.symptom.path, time_limit=limit
         )
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opwitness.fuzz.features import DYNAMIC, PRESENT
+from opwitness.fuzz.features import DYNAMIC, INFERENCE, PRESENT
 from opwitness.model.case import Case, upper_bounds
 from opwitness.model.signature import RULE, TRAIT, Features, Route, aspect_of
 
@@ -14,6 +14,7 @@ _PHRASES = {
     "strided": "{} that is not contiguous",
     "offset": "a storage offset in {}",
     "empty": "empty {}",
+    "sized": "{} of the right size",
     "nan": "NaN in {}",
     "inf": "an infinity in {}",
     "negative": "a negative value in {}",
@@ -54,6 +55,8 @@ class Trigger:
         if name == DYNAMIC:
             count = len(case.calls)
             return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
+        if name == INFERENCE:
+            return "symbolic sizes" if values[0] == "symbolic" else "the bare meta device"
         if aspect == "layout":
             return f"{values[0]} {subject}"
         if aspect == "rank":

@@ -10,18 +10,18 @@ from opwitness.fuzz.shrink.feature_moves import set_option
 from opwitness.fuzz.shrink.size_moves import per_call, windows
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import Array, is_float
-from opwitness.model.tensor import Tensor
 
 _SHORT_ENOUGH_FOR_EACH_ELEMENT = 40
 
 
 def _with_values(args: Args, label: str, values: Array) -> Args:
-    return map_tensors(args, lambda at, t: Tensor.laid_out(t.spec, values) if at == label else t)
+    return map_tensors(args, lambda at, t: t.with_parts(values) if at == label else t)
 
 
 @per_call
 def simpler_payloads(op: Op, args: Args) -> Iterator[Args]:
-    for label, tensor in tensors_in(args):
+    for label, whole in tensors_in(args):
+        tensor = whole.parts
         values = tensor.numbers()
         if not values.size:
             continue
@@ -43,7 +43,8 @@ def simpler_payloads(op: Op, args: Args) -> Iterator[Args]:
 def simpler_elements(op: Op, args: Args) -> Iterator[Args]:
     # Moving an index or offset to the end of a dimension can remove a corner case.
     ends = sorted({size - back for _, t in tensors_in(args) for size in t.shape for back in (0, 1)})
-    for label, tensor in tensors_in(args):
+    for label, whole in tensors_in(args):
+        tensor = whole.parts
         values = tensor.numbers()
         if values.size <= _SHORT_ENOUGH_FOR_EACH_ELEMENT:
             for position, value in enumerate(values.tolist()):

@@ -1,6 +1,6 @@
 """Rules that many ops share, each with the edit that makes a legal call break it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.layouts import restride
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, FLOATS, INTEGERS
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.semantics import Rule
 
 # Returns the arguments to replace, or `None` if this call gives it nothing to work on.
@@ -53,7 +53,7 @@ def label(name: str) -> str:
 
 
 def has_dtype(
-    name: str, allowed: Sequence[str], wrong: Sequence[str], *, enforced: bool = True
+    name: str, allowed: Collection[str], wrong: Sequence[str], *, enforced: bool = True
 ) -> BreakableRule:
     """Calls that break it give the tensor one of the dtypes in `wrong`."""
     return rule(
@@ -100,11 +100,53 @@ def has_rank(name: str, *ranks: int, enforced: bool = True) -> BreakableRule:
     )
 
 
+def has_shape(name: str, shape: Callable[[Args], Shape], *, enforced: bool = True) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args | None:
+        given = args[name]
+        return (
+            {name: with_other_size(draw, given, draw.integer(0, given.ndim - 1))}
+            if given and given.ndim
+            else None
+        )
+
+    def holds(args: Args) -> bool:
+        return args[name] is None or args[name].shape == shape(args)
+
+    return rule(f"{label(name)}-shape", holds, breaks, enforced=enforced)
+
+
+def at_least(name: str, least: int) -> BreakableRule:
+    return rule(
+        f"{label(name)}-{'positive' if least else 'not-negative'}",
+        lambda args: args[name] >= least,
+        lambda draw, args: {name: draw.pick((least - 1, -1, -2))},
+    )
+
+
+def has_length(name: str, length: int, *, enforced: bool = True) -> BreakableRule:
+    return rule(
+        f"{label(name)}-length",
+        lambda args: len(args[name]) == length,
+        lambda draw, args: {name: (*args[name], args[name][-1])},
+        enforced=enforced,
+    )
+
+
+def sizes_not_negative(name: str) -> BreakableRule:
+    return rule(
+        f"{label(name)}-not-negative",
+        lambda args: min(args[name], default=0) >= 0,
+        lambda draw, args: {name: (*args[name][1:], -1)},
+    )
+
+
 def holds_indices(name: str) -> BreakableRule:
     return has_dtype(name, (*INTEGERS, "bool"), FLOATS)
 
 
-def indices_in_range(name: str, size: Callable[[Args], int]) -> list[BreakableRule]:
+def indices_in_range(
+    name: str, size: Callable[[Args], int], *, enforced: bool = True
+) -> list[BreakableRule]:
     """Two rules, since kernels often check only one end."""
 
     def put(draw: Draw, args: Args, values: Sequence[int]) -> Args | None:
@@ -121,10 +163,12 @@ def indices_in_range(name: str, size: Callable[[Args], int]) -> list[BreakableRu
             f"{label(name)}-not-negative",
             lambda args: not args[name].data or args[name].flat.min() >= 0,
             lambda draw, args: put(draw, args, (-1, -1, -size(args) - 1, -2, -(2**32), -(2**63))),
+            enforced=enforced,
         ),
         rule(
             f"{label(name)}-in-range",
             lambda args: not args[name].data or args[name].flat.max() < size(args),
             lambda draw, args: put(draw, args, (size(args), size(args), size(args) + 1, 2**32)),
+            enforced=enforced,
         ),
     ]

@@ -1,7 +1,7 @@
 """Operands of any dtype and rank: broadcasting, promotion and Python scalars."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -12,7 +12,7 @@ from opwitness.fuzz.strategies.illegal import BreakableRule, label, rule, with_s
 from opwitness.fuzz.strategies.tensors import Lanes, shapes
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, FLOAT8S, FLOATS, INTEGERS, float_limits, is_float
-from opwitness.model.tensor import Shape, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.semantics import Rule
 from opwitness.oracles.torch_tensors import TORCH_DTYPES, dtype_name
 
@@ -28,7 +28,7 @@ _RANKS = (1, 1, 2, 2, 3, 4, 4, 0, 5)
 _FRACTIONS = (0.5, 2.0, -1.5, 0.0, 0.1, 3.0, -0.25, 1.0, 100.0)
 _NON_FINITE = (math.inf, -math.inf, math.nan)
 _WHOLE = (1, 2, 0, 3, -1, 7, -2, 100)
-_KINDS = ("bool", "int", "float")
+_KINDS = ("bool", "int", "float", "complex")
 
 
 def any_shapes(draw: Draw, least: int = 0, *, most: int = 600, long: float = 0.01) -> Shape:
@@ -63,7 +63,7 @@ def scalars(draw: Draw, dtype: str, *, any_kind: bool = False) -> Scalar:
 
 
 def fits(value: Scalar | None, dtype: str) -> bool:
-    if value is None or dtype == "bool":
+    if value is None or DTYPES[dtype].kind in ("bool", "complex"):
         return True
     if is_float(dtype):
         return not math.isfinite(value) or abs(value) <= float_limits(dtype).largest
@@ -107,6 +107,18 @@ def broadcastable(*names: str) -> BreakableRule:
         return {name: with_shape(args[name], (*args[name].shape[:-1], n)) for name, n in sizes}
 
     return rule("shapes-broadcast", holds, breaks)
+
+
+def broadcasts_to(name: str, shape: Callable[[Args], Shape]) -> BreakableRule:
+    def holds(args: Args) -> bool:
+        wanted = shape(args)
+        return broadcast_shape(args[name], Tensor(Spec.contiguous("bool", wanted), b"")) == wanted
+
+    def breaks(draw: Draw, args: Args) -> Args | None:
+        too_long = (shape(args) or (1,))[-1] + 2
+        return args[name] and {name: with_shape(args[name], (*args[name].shape[:-1], too_long))}
+
+    return rule(f"{label(name)}-broadcasts", holds, breaks)
 
 
 def scalar_fits(name: str, *operands: str) -> Rule:

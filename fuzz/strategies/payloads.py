@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from opwitness.fuzz.draw import Draw
-from opwitness.model.dtypes import DTYPES, Array, cast, float_limits
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast, float_limits
 
 Recipe = Callable[[Generator, tuple[int, int], str], Array]
 
@@ -122,6 +122,8 @@ def payloads(draw: Draw, dtype: str, count: int) -> Array:
     Usually the lanes go through several recipes, in step across the tensors of a call, so that
     one lane has small integers everywhere. Otherwise this tensor keeps to a recipe of its own.
     """
+    if dtype in COMPLEX_PARTS:
+        return payloads(draw, COMPLEX_PARTS[dtype], 2 * count).view(DTYPES[dtype].numpy)
     recipes = _FLOAT8_RECIPES if dtype.startswith("float8") else _RECIPES[DTYPES[dtype].kind]
     if not draw.chance(0.7):
         return cast(draw.pick(recipes)(draw.rng, (draw.lanes, count), dtype), dtype)

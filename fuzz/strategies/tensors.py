@@ -9,7 +9,7 @@ from opwitness.fuzz.strategies.layouts import layouts
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.model.case import Args
 from opwitness.model.dtypes import Array, cast
-from opwitness.model.tensor import Shape, Spec, Tensor, unify_overlaps
+from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides, unify_overlaps
 
 
 class Lanes(NamedTuple):
@@ -29,6 +29,17 @@ def tensors(
     spec = layouts(draw, dtype, shape, writable=writable)
     rows = payloads(draw, dtype, spec.numel) if values is None else cast(values, dtype)
     return Lanes(spec, unify_overlaps(spec, rows))
+
+
+def dense_tensors(draw: Draw, dtype: str, shape: Sequence[int]) -> Lanes:
+    """A tensor whose elements fill its storage from the offset on, in any order."""
+    spec, values = tensors(draw, dtype, shape, writable=True)
+    return Lanes(Spec(dtype, spec.shape, dense_strides(shape, spec.dim_order), spec.offset), values)
+
+
+def output_masks(draw: Draw, count: int) -> tuple[bool, ...]:
+    """Which gradients a backward op is asked for."""
+    return tuple(not draw.chance(0.3) for _ in range(count))
 
 
 def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Shape:

@@ -3,12 +3,26 @@
 from collections.abc import Callable, Sequence
 
 from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.strategies.illegal import BreakableRule, label, rule
+from opwitness.fuzz.strategies.illegal import BreakableRule, label, rule, with_shape
 from opwitness.model.case import Args
 
 
 def size_lists(draw: Draw, count: int, choices: Sequence[int]) -> tuple[int, ...]:
     return tuple(draw.pick(choices) for _ in range(count))
+
+
+def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
+    """The batch, if there is one, and the channels."""
+    channels = min(draw.size(usual=3, empty=0), 33)
+    return (draw.size(usual=2, wide=0), channels) if batched else (channels,)
+
+
+def only_batch_empty(name: str, spatial: int) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        shape = args[name].shape
+        return {name: with_shape(args[name], (*shape[: -spatial - 1], 0, *shape[-spatial:]))}
+
+    return rule("only-the-batch-empty", lambda args: all(args[name].shape[-spatial - 1 :]), breaks)
 
 
 def abbreviated(draw: Draw, sizes: tuple[int, ...]) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from opwitness.model.expectation import Environment
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
+from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
 from opwitness.oracles.semantics import Semantics
 
@@ -31,6 +32,14 @@ class Kernels(ABC):
     plans_outputs = False  # The caller allocates the outputs.
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(planned=self.plans_outputs)
+
+    def can_express(self, case: Case) -> bool:
+        """Whether the kernels' interface has a way to pass these arguments."""
+        return True
 
     @abstractmethod
     def run(
@@ -64,6 +73,10 @@ class Target:
     @property
     def plans_outputs(self) -> bool:
         return self.kernels is not None and self.kernels.plans_outputs
+
+    @property
+    def scope(self) -> Scope:
+        return self.kernels.scope if self.kernels else Scope(symbolic=True)
 
     @property
     def environment(self) -> Environment:

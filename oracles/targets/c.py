@@ -11,7 +11,7 @@ from typing import Any
 import opwitness
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, protocol, sanitizer_log
-from opwitness.model.case import Case
+from opwitness.model.case import Case, has_alias
 from opwitness.model.names import overload_name
 from opwitness.model.origin import COrigin
 from opwitness.model.outcome import Outcome
@@ -103,6 +103,9 @@ class CKernels(Kernels):
         if outcome.status != "memory":
             cause = "AddressSanitizer missed a planted overflow, so its silence would mean nothing"
             raise OpwitnessError(f"{cause}. {build.INSTALL_HINT}")
+
+    def can_express(self, case: Case) -> bool:
+        return not has_alias(case.calls[0])
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int

@@ -14,6 +14,7 @@ from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.strategies.layouts import layout_of, layouts, restride
 from opwitness.fuzz.strategies.tensors import shapes
 from opwitness.model.case import structure_of
+from opwitness.model.scope import Scope
 from opwitness.model.tensor import Tensor, positions
 from opwitness.oracles.torch_tensors import from_torch, to_torch
 from support import BAG, batches
@@ -60,7 +61,7 @@ def test_at_most_32_payloads_share_a_fake_call():
 
 def test_hypothesis_follows_the_seed_even_under_ci(monkeypatch):
     monkeypatch.setenv("CI", "true")
-    generate = partial(draw_batch, op=all_ops()[BAG], planned=True)
+    generate = partial(draw_batch, op=all_ops()[BAG], scope=Scope(planned=True))
     search = partial(hypothesis_bridge.examples, hypothesis_bridge.as_strategy(generate, lanes=1))
     assert search(seed=1, most=8) == search(seed=1, most=8) != search(seed=2, most=8)
 

@@ -38,6 +38,7 @@ _DEFAULT_SECONDS = 30.0
 @options.imports
 @options.timeout
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
+@click.option("--meta", is_flag=True, help="Also judge the bare meta device as a fake kernel.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
     patterns: tuple[str, ...],
@@ -51,6 +52,7 @@ def fuzz(
     imports: tuple[str, ...],
     timeout: float | None,
     resume: bool,
+    meta: bool,
     notes: bool,
 ) -> Exit:
     """Search for defects, and shrink each to a witness.
@@ -58,6 +60,8 @@ def fuzz(
     OP is an overload (aten.add.Tensor), a name (add), a glob ('aten.*pool*') or a set
     (@embedding). With none, every op that the target has is fuzzed.
     """
+    from msgspec.structs import replace
+
     from opwitness.cli import session
     from opwitness.cli.progress import ProgressDisplay
     from opwitness.fuzz.campaign import Budget, Campaign
@@ -89,9 +93,8 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
-    campaign = Campaign(
-        Bench(examiner, ops, known), Budget(run.seed, seconds, cases, jobs), run.ops, earlier
-    )
+    bench = Bench(examiner, ops, known, replace(examiner.target.scope, meta=meta))
+    campaign = Campaign(bench, Budget(run.seed, seconds, cases, jobs), run.ops, earlier)
 
     complete = False
     try:

@@ -9,8 +9,8 @@ import torch
 
 from opwitness.fuzz.corpus import KnownDefects, read_cases
 from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
+from opwitness.oracles.fake_calls import warm_up
 from opwitness.oracles.targets import load_target
-from opwitness.oracles.torch_calls import warm_up
 from opwitness.oracles.user_code import import_user_code, names_a_file
 from opwitness.reports.repro_common import Setting
 from opwitness.system.child import keep_freed_memory

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from opwitness.errors import FieldError
-from opwitness.model.case import Args
+from opwitness.model.case import Alias, Args
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, member
 from opwitness.model.limits import MAX_CASE_ELEMENTS, MAX_ELEMENTS
-from opwitness.model.schema import Parameter, Schema
+from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 from opwitness.model.tensor import Spec, Tensor, dense_strides, unify_overlaps
 from opwitness.model.values import decode_values, encode_values, parse_float
 
@@ -22,6 +22,8 @@ def encode_args(schema: Schema, args: Args) -> dict[str, Any]:
 def _encode(value: object) -> object:
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
+    if isinstance(value, Alias):
+        return {"alias": value.name}
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if not isinstance(value, Tensor):
@@ -49,12 +51,27 @@ class ArgumentReader:
             required=[p.name for p in parameters if p.required and not p.optional],
             optional=[p.name for p in parameters if not p.required or p.optional],
         )
-        return {
-            p.name: self._value(given[p.name], p, member(field, p.name))
+        args = {
+            p.name: self._argument(given[p.name], p, member(field, p.name))
             if p.name in given
             else p.default
             for p in parameters
         }
+        tensors = [
+            p.name for p in parameters if isinstance(args[p.name], Tensor) and not p.optional
+        ]
+        for name, value in args.items():
+            if isinstance(value, Alias):
+                as_text(value.name, f"{member(field, name)}.alias", tensors or ["a tensor"])
+        return args
+
+    def _argument(self, raw: object, parameter: Parameter, field: str) -> object:
+        is_tensor = parameter.type == "Tensor" and not parameter.is_list
+        if not (is_tensor and isinstance(raw, dict) and "alias" in raw):
+            return self._value(raw, parameter, field)
+        if not self._schema.writes_result:
+            raise FieldError(field, "only out= and in-place ops take an alias")
+        return Alias(as_text(as_object(raw, field, required=("alias",))["alias"], f"{field}.alias"))
 
     def _value(self, raw: object, parameter: Parameter, field: str) -> object:
         if raw is None and parameter.optional:
@@ -104,6 +121,10 @@ def _spec(given: dict[str, Any], field: str) -> Spec:
 def _scalar(raw: object, kind: str, field: str) -> object:
     if kind == "ScalarType":
         return parse_dtype(raw, field)
+    if kind in NAMED_VALUES:
+        return as_text(
+            as_text(raw, field).strip().removeprefix("torch."), field, NAMED_VALUES[kind]
+        )
     if kind == "bool" or (kind == "Scalar" and isinstance(raw, bool)):
         if raw not in (True, False):
             raise FieldError(field, f"expected true or false, got {raw!r:.40}")

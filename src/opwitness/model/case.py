@@ -9,10 +9,17 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
 # Every parameter of the schema, in its order. A value is a `Tensor`, a number, a bool, a string
-# (a dtype is its name), `None`, or a tuple of those.
+# (a dtype is its name), `None`, a tuple of those, or an `Alias`.
 Args = dict[str, Any]
 
 PlanSource = Literal["eager", "fake"]
+Inference = Literal["symbolic", "meta"]
+
+
+class Alias(msgspec.Struct, frozen=True):
+    """The very tensor that is passed for another argument."""
+
+    name: str
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -22,6 +29,8 @@ class Plan(msgspec.Struct, frozen=True):
     dtypes: tuple[str | None, ...] = ()
     shapes: tuple[Shape | None, ...] = ()
     bounds: tuple[tuple[str, Shape], ...] = ()  # The largest shape planned for an input.
+    # How the fake path infers, if not with FakeTensor at each call's own sizes.
+    inference: Inference | None = None
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -70,6 +79,14 @@ def map_tensors(args: Args, change: Callable[[str, Tensor], Any]) -> Args:
     return changed
 
 
+def has_alias(args: Args) -> bool:
+    return any(type(value) is Alias for value in args.values())
+
+
+def without_aliases(args: Args) -> Args:
+    return {name: args[v.name] if type(v) is Alias else v for name, v in args.items()}
+
+
 def structure_of(args: Args) -> Args:
     """The call without its payloads: a `Spec` in place of each tensor."""
     return map_tensors(args, lambda _, tensor: tensor.spec)
@@ -95,10 +112,15 @@ def planning_args(case: Case) -> Args:
 def first_difference(schema: Schema, first: Args, later: Args) -> str | None:
     """The argument that keeps two calls from sharing an instance: only sizes may change."""
     for parameter in schema.parameters:
-        one, other = (
-            map_tensors({"": args[parameter.name]}, lambda _, t: (t.dtype, t.ndim))
-            for args in (first, later)
-        )
-        if parameter.type != "SymInt" and repr(one) != repr(other):
+        one, other = (_fixed(args[parameter.name], parameter.type) for args in (first, later))
+        if repr(one) != repr(other):
             return parameter.name
     return None
+
+
+def _fixed(value: object, kind: str) -> object:
+    if isinstance(value, tuple):
+        return [_fixed(item, kind) for item in value]
+    if isinstance(value, Tensor):
+        return value.dtype, value.ndim
+    return value is None if kind == "SymInt" else value

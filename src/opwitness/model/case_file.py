@@ -10,7 +10,15 @@ import msgspec
 
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.model.arguments import ArgumentReader, encode_args
-from opwitness.model.case import Args, Case, Plan, PlanSource, first_difference, tensors_in
+from opwitness.model.case import (
+    Args,
+    Case,
+    Inference,
+    Plan,
+    PlanSource,
+    first_difference,
+    tensors_in,
+)
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text
@@ -21,6 +29,7 @@ from opwitness.system.files import read_text
 
 FORMAT = 1
 _SOURCES = ("eager", "fake")
+_INFERENCES = ("symbolic", "meta")
 
 
 class CaseFile(msgspec.Struct, frozen=True):
@@ -103,11 +112,11 @@ def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
     given = as_object(
         {"from": raw} if isinstance(raw, str) else raw,
         "plan",
-        optional=("from", "dtypes", "shapes", "bounds"),
+        optional=("from", "dtypes", "shapes", "bounds", "inference"),
     )
     source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
-    if max(len(dtypes), len(shapes)) > schema.returns:
+    if max(len(dtypes), len(shapes)) > schema.returns and schema.returned != "list":
         raise FieldError("plan", f"lists more outputs than the op's {schema.returns}")
     ranks = {label: tensor.ndim for label, tensor in tensors_in(args)}
     bounds = []
@@ -115,11 +124,14 @@ def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
         bounds.append((label, _planned_shape(sizes, f"plan.bounds.{label}")))
         if len(sizes) != ranks[label]:
             raise FieldError(f"plan.bounds.{label}", f"needs {ranks[label]} entries")
+    inference = given.get("inference")
+    inference = None if inference is None else as_text(inference, "plan.inference", _INFERENCES)
     return Plan(
         cast("PlanSource | None", source),
         tuple(None if dtype is None else parse_dtype(dtype, "plan.dtypes") for dtype in dtypes),
         tuple(None if sizes is None else _planned_shape(sizes, "plan.shapes") for sizes in shapes),
         tuple(bounds),
+        cast("Inference | None", inference),
     )
 
 
@@ -136,6 +148,7 @@ def encode_plan(plan: Plan) -> object:
         "dtypes": plan.dtypes,
         "shapes": plan.shapes,
         "bounds": dict(plan.bounds),
+        "inference": plan.inference,
     }
     given = {key: value for key, value in fields.items() if value}
     return plan.source if set(given) <= {"from"} else given

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 @dataclass(frozen=True)
 class DType:
     numpy: np.dtype[Any]
-    kind: Literal["bool", "int", "float"]
+    kind: Literal["bool", "int", "float", "complex"]
     dlpack_code: int
 
     @property
@@ -25,8 +25,8 @@ class DType:
 
     @property
     def bits(self) -> np.dtype[Any]:
-        """The unsigned type that holds one element's bits."""
-        return np.dtype(f"u{self.size}")
+        """The unsigned or opaque type that holds one element's bits."""
+        return np.dtype(f"u{self.size}" if self.size <= 8 else f"V{self.size}")
 
 
 # Simplest first: shrinking moves towards the top of each kind.
@@ -45,6 +45,8 @@ DTYPES = {
     "uint8": DType(np.dtype(np.uint8), "int", 1),
     "int8": DType(np.dtype(np.int8), "int", 0),
     "bool": DType(np.dtype(np.bool_), "bool", 6),
+    "complex64": DType(np.dtype(np.complex64), "complex", 5),
+    "complex128": DType(np.dtype(np.complex128), "complex", 5),
 }
 
 HALVES = ("float16", "bfloat16")
@@ -52,6 +54,8 @@ FLOATS = ("float32", "float64", *HALVES)
 FLOAT8S = tuple(name for name in DTYPES if name.startswith("float8"))
 # Formats with the same widths, which are easily taken for one another.
 FLOAT8_TWINS = dict(zip(FLOAT8S, FLOAT8S[2:] + FLOAT8S[:2], strict=True))
+# Each complex dtype, with that of its real and imaginary parts.
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 INDEX_DTYPES = ("int64", "int32")
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "int")
 
@@ -63,6 +67,8 @@ _ALIASES = {
     "fp32": "float32",
     "fp64": "float64",
     "bf16": "bfloat16",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
     "long": "int64",
     "int": "int32",
     "short": "int16",
@@ -95,6 +101,8 @@ def float_limits(dtype: str) -> FloatLimits:
 
 def cast(values: Array, dtype: str) -> Array:
     """Round to `dtype`; overflow and NaN are ordinary payloads here, not warnings."""
+    if values.dtype.kind == "c" and dtype not in COMPLEX_PARTS:
+        values = values.real
     with np.errstate(all="ignore"):
         return values.astype(DTYPES[dtype].numpy)
 

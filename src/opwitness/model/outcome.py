@@ -1,10 +1,12 @@
 """What one path did with one call."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.case import Args
+from opwitness.model.tensor import Shape, Spec, Tensor
 
 # Outputs are filled with the first byte, a huge number in every dtype. An element that still holds
 # it might be a true result, so it is unwritten only if a second run leaves the other byte there.
@@ -21,6 +23,10 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     site: str | None = None  # Where it refused or died, if that is known.
     mutated: str | None = None  # An input that changed though the schema does not allow it.
     log: str = ""
+    # For each returned tensor that shares an argument's storage: its label, and the offset.
+    views: tuple[tuple[str, int] | None, ...] = ()
+    # Only from a trace with symbols: each output's least shape, where `outputs` has the largest.
+    least: tuple[Shape, ...] | None = None
 
     @property
     def ok(self) -> bool:
@@ -37,3 +43,16 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
 # The later payloads of a structure are not run once one of them has killed the process.
 SKIPPED = Outcome("skipped")
+
+_MASKED_OFF = Tensor(Spec.contiguous("float32", (0,)), b"")
+
+
+def masked(outputs: Sequence[Tensor | None], args: Args) -> tuple[Tensor, ...]:
+    """A backward op may return anything, or nothing, for a gradient that is not asked for."""
+    if mask := args.get("output_mask"):
+        pairs = zip(outputs, mask, strict=False)
+        outputs = [
+            *(each if wanted else _MASKED_OFF for each, wanted in pairs),
+            *outputs[len(mask) :],
+        ]
+    return tuple([each for each in outputs if each is not None])

@@ -40,13 +40,17 @@ class Symptom(msgspec.Struct, frozen=True):
 class Check(msgspec.Struct, frozen=True):
     """What a repro asserts: that `aspect` of the call's result is as expected."""
 
-    aspect: str  # A kind; for a `stateful` problem, the kind that the later call shows.
+    # A kind, or "alias"; for a `stateful` problem, the kind that the later call shows.
+    aspect: str
     got: Any = None
     expected: Any = None  # For dtype, shape and stride: every answer that would pass.
     element: tuple[int, ...] = ()
     position: int = 0  # The element's, in logical row-major order.
     tolerance: float = 0.0
     output: int | None = None
+    is_stated: bool = False  # Running the op on widened tensors would not give `expected`.
+    is_traced: bool = False  # It is about fake inference with symbols.
+    of_parts: bool = False  # `element` indexes a complex output's real and imaginary parts.
 
 
 class Problem(msgspec.Struct, frozen=True):

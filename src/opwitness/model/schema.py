@@ -1,8 +1,15 @@
 """An op's parameters, as its torch schema states them."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+
+# Arguments of these types are held by name, as dtypes are. A case runs on the CPU alone.
+NAMED_VALUES = {
+    "MemoryFormat": ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"),
+    "Layout": ("strided",),
+    "Device": ("cpu",),
+}
 
 
 class Parameter(msgspec.Struct, frozen=True):
@@ -15,6 +22,7 @@ class Parameter(msgspec.Struct, frozen=True):
     default: Any = None
     keyword_only: bool = False
     written: bool = False
+    is_out: bool = False  # Only written, as `out=` is.
 
     def is_default(self, value: object) -> bool:
         return not self.required and type(value) is type(self.default) and value == self.default
@@ -23,15 +31,35 @@ class Parameter(msgspec.Struct, frozen=True):
 class Schema(msgspec.Struct, frozen=True):
     op: str
     parameters: tuple[Parameter, ...]
-    returns: int
+    returns: int  # Not counting arguments that are returned again.
+    returned: Literal["tensors", "list", "scalar"] = "tensors"
+    is_random: bool = False
 
     @property
     def written(self) -> tuple[str, ...]:
         """Arguments that the op may update. Outcomes list them after the returned tensors."""
-        return tuple(parameter.name for parameter in self.parameters if parameter.written)
+        updated = (p.name for p in self.parameters if p.written and not p.is_out)
+        return (*self.outs, *updated)
+
+    @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]
+
+    @property
+    def outs(self) -> tuple[str, ...]:
+        return tuple([parameter.name for parameter in self.parameters if parameter.is_out])
+
+    @property
+    def writes_result(self) -> bool:
+        return not self.returns and bool(self.written)
+
+    def is_returned(self, output: int) -> bool:
+        return output < self.returns or self.returned == "list"
 
     def output_name(self, output: int) -> str:
-        return f"output {output}" if output < self.returns else self.written[output - self.returns]
+        return (
+            f"output {output}" if self.is_returned(output) else self.written[output - self.returns]
+        )
 
     def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -46,7 +74,7 @@ class Schema(msgspec.Struct, frozen=True):
         while positional and positional[-1].name not in given:
             positional.pop()
         keywords = [p for p in self.parameters if p.keyword_only and p.name in given]
-        return Schema(self.op, (*positional, *keywords), self.returns)
+        return msgspec.structs.replace(self, parameters=(*positional, *keywords))
 
     def without_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {p.name: args[p.name] for p in self.parameters if not p.is_default(args[p.name])}

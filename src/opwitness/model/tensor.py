@@ -7,9 +7,11 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
-from opwitness.model.dtypes import DTYPES, Array, cast
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast
 
 Shape = tuple[int, ...]
+
+_WIDEST = {"bool": "int64", "int": "int64", "float": "float64", "complex": "complex128"}
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
@@ -64,6 +66,11 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         return self.offset == 0 and self.strides == dense_strides(self.shape)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill a stretch of storage, in whatever order."""
+        return self.span - self.offset == self.numel and not self.may_overlap
+
+    @property
     def may_overlap(self) -> bool:
         reach = 0
         for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
@@ -108,7 +115,7 @@ def _blank_storage(spec: Spec, gap_byte: int | None) -> Array | None:
         return np.full(spec.room * bits.itemsize, gap_byte, np.uint8).view(bits)
     # Integer gaps hold 0, a valid index: code that ignores strides then gives a wrong value, where
     # a wild one would only be refused.
-    gap = np.nan if DTYPES[spec.dtype].kind == "float" else 0
+    gap = np.nan if DTYPES[spec.dtype].kind in ("float", "complex") else 0
     return cast(np.full(spec.room, gap), spec.dtype).view(bits)
 
 
@@ -157,8 +164,25 @@ class Tensor(msgspec.Struct, frozen=True, gc=False):
         return np.frombuffer(self.data, DTYPES[self.spec.dtype].bits)
 
     def numbers(self) -> Array:
-        """The flat values as float64 or int64, either of which holds them exactly."""
-        return cast(self.flat, "float64" if DTYPES[self.dtype].kind == "float" else "int64")
+        """The flat values in the widest dtype of their kind, which holds them exactly."""
+        return cast(self.flat, _WIDEST[DTYPES[self.spec.dtype].kind])
+
+    @property
+    def values(self) -> Array:
+        """`numbers`, in the tensor's shape."""
+        return self.numbers().reshape(self.spec.shape)
+
+    @property
+    def parts(self) -> "Tensor":
+        """A complex tensor as pairs of floats along a last dimension; any other as it is."""
+        if self.spec.dtype not in COMPLEX_PARTS:
+            return self
+        return Tensor(Spec.contiguous(COMPLEX_PARTS[self.dtype], (*self.shape, 2)), self.data)
+
+    def with_parts(self, values: Array) -> "Tensor":
+        if self.dtype in COMPLEX_PARTS:
+            values = cast(values, COMPLEX_PARTS[self.dtype]).view(DTYPES[self.dtype].numpy)
+        return Tensor.laid_out(self.spec, values)
 
     def storage(self, gap_byte: int | None = None) -> bytes:
         """The memory that a tensor with this layout views. Gaps hold `gap_byte`, or NaN or 0."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwitness.errors import FieldError
-from opwitness.model.dtypes import DTYPES, Array, cast, float_limits, is_float
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast, float_limits, is_float
 from opwitness.model.fields import as_integer
 from opwitness.model.tensor import Tensor
 
@@ -21,6 +21,7 @@ _BITS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
 
 def runs(tensor: Tensor) -> list[tuple[list[Element], int]]:
     """The values as `(pattern, times)` pairs, to be repeated and joined in order."""
+    tensor = tensor.parts
     bits = tensor.bits.tolist()
     spelled = _spellings(tensor)
     found: list[tuple[list[Element], int]] = []
@@ -100,6 +101,9 @@ def parse_float(item: object) -> float | None:
 
 def decode_values(raw: object, dtype: str, shape: tuple[int, ...], field: str) -> Array:
     """The flat array that `raw` spells out. It may be flat, or nested like the shape."""
+    if dtype in COMPLEX_PARTS:
+        parts_of = decode_values(raw, COMPLEX_PARTS[dtype], (*shape, 2), field)
+        return parts_of.view(DTYPES[dtype].numpy)
     count = math.prod(shape)
     items = _flatten(raw, shape, field)
     parts: list[tuple[list[Any], int]] = [([], 1)]

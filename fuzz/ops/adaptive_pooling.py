@@ -1,0 +1,71 @@
+"""Average pooling to a given size."""
+
+import math
+from functools import partial
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.ops.pool_windows import USUALLY_FLOATS
+from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.illegal import rule
+from opwitness.fuzz.strategies.operands import FLOATING
+from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.windows import leading_sizes, only_batch_empty
+from opwitness.model.case import Args
+from opwitness.oracles.criteria import Accumulated
+from opwitness.oracles.semantics import Rule
+
+
+def _calls(dims: int, is_gradient: bool, draw: Draw) -> Args:
+    dtype, leading = draw.pick(FLOATING), leading_sizes(draw, batched=draw.chance(0.7))
+    wide = 0.15 / dims**3 * (math.prod(leading) < 10)
+    sizes = [draw.size(usual=8 - dims, empty=0, wide=wide) for _ in range(dims)]
+    wanted = tuple(draw.size(usual=5, empty=0.02 * (not is_gradient), wide=0) for _ in range(dims))
+    args = {"self": tensors(draw, dtype, (*leading, *sizes)), "output_size": wanted}
+    return (
+        args | {"grad_output": tensors(draw, dtype, (*leading, *wanted))} if is_gradient else args
+    )
+
+
+def _averages(name: str, dims: int) -> Accumulated:
+    return Accumulated(terms=lambda args: math.prod(args[name].shape[-dims:]) + 2, averages=True)
+
+
+def _forward(name: str, dims: int) -> Op:
+    rules = (
+        illegal.has_rank("self", dims + 1, dims + 2),
+        illegal.has_length("output_size", dims),
+        illegal.sizes_not_negative("output_size"),
+        Rule("usual-sizes", lambda args: all(args["self"].shape[-dims - 1 :]), enforced=False),
+        USUALLY_FLOATS,
+    )
+    criteria = (_averages("self", dims),)
+    return aten(name, "window", partial(_calls, dims, False), rules, lambda args: criteria)
+
+
+OPS = (
+    _forward("adaptive_avg_pool1d", 1),
+    _forward("_adaptive_avg_pool2d", 2),
+    _forward("_adaptive_avg_pool3d", 3),
+    aten(
+        "_adaptive_avg_pool2d_backward",
+        "window",
+        partial(_calls, 2, True),
+        (
+            illegal.has_rank("self", 3, 4),
+            illegal.shares_dtype("grad_output", "self"),
+            # The op trusts its forward pass.
+            rule(
+                "gradient-for-each-plane",
+                lambda args: args["grad_output"].shape[:-2] == args["self"].shape[:-2],
+                lambda draw, a: {"grad_output": illegal.with_other_size(draw, a["grad_output"], 0)},
+                enforced=False,
+            ),
+            only_batch_empty("grad_output", 2),
+            Rule("usual-sizes", lambda args: all(args["self"].shape[-3:]), enforced=False),
+            USUALLY_FLOATS,
+        ),
+        lambda args: (_averages("grad_output", 2),),
+    ),
+)

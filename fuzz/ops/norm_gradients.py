@@ -1,0 +1,166 @@
+"""The gradients of layer and group normalization."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.ops import row_norm
+from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.strategies import illegal
+from opwitness.fuzz.strategies.payloads import payloads
+from opwitness.fuzz.strategies.tensors import Lanes, output_masks, tensors
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import FLOATS, Array, cast
+from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.oracles.criteria import Conditioned, Criterion
+from opwitness.oracles.semantics import Rule
+
+_STATISTICS = ("mean", "rstd")
+
+
+def _statistics_shape(args: Args) -> Shape:
+    if "group" in args:
+        return args["N"], args["group"]
+    rank = len(args["normalized_shape"])
+    return (*args["input"].spec.shape[:-rank], *[1] * rank)
+
+
+def _calls(forward: Callable[[Draw], Args], draw: Draw) -> Args:
+    wanted, args = output_masks(draw, 3), forward(draw)
+    spec, values = args["input"]
+    is_group = "group" in args
+    parameter = args["weight"] or (None if is_group else args["bias"])
+    dtype = parameter.spec.dtype if parameter else spec.dtype
+    rows = cast(values, "float64").reshape(draw.lanes, -1, row_norm.row_length(args))
+    for name, each in zip(
+        _STATISTICS, (rows.mean(-1), (rows.var(-1) + args["eps"]) ** -0.5), strict=True
+    ):
+        args[name] = Lanes(Spec.contiguous(dtype, _statistics_shape(args)), cast(each, dtype))
+    if is_group:
+        args["grad_out"] = Lanes(spec, payloads(draw, spec.dtype, spec.numel))
+    else:
+        args["grad_out"] = tensors(draw, spec.dtype, spec.shape)
+    has = (True, bool(args["weight"]), bool(args["weight" if is_group else "bias"]))
+    return args | {"output_mask": tuple(map(min, wanted, has))}
+
+
+def _by_element(args: Args, name: str) -> Array:
+    return row_norm.per_element(args, np.abs(args[name].numbers()))
+
+
+def _normalized_size(args: Args) -> Array:
+    return np.asarray(
+        (np.abs(args["input"].values) + _by_element(args, "mean")) * _by_element(args, "rstd")
+    )
+
+
+def _input_terms(args: Args) -> Array:
+    def row_mean(values: Array) -> Array:
+        return row_norm.per_element(
+            args, values.reshape(-1, row_norm.row_length(args)).mean(axis=1)
+        )
+
+    scaled, size = (
+        np.abs(args["grad_out"].values * row_norm.like_input(args, "weight")),
+        _normalized_size(args),
+    )
+    return np.asarray(
+        _by_element(args, "rstd") * (scaled + row_mean(scaled) + size * row_mean(scaled * size))
+    )
+
+
+def _parameter_terms(of_weight: bool, args: Args) -> Array:
+    terms = np.abs(args["grad_out"].values) * (_normalized_size(args) if of_weight else 1)
+    kept = [1] if "group" in args else range(terms.ndim - len(args["normalized_shape"]), terms.ndim)
+    return np.asarray(terms.sum(tuple(dim for dim in range(terms.ndim) if dim not in kept)))
+
+
+def _is_extreme(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """The formula multiplies up to seven values, in an order that is the kernel's to choose."""
+    limit = 2.0 ** (140 if args["input"].dtype == "float64" else 17)
+    sizes = np.abs(np.concatenate([each.numbers() for _, each in tensors_in(args)]))
+    return np.asarray(not ((sizes <= limit) & ((sizes == 0) | (sizes >= 1 / limit))).all())
+
+
+def _criteria(args: Args) -> Sequence[Criterion]:
+    length, count = row_norm.row_length(args), args["input"].numel
+    per_parameter = count // max(args["C"] if "group" in args else length, 1)
+    return (
+        Conditioned(terms=length, cancels=_input_terms, free=_is_extreme),
+        *(
+            Conditioned(
+                terms=per_parameter, cancels=partial(_parameter_terms, of_weight), free=_is_extreme
+            )
+            for of_weight in (True, False)
+        ),
+    )
+
+
+def _is_as_forward_gives(args: Args) -> bool:
+    given, statistics = args["input"], [args[name] for name in _STATISTICS]
+    parameters = [args[name] for name in ("weight", "bias") if args.get(name)]
+    dtypes = {each.dtype for each in (*statistics, *parameters)}
+    is_mixed = bool(parameters) and dtypes == {"float32"} and given.dtype != "float64"
+    return (
+        given.dtype in FLOATS
+        and (dtypes == {given.dtype} or is_mixed)
+        and all(
+            each.spec == Spec.contiguous(each.dtype, _statistics_shape(args)) for each in statistics
+        )
+        and (args["grad_out"].dtype, args["grad_out"].shape) == (given.dtype, given.shape)
+        and math.prod(given.shape[1:] if "group" in args else args["normalized_shape"]) > 0
+    )
+
+
+def _asks_only_for_what_is_there(args: Args) -> bool:
+    has = (True, args["weight"], args["weight" if "group" in args else "bias"])
+    return all(given or not wanted for given, wanted in zip(has, args["output_mask"], strict=False))
+
+
+def _op(name: str, forward: Callable[[Draw], Args], *rules: Rule) -> Op:
+    trusted = (
+        # These ops trust their forward pass, and autograd.
+        illegal.rule(
+            "as-the-forward-pass-gives",
+            _is_as_forward_gives,
+            lambda draw, a: {
+                (k := draw.pick(("grad_out", *_STATISTICS))): illegal.with_other_size(draw, a[k], 0)
+            },
+            enforced=False,
+        ),
+        Rule("asks-only-for-what-is-there", _asks_only_for_what_is_there, enforced=False),
+    )
+    return aten(
+        name,
+        "norm",
+        partial(_calls, forward),
+        (illegal.has_length("output_mask", 3, enforced=False), *rules, *trusted),
+        _criteria,
+    )
+
+
+OPS = (
+    _op(
+        "native_layer_norm_backward",
+        row_norm.layer_calls,
+        *row_norm.LAYER_RULES,
+        *map(row_norm.has_parameter_shape, ("weight", "bias")),
+    ),
+    _op(
+        "native_group_norm_backward",
+        row_norm.group_calls,
+        *(
+            Rule(each.name, each.holds, enforced=False)
+            for each in (*row_norm.GROUP_RULES, row_norm.has_parameter_shape("weight"))
+        ),
+        Rule(
+            "gradient-laid-out-like-input",
+            lambda a: a["grad_out"].spec.strides == a["input"].spec.strides,
+            enforced=False,
+        ),
+    ),
+)

@@ -1,0 +1,145 @@
+"""Derives the records of an op's `out=` and in-place forms from its own."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op, Trait
+from opwitness.fuzz.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.strategies.tensors import Lanes, split_lanes, tensors
+from opwitness.model.case import Alias, Args, has_alias, without_aliases
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles import torch_internals
+from opwitness.oracles.semantics import Rule, Semantics, Variant
+
+# A factory's `out=` form takes these from `out`.
+_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+
+def variants_of(op: Op) -> Iterator[Op]:
+    schema = op.schema
+    # A gradient that is masked off has nothing to write, and a list needs a list to go into.
+    is_derivable = schema.returned == "tensors" and "output_mask" not in schema.names
+    if not (op.semantics.is_torch_op and schema.returns and is_derivable):
+        return
+    packet = op.name.rpartition(".")[0]
+    for other in map(torch_internals.schema_of, torch_internals.overloads_of(packet)):
+        if len(other.outs) == schema.returns and _takes_same_inputs(other, schema):
+            yield _derive(op, other, other.outs)
+    for name in torch_internals.overloads_of(f"{packet}_"):
+        other = torch_internals.schema_of(name)
+        if _inputs(other) == _inputs(schema) and not torch_internals.changes_only_metadata(name):
+            yield _derive(op, other, other.written[:1])
+
+
+def _inputs(schema: Schema) -> list[tuple[str, str, bool]]:
+    return [(p.name, p.type, p.is_list) for p in schema.parameters if not p.is_out]
+
+
+def _takes_same_inputs(out_form: Schema, functional: Schema) -> bool:
+    inputs = _inputs(functional)
+    without_options = [each for each in inputs if each[0] not in _TENSOR_OPTIONS]
+    if "device" in functional.names:
+        return _inputs(out_form) == without_options
+    return (
+        _inputs(out_form) == inputs and out_form.written[len(out_form.outs) :] == functional.written
+    )
+
+
+def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
+    variant = Variant(op.semantics, destinations)
+    is_elementwise = "pointwise" in op.sets
+    rules = [
+        *(_adapted(each, variant, schema) for each in op.semantics.rules),
+        *map(_does_not_overlap_itself, destinations),
+        # Other ops read an element after they have written it, and few of them check.
+        Rule("only-elementwise-ops-alias", lambda a: is_elementwise or not has_alias(a), False),
+    ]
+    sets = [name for name in op.sets if name != "core"] + ["out" if schema.outs else "in-place"]
+    return Op(
+        Semantics(schema, rules, op.semantics.criteria, variant=variant),
+        partial(_with_outs if schema.outs else _in_place, op, destinations, is_elementwise),
+        (*sets, *["core"] * torch_internals.is_core(schema.op)),
+        tuple(_adapted_trait(trait, variant) for trait in op.traits),
+        op.enums,
+    )
+
+
+def _adapted_trait(trait: Trait, variant: Variant) -> Trait:
+    return dataclasses.replace(trait, holds=lambda args: trait.holds(variant.call(args)))
+
+
+def _adapted(original: Rule, variant: Variant, schema: Schema) -> Rule:
+    adapted = dataclasses.replace(original, holds=lambda args: original.holds(variant.call(args)))
+    if not isinstance(original, BreakableRule):
+        return adapted
+
+    def breaks(draw: Draw, args: Args) -> Args:
+        changes = original.breaks(draw, variant.call(args)) or {}
+        return {name: value for name, value in changes.items() if name in schema.names}
+
+    return dataclasses.replace(adapted, breaks=breaks)  # type: ignore[call-arg]
+
+
+def _does_not_overlap_itself(name: str) -> Rule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        given = without_aliases(args)[name]
+        spec = Spec(given.dtype, given.shape, (0,) * given.ndim)
+        return {name: Tensor.laid_out(spec, given.flat)}
+
+    def holds(args: Args) -> bool:
+        return not without_aliases(args)[name].spec.may_overlap
+
+    return rule(f"{name.replace('_', '-')}-does-not-overlap-itself", holds, breaks, enforced=False)
+
+
+def _results(op: Op, draw: Draw, args: Args) -> Sequence[Spec]:
+    return draw.results_of(op.semantics, split_lanes(args, 1)[0]) if draw.results_of else ()
+
+
+def _twins(op: Op, args: Args, dtype: str, shape: tuple[int, ...]) -> list[str]:
+    """The arguments that a tensor of this dtype and shape could stand for."""
+    given = {p.name: args[p.name] for p in op.schema.parameters if not p.optional}
+    specs = {name: value.spec for name, value in given.items() if type(value) is Lanes}
+    return [name for name, spec in specs.items() if (spec.dtype, spec.shape) == (dtype, shape)]
+
+
+def _alias_chance(draw: Draw, is_elementwise: bool) -> bool:
+    return not draw.scope.planned and draw.chance(0.25 if is_elementwise else 0.05)
+
+
+def _with_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    is_aliased, is_empty = _alias_chance(draw, is_elementwise), draw.chance(0.2)
+    other_dtype = draw.pick(("float32", "float64", "int64")) if draw.chance(0.04) else None
+    args = op.schema.with_defaults(op.draw(draw))
+    results = _results(op, draw, args) or [Spec.contiguous("float32", (0,))] * len(outs)
+    chosen: Args = {}
+    for name, result in zip(outs, results, strict=False):
+        twins = _twins(op, args, result.dtype, result.shape)
+        if is_aliased and twins and not chosen:
+            chosen[name] = Alias(draw.pick(twins))
+        else:
+            shape = (0,) if is_empty else result.shape
+            chosen[name] = tensors(draw, other_dtype or result.dtype, shape, writable=True)
+    return args | chosen
+
+
+def _in_place(op: Op, written: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    is_aliased, may_misfit = _alias_chance(draw, is_elementwise), draw.chance(0.15)
+    args = op.schema.with_defaults(op.draw(draw))
+    name = written[0]
+    spec, values = args[name]
+    dtype, shape = spec.dtype, spec.shape
+    if not may_misfit and (results := _results(op, draw, args)):
+        dtype, shape = dtype if results[0].dtype == "bool" else results[0].dtype, results[0].shape
+    if (dtype, shape) != (spec.dtype, spec.shape) or spec.may_overlap:
+        rows = np.stack([np.resize(row, int(np.prod(shape))) for row in values])
+        args[name] = tensors(draw, dtype, shape, rows, writable=True)
+    twins = [other for other in _twins(op, args, dtype, shape) if other != name]
+    if is_aliased and twins:
+        args[draw.pick(twins)] = Alias(name)
+    return args

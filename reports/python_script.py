@@ -1,0 +1,249 @@
+"""The statements of a Python repro: the calls, and the assertion that the defect breaks."""
+
+from collections.abc import Iterator
+
+from opwitness.model.case import Alias, Args, tensors_in
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.finding import Finding
+from opwitness.model.origin import PythonOrigin
+from opwitness.model.outcome import DEATHS, FILL
+from opwitness.model.problem import Check
+from opwitness.reports.python_literals import (
+    argument_list,
+    argument_table,
+    assignments,
+    name_of,
+    tensor_names,
+)
+from opwitness.reports.repro_common import Setting, calls_to_make
+
+_HANG_SECONDS = 5
+_WIDEN = """\
+def widen(tensor):
+    is_inexact = tensor.is_floating_point() or tensor.is_complex()
+    dtype = torch.promote_types(tensor.dtype, torch.float64) if is_inexact else tensor.dtype
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+"""
+_TO_META = """\
+def to_meta(tensor):
+    storage = torch.empty(tensor.untyped_storage().nbytes(), dtype=tensor.dtype, device="meta")
+    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+"""
+
+
+class Script:
+    def __init__(self, finding: Finding, setting: Setting) -> None:
+        self._finding, self._setting = finding, setting
+        self._schema, self._check = finding.schema, finding.problem.check
+        self._path = finding.signature.symptom.path
+        self._inference = finding.case.plan.inference if self._path == "fake" else None
+
+    def lines(self) -> Iterator[str]:
+        yield from self._set_up()
+        if self._check.is_traced:
+            yield from self._traced()
+            return
+        for call in calls_to_make(self._finding):
+            args = self._finding.case.calls[call]
+            yield from ("", *assignments(args), "")
+            if self._inference == "meta" and "device" in args:
+                args = args | {"device": "meta"}
+            if self._schema.is_random:
+                yield "torch.manual_seed(0)"
+            if self._check.aspect in DEATHS:
+                yield from self._survives(args)
+            elif call < self._finding.problem.call:
+                yield self._call(args)
+            else:
+                yield from self._assertion(args)
+
+    def _set_up(self) -> Iterator[str]:
+        for place in self._setting.imports:
+            yield (
+                f"runpy.run_path({place!r})"
+                if place.startswith("/")
+                else f"importlib.import_module({place!r})"
+            )
+        origin = self._setting.origin
+        if self._path == "kernel" and isinstance(origin, PythonOrigin):
+            key = origin.keys[self._schema.op]
+            yield f"sys.path.append({origin.folder!r})"
+            if origin.file:
+                yield f'kernel = runpy.run_path({origin.file!r})["KERNELS"][{key!r}]'
+            else:
+                yield f"kernel = importlib.import_module({origin.module!r}).KERNELS[{key!r}]"
+        else:
+            yield f"op = torch.ops.{self._schema.op}"
+        if self._inference == "meta":
+            yield from ("", "", _TO_META)
+        if self._check.aspect == "hang":
+            yield f"signal.alarm({_HANG_SECONDS})"
+        if self._check.aspect == "unwritten" or self._finding.reads_stray_memory:
+            yield f"# Have glibc fill new memory with {FILL:#x} bytes."
+            yield f"ctypes.CDLL(None).mallopt(-6, {FILL ^ 0xFF})"
+
+    def _call(self, args: Args) -> str:
+        if self._path == "kernel":
+            return f"kernel({argument_list(self._schema, args, by_position=True)})"
+        if self._path == "decomposition":
+            return f"op({argument_list(self._schema.as_dispatched(args), args, by_position=True)})"
+        return f"op({argument_list(self._schema, args, by_position=False)})"
+
+    def _enter_path(self, args: Args) -> Iterator[str]:
+        """Make a plain call take the finding's path."""
+        names = tensor_names(args)
+        if self._inference == "meta":
+            yield f"[{names}] = map(to_meta, [{names}])"
+        elif self._path == "fake":
+            yield "fake_mode = FakeTensorMode().__enter__()"
+            yield from [f"[{names}] = map(fake_mode.from_tensor, [{names}])"] * bool(names)
+        elif self._path == "decomposition":
+            yield "op = decomposition_table[op]"
+
+    def _survives(self, args: Args) -> Iterator[str]:
+        yield from self._enter_path(args)
+        yield from ("try:", f"    {self._call(args)}", "except Exception as error:")
+        yield '    print("refused:", error)'
+
+    def _assertion(self, args: Args) -> Iterator[str]:
+        check, call = self._check, self._call(args)
+        if check.aspect == "accepts-invalid":
+            yield from self._survives(args)
+            yield from ("else:", '    sys.exit("the illegal call was accepted")')
+        elif check.aspect == "rejects-valid":
+            yield from (*self._enter_path(args), call)
+        elif check.aspect == "mutates-input":
+            name = name_of(check.got)
+            state = f"{name}.shape, {name}.stride(), {name}.untyped_storage().tolist()"
+            yield from (*self._enter_path(args), f"before = {state}", call)
+            yield f'assert before == ({state}), "the input was changed"'
+        elif check.output is None:
+            yield from (*self._enter_path(args), f"got = {call}")
+            yield "got = got if isinstance(got, (tuple, list)) else [got]"
+            yield from self._count("isinstance(each, torch.Tensor)", args)
+        elif self._has_reference():
+            yield from self._against_reference(args)
+        else:
+            yield from self._enter_path(args)
+            *statements, result = self._result(args)
+            yield from (*statements, f"got = {result}", *against_literal(check, args))
+
+    def _count(self, is_present: str, args: Args) -> Iterator[str]:
+        count = self._check.expected - len(self._schema.written)
+        if mask := args.get("output_mask"):
+            yield f"got = [each for each, wanted in zip(got, {list(mask)}) if wanted]"
+            count = sum(mask)
+        yield f"assert sum({is_present} for each in got) == {count}, got"
+
+    def _has_reference(self) -> bool:
+        """Whether the script can get the right answer from eager, and need not state it."""
+        check = self._check
+        return not (
+            self._path == "kernel"
+            or check.aspect in ("unwritten", "alias")
+            or check.is_stated
+            or self._schema.writes_result
+            or self._inference
+        )
+
+    def _result(self, args: Args) -> list[str]:
+        """Statements, and then an expression for the output that is wrong."""
+        output, schema, statements = self._check.output or 0, self._schema, []
+        result = self._call(args)
+        if schema.returned == "scalar":
+            statements.append(f"number = {result}")
+            result = "torch.tensor(number, dtype=torch.float64 if type(number) is float else None)"
+        elif schema.is_returned(output) or self._check.aspect == "alias":
+            is_one = schema.returned != "list" and max(schema.returns, len(schema.outs)) <= 1
+            result += "" if is_one else f"[{output}]"
+        else:
+            statements.append(result)
+            name = schema.output_name(output)
+            result = name_of(args[name].name if isinstance(args[name], Alias) else name)
+        return [*statements, f"torch.view_as_real({result})" if self._check.of_parts else result]
+
+    def _against_reference(self, args: Args) -> Iterator[str]:
+        check, names = self._check, tensor_names(args)
+        given = f"op, {names}" if names else "op"
+        *statements, result = self._result(args)
+        yield from ("", f"def run({given}):", *(f"    {line}" for line in statements))
+        yield from (f"    return {result}", "", "")
+        if check.aspect == "value":
+            yield from (_WIDEN, "", f"expected = run(op, *map(widen, [{names}]))")
+        else:
+            yield f"expected = run({given})"
+        if self._path == "fake":
+            yield "with FakeTensorMode() as fake_mode:"
+            yield f"    got = run(op, *map(fake_mode.from_tensor, [{names}]))"
+        elif self._path == "decomposition":
+            yield f"got = run(decomposition_table[op]{given.removeprefix('op')})"
+        else:
+            yield f"got = run({given})"
+        if check.aspect == "value":
+            rounded = "" if check.tolerance else ".to(got.dtype)"
+            yield _close(check, f"expected{_index(check)}{rounded}.item()")
+        else:
+            got, expected = (_aspect(name, check) for name in ("got", "expected"))
+            yield f'assert {got} == {expected}, f"{self._path} {{{got}}}, eager {{{expected}}}"'
+
+    def _traced(self) -> Iterator[str]:
+        calls, at, check = self._finding.case.calls, self._finding.problem.call, self._check
+        is_symbolic = self._inference == "symbolic"
+        sizes = [p.name for p in self._schema.parameters if p.type == "SymInt" and is_symbolic]
+        for call in dict.fromkeys((0, at) if is_symbolic else (at,)):
+            yield from ("", *assignments(calls[call]))
+            yield f"args = {argument_table(self._schema, calls[call])}"
+            if not (call and is_symbolic):
+                yield f"evaluate = trace(op, args, {sizes}, symbolic={is_symbolic})"
+        if check.expected is None:  # The trace itself fails.
+            return
+        yield from ("", "if got := evaluate(args):")
+        if check.output is None:
+            yield from (f"    {line}" for line in self._count("each is not None", calls[at]))
+            return
+        expected = check.expected[0]
+        yield f"    got = got[{check.output}]"
+        if check.aspect == "shape":
+            yield f"    sizes = zip(got.least, {expected}, got.shape)"
+            yield f"    assert len(got.shape) == {len(expected)}, got"
+            yield "    assert all(low <= size <= high for low, size, high in sizes), got"
+        elif check.aspect == "dtype":
+            yield f"    assert got.dtype == torch.{expected}, got"
+        else:
+            yield f"    assert got.strides == {tuple(expected)}, got"
+
+
+def _index(check: Check) -> str:
+    return f"[{', '.join(map(str, check.element))}]" if check.element else ""
+
+
+def _aspect(name: str, check: Check) -> str:
+    return f"{name}.stride()" if check.aspect == "stride" else f"{name}.{check.aspect}"
+
+
+def _close(check: Check, expected: str) -> str:
+    options = f"atol={check.tolerance!r}, rtol=0, equal_nan=True"
+    return f"torch.testing.assert_close(got{_index(check)}.item(), {expected}, {options})"
+
+
+def against_literal(check: Check, args: Args) -> Iterator[str]:
+    if check.aspect == "unwritten":
+        yield f"raw = got{_index(check)}.reshape(1).view(torch.uint8).tolist()"
+        yield f'assert set(raw) != {{{check.got:#x}}}, "the element was never written"'
+    elif check.aspect == "alias":
+        for label, _ in tensors_in(args):
+            if label in (view[0] for view in (check.got, check.expected) if view):
+                relation = "is" if check.expected and check.expected[0] == label else "is not"
+                yield f"assert got.untyped_storage() {relation} {name_of(label)}.untyped_storage()"
+        if check.expected:
+            yield f"assert got.storage_offset() == {check.expected[1]}, got.storage_offset()"
+    elif check.aspect == "value" and check.got == check.expected:  # Zeros of opposite sign.
+        yield f'assert str(got{_index(check)}.item()) == "{check.expected}", got'
+    elif check.aspect == "value":
+        yield _close(check, repr(check.expected))
+    else:
+        answers = [
+            f"torch.{each}" if each in list(DTYPES) else str(tuple(each)) for each in check.expected
+        ]
+        got = _aspect("got", check)
+        yield f"assert {got} in [{', '.join(dict.fromkeys(answers))}], {got}"

@@ -1,0 +1,9 @@
+"""Which kinds of case are worth drawing for a target."""
+
+import msgspec
+
+
+class Scope(msgspec.Struct, frozen=True):
+    planned: bool = False  # The caller allocates the outputs.
+    symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
+    meta: bool = False  # The bare `meta` device stands in for fake in some cases.
