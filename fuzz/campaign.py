@@ -22,7 +22,8 @@ from opwitness.model.tally import Tally
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
 _FIRST_CHUNK, _LARGEST_CHUNK = 256, 8192
 _LONGEST_CHUNK_SECONDS = 1.5
-# The op that has had the least time goes next, and news of either kind earns an op more.
+# Time is shared by how many features each op's cases have shown, and news earns an op more.
+_FEATURES_OF_ANY_OP = 20
 _KEPT_AFTER_NEWS = 0.7
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
@@ -48,7 +49,13 @@ class _OpState:
     earlier_structures: int
     seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
     structures: DistinctCounter = field(default_factory=DistinctCounter)
+    features: set[tuple[str, str]] = field(default_factory=set)
     finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
+
+    @property
+    def turn(self) -> tuple[bool, float]:
+        """The op with the lowest goes next."""
+        return self.dealt_chunks > 0, self.seconds / max(len(self.features), _FEATURES_OF_ANY_OP)
 
 
 class Campaign:
@@ -140,7 +147,7 @@ class Campaign:
         states, open_ops = self._states, self._open_ops()
         if not open_ops or (deadline is not None and now > deadline):
             return None
-        op = min(open_ops, key=lambda op: (states[op].dealt_chunks > 0, states[op].seconds))
+        op = min(open_ops, key=lambda op: states[op].turn)
         state = states[op]
         size = min(_FIRST_CHUNK << min(state.dealt_chunks, 16), _LARGEST_CHUNK)
         number, state.dealt_chunks = state.dealt_chunks, state.dealt_chunks + 1
@@ -157,8 +164,9 @@ class Campaign:
         state = self._states[chunk.op]
         state.finished[chunk.number] = result
         while (ready := state.finished.pop(state.tally.chunks, None)) is not None:
-            if ready.tally.reach.keys() - state.tally.reach.keys():
+            if ready.features - state.features:
                 state.seconds *= _KEPT_AFTER_NEWS
+            state.features |= ready.features
             state.tally.add(ready.tally)
             state.structures.add(ready.structures)
             state.tally.structures = state.earlier_structures + len(state.structures)

@@ -11,13 +11,20 @@ from opwitness.fuzz.strategies.layouts import layout_of
 from opwitness.model.case import Alias, Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import ANY_LAYOUT, PAYLOAD_ASPECTS, RULE, TRAIT, Features, aspect_of
+from opwitness.model.signature import (
+    ANY_LAYOUT,
+    INFERENCE,
+    PAYLOAD_ASPECTS,
+    RULE,
+    TRAIT,
+    Features,
+    aspect_of,
+)
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED
 
 PRESENT = "yes"
 DYNAMIC = "call.dynamic"
-INFERENCE = "fake.inference"
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
@@ -47,13 +54,17 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
     return features
 
 
-def reach_of(case: Case) -> set[str]:
+def reach_of(features: Features) -> set[str]:
     """The dtypes, ranks, layouts and special values in a case."""
     reached = set()
-    for _, tensor in tensors_in(case.calls[0]):
-        aspects = {"layout": "contiguous"} | dict(_aspects(tensor))
-        reached |= {f"{aspect} {aspects[aspect]}" for aspect in ("dtype", "rank", "layout")}
-        reached |= {f"special {aspect}" for aspect in _SPECIAL_ASPECTS if aspect in aspects}
+    for name, value in features.items():
+        aspect = aspect_of(name)
+        if aspect in ("dtype", "rank", "layout"):
+            reached.add(f"{aspect} {value}")
+        elif aspect in _SPECIAL_ASPECTS:
+            reached.add(f"special {aspect}")
+        if aspect == "rank" and f"{name.removesuffix('rank')}layout" not in features:
+            reached.add("layout contiguous")
     return reached
 
 
@@ -84,8 +95,10 @@ def spell(op: Op, parameter: Parameter, value: object) -> str:
 
 
 def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
-    if value is None or parameter.is_default(value):
+    if parameter.is_default(value):
         return None
+    if value is None:
+        return None if parameter.required else "None"
     if isinstance(value, Alias):
         return value.name
     if parameter.type == "Tensor":

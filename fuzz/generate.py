@@ -25,7 +25,7 @@ _ELEMENTS_PER_BATCH = 12_000
 _SEQUENCE_LANES = 2
 _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
-_SYMBOLIC_SHARE = 0.05
+_SYMBOLIC_SHARE = 0.03
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
 

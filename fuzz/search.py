@@ -47,6 +47,7 @@ class ChunkResult(msgspec.Struct):
     tally: Tally = msgspec.field(default_factory=lambda: Tally(chunks=1))
     structures: set[int] = set()
     suspects: list[Suspect] = []
+    features: set[tuple[str, str]] = set()
 
 
 def search(examiner: Examiner, op: Op, chunk: Chunk, scope: Scope | None = None) -> ChunkResult:
@@ -110,7 +111,9 @@ class _Search:
             self._result.structures.add(_fingerprint(cases[0]))
             lane = recording.seed % len(cases)
             if verdicts[lane].compared:
-                self._result.tally.count_reach(reach_of(cases[lane]))
+                features = features_of(self._op, cases[lane])
+                self._result.features.update(features.items())
+                self._result.tally.count_reach(reach_of(features))
             first: dict[Symptom, tuple[Case, Problem]] = {}
             for case, verdict in zip(cases, verdicts, strict=True):
                 self._result.tally.count(verdict)

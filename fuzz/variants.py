@@ -36,8 +36,10 @@ def variants_of(op: Op) -> Iterator[Op]:
             yield _derive(op, other, other.written[:1])
 
 
-def _inputs(schema: Schema) -> list[tuple[str, str, bool]]:
-    return [(p.name, p.type, p.is_list) for p in schema.parameters if not p.is_out]
+def _inputs(schema: Schema) -> list[tuple[str, str, bool, bool]]:
+    return [
+        (p.name, p.type, p.is_list, p.optional_items) for p in schema.parameters if not p.is_out
+    ]
 
 
 def _takes_same_inputs(out_form: Schema, functional: Schema) -> bool:
@@ -59,6 +61,8 @@ def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
         # Other ops read an element after they have written it, and few of them check.
         Rule("only-elementwise-ops-alias", lambda a: is_elementwise or not has_alias(a), False),
     ]
+    if {"size", "memory_format"} <= set(schema.names):
+        rules.append(Rule("out-gives-the-layout", lambda a: not a["memory_format"], enforced=False))
     sets = [name for name in op.sets if name != "core"] + ["out" if schema.outs else "in-place"]
     return Op(
         Semantics(schema, rules, op.semantics.criteria, variant=variant),
@@ -82,7 +86,8 @@ def _adapted(original: Rule, variant: Variant, schema: Schema) -> Rule:
         changes = original.breaks(draw, variant.call(args)) or {}
         return {name: value for name, value in changes.items() if name in schema.names}
 
-    return dataclasses.replace(adapted, breaks=breaks)  # type: ignore[call-arg]
+    mends = original.mends and (lambda args: original.mends(variant.call(args)))  # type: ignore[misc]
+    return dataclasses.replace(adapted, breaks=breaks, mends=mends)  # type: ignore[call-arg]
 
 
 def _does_not_overlap_itself(name: str) -> Rule:

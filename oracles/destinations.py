@@ -1,8 +1,11 @@
 """Rules on the tensors that an `out=` or in-place op writes, given the results they receive."""
 
+from msgspec.structs import replace
+
 from opwitness.model.case import Args, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.outcome import Outcome
+from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.semantics import Rule, Variant
 
 
@@ -36,3 +39,13 @@ def broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | Non
             narrows = is_float(result.dtype) and DTYPES[given.dtype].kind in ("int", "bool")
             return _CASTS_TO_SELF if is_in_place and narrows else _SAME_DTYPE
     return None
+
+
+def delivered(variant: Variant, args: Args, functional: Outcome) -> Outcome:
+    """The results with the dtypes and strides of their destinations, which an op must keep."""
+    resolved, outputs = without_aliases(args), list(functional.outputs)
+    for at, (name, result) in enumerate(zip(variant.destinations, outputs, strict=False)):
+        given = resolved[name]
+        strides = given.spec.strides if given.shape == result.shape else result.spec.strides
+        outputs[at] = Tensor(Spec(given.dtype, result.shape, strides), b"")
+    return replace(functional, outputs=tuple(outputs))

@@ -95,3 +95,9 @@ def warm_up() -> None:
     table = torch_internals.as_fake(torch.empty(2, 2, device="meta"))
     with torch_internals.fake_mode():
         torch.cat([table + table, table]).sum(0)
+
+
+def warm_up_tracing() -> None:
+    """Half a second more, which only a run that traces with symbols earns back."""
+    args = {"self": torch.empty(2, 3), "other": torch.empty(3)}
+    symbolic_sizes.trace(torch_internals.find_op("aten.add.Tensor"), args, (), symbolic=True)(args)

@@ -17,6 +17,8 @@ from opwitness.oracles.trial import Trial
 _ELEMENTS_PER_LIMIT = 20_000
 # A decomposition runs as Python, and costs twenty times what eager does.
 _DECOMPOSED_LANES = 4
+# Each costs a round trip of its own, and most structures are contiguous anyway.
+_REPACKED_LANES = 2
 
 
 def seconds_for(case: Case, time_limit: float) -> float:
@@ -83,7 +85,7 @@ class Hearing:
         for trials, answers in zip(structures, results, strict=True):
             for trial, outcomes in zip(trials, answers, strict=True):
                 for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.functional = outcome
+                    judge.delivered = destinations.delivered(variant, judge.args, outcome)
                     judge.rule = judge.rule or destinations.broken_rule(
                         variant, judge.args, outcome
                     )
@@ -159,12 +161,18 @@ class Hearing:
                 judge.rule = judge.rule or plans.broken_by_plan(first.case.plan, references)
 
     def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
-        for trial in trials:
+        for lane, trial in enumerate(trials):
             if any(
                 p.symptom.kind == "unwritten" and p.symptom.path == "eager" for p in trial.problems
             ):
                 return  # The values are wrong for that reason.
-            problems = [p for judge in trial.judges for p in judge.arbiter_problems(insist=insist)]
+            problems = [
+                p
+                for judge in trial.judges
+                for p in judge.arbiter_problems(
+                    insist=insist, repack=insist and lane < _REPACKED_LANES
+                )
+            ]
             trial.problems += problems
             if problems:  # One payload of a structure is enough to show it.
                 return

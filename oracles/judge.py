@@ -36,7 +36,7 @@ class Judge:
         self.args = args
         self.rule = rule
         self.eager = self.fake = SKIPPED
-        self.functional = SKIPPED  # For a variant: what eager made of its functional form.
+        self.delivered = SKIPPED  # For a variant: what its destinations should be afterwards.
 
     @property
     def arbiter(self) -> Arbiter:
@@ -79,21 +79,24 @@ class Judge:
         yield from self._legality("fake", self.fake)
         if self.fake.ok and self.eager.ok:
             fake = metadata.within_bounds(self.fake, self.eager)
-            problems = list(self._metadata("fake", fake.outputs, [self.eager], False))
+            problems = list(self._metadata("fake", fake.outputs, self._references(), False))
             yield from problems
             if not problems and (found := metadata.other_view(fake, self.eager)):
-                yield self._problem("fake", *found, found[0].output)
+                yield self._problem("fake", *found, found[0].output, site="aliasing")
 
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
         yield from self._conduct("eager", self.eager)
         yield from self._legality("eager", self.eager)
         if self.eager.ok and not self.rule:
             yield from self._unwritten("eager", self.eager.outputs, rerun)
-            if self.functional.ok:
-                yield from self._metadata("eager", self.eager.outputs, [self.functional], True)
+            if self.delivered.ok:
+                yield from self._metadata("eager", self.eager.outputs, [self.delivered], False)
 
-    def arbiter_problems(self, *, insist: bool) -> Iterator[Problem]:
-        """What float64 shows about eager. Unless we `insist`, only if it was run anyway."""
+    def arbiter_problems(self, *, insist: bool, repack: bool) -> Iterator[Problem]:
+        """What float64 shows about eager. Unless we `insist`, only if it was run anyway.
+
+        With `repack`, the same values are tried in contiguous tensors too.
+        """
         if self.rule or not self.eager.ok:
             return
         if not insist and not (self._arbiter and self._arbiter.consulted):
@@ -107,7 +110,7 @@ class Judge:
             )
         if problem := self._eager_value():
             yield problem
-        elif insist and (plain := contiguous(self.args)) != self.args:
+        elif repack and (plain := contiguous(self.args)) != self.args:
             # Eager may be right on these strides only because they keep it off its fast path.
             other = Judge(self._semantics, 0, plain, None, self.arbiter.run)
             eager = other.eager = self.arbiter.run(plain)
@@ -152,7 +155,7 @@ class Judge:
             yield from self._legality(path, outcome)
         if outcome.ok and self.eager.ok and not self.rule:
             # Fake is often the decomposition itself, so it is no second opinion.
-            yield from self._metadata(path, outcome.outputs, [self.eager], False)
+            yield from self._metadata(path, outcome.outputs, self._references(), False)
             dtypes = [[each.dtype for each in side.outputs] for side in (outcome, self.eager)]
             if dtypes[0] == dtypes[1]:
                 yield from self._contents(path, outcome, rerun)
@@ -166,9 +169,12 @@ class Judge:
             return
         if self.eager.ok:  # Fake alone may be the one that is wrong.
             fakes = [metadata.within_bounds(self.fake, self.eager)] if self.fake.ok else []
-            references = [self.eager, *fakes]
+            references = [*self._references(), *fakes]
             yield from self._metadata("kernel", outcome.outputs, references, resized)
         yield from self._contents("kernel", outcome, rerun)
+
+    def _references(self) -> list[Outcome]:
+        return [self.eager, self.delivered] if self.delivered.ok else [self.eager]
 
     def _contents(self, path: str, outcome: Outcome, rerun: Rerun) -> Iterator[Problem]:
         outputs = outcome.outputs
@@ -192,7 +198,7 @@ class Judge:
             yield self._problem(path, Check("shape", len(outputs), count), detail)
             return
         references = [reference for reference in references if len(reference.outputs) == count]
-        source = "the functional form" if path == "eager" else "eager"
+        source = "expected" if path == "eager" else "eager gives"
         seen = set()
         for output, tensor in enumerate(outputs):
             allowed = [ref.outputs[output].spec for ref in references]
@@ -203,25 +209,18 @@ class Judge:
                     seen.add(check.aspect)
                     name = self._semantics.schema.output_name(output)
                     aspect = "strides" if check.aspect == "stride" else check.aspect
-                    detail = f"{name} has {aspect} {check.got}; {source} gives {check.expected[0]}"
+                    detail = f"{name} has {aspect} {check.got}; {source} {check.expected[0]}"
                     yield self._problem(path, check, detail, output)
 
     def _may_vary(self, path: str, check: Check, output: int, resized: bool) -> bool:
         if check.aspect == "shape":  # An output planned for other sizes may be kept.
-            return (
-                resized
-                and path != "eager"
-                and [0] in check.expected
-                and self.arbiter.criterion(output).omissible
-            )
-        if path == "eager":  # The destination has a dtype and strides of its own.
-            return True
+            return resized and [0] in check.expected and self.arbiter.criterion(output).omissible
         if check.aspect != "stride":
             return False
         if self._was_resized(output):
             return True
         is_asked_for = self.args.get("memory_format") not in (None, "preserve_format")
-        if path == "fake" or (is_asked_for and not resized):
+        if path == "fake" or self.delivered.ok or (is_asked_for and not resized):
             return False
         # Compilers trust fake's strides. Others need not pass an input's layout on as eager does.
         is_contiguous = tuple(check.got) == dense_strides(self.eager.outputs[output].shape)

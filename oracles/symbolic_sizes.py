@@ -30,7 +30,8 @@ def trace(
 
     def fake(tensor: torch.Tensor) -> torch.Tensor:
         fakes.append(mode.from_tensor(tensor.detach()))
-        return fakes[-1]  # type: ignore[no-any-return]
+        with mode:  # The op may resize what it is given, and guards are about sizes before that.
+            return fakes[-1].detach()  # type: ignore[no-any-return]
 
     faked = _replaced(example, sizes, fake, lambda size: fake(torch.empty(size)).shape[0])
     with mode:

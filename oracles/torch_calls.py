@@ -26,6 +26,7 @@ _PARTICULARS = re.compile(
     r"\b(torch\.\w+|Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool)\b"
     r"|[(\[][-\d, ]*[)\]]|-?\d[\d.e+-]*"
 )
+_BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
 _MAX_MESSAGE = 400
 
 
@@ -131,4 +132,4 @@ def _site(error: Exception, message: str) -> str:
         file = Path(frame.f_code.co_filename)
         if not file.is_relative_to(_TORCH_HOME) and file.is_file() and file.parent != _OUR_HOME:
             return f"{file.name}:{line}"
-    return _PARTICULARS.sub("_", message)[:80]
+    return _PARTICULARS.sub("_", _BUILD_PATH.sub("", message))[:80]

@@ -239,6 +239,8 @@ def against_literal(check: Check, args: Args) -> Iterator[str]:
             yield f"assert got.storage_offset() == {check.expected[1]}, got.storage_offset()"
     elif check.aspect == "value" and check.got == check.expected:  # Zeros of opposite sign.
         yield f'assert str(got{_index(check)}.item()) == "{check.expected}", got'
+    elif check.aspect == "value" and isinstance(check.expected, int):
+        yield f"assert got{_index(check)}.item() == {check.expected}, got"
     elif check.aspect == "value":
         yield _close(check, repr(check.expected))
     else:

@@ -26,6 +26,9 @@ BAG = "aten._embedding_bag.default"
 EMBEDDING = "aten.embedding.default"
 CORPUS = Path(__file__).parents[1] / "corpus"
 COMMAND = [sys.executable, "-m", "opwitness"]
+# The records that are written out, and a few of those that are derived from them.
+DERIVED = ("aten.add.out", "aten.mul_.Tensor", "aten.max.dim_max", "aten.index_put_.default")
+RECORDS = [op for op in all_ops().values() if not op.semantics.variant or op.name in DERIVED]
 
 
 class Result(NamedTuple):

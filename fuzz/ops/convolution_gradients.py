@@ -92,6 +92,12 @@ def _has_column_for_each_window(args: Args) -> bool:
     return min(counts) > 0 and args["self"].shape[-1] == math.prod(counts)
 
 
+def _fitted_columns(args: Args) -> Args:
+    *batch, rows, _ = args["self"].shape
+    taps, windows = math.prod(args["kernel_size"]), math.prod(_window_counts(args))
+    return {"self": illegal.cropped(args["self"], (*batch, max(rows // taps, 1) * taps, windows))}
+
+
 def _has_row_for_each_tap(args: Args) -> bool:
     rows = args["self"].shape[-2]
     return bool(rows and rows % math.prod(args["kernel_size"]) == 0)
@@ -132,11 +138,13 @@ OPS = (
                 "a-row-for-each-tap",
                 _has_row_for_each_tap,
                 lambda draw, a: {"self": with_other_size(draw, a["self"], -2)},
+                mends=_fitted_columns,
             ),
             rule(
                 "a-column-for-each-window",
                 _has_column_for_each_window,
                 lambda draw, a: {"self": with_other_size(draw, a["self"], -1)},
+                mends=_fitted_columns,
             ),
             illegal.has_dtype("self", FLOATS, ("int32",), enforced=False),
         ),

@@ -34,7 +34,7 @@ from opwitness.oracles.semantics import Rule, as_given, contiguous
 
 
 def _has_no_one_cast(source: Tensor, dtype: str) -> Array:
-    values = source.values.real
+    values = source.values
     if DTYPES[dtype].kind == "int" and is_float(source.dtype):
         limits, whole = np.iinfo(DTYPES[dtype].numpy), np.trunc(values)
         return np.asarray(~((whole >= limits.min) & (whole < float(limits.max) + 1)))
@@ -92,16 +92,6 @@ def _single_elements(draw: Draw) -> Args:
     return {"self": tensors(draw, draw.pick(ANY), (1,) * draw.pick((0, 1, 2)))}
 
 
-def _is_real(*names: str) -> Rule:
-    def holds(args: Args) -> bool:
-        dtypes = (
-            args[name].dtype if isinstance(args[name], Tensor) else args[name] for name in names
-        )
-        return COMPLEX_PARTS.keys().isdisjoint(dtypes)
-
-    return Rule("usually-real", holds, enforced=False)
-
-
 def _plan_like_self(dtype: Callable[[Args], str | None], args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(dtype(args) or args["self"].dtype, args["self"].shape),)
 
@@ -119,7 +109,6 @@ OPS = (
         _conversions,
         _FORMAT,
         NOT_PINNED,
-        _is_real("self", "dtype"),
         criteria=_casts("self"),
         arbiter=contiguous,
         plan_illegal=partial(_plan_like_self, lambda args: args["dtype"]),
@@ -128,7 +117,6 @@ OPS = (
         "copy",
         _sources,
         broadcasts_to("src", lambda args: args["self"].shape),
-        _is_real("self", "src"),
         Rule("self-not-expanded", lambda args: not args["self"].spec.may_overlap, enforced=False),
         criteria=_casts("src"),
         arbiter=contiguous,
@@ -142,7 +130,6 @@ OPS = (
         "fill.Tensor",
         _fillers,
         illegal.has_rank("value", 0),
-        _is_real("self", "value"),
         criteria=_casts("value"),
         arbiter=contiguous,
     ),
@@ -155,12 +142,13 @@ OPS = (
         criteria=lambda args: (Criterion(free=_new_memory),),
         arbiter=as_given,
     ),
-    aten("_conj_physical", "movement", _complex_calls),
+    aten("_conj_physical", "movement", _complex_calls, takes_complex=True),
     aten(
         "view_as_real_copy",
         "movement",
         _complex_calls,
         (illegal.has_dtype("self", COMPLEX_PARTS, ("float32",)),),
+        takes_complex=True,
     ),
     aten(
         "_local_scalar_dense",
@@ -173,7 +161,6 @@ OPS = (
                 lambda draw, a: {"self": with_shape(a["self"], (0,))},
             ),
             Rule("has-one-element", lambda args: args["self"].numel == 1, enforced=False),
-            _is_real("self"),
         ),
     ),
 )

@@ -101,7 +101,7 @@ def _op(name: str, calls: Callable[[Draw], Args], *rules: Rule) -> Op:
         Rule("usual-dims", _has_usual_dims, enforced=False),
         Rule("known-normalization", lambda args: 0 <= args["normalization"] <= 2, enforced=False),
     )
-    return aten(name, "fft", calls, (rules[0], *trusted, *rules[1:]), _criteria)
+    return aten(name, "fft", calls, (rules[0], *trusted, *rules[1:]), _criteria, takes_complex=True)
 
 
 def _holds_half_a_spectrum(args: Args) -> bool:

@@ -1,5 +1,6 @@
 """The gradients of layer and group normalization."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -116,6 +117,13 @@ def _is_as_forward_gives(args: Args) -> bool:
     )
 
 
+def _refitted(args: Args) -> Args:
+    statistics = {
+        name: illegal.cropped(args[name], _statistics_shape(args)) for name in _STATISTICS
+    }
+    return statistics | {"grad_out": illegal.cropped(args["grad_out"], args["input"].shape)}
+
+
 def _asks_only_for_what_is_there(args: Args) -> bool:
     has = (True, args["weight"], args["weight" if "group" in args else "bias"])
     return all(given or not wanted for given, wanted in zip(has, args["output_mask"], strict=False))
@@ -131,6 +139,7 @@ def _op(name: str, forward: Callable[[Draw], Args], *rules: Rule) -> Op:
                 (k := draw.pick(("grad_out", *_STATISTICS))): illegal.with_other_size(draw, a[k], 0)
             },
             enforced=False,
+            mends=_refitted,
         ),
         Rule("asks-only-for-what-is-there", _asks_only_for_what_is_there, enforced=False),
     )
@@ -154,7 +163,7 @@ OPS = (
         "native_group_norm_backward",
         row_norm.group_calls,
         *(
-            Rule(each.name, each.holds, enforced=False)
+            dataclasses.replace(each, enforced=False)
             for each in (*row_norm.GROUP_RULES, row_norm.has_parameter_shape("weight"))
         ),
         Rule(

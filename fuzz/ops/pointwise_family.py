@@ -102,7 +102,8 @@ class Family:
     def _arbiter(self, args: Args) -> Args:
         if not self._inexact_dtype(args):
             return contiguous(args)
-        return map_tensors(args, lambda _, tensor: tensor.astype("float64").contiguous())
+        # Sliced, because the vector loops overflow or lose digits where the scalar ones do not.
+        return map_tensors(args, lambda _, tensor: tensor.astype("float64").sliced())
 
     def _calls(self, types: Mapping[str, str], draw: Draw) -> Args:
         names = [name for name, kind in types.items() if kind == "Tensor"]

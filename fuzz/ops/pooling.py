@@ -75,6 +75,14 @@ def _stray_index(draw: Draw, args: Args) -> Args | None:
     return {"indices": with_element(args["indices"], -1, wrong)} if args["indices"].data else None
 
 
+def _first_in_each_window(args: Args) -> Args:
+    """Only the indices that have strayed move."""
+    members, indices = _MAXIMUM_2D.members(args), args["indices"]
+    given = indices.numbers().reshape(-1, len(members))
+    moved = np.where(_is_in_window(members, indices), given, members.argmax(axis=1))
+    return {"indices": Tensor.laid_out(indices.spec, moved)}
+
+
 def _window_size(args: Args) -> int:
     return int(max(args["kernel_size"]) ** 3)
 
@@ -153,6 +161,7 @@ OPS = (
             lambda args: _is_in_window(_MAXIMUM_2D.members(args), args["indices"]).all(),
             _stray_index,
             enforced=False,
+            mends=_first_in_each_window,
         ),
     ),
 )

@@ -1,12 +1,13 @@
 """Shorthand for the record of an ATen op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op, Trait
 from opwitness.model.case import Args, tensors_in
-from opwitness.model.dtypes import FLOAT8S
+from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Parameter
 from opwitness.oracles import torch_internals
@@ -16,13 +17,17 @@ from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 Criteria = Callable[[Args], Sequence[Criterion]]
 
 
-def _has_no_float8(args: Args) -> bool:
-    dtypes = [*args.values(), *(tensor.dtype for _, tensor in tensors_in(args))]
-    return not any(dtype in FLOAT8S for dtype in dtypes)
+def _avoids(unusual: Collection[str], args: Args) -> bool:
+    named = [value for value in args.values() if type(value) is str]
+    return not any(dtype in unusual for dtype in (*named, *(t.dtype for _, t in tensors_in(args))))
 
 
 # Torch defines no promotion for them, and has few kernels.
-_NO_FLOAT8 = Rule("usually-not-float8", _has_no_float8, enforced=False)
+_NO_FLOAT8 = Rule("usually-not-float8", partial(_avoids, FLOAT8S), enforced=False)
+# Nor complex numbers, which most records' rules and error bounds leave out.
+_USUALLY_REAL = Rule(
+    "usual-real-dtypes", partial(_avoids, {*FLOAT8S, *COMPLEX_PARTS}), enforced=False
+)
 
 
 def parameters_of(name: str) -> dict[str, Parameter]:
@@ -38,6 +43,7 @@ def aten(
     criteria: Criteria | None = None,
     *,
     traits: tuple[Trait, ...] = (),
+    takes_complex: bool = False,
     **semantics: Any,
 ) -> Op:
     """Without `criteria` the op only moves data: it is exact, and float64 has nothing to add."""
@@ -45,4 +51,5 @@ def aten(
     semantics.setdefault("arbiter", widened if criteria else contiguous)
     criteria = criteria or (lambda args: [EXACT])
     sets = (family, "core") if torch_internals.is_core(schema.op) else (family,)
-    return Op(Semantics(schema, (_NO_FLOAT8, *rules), criteria, **semantics), draw, sets, traits)
+    usual = _NO_FLOAT8 if takes_complex else _USUALLY_REAL
+    return Op(Semantics(schema, (usual, *rules), criteria, **semantics), draw, sets, traits)

@@ -126,9 +126,9 @@ def _ends_in_normalized_shape(args: Args) -> bool:
     return bool(normalized) and args["input"].shape[-len(normalized) :] == normalized
 
 
-def _sizes_describe_input(args: Args) -> bool:
-    shape = args["input"].shape
-    return (*shape[:2], math.prod(shape[2:])) == (args["N"], args["C"], args["HxW"])
+def _sizes_of_input(args: Args) -> Args:
+    batch, channels, *rest = args["input"].shape if args["input"].ndim > 1 else (-1, -1)
+    return {"N": batch, "C": channels, "HxW": math.prod(rest)}
 
 
 def _norm(name: str, draw: Callable[[Draw], Args], *rules: Rule) -> Op:
@@ -147,12 +147,19 @@ LAYER_RULES = (
         "input-ends-in-normalized-shape",
         _ends_in_normalized_shape,
         lambda draw, args: {"input": with_other_size(draw, args["input"], -1)},
+        mends=lambda a: {"normalized_shape": a["input"].shape[-len(a["normalized_shape"]) :]},
     ),
 )
 GROUP_RULES = (
     # `torch.nn.functional` sees to both, and the op trusts it.
     Rule("input-dense", lambda args: _is_dense(args["input"].spec), enforced=False),
-    Rule("sizes-describe-input", _sizes_describe_input, enforced=False),
+    rule(
+        "sizes-describe-input",
+        lambda a: _sizes_of_input(a).items() <= a.items(),
+        lambda draw, a: {"HxW": a["HxW"] + 1},
+        enforced=False,
+        mends=_sizes_of_input,
+    ),
     rule(
         "groups-divide-channels",
         lambda args: args["group"] > 0 and args["C"] % args["group"] == 0,

@@ -6,7 +6,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops.one_tensor import Options, moving
 from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, size_at, wrap
-from opwitness.fuzz.strategies.illegal import at_least, rule, with_other_size
+from opwitness.fuzz.strategies.illegal import at_least, has_shape, rule
 from opwitness.fuzz.strategies.operands import ANY
 from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args
@@ -59,10 +59,7 @@ def _scatter_op(
         source_dtype = draw.pick(ANY) if is_float(dtype) and draw.chance(0.2) else dtype
         return args | {"src": tensors(draw, source_dtype, shape_of(shape, args))}
 
-    def misshape(draw: Draw, args: Args) -> Args | None:
-        return {"src": with_other_size(draw, args["src"], 0)} if args["src"].ndim else None
-
-    fits = rule("src-shape", lambda a: a["src"].shape == shape_of(a["self"].shape, a), misshape)
+    fits = has_shape("src", lambda args: shape_of(args["self"].shape, args))
     return moving(name, with_source, dim_in_range(), *rules, fits, least=1)
 
 

@@ -105,6 +105,7 @@ _KEEPS_COUNT = rule(
     lambda draw, a: {
         "size": draw.pick(((a["self"].numel + 1,), (-1, -1), (a["self"].numel // 2,)))
     },
+    mends=lambda args: {"size": (args["self"].numel,)},
 )
 
 OPS = (

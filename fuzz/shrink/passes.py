@@ -129,7 +129,7 @@ def _exhaust(pursuit: Pursuit, move: Move) -> int:
     """Apply one kind of edit for as long as it helps. Returns how often it did."""
     successes = 0
     while True:
-        for candidate in move(pursuit.op, pursuit.case):
+        for candidate in map(pursuit.mended, move(pursuit.op, pursuit.case)):
             if pursuit.exhausted:
                 return 0
             if pursuit.is_promising(candidate) and pursuit.consider([candidate]):

@@ -1,5 +1,6 @@
 """Keeps the simplest case so far that shows one symptom."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 
@@ -13,6 +14,7 @@ from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
+from opwitness.oracles.semantics import MALFORMED
 
 _MOST_RUNS = 4000
 
@@ -57,9 +59,23 @@ class Pursuit:
             return False
         return self.op.semantics.all_broken(case) <= self._broken
 
+    def mended(self, case: Case) -> Case:
+        """An edited case, with the arguments that must follow the others made to."""
+        menders = [
+            (r, r.mends) for r in self.op.breakable_rules if r.mends and r not in self._broken
+        ]
+        if not menders or len(case.calls) > 1:
+            return case
+        args = case.calls[0]
+        with contextlib.suppress(*MALFORMED):
+            for rule, mends in dict(menders).items():
+                if self.op.semantics.broken_rule(args) is rule:
+                    args = args | mends(args)
+        return case.with_calls(args)
+
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1
-        if self._always_fresh or len(cases[0].calls) > 1:
+        if self._always_fresh or (len(cases[0].calls) > 1 and self.symptom.path == "kernel"):
             self.examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
         limit = SHORT_TIME_LIMIT if self.symptom.kind == "hang" else None

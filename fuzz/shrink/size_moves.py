@@ -58,7 +58,8 @@ def fewer_elements(op: Op, args: Args) -> Iterator[Args]:
             group
             for group in subsets(by_size[size])
             if any(
-                op.semantics.broken_rule(cut) in (rule, None)
+                (broken := op.semantics.broken_rule(cut)) in (rule, None)
+                or getattr(broken, "mends", None)
                 for window in probes
                 for cut in _cuts(op, args, group, window, size)
             )

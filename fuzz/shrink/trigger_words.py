@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opwitness.fuzz.features import DYNAMIC, INFERENCE, PRESENT
+from opwitness.fuzz.features import DYNAMIC, PRESENT
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.signature import RULE, TRAIT, Features, Route, aspect_of
+from opwitness.model.signature import INFERENCE, RULE, TRAIT, Features, Route, aspect_of
 
 _PHRASES = {
     TRAIT: "{}",

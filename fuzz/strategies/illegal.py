@@ -19,12 +19,19 @@ Breaker = Callable[[Draw, Args], Args | None]
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BreakableRule(Rule):
     breaks: Breaker
+    # The arguments to replace so that it holds again, after shrinking has changed the others.
+    mends: Callable[[Args], Args] | None = None
 
 
 def rule(
-    name: str, holds: Callable[[Args], object], breaks: Breaker, *, enforced: bool = True
+    name: str,
+    holds: Callable[[Args], object],
+    breaks: Breaker,
+    *,
+    enforced: bool = True,
+    mends: Callable[[Args], Args] | None = None,
 ) -> BreakableRule:
-    return BreakableRule(name, holds, enforced, breaks=breaks)
+    return BreakableRule(name, holds, enforced, breaks=breaks, mends=mends)
 
 
 def with_element(tensor: Tensor, position: int, value: int) -> Tensor:
@@ -40,6 +47,18 @@ def with_shape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     same_rank = len(shape) == tensor.ndim
     spec = restride(tensor.spec, shape) if same_rank else Spec.contiguous(tensor.dtype, shape)
     return Tensor.laid_out(spec, np.resize(tensor.flat, spec.numel))
+
+
+def cropped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The leading corner of the tensor, if it has one of that shape."""
+    fits = len(shape) == tensor.ndim and all(
+        0 <= new <= old for new, old in zip(shape, tensor.shape, strict=False)
+    )
+    if not fits:
+        return with_shape(tensor, shape)
+    return Tensor.laid_out(
+        restride(tensor.spec, shape), np.asarray(tensor.array[tuple(map(slice, shape))])
+    )
 
 
 def with_other_size(draw: Draw, tensor: Tensor, dim: int) -> Tensor:
@@ -112,7 +131,10 @@ def has_shape(name: str, shape: Callable[[Args], Shape], *, enforced: bool = Tru
     def holds(args: Args) -> bool:
         return args[name] is None or args[name].shape == shape(args)
 
-    return rule(f"{label(name)}-shape", holds, breaks, enforced=enforced)
+    def mends(args: Args) -> Args:
+        return {name: cropped(args[name], shape(args))}
+
+    return rule(f"{label(name)}-shape", holds, breaks, enforced=enforced, mends=mends)
 
 
 def at_least(name: str, least: int) -> BreakableRule:

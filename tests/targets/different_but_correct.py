@@ -11,10 +11,20 @@ def wide(value):
     return value.double().contiguous() if is_float else value
 
 
+def check(op, *args):
+    """What eager should refuse and does not."""
+    if op is aten.convolution.default and args[2] is not None:
+        channels = args[1].shape[1] * args[8] if args[6] else args[1].shape[0]
+        assert (args[2].dtype, args[2].shape) == (args[0].dtype, (channels,))
+    if op is aten._native_batch_norm_legit.no_stats:
+        assert all(each is None or each.numel() == args[0].shape[1] for each in args[1:3])
+
+
 def in_float64(op, formula=None):
     """Eager checks the call and says which dtypes to return; the values are our own."""
 
     def kernel(*args, **options):
+        check(op, *args)
         like = op(*args, **options)
         likes = like if isinstance(like, tuple) else (like,)
         if not likes[0].is_floating_point():
@@ -84,7 +94,9 @@ WIDENED = (
     "exp expm1 log log1p sqrt sin cos tanh erf asinh atan2 gelu elu leaky_relu div.Tensor "
     "pow.Tensor_Scalar remainder.Scalar cumsum prod.dim_int var.correction _log_softmax addmm "
     "scatter_add index_put convolution avg_pool2d native_layer_norm native_group_norm "
-    "_native_batch_norm_legit.no_stats"
+    "_native_batch_norm_legit.no_stats upsample_bilinear2d.vec grid_sampler_2d "
+    "_adaptive_avg_pool2d avg_pool2d_backward col2im scatter_reduce.two _cdist_forward "
+    "glu logit linear"
 )
 
 KERNELS = {

@@ -1,39 +1,56 @@
-"""PyTorch's own samples, as a check on our rules that we did not write."""
+"""PyTorch's own samples, as a check on our rules and bounds that we did not write."""
 
 import collections
+import warnings
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opwitness.fuzz.corpus import read_corpus
 from opwitness.fuzz.ops import all_ops
-from opwitness.model.case import Case, structure_of
+from opwitness.model.case import Alias, Case, structure_of
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.torch_tensors import dtype_name, from_torch
+from opwitness.oracles.torch_tensors import TORCH_DTYPES, dtype_name, from_torch
+from support import CORPUS
 
 pytestmark = pytest.mark.thorough
 
-_MOST_ELEMENTS = 20_000
+# The names under which OpInfo knows the ops whose own names it does not use.
+FRONT_ENDS = """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool2d
+max_pool3d pad __getitem__ interpolate grid_sample rfft rfft2 rfftn irfft irfft2 irfftn cdist pdist
+item dropout split unbind to view_as_real conj_physical adaptive_avg_pool1d"""
+# Gradient ops have no samples of their own, but are reached from these.
+DIFFERENTIATED = """conv1d conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d
+embedding layer_norm group_norm unfold"""
+
+
+def short_name(name):
+    return name.rpartition(".")[2].strip("_").removeprefix("native_")
+
+
+class BeyondACaseError(Exception):
+    """A value that a case file has no way to hold."""
 
 
 def plain(value, parameter):
     if isinstance(value, list):
         return tuple(plain(item, parameter) for item in value)
-    if isinstance(value, torch.dtype):
-        value = dtype_name(value)
-        if value not in DTYPES:
-            raise TypeError(value)
     if isinstance(value, torch.Tensor):
         if dtype_name(value.dtype) not in DTYPES or value.layout != torch.strided:
-            raise TypeError(value.dtype)
-        copy = from_torch(value)
-        return Tensor(
-            Spec(copy.dtype, copy.shape, value.stride(), value.storage_offset()), copy.data
-        )
-    # Python's `x + 1` reaches `add.Tensor` with a number, which a case cannot hold.
+            raise BeyondACaseError
+        copy = from_torch(value.detach())
+        spec = Spec(copy.dtype, copy.shape, value.stride(), value.storage_offset())
+        return Tensor(spec, copy.data)
+    if isinstance(value, torch.dtype | torch.memory_format | torch.layout | torch.device):
+        name = str(value).removeprefix("torch.")
+        if name not in (*DTYPES, "cpu", "strided") and parameter.type != "MemoryFormat":
+            raise BeyondACaseError
+        return name
+    # Python's `x + 1` reaches `add.Tensor` with a number.
     if isinstance(value, complex) or (parameter.type == "Tensor" and value is not None):
-        raise TypeError(value)
+        raise BeyondACaseError
     return value
 
 
@@ -43,11 +60,12 @@ class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.cases = collections.defaultdict(dict)
+        self.beyond = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         case = self._case(all_ops().get(str(function)), args, kwargs or {})
         result = function(*args, **(kwargs or {}))
-        if case and case.elements <= _MOST_ELEMENTS:
+        if case:
             self.cases[case.op].setdefault(repr(structure_of(case.calls[0])), case)
         return result
 
@@ -58,33 +76,67 @@ class Recorder(TorchDispatchMode):
         given = dict(zip(parameters, args, strict=False)) | kwargs
         try:
             converted = {name: plain(value, parameters[name]) for name, value in given.items()}
-        except TypeError:
+        except BeyondACaseError:
+            self.beyond += 1
             return None
+        for name in op.schema.outs:
+            twins = [other for other in given if given[other] is given[name] and other != name]
+            converted[name] = Alias(twins[0]) if twins else converted[name]
         return Case(op.name, (op.schema.with_defaults(converted),))
 
 
-def test_no_sample_breaks_a_rule_or_the_harness(pytorch):
+def run_samples(info, recorder):
+    # Ops that are composed of others reach the recorder only as those, unless autograd is off.
+    for dtype in sorted(info.supported_dtypes("cpu") & set(TORCH_DTYPES.values()), key=str):
+        for sample in info.sample_inputs("cpu", dtype):
+            with torch.inference_mode(short_name(info.name) in COMPOSITE), recorder:
+                info(sample.input, *sample.args, **sample.kwargs)
+    if short_name(info.name) in DIFFERENTIATED.split():
+        for sample in info.sample_inputs("cpu", torch.float32, requires_grad=True):
+            result = info(sample.input, *sample.args, **sample.kwargs)
+            total = (result[0] if isinstance(result, tuple) else result).sum()
+            with recorder:
+                total.backward()
+
+
+COMPOSITE = ("linear", "avg_pool1d", "adaptive_avg_pool1d")
+
+
+@pytest.fixture(scope="module")
+def samples():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    ours = {name.split(".")[1].lstrip("_").removeprefix("native_") for name in all_ops()}
-    ours |= {"conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d", "pad", "__getitem__"}
+    ours = {short_name(name.rpartition(".")[0]) for name in all_ops()}
+    ours |= set(map(short_name, FRONT_ENDS.split()))
     recorder = Recorder()
-    for info in op_db:
-        if info.name.rpartition(".")[2].lstrip("_") not in ours and info.name not in ours:
-            continue
-        for dtype in info.supported_dtypes("cpu") & {torch.float32, torch.int64}:
-            for sample in info.sample_inputs("cpu", dtype):
-                with recorder:
-                    info(sample.input, *sample.args, **sample.kwargs)
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        for info in op_db:
+            if short_name(info.name) in ours and not info.name.startswith(("masked.", "sparse.")):
+                run_samples(info, recorder)
+    return recorder
 
-    assert len(recorder.cases) > 100
-    misjudged = []
-    for name, cases in recorder.cases.items():
+
+def test_every_sample_passes_or_shows_a_defect_that_the_corpus_records(pytorch, samples):
+    recorded = {
+        (stored.case.op, entry.path, entry.kind)
+        for stored in read_corpus(CORPUS).cases.values()
+        for entry in stored.expect
+    }
+    unexplained, compared = {}, collections.Counter()
+    for name, cases in samples.cases.items():
         structures = [[case] for case in cases.values()]
-        verdicts = pytorch.examine_all(all_ops()[name].semantics, structures, only="eager")
-        misjudged += [
-            (name, p.detail, structure_of(case.calls[0]))
-            for (case,), (verdict,) in zip(structures, verdicts, strict=True)
-            for p in verdict.problems
-        ]
-    assert misjudged == []
+        verdicts = pytorch.examine_all(all_ops()[name].semantics, structures)
+        for (case,), (verdict,) in zip(structures, verdicts, strict=True):
+            compared[name] += verdict.compared
+            for problem in verdict.problems:
+                key = (name, problem.symptom.path, problem.symptom.kind)
+                # Eager accepted the sample, so calling it illegal is our mistake in any case.
+                if key not in recorded or key[1:] == ("eager", "accepts-invalid"):
+                    unexplained.setdefault(key, (problem.detail, structure_of(case.calls[0])))
+    total = sum(map(len, samples.cases.values()))
+    print(
+        f"{total} calls, {compared.total()} compared, {len(+compared)} ops, {samples.beyond} beyond"
+    )
+    assert unexplained == {}
+    assert len(+compared) > 200

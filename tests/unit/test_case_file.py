@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.fuzz.corpus import identity
-from opwitness.fuzz.ops import all_ops, find_schema
+from opwitness.fuzz.ops import find_schema
 from opwitness.model.case import Plan
 from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file, read_case_file
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.expectation import Environment, Expectation
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import decode_values, encode_values
-from support import EMBEDDING, batches, case, longs, tensor
+from support import EMBEDDING, RECORDS, batches, case, longs, tensor
 
 WEIGHT = {"dtype": "float32", "shape": [2, 1], "values": [1.0, 2.0]}
 INDICES = {"dtype": "int64", "shape": [1], "values": [1]}
@@ -40,7 +40,7 @@ def test_values_round_trip_bit_for_bit(dtype, data):
     assert decode_values(json.loads(text), dtype, original.shape, "values").tobytes() == raw
 
 
-@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 def test_generated_cases_round_trip(op):
     for first, *_ in batches(op, 10, lanes=1):
         text = format_case_file(CaseFile(first, op.schema, note='a "note"\né'))

@@ -17,14 +17,23 @@ from opwitness.model.case import structure_of
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Tensor, positions
 from opwitness.oracles.torch_tensors import from_torch, to_torch
-from support import BAG, batches
+from support import BAG, RECORDS, batches
 
 SPECS = hypothesis_bridge.as_strategy(
     lambda draw: layouts(draw, "float32", shapes(draw, draw.integer(1, 4), most=100)), lanes=1
 )
 
 
-@pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
+def test_every_core_overload_has_a_record():
+    names = {schema.name for schema in torch._C._jit_get_all_schemas()}
+    packets = [getattr(torch.ops.aten, name[6:]) for name in names if name.startswith("aten::")]
+    overloads = [getattr(packet, name) for packet in packets for name in packet.overloads()]
+    core = {str(op) for op in overloads if torch.Tag.core in op.tags and ".sym_" not in str(op)}
+    assert len(core) > 180
+    assert core == {name for name, op in all_ops().items() if "core" in op.sets}
+
+
+@pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
     unseen = set(op.breakable_rules)
     for seed in range(160):

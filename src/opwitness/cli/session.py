@@ -9,7 +9,7 @@ import torch
 
 from opwitness.fuzz.corpus import KnownDefects, read_cases
 from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
-from opwitness.oracles.fake_calls import warm_up
+from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.targets import load_target
 from opwitness.oracles.user_code import import_user_code, names_a_file
 from opwitness.reports.repro_common import Setting
@@ -31,6 +31,8 @@ def open_examiner(target: str, imports: Sequence[str], timeout: float | None) ->
     for place in imports:
         import_user_code(place)
     examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    if examiner.target.scope.symbolic:
+        warm_up_tracing()
     torch.set_num_threads(1)  # Again, since the user's code may have raised it.
     return examiner
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family
+from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Symptom
 
 Features = Mapping[str, str]
@@ -19,6 +20,7 @@ Route = dict[str, tuple[str, ...]]
 # Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
 TRAIT = "trait"
 RULE = "rule"
+INFERENCE = "fake.inference"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
@@ -56,7 +58,8 @@ class Signature(msgspec.Struct, frozen=True):
     @property
     def id(self) -> str:
         symptom = self.symptom
-        return _digest((symptom.op, symptom.path, symptom.kind, symptom.output, self._cause()))
+        cause = (symptom.site, self._inference) if self._is_one_formula else self._cause()
+        return _digest((symptom.op, symptom.path, symptom.kind, symptom.output, cause))
 
     @property
     def group(self) -> str:
@@ -66,6 +69,10 @@ class Signature(msgspec.Struct, frozen=True):
             # Misread memory gives wrong values, refusals or crashes, by the luck of what it holds.
             return _digest((symptom.path, self._layouts))
         cause, names = self._cause(), sorted(self.routes[0])
+        # A missing check lets one call through, and makes another crash.
+        rules = [name.removesuffix(f".{RULE}") for name in names if aspect_of(name) == RULE]
+        if rule := symptom.rule or (symptom.kind in DEATHS and next(iter(rules), None)):
+            return _digest((symptom.path, rule))
         # "Wrong on plain inputs", or "imprecise in half", says nothing about other ops.
         is_vague = all(aspect_of(name) in ("dtype", *PAYLOAD_ASPECTS) for name in names)
         if not self._is_located and (not cause or (is_vague and symptom.kind == "value")):
@@ -77,6 +84,8 @@ class Signature(msgspec.Struct, frozen=True):
     def explains(self, symptom: Symptom, features: Features) -> bool:
         """Whether a failing case is just this defect again."""
         mine = self.symptom
+        if self._is_one_formula:
+            return symptom == mine and self._inference in (None, features.get(INFERENCE))
         if self._is_located or symptom.kind == "memory":
             return symptom == mine and (self._is_located or self._is_followed(features))
         if (symptom.op, symptom.path, symptom.kind) != (mine.op, mine.path, mine.kind):
@@ -84,6 +93,21 @@ class Signature(msgspec.Struct, frozen=True):
         # One wrong computation spoils several outputs, and any of them may be the first to show it.
         spreads = mine.kind == "value" and all(map(_essential, self.routes))
         return (spreads or symptom.output == mine.output) and self._is_followed(features)
+
+    @property
+    def _is_one_formula(self) -> bool:
+        """Fake kernels and decompositions get an output's dtype or strides from a single rule.
+
+        If that is wrong, it is so for many inputs that look unalike.
+        """
+        return self.symptom.path in ("fake", "decomposition") and self.symptom.kind in (
+            "dtype",
+            "stride",
+        )
+
+    @property
+    def _inference(self) -> str | None:
+        return self.routes[0].get(INFERENCE, (None,))[0]
 
     def _is_followed(self, features: Features) -> bool:
         return any(follows(_essential(route), features) for route in self.routes)
@@ -149,6 +173,10 @@ class Signature(msgspec.Struct, frozen=True):
             for corner in (RULE, TRAIT):
                 if corner in aspects:
                     return (next(name for name in route if aspect_of(name) == corner),)
+        elif _loses_precision(route) and not self._layouts:
+            # Which operands are half, and how their terms come to meet, is only the way there.
+            options = [item for item in route.items() if not aspect_of(item[0])]
+            return "half", *sorted((name, min(values)) for name, values in options)
         # A vector loop or a block size is reached through whichever operand is long.
         return tuple(
             sorted(
@@ -159,6 +187,11 @@ class Signature(msgspec.Struct, frozen=True):
                 }
             )
         )
+
+
+def _loses_precision(route: Route) -> bool:
+    is_half = any(values[0] in HALVES for values in route.values())
+    return is_half and any(aspect_of(name) in (*_MAGNITUDES, "long") for name in route)
 
 
 def _essential(route: Route) -> Route:
