@@ -65,7 +65,7 @@ def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
         return Case(op.name, (args,), Plan(dtypes=(wrong,)))
     for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
         rule = draw.pick(op.breakable_rules)
-        case = Case(op.name, ({**args, **(rule.breaks(draw, args) or {})},))
+        case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
         others = op.semantics.all_broken(case) - {rule}
         if op.semantics.broken_rule(case.calls[0]) is rule and not any(r.enforced for r in others):
             return case

@@ -1,6 +1,7 @@
 """The record that teaches the fuzzer one op."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from opwitness.fuzz.strategies.illegal import BreakableRule
 from opwitness.model.case import Args
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.semantics import MALFORMED, Rule, Semantics
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Op:
     @property
     def name(self) -> str:
         return self.semantics.schema.op
+
+    def mended(self, args: Args, broken: Collection[Rule]) -> Args:
+        """An edited call, with the arguments that follow others made to. `broken` may stay so."""
+        for rule in self.semantics.rules:
+            if isinstance(rule, BreakableRule) and rule.mends and rule not in broken:
+                with contextlib.suppress(*MALFORMED):
+                    args = args if rule.holds(args) else args | rule.mends(args)
+        return args
 
     @cached_property
     def breakable_rules(self) -> tuple[BreakableRule, ...]:

@@ -93,8 +93,9 @@ def _adapted(original: Rule, variant: Variant, schema: Schema) -> Rule:
 def _does_not_overlap_itself(name: str) -> Rule:
     def breaks(draw: Draw, args: Args) -> Args:
         given = without_aliases(args)[name]
-        spec = Spec(given.dtype, given.shape, (0,) * given.ndim)
-        return {name: Tensor.laid_out(spec, given.flat)}
+        shape = given.shape if given.numel > 1 else (2,)
+        spec = Spec(given.dtype, shape, (0,) * len(shape))
+        return {name: Tensor.laid_out(spec, np.resize(given.flat, spec.numel))}
 
     def holds(args: Args) -> bool:
         return not without_aliases(args)[name].spec.may_overlap

@@ -11,7 +11,7 @@ from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import rule
 from opwitness.fuzz.strategies.operands import FLOATING
 from opwitness.fuzz.strategies.tensors import tensors
-from opwitness.fuzz.strategies.windows import leading_sizes, only_batch_empty
+from opwitness.fuzz.strategies.windows import leading_sizes
 from opwitness.model.case import Args
 from opwitness.oracles.criteria import Accumulated
 from opwitness.oracles.semantics import Rule
@@ -61,8 +61,13 @@ OPS = (
                 lambda args: args["grad_output"].shape[:-2] == args["self"].shape[:-2],
                 lambda draw, a: {"grad_output": illegal.with_other_size(draw, a["grad_output"], 0)},
                 enforced=False,
+                mends=lambda a: {
+                    "grad_output": illegal.cropped(
+                        a["grad_output"], (*a["self"].shape[:-2], *a["grad_output"].shape[-2:])
+                    )
+                },
             ),
-            only_batch_empty("grad_output", 2),
+            Rule("gradient-not-empty", lambda a: all(a["grad_output"].shape[-3:]), enforced=False),
             Rule("usual-sizes", lambda args: all(args["self"].shape[-3:]), enforced=False),
             USUALLY_FLOATS,
         ),

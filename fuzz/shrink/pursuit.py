@@ -1,6 +1,5 @@
 """Keeps the simplest case so far that shows one symptom."""
 
-import contextlib
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,7 +13,6 @@ from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
-from opwitness.oracles.semantics import MALFORMED
 
 _MOST_RUNS = 4000
 
@@ -60,18 +58,11 @@ class Pursuit:
         return self.op.semantics.all_broken(case) <= self._broken
 
     def mended(self, case: Case) -> Case:
-        """An edited case, with the arguments that must follow the others made to."""
-        menders = [
-            (r, r.mends) for r in self.op.breakable_rules if r.mends and r not in self._broken
-        ]
-        if not menders or len(case.calls) > 1:
-            return case
-        args = case.calls[0]
-        with contextlib.suppress(*MALFORMED):
-            for rule, mends in dict(menders).items():
-                if self.op.semantics.broken_rule(args) is rule:
-                    args = args | mends(args)
-        return case.with_calls(args)
+        return (
+            case
+            if len(case.calls) > 1
+            else case.with_calls(self.op.mended(case.calls[0], self._broken))
+        )
 
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1

@@ -100,6 +100,7 @@ def shares_dtype(name: str, other: str) -> BreakableRule:
         f"{label(name)}-dtype",
         lambda args: args[name] is None or args[name].dtype == args[other].dtype,
         breaks,
+        mends=lambda args: {name: args[name].astype(args[other].dtype)},
     )
 
 
@@ -129,10 +130,10 @@ def has_shape(name: str, shape: Callable[[Args], Shape], *, enforced: bool = Tru
         )
 
     def holds(args: Args) -> bool:
-        return args[name] is None or args[name].shape == shape(args)
+        return args[name] is None or args[name].shape == tuple(max(size, 0) for size in shape(args))
 
     def mends(args: Args) -> Args:
-        return {name: cropped(args[name], shape(args))}
+        return {name: cropped(args[name], [max(size, 0) for size in shape(args)])}
 
     return rule(f"{label(name)}-shape", holds, breaks, enforced=enforced, mends=mends)
 

@@ -33,9 +33,9 @@ def judge(tmp_path):
 def test_a_kernel_that_clears_out_first_is_wrong_only_when_out_is_an_input(judge):
     source = "lambda a, b, alpha, out: out.zero_().add_(a).add_(b)"
     assert judge(source, case("aten.add.out", self=PAIR, other=PAIR, out=PAIR)) == set()
-    assert judge(source, case("aten.add.out", self=PAIR, other=PAIR, out=Alias("other"))) == {
-        "value"
-    }
+    assert judge(
+        source, case("aten.add.out", self=PAIR, other=tensor([5, 7]), out=Alias("other"))
+    ) == {"value"}
 
 
 def test_out_must_be_written_resized_and_keep_its_strides(judge):

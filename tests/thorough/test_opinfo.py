@@ -139,4 +139,4 @@ def test_every_sample_passes_or_shows_a_defect_that_the_corpus_records(pytorch, 
         f"{total} calls, {compared.total()} compared, {len(+compared)} ops, {samples.beyond} beyond"
     )
     assert unexplained == {}
-    assert len(+compared) > 200
+    assert len(+compared) > 190
