@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,6 @@ from opwitness.fuzz.shrink.witness import Suspect
 from opwitness.fuzz.triage import Triage
 from opwitness.model.events import Event, Found, Progress
 from opwitness.model.finding import Finding
-from opwitness.model.problem import PATHS
 from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
 
@@ -93,7 +92,9 @@ class Campaign:
                         self._states[task.op].seconds += time.time() - dealt_at
                         self._take_chunk(task, future.result())
                     else:
-                        if not self._bench.examiner.target.tests(task.symptom.path):
+                        if not self._bench.examiner.target.tests(
+                            task.symptom.op, task.symptom.path
+                        ):
                             self._elsewhere += time.time() - dealt_at
                         yield from self._take_finding(task, future.result())
                 yield self._progress()
@@ -109,7 +110,7 @@ class Campaign:
             now = time.time()
             is_late = self._deadline is not None and now > self._deadline
             # Even when time is up, a symptom that has no finding yet is not thrown away.
-            if suspect := self._triage.next_suspect(self._paths(now), only_unseen=is_late):
+            if suspect := self._triage.next_suspect(self._due(now), only_unseen=is_late):
                 deadline = self._deadline and max(self._deadline, now + _GRACE_SECONDS)
                 known = self._triage.signatures(suspect.symptom)
                 self._running[jobs.shrink(suspect, known, deadline)] = suspect, now
@@ -120,8 +121,8 @@ class Campaign:
                 break
         return bool(self._running)
 
-    def _paths(self, now: float) -> Sequence[str]:
-        """Whose suspects to shrink now.
+    def _due(self, now: float) -> Callable[[str, str], bool]:
+        """Whose suspects to shrink now, by op and path.
 
         Every op is touched before anything is shrunk. Defects outside the code under test get
         neither the start of the run, nor more than half of the rest, nor any overtime. That is
@@ -130,13 +131,13 @@ class Campaign:
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
         is_searching = bool(self._open_ops()) and now < (self._search_deadline or math.inf)
         if is_searching and not all(state.dealt_chunks for state in self._states.values()):
-            return ()
+            return lambda op, path: False
         if elapsed > seconds + _OVERTIME_SECONDS and self._is_blocked:
-            return ()
+            return lambda op, path: False
         allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._budget.jobs / 2
         if elapsed > seconds or (is_searching and self._elsewhere > allowance):
-            return [path for path in PATHS if self._bench.examiner.target.tests(path)]
-        return PATHS
+            return self._bench.examiner.target.tests
+        return lambda op, path: True
 
     def _open_ops(self) -> list[str]:
         cases = self._budget.cases or math.inf

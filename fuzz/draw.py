@@ -28,6 +28,7 @@ class Draw(ABC):
 
     scope = Scope()
     results_of: Results | None = None
+    prefers_channels_last = False  # Where dim orders are all there is, tensors mostly share one.
 
     def __init__(self, lanes: int, seed: int) -> None:
         self.lanes = lanes
@@ -92,6 +93,7 @@ class ResizingDraw(Draw):
     def __init__(self, parent: Draw, *, symbolic: bool = False) -> None:
         """A trace makes constants of 0 and 1, so with `symbolic` they are rare and stay put."""
         self.scope, self.results_of, self._symbolic = parent.scope, parent.results_of, symbolic
+        self.prefers_channels_last = parent.prefers_channels_last
         self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
         self.choices = []
         self._parent = parent

@@ -14,6 +14,7 @@ from opwitness.model.schema import Parameter
 from opwitness.model.signature import (
     ANY_LAYOUT,
     INFERENCE,
+    ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     RULE,
     TRAIT,
@@ -66,6 +67,17 @@ def reach_of(features: Features) -> set[str]:
         if aspect == "rank" and f"{name.removesuffix('rank')}layout" not in features:
             reached.add("layout contiguous")
     return reached
+
+
+def support_key(case: Case) -> str:
+    """The dtype and layout under which the support matrix lists a case."""
+    args = case.calls[0]
+    specs = [tensor.spec for label, tensor in tensors_in(args) if label != "condition"]
+    layouts = {layout_of(spec) for spec in specs} - {None, ODDLY_STRIDED}
+    layout = (
+        "channels-last" if layouts == {"channels-last"} else "strided" if layouts else "contiguous"
+    )
+    return f"{specs[0].dtype if specs else args.get('dtype') or 'float32'} {layout}"
 
 
 def count_unusual(features: Features) -> int:

@@ -42,7 +42,7 @@ def _compare(examiner: Examiner, path: Path, stored: CaseFile, verdict: Verdict)
     for problem in verdict.problems:
         if any(entry.matches(problem.symptom) for entry in expected):
             result.known.append(problem)
-        elif target.tests(problem.symptom.path):
+        elif target.tests(stored.case.op, problem.symptom.path):
             result.failures.append(problem)
     if verdict.unsupported and not (result.failures or result.known):
         result.skipped = "the target does not support it"
@@ -52,6 +52,7 @@ def _compare(examiner: Examiner, path: Path, stored: CaseFile, verdict: Verdict)
         result.fixed = [
             entry
             for entry in expected
-            if target.tests(entry.path) and not any(entry.matches(p.symptom) for p in result.known)
+            if target.tests(stored.case.op, entry.path)
+            and not any(entry.matches(p.symptom) for p in result.known)
         ]
     return result

@@ -32,6 +32,7 @@ _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
     """Cases of one structure."""
     draw.scope, draw.results_of = scope, results_of
+    draw.prefers_channels_last = draw.chance(0.4 * scope.dim_orders)
     with np.errstate(all="ignore"):
         if draw.chance(0.08):
             return _sequences(draw, op, Plan())

@@ -4,22 +4,22 @@ import hashlib
 import itertools
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw, RandomDraw
-from opwitness.fuzz.features import features_of, reach_of
+from opwitness.fuzz.features import features_of, reach_of, support_key
 from opwitness.fuzz.generate import LANES, draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
 from opwitness.fuzz.shrink.witness import Suspect
 from opwitness.model.case import Case, structure_of
-from opwitness.model.problem import Problem, Symptom
+from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.scope import Scope
 from opwitness.model.signature import Route, follows
-from opwitness.model.tally import Tally
+from opwitness.model.tally import Support, Tally
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
@@ -114,6 +114,7 @@ class _Search:
                 features = features_of(self._op, cases[lane])
                 self._result.features.update(features.items())
                 self._result.tally.count_reach(reach_of(features))
+            self._count_support(cases[0], verdicts)
             first: dict[Symptom, tuple[Case, Problem]] = {}
             for case, verdict in zip(cases, verdicts, strict=True):
                 self._result.tally.count(verdict)
@@ -124,6 +125,15 @@ class _Search:
             ]
             if any(symptom.kind == "hang" for symptom in first):
                 self._time_limit = SHORT_TIME_LIMIT
+
+    def _count_support(self, case: Case, verdicts: Sequence[Verdict]) -> None:
+        tests, legal = self._examiner.target.tests, [each for each in verdicts if not each.rule]
+        sound = [v for v in legal if not any(tests(case.op, p.symptom.path) for p in v.problems)]
+        counts = sum(each.compared for each in sound), sum(each.unsupported for each in sound)
+        if not case.is_dynamic:
+            self._result.tally.count_support(
+                support_key(case), Support(*counts, len(legal) - len(sound))
+            )
 
     def _is_costly(self, case: Case) -> bool:
         dice = self._random.random()

@@ -5,7 +5,7 @@ findings do not depend on how the work was scheduled.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -55,9 +55,11 @@ class Triage:
             if route
         )
 
-    def next_suspect(self, paths: Sequence[str], *, only_unseen: bool) -> Suspect | None:
-        """The next one to shrink, on one of `paths`. Pass its result to `settle`."""
-        idle = [queue for queue in self._waiting.keys() - self._busy if queue[1] in paths]
+    def next_suspect(
+        self, is_due: Callable[[str, str], bool], *, only_unseen: bool
+    ) -> Suspect | None:
+        """The next one to shrink, of an op and path that `is_due`. Pass its result to `settle`."""
+        idle = [queue for queue in self._waiting.keys() - self._busy if is_due(*queue[:2])]
         # Taking turns keeps one op's many findings from using up a short run.
         for queue in sorted(idle, key=lambda q: (q[1] != "kernel", self._turns[q], q)):
             waiting = self._waiting[queue]

@@ -16,9 +16,6 @@ from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles import torch_internals
 from opwitness.oracles.semantics import Rule, Semantics, Variant
 
-# A factory's `out=` form takes these from `out`.
-_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
-
 
 def variants_of(op: Op) -> Iterator[Op]:
     schema = op.schema
@@ -28,28 +25,12 @@ def variants_of(op: Op) -> Iterator[Op]:
         return
     packet = op.name.rpartition(".")[0]
     for other in map(torch_internals.schema_of, torch_internals.overloads_of(packet)):
-        if len(other.outs) == schema.returns and _takes_same_inputs(other, schema):
+        if other.is_out_form_of(schema):
             yield _derive(op, other, other.outs)
     for name in torch_internals.overloads_of(f"{packet}_"):
         other = torch_internals.schema_of(name)
-        if _inputs(other) == _inputs(schema) and not torch_internals.changes_only_metadata(name):
+        if other.inputs == schema.inputs and not torch_internals.changes_only_metadata(name):
             yield _derive(op, other, other.written[:1])
-
-
-def _inputs(schema: Schema) -> list[tuple[str, str, bool, bool]]:
-    return [
-        (p.name, p.type, p.is_list, p.optional_items) for p in schema.parameters if not p.is_out
-    ]
-
-
-def _takes_same_inputs(out_form: Schema, functional: Schema) -> bool:
-    inputs = _inputs(functional)
-    without_options = [each for each in inputs if each[0] not in _TENSOR_OPTIONS]
-    if "device" in functional.names:
-        return _inputs(out_form) == without_options
-    return (
-        _inputs(out_form) == inputs and out_form.written[len(out_form.outs) :] == functional.written
-    )
 
 
 def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:

@@ -8,14 +8,22 @@ from typing import NamedTuple
 
 from opwitness.model.case import Args, Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.outcome import Outcome, masked
+from opwitness.model.outcome import Outcome, Status, masked
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 
 _NONE, _INTEGER, _REAL, _STRING, _DTYPE, _TENSOR, _LIST = range(7)
-_OK, _ILLEGAL, _UNSUPPORTED = range(3)
-_CODES = {name: dtype.dlpack_code << 8 | dtype.size * 8 for name, dtype in DTYPES.items()}
-_NAMES = {code: name for name, code in _CODES.items()}
+# A driver that survives its kernel's faults has more to say than a kernel does.
+_OK, _ILLEGAL, _UNSUPPORTED, _FAILED_CHECK, _BAD_ACCESS, _CRASHED, _WROTE_INPUT = range(7)
+_STATUSES: dict[int, Status] = {
+    _UNSUPPORTED: "unsupported",
+    _FAILED_CHECK: "crash",
+    _BAD_ACCESS: "memory",
+    _CRASHED: "crash",
+    _WROTE_INPUT: "skipped",
+}
+DTYPE_CODES = {name: dtype.dlpack_code << 8 | dtype.size * 8 for name, dtype in DTYPES.items()}
+_NAMES = {code: name for name, code in DTYPE_CODES.items()}
 
 
 def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes:
@@ -36,7 +44,7 @@ def encode_payload(case: Case) -> bytes:
 
 
 def _spec_words(spec: Spec) -> list[int]:
-    return [_CODES[spec.dtype], len(spec.shape), *spec.shape, *spec.strides]
+    return [DTYPE_CODES[spec.dtype], len(spec.shape), *spec.shape, *spec.strides]
 
 
 def _call_words(schema: Schema, args: Args) -> list[int]:
@@ -55,7 +63,7 @@ def _value_words(value: object, kind: str, written: bool) -> list[int]:
         return [_REAL, *struct.unpack("q", struct.pack("d", value))]
     if isinstance(value, str):
         text = value.encode(errors="replace")
-        return [_DTYPE, _CODES[value]] if kind == "ScalarType" else [_STRING, len(text), *text]
+        return [_DTYPE, DTYPE_CODES[value]] if kind == "ScalarType" else [_STRING, len(text), *text]
     if isinstance(value, tuple):
         items = [word for item in value for word in _value_words(item, kind, written)]
         return [_LIST, len(value), *items]
@@ -94,24 +102,25 @@ def _parse_spec(words: Iterator[int]) -> Spec:
 
 
 def decode_reply(case: Case, words: bytes, data: bytes) -> tuple[Outcome, ...]:
-    """One outcome for each of the case's calls."""
+    """One outcome for each of the case's calls, up to the first fault."""
     try:
         replies = _parse_words(words)
     except KeyError:
         return (Outcome("memory", message="overwrote the dtype of an output"),)
     outcomes = []
     at = 0
-    for args, reply in zip(case.calls, replies, strict=True):
+    for args, reply in zip(case.calls, replies, strict=False):
         mutated = list(tensors_in(args))[reply.mutated][0] if reply.mutated >= 0 else None
         if reply.refusal:
             message_size, file_size, line = reply.refusal
             message = data[at : (at := at + message_size)].decode(errors="replace")
             file = data[at : (at := at + file_size)].decode(errors="replace").removeprefix("./")
             site = f"{file}:{line}" if file else None
-            if reply.status == _UNSUPPORTED:
-                outcomes.append(Outcome("unsupported", (), message, site, mutated))
-            else:
-                outcomes.append(Outcome("rejected", (), message, site, mutated))
+            status, is_check = (
+                _STATUSES.get(reply.status, "rejected"),
+                reply.status == _FAILED_CHECK,
+            )
+            outcomes.append(Outcome(status, (), message, site, mutated, failed_a_check=is_check))
         elif reply.overrun >= 0:
             message = f"went past the size of output {reply.overrun}"
             outcomes.append(Outcome("memory", message=message))

@@ -1,16 +1,20 @@
 """Reads ASan and UBSan reports, and turns their addresses into files and lines."""
 
+import itertools
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 _ASAN = re.compile(r"ERROR: AddressSanitizer:? ([\w-]+)")
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)|caused by a (READ|WRITE) memory", re.MULTILINE)
+_GUARD = re.compile(r"^ERROR: guard: (.*)", re.MULTILINE)
 _UBSAN = re.compile(r": runtime error: (.*)")
 _FRAME = re.compile(r"^\s*#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
+_LONGEST_NAME = 120
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
 
 
@@ -35,6 +39,8 @@ def parse_report(log: str) -> Report | None:
             summary += f" on a {(access[1] or access[3]).lower()}{size}"
     elif found := _UBSAN.search(log):
         summary, is_memory_error = f"UndefinedBehaviorSanitizer: {found[1]}", True
+    elif found := _GUARD.search(log):
+        summary, is_memory_error = found[1], True
     else:
         return None
     frames: list[tuple[str, str]] = []
@@ -45,13 +51,18 @@ def parse_report(log: str) -> Report | None:
     return Report(is_memory_error, summary, tuple(frames))
 
 
-def kernel_stack(report: Report, library: Path) -> list[Frame]:
+def kernel_stack(report: Report, libraries: Sequence[Path]) -> list[Frame]:
     """The report's frames that lie in the kernels, innermost first."""
-    offsets = tuple(offset for module, offset in report.frames if Path(module).name == library.name)
-    frames = _symbolize(library, offsets) if offsets else ()
+    named = {library.name: library for library in libraries}
+    frames: list[Frame] = []
+    for name, places in itertools.groupby(report.frames, lambda frame: Path(frame[0]).name):
+        if name in named:
+            frames += _symbolize(named[name], tuple(offset for _, offset in places))
     stack = []
     for frame in frames:
-        if frame.function in ("invoke", "ow_run_case") and frame.place.startswith("driver.c"):
+        if frame.function in ("invoke", "run_case", "ow_run_case") and frame.place.startswith(
+            "driver.c"
+        ):
             break
         stack.append(frame)
     return stack
@@ -68,9 +79,18 @@ def _symbolize(library: Path, offsets: tuple[str, ...]) -> tuple[Frame, ...]:
     # ASan can do this itself, but takes 100 ms at every crash, where this runs once per stack.
     if not shutil.which("addr2line"):
         return tuple(Frame("?", f"offset {offset}") for offset in offsets)
-    command = ["addr2line", "--functions", "--inlines", "--basenames", "-e", str(library), *offsets]
+    command = [
+        "addr2line",
+        "--functions",
+        "--demangle",
+        "--inlines",
+        "--basenames",
+        "-e",
+        str(library),
+        *offsets,
+    ]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
     return tuple(
-        Frame(function, place.partition(" (discriminator")[0])
+        Frame(function[:_LONGEST_NAME], place.partition(" (discriminator")[0])
         for function, place in zip(lines[::2], lines[1::2], strict=False)
     )

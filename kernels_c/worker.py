@@ -1,4 +1,4 @@
-"""The sanitized process: loads a kernel library through cffi and forks a child per request.
+"""The kernels' process: loads a kernel library through cffi and forks a child per request.
 
 ASan ends a process at its first error, and a fork is the quick way to get another. This imports
 neither torch nor numpy, which are slow and noisy under the preloaded runtime.

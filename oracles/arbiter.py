@@ -49,11 +49,11 @@ class Arbiter:
     def __init__(
         self, semantics: Semantics, args: Args, eager: Outcome, run_eager: Callable[[Args], Outcome]
     ) -> None:
-        """`run_eager` runs the functional form, which is the reference for its variants too."""
-        self._semantics = semantics.functional
+        """`run_eager` runs the op's authority, and `eager` is what the op itself gave."""
+        self._semantics = semantics.authority
         self._eager = eager
         self._run_eager = run_eager
-        self._runs = [] if semantics.variant else [(args, eager)]
+        self._runs = [(args, eager)] if semantics.authority is semantics else []
         self._bounds: dict[tuple[int, str, int, bool], Array | float] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
         self.args = semantics.variant.call(args) if semantics.variant else args

@@ -7,7 +7,7 @@ from types import TracebackType
 import numpy as np
 
 from opwitness.model.case import Args, Case
-from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.outcome import FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.arbiter import Arbiter
@@ -69,7 +69,7 @@ class Examiner:
         time_limit: float | None = None,
     ) -> list[list[Verdict]]:
         """`examine` for many structures at once, which is twice as quick as one at a time."""
-        hearing = Hearing(semantics, self._torch, self.target, only)
+        hearing = Hearing(self.target.adopt(semantics), self._torch, self.target, only)
         with np.errstate(all="ignore"):
             trials = hearing.hold(structures, time_limit or self.time_limit)
         if semantics.variant:
@@ -95,9 +95,11 @@ class Examiner:
         path, kernels = like.symptom.path, self.target.kernels
         seconds = seconds_for(case, self.time_limit)
         if path == "kernel" and kernels:
+            if not kernels.can_express(case):
+                return SKIPPED
             request = Request([case], like.planned, seconds)
             return kernels.run(semantics.schema, [request], fill)[0][0][0]
-        return self._torch.run_one(path, semantics, seconds, fill, case.calls[0])
+        return self._torch.run_one(path, self.target.adopt(semantics), seconds, fill, case.calls[0])
 
     def results_of(self, semantics: Semantics, args: Args) -> tuple[Spec, ...]:
         """What eager returns for a call; nothing if it gives no answer."""
@@ -109,7 +111,7 @@ class Examiner:
         """Whether `args` is a legal call, and one of `outputs` is a right answer to it."""
         if semantics.broken_rule(args):
             return False
-        run = partial(self._torch.run_one, "eager", semantics.functional, self.time_limit, FILL)
+        run = partial(self._torch.run_one, "eager", semantics.authority, self.time_limit, FILL)
         eager = self._torch.run_one("eager", semantics, self.time_limit, FILL, args)
         if (
             len(eager.outputs) != len(outputs)

@@ -41,8 +41,10 @@ class Hearing:
         for trials in structures:
             self._judge_torch(trials)
         kernels = self._target.kernels
-        # A kernel that eager disagrees with calls for float64; without a kernel, nothing else will.
-        insist = self._only == "eager" or (not kernels and self._only is None)
+        # A kernel that eager disagrees with calls for float64; eager under test needs it anyway.
+        insist = self._only == "eager" or (
+            self._only is None and self._target.tests(self._semantics.schema.op, "eager")
+        )
         if insist:
             self._run_float64(structures, lambda judge: judge.eager.ok and not judge.rule)
         if kernels and self._only in (None, "kernel"):
@@ -61,7 +63,7 @@ class Hearing:
     def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
         seconds = seconds_for(cases[0], time_limit)
         semantics = self._semantics
-        run = partial(self._torch.run_one, "eager", semantics.functional, seconds, FILL)
+        run = partial(self._torch.run_one, "eager", semantics.authority, seconds, FILL)
         rules = list(enumerate(semantics.broken_rules(cases[0])))
         return [
             Trial(
@@ -135,7 +137,7 @@ class Hearing:
             if (arbiters := [j.arbiter for trial in trials for j in trial.judges if wanted(j)])
         ]
         batches = [([(each.wide_args,) for each in group], seconds) for group, seconds in groups]
-        results = self._torch.run("eager", self._semantics.functional, batches)
+        results = self._torch.run("eager", self._semantics.authority, batches)
         for (group, _), answers in zip(groups, results, strict=True):
             for arbiter, (outcome,) in zip(group, answers, strict=True):
                 arbiter.remember(arbiter.wide_args, outcome)

@@ -60,7 +60,9 @@ class Judge:
                 yield self._problem(path, Check("accepts-invalid"), detail, rule=self.rule.name)
         elif outcome.status == "rejected" and self._is_answered_elsewhere(path):
             detail = f"refused a legal call: {outcome.message}"
-            yield self._problem(path, Check("rejects-valid"), detail, site=outcome.site)
+            yield self._problem(
+                path, Check("rejects-valid"), detail, site=outcome.site, log=outcome.log
+            )
 
     def _is_answered_elsewhere(self, path: str) -> bool:
         if path == "eager":
@@ -101,7 +103,7 @@ class Judge:
             return
         if not insist and not (self._arbiter and self._arbiter.consulted):
             return
-        if self._semantics.variant:
+        if self._semantics.authority is not self._semantics:
             yield from filter(None, [self._eager_value()])
             return
         if self.arbiter.wide.died:
@@ -163,6 +165,8 @@ class Judge:
     def kernel_problems(
         self, outcome: Outcome, rerun: Rerun, *, resized: bool
     ) -> Iterator[Problem]:
+        if self.rule and outcome.failed_a_check:
+            return
         yield from self._conduct("kernel", outcome)
         yield from self._legality("kernel", outcome)
         if not outcome.ok or self.rule or (self.eager.ok and outcome.outputs == self.eager.outputs):
@@ -274,7 +278,9 @@ class Judge:
         return self._problem(path, check, detail, output)
 
     def _is_stated(self, output: int) -> bool:
-        if self._semantics.variant or isinstance(self.arbiter.criterion(output), Within):
+        if self._semantics.authority is not self._semantics or isinstance(
+            self.arbiter.criterion(output), Within
+        ):
             return True
         wide = self.arbiter.wide_args
         has_same_options = all(wide[k] == v for k, v in self.args.items() if isinstance(v, str))

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from opwitness.model.case import Case, PlanSource, upper_bounds
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
-from opwitness.oracles import plans
 from opwitness.oracles.judge import Judge
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
@@ -95,7 +94,7 @@ class KernelRounds:
                 return None
         if trial.at_bounds:
             needs.append(trial.at_bounds[:returns])
-        return plans.allocate(needs, trial.case.plan)
+        return self._kernels.plan(needs, trial.case)
 
     def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
         request = Request([case], outputs, trial.seconds)

@@ -83,10 +83,12 @@ class Semantics:
     # whose results a kernel may match instead.
     readings: Callable[[Args], Sequence[Args]] = lambda _: ()
     variant: Variant | None = None
+    stand_in: "Semantics | None" = None  # Our own version, while a target's is eager and fake.
 
     @property
-    def functional(self) -> "Semantics":
-        return self.variant.functional if self.variant else self
+    def authority(self) -> "Semantics":
+        """The op whose eager runs settle what this one's results should be."""
+        return self.variant.functional if self.variant else self.stand_in or self
 
     @property
     def is_torch_op(self) -> bool:

@@ -65,6 +65,13 @@ def changes_only_metadata(name: str) -> bool:
     return torch.Tag.inplace_view in op.tags
 
 
+def has_eager_kernel(name: str) -> bool:
+    namespace, packet, overload = name.split(".")
+    qualified = f"{namespace}::{packet}.{overload}".removesuffix(".default")
+    keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(qualified, key) for key in keys)
+
+
 def is_core(name: str) -> bool:
     op: Any = find_op(name)
     return torch.Tag.core in op.tags

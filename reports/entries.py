@@ -1,7 +1,7 @@
 """A finding as the record and the case file that are stored for it."""
 
 from opwitness.model.case_file import CaseFile
-from opwitness.model.expectation import Environment, Expectation
+from opwitness.model.expectation import Environment
 from opwitness.model.finding import Finding
 from opwitness.model.run import Entry
 from opwitness.reports.words import describe_witness, printable
@@ -38,11 +38,8 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
 
 def case_file_for(finding: Finding, environment: Environment) -> CaseFile:
     symptom = finding.signature.symptom
-    place = (
-        environment.target if symptom.path == "kernel" else f"torch {environment.versions['torch']}"
-    )
+    owner = finding.shows[0].target
+    place = f"{owner} {environment.versions.get(owner, '')}".strip()
     note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
     # The gate would fail on a second defect that the witness happens to show.
-    shown = {(each.path, each.kind): each for each in (symptom, *finding.also_shows)}.values()
-    expect = tuple(Expectation.of(each, environment.target) for each in shown)
-    return CaseFile(finding.case, finding.schema, printable(note), expect)
+    return CaseFile(finding.case, finding.schema, printable(note), finding.shows)

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from opwitness.model.run import Entry, Run
+from opwitness.reports import support_matrix
 from opwitness.reports.words import caveats, plural, printable, sections, verdict
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
@@ -46,6 +47,8 @@ def _paragraphs(run: Run) -> Iterator[str]:
     yield "\n".join(_coverage(run))
     yield "## What was compared"
     yield "\n".join(_reach(run))
+    if any(tally.support for tally in run.ops.values()):
+        yield from ("## Support", support_matrix.LEGEND, "\n".join(_support(run)))
 
 
 def _group(group: list[Entry]) -> Iterator[str]:
@@ -60,7 +63,7 @@ def _group(group: list[Entry]) -> Iterator[str]:
 
 
 def _member(entry: Entry) -> str:
-    files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c) if name]
+    files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c, entry.test) if name]
     links = ", ".join(f"[{text(file.name)}]({quote(str(file))})" for file in files)
     status = text(entry.status) + (", blocking" if entry.blocking else "")
     return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
@@ -83,3 +86,12 @@ def _reach(run: Run) -> Iterator[str]:
     for op, tally in run.ops.items():
         columns = [*map(tally.reached, ("dtype", "layout", "rank", "special")), tally.rules]
         yield f"| {code(op)} | {' | '.join(text(', '.join(each)) for each in columns)} |"
+
+
+def _support(run: Run) -> Iterator[str]:
+    heading, *rows = support_matrix.rows(run)
+    yield f"| {' | '.join(heading)} |"
+    yield "|---" * len(heading) + "|"
+    yield from (
+        f"| {code(op)} | {text(layout)} | {' | '.join(marks)} |" for op, layout, *marks in rows
+    )

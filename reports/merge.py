@@ -22,7 +22,9 @@ def merge_runs(runs: Mapping[Path, Run]) -> Run:
             tallies.setdefault(op, Tally()).add(tally)
         for entry in run.findings:
             if entry.id not in entries or entry.elements < entries[entry.id].elements:
-                files = {name: getattr(entry, name) for name in ("case", "repro", "repro_c")}
+                files = {
+                    name: getattr(entry, name) for name in ("case", "repro", "repro_c", "test")
+                }
                 moved = {name: str(folder / file) for name, file in files.items() if file}
                 entries[entry.id] = replace(entry, **moved)
     return replace(

@@ -15,9 +15,8 @@ from opwitness.reports.python_literals import (
     name_of,
     tensor_names,
 )
-from opwitness.reports.repro_common import Setting, calls_to_make
+from opwitness.reports.repro_common import HANG_SECONDS, Setting, calls_to_make
 
-_HANG_SECONDS = 5
 _WIDEN = """\
 def widen(tensor):
     is_inexact = tensor.is_floating_point() or tensor.is_complex()
@@ -58,7 +57,8 @@ class Script:
                 yield from self._assertion(args)
 
     def _set_up(self) -> Iterator[str]:
-        for place in self._setting.imports:
+        is_torchs = self._schema.op.startswith("aten.")
+        for place in (*self._setting.imports, *(() if is_torchs else self._setting.target_imports)):
             yield (
                 f"runpy.run_path({place!r})"
                 if place.startswith("/")
@@ -77,7 +77,7 @@ class Script:
         if self._inference == "meta":
             yield from ("", "", _TO_META)
         if self._check.aspect == "hang":
-            yield f"signal.alarm({_HANG_SECONDS})"
+            yield f"signal.alarm({HANG_SECONDS})"
         if self._check.aspect == "unwritten" or self._finding.reads_stray_memory:
             yield f"# Have glibc fill new memory with {FILL:#x} bytes."
             yield f"ctypes.CDLL(None).mallopt(-6, {FILL ^ 0xFF})"

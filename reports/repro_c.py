@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,29 +14,34 @@ from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
-from opwitness.reports.repro_common import Setting, calls_to_make, header, variable
+from opwitness.reports.repro_common import HANG_SECONDS, Setting, calls_to_make, header, variable
 from opwitness.reports.words import printable
 
 _RESERVED = ("kernel", "call", "args", "outputs", "status", "got", "before", "signed", "default")
-_HANG_SECONDS = 5
 
 
 def c_repro(finding: Finding, setting: Setting, origin: COrigin) -> str:
     sources = origin.sources[finding.case.op]
-    command = shlex.join([*origin.command, "repro.c", *sources, "-lm", "-o", "repro"])
-    lines = [*header(finding, setting), "", f"{printable(command)} && ./repro"]
+    command = [*origin.command, "repro.c", *sources, "-lm"]
+    return c_comment(finding, setting, command) + c_source(finding)
+
+
+def c_comment(finding: Finding, setting: Setting, command: Sequence[str] | None) -> str:
+    lines = header(finding, setting)
+    if command:
+        lines += ["", f"{printable(shlex.join(command))} -o repro && ./repro"]
     # Nothing in a message or a path may close the comment, or open another.
     safe = (
         line.replace("*/", "*''/").replace("/*", "/''*").replace("??", "?''?") for line in lines
     )
     comment = "\n".join(f" * {line}".rstrip() for line in safe)
-    return f"/*\n{comment}\n */\n{c_source(finding)}"
+    return f"/*\n{comment}\n */\n"
 
 
 def c_source(finding: Finding) -> str:
     is_hang = finding.problem.check.aspect == "hang"
     includes = ["#include <unistd.h>", ""] * is_hang + ['#include "opwitness_repro.h"', ""]
-    body = [f"alarm({_HANG_SECONDS});"] * is_hang + [*_statements(finding), "return 0;"]
+    body = [f"alarm({HANG_SECONDS});"] * is_hang + [*_statements(finding), "return 0;"]
     return "\n".join([*includes, "int main(void) {", *_indented(body), "}", ""])
 
 
@@ -106,7 +111,7 @@ def _expectations(finding: Finding) -> Iterator[str]:
         conditions = [f"{sign}signbit(ow_load(got, ow_place(got, {check.position})))"]
     elif check.aspect == "value":
         conditions = [
-            f"ow_close(got, {check.position}, {_number(check.expected)}, {check.tolerance!r})"
+            f"ow_close(got, {check.position}, {c_number(check.expected)}, {check.tolerance!r})"
         ]
     elif check.aspect == "dtype":
         conditions = [f"ow_dtype(got) == {_dtype(each)}" for each in check.expected]
@@ -138,24 +143,36 @@ def _layout(spec: Spec) -> str:
 def _fill(name: str, tensor: Tensor) -> Iterator[str]:
     first = 0
     for pattern, times in runs(tensor):
-        values = ", ".join(_element(item, tensor) for item in pattern)
+        values = ", ".join(c_element(item, tensor) for item in pattern)
         yield f"OW_PUT({name}, {first}, {times}, {values});"
         first += len(pattern) * times
 
 
-def _element(item: Element, tensor: Tensor) -> str:
+def c_element(item: Element, tensor: Tensor) -> str:
     if isinstance(item, str) and item.startswith("0x"):
         value = cast(
             np.array([int(item, 16)], tensor.bits.dtype).view(tensor.flat.dtype), "float64"
         )
         return "-NAN" if np.signbit(value[0]) else "NAN"
-    return _number(float(item) if isinstance(item, str) else item)
+    return c_number(float(item) if isinstance(item, str) else item)
 
 
-def _number(value: float) -> str:
+def c_number(value: float) -> str:
     if isinstance(value, int):
         return f"{value:d}" if abs(value) < 2**53 else f"{value:d}.0L"
     return repr(value).replace("nan", "NAN").replace("inf", "INFINITY")
+
+
+def c_integer(value: int) -> str:
+    return "INT64_MIN" if value == -(2**63) else str(+value)
+
+
+def c_string(text: str) -> str:
+    octal = (
+        chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}"
+        for b in text.encode(errors="replace")
+    )
+    return f'"{"".join(octal)}"'
 
 
 def _arguments(finding: Finding, args: Args) -> Iterator[str]:
@@ -174,12 +191,11 @@ def _value(parameter: Parameter, label: str, value: object) -> str:
         items = [_value(parameter, f"{label}[{at}]", item) for at, item in enumerate(value)]
         return f"OW_LIST({len(items)}, {', '.join(items) or 'OW_NONE'})"
     if isinstance(value, int):
-        return f"OW_INTEGER({'INT64_MIN' if value == -(2**63) else int(value)})"
+        return f"OW_INTEGER({c_integer(value)})"
     if isinstance(value, float):
-        return f"OW_REAL({_number(value)})"
+        return f"OW_REAL({c_number(value)})"
     if isinstance(value, str) and parameter.type == "ScalarType":
         return f"OW_DTYPE({_dtype(value)})"
     if isinstance(value, str):
-        octal = (chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in value.encode())
-        return f'OW_STRING("{"".join(octal)}")'
+        return f"OW_STRING({c_string(value)})"
     return "OW_NONE"

@@ -11,6 +11,7 @@ from opwitness.model.outcome import DEATHS
 from opwitness.reports.words import printable
 
 WIDTH = 96
+HANG_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,13 @@ class Setting:
     environment: Environment
     origin: Origin | None = None
     imports: tuple[str, ...] = ()  # Modules and absolute paths that the user had us load.
+    target_imports: tuple[str, ...] = ()  # Modules that register the ops which torch lacks.
 
 
 def header(finding: Finding, setting: Setting) -> list[str]:
     """The lines of the opening comment. The first two never hold a user's text."""
     symptom, environment = finding.signature.symptom, setting.environment
+    versions = ", ".join(f"{k} {v}" for k, v in environment.versions.items() if k != "opwitness")
     sentences = [finding.problem.detail, f"It {finding.trigger}" if finding.shrunk else ""]
     sentences += [f"It {diagnosis}" for diagnosis in finding.diagnosis]
     story = ". ".join(
@@ -34,8 +37,8 @@ def header(finding: Finding, setting: Setting) -> list[str]:
         f"{symptom.op}: {symptom.path} {symptom.kind}",
         "",
         *textwrap.wrap(f"{story}.", WIDTH),
-        f"Seen with torch {environment.versions['torch']} on {environment.cpu}.",
-        "Exits non-zero while the defect is there.",
+        f"Seen with {printable(versions)} on {environment.cpu}.",
+        "It fails while the defect is there.",
     ]
 
 

@@ -1,13 +1,15 @@
 """A finding as a script that needs only torch and the code under test."""
 
 import re
+from collections.abc import Sequence
 from importlib import resources
 
 from opwitness.model.finding import Finding
-from opwitness.model.origin import COrigin
+from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.reports.python_script import Script
 from opwitness.reports.repro_c import c_source
 from opwitness.reports.repro_common import Setting, header
+from opwitness.reports.repro_cpp import cpp_source
 
 # Each import, by the text whose use calls for it.
 _IMPORTS = {
@@ -26,16 +28,16 @@ _BUILD_AND_RUN = """\
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 SOURCE = \"\"\"\\
 {source}\"\"\"
 COMPILE = {command!r}
 
 with tempfile.TemporaryDirectory() as folder:
-    program = folder + "/repro"
-    command = [*COMPILE, "-x", "c", "-", "-lm", "-o", program]
-    subprocess.run(command, input=SOURCE.encode(), check=True)
-    sys.exit(subprocess.run([program]).returncode != 0)
+    Path(folder, {file!r}).write_text(SOURCE)
+    subprocess.run([*COMPILE, "-o", "repro"], cwd=folder, check=True)
+    sys.exit(subprocess.run([Path(folder, "repro")]).returncode != 0)
 """
 
 
@@ -43,14 +45,20 @@ def python_repro(finding: Finding, setting: Setting) -> str:
     comment = "\n".join(f"# {line}".rstrip() for line in header(finding, setting))
     origin = setting.origin
     if finding.signature.symptom.path == "kernel" and isinstance(origin, COrigin):
-        source = c_source(finding).replace("\\", "\\\\").replace('"""', r"\"\"\"")
-        command = [*origin.command, *origin.sources[finding.case.op]]
-        return f"{comment}\n{_BUILD_AND_RUN.format(source=source, command=command)}"
+        command = [*origin.command, "repro.c", *origin.sources[finding.case.op], "-lm"]
+        return f"{comment}\n{_building(c_source(finding), 'repro.c', command)}"
+    if finding.signature.symptom.path == "kernel" and isinstance(origin, ExecuTorchOrigin):
+        return f"{comment}\n{_building(cpp_source(finding, origin), origin.SOURCE, origin.command)}"
     body = "\n".join(Script(finding, setting).lines())
     imports = "\n".join(line for pattern, line in _IMPORTS.items() if re.search(pattern, body))
     if finding.problem.check.is_traced:
         imports += f"\n{_tracer()}\n"
     return f"{comment}\n{imports.strip()}\n\n{body}\n"
+
+
+def _building(source: str, file: str, command: Sequence[str]) -> str:
+    quoted = source.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    return _BUILD_AND_RUN.format(source=quoted, file=file, command=list(command))
 
 
 def _tracer() -> str:

@@ -11,12 +11,14 @@ from pathlib import Path
 from opwitness.errors import OpwitnessError
 from opwitness.model.case_file import format_case_file
 from opwitness.model.events import Event, Found
-from opwitness.model.origin import COrigin
+from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.model.run import Run, format_json, read_run
 from opwitness.reports.entries import case_file_for, entry_for
 from opwitness.reports.markdown import format_markdown
 from opwitness.reports.repro_c import c_repro
 from opwitness.reports.repro_common import Setting
+from opwitness.reports.repro_cpp import cpp_repro
+from opwitness.reports.repro_gtest import gtest_case
 from opwitness.reports.repro_python import python_repro
 from opwitness.system.files import write_atomically
 
@@ -96,6 +98,12 @@ class RunFolder:
         if entry.path == "kernel" and isinstance(setting.origin, COrigin):
             entry.repro_c = f"{home}/repro.c"
             files[entry.repro_c] = c_repro(finding, setting, setting.origin)
+        if entry.path == "kernel" and isinstance(setting.origin, ExecuTorchOrigin):
+            entry.repro_c = f"{home}/{setting.origin.SOURCE}"
+            files[entry.repro_c] = cpp_repro(finding, setting, setting.origin)
+            if test := gtest_case(finding, setting, setting.origin):
+                entry.test = f"{home}/test.cpp"
+                files[entry.test] = test
         for name, text in files.items():
             write_atomically(self.path / name, text)
 

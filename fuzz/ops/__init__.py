@@ -65,6 +65,12 @@ def target_ops_without_records(target: Target) -> list[str]:
     return [name if torch_internals.has_op(name) else _with_hint(name) for name in names]
 
 
+def kernels_left_out(target: Target) -> dict[str, str]:
+    """The target's kernels that cannot be fuzzed, each with the reason."""
+    unrecorded = dict.fromkeys(target_ops_without_records(target), "opwitness has no record for it")
+    return {**(target.kernels.left_out if target.kernels else {}), **unrecorded}
+
+
 def _with_hint(name: str) -> str:
     hint = _did_you_mean(name).removeprefix("; ")
     return f"{name} ({hint})" if hint else name

@@ -28,7 +28,7 @@ from opwitness.fuzz.strategies.tensor_options import (
 from opwitness.fuzz.strategies.tensors import dense_tensors, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, HALVES, Array, cast, is_float
-from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides
+from opwitness.model.tensor import Shape, Spec, Tensor, channels_last, dense_strides
 from opwitness.oracles.criteria import Criterion
 from opwitness.oracles.semantics import Rule, as_given, contiguous
 
@@ -79,7 +79,7 @@ def _new_memory(args: Args, outputs: Sequence[Tensor]) -> Array:
     """What lies past the old storage is not initialized."""
     shape = outputs[0].shape
     is_last = (args["memory_format"] or "").startswith("channels_last")
-    strides = dense_strides(shape, (0, *range(2, len(shape)), 1) if is_last else None)
+    strides = dense_strides(shape, channels_last(len(shape)) if is_last else None)
     places = sum(index * stride for index, stride in zip(np.indices(shape), strides, strict=True))
     return np.asarray(places >= args["self"].numel)
 

@@ -1,4 +1,4 @@
-"""Shorthand for the record of an ATen op."""
+"""Shorthand for the record of an op."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -53,3 +53,17 @@ def aten(
     sets = (family, "core") if torch_internals.is_core(schema.op) else (family,)
     usual = _NO_FLOAT8 if takes_complex else _USUALLY_REAL
     return Op(Semantics(schema, (usual, *rules), criteria, **semantics), draw, sets, traits)
+
+
+def quantized(
+    signature: str,
+    draw: Callable[[Draw], Args],
+    rules: Sequence[Rule],
+    criteria: Criteria,
+    **semantics: Any,
+) -> Op:
+    """One of ExecuTorch's quantized ops. Torch alone lacks them, so `semantics` has stand-ins."""
+    schema = torch_internals.parse_schema(f"quantized_decomposed::{signature}")
+    return Op(
+        Semantics(schema, (_USUALLY_REAL, *rules), criteria, **semantics), draw, ("quantized",)
+    )

@@ -18,12 +18,11 @@ from opwitness.fuzz.ops.normalization import (
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import BreakableRule, rule, with_other_size
-from opwitness.fuzz.strategies.layouts import channels_last
 from opwitness.fuzz.strategies.operands import any_shapes
 from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, float_limits
-from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides
+from opwitness.model.tensor import Shape, Spec, Tensor, channels_last_spec
 from opwitness.oracles.criteria import Accumulated, Conditioned, Criterion
 from opwitness.oracles.semantics import Rule
 
@@ -61,9 +60,8 @@ def group_calls(draw: Draw) -> Args:
 
 
 def _is_dense(spec: Spec) -> bool:
-    rank = len(spec.shape)
-    orders = (None, channels_last(rank) if rank in (4, 5) else None)
-    return any(spec.strides == dense_strides(spec.shape, order) for order in orders)
+    known = (Spec.contiguous(spec.dtype, spec.shape), channels_last_spec(spec.dtype, spec.shape))
+    return any(each and each.strides == spec.strides for each in known)
 
 
 def row_length(args: Args) -> int:

@@ -11,6 +11,9 @@ class Defect:
     kind: str
     file: str  # Under kernels_c/kernels or, for a fake kernel, fuzz/references.
     edits: dict[str, str]  # Each text that occurs once in the file, with what replaces it.
+    sanitized: bool = (
+        True  # If not, it is built as a prebuilt library is, and guard pages check it.
+    )
 
     @property
     def path(self) -> str:
@@ -24,6 +27,24 @@ def _bag(name: str, description: str, kind: str, edits: dict[str, str]) -> Defec
 def _quantized(name: str, description: str, op: str, kind: str, edits: dict[str, str]) -> Defect:
     op = f"quantized_decomposed.{op}"
     return Defect(name, description, op, kind, "quantized_embedding.c", edits)
+
+
+def _unsanitized(name: str, description: str, fault: str) -> Defect:
+    anchor = "const int64_t row = ow_load_integer(indices, ow_place(indices, n));"
+    code = f"""volatile char sink = 0, *first = indices->data;
+    volatile char *last = (char *)ow_address(indices, ow_place(indices, ow_numel(indices) - 1)) + indices->dtype.bits / 8 - 1;
+    {fault}
+    (void)sink, (void)first, (void)last;"""
+    edits = _before(anchor, code)
+    return Defect(
+        name,
+        f"{description}, without ASan",
+        "aten.embedding.default",
+        "memory",
+        "embedding.c",
+        edits,
+        False,
+    )
 
 
 def _before(anchor: str, code: str) -> dict[str, str]:
@@ -261,5 +282,14 @@ OwTensor mean, var;
     var = *norm.var, var.dtype = norm.input->dtype, norm.var = &var;
   }""",
         ),
+    ),
+    _unsanitized("guard-read-past-end", "A read just past an input's end", "sink = last[1];"),
+    _unsanitized(
+        "guard-read-before-start", "A read just before an input's start", "sink = first[-1];"
+    ),
+    _unsanitized(
+        "guard-input-written",
+        "An input is written with the value that it holds",
+        "*first = *first;",
     ),
 )

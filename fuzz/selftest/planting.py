@@ -53,7 +53,11 @@ def planted(defect: Defect) -> Iterator[tuple[Examiner, Op]]:
             shutil.copyfile(source, Path(folder, source.name))
         copy = Path(folder, defect.file)
         edit_file(copy, defect.edits)
-        target = Target("bundled", CKernels(copy)) if is_kernel else Target("torch")
+        target = (
+            Target("bundled", CKernels(copy, sanitized=defect.sanitized))
+            if is_kernel
+            else Target("torch")
+        )
         with Examiner(target) as examiner:
             yield examiner, op if is_kernel else _with_fake_from(copy, op)
 

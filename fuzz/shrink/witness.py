@@ -1,6 +1,6 @@
 """From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import msgspec
@@ -16,11 +16,13 @@ from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.trigger import find_trigger
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import HALVES
+from opwitness.model.expectation import Expectation
 from opwitness.model.finding import Finding
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import ANY_LAYOUT, Features, Signature
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.targets.base import Target
 
 
 class Suspect(msgspec.Struct, frozen=True):
@@ -122,12 +124,18 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         problem,
         trigger.words(case) if pursuit.is_minimal else "not fully shrunk",
         trigger.features,
-        also_shows=tuple(each.symptom for each in others),
+        shows=expectations_for(examiner.target, [problem, *others]),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
         reads_stray_memory=reads_stray_memory(examiner, op, case, problem),
+        is_illegal=any(op.semantics.broken_rules(case)) or bool(problem.symptom.rule),
         shrunk=pursuit.is_minimal,
-        under_test=examiner.target.tests(problem.symptom.path),
+        under_test=examiner.target.tests(op.name, problem.symptom.path),
     )
+
+
+def expectations_for(target: Target, problems: Iterable[Problem]) -> tuple[Expectation, ...]:
+    kinds = dict.fromkeys((p.symptom.op, p.symptom.path, p.symptom.kind) for p in problems)
+    return tuple(Expectation(target.owner(op, path), path, kind) for op, path, kind in kinds)
 
 
 def findings_in(examiner: Examiner, op: Op, case: Case) -> tuple[Verdict, list[Finding]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opwitness.fuzz.draw import Draw
 from opwitness.model.signature import ODDLY_STRIDED
-from opwitness.model.tensor import Spec, dense_strides
+from opwitness.model.tensor import Spec, channels_last, channels_last_spec, dense_strides
 
 LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
 
@@ -12,6 +12,10 @@ LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
 def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = False) -> Spec:
     """Mostly contiguous; else permuted, sliced, expanded or offset, alone or together."""
     shape = tuple(shape)
+    if draw.scope.dim_orders:
+        last = channels_last_spec(dtype, shape)
+        is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
+        return last if last and is_last else Spec.contiguous(dtype, shape)
     if not draw.chance(0.3):
         return Spec.contiguous(dtype, shape)
     rank = len(shape)
@@ -29,10 +33,6 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
     return Spec(dtype, shape, tuple(strides), draw.integer(1, 9) if draw.chance(0.35) else 0)
 
 
-def channels_last(rank: int) -> tuple[int, ...]:
-    return (0, *range(2, rank), 1)
-
-
 def _orders(draw: Draw, rank: int) -> Sequence[int]:
     if rank == 2:
         return (1, 0)
@@ -44,7 +44,7 @@ def _orders(draw: Draw, rank: int) -> Sequence[int]:
 
 def layout_of(spec: Spec) -> str | None:
     """One of `LAYOUTS`, or `None` for the strides that `torch.empty` gives."""
-    shape, rank = spec.shape, len(spec.shape)
+    shape = spec.shape
     if spec.strides == dense_strides(shape):
         return None
     if spec.same_strides(Spec.contiguous(spec.dtype, shape)):
@@ -53,14 +53,19 @@ def layout_of(spec: Spec) -> str | None:
         return "expanded"
     if spec.span - spec.offset > spec.numel:
         return "sliced"
-    last = Spec(spec.dtype, shape, dense_strides(shape, channels_last(rank)))
-    return "channels-last" if rank in (4, 5) and spec.same_strides(last) else "transposed"
+    last = channels_last_spec(spec.dtype, shape)
+    return "channels-last" if last and spec.same_strides(last) else "transposed"
 
 
 def restride(spec: Spec, shape: Sequence[int]) -> Spec:
     """The same kind of layout for another shape of the same rank, with the smallest gaps."""
     if spec.strides == dense_strides(spec.shape):
         return Spec(spec.dtype, tuple(shape), dense_strides(shape), spec.offset)
+    last = channels_last_spec(spec.dtype, spec.shape)
+    if last and spec.strides == last.strides:
+        return Spec(
+            spec.dtype, tuple(shape), dense_strides(shape, channels_last(len(shape))), spec.offset
+        )
     strides = [0] * len(shape)
     old_step = step = 1
     by_stride = sorted(range(len(shape)), key=lambda d: (spec.strides[d], spec.shape[d] > 1, -d))

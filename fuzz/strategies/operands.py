@@ -32,7 +32,8 @@ _KINDS = ("bool", "int", "float", "complex")
 
 
 def any_shapes(draw: Draw, least: int = 0, *, most: int = 600, long: float = 0.01) -> Shape:
-    rank = draw.pick([rank for rank in _RANKS if rank >= least])
+    ranks = (4, 4, 4, 4, 5) if draw.prefers_channels_last else _RANKS
+    rank = draw.pick([rank for rank in ranks if rank >= least])
     return shapes(draw, rank, most=most, long=long) if rank else ()
 
 

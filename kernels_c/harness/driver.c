@@ -1,14 +1,10 @@
 /* Runs one case: builds its tensors, calls the kernel and reports what it left behind.
  * protocol.py writes the program that this reads, and reads the reply that this writes.
  * Marshalling is done here because the same steps through cffi cost ten times the kernel. */
+#include <signal.h>
+
 #include "opwitness_harness.h"
-
-typedef struct {
-  char *bytes;
-  size_t size, capacity;
-} Buffer;
-
-Buffer ow_reply_words, ow_reply_bytes;
+#include "reply.h"
 
 typedef struct {
   OwTensor tensor;
@@ -24,23 +20,6 @@ typedef struct {
   void **blocks;
   int64_t block_count;
 } Reader;
-
-static char *extend(Buffer *buffer, size_t size) {
-  if (!buffer->bytes || buffer->size + size > buffer->capacity) {
-    buffer->capacity = 2 * (buffer->size + size) + 4096;
-    buffer->bytes = realloc(buffer->bytes, buffer->capacity);
-    if (!buffer->bytes) abort();
-  }
-  buffer->size += size;
-  return buffer->bytes + buffer->size - size;
-}
-
-static void reply_word(int64_t word) { *(int64_t *)extend(&ow_reply_words, sizeof word) = word; }
-
-static void reply_text(const char *text) {
-  reply_word((int64_t)strlen(text));
-  memcpy(extend(&ow_reply_bytes, strlen(text)), text, strlen(text));
-}
 
 static void copy_item(void *to, const void *from, size_t size) {
   for (size_t at = 0; at < size; at++) ((volatile char *)to)[at] = ((const char *)from)[at];
@@ -79,7 +58,9 @@ static const OwTensor *read_tensor(Reader *reader) {
     copy_item(ow_address(tensor, ow_place(tensor, n)), reader->payload, ow_item_size(tensor));
     reader->payload += ow_item_size(tensor);
   }
-  if (!input->written) input->snapshot = ow_snapshot(tensor);
+  if (input->written) return tensor;
+  input->snapshot = ow_snapshot(tensor);
+  ow_seal(tensor);
   return tensor;
 }
 
@@ -126,7 +107,8 @@ static OwStatus invoke(OwFunction function, OwCall *call, const OwValue *argumen
   call->arg_count = arguments->length;
   call->message[0] = '\0';
   call->file = NULL;
-  return function ? function(call) : OW_OK;
+  const OwStatus status = function ? function(call) : OW_OK;
+  return status == OW_OK || status == OW_UNSUPPORTED ? status : OW_ILLEGAL;
 }
 
 static int64_t first_mutated(const Reader *reader) {
@@ -158,10 +140,9 @@ static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int 
   }
 }
 
-void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
+static void run_case(const char *op, const int64_t *program, const char *payload, int fill) {
   const OwKernel *kernel = ow_find_kernel(op);
-  ow_reply_words.size = ow_reply_bytes.size = 0;
-  extend(&ow_reply_bytes, 0);
+  begin_reply();
 
   Reader reader = {.word = program};
   const int64_t most_values = *reader.word++;
@@ -195,6 +176,34 @@ void ow_run_case(const char *op, const int64_t *program, const char *payload, in
   free(reader.blocks);
   free(reader.inputs);
 }
+
+#ifdef OW_GUARDED
+/* sanitizer_log.py reads this line as it does a sanitizer's report. */
+static void die_if(OwViolation violation) {
+  if (!violation.slot) return;
+  fprintf(stderr, "ERROR: guard: %s\n", violation.words);
+  _exit(1);
+}
+
+static void on_fault(int number, siginfo_t *info, void *context) {
+  (void)context;
+  die_if(ow_guard_explain(info->si_addr));
+  signal(number, SIG_DFL);
+}
+
+void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
+  sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
+  for (OwGuardSide side = OW_GUARD_END; side <= OW_GUARD_START; side++) {
+    ow_guard_reset(side);
+    run_case(op, program, payload, fill);
+    die_if(ow_guard_inspect());
+  }
+}
+#else
+void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
+  run_case(op, program, payload, fill);
+}
+#endif
 
 const char *ow_op_name(int position) {
   const OwKernel *kernel = ow_kernels;

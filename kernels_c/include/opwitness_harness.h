@@ -1,5 +1,6 @@
 /* Buffers that expose a kernel's mistakes. The fuzzer and every repro.c allocate with these, so
- * that a repro meets the same memory as the run that found it. Link with AddressSanitizer. */
+ * that a repro meets the same memory as the run that found it. Link with AddressSanitizer or,
+ * for kernels that were built without it, define OW_GUARDED and _GNU_SOURCE. */
 #ifndef OPWITNESS_HARNESS_H
 #define OPWITNESS_HARNESS_H
 
@@ -8,8 +9,20 @@
 
 #include "opwitness_elements.h"
 
+#ifdef OW_GUARDED
+#include "opwitness_guard.h"
+#define __asan_poison_memory_region(address, size) (void)0
+#define __asan_unpoison_memory_region(address, size) (void)0
+#define ow_allocate_data(size, fill) ow_guard_allocate(size, fill, "tensor", (int)ow_pool.used)
+#define ow_free_data(data) (void)0
+#define ow_seal(tensor) ((tensor)->data = ow_guard_seal())
+#else
 void __asan_poison_memory_region(void const volatile *address, size_t size);
 void __asan_unpoison_memory_region(void const volatile *address, size_t size);
+#define ow_allocate_data ow_allocate
+#define ow_free_data free
+#define ow_seal(tensor) (void)0
+#endif
 
 /* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
 #define OW_GAP_BYTE 0x6D
@@ -69,7 +82,7 @@ static inline void ow_poison_gaps(const OwTensor *tensor) {
 /* An input in an allocation of its own, in which only its elements may be touched. */
 static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
   OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
-  tensor.data = ow_allocate(ow_storage_size(&tensor), OW_GAP_BYTE);
+  tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE);
   ow_poison_gaps(&tensor);
   return tensor;
 }
@@ -77,7 +90,7 @@ static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, 
 static inline OwOutput ow_output(OwDType dtype, int ndim, const int64_t *layout) {
   OwOutput output = {.tensor = ow_describe(dtype, ndim, layout, 0)};
   output.capacity = (int64_t)(ow_storage_size(&output.tensor) / ow_item_size(&output.tensor));
-  output.tensor.data = ow_allocate(ow_storage_size(&output.tensor), 0);
+  output.tensor.data = ow_allocate_data(ow_storage_size(&output.tensor), 0);
   return output;
 }
 
@@ -127,7 +140,7 @@ static inline bool ow_unchanged(const OwTensor *tensor, const char *snapshot) {
 }
 
 static inline void ow_release(OwTensor *tensor) {
-  free(tensor->data);
+  ow_free_data(tensor->data);
   free(tensor->shape);
   free(tensor->strides);
 }

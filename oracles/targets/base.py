@@ -1,8 +1,8 @@
 """What the engine asks of a system under test."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -15,6 +15,8 @@ from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
+from opwitness.oracles import plans
+from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
 
 
@@ -29,6 +31,7 @@ class Kernels(ABC):
 
     ops: frozenset[str]
     origin: Origin
+    left_out: Mapping[str, str] = {}  # Kernels that implement no op, each with the reason.
     plans_outputs = False  # The caller allocates the outputs.
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
@@ -40,6 +43,10 @@ class Kernels(ABC):
     def can_express(self, case: Case) -> bool:
         """Whether the kernels' interface has a way to pass these arguments."""
         return True
+
+    def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
+        """The outputs to allocate, given those that each call needs; `None` if there are none."""
+        return plans.allocate(needs, case.plan)
 
     @abstractmethod
     def run(
@@ -63,12 +70,26 @@ class Kernels(ABC):
 class Target:
     name: str
     kernels: Kernels | None = None  # Without any, PyTorch itself is under test.
+    # Ops that torch lacks, whose eager and fake kernels the target brings. They are under test.
+    own_ops: frozenset[str] = frozenset()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    imports: tuple[str, ...] = ()  # The modules that register them.
 
     def has(self, semantics: Semantics) -> bool:
         return self.kernels is None or semantics.schema.op in self.kernels.ops
 
-    def tests(self, path: str) -> bool:
-        return path == "kernel" or self.kernels is None
+    def tests(self, op: str, path: str) -> bool:
+        return path == "kernel" or self.kernels is None or op in self.own_ops
+
+    def owner(self, op: str, path: str) -> str:
+        """The target that a defect on this path is recorded against."""
+        return self.name if self.tests(op, path) else "torch"
+
+    def adopt(self, semantics: Semantics) -> Semantics:
+        """With the target's own eager and fake kernels, which our stand-ins then judge."""
+        if semantics.schema.op not in self.own_ops or semantics.is_torch_op:
+            return semantics
+        return replace(semantics, reference=None, fake=None, stand_in=semantics)
 
     @property
     def plans_outputs(self) -> bool:
@@ -80,5 +101,5 @@ class Target:
 
     @property
     def environment(self) -> Environment:
-        versions = {"torch": str(torch.__version__), "opwitness": __version__}
+        versions = {"torch": str(torch.__version__), **self.versions, "opwitness": __version__}
         return Environment(self.name, versions, torch.backends.cpu.get_cpu_capability())

@@ -81,7 +81,7 @@ def _convert(key: str, value: object, home: Path) -> object:
     if key != "target":
         return _rebase(text, home)
     scheme, colon, place = text.partition(":")
-    rebase = {"c": _rebase, "python": _rebase_code}.get(scheme)
+    rebase = {"c": _rebase, "executorch": _rebase, "python": _rebase_code}.get(scheme)
     return f"{scheme}{colon}{rebase(place, home)}" if rebase and place else text
 
 

@@ -47,7 +47,6 @@ def add(
 
     from opwitness.cli import session
     from opwitness.fuzz.corpus import Corpus, add_case, read_cases, read_corpus, with_expectations
-    from opwitness.model.expectation import Expectation
 
     given = read_cases(places)
     given.errors |= given.without_record
@@ -60,7 +59,7 @@ def add(
         with session.open_examiner(target, imports, timeout) as examiner:
             for path in unjudged:
                 findings = judge_file(examiner, path, cases[path])
-                seen = [Expectation.of(each.signature.symptom, target) for each in findings]
+                seen = [each.shows[0] for each in findings]
                 cases[path] = with_expectations(cases[path], seen)
     for stored in cases.values():
         path, changed = add_case(kept, corpus_folder, stored, replace_expectations=regression)

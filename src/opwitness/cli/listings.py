@@ -43,15 +43,16 @@ def report(folders: tuple[Path, ...], form: str, out_file: Path | None) -> None:
 def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: bool) -> None:
     """List the ops that the target has, with their sets and rules."""
     from opwitness.cli import session
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.ops import kernels_left_out, select_ops
     from opwitness.model.run import format_json
-    from opwitness.reports.words import plural
+    from opwitness.reports.words import plural, printable
 
-    chosen = select_ops(names, session.open_examiner(target, imports, None).target)
+    loaded = session.open_examiner(target, imports, None).target
+    chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
     rules = {op.name: [rule.name for rule in op.semantics.rules if rule.enforced] for op in chosen}
     if as_json:
         rows = [{"name": op.name, "sets": op.sets, "rules": rules[op.name]} for op in chosen]
-        click.echo(format_json({"ops": rows}), nl=False)
+        click.echo(format_json({"ops": rows, "left_out": left_out}), nl=False)
         return
     width = max(map(len, rules))
     for op in chosen:
@@ -59,3 +60,6 @@ def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: 
         click.echo(f"{op.name:{width}}  {plural(len(rules[op.name]), 'rule'):>8}  {sets}")
         for rule in rules[op.name] if names else ():
             click.echo(f"    {rule}")
+    for reason in dict.fromkeys(left_out.values()):
+        kernels = ", ".join(name for name, why in left_out.items() if why == reason)
+        click.echo(f"\nLeft out, since {reason}: {printable(kernels)}")

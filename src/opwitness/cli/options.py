@@ -40,7 +40,7 @@ target = click.option(
     default="bundled",
     show_default=True,
     metavar="T",
-    help="What to test: bundled, torch, python:FILE_OR_MODULE or c:PATH.",
+    help="What to test: bundled, torch, executorch[:BUILD_DIR], python:FILE_OR_MODULE or c:PATH.",
 )
 imports = click.option(
     "--import",

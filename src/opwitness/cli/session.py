@@ -43,7 +43,10 @@ def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
         str(Path(each).expanduser().resolve()) if names_a_file(each) else each for each in imports
     ]
     return Setting(
-        target.environment, target.kernels.origin if target.kernels else None, tuple(places)
+        target.environment,
+        target.kernels.origin if target.kernels else None,
+        tuple(places),
+        target.imports,
     )
 
 

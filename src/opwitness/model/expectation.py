@@ -25,10 +25,6 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     versions: dict[str, str] = {}  # A package's name to a specifier, such as "<2.14".
     cpu: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, symptom: Symptom, target: str) -> "Expectation":
-        return cls(target if symptom.path == "kernel" else "torch", symptom.path, symptom.kind)
-
     def applies(self, environment: Environment) -> bool:
         # PyTorch's own paths run, and are as wrong, under every target.
         is_torchs = self.target == "torch" and self.path != "kernel"
@@ -49,7 +45,9 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
 def _same_target(recorded: str, running: str) -> bool:
     scheme, _, place = recorded.partition(":")
     running_scheme, _, running_place = running.partition(":")
-    return scheme == running_scheme and Path(place).absolute() == Path(running_place).absolute()
+    # What is recorded against a library holds for one's own build of it too.
+    is_same_place = not place or Path(place).absolute() == Path(running_place).absolute()
+    return scheme == running_scheme and is_same_place
 
 
 def decode_expectation(raw: object, field: str) -> Expectation:

@@ -3,7 +3,8 @@
 import msgspec
 
 from opwitness.model.case import Case
-from opwitness.model.problem import Problem, Symptom
+from opwitness.model.expectation import Expectation
+from opwitness.model.problem import Problem
 from opwitness.model.schema import Schema
 from opwitness.model.signature import Features, Signature
 
@@ -16,7 +17,9 @@ class Finding(msgspec.Struct, frozen=True):
     trigger: str  # In words: "needs int64 indices with int32 offsets".
     features: Features
     first_seen: Problem | None = None  # What the case showed before it was shrunk.
-    also_shows: tuple[Symptom, ...] = ()  # All that is wrong with the witness, on any path.
+    # This defect, and then whatever else is wrong with the witness on any path.
+    shows: tuple[Expectation, ...] = ()
+    is_illegal: bool = False
     diagnosis: tuple[str, ...] = ()
     reads_stray_memory: bool = False  # What it does depends on bytes that it was not given.
     shrunk: bool = True

@@ -1,6 +1,10 @@
 """Where the code under test lives, for a repro to load it without opwitness."""
 
+from typing import ClassVar
+
 import msgspec
+
+from opwitness.model.schema import Parameter
 
 
 class PythonOrigin(msgspec.Struct, frozen=True):
@@ -15,4 +19,19 @@ class COrigin(msgspec.Struct, frozen=True):
     sources: dict[str, tuple[str, ...]]  # The files that each op needs.
 
 
-Origin = PythonOrigin | COrigin
+class Binding(msgspec.Struct, frozen=True):
+    """The kernel in ExecuTorch's registry that implements an op."""
+
+    kernel: str
+    parameters: tuple[Parameter, ...]
+    depends_on_data: bool = False  # For the size of an output.
+
+
+class ExecuTorchOrigin(msgspec.Struct, frozen=True):
+    SOURCE: ClassVar[str] = "repro.cpp"
+
+    command: tuple[str, ...]  # Compiles `SOURCE`, and links it with the kernels.
+    bindings: dict[str, Binding]
+
+
+Origin = PythonOrigin | COrigin | ExecuTorchOrigin

@@ -23,6 +23,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     site: str | None = None  # Where it refused or died, if that is known.
     mutated: str | None = None  # An input that changed though the schema does not allow it.
     log: str = ""
+    failed_a_check: bool = False  # It crashed on purpose, which is one way to refuse a call.
     # For each returned tensor that shares an argument's storage: its label, and the offset.
     views: tuple[tuple[str, int] | None, ...] = ()
     # Only from a trace with symbols: each output's least shape, where `outputs` has the largest.

@@ -27,7 +27,8 @@ class Entry(msgspec.Struct):
     elements: int
     case: str
     repro: str | None
-    repro_c: str | None = None
+    repro_c: str | None = None  # In C or C++.
+    test: str | None = None  # For the test suite of the code under test.
     under_test: bool = True
     group: str = ""
     detail: str = ""

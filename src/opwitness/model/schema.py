@@ -12,6 +12,10 @@ NAMED_VALUES = {
 }
 
 
+# A factory's `out=` form takes these from `out`.
+_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+
 class Parameter(msgspec.Struct, frozen=True):
     name: str
     type: str  # Of the value or, for a list, of its items: "Tensor", "int", "ScalarType"...
@@ -52,6 +56,20 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def writes_result(self) -> bool:
         return not self.returns and bool(self.written)
+
+    @property
+    def inputs(self) -> list[tuple[str, str, bool, bool]]:
+        given = (p for p in self.parameters if not p.is_out)
+        return [
+            (p.name, p.type.replace("SymInt", "int"), p.is_list, p.optional_items) for p in given
+        ]
+
+    def is_out_form_of(self, functional: "Schema") -> bool:
+        inputs = functional.inputs
+        if "device" in functional.names:
+            inputs = [each for each in inputs if each[0] not in _TENSOR_OPTIONS]
+        updates_same = self.written[len(self.outs) :] == functional.written
+        return len(self.outs) == functional.returns > 0 and self.inputs == inputs and updates_same
 
     def is_returned(self, output: int) -> bool:
         return output < self.returns or self.returned == "list"

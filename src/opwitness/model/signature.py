@@ -20,6 +20,7 @@ Route = dict[str, tuple[str, ...]]
 # Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
 TRAIT = "trait"
 RULE = "rule"
+BROADCASTING = "broadcasting"
 INFERENCE = "fake.inference"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
@@ -67,7 +68,11 @@ class Signature(msgspec.Struct, frozen=True):
         symptom = self.symptom
         if self._layouts and symptom.kind not in _METADATA:
             # Misread memory gives wrong values, refusals or crashes, by the luck of what it holds.
-            return _digest((symptom.path, self._layouts))
+            # Ops share the code that broadcasts; otherwise each reads its own inputs.
+            broadcasts = f"{BROADCASTING}.{TRAIT}" in self.routes[0]
+            return _digest(
+                (symptom.path, BROADCASTING if broadcasts else (self._layouts, _stem(symptom.op)))
+            )
         cause, names = self._cause(), sorted(self.routes[0])
         # A missing check lets one call through, and makes another crash.
         rules = [name.removesuffix(f".{RULE}") for name in names if aspect_of(name) == RULE]
@@ -173,10 +178,10 @@ class Signature(msgspec.Struct, frozen=True):
             for corner in (RULE, TRAIT):
                 if corner in aspects:
                     return (next(name for name in route if aspect_of(name) == corner),)
-        elif _loses_precision(route) and not self._layouts:
-            # Which operands are half, and how their terms come to meet, is only the way there.
+        elif not self._layouts and (_loses_precision(route) or "long" in aspects):
+            # Which operands are half or long, and how their terms meet, is only the way there.
             options = [item for item in route.items() if not aspect_of(item[0])]
-            return "half", *sorted((name, min(values)) for name, values in options)
+            return _loses_precision(route), *sorted((name, min(values)) for name, values in options)
         # A vector loop or a block size is reached through whichever operand is long.
         return tuple(
             sorted(
@@ -187,6 +192,11 @@ class Signature(msgspec.Struct, frozen=True):
                 }
             )
         )
+
+
+def _stem(op: str) -> str:
+    """Equal for ops that are forms of one another, such as `_embedding_bag_forward_only`."""
+    return "_".join(op.split(".")[1].strip("_").split("_")[:2])
 
 
 def _loses_precision(route: Route) -> bool:

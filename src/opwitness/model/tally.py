@@ -8,6 +8,23 @@ import msgspec
 from opwitness.model.problem import Verdict
 
 
+class Support(msgspec.Struct, frozen=True):
+    """Legal cases of one dtype and layout, by what the code under test did with them."""
+
+    works: int = 0
+    refused: int = 0
+    wrong: int = 0
+
+    def __add__(self, other: "Support") -> "Support":
+        return Support(
+            self.works + other.works, self.refused + other.refused, self.wrong + other.wrong
+        )
+
+    @property
+    def status(self) -> str:
+        return "wrong" if self.wrong else "works" if self.works else "refused"
+
+
 class Tally(msgspec.Struct):
     cases: int = 0
     compared: int = 0  # Legal cases whose outputs were judged.
@@ -19,6 +36,7 @@ class Tally(msgspec.Struct):
     fake_accepts: dict[str, int] = {}  # Illegal calls that the fake kernel let through, by rule.
     # Compared structures, by what one of their payloads had, as in "dtype float16".
     reach: dict[str, int] = {}
+    support: dict[str, Support] = {}  # By dtype and layout, as in "float16 channels-last".
     chunks: int = 0
 
     def count(self, verdict: Verdict) -> None:
@@ -36,6 +54,10 @@ class Tally(msgspec.Struct):
         for each in reached:
             self.reach[each] = self.reach.get(each, 0) + 1
 
+    def count_support(self, key: str, support: Support) -> None:
+        if support != Support():
+            self.support[key] = self.support.get(key, Support()) + support
+
     def reached(self, aspect: str) -> list[str]:
         return [name for kind, _, name in (k.partition(" ") for k in self.reach) if kind == aspect]
 
@@ -49,6 +71,8 @@ class Tally(msgspec.Struct):
         self.reach = _sum(self.reach, other.reach)
         self.rules = _sum(self.rules, other.rules)
         self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)
+        for key, support in other.support.items():
+            self.count_support(key, support)
         self.chunks += other.chunks
 
 

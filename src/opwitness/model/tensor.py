@@ -87,6 +87,16 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         )
 
 
+def channels_last(rank: int) -> Shape:
+    return (0, *range(2, rank), 1)
+
+
+def channels_last_spec(dtype: str, shape: Shape) -> Spec | None:
+    """`None` for a rank that has no such memory format."""
+    rank = len(shape)
+    return Spec(dtype, shape, dense_strides(shape, channels_last(rank))) if rank in (4, 5) else None
+
+
 @lru_cache(maxsize=32)
 def positions(spec: Spec) -> Array:
     """The place in storage of each element, in logical row-major order."""

@@ -1,0 +1,86 @@
+// Calls a kernel so that its aborts and faults come back as results. A new process costs a hundred
+// calls, and ExecuTorch aborts on a large share of illegal ones. Kernels hold no locks, and what they
+// leak or overwrite on the way out is settled by confirming each finding in a fresh process.
+#include <setjmp.h>
+#include <signal.h>
+
+#include <exception>
+#include <string>
+
+#include "opwitness_guard.h"
+
+// The statuses of protocol.py.
+enum Ending { kReturned = 0, kRefused = 1, kFailedCheck = 3, kBadAccess, kCrashed, kWroteInput };
+
+static sigjmp_buf escape;
+static volatile bool is_contained;
+static std::string kernel_log;  // A line for each message: "file:line\ttext".
+static OwViolation violation;
+static int fatal_signal;
+
+static void note(const std::string& place, const std::string& text) {
+  if (kernel_log.size() < 4096) kernel_log += place + "\t" + text + "\n";
+}
+
+static void on_log(et_timestamp_t, et_pal_log_level_t level, const char* file, const char*,
+                   size_t line, const char* message, size_t length) {
+  if (level == kDebug) return;
+  std::string text(message, length);
+  std::replace(text.begin(), text.end(), '\n', ' ');
+  note(std::string(file) + ":" + std::to_string(line), text);
+}
+
+static void on_abort() {
+  if (is_contained) siglongjmp(escape, kFailedCheck);
+  fputs(kernel_log.c_str(), stderr);
+  abort();
+}
+
+static void on_signal(int number, siginfo_t* info, void*) {
+  if (!is_contained) {
+    signal(number, SIG_DFL);
+    return;
+  }
+  fatal_signal = number;
+  violation = ow_guard_explain(number == SIGSEGV ? info->si_addr : nullptr);
+  siglongjmp(escape, !violation.slot ? kCrashed : violation.inside ? kWroteInput : kBadAccess);
+}
+
+// ASan says more about a fault than we can: the file and line. So it keeps its own handlers.
+static void start_containing(bool handles_signals) {
+  register_pal(PalImpl::create(nullptr, on_abort, nullptr, nullptr, on_log, nullptr, nullptr, __FILE__));
+  runtime_init();
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_NODEFER;
+  for (int number : {SIGSEGV, SIGFPE, SIGBUS, SIGILL}) {
+    if (handles_signals) sigaction(number, &action, nullptr);
+  }
+}
+
+static Ending call_contained(OpFunction kernel, KernelRuntimeContext& context, Span<EValue*> stack) {
+  kernel_log.clear();
+  volatile Ending ending = kReturned;
+  switch (sigsetjmp(escape, 0)) {
+    case 0:
+      is_contained = true;
+      try {
+        kernel(context, stack);
+        ending = context.failure_state() == Error::Ok ? kReturned : kRefused;
+      } catch (const std::exception& error) {
+        note("", std::string("threw an exception: ") + error.what());
+        ending = kFailedCheck;
+      }
+      violation = ow_guard_inspect();
+      if (violation.slot) ending = kBadAccess;
+      break;
+    case kFailedCheck: ending = kFailedCheck; break;
+    case kBadAccess: ending = kBadAccess; break;
+    case kWroteInput: ending = kWroteInput; break;
+    default: ending = kCrashed;
+  }
+  is_contained = false;
+  if (ending == kBadAccess) note("", violation.words);
+  if (ending == kCrashed) note("", std::string("died with SIG") + sigabbrev_np(fatal_signal));
+  return ending;
+}

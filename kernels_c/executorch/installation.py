@@ -1,0 +1,97 @@
+"""Finds ExecuTorch's headers and libraries, and builds the shim against them."""
+
+import importlib.metadata
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+from opwitness.kernels_c import build
+
+_HOME = Path(__file__).resolve().parent
+_VERSIONS = (
+    "executorch 1.5 (tested with 1.5.1), which "
+    "`pip install '.[executorch]'` installs from a checkout of opwitness"
+)
+_HEADER = "executorch/runtime/kernel/operator_registry.h"
+_RUNTIME = "libexecutorch.so"
+# Linking a backend or a tool would only slow every start.
+_NEEDED = ("kernel", "ops", "threadpool", "_core")
+
+
+@dataclass(frozen=True)
+class Installation:
+    version: str
+    package: Path
+    include: Path
+    libraries: tuple[Path, ...]
+
+    @property
+    def is_sanitized(self) -> bool:
+        return any(b"__asan_init" in library.read_bytes() for library in self.libraries)
+
+    def command(self, source: str) -> list[str]:
+        """The arguments that compile `source` and link it with the kernels."""
+        c10 = self.include / "executorch/runtime/core/portable_type/c10"
+        return [
+            *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS"),
+            *("-isystem", str(self.include), "-isystem", str(c10)),
+            source,
+            # Nothing names a kernel library's symbols: it registers them as it loads.
+            "-Wl,--no-as-needed",
+            *map(str, self.libraries),
+            f"-Wl,-rpath,{self.libraries[0].parent}",
+        ]
+
+
+def find_installation(folder: Path | None) -> Installation:
+    """The wheel's or, given a folder with `include/` and `lib/`, a build of one's own."""
+    spec = importlib.util.find_spec("executorch")
+    try:
+        version = importlib.metadata.version("executorch")
+    except importlib.metadata.PackageNotFoundError:
+        spec = None
+    if spec is None or not spec.submodule_search_locations:
+        raise OpwitnessError(f"ExecuTorch is not installed. This target works with {_VERSIONS}.")
+    packages = [Path(each) for each in spec.submodule_search_locations]
+    package = next((each for each in packages if (each / "exir").is_dir()), packages[0])
+    root = folder.resolve() if folder else package
+    homes = [root / name for name in ("lib", "lib64", "") if (root / name / _RUNTIME).is_file()]
+    if not homes or not (root / "include" / _HEADER).is_file():
+        missing = f"{root} has no " + (f"include/{_HEADER}" if homes else f"lib/{_RUNTIME}")
+        cause = missing if folder else f"the layout of executorch {version} is not known: {missing}"
+        raise OpwitnessError(
+            f"{cause}. This target works with {_VERSIONS}, and with builds laid out like it."
+        )
+    others = [
+        each for each in sorted(homes[0].glob("*.so")) if any(word in each.name for word in _NEEDED)
+    ]
+    return Installation(version, package, root / "include", (homes[0] / _RUNTIME, *others))
+
+
+def build_shim(installation: Installation) -> Path:
+    has_threads = any("threadpool" in library.name for library in installation.libraries)
+    arguments = [
+        *(
+            "-shared",
+            "-fPIC",
+            "-g",
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            f"-I{build.INCLUDE}",
+            f"-I{build.HARNESS}",
+        ),
+        *["-DOW_HAS_THREADPOOL"] * has_threads,
+        *installation.command(str(_HOME / "shim.cpp")),
+    ]
+    ours = [
+        *_HOME.glob("*.h"),
+        *_HOME.glob("*.cpp"),
+        *build.INCLUDE.glob("*.h"),
+        *build.HARNESS.glob("*.h"),
+    ]
+    # A rebuilt library may have come with other headers.
+    stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in installation.libraries]
+    content = b"".join(path.read_bytes() for path in sorted(ours)) + repr(stamps).encode()
+    return build.cached_product(build.cxx_compiler(), arguments, _HOME, content, ".so")

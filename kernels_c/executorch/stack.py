@@ -1,0 +1,155 @@
+"""A call as the stack of boxed values that an ExecuTorch kernel takes."""
+
+import enum
+import struct
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from opwitness.kernels_c.protocol import DTYPE_CODES
+from opwitness.model.case import Args, Case
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.origin import Binding
+from opwitness.model.schema import NAMED_VALUES, Parameter
+from opwitness.model.tensor import Spec, Tensor, channels_last_spec
+
+# Each dtype's enumerator in `ScalarType`, and its number.
+SCALAR_TYPES = {
+    "uint8": ("Byte", 0),
+    "int8": ("Char", 1),
+    "int16": ("Short", 2),
+    "int32": ("Int", 3),
+    "int64": ("Long", 4),
+    "float16": ("Half", 5),
+    "float32": ("Float", 6),
+    "float64": ("Double", 7),
+    "complex64": ("ComplexFloat", 9),
+    "complex128": ("ComplexDouble", 10),
+    "bool": ("Bool", 11),
+    "bfloat16": ("BFloat16", 15),
+}
+
+
+class Kind(enum.IntEnum):
+    """As in shim.cpp."""
+
+    (
+        NONE,
+        INT,
+        DOUBLE,
+        BOOL,
+        TEXT,
+        TENSOR,
+        INTS,
+        DOUBLES,
+        BOOLS,
+        TENSORS,
+        OPTIONAL_TENSORS,
+        OUTPUT,
+    ) = range(12)
+
+
+class Slot(NamedTuple):
+    kind: Kind
+    value: Any  # For a list of tensors, a slot for each. For an output, its number.
+    parameter: Parameter
+    label: str
+
+
+_LIST_KINDS = {"bool": Kind.BOOLS, "float": Kind.DOUBLES}
+
+
+def is_channels_last(spec: Spec) -> bool:
+    """Where sizes of 1 make both orders fit, the strides as they are written decide."""
+    last = channels_last_spec(spec.dtype, spec.shape)
+    return last is not None and not spec.is_plain and spec.same_strides(last)
+
+
+def has_dim_order(spec: Spec) -> bool:
+    """Whether it is laid out in one of the two orders that ExecuTorch's kernels are meant for."""
+    is_contiguous = spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
+    return not spec.offset and (is_contiguous or is_channels_last(spec))
+
+
+def slots(binding: Binding, args: Args, output_count: int) -> Iterator[Slot]:
+    outputs = iter(range(output_count))
+    for parameter in binding.parameters:
+        name = parameter.name
+        if not parameter.is_out:
+            yield _slot(parameter, name, args[name])
+        elif parameter.is_list:
+            items = [Slot(Kind.OUTPUT, at, parameter, f"{name}[{at}]") for at in outputs]
+            yield Slot(Kind.TENSORS, items, parameter, name)
+        else:
+            yield Slot(Kind.OUTPUT, next(outputs), parameter, name)
+
+
+def _slot(parameter: Parameter, label: str, value: Any) -> Slot:
+    if isinstance(value, tuple) and parameter.type == "Tensor":
+        kind = Kind.OPTIONAL_TENSORS if parameter.optional_items else Kind.TENSORS
+        value = [_slot(parameter, f"{label}[{at}]", item) for at, item in enumerate(value)]
+    elif isinstance(value, tuple):
+        kind = _LIST_KINDS.get(parameter.type, Kind.INTS)
+    elif value is None or isinstance(value, Tensor):
+        kind = Kind.NONE if value is None else Kind.TENSOR
+    elif parameter.type == "ScalarType":
+        kind, value = Kind.INT, SCALAR_TYPES[value][1]
+    elif parameter.type in NAMED_VALUES:
+        kind, value = Kind.INT, NAMED_VALUES[parameter.type].index(value)
+    elif parameter.type == "float":
+        kind, value = Kind.DOUBLE, float(value)
+    else:
+        kind = {bool: Kind.BOOL, int: Kind.INT, float: Kind.DOUBLE, str: Kind.TEXT}[type(value)]
+    return Slot(kind, value, parameter, label)
+
+
+def is_resizable(binding: Binding, case: Case) -> bool:
+    """Whether the outputs are planned at an upper bound, and not at their exact sizes."""
+    return case.is_dynamic or bool(case.plan.shapes) or binding.depends_on_data
+
+
+def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> bytes:
+    """Everything but the payloads, so one program serves every case of a structure."""
+    words = [
+        is_resizable(binding, case),
+        len(outputs),
+        *(w for spec in outputs for w in _spec_words(spec)),
+    ]
+    words.append(len(case.calls))
+    for args in case.calls:
+        words += _list_words(list(slots(binding, args, len(outputs))))
+    return array("q", words).tobytes()
+
+
+def _spec_words(spec: Spec) -> list[int]:
+    size = spec.numel * DTYPES[spec.dtype].size
+    codes = DTYPE_CODES[spec.dtype], SCALAR_TYPES[spec.dtype][1]
+    return [*codes, is_channels_last(spec), size, len(spec.shape), *spec.shape]
+
+
+def _list_words(items: Sequence[Slot]) -> list[int]:
+    return [len(items), *(word for item in items for word in (item.kind, *_value_words(item)))]
+
+
+def _value_words(slot: Slot) -> Sequence[int]:
+    value = slot.value
+    match slot.kind:
+        case Kind.NONE:
+            return ()
+        case Kind.TENSOR:
+            return slot.parameter.written, *_spec_words(value.spec)
+        case Kind.TENSORS | Kind.OPTIONAL_TENSORS:
+            return _list_words(value)
+        case Kind.DOUBLE:
+            return _real_words([value])
+        case Kind.DOUBLES:
+            return len(value), *_real_words(value)
+        case Kind.TEXT:
+            return len(text := value.encode(errors="replace")), *text
+        case Kind.INTS | Kind.BOOLS:
+            return len(value), *value
+    return (value,)
+
+
+def _real_words(numbers: Sequence[float]) -> Sequence[int]:
+    return struct.unpack(f"{len(numbers)}q", struct.pack(f"{len(numbers)}d", *numbers))

@@ -1,0 +1,130 @@
+/* Memory checking for code that was not built with a sanitizer. C11 and C++; one file may include it.
+ *
+ * Each buffer touches a region that cannot be accessed, at its end or at its start, and has a canary
+ * on its other side. A case must run once each way, since a canary shows only writes. Every buffer is
+ * mapped twice, so that an input turns read-only with no system call. The mappings are shared, so a
+ * process must not fork once it has allocated. */
+#ifndef OPWITNESS_GUARD_H
+#define OPWITNESS_GUARD_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Wide, so that a bad index times a row's length still lands in it. It costs only addresses. */
+#define OW_GUARD_BYTES ((size_t)1 << 26)
+#define OW_LEAST_SLOT_BYTES ((size_t)1 << 16)
+#define OW_CANARY_BYTES 64
+#define OW_CANARY 0xC5
+
+typedef enum { OW_GUARD_END, OW_GUARD_START } OwGuardSide;
+
+typedef struct {
+  char *writable, *sealed; /* Two views of the same `capacity` bytes. */
+  size_t capacity, start, size;
+  const char *role; /* "input", "output"... */
+  int number;       /* Among the buffers with that role. */
+} OwSlot;
+
+static struct {
+  OwSlot *slots;
+  size_t count, used;
+  OwGuardSide side;
+} ow_pool;
+
+/* Takes back every buffer, and says where the next ones will have their guard. */
+static inline void ow_guard_reset(OwGuardSide side) {
+  ow_pool.used = 0;
+  ow_pool.side = side;
+}
+
+static inline size_t ow_slot_extent(size_t capacity) { return 2 * capacity + 4 * OW_GUARD_BYTES; }
+
+static inline void ow_slot_map(OwSlot *slot, size_t size) {
+  if (slot->capacity) munmap(slot->writable - OW_GUARD_BYTES, ow_slot_extent(slot->capacity));
+  size_t capacity = OW_LEAST_SLOT_BYTES;
+  while (capacity < size + OW_CANARY_BYTES) capacity *= 2;
+  const int file = memfd_create("opwitness", 0);
+  const int reserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, shared = MAP_SHARED | MAP_FIXED;
+  char *region = (char *)mmap(NULL, ow_slot_extent(capacity), PROT_NONE, reserved, -1, 0);
+  if (file < 0 || region == MAP_FAILED || ftruncate(file, (off_t)capacity) != 0) abort();
+  slot->capacity = capacity;
+  slot->writable = region + OW_GUARD_BYTES;
+  slot->sealed = slot->writable + capacity + 2 * OW_GUARD_BYTES;
+  if (mmap(slot->writable, capacity, PROT_READ | PROT_WRITE, shared, file, 0) == MAP_FAILED ||
+      mmap(slot->sealed, capacity, PROT_READ, shared, file, 0) == MAP_FAILED) {
+    abort();
+  }
+  close(file);
+}
+
+static inline char *ow_canary(const OwSlot *slot) {
+  return slot->writable + (slot->start ? slot->start - OW_CANARY_BYTES : slot->size);
+}
+
+/* Exactly `size` bytes that hold `fill`. At the end of a slot they are aligned only as `size` is. */
+static inline void *ow_guard_allocate(size_t size, int fill, const char *role, int number) {
+  if (ow_pool.used == ow_pool.count) {
+    ow_pool.slots = (OwSlot *)realloc(ow_pool.slots, ++ow_pool.count * sizeof(OwSlot));
+    if (!ow_pool.slots) abort();
+    ow_pool.slots[ow_pool.used].capacity = 0;
+  }
+  OwSlot *slot = &ow_pool.slots[ow_pool.used++];
+  if (slot->capacity < size + OW_CANARY_BYTES) ow_slot_map(slot, size);
+  slot->start = ow_pool.side == OW_GUARD_END || size == 0 ? slot->capacity - size : 0;
+  slot->size = size;
+  slot->role = role;
+  slot->number = number;
+  memset(ow_canary(slot), OW_CANARY, OW_CANARY_BYTES);
+  return memset(slot->writable + slot->start, fill, size);
+}
+
+/* The buffer that was allocated last, at an address where it can only be read. */
+static inline void *ow_guard_seal(void) {
+  const OwSlot *slot = &ow_pool.slots[ow_pool.used - 1];
+  return slot->sealed + slot->start;
+}
+
+typedef struct {
+  const OwSlot *slot; /* NULL if no buffer was involved. */
+  bool inside;        /* The address is the buffer's own, so this was a write to a sealed one. */
+  char words[96];
+} OwViolation;
+
+/* What an access to `address`, which has just faulted, did wrong. */
+static inline OwViolation ow_guard_explain(const void *address) {
+  OwViolation found = {NULL, false, ""};
+  for (size_t at = 0; at < ow_pool.used && !found.slot; at++) {
+    const OwSlot *slot = &ow_pool.slots[at];
+    const char *views[] = {slot->writable, slot->sealed};
+    for (int view = 0; view < 2; view++) {
+      const long long from_view = (long long)((size_t)address - (size_t)views[view]);
+      const long long guard = (long long)OW_GUARD_BYTES, offset = from_view - (long long)slot->start;
+      if (from_view < -guard || from_view >= (long long)slot->capacity + guard) continue;
+      found.slot = slot;
+      found.inside = offset >= 0 && offset < (long long)slot->size;
+      const char *how = found.inside ? "wrote to the read-only" : offset < 0 ? "went before the start of" : "went past the end of";
+      snprintf(found.words, sizeof found.words, "%s %s %d", how, slot->role, slot->number);
+    }
+  }
+  return found;
+}
+
+/* The first buffer whose canary has been overwritten. */
+static inline OwViolation ow_guard_inspect(void) {
+  OwViolation found = {NULL, false, ""};
+  for (size_t at = 0; at < ow_pool.used && !found.slot; at++) {
+    const OwSlot *slot = &ow_pool.slots[at];
+    const unsigned char *canary = (const unsigned char *)ow_canary(slot);
+    if (canary[0] == OW_CANARY && memcmp(canary, canary + 1, OW_CANARY_BYTES - 1) == 0) continue;
+    found.slot = slot;
+    const char *how = slot->start ? "wrote before the start of" : "wrote past the end of";
+    snprintf(found.words, sizeof found.words, "%s %s %d", how, slot->role, slot->number);
+  }
+  return found;
+}
+
+#endif

@@ -1,0 +1,164 @@
+"""ExecuTorch's kernels, called by name through its registry."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+from opwitness.kernels_c import build
+from opwitness.kernels_c.executorch import kernel_log, stack
+from opwitness.kernels_c.executorch.installation import build_shim, find_installation
+from opwitness.model.case import Case, has_alias, tensors_in
+from opwitness.model.origin import Binding, ExecuTorchOrigin
+from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.schema import Parameter, Schema
+from opwitness.model.scope import Scope
+from opwitness.model.tensor import Spec, Tensor, channels_last_spec
+from opwitness.oracles import plans, torch_internals
+from opwitness.oracles.plans import Specs
+from opwitness.oracles.targets.base import Kernels, Request, Target
+from opwitness.oracles.targets.executorch_bindings import bind_kernels
+from opwitness.oracles.targets.native import Worker
+from opwitness.oracles.user_code import import_user_code
+
+# It registers the eager and fake kernels of the quantized ops.
+_PYTHON_SIDE = "executorch.exir"
+_PROBE = Binding("opwitness::probe", (Parameter("self", "Tensor"), Parameter("offset", "int")))
+_HINT = "The folder must hold the runtime, and only one library that registers each kernel."
+
+
+def load_executorch(place: str) -> Target:
+    kernels = ExecuTorchKernels(Path(place).expanduser() if place else None)
+    quantized = (op for op in kernels.ops if not op.startswith("aten."))
+    return Target(
+        f"executorch:{place}" if place else "executorch",
+        kernels,
+        own_ops=frozenset(filter(torch_internals.has_eager_kernel, quantized)),
+        versions={"executorch": kernels.version},
+        imports=(_PYTHON_SIDE,),
+    )
+
+
+class ExecuTorchKernels(Kernels):
+    plans_outputs = True
+
+    def __init__(self, folder: Path | None) -> None:
+        installation = find_installation(folder)
+        is_sanitized = installation.is_sanitized
+        runtimes = build.cxx_sanitizer_runtimes() if is_sanitized else ()
+        self._worker = Worker(build_shim(installation), runtimes, installation.libraries, _HINT)
+        try:
+            self._prove_that_guards_detect()
+        finally:
+            self.close()
+        _import_quietly(_PYTHON_SIDE)
+        self._bindings, self.left_out = bind_kernels(
+            self._worker.kernel_names, installation.package
+        )
+        self.ops, self.version = frozenset(self._bindings), installation.version
+        sanitizer = ["-fsanitize=address"] * is_sanitized
+        command = (
+            *build.cxx_compiler(),
+            *sanitizer,
+            *installation.command(ExecuTorchOrigin.SOURCE),
+        )
+        self.origin = ExecuTorchOrigin(command, self._bindings)
+
+    def _prove_that_guards_detect(self) -> None:
+        """The probe reads at an offset from an input of 8 bytes, and writes at offset 0."""
+        for offset in (8, -1, 0):
+            case = Case(_PROBE.kernel, ({"self": Tensor.of([1, 2], "float32"), "offset": offset},))
+            [[(outcome,)]] = self._run(_PROBE, [Request([case], (), seconds=60)], FILL)
+            if outcome.status != "memory" and not outcome.mutated:
+                raise OpwitnessError(
+                    "a guard page missed a planted fault, so its silence would mean nothing"
+                )
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(planned=True, dim_orders=True)
+
+    def can_express(self, case: Case) -> bool:
+        specs = [tensor.spec for args in case.calls for _, tensor in tensors_in(args)]
+        named = [
+            case.calls[0][p.name]
+            for p in self._bindings[case.op].parameters
+            if p.type == "ScalarType"
+        ]
+        dtypes = {
+            *(spec.dtype for spec in specs),
+            *named,
+            *case.plan.dtypes,
+            case.calls[0].get("dtype"),
+        } - {None}
+        # A program fixes each tensor's dim order.
+        orders = {
+            tuple(stack.is_channels_last(t.spec) for _, t in tensors_in(args))
+            for args in case.calls
+        }
+        is_held = dtypes <= stack.SCALAR_TYPES.keys() and all(map(stack.has_dim_order, specs))
+        return is_held and len(orders) == 1 and not has_alias(case.calls[0])
+
+    def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
+        """A tensor's rank never changes, and one in neither dim order is made contiguous."""
+        outputs = plans.allocate(needs, case.plan)
+        if (
+            outputs is None
+            or len({tuple(len(spec.shape) for spec in specs) for specs in needs}) > 1
+        ):
+            return None
+        args = case.calls[0]
+        follows = any(stack.is_channels_last(tensor.spec) for _, tensor in tensors_in(args))
+        arranged = []
+        for spec, first in zip(outputs, needs[0], strict=True):
+            plain, last = (
+                Spec.contiguous(spec.dtype, spec.shape),
+                channels_last_spec(spec.dtype, spec.shape),
+            )
+            could_be_either = first.same_strides(Spec.contiguous(first.dtype, first.shape))
+            is_last = stack.is_channels_last(first) and (follows or not could_be_either)
+            arranged.append(last if last and is_last else plain)
+        return tuple(arranged)
+
+    def run(
+        self, schema: Schema, requests: Sequence[Request], fill: int
+    ) -> list[list[tuple[Outcome, ...]]]:
+        if schema.returned == "scalar":
+            requests = [request._replace(outputs=()) for request in requests]
+        return self._run(self._bindings[schema.op], requests, fill)
+
+    def _run(
+        self, binding: Binding, requests: Sequence[Request], fill: int
+    ) -> list[list[tuple[Outcome, ...]]]:
+        def encode(request: Request) -> bytes:
+            return stack.encode_program(binding, request.cases[0], request.outputs)
+
+        return [
+            [
+                tuple(
+                    [
+                        kernel_log.interpret(o)
+                        if "\t" in o.message or o.status == "rejected"
+                        else o
+                        for o in outcomes
+                    ]
+                )
+                for outcomes in answers
+            ]
+            for answers in self._worker.run(binding.kernel, requests, encode, fill)
+        ]
+
+    def restart(self) -> None:
+        self._worker.sandbox.stop()
+
+    def close(self) -> None:
+        self._worker.sandbox.close()
+
+
+def _import_quietly(module: str) -> None:
+    """Its dependencies warn of GPU libraries that they cannot load."""
+    logging.disable(logging.WARNING)
+    try:
+        import_user_code(module)
+    finally:
+        logging.disable(logging.NOTSET)
