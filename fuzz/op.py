@@ -7,8 +7,9 @@ from functools import cached_property
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule
-from opwitness.model.case import Args
+from opwitness.model.case import Args, tensors_in
 from opwitness.model.schema import Schema
+from opwitness.model.signature import MIXED_DTYPES
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED, Rule, Semantics
 
@@ -20,6 +21,16 @@ class Trait:
     words: str
     holds: Callable[[Args], object]
     implies: tuple[str, ...] = ()  # Features that a trigger need not mention beside it.
+
+
+def mixed_dtypes_among(*names: str) -> Trait:
+    """For ops that promote or convert these arguments."""
+
+    def holds(args: Args) -> bool:
+        given = {name: args[name] for name in names}
+        return len({tensor.dtype for _, tensor in tensors_in(given)}) > 1
+
+    return Trait(MIXED_DTYPES, holds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,7 +160,9 @@ class Hearing:
             trial.at_bounds = at_bounds.specs
             for judge in trial.judges:
                 references = [each.specs for each in (judge.eager, judge.fake) if each.ok]
-                judge.rule = judge.rule or plans.broken_by_plan(first.case.plan, references)
+                judge.rule = judge.rule or plans.broken_by_plan(
+                    first.case.plan, references, may_cast=self._semantics.may_cast_output
+                )
 
     def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
         for lane, trial in enumerate(trials):

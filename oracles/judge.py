@@ -86,6 +86,15 @@ class Judge:
             if not problems and (found := metadata.other_view(fake, self.eager)):
                 yield self._problem("fake", *found, found[0].output, site="aliasing")
 
+    def fake_cannot_hold_result(self) -> bool:
+        """Whether fake has the first output's shape wrong, so that no kernel could use its plan."""
+        if not (self.eager.outputs and self.fake.outputs) or self.rule:
+            return False
+        return (
+            metadata.within_bounds(self.fake, self.eager).outputs[0].shape
+            != self.eager.outputs[0].shape
+        )
+
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
         yield from self._conduct("eager", self.eager)
         yield from self._legality("eager", self.eager)

@@ -17,12 +17,14 @@ from opwitness.oracles.trial import Trial
 _LANES_ON_BOTH_PLANS = 4
 _MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
 
+_Answer = tuple[Trial, Sequence[Outcome]]
+
 
 class KernelRounds:
     def __init__(self, kernels: Kernels, semantics: Semantics) -> None:
         self._kernels = kernels
         self._semantics = semantics
-        self._results: list[tuple[Trial, Sequence[Outcome], Specs, PlanSource | None]] = []
+        self._rounds: list[tuple[list[_Answer], Specs, PlanSource | None]] = []
 
     def run(self, structures: Sequence[Sequence[Trial]]) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
@@ -45,24 +47,36 @@ class KernelRounds:
             for group, outputs, _ in rounds
         ]
         results = self._kernels.run(self._semantics.schema, requests, FILL)
-        self._results = [
-            (trial, outcomes, outputs, source)
+        self._rounds = [
+            (
+                [pair for pair in zip(group, answers, strict=True) if pair[1][0] is not SKIPPED],
+                outputs,
+                source,
+            )
             for (group, outputs, source), answers in zip(rounds, results, strict=True)
-            for trial, outcomes in zip(group, answers, strict=True)
-            if outcomes[0] is not SKIPPED
         ]
 
     def in_doubt(self) -> set[Judge]:
         return {
             judge
-            for trial, outcomes, _, _ in self._results
+            for answers, _, _ in self._rounds
+            for trial, outcomes in answers
             for judge, outcome in zip(trial.judges, outcomes, strict=True)
             if outcome.outputs != judge.eager.outputs and judge.is_in_doubt(outcome)
         }
 
     def judge(self) -> None:
-        for result in self._results:
-            self._record(*result)
+        for answers, outputs, source in self._rounds:
+            is_wrong = False
+            for trial, outcomes in answers:
+                # Proving a value wrong takes dozens of runs, and one payload is enough to show it.
+                if is_wrong and all(outcome.ok for outcome in outcomes):
+                    trial.is_spared = True
+                    continue
+                self._record(trial, outcomes, outputs, source)
+                is_wrong |= any(
+                    p.symptom.kind == "value" and p.symptom.path == "kernel" for p in trial.problems
+                )
 
     def _plans(self, trial: Trial) -> list[tuple[Specs, PlanSource | None]]:
         """Each distinct plan, with its source unless eager and fake agree on it."""
@@ -88,6 +102,8 @@ class KernelRounds:
             outcome = judge.eager if source == "eager" else judge.fake
             if judge.rule and self._semantics.plan_illegal:
                 needs.append(tuple(self._semantics.plan_illegal(judge.args)))
+            elif source == "fake" and judge.fake_cannot_hold_result():
+                return None
             elif outcome.ok:
                 needs.append(outcome.specs[:returns])
             else:

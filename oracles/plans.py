@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opwitness.model.case import Plan
+from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.tensor import Spec, dense_strides
 from opwitness.oracles.semantics import Rule
@@ -12,13 +13,14 @@ Specs = tuple[Spec, ...]
 
 # Rules about the plan and not the arguments, so they have no test of their own.
 OUTPUT_DTYPE = Rule("output-dtype", lambda _: True)
+USUAL_OUTPUT_DTYPE = Rule("output-usual-dtype", lambda _: True, enforced=False)
 OUTPUT_SIZE = Rule("output-size", lambda _: True)
 
 
 def allocate(needs: Sequence[Specs], plan: Plan) -> Specs | None:
     """Outputs that are large enough for every call, with whatever the case's plan overrides.
 
-    `None` if the calls return lists of different lengths, or a size has no bound.
+    `None` if the calls return lists of different lengths, or an output is beyond a case.
     """
     if len(set(map(len, needs))) > 1:
         return None
@@ -32,16 +34,17 @@ def allocate(needs: Sequence[Specs], plan: Plan) -> Specs | None:
         order = largest.dim_order if len(shape) == len(largest.shape) else None
         dtype = plan.dtypes[output] if output < len(plan.dtypes) else None
         outputs.append(Spec(dtype or specs[0].dtype, shape, dense_strides(shape, order)))
-    return None if any(spec.numel > MAX_ELEMENTS for spec in outputs) else tuple(outputs)
+    can_be_held = all(spec.numel <= MAX_ELEMENTS and spec.dtype in DTYPES for spec in outputs)
+    return tuple(outputs) if can_be_held else None
 
 
-def broken_by_plan(plan: Plan, references: Sequence[Specs]) -> Rule | None:
+def broken_by_plan(plan: Plan, references: Sequence[Specs], *, may_cast: bool) -> Rule | None:
     """The rule that a plan breaks by fitting neither eager's outputs nor fake's."""
     if not references:
         return None
     for output, dtype in enumerate(plan.dtypes):
         if dtype and all(specs[output].dtype != dtype for specs in references):
-            return OUTPUT_DTYPE
+            return USUAL_OUTPUT_DTYPE if may_cast else OUTPUT_DTYPE
     for output, shape in enumerate(plan.shapes):
         if shape is not None and not any(_fits(specs[output], shape) for specs in references):
             return OUTPUT_SIZE

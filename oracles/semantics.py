@@ -82,6 +82,8 @@ class Semantics:
     # Where eager is known to answer one call in two ways: given the arbiter's call, other calls
     # whose results a kernel may match instead.
     readings: Callable[[Args], Sequence[Args]] = lambda _: ()
+    # As with torch's `out=`, a kernel may fill an output of another dtype, and need not refuse it.
+    may_cast_output: bool = False
     variant: Variant | None = None
     stand_in: "Semantics | None" = None  # Our own version, while a target's is eager and fake.
 

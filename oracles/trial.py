@@ -18,9 +18,12 @@ class Trial:
     answered: bool = False  # The code under test was run.
     compared: bool = False
     unsupported: bool = False
+    is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
 
     def verdict(self) -> Verdict:
-        verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
+        verdict = Verdict(
+            compared=self.compared, unsupported=self.unsupported, is_spared=self.is_spared
+        )
         for judge in self.judges:
             if judge.rule:
                 verdict.rule, verdict.compared = judge.rule.name, False

@@ -34,7 +34,7 @@ def planned_outputs(finding: Finding) -> tuple[Spec, ...]:
 
 
 def _layout(spec: Spec) -> str:
-    order = "kChannelsLast" if stack.is_channels_last(spec) else "kContiguous"
+    order = "kChannelsLast" if spec.is_channels_last else "kContiguous"
     return f"{scalar_type(spec.dtype)}, {braced(spec.shape)}, {order}"
 
 

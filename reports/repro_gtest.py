@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from opwitness.kernels_c.executorch import stack
 from opwitness.kernels_c.executorch.stack import Kind, Slot
 from opwitness.model.case import tensors_in
-from opwitness.model.dtypes import COMPLEX_PARTS, is_float
+from opwitness.model.dtypes import COMPLEX_PARTS, HALVES, is_float
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Binding, ExecuTorchOrigin
 from opwitness.model.outcome import DEATHS
@@ -30,7 +32,7 @@ def gtest_case(finding: Finding, setting: Setting, origin: ExecuTorchOrigin) -> 
         for each in dtypes
     ]
     lines = "\n".join(f"  {line}" for line in (*factories, *body))
-    name = f"{finding.signature.symptom.kind.title().replace('-', '')}{finding.signature.id}"
+    name = f"{finding.signature.symptom.kind.title().replace('-', '')}_{finding.signature.id}"
     return f"{c_comment(finding, setting, None)}TEST_F(OperatorTest, {name}) {{\n{lines}\n}}\n"
 
 
@@ -46,12 +48,12 @@ def _element_type(dtype: str) -> str:
 
 def _typed(number: str, dtype: str) -> str:
     if is_float(dtype) or dtype in COMPLEX_PARTS:
-        return f"{_element_type(dtype)}({number})"
+        return f"{_element_type(dtype)}({number})" if dtype in HALVES else number
     return c_integer(int(number.removesuffix(".0L")))
 
 
 def _made(spec: Spec, data: str, dynamism: str = "") -> str:
-    order = channels_last(len(spec.shape)) if stack.is_channels_last(spec) else ()
+    order = channels_last(len(spec.shape)) if spec.is_channels_last else ()
     if not (order or dynamism):
         return f"tf_{spec.dtype}.make({braced(spec.shape)}, {data})"
     arguments = f"{braced(spec.shape)}, {data}, {braced(order)}{dynamism}"
@@ -73,8 +75,7 @@ def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
     is_resizable = stack.is_resizable(binding, finding.case)
     dynamism = ", torch::executor::TensorShapeDynamism::DYNAMIC_BOUND" * is_resizable
     for at, spec in enumerate(finding.problem.planned):
-        element = f"decltype(tf_{spec.dtype})::ctype"
-        data = f"std::vector<{element}>({spec.numel}, {element}({_SENTINEL}))"
+        data = _data(Tensor.of(np.full(spec.numel, _SENTINEL), spec.dtype))
         yield f"{_ATEN}::Tensor out{at} = {_made(spec, data, dynamism)};"
     for call in calls_to_make(finding):
         lines = list(_call(finding, binding, call))

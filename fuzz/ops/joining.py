@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import mixed_dtypes_among
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, wrap
 from opwitness.fuzz.strategies.illegal import rule, with_other_size, with_shape
@@ -50,6 +51,7 @@ def _plan_cat(args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(dtype, resized(shapes[0], args["dim"], length)),)
 
 
+_MIXED = (mixed_dtypes_among("tensors"),)
 _SOME_TENSOR = rule("some-tensor", lambda args: args["tensors"], lambda draw, args: {"tensors": ()})
 
 OPS = (
@@ -71,6 +73,7 @@ OPS = (
                 _misshape_last,
             ),
         ),
+        traits=_MIXED,
         plan_illegal=_plan_cat,
     ),
     aten(
@@ -84,5 +87,6 @@ OPS = (
                 "shapes-match", lambda a: len({t.shape for t in a["tensors"]}) <= 1, _misshape_last
             ),
         ),
+        traits=_MIXED,
     ),
 )

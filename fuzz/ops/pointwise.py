@@ -80,6 +80,14 @@ def _near_a_whole_quotient(args: Args, outputs: Sequence[Tensor]) -> Array:
     return np.asarray(is_near & (np.fmod(dividend, divisor) != 0))
 
 
+def _power_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """Eager wraps, as repeated products do; a kernel that goes through floats saturates."""
+    if is_float(outputs[0].dtype) or outputs[0].dtype == "bool":
+        return np.zeros((), bool)
+    power = np.abs(_values(args, "self").astype(float)) ** _values(args, "exponent")
+    return np.asarray(power > np.iinfo(outputs[0].flat.dtype).max)
+
+
 def _gelu(dtype: str) -> Criterion:
     """`x * (1 + erf(x))` cancels in the negative tail."""
     return Conditioned(cancels=lambda args: args["self"].array)
@@ -179,6 +187,7 @@ _EXPONENT = rule(
     lambda args: is_float(common_dtype(args)) or args["exponent"] >= 0,
     lambda draw, args: {"exponent": -1},
 )
+_INTEGER_POWER = Criterion(free=_power_overflows)
 _CONDITION = illegal.has_dtype("condition", ("bool", "uint8"), ("int32", "float32"))
 
 _FAMILIES = {
@@ -220,8 +229,12 @@ _FAMILIES = {
     ),
     "floor_divide": Family(NUMERIC, _QUOTIENT, _DIVISION, mend=_not_zero),
     _both("fmod remainder"): Family(NUMERIC, _rounded(1), _DIVISION, mend=_not_zero),
-    "pow.Tensor_Tensor pow.Scalar": Family(NUMERIC, _smooth, [_NUMBERS], mend=_small_counts),
-    "pow.Tensor_Scalar": Family(NUMERIC, _smooth, [_EXPONENT, _NUMBERS], mend=_small_counts),
+    "pow.Tensor_Tensor pow.Scalar": Family(
+        NUMERIC, _smooth, [_NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
+    ),
+    "pow.Tensor_Scalar": Family(
+        NUMERIC, _smooth, [_EXPONENT, _NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
+    ),
     "clamp clamp.Tensor": Family(NUMERIC, rules=[_SOME_BOUND, _NUMBERS]),
     "where.self": Family(rules=[_CONDITION]),
     "hardtanh": Family(

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.op import Op, Trait
+from opwitness.fuzz.op import Op, Trait, mixed_dtypes_among
 from opwitness.fuzz.ops.record import aten, parameters_of
 from opwitness.fuzz.strategies import operands
 from opwitness.fuzz.strategies.operands import ANY, result_dtype, scalars
@@ -85,7 +85,7 @@ class Family:
                 partial(self._calls, types),
                 rules,
                 self._criteria,
-                traits=(_BROADCASTING,) * is_binary,
+                traits=(_BROADCASTING, mixed_dtypes_among(*set(given) - {"condition"})) * is_binary,
                 arbiter=self._arbiter,
                 plan_illegal=_plan,
             )

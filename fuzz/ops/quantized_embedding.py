@@ -1,6 +1,7 @@
 """ExecuTorch's lookups in quantized tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -127,8 +128,10 @@ def _rules(bits: int, has_dtype: bool) -> Sequence[Rule]:
         illegal.has_rank("weight_zero_points", 1, 2),
         rule("zero-point-for-each-scale", _zero_points_fit, _misshape_zero_points),
     ]
-    if has_dtype:
-        rules.append(illegal.is_one_of("dtype", (None, *FLOATS), ("int32", "uint8")))
+    if has_dtype:  # ExecuTorch's reference casts to any other, and its kernels refuse.
+        rules.append(
+            replace(illegal.is_one_of("dtype", (None, *FLOATS), ("int32", "uint8")), enforced=False)
+        )
     if bits < 8:
         rules.append(_PACKED_WEIGHT)
     # The range only describes the table; no result depends on it.

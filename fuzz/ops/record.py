@@ -48,6 +48,7 @@ def aten(
 ) -> Op:
     """Without `criteria` the op only moves data: it is exact, and float64 has nothing to add."""
     schema = torch_internals.schema_of(overload_name(f"aten.{name}"))
+    semantics["may_cast_output"] = True
     semantics.setdefault("arbiter", widened if criteria else contiguous)
     criteria = criteria or (lambda args: [EXACT])
     sets = (family, "core") if torch_internals.is_core(schema.op) else (family,)
@@ -63,6 +64,7 @@ def quantized(
     **semantics: Any,
 ) -> Op:
     """One of ExecuTorch's quantized ops. Torch alone lacks them, so `semantics` has stand-ins."""
+    semantics["may_cast_output"] = True
     schema = torch_internals.parse_schema(f"quantized_decomposed::{signature}")
     return Op(
         Semantics(schema, (_USUALLY_REAL, *rules), criteria, **semantics), draw, ("quantized",)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.op import Op
+from opwitness.fuzz.op import Op, mixed_dtypes_among
 from opwitness.fuzz.ops.one_tensor import Options, moving
 from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, size_at, wrap
 from opwitness.fuzz.strategies.illegal import at_least, has_shape, rule
@@ -60,7 +60,15 @@ def _scatter_op(
         return args | {"src": tensors(draw, source_dtype, shape_of(shape, args))}
 
     fits = has_shape("src", lambda args: shape_of(args["self"].shape, args))
-    return moving(name, with_source, dim_in_range(), *rules, fits, least=1)
+    return moving(
+        name,
+        with_source,
+        dim_in_range(),
+        *rules,
+        fits,
+        least=1,
+        traits=(mixed_dtypes_among("self", "src"),),
+    )
 
 
 def _narrowings(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -127,7 +127,8 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         shows=expectations_for(examiner.target, [problem, *others]),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
         reads_stray_memory=reads_stray_memory(examiner, op, case, problem),
-        is_illegal=any(op.semantics.broken_rules(case)) or bool(problem.symptom.rule),
+        is_illegal=any(op.semantics.broken_rules(case))
+        or bool(problem.symptom.rule or case.plan.dtypes),
         shrunk=pursuit.is_minimal,
         under_test=examiner.target.tests(op.name, problem.symptom.path),
     )

@@ -47,14 +47,13 @@ def layout_of(spec: Spec) -> str | None:
     shape = spec.shape
     if spec.strides == dense_strides(shape):
         return None
+    if spec.is_channels_last:
+        return "channels-last"
     if spec.same_strides(Spec.contiguous(spec.dtype, shape)):
         return ODDLY_STRIDED
     if spec.may_overlap:
         return "expanded"
-    if spec.span - spec.offset > spec.numel:
-        return "sliced"
-    last = channels_last_spec(spec.dtype, shape)
-    return "channels-last" if last and spec.same_strides(last) else "transposed"
+    return "sliced" if spec.span - spec.offset > spec.numel else "transposed"
 
 
 def restride(spec: Spec, shape: Sequence[int]) -> Spec:

@@ -43,7 +43,8 @@ static void on_signal(int number, siginfo_t* info, void*) {
   }
   fatal_signal = number;
   violation = ow_guard_explain(number == SIGSEGV ? info->si_addr : nullptr);
-  siglongjmp(escape, !violation.slot ? kCrashed : violation.inside ? kWroteInput : kBadAccess);
+  if (!violation.slot) strcpy(violation.words, "touched memory that is not mapped");
+  siglongjmp(escape, number != SIGSEGV ? kCrashed : violation.inside ? kWroteInput : kBadAccess);
 }
 
 // ASan says more about a fault than we can: the file and line. So it keeps its own handlers.

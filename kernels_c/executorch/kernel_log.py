@@ -9,7 +9,7 @@ from opwitness.model.outcome import Outcome
 # The runtime has one error code for every refusal, so only the words say which kind it is.
 _UNSUPPORTED = re.compile(
     r"dtype|scalar_?type|dim.order|memory.format|contiguous|can_?cast|_type\b|\btype\b"
-    r"|not supported|unsupported|only support|not implemented",
+    r"|not support|unsupported|only\b.*support|not implemented",
     re.IGNORECASE,
 )
 # Checks that hundreds of kernels share, so that the caller's line says more.

@@ -11,7 +11,7 @@ from opwitness.model.case import Args, Case
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.origin import Binding
 from opwitness.model.schema import NAMED_VALUES, Parameter
-from opwitness.model.tensor import Spec, Tensor, channels_last_spec
+from opwitness.model.tensor import Spec, Tensor
 
 # Each dtype's enumerator in `ScalarType`, and its number.
 SCALAR_TYPES = {
@@ -59,16 +59,10 @@ class Slot(NamedTuple):
 _LIST_KINDS = {"bool": Kind.BOOLS, "float": Kind.DOUBLES}
 
 
-def is_channels_last(spec: Spec) -> bool:
-    """Where sizes of 1 make both orders fit, the strides as they are written decide."""
-    last = channels_last_spec(spec.dtype, spec.shape)
-    return last is not None and not spec.is_plain and spec.same_strides(last)
-
-
 def has_dim_order(spec: Spec) -> bool:
     """Whether it is laid out in one of the two orders that ExecuTorch's kernels are meant for."""
     is_contiguous = spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
-    return not spec.offset and (is_contiguous or is_channels_last(spec))
+    return not spec.offset and (is_contiguous or spec.is_channels_last)
 
 
 def slots(binding: Binding, args: Args, output_count: int) -> Iterator[Slot]:
@@ -124,7 +118,7 @@ def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> byt
 def _spec_words(spec: Spec) -> list[int]:
     size = spec.numel * DTYPES[spec.dtype].size
     codes = DTYPE_CODES[spec.dtype], SCALAR_TYPES[spec.dtype][1]
-    return [*codes, is_channels_last(spec), size, len(spec.shape), *spec.shape]
+    return [*codes, spec.is_channels_last, size, len(spec.shape), *spec.shape]
 
 
 def _list_words(items: Sequence[Slot]) -> list[int]:

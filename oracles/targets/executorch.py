@@ -4,11 +4,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build
 from opwitness.kernels_c.executorch import kernel_log, stack
 from opwitness.kernels_c.executorch.installation import build_shim, find_installation
-from opwitness.model.case import Case, has_alias, tensors_in
+from opwitness.model.case import Case, has_alias, map_tensors, tensors_in
+from opwitness.model.dtypes import is_float
 from opwitness.model.origin import Binding, ExecuTorchOrigin
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Parameter, Schema
@@ -93,8 +96,7 @@ class ExecuTorchKernels(Kernels):
         } - {None}
         # A program fixes each tensor's dim order.
         orders = {
-            tuple(stack.is_channels_last(t.spec) for _, t in tensors_in(args))
-            for args in case.calls
+            tuple(t.spec.is_channels_last for _, t in tensors_in(args)) for args in case.calls
         }
         is_held = dtypes <= stack.SCALAR_TYPES.keys() and all(map(stack.has_dim_order, specs))
         return is_held and len(orders) == 1 and not has_alias(case.calls[0])
@@ -108,15 +110,16 @@ class ExecuTorchKernels(Kernels):
         ):
             return None
         args = case.calls[0]
-        follows = any(stack.is_channels_last(tensor.spec) for _, tensor in tensors_in(args))
+        follows = any(tensor.spec.is_channels_last for _, tensor in tensors_in(args))
         arranged = []
-        for spec, first in zip(outputs, needs[0], strict=True):
+        for spec, needed in zip(outputs, zip(*needs, strict=True), strict=True):
             plain, last = (
                 Spec.contiguous(spec.dtype, spec.shape),
                 channels_last_spec(spec.dtype, spec.shape),
             )
-            could_be_either = first.same_strides(Spec.contiguous(first.dtype, first.shape))
-            is_last = stack.is_channels_last(first) and (follows or not could_be_either)
+            is_last = all(_could_be_last(each) for each in needed) and (
+                follows or not all(map(_could_be_plain, needed))
+            )
             arranged.append(last if last and is_last else plain)
         return tuple(arranged)
 
@@ -125,7 +128,36 @@ class ExecuTorchKernels(Kernels):
     ) -> list[list[tuple[Outcome, ...]]]:
         if schema.returned == "scalar":
             requests = [request._replace(outputs=()) for request in requests]
-        return self._run(self._bindings[schema.op], requests, fill)
+        binding = self._bindings[schema.op]
+        results = self._run(binding, requests, fill)
+        for request, answers in zip(requests, results, strict=True):
+            is_refused = all(outcomes[0].status == "rejected" for outcomes in answers)
+            if is_refused and self._takes_plainer_form(binding, request):
+                answers[:] = [
+                    tuple(replace(o, status="unsupported") for o in each) for each in answers
+                ]
+        return results
+
+    def _takes_plainer_form(self, binding: Binding, request: Request) -> bool:
+        """Whether a refusal is only about a float dtype or a dim order, without saying so."""
+        case = request.cases[0]
+        first = next((label for label, _ in tensors_in(case.calls[0])), None)
+
+        def plainer(others: str) -> Request:
+            def retype(label: str, tensor: Tensor) -> Tensor:
+                dtype = "float32" if label == first else others
+                return (tensor.astype(dtype) if is_float(tensor.dtype) else tensor).contiguous()
+
+            outputs = [
+                Spec.contiguous("float32" if is_float(s.dtype) else s.dtype, s.shape)
+                for s in request.outputs
+            ]
+            calls = (map_tensors(args, retype) for args in case.calls)
+            return Request([case.with_calls(*calls)], outputs, request.seconds)
+
+        # The quantized kernels take their scales in float64.
+        answers = self._run(binding, [plainer("float32"), plainer("float64")], FILL)
+        return any(outcomes[0].status != "rejected" for (outcomes,) in answers)
 
     def _run(
         self, binding: Binding, requests: Sequence[Request], fill: int
@@ -153,6 +185,15 @@ class ExecuTorchKernels(Kernels):
 
     def close(self) -> None:
         self._worker.sandbox.close()
+
+
+def _could_be_plain(spec: Spec) -> bool:
+    return spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
+
+
+def _could_be_last(spec: Spec) -> bool:
+    last = channels_last_spec(spec.dtype, spec.shape)
+    return last is not None and spec.same_strides(last)
 
 
 def _import_quietly(module: str) -> None:

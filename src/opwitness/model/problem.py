@@ -71,5 +71,6 @@ class Verdict(msgspec.Struct, gc=False):
     compared: bool = False  # It is legal, and its outputs were judged.
     rule_checked: bool = False  # It is illegal, and the code under test had to refuse it.
     unsupported: bool = False
+    is_spared: bool = False  # Not judged, since another payload of its structure was wrong.
     fake_accepts_invalid: bool = False
     problems: tuple[Problem, ...] = ()

@@ -21,6 +21,7 @@ Route = dict[str, tuple[str, ...]]
 TRAIT = "trait"
 RULE = "rule"
 BROADCASTING = "broadcasting"
+MIXED_DTYPES = "mixed dtypes"
 INFERENCE = "fake.inference"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
@@ -178,15 +179,19 @@ class Signature(msgspec.Struct, frozen=True):
             for corner in (RULE, TRAIT):
                 if corner in aspects:
                     return (next(name for name in route if aspect_of(name) == corner),)
+        elif f"{MIXED_DTYPES}.{TRAIT}" in route and not self._layouts:
+            return (MIXED_DTYPES,)
         elif not self._layouts and (_loses_precision(route) or "long" in aspects):
             # Which operands are half or long, and how their terms meet, is only the way there.
             options = [item for item in route.items() if not aspect_of(item[0])]
             return _loses_precision(route), *sorted((name, min(values)) for name, values in options)
-        # A vector loop or a block size is reached through whichever operand is long.
+        # A vector loop or a sign is reached through whichever operand is long, or negative.
         return tuple(
             sorted(
                 {
-                    ("long", "") if aspect_of(name) == "long" else (name, _family(name, values))
+                    (aspect, "")
+                    if (aspect := aspect_of(name)) in ("long", "negative")
+                    else (name, _family(name, values))
                     for name, values in _essential(route).items()
                     if aspect_of(name) not in _MAGNITUDES
                 }

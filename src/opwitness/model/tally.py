@@ -43,7 +43,9 @@ class Tally(msgspec.Struct):
         self.cases += 1
         self.compared += verdict.compared
         self.unsupported += verdict.unsupported
-        self.refused += not (verdict.compared or verdict.unsupported or verdict.rule)
+        self.refused += not (
+            verdict.compared or verdict.unsupported or verdict.rule or verdict.is_spared
+        )
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1

@@ -66,6 +66,19 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         return self.offset == 0 and self.strides == dense_strides(self.shape)
 
     @property
+    def is_channels_last(self) -> bool:
+        """Where sizes of 1 let contiguous strides fit too, those that are written decide."""
+        last, plain = (
+            channels_last_spec(self.dtype, self.shape),
+            Spec.contiguous(self.dtype, self.shape),
+        )
+        if last is None or self.strides == plain.strides:
+            return False
+        return self.strides == last.strides or (
+            self.same_strides(last) and not self.same_strides(plain)
+        )
+
+    @property
     def is_dense(self) -> bool:
         """Whether the elements fill a stretch of storage, in whatever order."""
         return self.span - self.offset == self.numel and not self.may_overlap
