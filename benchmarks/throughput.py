@@ -8,20 +8,13 @@ with its crashes, illegal calls and shrinking, and only legal cases compared on 
 """
 
 import argparse
-import ctypes
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def cpu_seconds() -> float:
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+from cpu_time import adopt_orphans, cpu_seconds
 
 
 def run_opwitness(seconds: float, seed: int) -> int:
@@ -42,20 +35,15 @@ def run_opwitness(seconds: float, seed: int) -> int:
 def measure(side: str, seconds: float, seed: int) -> None:
     import plain_harness
 
+    from opwitness.oracles.fake_calls import warm_up
     from opwitness.oracles.targets import load_target
-    from opwitness.oracles.torch_calls import warm_up
 
-    # Orphaned workers become our children, so that their time is counted too.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     warm_up()
     load_target("bundled")
     before = cpu_seconds()
     judged = (plain_harness.run if side == "plain" else run_opwitness)(seconds, seed)
-    try:
-        while True:
-            os.wait()
-    except ChildProcessError:
-        print(json.dumps({"judged": judged, "cpu": cpu_seconds() - before}))
+    print(json.dumps({"judged": judged, "cpu": cpu_seconds() - before}))
 
 
 def main() -> None:

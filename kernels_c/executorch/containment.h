@@ -1,6 +1,6 @@
 // Calls a kernel so that its aborts and faults come back as results. A new process costs a hundred
-// calls, and ExecuTorch aborts on a large share of illegal ones. Kernels hold no locks, and what they
-// leak or overwrite on the way out is settled by confirming each finding in a fresh process.
+// calls, and ExecuTorch aborts on a large share of illegal ones. Kernels hold no locks, and what
+// they leak or overwrite on the way out is settled by confirming each finding in a fresh process.
 #include <setjmp.h>
 #include <signal.h>
 
@@ -49,7 +49,8 @@ static void on_signal(int number, siginfo_t* info, void*) {
 
 // ASan says more about a fault than we can: the file and line. So it keeps its own handlers.
 static void start_containing(bool handles_signals) {
-  register_pal(PalImpl::create(nullptr, on_abort, nullptr, nullptr, on_log, nullptr, nullptr, __FILE__));
+  register_pal(
+      PalImpl::create(nullptr, on_abort, nullptr, nullptr, on_log, nullptr, nullptr, __FILE__));
   runtime_init();
   struct sigaction action = {};
   action.sa_sigaction = on_signal;
@@ -59,7 +60,8 @@ static void start_containing(bool handles_signals) {
   }
 }
 
-static Ending call_contained(OpFunction kernel, KernelRuntimeContext& context, Span<EValue*> stack) {
+static Ending call_contained(OpFunction kernel, KernelRuntimeContext& context,
+                             Span<EValue*> stack) {
   kernel_log.clear();
   volatile Ending ending = kReturned;
   switch (sigsetjmp(escape, 0)) {

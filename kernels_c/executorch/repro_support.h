@@ -20,7 +20,8 @@ static Values values;
 inline char* guarded(size_t size) {
   const size_t guard = 1 << 26, pages = (size + 4095) / 4096 * 4096;
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  char* start = static_cast<char*>(mmap(nullptr, pages + 2 * guard, PROT_NONE, flags, -1, 0)) + guard;
+  char* start =
+      static_cast<char*>(mmap(nullptr, pages + 2 * guard, PROT_NONE, flags, -1, 0)) + guard;
   mprotect(start, pages, PROT_READ | PROT_WRITE);
   memset(start, kFill, pages);
   return guards_the_end ? start + pages - size : start;
@@ -46,11 +47,13 @@ inline Numbers operator+(Numbers first, const Numbers& second) {
 
 // `numbers` are in the order of memory.
 template <typename T>
-EValue* input(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order, const Numbers& numbers, bool is_written = false) {
+EValue* input(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order,
+              const Numbers& numbers, bool is_written = false) {
   const size_t size = numbers.size() * sizeof(T);
   T* data = reinterpret_cast<T*>(guarded(size));
   using Exact = std::conditional_t<std::is_integral_v<T>, T, double>;
-  for (size_t at = 0; at < numbers.size(); at++) data[at] = static_cast<T>(static_cast<Exact>(numbers[at]));
+  for (size_t at = 0; at < numbers.size(); at++)
+    data[at] = static_cast<T>(static_cast<Exact>(numbers[at]));
   const size_t slack = reinterpret_cast<size_t>(data) % 4096;
   if (!is_written) mprotect(reinterpret_cast<char*>(data) - slack, size + slack, PROT_READ);
   return values.tensor(type, sizes, order, data);
@@ -58,7 +61,8 @@ EValue* input(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order
 
 static std::vector<std::pair<Tensor, size_t>> outputs;  // Each with the bytes planned for it.
 
-inline EValue* output(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order, TensorShapeDynamism dynamism) {
+inline EValue* output(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order,
+                      TensorShapeDynamism dynamism) {
   EValue* value = values.tensor(type, sizes, order, nullptr, dynamism);
   const Tensor& tensor = value->toTensor();
   tensor.unsafeGetTensorImpl()->set_data(guarded(tensor.nbytes()));
@@ -94,12 +98,14 @@ inline Error call(const char* name, std::vector<EValue*> stack) {
 template <typename T>
 const T* element(EValue* value, const std::vector<int>& index) {
   const Tensor& tensor = value->toTensor();
-  const size_t place = std::inner_product(index.begin(), index.end(), tensor.strides().begin(), size_t{0});
+  const size_t place =
+      std::inner_product(index.begin(), index.end(), tensor.strides().begin(), size_t{0});
   return reinterpret_cast<const T*>(tensor.const_data_ptr<char>() + place * tensor.element_size());
 }
 
 inline bool is_close(long double got, long double expected, long double tolerance) {
-  return got == expected || (std::isnan(got) && std::isnan(expected)) || std::abs(got - expected) <= tolerance;
+  return got == expected || (std::isnan(got) && std::isnan(expected)) ||
+         std::abs(got - expected) <= tolerance;
 }
 
 inline bool equal(ArrayRef<int32_t> got, const std::vector<int32_t>& expected) {
@@ -108,7 +114,8 @@ inline bool equal(ArrayRef<int32_t> got, const std::vector<int32_t>& expected) {
 
 // A failed check is a sound way to refuse an illegal call.
 inline void pass_on_abort() {
-  register_pal(PalImpl::create(nullptr, [] { _exit(0); }, nullptr, nullptr, nullptr, nullptr, nullptr, __FILE__));
+  register_pal(PalImpl::create(
+      nullptr, [] { _exit(0); }, nullptr, nullptr, nullptr, nullptr, nullptr, __FILE__));
 }
 
 static void scenario();

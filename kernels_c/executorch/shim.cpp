@@ -11,7 +11,20 @@
 
 namespace {
 
-enum Kind { kNone, kInt, kDouble, kBool, kText, kTensor, kInts, kDoubles, kBools, kTensors, kOptionalTensors, kOutput };
+enum Kind {
+  kNone,
+  kInt,
+  kDouble,
+  kBool,
+  kText,
+  kTensor,
+  kInts,
+  kDoubles,
+  kBools,
+  kTensors,
+  kOptionalTensors,
+  kOutput
+};
 
 // The words that name a dtype to protocol.py.
 constexpr int64_t kInt64Code = 0 << 8 | 64, kFloat64Code = 2 << 8 | 64, kBoolCode = 6 << 8 | 8;
@@ -29,7 +42,8 @@ class GuardedAllocator : public MemoryAllocator {
 
   void* allocate(size_t size, size_t alignment) override {
     if (size > (size_t{1} << 30)) return nullptr;
-    return ow_guard_allocate((size + alignment - 1) / alignment * alignment, fill_, "temporary", count_++);
+    return ow_guard_allocate((size + alignment - 1) / alignment * alignment, fill_, "temporary",
+                             count_++);
   }
 
  private:
@@ -41,7 +55,8 @@ template <typename Visit>
 void for_each_place(const Tensor& tensor, Visit visit, ssize_t dim = 0, size_t offset = 0) {
   if (dim == tensor.dim()) return visit(offset);
   const size_t step = tensor.strides()[dim] * tensor.element_size();
-  for (ssize_t at = 0; at < tensor.size(dim); at++) for_each_place(tensor, visit, dim + 1, offset + at * step);
+  for (ssize_t at = 0; at < tensor.size(dim); at++)
+    for_each_place(tensor, visit, dim + 1, offset + at * step);
 }
 
 bool is_row_major(const Tensor& tensor) {
@@ -77,7 +92,8 @@ class Instance {
 
   // Returns whether every call kept to its memory and came back.
   bool run() {
-    const auto dynamism = *word_++ ? TensorShapeDynamism::DYNAMIC_BOUND : TensorShapeDynamism::STATIC;
+    const auto dynamism =
+        *word_++ ? TensorShapeDynamism::DYNAMIC_BOUND : TensorShapeDynamism::STATIC;
     for (int64_t count = *word_++; count > 0; count--) {
       outputs_.push_back(read_buffer("output", static_cast<int>(outputs_.size()), dynamism));
     }
@@ -187,7 +203,8 @@ class Instance {
       const Held& output = outputs_[at];
       const size_t used = output.value->toTensor().nbytes();
       const auto is_fill = [&](char byte) { return byte == static_cast<char>(fill_); };
-      if (used > output.capacity || !std::all_of(output.data + used, output.data + output.capacity, is_fill)) {
+      if (used > output.capacity ||
+          !std::all_of(output.data + used, output.data + output.capacity, is_fill)) {
         return static_cast<int64_t>(at);
       }
     }
@@ -230,7 +247,8 @@ OpFunction find_kernel(const char* name) {
 
 }  // namespace
 
-extern "C" void ow_run_case(const char* name, const int64_t* program, const char* payload, int fill) {
+extern "C" void ow_run_case(const char* name, const int64_t* program, const char* payload,
+                            int fill) {
   [[maybe_unused]] static const bool started = (start_containing(!getenv("ASAN_OPTIONS")), true);
 #ifdef OW_HAS_THREADPOOL
   const executorch::extension::threadpool::NoThreadPoolGuard on_one_thread;

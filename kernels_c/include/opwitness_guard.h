@@ -1,9 +1,10 @@
-/* Memory checking for code that was not built with a sanitizer. C11 and C++; one file may include it.
+/* Memory checking for code that was not built with a sanitizer. C11 and C++; one file may include
+ * it.
  *
- * Each buffer touches a region that cannot be accessed, at its end or at its start, and has a canary
- * on its other side. A case must run once each way, since a canary shows only writes. Every buffer is
- * mapped twice, so that an input turns read-only with no system call. The mappings are shared, so a
- * process must not fork once it has allocated. */
+ * Each buffer touches a region that cannot be accessed, at its end or at its start, and has a
+ * canary on its other side. A case must run once each way, since a canary shows only writes. Every
+ * buffer is mapped twice, so that an input turns read-only with no system call. The mappings are
+ * shared, so a process must not fork once it has allocated. */
 #ifndef OPWITNESS_GUARD_H
 #define OPWITNESS_GUARD_H
 
@@ -65,7 +66,8 @@ static inline char *ow_canary(const OwSlot *slot) {
   return slot->writable + (slot->start ? slot->start - OW_CANARY_BYTES : slot->size);
 }
 
-/* Exactly `size` bytes that hold `fill`. At the end of a slot they are aligned only as `size` is. */
+/* Exactly `size` bytes that hold `fill`. At the end of a slot they are aligned only as `size` is.
+ */
 static inline void *ow_guard_allocate(size_t size, int fill, const char *role, int number) {
   if (ow_pool.used == ow_pool.count) {
     ow_pool.slots = (OwSlot *)realloc(ow_pool.slots, ++ow_pool.count * sizeof(OwSlot));
@@ -102,11 +104,14 @@ static inline OwViolation ow_guard_explain(const void *address) {
     const char *views[] = {slot->writable, slot->sealed};
     for (int view = 0; view < 2; view++) {
       const long long from_view = (long long)((size_t)address - (size_t)views[view]);
-      const long long guard = (long long)OW_GUARD_BYTES, offset = from_view - (long long)slot->start;
+      const long long guard = (long long)OW_GUARD_BYTES,
+                      offset = from_view - (long long)slot->start;
       if (from_view < -guard || from_view >= (long long)slot->capacity + guard) continue;
       found.slot = slot;
       found.inside = offset >= 0 && offset < (long long)slot->size;
-      const char *how = found.inside ? "wrote to the read-only" : offset < 0 ? "went before the start of" : "went past the end of";
+      const char *how = found.inside ? "wrote to the read-only"
+                        : offset < 0 ? "went before the start of"
+                                     : "went past the end of";
       snprintf(found.words, sizeof found.words, "%s %s %d", how, slot->role, slot->number);
     }
   }

@@ -11,7 +11,7 @@ from support import batches
 
 pytestmark = pytest.mark.extras
 
-OPS = [op for op in all_ops().values() if op.name.startswith(("quantized_decomposed.", "et_vk."))]
+OPS = [op for op in all_ops().values() if {"embedding", "quantized"} <= set(op.sets)]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,0 +1,46 @@
+"""Cases per CPU second on ExecuTorch's kernels and on the bundled ones, over the ops they share.
+
+    python benchmarks/targets.py [--cases 3000]
+
+The targets take turns on each op. This times the search alone, since one target has hundreds of
+defects to shrink and the other none.
+"""
+
+import argparse
+import os
+from collections import Counter
+
+from cpu_time import adopt_orphans, cpu_seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--cases", type=int, default=3000, help="for each op")
+    count = parser.parse_args().cases
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+    from opwitness.cli.session import open_examiner
+    from opwitness.fuzz.ops import all_ops
+    from opwitness.fuzz.search import Chunk, search
+
+    adopt_orphans()
+    examiners = {name: open_examiner(name, (), None) for name in ("bundled", "executorch")}
+    shared = frozenset.intersection(*(each.target.kernels.ops for each in examiners.values()))
+    seconds, compared = Counter(), Counter()
+    for op in sorted(shared):
+        for name, examiner in examiners.items():
+            before = cpu_seconds()
+            with examiner:
+                compared[name] += search(
+                    examiner, all_ops()[op], Chunk(op, 0, 0, count)
+                ).tally.compared
+            seconds[name] += cpu_seconds() - before
+    print(f"{len(shared)} ops, {count:,} cases each. Per CPU second:")
+    for name, spent in seconds.items():
+        print(
+            f"{name:12}{count * len(shared) / spent:8,.0f} cases{compared[name] / spent:8,.0f} compared"
+        )
+
+
+if __name__ == "__main__":
+    main()

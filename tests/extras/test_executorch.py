@@ -1,0 +1,179 @@
+"""The real wheel, and a build of one's own with ASan."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from opwitness.cli.session import open_examiner
+from opwitness.fuzz.ops import all_ops
+from opwitness.kernels_c import build
+from opwitness.kernels_c.executorch.installation import find_installation
+from support import CORPUS, case, longs, read_run, save, script_fails, symptoms, tensor
+
+pytestmark = pytest.mark.extras
+
+
+@pytest.fixture(scope="module")
+def wheel():
+    with open_examiner("executorch", (), None) as examiner:
+        yield examiner
+
+
+def verdict_on(examiner, examined):
+    return examiner.examine(all_ops()[examined.op].semantics, [examined])[0]
+
+
+def test_every_aten_and_quantized_kernel_is_fuzzed(cli):
+    listed = json.loads(cli("ops", "--target", "executorch", "--json").out)
+    assert len(listed["ops"]) > 220
+    judged = [name for name in listed["left_out"] if name.startswith(("aten", "quantized"))]
+    assert judged == ["aten::sym_numel", "aten::sym_size.int"]
+
+
+def test_the_corpus_passes_and_every_recorded_defect_is_there(cli):
+    result = cli("gate", CORPUS / "executorch", "--target", "executorch", "--strict")
+    assert result.code == 0, result.out
+    assert "Skipped" not in result.out
+    assert cli("gate", CORPUS, "--target", "executorch").code == 0
+
+
+@pytest.mark.parametrize(
+    "examined",
+    [
+        case("aten.neg.default", self=tensor([[1, 2], [3, 4]], strides=(1, 2))),
+        case("aten.gather.default", self=tensor([1]), dim=0, index=tensor([0], "int32")),
+        case("aten._log_softmax.default", self=tensor([1], "float64"), dim=0, half_to_float=False),
+    ],
+    ids=["a layout that is no dim order", "a dtype, in words", "a dtype, without a word"],
+)
+def test_a_clean_refusal_is_coverage(wheel, examined):
+    verdict = verdict_on(wheel, examined)
+    assert (verdict.unsupported, verdict.problems) == (True, ())
+
+
+def test_an_abort_is_a_crash_only_on_a_legal_call(wheel):
+    def lookup(indices):
+        return case(
+            "quantized_decomposed.embedding_byte.default",
+            weight=tensor([[1, 2]], "int8"),
+            weight_scales=tensor([1]),
+            weight_zero_points=None,
+            weight_quant_min=-128,
+            weight_quant_max=127,
+            indices=indices,
+        )
+
+    illegal = verdict_on(wheel, lookup(longs([1])))
+    assert (illegal.rule, illegal.rule_checked, illegal.problems) == ("indices-in-range", True, ())
+    (problem,) = verdict_on(wheel, lookup(tensor([0], "int32"))).problems
+    assert (problem.symptom.kind, problem.symptom.site[:17]) == ("crash", "op_embedding.cpp:")
+    assert "only Long is supported" in problem.log
+
+
+def test_outputs_at_an_upper_bound_are_reused(wheel):
+    calls = ({"self": tensor(range(size))} for size in (3, 0, 5, 1))
+    verdict = verdict_on(wheel, case("aten.neg.default", *calls))
+    assert (verdict.compared, verdict.problems) == (True, ())
+
+
+def test_a_kernel_that_needs_the_temp_allocator(wheel):
+    assert verdict_on(wheel, case("aten.topk.default", self=tensor([1, 3, 2]), k=2)).compared
+
+
+def test_the_quantized_embedding_defects_are_found_from_scratch(cli):
+    flags = ["--target", "executorch", "--cases", 6000, "--seed", 1, "--out", "run"]
+    assert cli("fuzz", "embedding_4bit", *flags).code == 1
+    findings = read_run("run")["findings"]
+
+    def found(path, kind, words):
+        return [
+            each
+            for each in findings
+            if (each["path"], each["kind"]) == (path, kind)
+            and words in each["trigger"] + each["log"]
+        ]
+
+    wanted = [
+        found("kernel", "crash", "zero points scalar type"),
+        found("kernel", "accepts-invalid", "weight-zero-points-dtype"),
+        found("kernel", "memory", "planned"),
+        found("kernel", "memory", "indices-in-range"),
+        found("fake", "dtype", "float16"),
+    ]
+    assert all(each and each[0]["blocking"] for each in wanted)
+    assert all(script_fails(Path("run", each[0]["repro"])) for each in wanted)
+    assert "embedding_4bit_outf(context_, weight" in Path("run", wanted[3][0]["test"]).read_text()
+    assert "**WRONG**" in Path("run/report.md").read_text()
+
+
+NEGATE = """\
+#include <executorch/runtime/kernel/kernel_includes.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+using namespace executorch::runtime;
+static void negate(KernelRuntimeContext& context, Span<EValue*> stack) {
+  auto &in = stack[0]->toTensor(), &out = stack[1]->toTensor();
+  const auto single = executorch::aten::ScalarType::Float;
+  ET_KERNEL_CHECK_MSG(context, in.scalar_type() == single && out.scalar_type() == single, InvalidArgument, , "dtype");
+  ET_KERNEL_CHECK(context, resize_tensor(out, in.sizes()) == Error::Ok, InvalidArgument, );
+  float* copy = new float[in.numel()];
+  for (ssize_t at = 0; at < in.numel() + SLIP; at++) copy[at] = at < in.numel() ? -in.const_data_ptr<float>()[at] : 0;
+  for (ssize_t at = 0; at < in.numel(); at++) out.mutable_data_ptr<float>()[at] = copy[at];
+  delete[] copy;
+}
+static const Error registered = register_kernel(Kernel("aten::neg.out", negate));
+"""
+
+
+def own_build(folder, slip):
+    installation = find_installation(None)
+    (folder / "lib").mkdir(parents=True, exist_ok=True)
+    for link, original in (
+        ("include", installation.include),
+        ("lib/libexecutorch.so", installation.libraries[0]),
+    ):
+        if not (folder / link).exists():
+            os.symlink(original, folder / link)
+    (folder / "negate.cpp").write_text(NEGATE)
+    arguments = installation.command("negate.cpp")
+    flags = ["-shared", "-fPIC", "-g", "-fsanitize=address", f"-DSLIP={slip}"]
+    command = [*build.cxx_compiler(), *flags, *arguments[: arguments.index("negate.cpp") + 1]]
+    subprocess.run([*command, "-o", "lib/libmy_kernels.so"], cwd=folder, check=True)
+    return f"executorch:{folder}"
+
+
+def test_a_build_with_asan_gives_the_file_and_line(cli):
+    target = own_build(Path("my build"), "(in.numel() == 3)")
+    assert cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--out", "run").code == 1
+    (finding,) = [each for each in read_run("run")["findings"] if each["kind"] == "memory"]
+    assert (finding["site"], finding["elements"]) == ("negate.cpp:10", 3)
+    assert script_fails(Path("run", finding["repro"]))
+    own_build(Path("my build"), "0")
+    assert not script_fails(Path("run", finding["repro"]))
+
+
+def test_a_folder_that_is_no_build(cli):
+    result = cli(
+        "replay",
+        save("a.json", case("aten.neg.default", self=longs([1]))),
+        "--target",
+        "executorch:.",
+    )
+    assert result.code == 2
+    assert "has no lib/libexecutorch.so" in result.err and "1.5.1" in result.err
+
+
+def test_the_packages_own_fake_kernels_are_judged_only_under_its_target(wheel, bundled):
+    examined = case(
+        "quantized_decomposed.embedding_2bit.default",
+        weight=tensor([[1]], "uint8"),
+        weight_scales=tensor([1], "float16"),
+        weight_zero_points=None,
+        weight_quant_min=-2,
+        weight_quant_max=1,
+        indices=longs([0]),
+    )
+    assert symptoms(wheel, examined, "fake") == {"dtype"}
+    assert symptoms(bundled, examined) == set()
