@@ -11,7 +11,7 @@ test: setup
 
 # `-m ""` undoes the default of leaving out the tests that need an extra or sweep every op.
 test-all: .venv/.extras
-	$(BIN)/pytest -m "" $(ARGS)
+	$(BIN)/pytest -m "" --numprocesses auto --dist worksteal $(ARGS)
 
 gate: setup
 	$(BIN)/opwitness gate corpus

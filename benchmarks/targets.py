@@ -37,9 +37,8 @@ def main() -> None:
             seconds[name] += cpu_seconds() - before
     print(f"{len(shared)} ops, {count:,} cases each. Per CPU second:")
     for name, spent in seconds.items():
-        print(
-            f"{name:12}{count * len(shared) / spent:8,.0f} cases{compared[name] / spent:8,.0f} compared"
-        )
+        cases = count * len(shared)
+        print(f"{name:12}{cases / spent:8,.0f} cases{compared[name] / spent:8,.0f} compared")
 
 
 if __name__ == "__main__":

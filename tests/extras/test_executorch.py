@@ -1,7 +1,6 @@
 """The real wheel, and a build of one's own with ASan."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -116,11 +115,11 @@ using namespace executorch::runtime;
 static void negate(KernelRuntimeContext& context, Span<EValue*> stack) {
   auto &in = stack[0]->toTensor(), &out = stack[1]->toTensor();
   const auto single = executorch::aten::ScalarType::Float;
-  ET_KERNEL_CHECK_MSG(context, in.scalar_type() == single && out.scalar_type() == single, InvalidArgument, , "dtype");
+  ET_KERNEL_CHECK(context, in.dtype() == single && out.dtype() == single, InvalidArgument, );
   ET_KERNEL_CHECK(context, resize_tensor(out, in.sizes()) == Error::Ok, InvalidArgument, );
-  float* copy = new float[in.numel()];
-  for (ssize_t at = 0; at < in.numel() + SLIP; at++) copy[at] = at < in.numel() ? -in.const_data_ptr<float>()[at] : 0;
-  for (ssize_t at = 0; at < in.numel(); at++) out.mutable_data_ptr<float>()[at] = copy[at];
+  float *copy = new float[in.numel()], *from = in.mutable_data_ptr<float>();
+  for (ssize_t at = 0; at < in.numel() + SLIP; at++) copy[at] = 0;
+  for (ssize_t at = 0; at < in.numel(); at++) out.mutable_data_ptr<float>()[at] = copy[at] - from[at];
   delete[] copy;
 }
 static const Error registered = register_kernel(Kernel("aten::neg.out", negate));
@@ -135,7 +134,7 @@ def own_build(folder, slip):
         ("lib/libexecutorch.so", installation.libraries[0]),
     ):
         if not (folder / link).exists():
-            os.symlink(original, folder / link)
+            (folder / link).symlink_to(original)
     (folder / "negate.cpp").write_text(NEGATE)
     arguments = installation.command("negate.cpp")
     flags = ["-shared", "-fPIC", "-g", "-fsanitize=address", f"-DSLIP={slip}"]

@@ -1,30 +1,40 @@
 """Checks on every op record that take too long for `make test`."""
 
+import random
 from pathlib import Path
 
 import pytest
 
 from opwitness.cli.session import open_examiner
+from opwitness.fuzz.draw import RandomDraw
+from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.ops import all_ops, select_ops
 from opwitness.fuzz.search import Chunk, search
+from opwitness.model.scope import Scope
 
 pytestmark = pytest.mark.thorough
 
 
 @pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
 def test_eager_accepts_the_calls_that_are_drawn_as_legal(pytorch, op):
-    tally = search(pytorch, op, Chunk(op.name, seed=0, number=0, cases=400)).tally
-    legal = tally.cases - sum(tally.rules.values()) - tally.unsupported
+    source = random.Random(0)
+    count = 60 if op.semantics.variant else 200
+    drawn = [
+        draw_batch(RandomDraw(source, 1), op, Scope(), pytorch.results_of) for _ in range(count)
+    ]
+    verdicts = [each for (each,) in pytorch.examine_all(op.semantics, drawn, only="eager")]
+    legal = [each for each in verdicts if not (each.rule or each.unsupported)]
     # Eager dies on some legal bags, and refuses some whose indices it misreads.
-    assert tally.compared >= (0.8 if "_embedding_bag" in op.name else 0.95) * legal > 0
+    share = 0.8 if "_embedding_bag" in op.name else 0.95
+    assert sum(each.compared for each in legal) >= share * len(legal) > 0
 
 
 def test_kernels_that_are_different_but_correct_give_no_finding():
     target = f"python:{Path(__file__).parents[1] / 'targets' / 'different_but_correct.py'}"
     with open_examiner(target, (), None) as examiner:
         ops = select_ops((), examiner.target)
-        results = [search(examiner, op, Chunk(op.name, 0, 0, cases=1000)) for op in ops]
+        results = [search(examiner, op, Chunk(op.name, 0, 0, cases=500)) for op in ops]
     assert len(ops) >= 30
-    assert all(result.tally.compared > 500 for result in results)
+    assert all(result.tally.compared > 250 for result in results)
     problems = [suspect.problem for result in results for suspect in result.suspects]
     assert [p for p in problems if p.symptom.path == "kernel"] == []

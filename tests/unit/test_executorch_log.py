@@ -13,7 +13,7 @@ from opwitness.model.outcome import Outcome
     [
         ("op_relu.cpp:57\tUnhandled dtype Bool for relu.out\n", "unsupported", "op_relu.cpp:57"),
         (
-            "tensor_impl.cpp:110\tAttempted to resize a static tensor.\nop_cat.cpp:48\tCheck failed\n",
+            "tensor_impl.cpp:110\tAttempted to resize a tensor.\nop_cat.cpp:48\tCheck failed\n",
             "rejected",
             "op_cat.cpp:48",
         ),
