@@ -41,5 +41,5 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(INSTALL) --editable '.[dev,executorch]'
+	$(INSTALL) --editable '.[dev,dask,executorch]'
 	touch $@

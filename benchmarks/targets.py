@@ -19,9 +19,9 @@ def main() -> None:
     count = parser.parse_args().cases
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-    from opwitness.cli.session import open_examiner
     from opwitness.fuzz.ops import all_ops
     from opwitness.fuzz.search import Chunk, search
+    from opwitness.oracles.startup import open_examiner
 
     adopt_orphans()
     examiners = {name: open_examiner(name, (), None) for name in ("bundled", "executorch")}

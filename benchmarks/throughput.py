@@ -20,11 +20,12 @@ from cpu_time import adopt_orphans, cpu_seconds
 def run_opwitness(seconds: float, seed: int) -> int:
     import plain_harness
 
-    from opwitness.cli.session import open_examiner
-    from opwitness.fuzz.campaign import Budget, Campaign
+    from opwitness.fuzz.campaign import Campaign
     from opwitness.fuzz.corpus import KnownDefects
+    from opwitness.fuzz.dealing import Budget
     from opwitness.fuzz.jobs import Bench
     from opwitness.fuzz.ops import all_ops
+    from opwitness.oracles.startup import open_examiner
 
     name = plain_harness.OP
     bench = Bench(open_examiner("bundled", (), None), {name: all_ops()[name]}, KnownDefects())

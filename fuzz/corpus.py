@@ -1,5 +1,6 @@
 """A corpus: a folder of case files, some of which record the defects that they show."""
 
+import datetime
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops import NoRecordError, find_schema
-from opwitness.fuzz.shrink.witness import Suspect, examine_afresh, make_finding
+from opwitness.fuzz.shrink.witness import Suspect, make_finding
 from opwitness.model.case import Case
 from opwitness.model.case_file import CaseFile, format_case_file, read_case_file
 from opwitness.model.expectation import Expectation
 from opwitness.model.finding import Finding
+from opwitness.oracles.confirmation import examine_afresh
 from opwitness.oracles.examiner import Examiner
 from opwitness.system.files import write_atomically
 
@@ -70,8 +72,13 @@ def identity(case: Case) -> object:
 def with_expectations(stored: CaseFile, more: Iterable[Expectation]) -> CaseFile:
     expect = list(stored.expect)
     for entry in more:
-        if entry not in expect:
+        bare = [old.without_remarks() for old in expect]
+        if entry.without_remarks() not in bare:
             expect.append(entry)
+        else:  # Whatever the newer one says replaces what the older did.
+            at = bare.index(entry.without_remarks())
+            said = {key: getattr(entry, key) for key in ("reason", "link", "expires")}
+            expect[at] = replace(expect[at], **{key: v for key, v in said.items() if v})
     return replace(stored, expect=tuple(expect))
 
 
@@ -93,6 +100,16 @@ def add_case(
     write_atomically(path, format_case_file(stored))
     corpus.cases[path] = stored
     return path, True
+
+
+def forget_defects(corpus: Corpus, path: Path, fixed: Sequence[Expectation]) -> None:
+    """What the records said of them moves to the case's note."""
+    stored = corpus.cases[path]
+    remarks = [f"Fixed: {each}" for entry in fixed for each in (entry.reason, entry.link) if each]
+    note = "\n".join(filter(None, (stored.note, *remarks)))
+    kept = tuple(entry for entry in stored.expect if entry not in fixed)
+    corpus.cases[path] = replace(stored, note=note, expect=kept)
+    write_atomically(path, format_case_file(corpus.cases[path]))
 
 
 def find_repeats(corpus: Corpus) -> dict[Path, Path]:
@@ -139,7 +156,8 @@ class KnownDefects:
         for at, stored in enumerate(self._cases):
             if stored.case.op != op.name:
                 continue
-            if any(e.matches(symptom) and e.applies(environment) for e in stored.expect):
+            current = (e for e in stored.expect if not e.has_expired(datetime.date.today()))
+            if any(e.matches(symptom) and e.applies(environment) for e in current):
                 key = (at, symptom.path, symptom.kind)
                 if key not in self._findings:
                     self._findings[key] = _replay(examiner, op, stored.case, *key[1:])
@@ -149,7 +167,7 @@ class KnownDefects:
 
 
 def _replay(examiner: Examiner, op: Op, case: Case, path: str, kind: str) -> list[Finding]:
-    problems = examine_afresh(examiner, op, case, path).problems
+    problems = examine_afresh(examiner, op.semantics, case, path).problems
     suspects = [
         Suspect.of(op, case, problem, None)
         for problem in problems

@@ -1,30 +1,56 @@
-"""The processes that search and shrink. The one that owns the results runs no case itself."""
+"""The processes that run cases. The one that owns the results runs none itself."""
 
 import multiprocessing
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 from opwitness.fuzz.corpus import KnownDefects
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.search import Chunk, ChunkResult, search
-from opwitness.fuzz.shrink.witness import Suspect, make_finding
-from opwitness.model.finding import Finding
 from opwitness.model.problem import PATHS
 from opwitness.model.scope import Scope
-from opwitness.model.signature import Signature
 from opwitness.oracles.examiner import Examiner
 from opwitness.system.child import follow_parent
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+# Torch's caches grow with every new shape, and kernels leak when they are cut short.
+_SECONDS_PER_PROCESS = 20.0
+
+
+@dataclass
 class Bench:
     """What a job works with. It is inherited by forking, so need not be picklable."""
 
     examiner: Examiner
     ops: Mapping[str, Op]
-    known: KnownDefects
+    known: KnownDefects = field(default_factory=KnownDefects)
     scope: Scope | None = None  # If not the target's own.
+    _fresh_since: float = 0.0
+
+    def refresh(self, *, now: bool) -> None:
+        """Give every path a fresh process: `now`, or once the present ones are old enough."""
+        if now or time.monotonic() - self._fresh_since > _SECONDS_PER_PROCESS:
+            self._fresh_since = time.monotonic()
+            for path in PATHS:
+                self.examiner.restart(path)
+
+
+# A module-level function of a bench, a deadline by the job's own clock, and picklable arguments.
+Task = Callable[..., T]
+
+
+class Jobs(Protocol):
+    @property
+    def count(self) -> int:
+        """How many tasks can run at once."""
+
+    def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]": ...
+
+    def close(self) -> None:
+        """End the jobs at once. Their own children follow them."""
 
 
 _bench: Bench
@@ -36,20 +62,11 @@ def _start(bench: Bench) -> None:
     _bench = bench
 
 
-def _search(chunk: Chunk, repeatable: bool) -> ChunkResult:
-    if repeatable:
-        for path in PATHS:
-            _bench.examiner.restart(path)
-    return search(_bench.examiner, _bench.ops[chunk.op], chunk, _bench.scope)
+def _perform(task: Task[T], *arguments: Any) -> T:
+    return task(_bench, *arguments)
 
 
-def _shrink(suspect: Suspect, known: Sequence[Signature], deadline: float | None) -> Finding | None:
-    op = _bench.ops[suspect.case.op]
-    finding = make_finding(_bench.examiner, op, suspect, known=known, deadline=deadline)
-    return finding and _bench.known.mark(_bench.examiner, op, finding)
-
-
-class Jobs:
+class LocalJobs:
     def __init__(self, bench: Bench, count: int) -> None:
         bench.examiner.close()  # Each job must start processes of its own.
         self.count = count
@@ -57,16 +74,10 @@ class Jobs:
         context = multiprocessing.get_context("fork")
         self._pool = ProcessPoolExecutor(count, context, _start, (bench,))
 
-    def search(self, chunk: Chunk, *, repeatable: bool) -> "Future[ChunkResult]":
-        return self._pool.submit(_search, chunk, repeatable)
-
-    def shrink(
-        self, suspect: Suspect, known: Sequence[Signature], deadline: float | None
-    ) -> "Future[Finding | None]":
-        return self._pool.submit(_shrink, suspect, known, deadline)
+    def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
+        return self._pool.submit(_perform, task, deadline, *arguments)
 
     def close(self) -> None:
-        """End the jobs at once. Their own children follow them."""
         for process in set(multiprocessing.active_children()) - self._others:
             process.kill()
         self._pool.shutdown(cancel_futures=True)

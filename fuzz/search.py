@@ -41,6 +41,7 @@ class Chunk(msgspec.Struct, frozen=True):
     # Only in a run that need not be repeatable: where known defects cost a process or a wait,
     # each with the share of such structures to pass over.
     costly: tuple[tuple[Route, float], ...] = ()
+    is_first: bool = False  # Of its op, in this run.
 
 
 class ChunkResult(msgspec.Struct):
@@ -83,7 +84,7 @@ class _Search:
     def _may_go_on(self) -> bool:
         """However short an op's first chunk is, it tries to compare something."""
         tally = self._result.tally
-        is_untouched = not (self._chunk.number or tally.compared) and tally.cases < _FIRST_TRIES
+        is_untouched = self._chunk.is_first and not tally.compared and tally.cases < _FIRST_TRIES
         return is_untouched or not self._is_late()
 
     def _is_late(self) -> bool:

@@ -101,6 +101,29 @@ class Examiner:
             return kernels.run(semantics.schema, [request], fill)[0][0][0]
         return self._torch.run_one(path, self.target.adopt(semantics), seconds, fill, case.calls[0])
 
+    def outcomes(self, semantics: Semantics, case: Case, problem: Problem) -> dict[str, Outcome]:
+        """What each path gives for the call that shows a problem, to be set side by side."""
+        own, args = self.target.adopt(semantics), case.calls[problem.call]
+        seconds = seconds_for(case, self.time_limit)
+        calls = [([case.calls], seconds)]
+        found = {
+            "fake": self._torch.run("fake", own, calls, inference=case.plan.inference)[0][0][
+                problem.call
+            ]
+        }
+        if own.is_torch_op or not semantics.broken_rule(args):
+            found["eager"] = self._torch.run_one("eager", own, seconds, FILL, args)
+        if problem.symptom.path == "decomposition":
+            found["decomposition"] = self._torch.run_one("decomposition", own, seconds, FILL, args)
+        elif problem.symptom.path == "kernel" and (kernels := self.target.kernels):
+            kernels.restart()
+            request = Request([case], problem.planned, seconds)
+            found["kernel"] = kernels.run(own.schema, [request], FILL)[0][0][problem.call]
+        elif problem.symptom.kind == "value":
+            wide = own.authority.arbiter(own.variant.call(args) if own.variant else args)
+            found["reference"] = self._torch.run_one("eager", own.authority, seconds, FILL, wide)
+        return found
+
     def results_of(self, semantics: Semantics, args: Args) -> tuple[Spec, ...]:
         """What eager returns for a call; nothing if it gives no answer."""
         return self._torch.run_one("eager", semantics, self.time_limit, FILL, args).specs

@@ -32,6 +32,9 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         rule=symptom.rule,
         routes=signature.routes,
         shrunk=finding.shrunk,
+        features=dict(finding.features),
+        flaky=finding.rate < 1,
+        rate=finding.rate,
         log="\n".join(map(printable, finding.problem.log.splitlines()[-_MOST_LOG_LINES:])),
     )
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from opwitness.model.gate_result import CaseResult
-from opwitness.reports.terminal import describe_result
-from opwitness.reports.words import printable
+from opwitness.reports.words import describe_result, printable
 
 
 def format_junit(results: Sequence[CaseResult], target: str, *, strict: bool) -> str:

@@ -7,7 +7,16 @@ from urllib.parse import quote
 
 from opwitness.model.run import Entry, Run
 from opwitness.reports import support_matrix
-from opwitness.reports.words import caveats, plural, printable, sections, verdict
+from opwitness.reports.words import (
+    comparison_line,
+    fixed_lines,
+    marks,
+    printable,
+    run_summary,
+    sections,
+    title,
+    verdict,
+)
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
 
@@ -33,16 +42,15 @@ def format_markdown(run: Run) -> str:
 
 def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
-    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
-    setting = ", ".join([*(f"{name} {version}" for name, version in run.versions.items()), run.cpu])
-    yield (
-        f"**{verdict(run.findings)}** {cases} in {run.seconds:.1f} s with seed {run.seed} "
-        f"({text(setting)}).{caveats(run)}"
-    )
-    for title, groups in sections(run.findings):
-        yield f"## {title}"
+    yield f"**{verdict(run.findings)}** {text(run_summary(run))}"
+    if run.comparison:
+        yield text(comparison_line(run.comparison))
+    for heading, groups in sections(run.findings):
+        yield f"## {heading}"
         for group in groups:
             yield from _group(group)
+    if run.fixed:
+        yield from ("## Fixed", "\n".join(f"- {text(line)}" for line in fixed_lines(run)))
     yield "## Coverage"
     yield "\n".join(_coverage(run))
     yield "## What was compared"
@@ -53,7 +61,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
 
 def _group(group: list[Entry]) -> Iterator[str]:
     first = group[0]
-    yield f"### {text(first.path)} {text(first.kind)} in {code(first.op)}"
+    yield f"### {text(title(first))}"
     yield _block("\n".join([first.detail, first.trigger, *first.diagnosis]))
     yield "Witness:"
     yield _block(first.witness)
@@ -65,7 +73,7 @@ def _group(group: list[Entry]) -> Iterator[str]:
 def _member(entry: Entry) -> str:
     files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c, entry.test) if name]
     links = ", ".join(f"[{text(file.name)}]({quote(str(file))})" for file in files)
-    status = text(entry.status) + (", blocking" if entry.blocking else "")
+    status = text(marks(entry)) + (", blocking" if entry.blocking else "")
     return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
 
 

@@ -10,10 +10,13 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.case_file import format_case_file
-from opwitness.model.events import Event, Found
+from opwitness.model.events import Event, Found, Revisited
 from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.model.run import Run, format_json, read_run
 from opwitness.reports.entries import case_file_for, entry_for
+from opwitness.reports.evidence import evidence_for
+from opwitness.reports.history import History
+from opwitness.reports.html import format_html
 from opwitness.reports.markdown import format_markdown
 from opwitness.reports.repro_c import c_repro
 from opwitness.reports.repro_common import Setting
@@ -25,7 +28,8 @@ from opwitness.system.files import write_atomically
 DEFAULT_PARENT = Path("opwitness-runs")
 
 _SECONDS_BETWEEN_SAVES = 1.0
-_OUR_FILES = ("run.json", "report.md", "findings")
+_TRIES_TO_LOCK = 20
+_OUR_FILES = ("run.json", "report.md", "report.html", "findings")
 
 
 def new_folder() -> Path:
@@ -41,12 +45,20 @@ def new_folder() -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: Path, run: Run, setting: Setting, *, resume: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        run: Run,
+        setting: Setting,
+        *,
+        resume: bool = False,
+        history: History | None = None,
+    ) -> None:
         """Claim `path` for `run` or, with `resume`, for the run that is already there."""
         if path.exists() and not path.is_dir():
             raise OpwitnessError(f"{path} is a file; --out needs a folder")
         path.mkdir(parents=True, exist_ok=True)
-        self.path, self._setting = path, setting
+        self.path, self._setting, self._history = path, setting, history
         self._lock()
         try:
             self.run = _run_to_keep(path, run, resume)
@@ -54,16 +66,25 @@ class RunFolder:
             self._unlock()
             raise
         self._earlier_seconds = self.run.seconds
+        for leftover in path.rglob(".*.partial") if resume else ():
+            leftover.unlink()
         self._save()
+        if history:
+            history.begin(self.run)
 
     def _lock(self) -> None:
         self._descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OpwitnessError(f"another run is writing to {self.path}") from None
-        except OSError:
-            pass  # Some network file systems cannot lock a folder.
+        # The workers of a run that was killed hold its lock for the moment that they take to die.
+        for _ in range(_TRIES_TO_LOCK):
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.1)
+                continue
+            except OSError:
+                pass  # Some network file systems cannot lock a folder.
+            return
+        raise OpwitnessError(f"another run is writing to {self.path}")
 
     def _unlock(self) -> None:
         # Closing is not enough while a worker that inherited the descriptor is still dying.
@@ -75,6 +96,9 @@ class RunFolder:
         self.run.seconds = round(self._earlier_seconds + event.seconds, 2)
         if isinstance(event, Found):
             self._store(event)
+        elif isinstance(event, Revisited):
+            assert self._history
+            self._history.revisited(self.run, event.id, still_fails=event.still_fails)
         else:
             self.run.ops.update(event.tallies)
             self.run.unexamined = event.unexamined
@@ -83,15 +107,22 @@ class RunFolder:
 
     def finish(self, *, complete: bool) -> None:
         self.run.complete = complete
-        self._save()
-        write_atomically(self.path / "report.md", format_markdown(self.run))
-        self._unlock()
+        try:
+            if self._history:
+                self._history.finish(self.run)
+            self._save()
+            write_atomically(self.path / "report.md", format_markdown(self.run))
+            write_atomically(self.path / "report.html", format_html(self.run, self.path))
+        finally:
+            self._unlock()
 
     def _store(self, event: Found) -> None:
         finding, setting = event.finding, self._setting
         home = f"findings/{finding.signature.id}"
         entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
+        entry.evidence = f"{home}/evidence.json"
         files = {
+            entry.evidence: format_json(evidence_for(finding, setting.origin)),
             entry.case: format_case_file(case_file_for(finding, setting.environment)),
             f"{home}/repro.py": python_repro(finding, setting),
         }
@@ -107,6 +138,8 @@ class RunFolder:
         for name, text in files.items():
             write_atomically(self.path / name, text)
 
+        if self._history:
+            self._history.record(self.run, entry, files[entry.case], event.replaces)
         gone = (entry.id, *event.replaces)
         earlier = [old.seconds for old in self.run.findings if old.id in gone]
         entry.seconds = min(earlier, default=self.run.seconds)
@@ -133,6 +166,9 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
         raise OpwitnessError(
             f"cannot resume a run on {stored.target} with --target {wanted.target}"
         )
+    if stored.shard != wanted.shard:
+        raise OpwitnessError("cannot resume shard {}/{} as another".format(*stored.shard))
+    stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
     stored.ops = wanted.ops | stored.ops
     stored.complete = False
     return stored

@@ -10,7 +10,17 @@ from rich.text import Text
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
-from opwitness.reports.words import caveats, plural, printable, sections, verdict
+from opwitness.reports.words import (
+    caveats,
+    describe_result,
+    fixed_lines,
+    gate_counts,
+    marks,
+    plural,
+    printable,
+    sections,
+    verdict,
+)
 
 _STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
 
@@ -25,7 +35,7 @@ def headline(entry: Entry) -> Text:
     return Text.assemble(
         (f"{entry.path} {entry.kind}", style),
         f" in {entry.op}",
-        (f"  {entry.id}, {entry.status}", "dim"),
+        (f"  {entry.id}, {marks(entry)}", "dim"),
     )
 
 
@@ -41,11 +51,14 @@ def print_findings(out: Console, entries: Sequence[Entry], folder: Path) -> None
                 out.print(f"    {line}", style="cyan")
             out.print(f"  {printable(str(folder / (first.repro or first.case)))}", style="dim")
             for other in others:
-                out.print(f"  also in {other.op}  {other.id}, {other.status}", style="dim")
+                out.print(f"  also in {other.op}  {other.id}, {marks(other)}", style="dim")
 
 
 def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     print_findings(out, run.findings, folder)
+    if run.fixed:
+        out.print("\nFixed\n", style="bold underline")
+        out.print("\n".join(fixed_lines(run)), style="green")
     out.print()
     _print_coverage(out, run.ops)
     if notes:
@@ -54,7 +67,7 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     target = printable(run.target)
     out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}.{caveats(run)}")
     out.print(verdict(run.findings), style="bold")
-    out.print(f"Report: {folder / 'report.md'}")
+    out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 
 
 def _print_coverage(out: Console, tallies: dict[str, Tally]) -> None:
@@ -78,15 +91,6 @@ def _print_notes(out: Console, tallies: dict[str, Tally]) -> None:
             out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
 
 
-def describe_result(result: CaseResult) -> list[str]:
-    """Why a case has its status."""
-    lines = [result.error] if result.error else []
-    lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
-    lines += [f"the recorded {e.path} {e.kind} defect is fixed" for e in result.fixed]
-    lines += [result.skipped] if result.skipped else []
-    return [printable(line) for line in lines]
-
-
 def print_gate(out: Console, results: Sequence[CaseResult]) -> None:
     for result in results:
         if style := _STATUS_STYLES.get(result.status):
@@ -95,9 +99,8 @@ def print_gate(out: Console, results: Sequence[CaseResult]) -> None:
             )
             for line in describe_result(result):
                 out.print(f"  {line}")
+    if any(result.fixed for result in results):
+        out.print("`opwitness corpus promote` turns fixed defects into regression cases.")
     for reason, count in Counter(r.skipped for r in results if r.status == "skipped").items():
         out.print(f"Skipped {plural(count, 'case')}: {reason}.", style="dim")
-    counts = Counter(result.status for result in results)
-    names = {"known": "with known defects"}
-    summary = ", ".join(f"{count} {names.get(status, status)}" for status, count in counts.items())
-    out.print(f"{plural(len(results), 'case')}: {summary or 'nothing to run'}.", style="bold")
+    out.print(gate_counts(results), style="bold")

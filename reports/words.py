@@ -1,16 +1,39 @@
 """Phrases that every kind of report shares."""
 
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
-from opwitness.model.run import Entry, Run
+from opwitness.model.expectation import Expectation
+from opwitness.model.gate_result import CaseResult
+from opwitness.model.run import Comparison, Entry, Run
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
 
 _MOST_VALUE_CHARACTERS = 100
+_SUBJECTS = {
+    "kernel": "The {} kernel",
+    "eager": "Eager {}",
+    "fake": "Fake {}",
+    "decomposition": "The decomposition of {}",
+}
+_PREDICATES = {
+    "memory": "touches memory that is not its own",
+    "value": "gives a wrong value",
+    "unwritten": "leaves part of an output unwritten",
+    "stateful": "depends on the calls before it",
+    "mutates-input": "changes an input",
+    "crash": "crashes",
+    "hang": "hangs",
+    "dtype": "gives the wrong dtype",
+    "shape": "gives the wrong shape",
+    "stride": "gives the wrong layout",
+    "accepts-invalid": "accepts an illegal call",
+    "rejects-valid": "refuses a legal call",
+}
 
 
 def printable(text: str) -> str:
@@ -64,10 +87,69 @@ def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 
 def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
-    groups = grouped(entries)
-    titles = {True: "In the code under test", False: "In PyTorch itself (these do not block)"}
-    found = [(titles[side], [g for g in groups if g[0].under_test == side]) for side in titles]
-    return [(title, members) for title, members in found if members]
+    """A group stands where its most urgent finding does."""
+    titles = (
+        "New in the code under test",
+        "Seen before in the code under test",
+        "In PyTorch itself (these do not block)",
+    )
+    found: dict[str, list[list[Entry]]] = {title: [] for title in titles}
+    for group in grouped(entries):
+        found[titles[2 if not group[0].under_test else not group[0].is_news]].append(group)
+    return [(title, groups) for title, groups in found.items() if groups]
+
+
+def title(entry: Entry) -> str:
+    """What is wrong, and when, in one sentence."""
+    who = _SUBJECTS.get(entry.path, "{}").format(entry.op)
+    what = _PREDICATES.get(entry.kind, entry.kind)
+    when = (
+        entry.trigger.replace("needs ", ", given ", 1) if entry.trigger.startswith("needs ") else ""
+    )
+    return printable(f"{who} {what}{when}.")
+
+
+def marks(entry: Entry) -> str:
+    """Its status in the corpus and in history, and whether it is flaky."""
+    words = [entry.status]
+    words += {"regressed": ["regressed"], "known": ["seen before"]}.get(entry.history or "", [])
+    words += [f"flaky ({entry.rate:.0%} of runs)"] * entry.flaky
+    return printable(", ".join(words))
+
+
+def fixed_lines(run: Run) -> list[str]:
+    return [
+        printable(f"{each.path} {each.kind} in {each.op} ({each.id}): {each.trigger}")
+        for each in run.fixed
+    ]
+
+
+def comparison_line(comparison: Comparison) -> str:
+    states = ("new", "fixed", "unchanged")
+    counts = ", ".join(f"{len(getattr(comparison, state))} {state}" for state in states)
+    return f"Against {comparison.baseline}: {counts}. Fixed means that this run did not find it."
+
+
+def describe_result(result: CaseResult) -> list[str]:
+    """Why a case has its status."""
+    lines = [result.error] if result.error else []
+    lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
+    lines += [f"the record of this {_record(e)} expired on {e.expires}" for e in result.expired]
+    lines += [f"the recorded {_record(e)} is fixed" for e in result.fixed]
+    lines += [result.skipped] if result.skipped else []
+    lines += [f"known {_record(e)}" for e in result.excuses]
+    return [printable(line) for line in lines]
+
+
+def _record(entry: Expectation) -> str:
+    remarks = "; ".join(filter(None, (entry.reason, entry.link)))
+    return f"{entry.path} {entry.kind} defect" + f" ({remarks})" * bool(remarks)
+
+
+def gate_counts(results: Sequence[CaseResult]) -> str:
+    counts, names = Counter(result.status for result in results), {"known": "with known defects"}
+    summary = ", ".join(f"{count} {names.get(status, status)}" for status, count in counts.items())
+    return f"{plural(len(results), 'case')}: {summary or 'nothing to run'}."
 
 
 def caveats(run: Run) -> str:
@@ -76,6 +158,18 @@ def caveats(run: Run) -> str:
     if run.unexamined:
         text += f" Time ran out with {plural(run.unexamined, 'more symptom')} to examine."
     return text
+
+
+def setting_line(run: Run) -> str:
+    versions = (f"{name} {version}" for name, version in run.versions.items())
+    return printable(", ".join(filter(None, (*versions, run.cpu))))
+
+
+def run_summary(run: Run) -> str:
+    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
+    return (
+        f"{cases} in {run.seconds:.1f} s with seed {run.seed} ({setting_line(run)}).{caveats(run)}"
+    )
 
 
 def verdict(entries: list[Entry]) -> str:

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def bundled():
-    from opwitness.cli.session import open_examiner
+    from opwitness.oracles.startup import open_examiner
 
     with open_examiner("bundled", (), None) as examiner:
         yield examiner
@@ -27,7 +27,7 @@ def bundled():
 
 @pytest.fixture(scope="session")
 def pytorch():
-    from opwitness.cli.session import open_examiner
+    from opwitness.oracles.startup import open_examiner
 
     with open_examiner("torch", (), None) as examiner:
         yield examiner
@@ -40,6 +40,8 @@ def cli(tmp_path, monkeypatch, capfd):
     from support import Result
 
     monkeypatch.chdir(tmp_path)
+    for variable in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(variable, raising=False)
 
     def invoke(*arguments):
         capfd.readouterr()

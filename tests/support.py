@@ -8,6 +8,7 @@ import runpy
 import shutil
 import sys
 import textwrap
+import time
 import traceback
 from pathlib import Path
 from typing import NamedTuple
@@ -110,6 +111,22 @@ def c_target(folder, file, edits):
 
 def read_run(folder):
     return json.loads(Path(folder, "run.json").read_text())
+
+
+def processes_in(folder):
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cwd").readlink() == folder and int(process.name) != os.getpid():
+                yield process.name
+        except OSError:
+            continue
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def script_fails(path):

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz import references
-from opwitness.fuzz.campaign import Budget, Campaign
+from opwitness.fuzz.campaign import Campaign
 from opwitness.fuzz.corpus import KnownDefects
+from opwitness.fuzz.dealing import Budget
 from opwitness.fuzz.jobs import Bench
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops import all_ops

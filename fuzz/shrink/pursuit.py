@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.complexity import Complexity, complexity
-from opwitness.model.case import Case, first_difference
+from opwitness.model.case import Case, first_difference, tensors_in
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
@@ -28,7 +28,10 @@ class Pursuit:
         deadline: float | None = None,
         admits: Callable[[Case, Symptom, Features], bool],
         always_fresh: bool = False,
+        tries: int = 1,
     ) -> None:
+        """A flaky symptom takes several `tries` before an edit can be said to have lost it."""
+        self._tries = tries
         self.op = op
         self.case = case
         self.problem = problem
@@ -55,6 +58,9 @@ class Pursuit:
         """Whether an edit has left a well-formed case that is no more illegal than it was."""
         if any(first_difference(self.op.schema, case.calls[0], args) for args in case.calls[1:]):
             return False
+        ranks = {label: tensor.ndim for label, tensor in tensors_in(case.calls[0])}
+        if any(ranks.get(label) != len(shape) for label, shape in case.plan.bounds):
+            return False
         return self.op.semantics.all_broken(case) <= self._broken
 
     def mended(self, case: Case) -> Case:
@@ -65,6 +71,12 @@ class Pursuit:
         )
 
     def examine(self, cases: Sequence[Case]) -> list[Verdict]:
+        for _ in range(self._tries - 1):
+            if any(map(self.find, verdicts := self._examine_once(cases))):
+                return verdicts
+        return self._examine_once(cases)
+
+    def _examine_once(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1
         if self._always_fresh or (len(cases[0].calls) > 1 and self.symptom.path == "kernel"):
             self.examiner.restart(self.symptom.path)

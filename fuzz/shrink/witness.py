@@ -21,6 +21,7 @@ from opwitness.model.finding import Finding
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import ANY_LAYOUT, Features, Signature
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.confirmation import TRIES, confirm, examine_afresh, reproduction_rate
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.targets.base import Target
 
@@ -44,18 +45,6 @@ class Suspect(msgspec.Struct, frozen=True):
         return self.problem.symptom
 
 
-def examine_afresh(examiner: Examiner, op: Op, case: Case, path: str | None = None) -> Verdict:
-    # Eager is every path's reference, and an earlier illegal call may have corrupted its heap.
-    for each in dict.fromkeys(("eager", path or "kernel")):
-        examiner.restart(each)
-    return examiner.examine(op.semantics, [case], only=path)[0]
-
-
-def confirm(examiner: Examiner, op: Op, case: Case, symptom: Symptom) -> Problem | None:
-    problems = examine_afresh(examiner, op, case, symptom.path).problems
-    return next((p for p in problems if p.symptom == symptom and not p.instead), None)
-
-
 def make_finding(
     examiner: Examiner,
     op: Op,
@@ -77,16 +66,20 @@ def make_finding(
             return None
         # A hang has already waited out the limit once, and will again when its witness is checked.
         is_hang = symptom.kind == "hang"
-        problem = suspect.problem if is_hang else confirm(examiner, op, case, symptom)
+        problem = suspect.problem if is_hang else confirm(examiner, op.semantics, case, symptom)
         if problem is None:
             return None
-        start = partial(Pursuit, examiner, op, case, problem, deadline=deadline, admits=admits)
+        is_flaky = reproduction_rate(examiner, op.semantics, case, symptom) < 1
+        tries = 2 * TRIES if is_flaky else 1
+        start = partial(
+            Pursuit, examiner, op, case, problem, deadline=deadline, admits=admits, tries=tries
+        )
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.
         for fresh in (False,) if is_hang else (False, True):
             pursuit = shrink(
                 partial(start, always_fresh=fresh), None if is_hang else suspect.recording
             )
-            if final := confirm(examiner, op, pursuit.case, pursuit.symptom):
+            if final := confirm(examiner, op.semantics, pursuit.case, pursuit.symptom):
                 return replace(_describe(examiner, pursuit, final), first_seen=problem)
     return None
 
@@ -127,6 +120,8 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         shows=expectations_for(examiner.target, [problem, *others]),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
         reads_stray_memory=reads_stray_memory(examiner, op, case, problem),
+        rate=reproduction_rate(examiner, op.semantics, case, problem.symptom),
+        outcomes={} if is_hang else examiner.outcomes(op.semantics, case, problem),
         is_illegal=any(op.semantics.broken_rules(case))
         or bool(problem.symptom.rule or case.plan.dtypes),
         shrunk=pursuit.is_minimal,
@@ -141,7 +136,7 @@ def expectations_for(target: Target, problems: Iterable[Problem]) -> tuple[Expec
 
 def findings_in(examiner: Examiner, op: Op, case: Case) -> tuple[Verdict, list[Finding]]:
     """Judge a user's case, and shrink each of its problems."""
-    verdict = examine_afresh(examiner, op, case)
+    verdict = examine_afresh(examiner, op.semantics, case)
     suspects = [Suspect.of(op, case, problem, None) for problem in verdict.problems]
     findings = (make_finding(examiner, op, suspect) for suspect in suspects)
     return verdict, [finding for finding in findings if finding]

@@ -3,12 +3,21 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from support import BAG, COMMAND, EMBEDDING, c_target, python_target, read_run, script_fails
+from support import (
+    BAG,
+    COMMAND,
+    EMBEDDING,
+    c_target,
+    processes_in,
+    python_target,
+    read_run,
+    script_fails,
+    wait_for,
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +51,7 @@ def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     assert "indices but no bags" in crash["trigger"]
     assert max(each["elements"] for each in (dtype, shape, crash)) <= 3
     assert dtype["trigger"] in result.stdout
-    assert "run/report.md" in result.stdout
+    assert "run/report.html" in result.stdout
 
 
 def test_every_repro_fails_and_every_case_replays(bag_run, cli):
@@ -159,25 +168,9 @@ def test_comparing_nothing_is_not_a_pass(cli):
     assert "nothing was compared" in result.err
 
 
-def processes_in(folder):
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (process / "cwd").readlink() == folder:
-                yield process.name
-        except OSError:
-            continue
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     process = subprocess.Popen(
-        [*COMMAND, "fuzz", BAG, "--time", "10m", "--out", "run"],
+        [*COMMAND, "fuzz", BAG, "--target", "torch", "--time", "10m", "--out", "run"],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwitness.model.expectation import Expectation
-from support import CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
+from support import COMMAND, CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2]]), indices=longs([0]))
 FAKE_IS_WRONG = bag(offsets=tensor([0], "int32"))
@@ -94,3 +95,63 @@ def test_shrink_a_users_crash(cli):
     assert args["weight"] == {"dtype": "float32", "shape": [1, 1], "values": [0.0]}
     assert (args["indices"]["values"], args["mode"]) == ([0], 2)
     assert "nothing to shrink" in cli("shrink", save("fine.json", LOOKUP)).err
+
+
+def test_a_record_may_give_a_reason_and_expire(cli):
+    save("a.json", FAKE_IS_WRONG)
+    remarks = ["--reason", "upstream's", "--link", "https://example.org/1", "--expires"]
+    cli("corpus", "add", "a.json", *remarks, "2999-01-01")
+    (row,) = json.loads(cli("gate", "--target", "torch", "--json").out)["cases"]
+    assert row["details"] == ["known fake dtype defect (upstream's; https://example.org/1)"]
+    cli("corpus", "add", "a.json", "--expires", "2001-01-01")
+    result = cli("gate", "--target", "torch")
+    assert result.code == 1
+    assert "(upstream's; https://example.org/1) expired on 2001-01-01" in result.out
+
+
+def test_a_fixed_defect_is_promoted_to_a_regression_case(cli):
+    broken = python_target("k.py", "out = out + 1")
+    save("corpus/a.json", LOOKUP, expect=(Expectation(broken, "kernel", "value", reason="a slip"),))
+    assert "no recorded defect is fixed" in cli("corpus", "promote", "--target", broken).out
+    python_target("k.py", "")
+    assert "promoted corpus/a.json" in fresh("corpus", "promote", "--target", broken).stdout
+    assert json.loads(Path("corpus/a.json").read_text())["note"] == "Fixed: a slip"
+    assert cli("gate", "--target", broken).code == 1  # This process still has the old kernel.
+
+
+def fresh(*arguments):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
+
+
+def test_the_gate_is_the_same_on_any_number_of_jobs_and_can_be_limited(cli):
+    for number in range(70):
+        save(f"corpus/{number}.json", FAKE_IS_WRONG if number % 30 == 0 else LOOKUP)
+    one, three = (cli("gate", "--target", "torch", "--jobs", jobs) for jobs in (1, 3))
+    assert one == three
+    assert "3 failed, 67 passed" in one.out
+    assert cli("gate", "--target", "torch", "--op", "embedding").code == 0
+    assert cli("gate", "--target", "torch", "--op", "neg").code == 2
+
+
+def test_on_github_a_message_stays_text(cli, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    save("corpus/a,b\n::stop-commands::x.json", LOOKUP)
+    result = cli(
+        "gate", "--target", python_target("k.py", "raise ValueError('%0A|<b>\\r::error::')")
+    )
+    (annotation,) = [line for line in result.out.splitlines() if line.lstrip().startswith("::")]
+    assert annotation.startswith(
+        "::error file=corpus/a%2Cb\\n%3A%3Astop-commands%3A%3Ax.json,title="
+    )
+    assert annotation.endswith("%250A|<b>\\r::error::")
+    summary = Path("summary.md").read_text()
+    assert "1 failed" in summary and "<b>" not in summary
+    assert summary.splitlines()[-1].count("|") == 4
+
+
+def test_replay_tells_git_bisect_to_skip_a_target_that_does_not_build(cli):
+    Path("k.c").write_text("this does not compile")
+    flags = [save("a.json", LOOKUP), "--target", "c:k.c"]
+    assert (cli("replay", *flags).code, cli("replay", *flags, "--bisect").code) == (2, 125)
+    assert cli("replay", "absent.json", "--target", "torch", "--bisect").code == 2

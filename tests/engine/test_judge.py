@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from opwitness.cli.session import open_examiner
 from opwitness.fuzz.ops import all_ops
 from opwitness.model.case import Case, Plan
 from opwitness.model.tensor import Spec
 from opwitness.oracles.plans import allocate
+from opwitness.oracles.startup import open_examiner
 from support import BAG, EMBEDDING, bag, case, longs, python_target, symptoms, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))

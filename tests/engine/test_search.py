@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from opwitness.cli.session import open_examiner
 from opwitness.fuzz.features import count_unusual, features_of
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.search import Chunk, search
@@ -11,6 +10,7 @@ from opwitness.fuzz.shrink.witness import findings_in
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case, map_tensors, tensors_in
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.startup import open_examiner
 from support import (
     BAG,
     EMBEDDING,

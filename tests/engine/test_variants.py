@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.cli.session import open_examiner
 from opwitness.fuzz.ops import all_ops
 from opwitness.model.case import Alias
+from opwitness.oracles.startup import open_examiner
 from support import case, longs, read_run, script_fails, symptoms, tensor
 
 PAIR = tensor([1, 2])

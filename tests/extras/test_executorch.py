@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.cli.session import open_examiner
 from opwitness.fuzz.ops import all_ops
 from opwitness.kernels_c import build
 from opwitness.kernels_c.executorch.installation import find_installation
+from opwitness.oracles.startup import open_examiner
 from support import CORPUS, case, longs, read_run, save, script_fails, symptoms, tensor
 
 pytestmark = pytest.mark.extras
@@ -119,7 +119,7 @@ static void negate(KernelRuntimeContext& context, Span<EValue*> stack) {
   ET_KERNEL_CHECK(context, resize_tensor(out, in.sizes()) == Error::Ok, InvalidArgument, );
   float *copy = new float[in.numel()], *from = in.mutable_data_ptr<float>();
   for (ssize_t at = 0; at < in.numel() + SLIP; at++) copy[at] = 0;
-  for (ssize_t at = 0; at < in.numel(); at++) out.mutable_data_ptr<float>()[at] = copy[at] - from[at];
+  for (int at = 0; at < in.numel(); at++) out.mutable_data_ptr<float>()[at] = copy[at] - from[at];
   delete[] copy;
 }
 static const Error registered = register_kernel(Kernel("aten::neg.out", negate));

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.cli.session import open_examiner
 from opwitness.fuzz.draw import RandomDraw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.ops import all_ops, select_ops
 from opwitness.fuzz.search import Chunk, search
 from opwitness.model.scope import Scope
+from opwitness.oracles.startup import open_examiner
 
 pytestmark = pytest.mark.thorough
 

@@ -30,6 +30,12 @@ def judge_file(examiner: "Examiner", path: Path, stored: "CaseFile") -> "list[Fi
     return findings
 
 
+def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
+    for cause in causes:
+        click.echo(f"error: {cause}", err=True)
+    return Exit.CANNOT_TELL if bisect else Exit.ERROR
+
+
 @click.command()
 @click.argument("places", metavar="CASE...", nargs=-1, required=True, type=options.PATH)
 @options.target
@@ -42,6 +48,11 @@ def judge_file(examiner: "Examiner", path: Path, stored: "CaseFile") -> "list[Fi
     metavar="DIR",
     help="Defects recorded here are known. Without it, every defect is new.",
 )
+@click.option(
+    "--bisect",
+    is_flag=True,
+    help="Exit with 125, which `git bisect run` skips, if the target cannot be judged.",
+)
 @options.as_json
 def replay(
     places: tuple[Path, ...],
@@ -49,6 +60,7 @@ def replay(
     imports: tuple[str, ...],
     timeout: float | None,
     known_in: Path | None,
+    bisect: bool,
     as_json: bool,
 ) -> Exit:
     """Run case files, and say what each shows."""
@@ -56,11 +68,16 @@ def replay(
     from opwitness.fuzz.corpus import KnownDefects, read_cases
     from opwitness.fuzz.ops import all_ops
     from opwitness.model.run import format_json
+    from opwitness.oracles import startup
     from opwitness.reports import terminal, words
     from opwitness.reports.entries import entry_for
 
-    entries = []
-    with session.open_examiner(target, imports, timeout) as examiner:
+    entries, unjudged = [], []
+    try:
+        examiner = startup.open_examiner(target, imports, timeout)
+    except OpwitnessError as error:
+        return _cannot_tell([str(error)], bisect)
+    with examiner:
         known = session.known_defects(known_in, named=True) if known_in else KnownDefects()
         given = read_cases(places)
         errors = [*given.errors.values(), *given.without_record.values()]
@@ -68,7 +85,7 @@ def replay(
             try:
                 findings = judge_file(examiner, path, stored)
             except OpwitnessError as error:
-                errors.append(str(error))
+                unjudged.append(str(error))
                 continue
             for finding in findings:
                 marked = known.mark(examiner, all_ops()[stored.case.op], finding)
@@ -77,11 +94,13 @@ def replay(
         errors.append(f"no case files in {', '.join(map(str, places))}")
     if as_json:
         click.echo(format_json({"findings": entries}), nl=False)
-    elif entries or not errors:
+    elif entries or not (errors or unjudged):
         terminal.print_findings(terminal.console(), entries, Path())
         click.echo("\n" * bool(entries) + words.verdict(entries))
     if errors:
-        raise OpwitnessError("\nerror: ".join(errors))
+        raise OpwitnessError("\nerror: ".join(errors + unjudged))
+    if unjudged:
+        return _cannot_tell(unjudged, bisect)
     return Exit.BLOCKED if any(entry.blocking for entry in entries) else Exit.CLEAN
 
 
@@ -98,15 +117,15 @@ def shrink(
 
     Of several defects it follows one that the case expects, or else the most serious.
     """
-    from opwitness.cli import session
     from opwitness.fuzz.ops import find_schema
     from opwitness.model.case_file import format_case_file, read_case_file
+    from opwitness.oracles import startup
     from opwitness.reports import terminal
     from opwitness.reports.entries import case_file_for, entry_for
     from opwitness.system.files import write_atomically
 
     stored = read_case_file(path, find_schema)
-    with session.open_examiner(target, imports, timeout) as examiner:
+    with startup.open_examiner(target, imports, timeout) as examiner:
         findings = judge_file(examiner, path, stored)
     if not findings:
         raise OpwitnessError(f"{path} passes on {target}, so there is nothing to shrink")

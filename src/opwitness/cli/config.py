@@ -25,6 +25,7 @@ _KEYS = {
     "corpus": "corpus_folder",
     "import": "imports",
     "timeout": "timeout",
+    "history": "history_file",
 }
 
 

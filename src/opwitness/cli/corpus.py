@@ -1,5 +1,6 @@
 """`opwitness corpus`."""
 
+import datetime
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import click
 
 from opwitness.cli import options
 from opwitness.cli.cases import judge_file
+from opwitness.cli.gate import gate_corpus, only_ops
 
 _folder = click.option(
     "--corpus",
@@ -30,6 +32,13 @@ def corpus() -> None:
 @options.target
 @options.imports
 @options.timeout
+@click.option("--reason", default="", help="Why these defects are tolerated.")
+@click.option("--link", default="", metavar="URL", help="Where they are tracked.")
+@click.option(
+    "--expires",
+    type=click.DateTime(["%Y-%m-%d"]),
+    help="The last day on which the gate tolerates them.",
+)
 @click.option("--regression", is_flag=True, help="Record no defect: the case must pass.")
 def add(
     places: tuple[Path, ...],
@@ -37,6 +46,9 @@ def add(
     target: str,
     imports: tuple[str, ...],
     timeout: float | None,
+    reason: str,
+    link: str,
+    expires: datetime.datetime | None,
     regression: bool,
 ) -> None:
     """Add cases, or a run's witnesses, with the defects that they show.
@@ -45,8 +57,8 @@ def add(
     """
     from msgspec.structs import replace
 
-    from opwitness.cli import session
     from opwitness.fuzz.corpus import Corpus, add_case, read_cases, read_corpus, with_expectations
+    from opwitness.oracles import startup
 
     given = read_cases(places)
     given.errors |= given.without_record
@@ -56,17 +68,51 @@ def add(
     if regression:
         cases = {path: replace(stored, expect=()) for path, stored in cases.items()}
     elif unjudged := [path for path, stored in cases.items() if not stored.expect]:
-        with session.open_examiner(target, imports, timeout) as examiner:
+        with startup.open_examiner(target, imports, timeout) as examiner:
             for path in unjudged:
                 findings = judge_file(examiner, path, cases[path])
                 seen = [each.shows[0] for each in findings]
                 cases[path] = with_expectations(cases[path], seen)
-    for stored in cases.values():
+    remarks = {"reason": reason, "link": link, "expires": expires and expires.date()}
+    remarks = {key: value for key, value in remarks.items() if value}
+    for given_case in cases.values():
+        stored = replace(given_case, expect=tuple(replace(e, **remarks) for e in given_case.expect))
         path, changed = add_case(kept, corpus_folder, stored, replace_expectations=regression)
         defects = ", ".join(f"{entry.path} {entry.kind}" for entry in kept.cases[path].expect)
         click.echo(f"{'added' if changed else 'already in'} {path} ({defects or 'must pass'})")
     if not cases:
         click.echo("no cases to add")
+
+
+@corpus.command()
+@_positional_folder
+@_folder
+@options.target
+@only_ops
+@options.imports
+@options.timeout
+@options.jobs
+def promote(
+    folder: Path | None,
+    corpus_folder: Path,
+    target: str,
+    only: tuple[str, ...],
+    imports: tuple[str, ...],
+    timeout: float | None,
+    jobs: int,
+) -> None:
+    """Turn the recorded defects that the target has fixed into regression cases."""
+    from opwitness.fuzz.corpus import forget_defects
+    from opwitness.reports.words import printable
+
+    kept, results = gate_corpus(folder or corpus_folder, only, target, imports, timeout, jobs)
+    fixed = [result for result in results if result.fixed]
+    for result in fixed:
+        forget_defects(kept, result.path, result.fixed)
+        click.echo(printable(f"promoted {result.path}"))
+    if not fixed:
+        click.echo("no recorded defect is fixed")
+    kept.require_readable()
 
 
 @corpus.command("list")

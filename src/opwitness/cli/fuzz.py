@@ -2,12 +2,13 @@
 
 import contextlib
 import secrets
+from functools import partial
 from pathlib import Path
 
 import click
 
 from opwitness.cli import options
-from opwitness.cli.options import DEFAULT_CORPUS, Exit
+from opwitness.cli.options import DEFAULT_CORPUS, DEFAULT_HISTORY, Exit
 from opwitness.errors import OpwitnessError
 
 _DEFAULT_SECONDS = 30.0
@@ -38,6 +39,15 @@ _DEFAULT_SECONDS = 30.0
 @options.imports
 @options.timeout
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
+@click.option(
+    "--history",
+    "history_file",
+    type=options.PATH,
+    metavar="FILE",
+    help=f"What earlier runs found.  [default: {DEFAULT_HISTORY}, unless --out is given]",
+)
+@click.option("--shard", type=options.Shard(), default="1/1", help="Run one share of the work.")
+@click.option("--scheduler", metavar="ADDRESS", help="Search on this Dask cluster's workers.")
 @click.option("--meta", is_flag=True, help="Also judge the bare meta device as a fake kernel.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
@@ -52,6 +62,9 @@ def fuzz(
     imports: tuple[str, ...],
     timeout: float | None,
     resume: bool,
+    history_file: Path | None,
+    shard: tuple[int, int],
+    scheduler: str | None,
     meta: bool,
     notes: bool,
 ) -> Exit:
@@ -64,17 +77,21 @@ def fuzz(
 
     from opwitness.cli import session
     from opwitness.cli.progress import ProgressDisplay
-    from opwitness.fuzz.campaign import Budget, Campaign
+    from opwitness.fuzz.campaign import Campaign
+    from opwitness.fuzz.cluster.dask_jobs import DaskJobs
+    from opwitness.fuzz.dealing import Budget
     from opwitness.fuzz.jobs import Bench
     from opwitness.fuzz.ops import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
+    from opwitness.oracles import startup
     from opwitness.reports import terminal
+    from opwitness.reports.history import History, now
     from opwitness.reports.run_folder import RunFolder, new_folder
 
     if resume and run_folder is None:
         raise click.UsageError("--resume needs --out, the folder of the run to go on with")
-    examiner = session.open_examiner(target, imports, timeout)
+    examiner = startup.open_examiner(target, imports, timeout)
     ops = {op.name: op for op in select_ops(patterns, examiner.target)}
     if not patterns and (unknown := target_ops_without_records(examiner.target)):
         click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
@@ -88,20 +105,29 @@ def fuzz(
         cpu=setting.environment.cpu,
         ops={name: Tally() for name in ops},
         findings=[],
+        token=secrets.token_hex(8),
+        started=now(),
+        shard=shard,
     )
-    folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume)
+    history_file = history_file or (None if run_folder else DEFAULT_HISTORY)
+    history = History(history_file) if history_file else None
+    folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
     bench = Bench(examiner, ops, known, replace(examiner.target.scope, meta=meta))
-    campaign = Campaign(bench, Budget(run.seed, seconds, cases, jobs), run.ops, earlier)
+    remembered = session.remembered(history, run) if history else ()
+    campaign = Campaign(
+        bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
+    )
+    on_cluster = partial(DaskJobs, scheduler, bench, imports) if scheduler else None
 
     complete = False
     try:
         with (
             contextlib.suppress(KeyboardInterrupt),
             ProgressDisplay(run, seconds) as display,
-            contextlib.closing(campaign.run()) as events,
+            contextlib.closing(campaign.run(on_cluster)) as events,
         ):
             for event in events:
                 folder.handle(event)
@@ -115,6 +141,8 @@ def fuzz(
         return Exit.INTERRUPTED
     if any(entry.blocking for entry in run.findings):
         return Exit.BLOCKED
-    if not any(tally.compared for tally in run.ops.values()):
+    # With few cases and many shards, one of them may have had no share.
+    is_idle_shard = shard[1] > 1 and cases and not any(tally.cases for tally in run.ops.values())
+    if not (is_idle_shard or any(tally.compared for tally in run.ops.values())):
         raise OpwitnessError("nothing was compared: the target ran no legal case")
     return Exit.CLEAN

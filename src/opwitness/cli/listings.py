@@ -1,4 +1,4 @@
-"""`opwitness report` and `opwitness ops`: commands that run no case."""
+"""`opwitness report`, `history` and `ops`: commands that run no case."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from opwitness.cli import options
+from opwitness.errors import OpwitnessError
 
 
 @click.command()
@@ -13,26 +14,64 @@ from opwitness.cli import options
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["markdown", "json"]),
+    type=click.Choice(["markdown", "html", "json"]),
     default="markdown",
     show_default=True,
 )
 @click.option("--out", "out_file", type=options.PATH, metavar="FILE", help="[default: stdout]")
-def report(folders: tuple[Path, ...], form: str, out_file: Path | None) -> None:
+@click.option(
+    "--baseline",
+    type=options.PATH,
+    multiple=True,
+    metavar="RUN_DIR",
+    help="Say what is fixed, new and unchanged since this run. Repeat it for shards.",
+)
+def report(
+    folders: tuple[Path, ...], form: str, out_file: Path | None, baseline: tuple[Path, ...]
+) -> None:
     """Write up one run, or several as one."""
     from opwitness.model.run import format_json, read_run
+    from opwitness.reports.html import format_html
     from opwitness.reports.markdown import format_markdown
-    from opwitness.reports.merge import merge_runs
+    from opwitness.reports.merge import compare_runs, merge_runs
     from opwitness.system.files import write_atomically
 
     home = out_file.parent if out_file else Path()
     folders = tuple(each.parent if each.name == "run.json" else each for each in folders)
     run = merge_runs({Path(os.path.relpath(each, home)): read_run(each) for each in folders})
-    text = format_json(run) if form == "json" else format_markdown(run)
+    if baseline:
+        run = compare_runs(merge_runs({each: read_run(each) for each in baseline}), run)
+    if form == "html":
+        text = format_html(run, home, folders)
+    else:
+        text = format_json(run) if form == "json" else format_markdown(run)
     if out_file:
         write_atomically(out_file, text)
     else:
         click.echo(text, nl=False)
+
+
+@click.command()
+@click.argument(
+    "history_file", metavar="[FILE]", type=options.PATH, default=options.DEFAULT_HISTORY
+)
+@options.as_json
+def history(history_file: Path, as_json: bool) -> None:
+    """List every finding that runs have recorded, with its state and when it was seen."""
+    from opwitness.model.run import format_json
+    from opwitness.reports.history import History
+    from opwitness.reports.words import printable
+
+    if not history_file.is_file():
+        raise OpwitnessError(f"{history_file}: no such history; `fuzz --history FILE` keeps one")
+    records = History(history_file).records()
+    if as_json:
+        click.echo(format_json({"findings": records}), nl=False)
+        return
+    for each in records:
+        symptom, seen = each.symptom, f"{each.first_seen[:10]} to {each.last_seen[:10]}"
+        what = f"{symptom.path} {symptom.kind} in {symptom.op} on {each.target}"
+        click.echo(printable(f"{each.id}  {each.state:9}  {seen}  {what}"))
 
 
 @click.command()
@@ -42,12 +81,12 @@ def report(folders: tuple[Path, ...], form: str, out_file: Path | None) -> None:
 @options.as_json
 def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: bool) -> None:
     """List the ops that the target has, with their sets and rules."""
-    from opwitness.cli import session
     from opwitness.fuzz.ops import kernels_left_out, select_ops
     from opwitness.model.run import format_json
+    from opwitness.oracles import startup
     from opwitness.reports.words import plural, printable
 
-    loaded = session.open_examiner(target, imports, None).target
+    loaded = startup.open_examiner(target, imports, None).target
     chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
     rules = {op.name: [rule.name for rule in op.semantics.rules if rule.enforced] for op in chosen}
     if as_json:

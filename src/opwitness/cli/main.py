@@ -35,6 +35,7 @@ for command in (
     gate.gate,
     corpus.corpus,
     listings.report,
+    listings.history,
     listings.ops,
     selftest.selftest,
 ):

@@ -10,27 +10,47 @@ from typing import Any
 import click
 
 DEFAULT_CORPUS = Path("corpus")
+DEFAULT_HISTORY = Path("opwitness-runs/history.sqlite")
 
 
 class Exit(enum.IntEnum):
     CLEAN = 0
     BLOCKED = 1
     ERROR = 2
+    CANNOT_TELL = 125  # `git bisect run` skips such a commit.
     INTERRUPTED = 130
 
 
 class Duration(click.ParamType[float]):
     name = "seconds"
-    _UNITS = (("s", 1), ("m", 60), ("h", 3600), ("", 1))
+    _UNITS = (("s", 1), ("m", 60), ("min", 60), ("d", 86400), ("h", 3600), ("", 1))
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?) ?([smh]?)", str(value).strip().lower())
-        seconds = float(found[1]) * dict(self._UNITS)[found[2]] if found else 0
+        part, text = (
+            r"(\d*\.?\d+(?:e[+-]?\d+)?) ?(s|min|m|h|d|$) ?",
+            str(value).strip().lower()[:40],
+        )
+        parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
+        seconds = sum(float(number) * dict(self._UNITS)[unit] for number, unit in parts)
         if not 0 < seconds < math.inf:
-            self.fail(f"{value!r} is not a positive duration, such as 30, 10m or 8h", param, ctx)
+            self.fail(f"{value!r} is not a positive duration, such as 30, 10m or 1h30m", param, ctx)
         return seconds
+
+
+class Shard(click.ParamType[tuple[int, int]]):
+    name = "I/N"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, int]:
+        found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(value))
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            self.fail(
+                f"{value!r} is not a shard, such as 1/4; they are numbered from 1", param, ctx
+            )
+        return int(found[1]), int(found[2])
 
 
 PATH = click.Path(path_type=Path)
@@ -59,6 +79,6 @@ jobs = click.option(
     type=click.IntRange(1, 1024),
     default=lambda: min(len(os.sched_getaffinity(0)), 8),
     metavar="N",
-    help="Processes that search.  [default: the cores, up to 8]",
+    help="Processes that run cases.  [default: the cores, up to 8]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

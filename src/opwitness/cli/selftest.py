@@ -44,11 +44,11 @@ def selftest(
     It shows that the compiler, the sanitizers and the search really detect on this machine, and
     exits with 1 if a defect is missed. NAME picks the defects whose names contain it.
     """
-    from opwitness.cli import session
-    from opwitness.fuzz.campaign import Budget
+    from opwitness.fuzz.dealing import Budget
     from opwitness.fuzz.selftest.defects import DEFECTS
     from opwitness.fuzz.selftest.planting import hunt
     from opwitness.model.run import format_json
+    from opwitness.oracles import startup
 
     every = [defect.name for defect in DEFECTS]
     for name in names:
@@ -56,7 +56,7 @@ def selftest(
             raise OpwitnessError(f"no defect is named {name!r}{suggestion(name, every)}")
     chosen = [d for d in DEFECTS if not names or any(name in d.name for name in names)]
     seed = secrets.randbits(32) if chosen_seed is None else chosen_seed
-    session.prepare()
+    startup.prepare()
 
     rows = []
     width = max(map(len, every))

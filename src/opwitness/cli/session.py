@@ -1,40 +1,19 @@
-"""Loads torch, the user's code and the target: the slow start that most commands share."""
+"""What commands share once a target is loaded."""
 
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
-import torch
 
 from opwitness.fuzz.corpus import KnownDefects, read_cases
-from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
-from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
-from opwitness.oracles.targets import load_target
-from opwitness.oracles.user_code import import_user_code, names_a_file
+from opwitness.fuzz.ops import find_schema
+from opwitness.model.case_file import parse_case_file
+from opwitness.model.finding import Remembered
+from opwitness.model.run import Run
+from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.user_code import names_a_file
+from opwitness.reports.history import History
 from opwitness.reports.repro_common import Setting
-from opwitness.system.child import keep_freed_memory
-
-
-def prepare() -> None:
-    """Make this process one that is cheap to fork."""
-    warm_up()
-    # A collection in a forked child would otherwise touch, and so copy, every page of torch.
-    gc.freeze()
-    # Cases make many short-lived objects and no cycles.
-    gc.set_threshold(50_000)
-    keep_freed_memory()
-
-
-def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
-    prepare()
-    for place in imports:
-        import_user_code(place)
-    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
-    if examiner.target.scope.symbolic:
-        warm_up_tracing()
-    torch.set_num_threads(1)  # Again, since the user's code may have raised it.
-    return examiner
 
 
 def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
@@ -61,3 +40,12 @@ def known_defects(folder: Path, *, named: bool) -> KnownDefects:
     for error in corpus.errors.values():
         click.echo(f"warning: {error}", err=True)
     return KnownDefects(corpus.cases.values())
+
+
+def remembered(history: History, run: Run) -> list[Remembered]:
+    """The witnesses of earlier runs, for the ops of this one."""
+    return [
+        Remembered(key, symptom, parse_case_file(text, find_schema).case)
+        for key, symptom, text in history.witnesses(run)
+        if symptom.op in run.ops
+    ]

@@ -22,4 +22,13 @@ class Found:
     replaces: tuple[str, ...] = ()  # Ids of findings that turn out to be special cases of it.
 
 
-Event = Progress | Found
+@dataclass(frozen=True)
+class Revisited:
+    """An earlier run's witness has been tried again."""
+
+    id: str
+    still_fails: bool
+    seconds: float
+
+
+Event = Progress | Found | Revisited

@@ -1,5 +1,6 @@
 """A defect that a stored case is known to show."""
 
+import datetime
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,15 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     versions: dict[str, str] = {}  # A package's name to a specifier, such as "<2.14".
     cpu: tuple[str, ...] = ()
+    reason: str = ""
+    link: str = ""
+    expires: datetime.date | None = None  # The last day on which it excuses the defect.
+
+    def has_expired(self, today: datetime.date) -> bool:
+        return self.expires is not None and self.expires < today
+
+    def without_remarks(self) -> "Expectation":
+        return Expectation(self.target, self.path, self.kind, self.versions, self.cpu)
 
     def applies(self, environment: Environment) -> bool:
         # PyTorch's own paths run, and are as wrong, under every target.
@@ -51,7 +61,12 @@ def _same_target(recorded: str, running: str) -> bool:
 
 
 def decode_expectation(raw: object, field: str) -> Expectation:
-    given = as_object(raw, field, required=("target", "path", "kind"), optional=("versions", "cpu"))
+    given = as_object(
+        raw,
+        field,
+        required=("target", "path", "kind"),
+        optional=("versions", "cpu", "reason", "link", "expires"),
+    )
     versions = given.get("versions", {})
     if not isinstance(versions, dict):
         raise FieldError(f"{field}.versions", 'expected an object such as {"torch": "<2.14"}')
@@ -69,4 +84,14 @@ def decode_expectation(raw: object, field: str) -> Expectation:
         tuple(
             as_text(cpu, f"{field}.cpu") for cpu in as_list(given.get("cpu", []), f"{field}.cpu")
         ),
+        as_text(given.get("reason") or "", f"{field}.reason"),
+        as_text(given.get("link") or "", f"{field}.link"),
+        _decode_date(given.get("expires"), f"{field}.expires"),
     )
+
+
+def _decode_date(raw: object, field: str) -> datetime.date | None:
+    try:
+        return None if raw is None else datetime.date.fromisoformat(as_text(raw, field).strip())
+    except ValueError:
+        raise FieldError(field, f'{raw!r:.40} is not a date, such as "2027-03-31"') from None

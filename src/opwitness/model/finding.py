@@ -4,7 +4,8 @@ import msgspec
 
 from opwitness.model.case import Case
 from opwitness.model.expectation import Expectation
-from opwitness.model.problem import Problem
+from opwitness.model.outcome import Outcome
+from opwitness.model.problem import Problem, Symptom
 from opwitness.model.schema import Schema
 from opwitness.model.signature import Features, Signature
 
@@ -22,6 +23,8 @@ class Finding(msgspec.Struct, frozen=True):
     is_illegal: bool = False
     diagnosis: tuple[str, ...] = ()
     reads_stray_memory: bool = False  # What it does depends on bytes that it was not given.
+    rate: float = 1.0  # The share of fresh processes in which the witness shows it.
+    outcomes: dict[str, Outcome] = {}  # What each path gave for the call that shows it.
     shrunk: bool = True
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.
@@ -36,9 +39,12 @@ class Finding(msgspec.Struct, frozen=True):
 
     def absorbs(self, other: "Finding") -> bool:
         """Whether `other` is this defect again, perhaps with conditions that it does not need."""
-        mine, theirs = self.signature, other.signature
-        if mine.id == theirs.id:
-            return True
-        if not mine.explains(theirs.symptom, other.features):
-            return False
-        return not (mine.can_hide_others and mine.lacks_exact_condition(theirs.routes[0]))
+        return self.signature.absorbs(other.signature, other.features)
+
+
+class Remembered(msgspec.Struct, frozen=True):
+    """The witness of an earlier run's finding."""
+
+    id: str
+    symptom: Symptom
+    case: Case

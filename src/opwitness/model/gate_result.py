@@ -13,6 +13,8 @@ class CaseResult:
     op: str = ""
     failures: list[Problem] = field(default_factory=list)  # Blocking, and not recorded.
     known: list[Problem] = field(default_factory=list)
+    excuses: list[Expectation] = field(default_factory=list)  # The record of each known problem.
+    expired: list[Expectation] = field(default_factory=list)  # Records that excuse no longer.
     fixed: list[Expectation] = field(default_factory=list)  # Recorded, and gone.
     skipped: str = ""
     error: str = ""

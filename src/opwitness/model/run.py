@@ -42,6 +42,22 @@ class Entry(msgspec.Struct):
     shrunk: bool = True
     seconds: float = 0.0  # Into the run, when it was first reported.
     log: str = ""
+    features: dict[str, str] = {}
+    flaky: bool = False
+    rate: float = 1.0  # The share of fresh processes in which the witness shows it.
+    evidence: str | None = None  # The file with what each path gave.
+    history: str | None = None  # Against earlier runs: new, known or regressed.
+    first_seen: str | None = None
+
+    @property
+    def is_news(self) -> bool:
+        return self.history != "known" if self.history else self.status == "new"
+
+    def absorbs(self, other: "Entry") -> bool:
+        is_alike = (self.op, self.path, self.kind) == (other.op, other.path, other.kind)
+        return self.id == other.id or (
+            is_alike and self.signature.absorbs(other.signature, other.features)
+        )
 
     @property
     def signature(self) -> Signature:
@@ -53,13 +69,39 @@ class Entry(msgspec.Struct):
         """Sorts the most urgent first."""
         seriousness = KINDS.index(self.kind) if self.kind in KINDS else len(KINDS)
         return (
-            not self.blocking,
             not self.under_test,
-            self.status != "new",
+            not self.is_news,
+            not self.blocking,
             seriousness,
             self.op,
             self.id,
         )
+
+
+class Fixed(msgspec.Struct, frozen=True):
+    id: str
+    op: str
+    path: str
+    kind: str
+    trigger: str
+
+
+class Night(msgspec.Struct, frozen=True):
+    """How many findings history held after one run, and how many that run added and closed."""
+
+    started: str
+    open: int
+    new: int
+    fixed: int
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """The ids of findings, against another run."""
+
+    baseline: str
+    fixed: list[str]
+    new: list[str]
+    unchanged: list[str]
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -73,6 +115,12 @@ class Run(msgspec.Struct, kw_only=True):
     cpu: str = ""
     ops: dict[str, Tally]
     findings: list[Entry]
+    token: str = ""  # Its name in history.
+    started: str = ""
+    shard: tuple[int, int] = (1, 1)
+    fixed: list[Fixed] = []
+    nights: list[Night] = []
+    comparison: Comparison | None = None
 
 
 def format_json(value: object) -> str:

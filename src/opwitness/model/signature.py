@@ -115,6 +115,14 @@ class Signature(msgspec.Struct, frozen=True):
     def _inference(self) -> str | None:
         return self.routes[0].get(INFERENCE, (None,))[0]
 
+    def absorbs(self, other: "Signature", its_features: Features) -> bool:
+        """Whether `other` is this defect again, perhaps with conditions that it does not need."""
+        if self.id == other.id:
+            return True
+        if not self.explains(other.symptom, its_features):
+            return False
+        return not (self.can_hide_others and self.lacks_exact_condition(other.routes[0]))
+
     def _is_followed(self, features: Features) -> bool:
         return any(follows(_essential(route), features) for route in self.routes)
 

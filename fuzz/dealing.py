@@ -1,0 +1,95 @@
+"""Cuts each op's cases into seeded chunks, and says whose turn it is."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+
+from opwitness.fuzz.distinct import DistinctCounter
+from opwitness.fuzz.search import ChunkResult
+from opwitness.model.tally import Tally
+
+# The first chunks are small, so that a short run reaches every op and shrinking starts early.
+_FIRST_CHUNK, _DOUBLINGS = 256, 5
+# Time is shared by how many features each op's cases have shown, and news earns an op more.
+_FEATURES_OF_ANY_OP = 20
+_KEPT_AFTER_NEWS = 0.7
+
+
+@dataclass(frozen=True)
+class Budget:
+    seed: int
+    seconds: float | None = None
+    cases: int | None = None  # Per op, over all shards.
+    jobs: int = 1
+    shard: tuple[int, int] = (1, 1)  # This one's number, from 1, and how many there are.
+
+
+def _size(number: int) -> int:
+    return _FIRST_CHUNK << min(number, _DOUBLINGS)
+
+
+def _cases_before(number: int) -> int:
+    return _size(number) * (1 + max(number - _DOUBLINGS, 0)) - _FIRST_CHUNK
+
+
+@dataclass
+class Share:
+    """One op's part of a campaign."""
+
+    op: str
+    budget: Budget
+    tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
+    seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
+    _features: set[tuple[str, str]] = field(default_factory=set)
+    _structures: DistinctCounter = field(default_factory=DistinctCounter)
+    _finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
+
+    def __post_init__(self) -> None:
+        self.dealt = self.tally.chunks
+        self._dealt_cases = self.tally.cases
+        self._earlier_structures = self.tally.structures
+
+    def _number(self, turn: int) -> int:
+        """Shards take the chunks in rotation, from a start that spreads the ops' first ones."""
+        mine, count = self.budget.shard
+        return turn * count + (mine + zlib.crc32(self.op.encode())) % count
+
+    @property
+    def _cases_left(self) -> float:
+        is_alone = self.budget.shard[1] == 1
+        done = self._dealt_cases if is_alone else _cases_before(self._number(self.dealt))
+        return (self.budget.cases or math.inf) - done
+
+    @property
+    def is_open(self) -> bool:
+        return self._cases_left > 0
+
+    @property
+    def turn(self) -> tuple[bool, float]:
+        """The op with the lowest goes next."""
+        return self.dealt > 0, self.seconds / max(len(self._features), _FEATURES_OF_ANY_OP)
+
+    def deal(self) -> tuple[int, int]:
+        """The number and size of its next chunk."""
+        number = self._number(self.dealt)
+        size = int(min(_size(number if self.budget.cases else self.dealt), self._cases_left))
+        self.dealt += 1
+        self._dealt_cases += size
+        return number, size
+
+    def take(self, number: int, result: ChunkResult) -> list[ChunkResult]:
+        """The results that are now in order, which is how they are counted."""
+        self._finished[number] = result
+        taken = []
+        while (ready := self._finished.pop(self._number(self.tally.chunks), None)) is not None:
+            if ready.features - self._features:
+                self.reward()
+            self._features |= ready.features
+            self.tally.add(ready.tally)
+            self._structures.add(ready.structures)
+            self.tally.structures = self._earlier_structures + len(self._structures)
+            taken.append(ready)
+        return taken
+
+    def reward(self) -> None:
+        self.seconds *= _KEPT_AFTER_NEWS

@@ -1,0 +1,34 @@
+"""Loads torch, the user's code and the target: the slow start that most commands share."""
+
+import gc
+from collections.abc import Sequence
+
+import torch
+
+from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
+from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
+from opwitness.oracles.targets import load_target
+from opwitness.oracles.user_code import import_user_code
+from opwitness.system.child import keep_freed_memory
+
+
+def prepare() -> None:
+    """Make this process one that is cheap to fork."""
+    warm_up()
+    # A collection in a forked child would otherwise touch, and so copy, every page of torch.
+    gc.freeze()
+    # Cases make many short-lived objects and no cycles.
+    gc.set_threshold(50_000)
+    keep_freed_memory()
+
+
+def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
+    prepare()
+    for place in imports:
+        import_user_code(place)
+    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    if examiner.target.scope.symbolic:
+        warm_up_tracing()
+    torch.set_num_threads(1)  # Again, since the user's code may have raised it.
+    gc.freeze()
+    return examiner

@@ -1,0 +1,154 @@
+"""What a reader needs to see of a finding: each path's result, the memory, and the source."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from opwitness.model.case import tensors_in
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.finding import Finding
+from opwitness.model.origin import COrigin, Origin, PythonOrigin
+from opwitness.model.outcome import Outcome
+from opwitness.model.signature import aspect_of
+from opwitness.model.tensor import Tensor, positions
+from opwitness.reports.words import printable
+
+_PATHS = ("kernel", "decomposition", "eager", "fake", "reference")
+_MOST_ELEMENTS, _MOST_OUTPUTS, _MOST_PLACES, _MOST_EXCERPTS = 32, 6, 96, 4
+_LINES_AROUND = 2
+
+
+class OutputView(msgspec.Struct):
+    name: str
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+    wrong: list[str]  # Those of the fields above that the finding is about.
+    first: int  # The position of the first of `values`, which are a window on a large output.
+    values: list[str]
+    differing: list[int]  # Positions in `values`.
+
+
+class PathView(msgspec.Struct):
+    path: str
+    is_blamed: bool
+    status: str
+    message: str
+    outputs: list[OutputView]
+
+
+class MemoryView(msgspec.Struct):
+    name: str
+    places: list[list[list[int]]]  # For each place in storage, the indices of the elements there.
+    is_cut_short: bool
+
+
+class Excerpt(msgspec.Struct):
+    place: str
+    first: int
+    marked: int
+    lines: list[str]
+
+
+class Evidence(msgspec.Struct):
+    paths: list[PathView]
+    memory: list[MemoryView]
+    source: list[Excerpt]
+
+
+def evidence_for(finding: Finding, origin: Origin | None) -> Evidence:
+    paths = [_path_view(finding, path) for path in _PATHS if path in finding.outcomes]
+    return Evidence(paths, _memory_views(finding), _excerpts(finding, origin))
+
+
+def _path_view(finding: Finding, path: str) -> PathView:
+    outcome, blamed = finding.outcomes[path], finding.signature.symptom.path
+    focus = finding.problem.check.output or 0
+    shown = sorted(range(len(outcome.outputs)), key=lambda at: at != focus)[:_MOST_OUTPUTS]
+    judge = "reference" if "reference" in finding.outcomes else "eager"
+    other = (
+        finding.outcomes.get(judge if path == blamed else blamed)
+        if path in (blamed, judge)
+        else None
+    )
+    outputs = [_output_view(finding, outcome.outputs[at], at, other) for at in sorted(shown)]
+    return PathView(path, path == blamed, outcome.status, printable(outcome.message), outputs)
+
+
+def _output_view(
+    finding: Finding, tensor: Tensor, output: int, other: Outcome | None
+) -> OutputView:
+    check, schema, spec = finding.problem.check, finding.schema, tensor.spec
+    is_focus = other is not None and output == check.output
+    first = max(check.position - _MOST_ELEMENTS // 2, 0) * (output == check.output)
+    values = _numbers(tensor)[first : first + _MOST_ELEMENTS]
+    differing = np.zeros(len(values), bool)
+    if other and is_focus and check.aspect in ("value", "unwritten"):
+        theirs = _numbers(other.outputs[output]) if output < len(other.outputs) else values[:0]
+        if len(theirs := theirs[first : first + _MOST_ELEMENTS]) == len(values):
+            differing = ~np.isclose(values, theirs, rtol=0, atol=check.tolerance, equal_nan=True)
+        differing[check.position - first : check.position - first + 1] = True
+    is_named = schema.is_returned(output) or output < schema.returns + len(schema.written)
+    return OutputView(
+        schema.output_name(output) if is_named else f"output {output}",
+        spec.dtype,
+        list(spec.shape),
+        list(spec.strides),
+        [check.aspect] * is_focus,
+        first,
+        [str(each) for each in values],
+        np.flatnonzero(differing).tolist(),
+    )
+
+
+def _numbers(tensor: Tensor) -> np.ndarray:
+    """In float32 where that holds them, so that they print no longer than they are."""
+    if tensor.dtype not in DTYPES:
+        return np.zeros(0)
+    parts = tensor.parts
+    is_narrow = DTYPES[parts.dtype].kind == "float" and parts.dtype != "float64"
+    return parts.astype("float32").flat if is_narrow else parts.numbers()
+
+
+def _memory_views(finding: Finding) -> list[MemoryView]:
+    if not any(
+        aspect_of(name) in ("layout", "offset", "strided") for name in finding.signature.routes[0]
+    ):
+        return []
+    views = []
+    for label, tensor in tensors_in(finding.case.calls[finding.problem.call]):
+        if tensor.data and not tensor.spec.is_plain:
+            places: list[list[list[int]]] = [[] for _ in range(min(tensor.spec.span, _MOST_PLACES))]
+            for index, place in zip(
+                np.ndindex(tensor.shape), positions(tensor.spec)[: 4 * _MOST_PLACES], strict=False
+            ):
+                if place < len(places):
+                    places[place].append(list(index))
+            views.append(MemoryView(label, places, tensor.spec.span > _MOST_PLACES))
+    return views
+
+
+def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
+    """The lines that the stack or the refusal names, in files that are the target's own."""
+    if isinstance(origin, COrigin):
+        folders = {Path(each).parent for each in origin.sources.get(finding.case.op, ())}
+    else:
+        folders = {Path(origin.folder)} if isinstance(origin, PythonOrigin) else set()
+    named = f"{finding.signature.symptom.site or ''}\n{finding.problem.log}"
+    excerpts = []
+    for name, line in dict.fromkeys(re.findall(r"([\w.+-]+\.(?:c|h|py)):(\d{1,7})\b", named)):
+        for file in (folder / name for folder in sorted(folders) if (folder / name).is_file()):
+            first = max(int(line) - _LINES_AROUND, 1)
+            lines = (
+                file.read_text(errors="replace")
+                .expandtabs()
+                .splitlines()[first - 1 : int(line) + _LINES_AROUND]
+            )
+            excerpts.append(
+                Excerpt(
+                    f"{name}:{line}", first, int(line), [printable(each[:200]) for each in lines]
+                )
+            )
+    return excerpts[:_MOST_EXCERPTS]

@@ -1,0 +1,102 @@
+"""A run as one page that works offline. It builds itself from JSON, and only ever sets text."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import msgspec
+
+from opwitness.model.run import Entry, Run
+from opwitness.model.tally import Support, Tally
+from opwitness.reports import words
+from opwitness.reports.evidence import Evidence
+
+_MOST_FILE_BYTES = 1 << 20
+
+
+def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
+    """The run's paths are relative to `home`. Only files within `folders`, or `home`, are read."""
+    files = _Files(home, folders or [home])
+    sections = [
+        {"title": title, "groups": [[_finding(each, files) for each in group] for group in groups]}
+        for title, groups in words.sections(run.findings)
+    ]
+    data = {
+        "target": words.printable(run.target),
+        "verdict": words.verdict(run.findings),
+        "summary": words.run_summary(run),
+        "comparison": run.comparison and words.comparison_line(run.comparison),
+        "setting": words.setting_line(run),
+        "seconds": run.seconds,
+        "sections": sections,
+        "fixed": words.fixed_lines(run),
+        "nights": run.nights,
+        "coverage": {words.printable(op): _coverage(tally) for op, tally in run.ops.items()},
+        "lines": list(files.lines),
+    }
+    home_of_page = resources.files(__name__)
+    page, style, script = (
+        home_of_page.joinpath(f"report.{kind}").read_text() for kind in ("html", "css", "js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    payload = json.dumps(msgspec.to_builtins(data), separators=(",", ":")).replace("<", "\\u003c")
+    # The data goes in last, so that nothing in it is taken for a placeholder.
+    for name, text in (("DIGEST", digest), ("STYLE", style), ("SCRIPT", script), ("DATA", payload)):
+        page = page.replace(f"@{name}@", text, 1)
+    return page
+
+
+class _Files:
+    """Repros share most of their lines, so the page holds each distinct line once."""
+
+    def __init__(self, home: Path, folders: Sequence[Path]) -> None:
+        self._home, self._folders = home, tuple(f"{folder.resolve()}{os.sep}" for folder in folders)
+        self.lines: dict[str, int] = {}
+
+    def read(self, name: str | None) -> str | None:
+        try:
+            path = (self._home / (name or "")).resolve()
+            is_fit = str(path).startswith(self._folders) and path.stat().st_size <= _MOST_FILE_BYTES
+            return path.read_text(errors="replace") if is_fit and path.is_file() else None
+        except (OSError, ValueError):
+            return None
+
+    def numbered(self, text: str) -> list[int]:
+        return [self.lines.setdefault(line, len(self.lines)) for line in text.split("\n")]
+
+
+def _finding(entry: Entry, files: _Files) -> dict[str, object]:
+    names = [name for name in (entry.repro, entry.repro_c, entry.test, entry.case) if name]
+    texts = {Path(name).name: text for name in names if (text := files.read(name))}
+    try:
+        evidence = msgspec.json.decode(files.read(entry.evidence) or "", type=Evidence)
+    except msgspec.DecodeError:
+        evidence = None
+    shown = {
+        name: words.printable(getattr(entry, name))
+        for name in ("id", "op", "path", "kind", "detail", "trigger")
+    }
+    return shown | {
+        "title": words.title(entry),
+        "marks": words.marks(entry),
+        "blocking": entry.blocking,
+        "diagnosis": [words.printable(each) for each in entry.diagnosis],
+        "witness": "\n".join(map(words.printable, entry.witness.splitlines())),
+        "log": "\n".join(map(words.printable, entry.log.splitlines())),
+        "seconds": entry.seconds,
+        "firstSeen": entry.first_seen,
+        "evidence": evidence,
+        "files": {name: files.numbered(text) for name, text in texts.items()},
+    }
+
+
+def _coverage(tally: Tally) -> dict[str, object]:
+    by: dict[str, dict[str, Support]] = {"dtype": {}, "layout": {}}
+    for key, support in tally.support.items():
+        for cells, name in zip(by.values(), key.split(" ", 1), strict=False):
+            cells[name] = cells.get(name, Support()) + support
+    return {"compared": tally.compared, **by}
