@@ -34,8 +34,13 @@ def allocate(needs: Sequence[Specs], plan: Plan) -> Specs | None:
         order = largest.dim_order if len(shape) == len(largest.shape) else None
         dtype = plan.dtypes[output] if output < len(plan.dtypes) else None
         outputs.append(Spec(dtype or specs[0].dtype, shape, dense_strides(shape, order)))
-    can_be_held = all(spec.numel <= MAX_ELEMENTS and spec.dtype in DTYPES for spec in outputs)
+    can_be_held = all(map(_can_be_held, outputs))
     return tuple(outputs) if can_be_held else None
+
+
+def _can_be_held(spec: Spec) -> bool:
+    """Eager answers some illegal calls with a negative size."""
+    return min(spec.shape, default=0) >= 0 and spec.numel <= MAX_ELEMENTS and spec.dtype in DTYPES
 
 
 def broken_by_plan(plan: Plan, references: Sequence[Specs], *, may_cast: bool) -> Rule | None:

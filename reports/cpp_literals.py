@@ -53,7 +53,7 @@ def braced(items: object) -> str:
 
 
 def in_memory_order(tensor: Tensor) -> Tensor:
-    order = channels_last(tensor.ndim) if tensor.spec.is_channels_last else None
+    order = channels_last(tensor.ndim) if tensor.spec.is_channels_last else range(tensor.ndim)
     data = np.transpose(tensor.array, order).tobytes()
     return Tensor(Spec.contiguous(tensor.dtype, (tensor.numel,)), data).parts
 
