@@ -101,7 +101,7 @@ class Hearing:
         for trials, answers in zip(structures, eagers, strict=True):
             for trial, outcomes in zip(trials, answers, strict=True):
                 for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.eager = outcome
+                    judge.hear_eager(outcome)
         if self._only in ("eager", "decomposition"):
             return
         # Fake sees no values, so one call serves every payload.

@@ -36,6 +36,7 @@ class Judge:
         self.args = args
         self.rule = rule
         self.eager = self.fake = SKIPPED
+        self._misshapen: list[Problem] = []
         self.delivered = SKIPPED  # For a variant: what its destinations should be afterwards.
 
     @property
@@ -43,6 +44,16 @@ class Judge:
         if self._arbiter is None:
             self._arbiter = Arbiter(self._semantics, self.args, self.eager, self._run_eager)
         return self._arbiter
+
+    def hear_eager(self, outcome: Outcome) -> None:
+        """A result of the wrong shape is eager's defect, and no reference for the other paths."""
+        self.eager = outcome
+        if self._semantics.shape and outcome.ok and not self.rule:
+            got, right = outcome.outputs[0].shape, self._semantics.shape(self.args)
+            if got != right:
+                check = Check("shape", list(got), [list(right)], is_stated=True)
+                detail = f"output 0 has shape {check.got}; expected {check.expected[0]}"
+                self._misshapen, self.eager = [self._problem("eager", check, detail, 0)], SKIPPED
 
     def _conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
         """What is wrong whatever the reference says."""
@@ -96,6 +107,7 @@ class Judge:
         )
 
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
+        yield from self._misshapen
         yield from self._conduct("eager", self.eager)
         yield from self._legality("eager", self.eager)
         if self.eager.ok and not self.rule:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opwitness.model.case import Args, Case, map_tensors, without_aliases
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOATS
 from opwitness.model.schema import Schema
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import Criterion
 from opwitness.oracles.torch_calls import Function
 
@@ -84,6 +84,8 @@ class Semantics:
     readings: Callable[[Args], Sequence[Args]] = lambda _: ()
     # As with torch's `out=`, a kernel may fill an output of another dtype, and need not refuse it.
     may_cast_output: bool = False
+    # Where eager is known to get the first output's shape wrong: the shape that is documented.
+    shape: Callable[[Args], Shape] | None = None
     variant: Variant | None = None
     stand_in: "Semantics | None" = None  # Our own version, while a target's is eager and fake.
 

@@ -32,6 +32,11 @@ def _unshuffles(draw: Draw, dtype: str, shape: Shape) -> Args:
     return {"self": tensors(draw, dtype, shape), "downscale_factor": factor}
 
 
+def _unshuffled_shape(args: Args) -> Shape:
+    factor, (*batch, channels, height, width) = args["downscale_factor"], args["self"].shape
+    return (*batch, channels * factor**2, height // factor, width // factor)
+
+
 OPS = (
     *moving(
         "flip",
@@ -85,5 +90,6 @@ OPS = (
         ),
         least=3,
         grows=True,
+        shape=_unshuffled_shape,
     ),
 )

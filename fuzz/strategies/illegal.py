@@ -93,7 +93,10 @@ def is_one_of(name: str, allowed: Sequence[object], wrong: Sequence[object]) -> 
 
 def shares_dtype(name: str, other: str) -> BreakableRule:
     def breaks(draw: Draw, args: Args) -> Args | None:
-        dtypes = [dtype for dtype in FLOATS if dtype != args[other].dtype]
+        # A check against the wrong argument lets through only a dtype that the call already has.
+        present = [value.dtype if isinstance(value, Tensor) else value for value in args.values()]
+        likely = [*FLOATS, *[dtype for dtype in FLOATS if dtype in present] * 4]
+        dtypes = [dtype for dtype in likely if dtype != args[other].dtype]
         return {name: args[name].astype(draw.pick(dtypes))} if args[name] else None
 
     return rule(

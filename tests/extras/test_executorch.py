@@ -102,7 +102,7 @@ def test_a_kernel_that_needs_the_temp_allocator(wheel):
 
 
 def test_the_quantized_embedding_defects_are_found_from_scratch(cli):
-    flags = ["--target", "executorch", "--cases", 6000, "--seed", 1, "--out", "run"]
+    flags = ["--target", "executorch", "--cases", 25000, "--seed", 1, "--out", "run"]
     assert cli("fuzz", "embedding_4bit", *flags).code == 1
     findings = read_run("run")["findings"]
 
