@@ -1,17 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: fuzz test test-all gate lint format setup
 
 fuzz: setup
 	$(BIN)/opwitness fuzz $(ARGS)
 
-test: setup
-	$(BIN)/pytest $(ARGS)
+test: .venv/.test
+	$(PYTEST) $(ARGS)
 
 # `-m ""` undoes the default of leaving out the tests that need an extra or sweep every op.
 test-all: .venv/.extras
-	$(BIN)/pytest -m "" --numprocesses auto --dist worksteal $(ARGS)
+	$(PYTEST) -m "" $(ARGS)
 
 gate: setup
 	$(BIN)/opwitness gate corpus
@@ -36,10 +37,14 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/.test: .venv/.core
+	$(INSTALL) --editable '.[test]'
+	touch $@
+
 .venv/.tools: .venv/.core
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(INSTALL) --editable '.[dev,dask,executorch]'
+	$(INSTALL) --editable '.[dev,dask,executorch,fbgemm]'
 	touch $@

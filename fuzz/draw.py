@@ -12,6 +12,8 @@ from typing import TypeVar
 import numpy as np
 
 from opwitness.model.case import Args
+from opwitness.model.domain import Domain
+from opwitness.model.dtypes import DTYPES
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
 from opwitness.oracles.semantics import Semantics
@@ -27,6 +29,8 @@ class Draw(ABC):
     """Choices decide a case's structure. Its payloads come from `rng`, `lanes` at a time."""
 
     scope = Scope()
+    domain = Domain()
+    dtypes: frozenset[str] = frozenset()  # If any, `pick` prefers them to other dtypes.
     results_of: Results | None = None
     prefers_channels_last = False  # Where dim orders are all there is, tensors mostly share one.
 
@@ -58,7 +62,12 @@ class Draw(ABC):
 
     def pick(self, options: Sequence[T]) -> T:
         """List the simplest option first, and repeat an option to make it likelier."""
+        if self.dtypes:
+            options = [each for each in options if not self._is_unsupported(each)] or options
         return options[self.integer(0, len(options) - 1)]
+
+    def _is_unsupported(self, option: object) -> bool:
+        return type(option) is str and option in DTYPES and option not in self.dtypes
 
     def size(
         self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
@@ -93,6 +102,7 @@ class ResizingDraw(Draw):
     def __init__(self, parent: Draw, *, symbolic: bool = False) -> None:
         """A trace makes constants of 0 and 1, so with `symbolic` they are rare and stay put."""
         self.scope, self.results_of, self._symbolic = parent.scope, parent.results_of, symbolic
+        self.domain, self.dtypes = parent.domain, parent.dtypes
         self.prefers_channels_last = parent.prefers_channels_last
         self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
         self.choices = []

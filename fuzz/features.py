@@ -113,6 +113,8 @@ def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
         return None if parameter.required else "None"
     if isinstance(value, Alias):
         return value.name
+    if parameter.type == "Device" and not parameter.optional:
+        return None
     if parameter.type == "Tensor":
         return PRESENT if parameter.optional else None
     if choices_for(op, parameter) or isinstance(value, str):

@@ -49,13 +49,12 @@ def check_case(examiner: Examiner, path: Path, stored: CaseFile) -> CaseResult:
 
 
 def _check(examiner: Examiner, alike: _Lot) -> Iterator[CaseResult]:
-    semantics = all_ops()[alike[0][1].case.op].semantics
-    if not examiner.target.has(semantics):
-        yield from (
-            CaseResult(path, each.case.op, skipped="the target lacks its op")
-            for path, each in alike
-        )
+    op = all_ops().get(alike[0][1].case.op)
+    if op is None or not examiner.target.has(op.semantics):
+        reason = "the target lacks its op" if op else "its op is not loaded"
+        yield from (CaseResult(path, each.case.op, skipped=reason) for path, each in alike)
         return
+    semantics = op.semantics
     singles = {path: [each.case] for path, each in alike if len(each.case.calls) == 1}
     verdicts = dict(
         zip(singles, examiner.examine_all(semantics, list(singles.values())), strict=True)

@@ -26,20 +26,35 @@ _SEQUENCE_LANES = 2
 _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
 _SYMBOLIC_SHARE = 0.03
+_TRIES_FOR_A_DOMAIN = 12
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
     """Cases of one structure."""
     draw.scope, draw.results_of = scope, results_of
-    draw.prefers_channels_last = draw.chance(0.4 * scope.dim_orders)
+    if op.name not in scope.domains:
+        return _draw_batch(draw, op)
+    draw.domain = scope.domains[op.name]
+    draw.dtypes = draw.domain.all_dtypes
+    for _ in range(_TRIES_FOR_A_DOMAIN):
+        if draw.domain.admits((cases := _draw_batch(draw, op))[0]):
+            break
+    return cases
+
+
+def _draw_batch(draw: Draw, op: Op) -> list[Case]:
+    scope, domain = draw.scope, draw.domain
+    has_dim_orders = scope.dim_orders or "channels-last" in domain.layouts
+    draw.prefers_channels_last = draw.chance(0.4 * has_dim_orders)
     with np.errstate(all="ignore"):
-        if draw.chance(0.08):
+        if draw.chance(0.08 * (not domain.is_static)):
             return _sequences(draw, op, Plan())
-        if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and op.semantics.is_torch_op)):
+        can_be_traced = op.semantics.is_torch_op or op.semantics.judges_namesake
+        if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and can_be_traced)):
             return _sequences(draw, op, Plan(inference="symbolic"))[:1]
         plan = Plan(inference="meta") if draw.chance(0.5 * scope.meta) else Plan()
-        is_illegal = draw.chance(0.3)
+        is_illegal = draw.chance(0.3 * (not domain.is_trusting))
         if is_illegal and draw.chance(0.4):
             draw.emptiness = 5  # Kernels return early for empty tensors, past their own checks.
         args = op.schema.with_defaults(op.draw(draw))
@@ -53,7 +68,8 @@ def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = No
 
 def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
     """One judgement of legality serves a whole batch."""
-    if not (any(rule.on_payload for rule in op.semantics.rules) or has_alias(cases[0].calls[0])):
+    is_in_doubt = op.may_break_rules or any(rule.on_payload for rule in op.semantics.rules)
+    if not (is_in_doubt or has_alias(cases[0].calls[0])):
         return cases
     broken = op.semantics.all_broken(cases[0])
     return [case for case in cases if op.semantics.all_broken(case) == broken]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.strategies.illegal import BreakableRule
+from opwitness.fuzz.strategies.illegal import BreakableRule, MendableRule
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.schema import Schema
 from opwitness.model.signature import MIXED_DTYPES
@@ -43,6 +43,11 @@ class Op:
     enums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of 0, 1, 2...
     # Each names a mistake if the outputs are just what that mistake would give for the call.
     diagnoses: tuple[Callable[[Args, Sequence[Tensor]], str | None], ...] = ()
+    # Each draws a user's own call as it was made. A run starts its chunks with them, one each.
+    openers: tuple[Callable[[Draw], Args], ...] = ()
+    # Where no rules say what is legal: given a failing call, the test that its edits must pass.
+    kinship: Callable[[Args], Callable[[Args], bool]] | None = None
+    may_break_rules: bool = False  # `draw` does not know them, so every payload is checked.
 
     @property
     def schema(self) -> Schema:
@@ -55,7 +60,7 @@ class Op:
     def mended(self, args: Args, broken: Collection[Rule]) -> Args:
         """An edited call, with the arguments that follow others made to. `broken` may stay so."""
         for rule in self.semantics.rules:
-            if isinstance(rule, BreakableRule) and rule.mends and rule not in broken:
+            if isinstance(rule, MendableRule) and rule.mends and rule not in broken:
                 with contextlib.suppress(*MALFORMED):
                     args = args if rule.holds(args) else args | rule.mends(args)
         return args

@@ -15,6 +15,7 @@ from opwitness.fuzz.generate import LANES, draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
 from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.fuzz.strategies.tensors import split_lanes
 from opwitness.model.case import Case, structure_of
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.scope import Scope
@@ -64,7 +65,7 @@ class _Search:
         self._time_limit: float | None = None
 
     def run(self) -> ChunkResult:
-        drawn = itertools.chain(self._from_hypothesis(), self._at_random())
+        drawn = itertools.chain(self._opener(), self._from_hypothesis(), self._at_random())
         wanted = (batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0]))
         structures_per_round = 1
         while (left := self._chunk.cases - self._result.tally.cases) and self._may_go_on():
@@ -93,6 +94,13 @@ class _Search:
     def _draw(self, draw: Draw) -> _Drawn:
         cases = draw_batch(draw, self._op, self._scope, self._examiner.results_of)
         return cases, Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)
+
+    def _opener(self) -> Iterator[_Drawn]:
+        for opener in self._op.openers[self._chunk.number :][:1]:
+            draw = RandomDraw(self._random, 1)
+            draw.scope = self._scope
+            (call,) = split_lanes(self._op.schema.with_defaults(opener(draw)), 1)
+            yield [Case(self._op.name, (call,))], Recording((), draw.seed, 1, self._scope)
 
     def _from_hypothesis(self) -> list[_Drawn]:
         strategy = hypothesis_bridge.as_strategy(self._draw, lanes=LANES)

@@ -1,120 +1,139 @@
-"""Builds C kernels into a sanitized library, cached by content outside the source tree."""
+"""Builds C and C++ kernels into a checked library, cached by content outside the source tree."""
 
-import hashlib
 import os
-import shlex
-import shutil
-import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
-from opwitness.system.files import cache_folder
+from opwitness.kernels_c import toolchain
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 
 _HOME = Path(__file__).resolve().parent
 INCLUDE = _HOME / "include"
 BUNDLED = _HOME / "kernels"
 HARNESS = _HOME / "harness"
 
-_PLAIN = ("-std=c11", "-g", "-O1", "-Wall", "-Wextra")
-# `undefined` leaves out float-cast-overflow; recovering would hide every repeat of an error.
-SANITIZED = (
-    *_PLAIN,
-    "-fsanitize=address,undefined,float-cast-overflow",
-    "-fno-sanitize-recover=all",
-)
+CPP_SUFFIXES = (".cc", ".cpp", ".cxx")
+SOURCE_SUFFIXES = (".c", *CPP_SUFFIXES)
 
+# Clang's default, DWARF 5, has forms that addr2line misreads.
+_PLAIN = ("-gdwarf-4", "-O1", "-Wall", "-Wextra")
+# `undefined` leaves out float-cast-overflow; recovering would hide every repeat of an error.
+_SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _GUARDED = ("-DOW_GUARDED", "-D_GNU_SOURCE")
-INSTALL_HINT = (
-    "Install gcc and its sanitizer runtimes: `apt-get install gcc libasan8 libubsan1` on Debian "
-    "or Ubuntu, `dnf install gcc libasan libubsan` on Fedora. CC chooses another compiler."
-)
 
 
 @dataclass(frozen=True)
 class Library:
     path: Path
-    runtimes: tuple[Path, ...]  # What must be preloaded.
+    runtimes: tuple[Path, ...]  # What must be preloaded. Without any, guard pages check memory.
+    binaries: tuple[Path, ...]  # The user's own, in which a stack's frames may lie.
     sources: tuple[Path, ...]
+    # How a repro is built: the compiler with its flags for either language, then for the linker.
+    c_command: tuple[str, ...]
+    cpp_command: tuple[str, ...]
+    link: tuple[str, ...]
 
 
-def compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CC", "")) or ["gcc" if shutil.which("gcc") else "cc"]
-    if not shutil.which(command[0]):
-        raise OpwitnessError(f"the C compiler {command[0]!r} was not found. {INSTALL_HINT}")
-    return command
+def is_shared_library(path: Path) -> bool:
+    return ".so" in path.suffixes and not path.is_dir()
 
 
-def cxx_compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX", "")) or ["g++" if shutil.which("g++") else "c++"]
-    if not shutil.which(command[0]):
-        advice = "Install g++; CXX chooses another compiler."
-        raise OpwitnessError(f"the C++ compiler {command[0]!r} was not found. {advice}")
-    return command
-
-
-def build(source: Path, *, sanitized: bool = True) -> Library:
-    """Build a C file, or every C file in a folder. Unless `sanitized`, guard pages check it."""
-    if not source.exists():
-        raise OpwitnessError(f"{source}: no such file or folder")
-    source = source.resolve()
-    root = source if source.is_dir() else source.parent
-    sources = tuple(sorted(source.glob("*.c"))) if source.is_dir() else (source,)
-    if not sources or sources[0].suffix != ".c":
-        raise OpwitnessError(f"{source}: expected a .c file, or a folder that holds some")
-    runtimes, flags = (
-        ((_runtime(compiler(), "libasan.so"),), SANITIZED) if sanitized else ((), _PLAIN)
+def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True) -> Library:
+    """Build a source file or every one in a folder, or a harness around a shared library."""
+    if not place.exists():
+        raise OpwitnessError(f"{place}: no such file or folder")
+    place = place.resolve()
+    prebuilt = place if is_shared_library(place) else None
+    sources = () if prebuilt else _sources_in([place, *map(Path, options.sources)])
+    linked = [Path(each) for each in options.link if Path(each).is_file()]
+    binaries = (prebuilt,) if prebuilt else tuple(linked)
+    # ASan would see nothing of what a library without it does to our buffers.
+    instrumented = list(map(toolchain.has_asan, binaries))
+    if any(instrumented) and not all(instrumented):
+        raise OpwitnessError("only some of the libraries in `c.link` were built with ASan")
+    sanitized = sanitized and all(instrumented)
+    program = toolchain.compiler(options.compiler or _compiler_behind(prebuilt))
+    has_cpp = any(source.suffix in CPP_SUFFIXES for source in sources)
+    runtimes = (
+        toolchain.sanitizer_runtimes(program, with_cpp=has_cpp or bool(binaries))
+        if sanitized
+        else ()
     )
-    units: list[tuple[Path, Sequence[str]]] = [
-        (path, flags) for path in (*sources, HARNESS / "probe.c")
+
+    flags = [*_PLAIN, *_sanitizer_flags(program, runtimes)]
+    harness = [*_GUARDED * (not sanitized), *([_library_macro(prebuilt)] if prebuilt else [])]
+    units = [
+        (path, [*flags, *options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES)]) for path in sources
     ]
-    units.append((HARNESS / "driver.c", (*_PLAIN, "-O2", *(() if sanitized else _GUARDED))))
-    identity = _compile(compiler(), ["--version"], root) + repr(runtimes).encode()
+    units += [(HARNESS / "probe.c", flags), (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness])]
+    identity = (toolchain.version_of(program) + repr(runtimes)).encode()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        objects = list(pool.map(lambda unit: _object(unit[0], unit[1], identity), units))
+        objects = list(pool.map(lambda unit: _object(program, unit[0], unit[1], identity), units))
+
+    link = [] if prebuilt else [*options.link, *(f"-Wl,-rpath,{each.parent}" for each in linked)]
+    link += ["-lstdc++"] * has_cpp + ["-ldl"] * bool(prebuilt) + ["-lm"]
+    link += [f"-Wl,-rpath,{runtimes[0].parent}"] if "-shared-libsan" in flags else []
     # -z defs reports a missing function now, in the linker's words, and not in the worker.
-    link = ["-shared", *flags, *map(str, objects), "-lm", "-Wl,-Bsymbolic", "-Wl,-z,defs"]
-    return Library(cached_product(compiler(), link, root, b"", ".so"), runtimes, sources)
+    arguments = ["-shared", *flags, *options.flags_for(is_cpp=False), *map(str, objects), *link]
+    arguments += ["-Wl,-Bsymbolic", "-Wl,-z,defs"]
+    stamps = repr([(each.stat().st_size, each.stat().st_mtime_ns) for each in linked]).encode()
+    root = place if place.is_dir() else place.parent
+    path = toolchain.cached_product(program, arguments, root, stamps, ".so")
+    c_command, cpp_command = (
+        (*program, *flags, *harness, f"-I{INCLUDE}", *options.flags_for(is_cpp=is_cpp))
+        for is_cpp in (False, True)
+    )
+    return Library(path, runtimes, binaries, sources, c_command, cpp_command, tuple(link))
 
 
-def cxx_sanitizer_runtimes() -> tuple[Path, ...]:
-    """ASan intercepts C++'s `throw` only if that library is loaded when it starts."""
-    return tuple(_runtime(cxx_compiler(), name) for name in ("libasan.so", "libstdc++.so"))
+def _sources_in(places: Sequence[Path]) -> tuple[Path, ...]:
+    sources = []
+    for place in places:
+        if not place.exists():
+            raise OpwitnessError(f"{place}: no such file or folder")
+        files = sorted(place.iterdir()) if place.is_dir() else [place]
+        found = [each.resolve() for each in files if each.suffix in SOURCE_SUFFIXES]
+        if not found:
+            expected = "a C or C++ file, a folder that holds some, or a shared library"
+            raise OpwitnessError(f"{place}: expected {expected}")
+        sources += found
+    return tuple(dict.fromkeys(sources))
 
 
-def _runtime(program: list[str], name: str) -> Path:
-    runtime = Path(os.fsdecode(_compile(program, [f"-print-file-name={name}"], _HOME).strip()))
-    if not runtime.is_absolute() or not runtime.exists():
-        raise OpwitnessError(f"the compiler has no AddressSanitizer runtime. {INSTALL_HINT}")
-    return runtime.resolve()
+def _compiler_behind(library: Path | None) -> str:
+    """One process can hold only one ASan runtime. Only gcc links a library with its own."""
+    if library is None or not toolchain.has_asan(library):
+        return ""
+    return "gcc" if b"libasan.so" in library.read_bytes() else "clang"
 
 
-def _object(source: Path, flags: Sequence[str], identity: bytes) -> Path:
+def _sanitizer_flags(program: Sequence[str], runtimes: Sequence[Path]) -> list[str]:
+    if not runtimes:
+        return []
+    if not toolchain.is_clang(program):
+        return [*_SANITIZERS]
+    # The checks of C++ types need a runtime that only its C++ driver links.
+    return [*_SANITIZERS, "-fno-sanitize=vptr,function", "-shared-libsan"]
+
+
+def _library_macro(library: Path) -> str:
+    text = "".join(
+        chr(byte)
+        if chr(byte) in "/._-" or (byte < 128 and chr(byte).isalnum())
+        else f"\\{byte:03o}"
+        for byte in os.fsencode(library)
+    )
+    return f'-DOW_LIBRARY="{text}"'
+
+
+def _object(program: list[str], source: Path, flags: Sequence[str], identity: bytes) -> Path:
     # Compiled from its own folder by its bare name, so that a copy elsewhere shares the cache.
     command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
-    content = _compile(compiler(), [*command, "-E", "-fno-working-directory"], source.parent)
-    return cached_product(compiler(), [*command, "-c"], source.parent, identity + content, ".o")
-
-
-def cached_product(
-    program: list[str], arguments: list[str], folder: Path, content: bytes, suffix: str
-) -> Path:
-    key = hashlib.sha256(repr((program, arguments)).encode() + content).hexdigest()[:24]
-    product = cache_folder("build") / f"{key}{suffix}"
-    if not product.exists():
-        partial = product.with_suffix(f".{os.getpid()}.partial")
-        _compile(program, [*arguments, "-o", str(partial)], folder)
-        partial.replace(product)
-    return product
-
-
-def _compile(program: list[str], arguments: list[str], folder: Path) -> bytes:
-    command = [*program, *arguments]
-    result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-    if result.returncode:
-        said = result.stderr.decode(errors="replace").strip()
-        hint = f"\n{INSTALL_HINT}" if "san" in said or not said else ""
-        raise OpwitnessError(f"the compiler failed in {folder}:\n{said}{hint}")
-    return result.stdout
+    unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
+    content = toolchain.run_compiler(program, [*command, "-E", *unplaced], source.parent)
+    return toolchain.cached_product(
+        program, [*command, "-c"], source.parent, identity + content, ".o"
+    )

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from opwitness.model.case import Args, map_tensors
-from opwitness.model.dtypes import Array, float_limits, is_float
+from opwitness.model.dtypes import DTYPES, Array, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import (
@@ -135,7 +135,9 @@ class Arbiter:
         return mismatch
 
     def _is_unjudged(self, got: Tensor, output: int) -> bool:
-        return not got.data or isinstance(self.criterion(output), Unspecified)
+        is_unreadable = not got.data or got.dtype not in DTYPES
+        is_unforeseen = self._semantics.eager_decides and self._eager.is_random
+        return is_unreadable or is_unforeseen or isinstance(self.criterion(output), Unspecified)
 
     def _out_of_range(
         self, within: Within, outputs: Sequence[Tensor], output: int

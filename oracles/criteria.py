@@ -1,13 +1,13 @@
 """How close an output must be to the float64 result. docs/judging.md gives the reasons."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from opwitness.model.case import Args, map_tensors, tensors_in
-from opwitness.model.dtypes import DTYPES, Array, FloatLimits, cast, float_limits, is_float
+from opwitness.model.dtypes import DTYPES, FLOATS, Array, FloatLimits, cast, float_limits, is_float
 from opwitness.model.tensor import Tensor
 
 # Given a call and all of a path's outputs: the elements of one output that need not match.
@@ -164,7 +164,7 @@ class Conditioned(Criterion):
         wobble = max(2 * out.eps, 2 * (self.terms + 8) * evidence.accumulator.eps)
         spread = np.zeros_like(evidence.exact)
         for seed in range(effort):
-            result = evidence.rerun(_perturbed(evidence.args, wobble, out.smallest, seed))
+            result = evidence.rerun(self._perturb(evidence.args, wobble, out.smallest, seed))
             if result is None:
                 return np.inf
             # Stepping out of the op's domain says nothing about its slope.
@@ -177,6 +177,18 @@ class Conditioned(Criterion):
         rounding += wobble * _cancelled(self.cancels, evidence)
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * evidence.eager_error)
 
+    def _perturb(self, args: Args, wobble: float, smallest: float, seed: int) -> Args:
+        return _perturbed(args, {"float64": wobble}, smallest, seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reordered(Conditioned):
+    """For a reference that runs in the call's own dtypes, and so rounds as much as its rival."""
+
+    def _perturb(self, args: Args, wobble: float, smallest: float, seed: int) -> Args:
+        wobbles = {dtype: max(wobble, 2 * float_limits(dtype).eps) for dtype in FLOATS}
+        return _perturbed(args, wobbles, smallest, seed)
+
 
 def _cancelled(cancels: Callable[[Args], Array] | None, evidence: Evidence) -> Array | float:
     if cancels is None:
@@ -184,15 +196,16 @@ def _cancelled(cancels: Callable[[Args], Array] | None, evidence: Evidence) -> A
     return np.broadcast_to(_finite_size(cancels(evidence.args)), evidence.shape).ravel()
 
 
-def _perturbed(args: Args, wobble: float, smallest: float, seed: int) -> Args:
+def _perturbed(args: Args, wobbles: Mapping[str, float], smallest: float, seed: int) -> Args:
     rng = np.random.default_rng(seed)
 
     def perturb(_: str, tensor: Tensor) -> Tensor:
-        if tensor.dtype != "float64":
+        if tensor.dtype not in wobbles:
             return tensor
-        values = tensor.flat
-        reach = wobble * _finite_size(values) + smallest * (values != 0)
-        return Tensor(tensor.spec, (values + reach * rng.uniform(-1, 1, values.size)).tobytes())
+        values = cast(tensor.flat, "float64")
+        reach = wobbles[tensor.dtype] * _finite_size(values) + smallest * (values != 0)
+        moved = values + reach * rng.uniform(-1, 1, values.size)
+        return Tensor(tensor.spec, cast(moved, tensor.dtype).tobytes())
 
     return map_tensors(args, perturb)
 

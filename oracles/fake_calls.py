@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from opwitness.model.case import Args, map_tensors
-from opwitness.model.outcome import SKIPPED, Outcome, masked
+from opwitness.model.outcome import SKIPPED, Outcome, in_their_places, masked
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles import symbolic_sizes, torch_internals
@@ -64,6 +64,8 @@ def call_traced(
     def with_written(**args: object) -> list[object]:
         result = invoke(function, schema, args)
         returned = [*result] if isinstance(result, tuple | list) else [result]
+        if not schema.is_aten:
+            returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
         return [*returned * (not schema.writes_result), *(args[name] for name in schema.written)]
 
     try:
@@ -74,16 +76,19 @@ def call_traced(
         outcome = replace(refusal(error), least=())
         outcome = replace(outcome, status="unsupported") if declined else outcome
         return (outcome, *[SKIPPED] * (len(calls) - 1))
-    return tuple(_outcome(evaluate(each), each) for each in built)
+    return tuple(_outcome(evaluate(each), schema, each) for each in built)
 
 
-def _outcome(results: Sequence[symbolic_sizes.Inferred | None] | None, args: Args) -> Outcome:
+def _outcome(
+    results: Sequence[symbolic_sizes.Inferred | None] | None, schema: Schema, args: Args
+) -> Outcome:
     if results is None:
         return SKIPPED
 
     def tensors(shape: str) -> tuple[Tensor, ...]:
         specs = [r and Spec(dtype_name(r.dtype), getattr(r, shape), r.strides) for r in results]
-        return masked([Tensor(spec, b"") if spec else None for spec in specs], args)
+        outputs = [Tensor(spec, b"") if spec else None for spec in specs]
+        return masked(in_their_places(outputs, schema), args)
 
     return Outcome("ok", tensors("shape"), least=tuple(each.shape for each in tensors("least")))
 

@@ -42,9 +42,8 @@ class Hearing:
             self._judge_torch(trials)
         kernels = self._target.kernels
         # A kernel that eager disagrees with calls for float64; eager under test needs it anyway.
-        insist = self._only == "eager" or (
-            self._only is None and self._target.tests(self._semantics.schema.op, "eager")
-        )
+        is_wanted = not kernels or self._target.tests(self._semantics.schema.op, "eager")
+        insist = self._only == "eager" or (self._only is None and is_wanted)
         if insist:
             self._run_float64(structures, lambda judge: judge.eager.ok and not judge.rule)
         if kernels and self._only in (None, "kernel"):

@@ -17,6 +17,8 @@ from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 
 Rerun = Callable[[], Outcome]
 
+_EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)
+
 
 class Judge:
     """One call of a case, with what eager and fake made of it."""
@@ -48,6 +50,8 @@ class Judge:
     def hear_eager(self, outcome: Outcome) -> None:
         """A result of the wrong shape is eager's defect, and no reference for the other paths."""
         self.eager = outcome
+        if self._semantics.eager_decides and outcome.status == "rejected":
+            self.rule = self.rule or _EAGER_ACCEPTS
         if self._semantics.shape and outcome.ok and not self.rule:
             got, right = outcome.outputs[0].shape, self._semantics.shape(self.args)
             if got != right:
@@ -125,7 +129,7 @@ class Judge:
         if not insist and not (self._arbiter and self._arbiter.consulted):
             return
         if self._semantics.authority is not self._semantics:
-            yield from filter(None, [self._eager_value()])
+            yield from filter(None, [self._against_stand_in() or self._eager_value()])
             return
         if self.arbiter.wide.died:
             yield from self._about(
@@ -139,6 +143,23 @@ class Judge:
             eager = other.eager = self.arbiter.run(plain)
             if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
                 yield from self._about(plain, [wrong])
+
+    def _against_stand_in(self) -> Problem | None:
+        """A stand-in's strides mean nothing, and neither does float64, in which it may compute."""
+        if not self._semantics.stand_in or not self.arbiter.wide.ok:
+            return None
+        pairs = zip(self.eager.outputs, self.arbiter.wide.outputs, strict=False)
+        for output, (got, right) in enumerate(pairs):
+            if got.shape != right.shape:
+                check = Check("shape", list(got.shape), [list(right.shape)], is_stated=True)
+            elif right.dtype not in (got.dtype, "float64"):
+                check = Check("dtype", got.dtype, [right.dtype], is_stated=True)
+            else:
+                continue
+            name = self._semantics.schema.output_name(output)
+            detail = f"{name} has {check.aspect} {check.got}; expected {check.expected[0]}"
+            return self._problem("eager", check, detail, output)
+        return None
 
     def _eager_value(self) -> Problem | None:
         for output, tensor in enumerate(self.eager.outputs):
@@ -299,6 +320,8 @@ class Judge:
         return self._problem(path, check, detail, output)
 
     def _is_stated(self, output: int) -> bool:
+        if self._semantics.eager_decides:
+            return True
         if self._semantics.authority is not self._semantics or isinstance(
             self.arbiter.criterion(output), Within
         ):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from opwitness.model.case import Case, PlanSource, upper_bounds
+from opwitness.model.domain import Domain
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
 from opwitness.oracles.judge import Judge
@@ -17,6 +18,8 @@ from opwitness.oracles.trial import Trial
 _LANES_ON_BOTH_PLANS = 4
 _MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
 
+_ANYTHING = Domain()
+
 _Answer = tuple[Trial, Sequence[Outcome]]
 
 
@@ -28,6 +31,7 @@ class KernelRounds:
 
     def run(self, structures: Sequence[Sequence[Trial]]) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
+        domain = self._kernels.domains.get(self._semantics.schema.op, _ANYTHING)
         for trials in structures:
             if not self._kernels.can_express(trials[0].case):
                 for trial in trials:
@@ -36,11 +40,17 @@ class KernelRounds:
             by_plan: dict[tuple[Specs, PlanSource | None], list[Trial]] = {}
             known: dict[object, list[tuple[Specs, PlanSource | None]]] = {}
             for lane, trial in enumerate(trials):
+                if domain.is_trusting and any(judge.rule for judge in trial.judges):
+                    trial.unsupported = True
+                    continue
                 key = tuple([judge.eager.specs for judge in trial.judges])
                 if key not in known:
                     known[key] = self._plans(trial)
                 for plan in known[key][: None if lane < _LANES_ON_BOTH_PLANS else 1]:
-                    by_plan.setdefault(plan, []).append(trial)
+                    if domain.admits_outputs(plan[0]):
+                        by_plan.setdefault(plan, []).append(trial)
+                    else:
+                        trial.unsupported = True
             rounds += [(group, outputs, source) for (outputs, source), group in by_plan.items()]
         requests = [
             Request([trial.case for trial in group], outputs, group[0].seconds)

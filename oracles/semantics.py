@@ -77,6 +77,10 @@ class Semantics:
     # For an op that torch lacks: module-level functions that stand in for its eager and fake.
     reference: Function | None = None
     fake: Function | None = None
+    # If some library has registered an op of this name, that is judged against `reference`.
+    judges_namesake: bool = False
+    # For an op whose rules are not known: a call that eager refuses is outside its contract.
+    eager_decides: bool = False
     # The call whose eager result settles a disagreement.
     arbiter: Callable[[Args], Args] = widened
     # Where eager is known to answer one call in two ways: given the arbiter's call, other calls

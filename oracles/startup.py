@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
 from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.targets import load_target
@@ -22,11 +23,13 @@ def prepare() -> None:
     keep_freed_memory()
 
 
-def open_examiner(target: str, imports: Sequence[str], timeout: float | None) -> Examiner:
+def open_examiner(
+    target: str, imports: Sequence[str], timeout: float | None, build: BuildOptions = DEFAULTS
+) -> Examiner:
     prepare()
     for place in imports:
         import_user_code(place)
-    examiner = Examiner(load_target(target), timeout or DEFAULT_TIME_LIMIT)
+    examiner = Examiner(load_target(target, build), timeout or DEFAULT_TIME_LIMIT)
     if examiner.target.scope.symbolic:
         warm_up_tracing()
     torch.set_num_threads(1)  # Again, since the user's code may have raised it.

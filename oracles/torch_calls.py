@@ -4,14 +4,14 @@ import ctypes
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from opwitness.model.case import Args, map_tensors, without_aliases
-from opwitness.model.outcome import Outcome, masked
+from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.torch_tensors import TORCH_DTYPES, Input, from_torch
@@ -84,7 +84,13 @@ def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
     tensors = {label: given.tensor for label, given in inputs.items()}
     outputs, views = read_results(result, schema, built, tensors, _read)
-    return Outcome("ok", outputs, mutated=mutated, views=views)
+    is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
+    return Outcome("ok", outputs, mutated=mutated, views=views, is_random=is_random)
+
+
+@cache
+def _seeded_state() -> torch.Tensor:
+    return torch.Generator().manual_seed(0).get_state()
 
 
 def _read(tensor: torch.Tensor) -> Tensor | None:
@@ -103,7 +109,8 @@ def read_results(
     returned = [_if_readable(each) for each in results]
     views = tuple([None if each is None else _viewed(each, inputs) for each in returned])
     outputs = [*returned * (not schema.writes_result), *(built[name] for name in schema.written)]
-    return masked([None if each is None else read(each) for each in outputs], built), views
+    tensors = [None if each is None else read(each) for each in outputs]
+    return masked(in_their_places(tensors, schema), built), views
 
 
 def _if_readable(value: object) -> torch.Tensor | None:

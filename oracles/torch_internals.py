@@ -8,18 +8,31 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 from torch._decomp import decomposition_table
+from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
     FakeTensor,
     FakeTensorMode,
 )
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from opwitness.model.names import overload_name
 from opwitness.model.schema import Parameter, Schema
 
 # What a fake kernel raises when its result has a size or value that only a symbol can hold.
 NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
 
+DispatchMode = TorchDispatchMode
+
+_OWN_NAMESPACES = frozenset(
+    """aten prim prims debugprims rngprims quantized _quantized quantized_decomposed mkl mkldnn
+    onednn sparse profiler export inductor _inductor_test inductor_prims c10d c10d_functional
+    _c10d_functional _c10d_functional_autograd _dtensor fsdp symm_mem streams device_mesh onnx
+    onnx_symbolic semi_structured torch_attn flex_lib debug_mode_ops""".split()  # noqa: SIM905
+)
+_COMPOSITE = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
 _CPU = torch.device("cpu")
 # A schema gives these defaults as the numbers of C++ enumerators.
 _ENUMERATORS: dict[object, str] = {
@@ -65,11 +78,65 @@ def changes_only_metadata(name: str) -> bool:
     return torch.Tag.inplace_view in op.tags
 
 
+def registered_ops() -> set[str]:
+    return set(map(overload_name, torch._C._dispatch_get_all_op_names()))
+
+
+def is_built_in(name: str) -> bool:
+    """Torch registers some of its own ops only as a module of its is first imported."""
+    return name.partition(".")[0] in _OWN_NAMESPACES
+
+
+def name_of(op: object) -> str | None:
+    return str(op) if isinstance(op, torch._ops.OpOverload) else None
+
+
+def unwrapped(op: object) -> object:
+    """The overload behind a function that `custom_op` has decorated; anything else as it is."""
+    return op._opoverload if isinstance(op, CustomOpDef) else op
+
+
+def usual_value(size: Any) -> int:
+    """A size, or the value that its symbol had when it was traced."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    node: Any = size.node
+    if node.hint is not None:
+        return int(node.hint)
+    bounds = node.shape_env.bound_sympy(node.expr)
+    return int(min(max(bounds.lower, 2), bounds.upper))
+
+
+def holds_data(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or isinstance(tensor, FakeTensor | FunctionalTensor))
+
+
+def _qualified(name: str) -> str:
+    return name.replace(".", "::", 1).removesuffix(".default")
+
+
+def has_kernel(name: str, *keys: str) -> bool:
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(_qualified(name), k) for k in keys)
+
+
 def has_eager_kernel(name: str) -> bool:
-    namespace, packet, overload = name.split(".")
-    qualified = f"{namespace}::{packet}.{overload}".removesuffix(".default")
-    keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(qualified, key) for key in keys)
+    return has_kernel(name, "CPU", *_COMPOSITE)
+
+
+@cache
+def has_fake_kernel(name: str) -> bool:
+    if name.startswith("aten."):
+        return True
+    # `custom_op` registers one that only raises, until it is given the real one.
+    definition = OPDEFS.get(_qualified(name))
+    if definition is not None:
+        return definition._abstract_fn is not None or not schema_of(name).returns
+    return has_kernel(name, "Meta", *_COMPOSITE)
+
+
+def schema_text(name: str) -> str:
+    op: Any = find_op(name)
+    return str(op._schema)
 
 
 def is_core(name: str) -> bool:

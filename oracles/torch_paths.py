@@ -1,5 +1,6 @@
 """PyTorch's own paths, each in a process of its own."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -18,6 +19,8 @@ Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
 TimedCases = tuple[Sequence[Calls], float]  # Of one structure, with the seconds that each may take.
 
+_NEEDS_LAYOUT = re.compile(r"(must|to) be contiguous|is_contiguous")
+
 _Request = tuple[Function | None, Schema, int, Inference | None]
 
 
@@ -25,11 +28,13 @@ def _run_eager(request: _Request, calls: Calls) -> Outcomes:
     reference, schema, fill, _ = request
     fill_new_memory(fill)
     function = reference or torch_internals.find_op(schema.op)
-    return tuple([_note_missing_dtype(call_real(function, schema, args)) for args in calls])
+    return tuple([_note_unsupported(schema, call_real(function, schema, args)) for args in calls])
 
 
 def _run_fake(request: _Request, calls: Calls) -> Outcomes:
     fake, schema, _, inference = request
+    if not fake and not torch_internals.has_fake_kernel(schema.op):
+        fake = _no_fake
     function = fake or torch_internals.find_op(schema.op)
     if inference == "symbolic" and not fake:
         return call_traced(function, schema, calls, symbolic=True)
@@ -43,17 +48,25 @@ def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     function = torch_internals.find_decomposition(schema.op)
     assert function is not None
     outcomes = (call_real(function, schema.as_dispatched(args), args) for args in calls)
-    return tuple(map(_note_missing_dtype, outcomes))
+    return tuple(_note_unsupported(schema, outcome) for outcome in outcomes)
 
 
 def has_decomposition(semantics: Semantics) -> bool:
     return semantics.is_torch_op and bool(torch_internals.find_decomposition(semantics.schema.op))
 
 
-def _note_missing_dtype(outcome: Outcome) -> Outcome:
-    if outcome.message and " not implemented for '" in outcome.message:
+def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:
+    """ATen takes any strides, but another library may ask for contiguous tensors."""
+    message = outcome.message
+    if " not implemented for '" in message or (
+        not schema.is_aten and _NEEDS_LAYOUT.search(message)
+    ):
         return msgspec.structs.replace(outcome, status="unsupported")
     return outcome
+
+
+def _no_fake(*_: object, **__: object) -> None:
+    raise NotImplementedError("the op has no fake kernel")
 
 
 def run_cases(
@@ -81,7 +94,9 @@ class TorchPaths:
         fill: int = FILL,
         inference: Inference | None = None,
     ) -> list[list[Outcomes]]:
-        stand_in = semantics.fake if path == "fake" else semantics.reference
+        stand_in = semantics.reference
+        if path == "fake" and stand_in:
+            stand_in = semantics.fake or _no_fake
         return run_cases(
             self._sandboxes[path], (stand_in, semantics.schema, fill, inference), batches
         )

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import logging
 import os
 import sys
 import traceback
@@ -22,11 +23,20 @@ def import_user_code(place: str) -> ModuleType:
     if names_a_file(place) and not path.is_file():
         raise OpwitnessError(f"{place}: no such file")
     try:
-        with _stdout_to_stderr():
+        with stdout_to_stderr():
             return _import_file(path.resolve()) if names_a_file(place) else _import_module(place)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}{_where(error)}"
         raise OpwitnessError(f"cannot import {place}: {cause}") from None
+
+
+def import_quietly(module: str) -> ModuleType:
+    """For a target's package, which warns of GPU libraries that it cannot load."""
+    logging.disable(logging.WARNING)
+    try:
+        return import_user_code(module)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _import_module(name: str) -> ModuleType:
@@ -59,7 +69,7 @@ def _where(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """What a module prints as it loads must not land in our results."""
     sys.stdout.flush()
     saved = os.dup(1)

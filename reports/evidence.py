@@ -138,7 +138,9 @@ def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
         folders = {Path(origin.folder)} if isinstance(origin, PythonOrigin) else set()
     named = f"{finding.signature.symptom.site or ''}\n{finding.problem.log}"
     excerpts = []
-    for name, line in dict.fromkeys(re.findall(r"([\w.+-]+\.(?:c|h|py)):(\d{1,7})\b", named)):
+    for name, line in dict.fromkeys(
+        re.findall(r"([\w.+-]+\.(?:c|cc|cpp|cxx|h|hpp|py)):(\d{1,7})\b", named)
+    ):
         for file in (folder / name for folder in sorted(folders) if (folder / name).is_file()):
             first = max(int(line) - _LINES_AROUND, 1)
             lines = (

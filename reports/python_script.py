@@ -57,7 +57,7 @@ class Script:
                 yield from self._assertion(args)
 
     def _set_up(self) -> Iterator[str]:
-        is_torchs = self._schema.op.startswith("aten.")
+        is_torchs = self._schema.op.startswith(("aten.", "quantized."))
         for place in (*self._setting.imports, *(() if is_torchs else self._setting.target_imports)):
             yield (
                 f"runpy.run_path({place!r})"
@@ -71,7 +71,7 @@ class Script:
             if origin.file:
                 yield f'kernel = runpy.run_path({origin.file!r})["KERNELS"][{key!r}]'
             else:
-                yield f"kernel = importlib.import_module({origin.module!r}).KERNELS[{key!r}]"
+                yield f"kernel = importlib.import_module({origin.module!r}).{origin.table}[{key!r}]"
         else:
             yield f"op = torch.ops.{self._schema.op}"
         if self._inference == "meta":

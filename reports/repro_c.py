@@ -1,5 +1,6 @@
 """A finding as a C program that calls the kernel as the fuzzer did."""
 
+import json
 import math
 import shlex
 from collections.abc import Iterator, Sequence
@@ -21,15 +22,13 @@ _RESERVED = ("kernel", "call", "args", "outputs", "status", "got", "before", "si
 
 
 def c_repro(finding: Finding, setting: Setting, origin: COrigin) -> str:
-    sources = origin.sources[finding.case.op]
-    command = [*origin.command, "repro.c", *sources, "-lm"]
-    return c_comment(finding, setting, command) + c_source(finding)
+    return c_comment(finding, setting, origin.steps[finding.case.op]) + c_source(finding, origin)
 
 
-def c_comment(finding: Finding, setting: Setting, command: Sequence[str] | None) -> str:
+def c_comment(finding: Finding, setting: Setting, steps: Sequence[Sequence[str]]) -> str:
     lines = header(finding, setting)
-    if command:
-        lines += ["", f"{printable(shlex.join(command))} -o repro && ./repro"]
+    if steps:
+        lines += ["", f"{printable(' && '.join(map(shlex.join, steps)))} -o repro && ./repro"]
     # Nothing in a message or a path may close the comment, or open another.
     safe = (
         line.replace("*/", "*''/").replace("/*", "/''*").replace("??", "?''?") for line in lines
@@ -38,10 +37,10 @@ def c_comment(finding: Finding, setting: Setting, command: Sequence[str] | None)
     return f"/*\n{comment}\n */\n"
 
 
-def c_source(finding: Finding) -> str:
+def c_source(finding: Finding, origin: COrigin) -> str:
     is_hang = finding.problem.check.aspect == "hang"
     includes = ["#include <unistd.h>", ""] * is_hang + ['#include "opwitness_repro.h"', ""]
-    body = [f"alarm({HANG_SECONDS});"] * is_hang + [*_statements(finding), "return 0;"]
+    body = [f"alarm({HANG_SECONDS});"] * is_hang + [*_statements(finding, origin), "return 0;"]
     return "\n".join([*includes, "int main(void) {", *_indented(body), "}", ""])
 
 
@@ -49,16 +48,16 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
-def _statements(finding: Finding) -> Iterator[str]:
+def _statements(finding: Finding, origin: COrigin) -> Iterator[str]:
     case, planned = finding.case, finding.problem.planned
-    yield f'const OwKernel *kernel = ow_find_kernel("{case.op}");'
+    yield f"const OwKernel *kernel = ow_find_kernel({json.dumps(origin.names[case.op])});"
     yield "OwOutput outputs[] = {"
     yield from (f"    ow_output({_layout(spec)})," for spec in planned)
     yield "};"
     counts = f".arg_count = {len(case.calls[0])}, .output_count = {len(planned)}"
     yield f"OwCall call = {{.outputs = outputs, {counts}}};"
     if not case.is_dynamic:
-        yield from _call(finding, 0, ("prepare", "run"))
+        yield from _call(finding, 0, ("prepare", "run"), origin)
         return
     bounds = planning_args(case)
     block = [
@@ -67,14 +66,18 @@ def _statements(finding: Finding) -> Iterator[str]:
     block += [*_arguments(finding, bounds), f"ow_call(kernel->prepare, &call, args, {FILL:#x});"]
     yield from ("{ /* Plan for the largest sizes. */", *_indented(block), "}")
     for call in calls_to_make(finding):
-        yield from ("{", *_indented(list(_call(finding, call, ("run",)))), "}")
+        yield from ("{", *_indented(list(_call(finding, call, ("run",), origin))), "}")
 
 
-def _call(finding: Finding, call: int, functions: tuple[str, ...]) -> Iterator[str]:
+def _call(
+    finding: Finding, call: int, functions: tuple[str, ...], origin: COrigin
+) -> Iterator[str]:
     args, check = finding.case.calls[call], finding.problem.check
     for label, tensor in tensors_in(args):
         yield f"OwTensor {_name(label)} = ow_input({_layout(tensor.spec)}, {tensor.spec.offset});"
         yield from _fill(_name(label), tensor)
+        if origin.is_guarded and label not in finding.schema.written:
+            yield f"ow_seal(&{_name(label)});"
     yield from _arguments(finding, args)
     is_checked = call == finding.problem.call
     if is_checked and check.aspect == "mutates-input":

@@ -18,7 +18,7 @@ _SUPPORT = ("values.h", "repro_support.h")
 
 
 def cpp_repro(finding: Finding, setting: Setting, origin: ExecuTorchOrigin) -> str:
-    return c_comment(finding, setting, origin.command) + cpp_source(finding, origin)
+    return c_comment(finding, setting, [origin.command]) + cpp_source(finding, origin)
 
 
 def cpp_source(finding: Finding, origin: ExecuTorchOrigin) -> str:

@@ -33,7 +33,7 @@ def gtest_case(finding: Finding, setting: Setting, origin: ExecuTorchOrigin) -> 
     ]
     lines = "\n".join(f"  {line}" for line in (*factories, *body))
     name = f"{finding.signature.symptom.kind.title().replace('-', '')}_{finding.signature.id}"
-    return f"{c_comment(finding, setting, None)}TEST_F(OperatorTest, {name}) {{\n{lines}\n}}\n"
+    return f"{c_comment(finding, setting, ())}TEST_F(OperatorTest, {name}) {{\n{lines}\n}}\n"
 
 
 def _specs(finding: Finding) -> list[Spec]:

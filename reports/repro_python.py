@@ -32,11 +32,12 @@ from pathlib import Path
 
 SOURCE = \"\"\"\\
 {source}\"\"\"
-COMPILE = {command!r}
+COMPILE = {steps!r}
 
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, {file!r}).write_text(SOURCE)
-    subprocess.run([*COMPILE, "-o", "repro"], cwd=folder, check=True)
+    for command in COMPILE:
+        subprocess.run(command, cwd=folder, check=True)
     sys.exit(subprocess.run([Path(folder, "repro")]).returncode != 0)
 """
 
@@ -45,10 +46,12 @@ def python_repro(finding: Finding, setting: Setting) -> str:
     comment = "\n".join(f"# {line}".rstrip() for line in header(finding, setting))
     origin = setting.origin
     if finding.signature.symptom.path == "kernel" and isinstance(origin, COrigin):
-        command = [*origin.command, "repro.c", *origin.sources[finding.case.op], "-lm"]
-        return f"{comment}\n{_building(c_source(finding), 'repro.c', command)}"
+        steps = origin.steps[finding.case.op]
+        return f"{comment}\n{_building(c_source(finding, origin), 'repro.c', steps)}"
     if finding.signature.symptom.path == "kernel" and isinstance(origin, ExecuTorchOrigin):
-        return f"{comment}\n{_building(cpp_source(finding, origin), origin.SOURCE, origin.command)}"
+        return (
+            f"{comment}\n{_building(cpp_source(finding, origin), origin.SOURCE, [origin.command])}"
+        )
     body = "\n".join(Script(finding, setting).lines())
     imports = "\n".join(line for pattern, line in _IMPORTS.items() if re.search(pattern, body))
     if finding.problem.check.is_traced:
@@ -56,9 +59,10 @@ def python_repro(finding: Finding, setting: Setting) -> str:
     return f"{comment}\n{imports.strip()}\n\n{body}\n"
 
 
-def _building(source: str, file: str, command: Sequence[str]) -> str:
+def _building(source: str, file: str, steps: Sequence[Sequence[str]]) -> str:
     quoted = source.replace("\\", "\\\\").replace('"""', r"\"\"\"")
-    return _BUILD_AND_RUN.format(source=quoted, file=file, command=list(command))
+    commands = [*map(list, steps[:-1]), [*steps[-1], "-o", "repro"]]
+    return _BUILD_AND_RUN.format(source=quoted, file=file, steps=commands)
 
 
 def _tracer() -> str:

@@ -157,6 +157,9 @@ def caveats(run: Run) -> str:
     text = "" if run.complete else " The run was interrupted."
     if run.unexamined:
         text += f" Time ran out with {plural(run.unexamined, 'more symptom')} to examine."
+    for reason in dict.fromkeys(run.left_out.values()):
+        ops = ", ".join(op for op, why in run.left_out.items() if why == reason)
+        text += printable(f" Not fuzzed, since {reason}: {ops}.")
     return text
 
 

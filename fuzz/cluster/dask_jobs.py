@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.fuzz.cluster import relay
 from opwitness.fuzz.cluster.shipment import Shipment
 from opwitness.fuzz.jobs import Bench, Task
+from opwitness.fuzz.setup import Setup
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_COUNTS = 2.0
 
 
 class DaskJobs:
-    def __init__(self, address: str, bench: Bench, imports: Sequence[str]) -> None:
+    def __init__(self, address: str, bench: Bench, setup: Setup) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -27,7 +27,7 @@ class DaskJobs:
                 "--scheduler needs Dask: `pip install '.[dask]'` from a checkout"
             ) from None
         bench.examiner.close()
-        shipment = Shipment.of(bench, imports)
+        shipment = Shipment.of(bench, setup)
         self._token, self._counted_at, self._count = shipment.token, 0.0, 1
         try:
             self._client: Any = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)

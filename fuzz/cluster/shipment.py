@@ -2,7 +2,6 @@
 
 import dataclasses
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,12 +10,13 @@ from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus import KnownDefects
 from opwitness.fuzz.jobs import Bench
 from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.setup import Setup
+from opwitness.kernels_c.build import SOURCE_SUFFIXES
 from opwitness.model.scope import Scope
-from opwitness.oracles.startup import open_examiner
 from opwitness.oracles.user_code import names_a_file
 
 _MOST_BYTES = 64 << 20
-_SUFFIXES = {"python": (".py",), "c": (".c", ".h")}
+_SUFFIXES = {"python": (".py",), "c": (*SOURCE_SUFFIXES, ".h", ".hpp")}
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -32,7 +32,9 @@ class Source(msgspec.Struct, frozen=True):
         path = Path(place).expanduser().resolve()
         folder = path if path.is_dir() else path.parent
         chosen = [
-            each for each in folder.iterdir() if each.suffix in _SUFFIXES[scheme] and each.is_file()
+            each
+            for each in folder.iterdir()
+            if (each.suffix in _SUFFIXES[scheme] or each == path) and each.is_file()
         ]
         if sum(each.stat().st_size for each in chosen) > _MOST_BYTES:
             raise OpwitnessError(
@@ -55,25 +57,23 @@ class Source(msgspec.Struct, frozen=True):
 
 class Shipment(msgspec.Struct, frozen=True):
     token: str  # Tells this run's job processes from another's.
-    target: str
+    setup: Setup
     source: Source
     imports: tuple[Source, ...]
-    time_limit: float
     ops: tuple[str, ...]
     known: KnownDefects
     scope: Scope | None
     versions: dict[str, str]
 
     @classmethod
-    def of(cls, bench: Bench, imports: Sequence[str]) -> "Shipment":
+    def of(cls, bench: Bench, setup: Setup) -> "Shipment":
         target = bench.examiner.target
         scheme, _, place = target.name.partition(":")
         return cls(
             secrets.token_hex(8),
-            target.name,
+            setup,
             Source.of(place, scheme),
-            tuple(Source.of(each, "python") for each in imports),
-            bench.examiner.time_limit,
+            tuple(Source.of(each, "python") for each in setup.imports),
             tuple(bench.ops),
             bench.known,
             bench.scope,
@@ -81,13 +81,13 @@ class Shipment(msgspec.Struct, frozen=True):
         )
 
     def set_up(self, root: Path) -> Bench:
-        scheme, colon, _ = self.target.partition(":")
-        imports = [each.unpack(root) for each in self.imports]
-        examiner = open_examiner(
-            scheme + colon + self.source.unpack(root), imports, self.time_limit
-        )
+        scheme, colon, _ = self.setup.target.partition(":")
+        imports = tuple(each.unpack(root) for each in self.imports)
+        target = scheme + colon + self.source.unpack(root)
+        examiner = dataclasses.replace(self.setup, target=target, imports=imports).open()
         # Findings are recorded against the target as the user named it.
-        examiner.target = dataclasses.replace(examiner.target, name=self.target)
+        examiner.target = dataclasses.replace(examiner.target, name=self.setup.target)
         if (theirs := examiner.target.environment.versions) != self.versions:
             raise OpwitnessError(f"a worker has {theirs}, and this run {self.versions}")
-        return Bench(examiner, {name: all_ops()[name] for name in self.ops}, self.known, self.scope)
+        ops = {name: self.setup.with_examples(all_ops()[name]) for name in self.ops}
+        return Bench(examiner, ops, self.known, self.scope)

@@ -35,7 +35,7 @@ def _row_shapes(draw: Draw) -> Shape:
     return shapes(draw, draw.pick((2, 2, 2, 1, 3)), long=0.01)
 
 
-def _on_the_grid(draw: Draw, count: int, dtype: str) -> Array:
+def on_the_grid(draw: Draw, count: int, dtype: str) -> Array:
     """The format's own values and the ties between them, which a scale of 1 leaves as they are."""
     grid = cast(np.arange(256, dtype=np.uint8).view(DTYPES[dtype].numpy), "float64")
     grid = np.unique(grid[np.isfinite(grid)])
@@ -48,7 +48,7 @@ def _quantize_calls(draw: Draw) -> Args:
     values = payloads(draw, input_dtype, count)
     rows = values.reshape(draw.lanes, *shape)
     if draw.chance(0.25):
-        values[:] = cast(_on_the_grid(draw, count, dtype), input_dtype)
+        values[:] = cast(on_the_grid(draw, count, dtype), input_dtype)
         rows[..., :1] = float_limits(dtype).largest
     if draw.chance(0.2):
         rows[draw.rng.random(rows.shape[:-1]) < 0.4] = 0

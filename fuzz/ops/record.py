@@ -1,6 +1,6 @@
 """Shorthand for the record of an op."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from opwitness.model.schema import Parameter
 from opwitness.oracles import torch_internals
 from opwitness.oracles.criteria import EXACT, Criterion
 from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
+from opwitness.oracles.torch_calls import Function
 
 Criteria = Callable[[Args], Sequence[Criterion]]
 
@@ -69,3 +70,26 @@ def quantized(
     return Op(
         Semantics(schema, (_USUALLY_REAL, *rules), criteria, **semantics), draw, ("quantized",)
     )
+
+
+def library_op(
+    signature: str,
+    draw: Callable[[Draw], Args],
+    rules: Sequence[Rule],
+    reference: Function,
+    criteria: Criteria = lambda args: [EXACT],
+    *,
+    traits: tuple[Trait, ...] = (),
+    enums: Mapping[str, tuple[str, ...]] | None = None,
+    arbiter: Callable[[Args], Args] = contiguous,
+) -> Op:
+    """An op of FBGEMM's, or of torch's on its formats, which `reference` judges."""
+    semantics = Semantics(
+        torch_internals.parse_schema(signature),
+        (_USUALLY_REAL, *rules),
+        criteria,
+        reference=reference,
+        judges_namesake=True,
+        arbiter=arbiter,
+    )
+    return Op(semantics, draw, ("fbgemm",), traits, enums or {})

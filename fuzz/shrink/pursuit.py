@@ -43,6 +43,7 @@ class Pursuit:
         self._always_fresh = always_fresh
         self.complexity = self._measure(case)
         self._broken = op.semantics.all_broken(case)
+        self._kinships = [op.kinship(args) for args in case.calls] if op.kinship else []
         self._tried: set[object] = set()
 
     @property
@@ -60,6 +61,8 @@ class Pursuit:
             return False
         ranks = {label: tensor.ndim for label, tensor in tensors_in(case.calls[0])}
         if any(ranks.get(label) != len(shape) for label, shape in case.plan.bounds):
+            return False
+        if self._kinships and not all(any(kin(a) for kin in self._kinships) for a in case.calls):
             return False
         return self.op.semantics.all_broken(case) <= self._broken
 

@@ -17,10 +17,21 @@ Breaker = Callable[[Draw, Args], Args | None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class BreakableRule(Rule):
-    breaks: Breaker
+class MendableRule(Rule):
     # The arguments to replace so that it holds again, after shrinking has changed the others.
     mends: Callable[[Args], Args] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BreakableRule(MendableRule):
+    breaks: Breaker
+
+
+def usually(
+    name: str, holds: Callable[[Args], object], mends: Callable[[Args], Args] | None = None
+) -> Rule:
+    """What an op takes on trust. No call is drawn to break it, and shrinking keeps to it."""
+    return MendableRule(name, holds, enforced=False, mends=mends)
 
 
 def rule(
@@ -198,3 +209,18 @@ def indices_in_range(
             enforced=enforced,
         ),
     ]
+
+
+def usual_tensor(name: str, dtypes: Collection[str], *ranks: int) -> Rule:
+    """With no `ranks`, any will do."""
+    return usually(
+        f"{label(name)}-usual-dtype-and-rank",
+        lambda a: (
+            a[name] is None
+            or (a[name].dtype in dtypes and a[name].ndim in (ranks or [a[name].ndim]))
+        ),
+    )
+
+
+def usual_options(**values: object) -> Rule:
+    return usually("usual-options", lambda args: all(args[k] == v for k, v in values.items()))

@@ -41,3 +41,10 @@ def fill_a_bag(draw: Draw, indices: Array, offsets: Array, row: int) -> Array:
     bag = below(draw.rng, (lanes, 1), offsets.shape[1])
     start, end = (np.take_along_axis(starts, at, axis=1) for at in (bag, bag + 1))
     return np.where((np.arange(count) >= start) & (np.arange(count) < end), row, indices)
+
+
+def cuts(draw: Draw, parts: int, total: int) -> Array:
+    """The `parts + 1` offsets that divide all of `total` elements."""
+    offsets = bag_offsets(draw, parts, total, include_last=True)
+    offsets[:, -1] = total if parts else 0
+    return offsets

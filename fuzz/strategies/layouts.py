@@ -12,7 +12,9 @@ LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
 def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = False) -> Spec:
     """Mostly contiguous; else permuted, sliced, expanded or offset, alone or together."""
     shape = tuple(shape)
-    if draw.scope.dim_orders:
+    if draw.domain.layouts == ("contiguous",):
+        return Spec.contiguous(dtype, shape)
+    if draw.scope.dim_orders or draw.domain.layouts:
         last = channels_last_spec(dtype, shape)
         is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
         return last if last and is_last else Spec.contiguous(dtype, shape)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import build
+from opwitness.kernels_c import build, toolchain
 
 _HOME = Path(__file__).resolve().parent
 _VERSIONS = (
@@ -28,7 +28,7 @@ class Installation:
 
     @property
     def is_sanitized(self) -> bool:
-        return any(b"__asan_init" in library.read_bytes() for library in self.libraries)
+        return any(map(toolchain.has_asan, self.libraries))
 
     def command(self, source: str) -> list[str]:
         """The arguments that compile `source` and link it with the kernels."""
@@ -94,4 +94,4 @@ def build_shim(installation: Installation) -> Path:
     # A rebuilt library may have come with other headers.
     stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in installation.libraries]
     content = b"".join(path.read_bytes() for path in sorted(ours)) + repr(stamps).encode()
-    return build.cached_product(build.cxx_compiler(), arguments, _HOME, content, ".so")
+    return toolchain.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")

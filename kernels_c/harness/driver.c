@@ -205,8 +205,12 @@ void ow_run_case(const char *op, const int64_t *program, const char *payload, in
 }
 #endif
 
+/* The op's name and, after a tab, what its kernel supports. */
 const char *ow_op_name(int position) {
+  static char line[4096];
   const OwKernel *kernel = ow_kernels;
   while (kernel && position-- > 0) kernel = kernel->next;
-  return kernel ? kernel->op : NULL;
+  if (!kernel) return NULL;
+  snprintf(line, sizeof line, "%s\t%s", kernel->op, kernel->supports ? kernel->supports : "");
+  return line;
 }

@@ -1,4 +1,4 @@
-/* The interface between opwitness and a C kernel. Header only; docs/c-kernels.md has a tour.
+/* The interface between opwitness and a C or C++ kernel. Header only; docs/c-kernels.md has a tour.
  *
  * A kernel is a function `OwStatus kernel(OwCall *call)`, registered with OW_KERNEL. It reads
  * `call->args`, which follow the op's schema with every default filled in, and writes
@@ -12,6 +12,12 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#ifdef __cpp_exceptions
+#include <exception>
+#endif
+
+/* Raised whenever a library that was built with an older header would be misread. */
+#define OW_INTERFACE_VERSION 1
 #define OW_MAX_RANK 16
 
 /* A dtype as one number, so that it can be switched on: DLPack's type code, then the bits. */
@@ -124,26 +130,49 @@ typedef struct OwKernel {
   const char *op;
   OwFunction prepare;
   OwFunction run;
+  const char *supports;
   struct OwKernel *next;
 } OwKernel;
 
-/* Every kernel in the library. Weak, so that each file which includes this may define it. */
-__attribute__((weak)) OwKernel *ow_kernels;
+/* A library's kernels, and its header's version. Weak, so that each file may define them. */
+__attribute__((weak, visibility("default"))) OwKernel *ow_kernels;
+__attribute__((weak, visibility("default"))) int ow_interface_version = OW_INTERFACE_VERSION;
+
+#ifdef __cpp_exceptions
+/* An exception refuses the call. */
+static inline OwStatus ow_catching(OwFunction function, OwCall *call) {
+  try {
+    return function ? function(call) : OW_OK;
+  } catch (const std::exception &error) {
+    snprintf(call->message, sizeof call->message, "%s", error.what());
+    return OW_ILLEGAL;
+  }
+}
+#define OW_ENTRY(function) [](OwCall *call) { return ow_catching(function, call); }
+#else
+#define OW_ENTRY(function) function
+#endif
 
 #define OW_JOIN_(a, b) a##b
 #define OW_JOIN(a, b) OW_JOIN_(a, b)
 
 /* Registers a kernel that is planned once: `prepare` sees the largest shape of every input, with
- * no data, and `run` is then called any number of times with shapes up to those. */
-#define OW_PLANNED_KERNEL(op, prepare, run)                                        \
+ * no data, and `run` is then called any number of times with shapes up to those. It is called only
+ * with what it `supports`, such as "float32 index=int64 contiguous"; "" is anything. */
+#define OW_PLANNED_KERNEL_FOR(op, prepare, run, supports)                          \
   __attribute__((constructor)) static void OW_JOIN(ow_register_, __LINE__)(void) { \
-    static OwKernel kernel = {op, prepare, run, NULL};                             \
+    static OwKernel kernel = {op, OW_ENTRY(prepare), OW_ENTRY(run), supports, NULL}; \
     kernel.next = ow_kernels;                                                      \
     ow_kernels = &kernel;                                                          \
   }
+#define OW_PLANNED_KERNEL(op, prepare, run) OW_PLANNED_KERNEL_FOR(op, prepare, run, "")
 
 /* Registers `run` for an overload, such as "aten.embedding.default". */
-#define OW_KERNEL(op, run) OW_PLANNED_KERNEL(op, NULL, run)
+#define OW_KERNEL_FOR(op, run, supports) OW_PLANNED_KERNEL_FOR(op, NULL, run, supports)
+#define OW_KERNEL(op, run) OW_KERNEL_FOR(op, run, "")
+
+/* A pointer to a tensor's first element, or NULL for an absent tensor. */
+#define OW_DATA(type, tensor) ((type *)ow_first(tensor))
 
 static inline OwDType ow_dtype(const OwTensor *tensor) {
   return (OwDType)(tensor->dtype.code << 8 | tensor->dtype.bits);
@@ -159,6 +188,8 @@ static inline int64_t ow_numel(const OwTensor *tensor) {
 static inline void *ow_address(const OwTensor *tensor, int64_t place) {
   return (char *)tensor->data + tensor->byte_offset + place * (tensor->dtype.bits / 8);
 }
+
+static inline void *ow_first(const OwTensor *tensor) { return tensor ? ow_address(tensor, 0) : NULL; }
 
 /* The place of the `n`th element in logical row-major order. */
 static inline int64_t ow_place(const OwTensor *tensor, int64_t n) {

@@ -27,6 +27,31 @@ void __asan_unpoison_memory_region(void const volatile *address, size_t size);
 /* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
 #define OW_GAP_BYTE 0x6D
 
+#ifdef OW_LIBRARY
+#include <dlfcn.h>
+
+/* Adds the kernels of the prebuilt library at that path to our own. */
+__attribute__((constructor)) static void ow_load_library(void) {
+  void *library = dlopen(OW_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+  if (!library) fprintf(stderr, "%s\n", dlerror()), _Exit(2);
+  const int *version = dlsym(library, "ow_interface_version");
+  OwKernel **theirs = dlsym(library, "ow_kernels");
+  if (!version || !theirs) {
+    fprintf(stderr, "%s lacks the symbol %s: build it with an adapter that includes opwitness.h\n",
+            OW_LIBRARY, theirs ? "ow_interface_version" : "ow_kernels");
+    _Exit(2);
+  }
+  if (*version != OW_INTERFACE_VERSION) {
+    fprintf(stderr, "%s has interface version %d, and opwitness %d: rebuild it\n", OW_LIBRARY,
+            *version, OW_INTERFACE_VERSION);
+    _Exit(2);
+  }
+  OwKernel **end = &ow_kernels;
+  while (*end) end = &(*end)->next;
+  *end = *theirs;
+}
+#endif
+
 static inline const OwKernel *ow_find_kernel(const char *op) {
   const OwKernel *kernel = ow_kernels;
   while (kernel && strcmp(kernel->op, op) != 0) kernel = kernel->next;

@@ -27,6 +27,20 @@
     }                                                        \
   } while (0)
 
+#ifdef OW_GUARDED
+#include <sys/wait.h>
+
+/* Runs the program twice: with the guard after each buffer, and then before it. */
+__attribute__((constructor)) static void ow_guard_both_sides(void) {
+  int status = 0;
+  if (fork() == 0) return;
+  wait(&status);
+  if (WIFSIGNALED(status)) fprintf(stderr, "defect: died of signal %d\n", WTERMSIG(status));
+  if (status != 0) _exit(1);
+  ow_guard_reset(OW_GUARD_START);
+}
+#endif
+
 /* A repro frees nothing. */
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
 

@@ -5,28 +5,36 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError, suggestion
 from opwitness.kernels_c.build import BUNDLED
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.oracles.targets import plugins
 from opwitness.oracles.targets.base import Target
 from opwitness.oracles.targets.c import CKernels
 from opwitness.oracles.targets.executorch import load_executorch
+from opwitness.oracles.targets.fbgemm import load_fbgemm
 from opwitness.oracles.targets.python import PythonKernels
 
 # A name that ends in a colon is followed by a place, which its loader receives.
-_LOADERS: dict[str, Callable[[str], Target]] = {
-    "bundled": lambda _: Target("bundled", CKernels(BUNDLED)),
-    "torch": lambda _: Target("torch"),
-    "executorch": load_executorch,
-    "executorch:": load_executorch,
-    "python:": lambda place: Target(f"python:{place}", PythonKernels(place)),
-    "c:": lambda place: Target(f"c:{place}", CKernels(Path(place).expanduser())),
+_LOADERS: dict[str, Callable[[str, BuildOptions], Target]] = {
+    "bundled": lambda *_: Target("bundled", CKernels(BUNDLED)),
+    "torch": lambda *_: Target("torch"),
+    "executorch": lambda place, _: load_executorch(place),
+    "executorch:": lambda place, _: load_executorch(place),
+    "fbgemm": lambda *_: load_fbgemm(),
+    "python:": lambda place, _: Target(f"python:{place}", PythonKernels.from_module(place)),
+    "c:": lambda place, build: Target(f"c:{place}", CKernels(Path(place).expanduser(), build)),
 }
 
 
-def load_target(name: str) -> Target:
+def load_target(name: str, build: BuildOptions = DEFAULTS) -> Target:
     scheme, colon, place = name.partition(":")
     if f"{scheme}:" in _LOADERS and not place and name not in _LOADERS.keys() - {f"{scheme}:"}:
         raise OpwitnessError(f"the target {name!r} needs a place, as in {scheme}:PATH")
-    if scheme + colon not in _LOADERS:
-        hint = suggestion(scheme + colon, _LOADERS) or "."
-        known = ", ".join(key + "PATH" * key.endswith(":") for key in _LOADERS)
-        raise OpwitnessError(f"unknown target {name!r}{hint} The targets are {known}.")
-    return _LOADERS[scheme + colon](place)
+    if scheme + colon in _LOADERS:
+        return _LOADERS[scheme + colon](place, build)
+    installed = plugins.installed()
+    if scheme in installed:
+        return plugins.load(installed[scheme], place, build)
+    schemes = [*_LOADERS, *installed]
+    hint = suggestion(scheme + colon, schemes) or "."
+    known = ", ".join(key + "PATH" * key.endswith(":") for key in schemes)
+    raise OpwitnessError(f"unknown target {name!r}{hint} The targets are {known}.")

@@ -9,13 +9,14 @@ import torch
 
 from opwitness import __version__
 from opwitness.model.case import Case
+from opwitness.model.domain import Domain
 from opwitness.model.expectation import Environment
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
-from opwitness.oracles import plans
+from opwitness.oracles import plans, torch_internals
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
 
@@ -32,21 +33,28 @@ class Kernels(ABC):
     ops: frozenset[str]
     origin: Origin
     left_out: Mapping[str, str] = {}  # Kernels that implement no op, each with the reason.
+    domains: Mapping[str, Domain] = {}  # What the kernels declare that they support.
     plans_outputs = False  # The caller allocates the outputs.
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
 
     @property
     def scope(self) -> Scope:
-        return Scope(planned=self.plans_outputs)
+        return Scope(planned=self.plans_outputs, domains=dict(self.domains))
 
     def can_express(self, case: Case) -> bool:
         """Whether the kernels' interface has a way to pass these arguments."""
-        return True
+        return case.op not in self.domains or self.domains[case.op].admits(case)
 
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
         """The outputs to allocate, given those that each call needs; `None` if there are none."""
-        return plans.allocate(needs, case.plan)
+        outputs, domain = plans.allocate(needs, case.plan), self.domains.get(case.op)
+        if outputs is None or domain is None:
+            return outputs
+        return tuple(
+            spec if domain.admits_layout(spec) else Spec.contiguous(spec.dtype, spec.shape)
+            for spec in outputs
+        )
 
     @abstractmethod
     def run(
@@ -69,17 +77,24 @@ class Kernels(ABC):
 @dataclass(frozen=True)
 class Target:
     name: str
-    kernels: Kernels | None = None  # Without any, PyTorch itself is under test.
+    kernels: Kernels | None = None  # Without any, torch's own paths are judged.
     # Ops that torch lacks, whose eager and fake kernels the target brings. They are under test.
     own_ops: frozenset[str] = frozenset()
     versions: Mapping[str, str] = field(default_factory=dict)
     imports: tuple[str, ...] = ()  # The modules that register them.
+    ops: frozenset[str] | None = None  # For a library of torch ops: those to judge.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # Torch ops, each with the reason.
+
+    @property
+    def is_torch(self) -> bool:
+        return self.kernels is None and self.ops is None
 
     def has(self, semantics: Semantics) -> bool:
-        return self.kernels is None or semantics.schema.op in self.kernels.ops
+        op, listed = semantics.schema.op, self.kernels.ops if self.kernels else self.ops
+        return listed is None or op in listed
 
     def tests(self, op: str, path: str) -> bool:
-        return path == "kernel" or self.kernels is None or op in self.own_ops
+        return path == "kernel" or self.is_torch or op in self.own_ops
 
     def owner(self, op: str, path: str) -> str:
         """The target that a defect on this path is recorded against."""
@@ -87,7 +102,9 @@ class Target:
 
     def adopt(self, semantics: Semantics) -> Semantics:
         """With the target's own eager and fake kernels, which our stand-ins then judge."""
-        if semantics.schema.op not in self.own_ops or semantics.is_torch_op:
+        op = semantics.schema.op
+        is_real = op in self.own_ops or (semantics.judges_namesake and torch_internals.has_op(op))
+        if semantics.is_torch_op or not is_real:
             return semantics
         return replace(semantics, reference=None, fake=None, stand_in=semantics)
 

@@ -1,11 +1,15 @@
-"""C kernels, built with ASan and UBSan and called through cffi in a worker process."""
+"""C and C++ kernels, called through cffi in a worker process whose memory is checked."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, protocol
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
+from opwitness.model.domain import parse_domain
 from opwitness.model.names import overload_name
 from opwitness.model.origin import COrigin
 from opwitness.model.outcome import Outcome
@@ -15,23 +19,42 @@ from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.targets.native import Worker
 
 _PROBE = Schema("opwitness.probe.overflow", (Parameter("self", "Tensor"),), returns=0)
+_REGISTERS = re.compile(rb"_KERNEL(_FOR)?\(")
 
 
 def _files_for(name: str, texts: dict[str, bytes]) -> tuple[str, ...]:
     """Leaves out the files of other kernels, which would only slow a repro's build."""
     own = [path for path, text in texts.items() if f'"{name}"'.encode() in text]
-    shared = [path for path, text in texts.items() if b"_KERNEL(" not in text]
+    shared = [path for path, text in texts.items() if not _REGISTERS.search(text)]
     return tuple(dict.fromkeys(own + shared if own else texts))
+
+
+def _repro_steps(library: build.Library, files: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    cpp = [each for each in files if each.endswith(build.CPP_SUFFIXES)]
+    c = ["repro.c", *(each for each in files if each not in cpp)]
+    if not cpp:
+        return ((*library.c_command, *c, *library.link),)
+    objects = [f"{number}.o" for number in range(len(c))]
+    steps = [
+        (*library.c_command, "-c", file, "-o", to) for file, to in zip(c, objects, strict=True)
+    ]
+    return (*steps, (*library.cpp_command, *objects, *cpp, *library.link))
 
 
 class CKernels(Kernels):
     plans_outputs = True
     gap_byte = 0x6D  # OW_GAP_BYTE
 
-    def __init__(self, source: Path, *, sanitized: bool = True) -> None:
-        library = build.build(source, sanitized=sanitized)
-        self._worker = Worker(library.path, library.runtimes, [library.path], build.INSTALL_HINT)
-        self._names = {overload_name(name): name for name in self._worker.kernel_names}
+    def __init__(
+        self, source: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True
+    ) -> None:
+        library = build.build(source, options, sanitized=sanitized)
+        hint = "" if library.binaries else INSTALL_HINT
+        self._worker = Worker(
+            library.path, library.runtimes, [library.path, *library.binaries], hint
+        )
+        entries = [line.partition("\t") for line in self._worker.kernel_names]
+        self._names = {overload_name(name): name for name, _, _ in entries}
         try:
             self._prove_that_overflows_show()
         finally:
@@ -39,9 +62,16 @@ class CKernels(Kernels):
         self.ops = frozenset(self._names) - {_PROBE.op}
         if not self.ops:
             raise OpwitnessError(f"{source} registers no kernel with OW_KERNEL")
-        command = (*build.compiler(), *build.SANITIZED, f"-I{build.INCLUDE}")
+        names = [overload_name(name) for name, _, _ in entries]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise OpwitnessError(f"{source} registers two kernels for {twice}")
+        self.domains = {
+            overload_name(name): parse_domain(text, name) for name, _, text in entries if text
+        }
         texts = {str(path): path.read_bytes() for path in library.sources}
-        self.origin = COrigin(command, {op: _files_for(self._names[op], texts) for op in self.ops})
+        files = {op: _files_for(self._names[op], texts) for op in self.ops}
+        steps = {op: _repro_steps(library, files[op]) for op in self.ops}
+        self.origin = COrigin(steps, files, self._names, is_guarded=not library.runtimes)
 
     def _prove_that_overflows_show(self) -> None:
         case = Case(_PROBE.op, ({"self": Tensor.of([1, 2], "float32")},))
@@ -50,10 +80,10 @@ class CKernels(Kernels):
             cause = (
                 "the memory checker missed a planted overflow, so its silence would mean nothing"
             )
-            raise OpwitnessError(f"{cause}. {build.INSTALL_HINT}")
+            raise OpwitnessError(f"{cause}. {INSTALL_HINT}")
 
     def can_express(self, case: Case) -> bool:
-        return not has_alias(case.calls[0])
+        return super().can_express(case) and not has_alias(case.calls[0])
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int

@@ -1,13 +1,12 @@
 """ExecuTorch's kernels, called by name through its registry."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import build
+from opwitness.kernels_c import toolchain
 from opwitness.kernels_c.executorch import kernel_log, stack
 from opwitness.kernels_c.executorch.installation import build_shim, find_installation
 from opwitness.model.case import Case, has_alias, map_tensors, tensors_in
@@ -22,7 +21,7 @@ from opwitness.oracles.plans import Specs
 from opwitness.oracles.targets.base import Kernels, Request, Target
 from opwitness.oracles.targets.executorch_bindings import bind_kernels
 from opwitness.oracles.targets.native import Worker
-from opwitness.oracles.user_code import import_user_code
+from opwitness.oracles.user_code import import_quietly
 
 # It registers the eager and fake kernels of the quantized ops.
 _PYTHON_SIDE = "executorch.exir"
@@ -48,20 +47,21 @@ class ExecuTorchKernels(Kernels):
     def __init__(self, folder: Path | None) -> None:
         installation = find_installation(folder)
         is_sanitized = installation.is_sanitized
-        runtimes = build.cxx_sanitizer_runtimes() if is_sanitized else ()
+        compiler = toolchain.cxx_compiler()
+        runtimes = toolchain.sanitizer_runtimes(compiler, with_cpp=True) if is_sanitized else ()
         self._worker = Worker(build_shim(installation), runtimes, installation.libraries, _HINT)
         try:
             self._prove_that_guards_detect()
         finally:
             self.close()
-        _import_quietly(_PYTHON_SIDE)
+        import_quietly(_PYTHON_SIDE)
         self._bindings, self.left_out = bind_kernels(
             self._worker.kernel_names, installation.package
         )
         self.ops, self.version = frozenset(self._bindings), installation.version
         sanitizer = ["-fsanitize=address"] * is_sanitized
         command = (
-            *build.cxx_compiler(),
+            *compiler,
             *sanitizer,
             *installation.command(ExecuTorchOrigin.SOURCE),
         )
@@ -194,12 +194,3 @@ def _could_be_plain(spec: Spec) -> bool:
 def _could_be_last(spec: Spec) -> bool:
     last = channels_last_spec(spec.dtype, spec.shape)
     return last is not None and spec.same_strides(last)
-
-
-def _import_quietly(module: str) -> None:
-    """Its dependencies warn of GPU libraries that they cannot load."""
-    logging.disable(logging.WARNING)
-    try:
-        import_user_code(module)
-    finally:
-        logging.disable(logging.NOTSET)

@@ -61,7 +61,7 @@ class _WorkerNursery(Nursery):
                 log.seek(0)
                 said = "\n".join(log.read().decode(errors="replace").splitlines()[-3:])
                 raise OpwitnessError(
-                    f"the kernels' worker did not start:\n{said}\n{self._hint}"
+                    f"the kernels' worker did not start:\n{said}\n{self._hint}".strip()
                 ) from None
         return pid
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from opwitness.cli.session import setting_of
 from opwitness.fuzz.ops import all_ops, find_schema
 from opwitness.fuzz.shrink.witness import findings_in
-from opwitness.kernels_c import build
+from opwitness.kernels_c import toolchain
 from opwitness.kernels_c.executorch.installation import find_installation
 from opwitness.model.case_file import read_case_file
 from opwitness.oracles.startup import open_examiner
@@ -157,7 +157,7 @@ def own_build(folder, slip):
     (folder / "negate.cpp").write_text(NEGATE)
     arguments = installation.command("negate.cpp")
     flags = ["-shared", "-fPIC", "-g", "-fsanitize=address", f"-DSLIP={slip}"]
-    command = [*build.cxx_compiler(), *flags, *arguments[: arguments.index("negate.cpp") + 1]]
+    command = [*toolchain.cxx_compiler(), *flags, *arguments[: arguments.index("negate.cpp") + 1]]
     subprocess.run([*command, "-o", "lib/libmy_kernels.so"], cwd=folder, check=True)
     return f"executorch:{folder}"
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from opwitness.fuzz.references import fp8
-from opwitness.kernels_c import build
+from opwitness.kernels_c import build, toolchain
 from opwitness.model.dtypes import DTYPES, FLOAT8S, HALVES, cast, float_limits
 
 SOURCE = """
@@ -26,7 +26,7 @@ void decode(int dtype, int count, const uint32_t *codes, double *values) {
 def convert(tmp_path_factory):
     path = tmp_path_factory.mktemp("c") / "conversions.so"
     flags = ["-shared", "-fPIC", f"-I{build.INCLUDE}", "-x", "c", "-", "-lm", "-o", path]
-    subprocess.run([*build.compiler(), *flags], input=SOURCE.encode(), check=True)
+    subprocess.run([*toolchain.compiler(), *flags], input=SOURCE.encode(), check=True)
     library = ctypes.CDLL(str(path))
 
     def call(function, dtype, given):
@@ -91,4 +91,4 @@ def test_fp8_references_agree_with_ml_dtypes(dtype):
 @pytest.mark.parametrize("source", sorted(build.BUNDLED.parent.rglob("*.c")), ids=lambda p: p.name)
 def test_c_is_clean_c11(source):
     flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-O1", f"-I{build.INCLUDE}"]
-    subprocess.run([*build.compiler(), *flags, "-c", source, "-o", "/dev/null"], check=True)
+    subprocess.run([*toolchain.compiler(), *flags, "-c", source, "-o", "/dev/null"], check=True)

@@ -20,7 +20,11 @@ def judge_file(examiner: "Examiner", path: Path, stored: "CaseFile") -> "list[Fi
     from opwitness.fuzz.ops import all_ops
     from opwitness.fuzz.shrink.witness import findings_in
 
-    op, target = all_ops()[stored.case.op], examiner.target
+    op, target = all_ops().get(stored.case.op), examiner.target
+    if op is None:
+        raise OpwitnessError(
+            f"{path}: {stored.case.op} is not loaded; --import or --target loads it"
+        )
     if not target.has(op.semantics):
         raise OpwitnessError(f"{path}: the target {target.name} does not have {op.name}")
     verdict, findings = findings_in(examiner, op, stored.case)
@@ -68,13 +72,12 @@ def replay(
     from opwitness.fuzz.corpus import KnownDefects, read_cases
     from opwitness.fuzz.ops import all_ops
     from opwitness.model.run import format_json
-    from opwitness.oracles import startup
     from opwitness.reports import terminal, words
     from opwitness.reports.entries import entry_for
 
     entries, unjudged = [], []
     try:
-        examiner = startup.open_examiner(target, imports, timeout)
+        examiner = session.setup_for(target, imports, timeout).open()
     except OpwitnessError as error:
         return _cannot_tell([str(error)], bisect)
     with examiner:
@@ -117,15 +120,15 @@ def shrink(
 
     Of several defects it follows one that the case expects, or else the most serious.
     """
+    from opwitness.cli import session
     from opwitness.fuzz.ops import find_schema
     from opwitness.model.case_file import format_case_file, read_case_file
-    from opwitness.oracles import startup
     from opwitness.reports import terminal
     from opwitness.reports.entries import case_file_for, entry_for
     from opwitness.system.files import write_atomically
 
-    stored = read_case_file(path, find_schema)
-    with startup.open_examiner(target, imports, timeout) as examiner:
+    with session.setup_for(target, imports, timeout).open() as examiner:
+        stored = read_case_file(path, find_schema)
         findings = judge_file(examiner, path, stored)
     if not findings:
         raise OpwitnessError(f"{path} passes on {target}, so there is nothing to shrink")

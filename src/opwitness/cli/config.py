@@ -1,7 +1,9 @@
 """Defaults from `opwitness.toml`, or from `[tool.opwitness]` in `pyproject.toml`."""
 
 import os
+import shlex
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import click
 
 from opwitness.cli import options
 from opwitness.errors import FieldError, OpwitnessError
+from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.fields import as_integer, as_object, as_text
 from opwitness.system.files import read_text
 
@@ -26,7 +29,11 @@ _KEYS = {
     "import": "imports",
     "timeout": "timeout",
     "history": "history_file",
+    "examples": "example_places",
+    "model": "model_file",
+    "c": "build",
 }
+_BUILD_LISTS = ("sources", "include", "defines", "flags", "link")
 
 
 def configured_defaults(group: click.Group) -> dict[str, Any]:
@@ -75,15 +82,53 @@ def _convert(key: str, value: object, home: Path) -> object:
             raise FieldError(key, error.message) from None
     if key in ("cases", "jobs", "seed"):
         return as_integer(value, key, 0 if key == "seed" else 1)
-    if key in ("ops", "import"):
-        items = [as_text(item, key) for item in (value if isinstance(value, list) else [value])]
-        return items if key == "ops" else [_rebase_code(item, home) for item in items]
+    if key == "c":
+        return _build_options(value, home)
+    if key in ("ops", "import", "examples"):
+        rebase_item = _rebase_code if key == "import" else _rebase
+        return [item if key == "ops" else rebase_item(item, home) for item in _texts(value, key)]
     text = as_text(value, key)
     if key != "target":
         return _rebase(text, home)
     scheme, colon, place = text.partition(":")
     rebase = {"c": _rebase, "executorch": _rebase, "python": _rebase_code}.get(scheme)
     return f"{scheme}{colon}{rebase(place, home)}" if rebase and place else text
+
+
+def _texts(value: object, field: str) -> list[str]:
+    return [as_text(item, field) for item in (value if isinstance(value, list) else [value])]
+
+
+def _build_options(raw: object, home: Path) -> BuildOptions:
+    given = as_object(raw, "c", optional=("compiler", *_BUILD_LISTS))
+
+    def placed(path: str) -> str:
+        return str(home / Path(path).expanduser())
+
+    def listed(key: str) -> list[str]:
+        value = given.get(key, [])
+        if key == "defines" and isinstance(value, dict):
+            return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in value.items()]
+        if key in ("flags", "link") and isinstance(value, str):
+            try:
+                return shlex.split(value)
+            except ValueError as error:
+                raise FieldError(f"c.{key}", str(error).lower()) from None
+        return _texts(value, f"c.{key}")
+
+    return BuildOptions(
+        as_text(given.get("compiler", ""), "c.compiler"),
+        tuple(map(placed, listed("sources"))),
+        tuple(map(placed, listed("include"))),
+        tuple(define.removeprefix("-D") for define in listed("defines")),
+        tuple(_placed_flag(flag, placed) for flag in listed("flags")),
+        tuple(_placed_flag(f, placed) if f.startswith("-") else placed(f) for f in listed("link")),
+    )
+
+
+def _placed_flag(flag: str, placed: Callable[[str], str]) -> str:
+    """The compiler runs in each source's own folder."""
+    return flag[:2] + placed(flag[2:]) if flag[:2] in ("-I", "-L") and flag[2:] else flag
 
 
 def _rebase(path: str, home: Path) -> str:

@@ -57,9 +57,11 @@ def add(
     """
     from msgspec.structs import replace
 
+    from opwitness.cli import session
     from opwitness.fuzz.corpus import Corpus, add_case, read_cases, read_corpus, with_expectations
-    from opwitness.oracles import startup
 
+    setup = session.setup_for(target, imports, timeout)
+    setup.load_imports()
     given = read_cases(places)
     given.errors |= given.without_record
     given.require_readable()
@@ -68,7 +70,7 @@ def add(
     if regression:
         cases = {path: replace(stored, expect=()) for path, stored in cases.items()}
     elif unjudged := [path for path, stored in cases.items() if not stored.expect]:
-        with startup.open_examiner(target, imports, timeout) as examiner:
+        with setup.open() as examiner:
             for path in unjudged:
                 findings = judge_file(examiner, path, cases[path])
                 seen = [each.shows[0] for each in findings]

@@ -1,6 +1,7 @@
 """`opwitness fuzz`."""
 
 import contextlib
+import dataclasses
 import secrets
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,21 @@ _DEFAULT_SECONDS = 30.0
     help="Defects recorded here are known, and do not block.  [default: corpus/, if there]",
 )
 @options.imports
+@click.option(
+    "--examples",
+    "example_places",
+    type=options.PATH,
+    multiple=True,
+    metavar="DIR",
+    help="Derive calls from the case files here. May be repeated.",
+)
+@click.option(
+    "--model",
+    "model_file",
+    type=options.PATH,
+    metavar="FILE.pt2",
+    help="Fuzz the ops that this exported model uses, starting from its shapes and dtypes.",
+)
 @options.timeout
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
 @click.option(
@@ -60,6 +76,8 @@ def fuzz(
     run_folder: Path | None,
     corpus_folder: Path | None,
     imports: tuple[str, ...],
+    example_places: tuple[Path, ...],
+    model_file: Path | None,
     timeout: float | None,
     resume: bool,
     history_file: Path | None,
@@ -84,16 +102,24 @@ def fuzz(
     from opwitness.fuzz.ops import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
-    from opwitness.oracles import startup
     from opwitness.reports import terminal
     from opwitness.reports.history import History, now
     from opwitness.reports.run_folder import RunFolder, new_folder
 
     if resume and run_folder is None:
         raise click.UsageError("--resume needs --out, the folder of the run to go on with")
-    examiner = startup.open_examiner(target, imports, timeout)
-    ops = {op.name: op for op in select_ops(patterns, examiner.target)}
-    if not patterns and (unknown := target_ops_without_records(examiner.target)):
+    setup = session.setup_for(target, imports, timeout)
+    examiner = setup.open()
+    examples, chosen = session.read_examples(example_places), select_ops(patterns, examiner.target)
+    lacking: dict[str, str] = {}
+    if model_file:
+        used, lacking = session.read_model(model_file, examiner.target)
+        examples |= {name: [*examples.get(name, ()), *calls] for name, calls in used.items()}
+        if not (chosen := [op for op in chosen if op.name in used]):
+            raise OpwitnessError(f"{model_file} uses none of those ops")
+    setup = dataclasses.replace(setup, examples=examples)
+    ops = {op.name: setup.with_examples(op) for op in chosen}
+    if not (patterns or model_file) and (unknown := target_ops_without_records(examiner.target)):
         click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
     known = session.known_defects(corpus_folder or DEFAULT_CORPUS, named=corpus_folder is not None)
 
@@ -108,6 +134,7 @@ def fuzz(
         token=secrets.token_hex(8),
         started=now(),
         shard=shard,
+        left_out=lacking,
     )
     history_file = history_file or (None if run_folder else DEFAULT_HISTORY)
     history = History(history_file) if history_file else None
@@ -120,7 +147,7 @@ def fuzz(
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
     )
-    on_cluster = partial(DaskJobs, scheduler, bench, imports) if scheduler else None
+    on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
 
     complete = False
     try:

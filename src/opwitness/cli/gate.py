@@ -31,13 +31,13 @@ def gate_corpus(
     timeout: float | None,
     jobs: int,
 ) -> "tuple[Corpus, list[CaseResult]]":
+    from opwitness.cli import session
     from opwitness.fuzz.corpus import read_corpus
     from opwitness.fuzz.gate import run_gate
     from opwitness.fuzz.ops import select_ops
-    from opwitness.oracles.startup import open_examiner
 
-    corpus = read_corpus(folder)
-    with open_examiner(target, imports, timeout) as examiner:
+    with session.setup_for(target, imports, timeout).open() as examiner:
+        corpus = read_corpus(folder)
         if only:
             names = {op.name for op in select_ops(only, examiner.target)}
             corpus.cases = {

@@ -81,12 +81,12 @@ def history(history_file: Path, as_json: bool) -> None:
 @options.as_json
 def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: bool) -> None:
     """List the ops that the target has, with their sets and rules."""
+    from opwitness.cli import session
     from opwitness.fuzz.ops import kernels_left_out, select_ops
     from opwitness.model.run import format_json
-    from opwitness.oracles import startup
     from opwitness.reports.words import plural, printable
 
-    loaded = startup.open_examiner(target, imports, None).target
+    loaded = session.setup_for(target, imports, None).open().target
     chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
     rules = {op.name: [rule.name for rule in op.semantics.rules if rule.enforced] for op in chosen}
     if as_json:

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from opwitness import __version__
-from opwitness.cli import cases, corpus, fuzz, gate, listings, selftest
+from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, selftest
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
@@ -38,6 +38,8 @@ for command in (
     listings.history,
     listings.ops,
     selftest.selftest,
+    init.init,
+    doctor.doctor,
 ):
     opwitness.add_command(command)
 

@@ -60,14 +60,14 @@ target = click.option(
     default="bundled",
     show_default=True,
     metavar="T",
-    help="What to test: bundled, torch, executorch[:BUILD_DIR], python:FILE_OR_MODULE or c:PATH.",
+    help="What to test: bundled, torch, executorch[:DIR], fbgemm, python:FILE_OR_MODULE or c:PATH.",
 )
 imports = click.option(
     "--import",
     "imports",
     multiple=True,
     metavar="MODULE_OR_FILE",
-    help="Import this first, for the kernels that it registers. May be repeated.",
+    help="Import this first, for the ops and kernels that it registers. May be repeated.",
 )
 timeout = click.option(
     "--timeout",

@@ -5,15 +5,59 @@ from pathlib import Path
 
 import click
 
+from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus import KnownDefects, read_cases
-from opwitness.fuzz.ops import find_schema
+from opwitness.fuzz.custom.model_file import calls_in_model
+from opwitness.fuzz.ops import all_ops, find_schema
+from opwitness.fuzz.setup import Setup
+from opwitness.kernels_c.options import DEFAULTS
+from opwitness.model.case import Args
 from opwitness.model.case_file import parse_case_file
 from opwitness.model.finding import Remembered
 from opwitness.model.run import Run
 from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.targets.base import Target
 from opwitness.oracles.user_code import names_a_file
 from opwitness.reports.history import History
 from opwitness.reports.repro_common import Setting
+
+
+def setup_for(target: str, imports: Sequence[str], timeout: float | None) -> Setup:
+    """With the build options of the configuration, for which there are no flags."""
+    configured = click.get_current_context().default_map or {}
+    return Setup(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
+
+
+def read_examples(places: Sequence[Path]) -> dict[str, list[Args]]:
+    given = read_cases(places)
+    given.errors |= given.without_record
+    given.require_readable()
+    if places and not given.cases:
+        raise OpwitnessError(f"no example calls in {', '.join(map(str, places))}")
+    examples: dict[str, list[Args]] = {}
+    for path, stored in given.cases.items():
+        if stored.case.op not in all_ops():
+            raise OpwitnessError(f"{path}: {stored.case.op} is not loaded; --import loads it")
+        examples.setdefault(stored.case.op, []).extend(stored.case.calls)
+    return examples
+
+
+def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[str, str]]:
+    """The calls of the ops that can be fuzzed, and the reason for each of the others."""
+    calls, lacking = calls_in_model(path), {}
+    for name in list(calls):
+        op = all_ops().get(name)
+        is_lacking = name not in target.kernels.ops if target.kernels else False
+        if op is None or not target.has(op.semantics):
+            is_lacking |= op is not None
+            lacking[name] = (
+                "the target lacks it" if is_lacking else "opwitness has no record for it"
+            )
+            del calls[name]
+    if not calls:
+        used = ", ".join(lacking) or "none"
+        raise OpwitnessError(f"{target.name} has none of the ops of {path}, which uses {used}")
+    return calls, lacking
 
 
 def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:

@@ -31,6 +31,9 @@ FORMAT = 1
 _SOURCES = ("eager", "fake")
 _INFERENCES = ("symbolic", "meta")
 
+# Given an op's name, and the text of its schema if the file has one.
+FindSchema = Callable[[str, str], Schema]
+
 
 class CaseFile(msgspec.Struct, frozen=True):
     case: Case
@@ -39,7 +42,7 @@ class CaseFile(msgspec.Struct, frozen=True):
     expect: tuple[Expectation, ...] = ()
 
 
-def read_case_file(path: Path, find_schema: Callable[[str], Schema]) -> CaseFile:
+def read_case_file(path: Path, find_schema: FindSchema) -> CaseFile:
     text = read_text(path, max_bytes=MAX_FILE_BYTES)
     try:
         return parse_case_file(text, find_schema)
@@ -47,15 +50,18 @@ def read_case_file(path: Path, find_schema: Callable[[str], Schema]) -> CaseFile
         raise OpwitnessError(f"{path}: {error}") from None
 
 
-def parse_case_file(text: str, find_schema: Callable[[str], Schema]) -> CaseFile:
+def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
     raw = _parse_json(text)
     # Checked first, since a newer format's fields would be reported as misspelt.
     if isinstance(raw, dict) and as_integer(raw.get("format", FORMAT), "format", 1) > FORMAT:
         raise FieldError("format", f"{raw['format']} is newer than this opwitness, which reads 1")
     given = as_object(
-        raw, "", required=("op",), optional=("format", "note", "args", "calls", "plan", "expect")
+        raw,
+        "",
+        required=("op",),
+        optional=("format", "schema", "note", "args", "calls", "plan", "expect"),
     )
-    schema = find_schema(as_text(given["op"], "op"))
+    schema = find_schema(as_text(given["op"], "op"), as_text(given.get("schema") or "", "schema"))
     calls = _decode_calls(given, schema)
     expect = as_list(given.get("expect") or [], "expect")
     return CaseFile(
@@ -158,6 +164,8 @@ def format_case_file(stored: CaseFile) -> str:
     """One argument a line, so that a diff shows which one changed."""
     case = stored.case
     fields = {"format": _inline(FORMAT), "op": _inline(case.op)}
+    if stored.schema.text:
+        fields["schema"] = _inline(stored.schema.text)
     if stored.note:
         fields["note"] = _inline(stored.note)
     calls = [encode_args(stored.schema, args) for args in case.calls]

@@ -12,11 +12,14 @@ class PythonOrigin(msgspec.Struct, frozen=True):
     folder: str  # What must be on `sys.path` for it and its neighbours to import.
     file: str | None  # Set if it was named by its path.
     keys: dict[str, str]  # Each op's key in `KERNELS`, as the user spelled it.
+    table: str = "KERNELS"  # Or, for a plug-in, the call that returns it.
 
 
 class COrigin(msgspec.Struct, frozen=True):
-    command: tuple[str, ...]  # The compiler and its flags.
+    steps: dict[str, tuple[tuple[str, ...], ...]]  # For each op, the commands that build repro.c.
     sources: dict[str, tuple[str, ...]]  # The files that each op needs.
+    names: dict[str, str]  # Each op's name as its kernel was registered.
+    is_guarded: bool
 
 
 class Binding(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from opwitness.model.case import Args
+from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
 # Outputs are filled with the first byte, a huge number in every dtype. An element that still holds
@@ -24,6 +25,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     mutated: str | None = None  # An input that changed though the schema does not allow it.
     log: str = ""
     failed_a_check: bool = False  # It crashed on purpose, which is one way to refuse a call.
+    is_random: bool = False  # It drew from torch's generator.
     # For each returned tensor that shares an argument's storage: its label, and the offset.
     views: tuple[tuple[str, int] | None, ...] = ()
     # Only from a trace with symbols: each output's least shape, where `outputs` has the largest.
@@ -46,6 +48,11 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 SKIPPED = Outcome("skipped")
 
 _MASKED_OFF = Tensor(Spec.contiguous("float32", (0,)), b"")
+
+
+def in_their_places(outputs: Sequence[Tensor | None], schema: Schema) -> Sequence[Tensor | None]:
+    """Outside ATen, a result may be `None` or a number, and later ones keep their positions."""
+    return outputs if schema.is_aten else [each or _MASKED_OFF for each in outputs]
 
 
 def masked(outputs: Sequence[Tensor | None], args: Args) -> tuple[Tensor, ...]:

@@ -118,6 +118,7 @@ class Run(msgspec.Struct, kw_only=True):
     token: str = ""  # Its name in history.
     started: str = ""
     shard: tuple[int, int] = (1, 1)
+    left_out: dict[str, str] = {}  # A model's ops that could not be fuzzed, each with the reason.
     fixed: list[Fixed] = []
     nights: list[Night] = []
     comparison: Comparison | None = None

@@ -38,6 +38,11 @@ class Schema(msgspec.Struct, frozen=True):
     returns: int  # Not counting arguments that are returned again.
     returned: Literal["tensors", "list", "scalar"] = "tensors"
     is_random: bool = False
+    text: str = ""  # For an op with no built-in record, which its case files must describe.
+
+    @property
+    def is_aten(self) -> bool:
+        return self.op.startswith("aten.")
 
     @property
     def written(self) -> tuple[str, ...]:

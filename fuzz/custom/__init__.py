@@ -1,0 +1,1 @@
+"""Ops that have no record, and calls that users bring: examples, and exported models."""

@@ -1,0 +1,110 @@
+"""A record for an op that has none, and example calls as a part of any record."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.fuzz.custom.guesses import Learner
+from opwitness.fuzz.custom.template import Template
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.strategies.tensors import split_lanes
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import FLOATS, Array, float_limits
+from opwitness.model.schema import NAMED_VALUES, Schema
+from opwitness.model.tensor import Tensor
+from opwitness.oracles import torch_internals
+from opwitness.oracles.criteria import Criterion, Reordered
+from opwitness.oracles.semantics import MALFORMED, Semantics, contiguous
+
+_TYPES = ("Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "ScalarType", *NAMED_VALUES)
+_LARGEST_OPENER = 1 << 20  # Elements. One such convolution under ASan takes a quarter of a minute.
+_TRIES_TO_VARY = 3
+
+
+def described_schema(name: str) -> Schema:
+    """It may use torch's generator without a tag that says so."""
+    text = torch_internals.schema_text(name)
+    return replace(torch_internals.schema_of(name), text=text, is_random=True)
+
+
+def why_not_inferred(name: str) -> str | None:
+    schema, text = torch_internals.schema_of(name), torch_internals.schema_text(name)
+    given, _, returned = text.rpartition(" -> ")
+    if not torch_internals.has_eager_kernel(name):
+        return "it has no CPU kernel"
+    if "[][]" in given or any(
+        (p.type not in _TYPES and not (p.type == "Generator" and p.optional))
+        or (p.written and p.is_list)
+        for p in schema.parameters
+    ):
+        return "a case cannot hold one of its arguments"
+    return None if "Tensor" in returned or schema.written else "it computes no tensor"
+
+
+def _is_extreme(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """Whether an infinity could come or go with the order of the arithmetic."""
+    return np.asarray(
+        any(
+            not np.abs(tensor.numbers()).max(initial=0)
+            < math.sqrt(float_limits(tensor.dtype).largest)
+            for _, tensor in tensors_in(args)
+            if tensor.dtype in FLOATS
+        )
+    )
+
+
+def longest_input(args: Args) -> int:
+    return max((tensor.numel for _, tensor in tensors_in(args)), default=1)
+
+
+def _criteria(args: Args) -> Sequence[Criterion]:
+    return [Reordered(terms=longest_input(args), free=_is_extreme)]
+
+
+def inferred_op(name: str) -> Op:
+    """Its only reference is itself, on contiguous tensors. Another dtype may mean another thing."""
+    semantics = Semantics(
+        described_schema(name), (), _criteria, eager_decides=True, arbiter=contiguous
+    )
+    return guessed_op(semantics)
+
+
+def guessed_op(semantics: Semantics) -> Op:
+    kinship = partial(_kinship, semantics.schema, ())
+    return Op(semantics, Learner(semantics), ("custom",), kinship=kinship)
+
+
+def _kinship(schema: Schema, templates: Sequence[Template], args: Args) -> Callable[[Args], bool]:
+    """Kernels trust their offsets and indices, so shrinking must not make nonsense of them."""
+    itself = Template(schema, args, keeps_sizes=False)
+    return next((each for each in templates if each.admits(args)), itself).admits
+
+
+def with_examples(op: Op, templates: Sequence[Template]) -> Op:
+    """They replace guessing, and take half of the cases of an op with a generator of its own."""
+    by_size = sorted(templates, key=lambda each: each.elements)
+    return dataclasses.replace(
+        op,
+        draw=partial(_from_examples, op, by_size),
+        openers=tuple(each.as_it_was for each in by_size if each.elements <= _LARGEST_OPENER),
+        kinship=op.kinship and partial(_kinship, op.schema, by_size),
+        may_break_rules=bool(op.semantics.rules),
+    )
+
+
+def _from_examples(op: Op, templates: Sequence[Template], draw: Draw) -> Args:
+    if isinstance(op.draw, Learner):
+        return draw.pick(templates).vary(draw)
+    for _ in range(0 if draw.chance(0.5) else _TRIES_TO_VARY):
+        args = draw.pick(templates).vary(draw)
+        try:
+            if not op.semantics.broken_rule(split_lanes(args, 1)[0]):
+                return args
+        except MALFORMED:
+            continue
+    return op.draw(draw)

@@ -1,0 +1,204 @@
+"""Derives calls from an example, by varying its dtypes, sizes, layouts and values.
+
+Equal sizes change together, and a product stays one. Integer tensors keep their roles, and packed
+rows of bytes their contents.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from opwitness.fuzz.custom.roles import Role, plays, role_of, values_for
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.strategies.payloads import below, choose, payloads
+from opwitness.fuzz.strategies.tensors import Lanes, tensors
+from opwitness.model.case import Args, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, FLOATS, INDEX_DTYPES, Array
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Tensor, unify_overlaps
+
+_SMALL_CALL = 4000  # Elements. Larger examples are scaled down, since cases must be quick.
+_SMALL_SIZE = 8
+
+
+def _is_packed(tensor: Tensor) -> bool:
+    return tensor.dtype in ("uint8", "int8") and tensor.ndim > 1 and bool(tensor.data)
+
+
+class Template:
+    def __init__(self, schema: Schema, args: Args, *, keeps_sizes: bool | None = None) -> None:
+        """A tensor with no data stands for one whose values are not known.
+
+        By default it `keeps_sizes` if it has integers that nothing explains, which may hold any.
+        """
+        self._schema, self._args = schema, args
+        self._tensors = dict(tensors_in(args))
+        self.elements = sum(tensor.numel for tensor in self._tensors.values())
+        roles = {
+            label: self._role(label)
+            for label, tensor in self._tensors.items()
+            if tensor.dtype in INDEX_DTYPES
+        }
+        self._is_rigid = None in roles.values() if keeps_sizes is None else keeps_sizes
+        self._roles = {label: role for label, role in roles.items() if role and not self._is_rigid}
+        self._ends = {
+            self._tensors[label].numel
+            for label, role in self._roles.items()
+            if role.kind == "offsets"
+        }
+        sizes = {size for tensor in self._tensors.values() for size in tensor.shape}
+        sizes |= {size - 1 for size in self._ends}
+        sizes |= {size for role in self._roles.values() for size in role.sizes}
+        rows = (tensor.shape[1:] for tensor in self._tensors.values() if _is_packed(tensor))
+        self._frozen = {0, 1, *itertools.chain(*rows)}
+        self._sizes = sorted(sizes - self._frozen)
+
+    def _role(self, label: str) -> Role | None:
+        tensor = self._tensors[label]
+        sizes = [n for name, other in self._tensors.items() if name != label for n in other.shape]
+        if tensor.numel and not tensor.data:
+            return Role("indices", tuple(sorted(n for n in set(sizes) if n > 1)) or (2,))
+        return role_of(label.partition("[")[0], tensor, sizes)
+
+    def admits(self, args: Args) -> bool:
+        """Whether a call's integers fit its sizes as the example's do."""
+        if not self._is_rigid and all(role.kind == "data" for role in self._roles.values()):
+            return True
+        given = dict(tensors_in(args))
+        pairs = [
+            (tensor, given[label]) for label, tensor in self._tensors.items() if label in given
+        ]
+        lacks_items = any("[" in label for label in self._tensors.keys() ^ given.keys())
+        if lacks_items or any(old.ndim != new.ndim for old, new in pairs):
+            return False
+        sizes = [each for old, new in pairs for each in zip(old.shape, new.shape, strict=True)]
+        sizes += [(old - 1, new - 1) for old, new in sizes if old in self._ends]
+        options = [p.name for p in self._schema.parameters if p.type in ("int", "SymInt")]
+        if self._is_rigid:
+            integers = [(old, new) for old, new in pairs if old.dtype in INDEX_DTYPES]
+            return (
+                all(old == new for old, new in sizes)
+                and all(args[name] == self._args[name] for name in options)
+                and all(new.dtype in INDEX_DTYPES for _, new in integers)
+                and all((old.flat == new.flat).all() for old, new in integers)
+            )
+        resized = dict(sizes)
+        counts = [name for name in options if not _names_dims(name)]
+        return (
+            all(resized[old] == new for old, new in sizes)
+            and all(
+                args[k] in (None, _followed(self._args[k], resized | {0: 0}))
+                for k in counts
+                if self._args[k] != 1
+            )
+            and all(plays(role, given[k], resized) for k, role in self._roles.items() if k in given)
+        )
+
+    def as_it_was(self, draw: Draw) -> Args:
+        def build(label: str, tensor: Tensor) -> Lanes:
+            spec = tensor.spec
+            if tensor.data or not tensor.numel:
+                return Lanes(spec, np.tile(tensor.flat, (draw.lanes, 1)))
+            size, dtype = (draw.lanes, tensor.numel), DTYPES[tensor.dtype]
+            # Positive, as variances and scales must be, and 0 is an index into anything.
+            values = draw.rng.random(size) if dtype.kind == "float" else np.zeros(size)
+            return Lanes(spec, unify_overlaps(spec, values.astype(dtype.numpy)))
+
+        return map_tensors(self._args, build)
+
+    def vary(self, draw: Draw) -> Args:
+        dtypes = self._dtypes(draw)
+        resized = self._resized(draw)
+
+        def build(label: str, tensor: Tensor) -> Lanes:
+            dtype = dtypes.get(tensor.dtype, tensor.dtype)
+            if draw.chance(0.04 * (len(self._tensors) > 1)):
+                dtype = _kindred(draw, dtype)
+            shape = tuple(resized.get(size, size) for size in tensor.shape)
+            values = self._values(draw, label, dtype, shape, resized)
+            is_written = label.partition("[")[0] in self._schema.written
+            return tensors(draw, dtype, shape, values, writable=is_written)
+
+        args = map_tensors(self._args, build)
+        for parameter in self._schema.parameters:
+            value = args[parameter.name]
+            if parameter.type in ("int", "SymInt") and not _names_dims(parameter.name):
+                args[parameter.name] = _followed(value, resized)
+            elif parameter.type == "ScalarType":
+                args[parameter.name] = dtypes.get(value, value)
+        return args
+
+    def _dtypes(self, draw: Draw) -> dict[str, str]:
+        present = dict.fromkeys(tensor.dtype for tensor in self._tensors.values())
+        return {dtype: _kindred(draw, dtype) for dtype in present if draw.chance(0.45)}
+
+    def _resized(self, draw: Draw) -> dict[int, int]:
+        """The new value of each of the example's sizes."""
+        is_small = self.elements <= _SMALL_CALL
+        if self._is_rigid or draw.chance(0.15 * is_small):
+            return {}
+        structured = [role for role in self._roles.values() if role.kind != "data"]
+        resized: dict[int, int] = {}
+        for size in self._sizes:
+            if size in self._ends:
+                resized[size] = resized.get(size - 1, size - 1) + 1
+            elif (product := _as_product(size, resized)) is not None and (is_small or size < 64):
+                resized[size] = product
+            elif (is_small or size <= _SMALL_SIZE) and draw.chance(0.3):
+                resized[size] = size
+            else:
+                wide = 0.2 / len(self._sizes) if self._most_dims < 4 else 0.0
+                resized[size] = draw.size(usual=6, empty=0.04 * (not structured), wide=wide)
+        for number in self._numbers():
+            if number not in resized and (product := _as_product(number, resized)) is not None:
+                resized[number] = product
+        return resized
+
+    @property
+    def _most_dims(self) -> int:
+        return max((tensor.ndim for tensor in self._tensors.values()), default=0)
+
+    def _numbers(self) -> list[int]:
+        """The sizes that are given as arguments."""
+        given = [self._args[p.name] for p in self._schema.parameters if p.type == "SymInt"]
+        listed = (value if isinstance(value, tuple) else (value,) for value in given)
+        return [n for n in itertools.chain(*listed) if n and n not in self._frozen]
+
+    def _values(
+        self, draw: Draw, label: str, dtype: str, shape: tuple[int, ...], resized: Mapping[int, int]
+    ) -> Array | None:
+        example, count = self._tensors[label], math.prod(shape)
+        if label in self._roles:
+            return values_for(draw, self._roles[label], count, resized)
+        if not example.data or example.dtype == "bool":
+            return None
+        if _is_packed(example):
+            rows = example.array[below(draw.rng, (draw.lanes, shape[0]), example.shape[0])]
+            return np.resize(rows, (draw.lanes, count))
+        if DTYPES[example.dtype].kind == "int" and shape == example.shape:
+            return np.tile(example.flat, (draw.lanes, 1))
+        if DTYPES[example.dtype].kind == "int" or draw.chance(0.3):
+            return choose(draw.rng, (draw.lanes, count), example.numbers())
+        return payloads(draw, dtype, count)
+
+
+def _kindred(draw: Draw, dtype: str) -> str:
+    kin = next((family for family in (FLOATS, INDEX_DTYPES) if dtype in family), (dtype,))
+    return draw.pick(kin)
+
+
+def _names_dims(name: str) -> bool:
+    return name.startswith(("dim", "axis", "axes")) or name.endswith("_dim")
+
+
+def _as_product(number: int, resized: Mapping[int, int]) -> int | None:
+    factors = (size for size in resized if number % size == 0 and number // size in resized)
+    return next((resized[size] * resized[number // size] for size in factors), None)
+
+
+def _followed(value: object, resized: Mapping[int, int]) -> object:
+    if isinstance(value, tuple):
+        return tuple(_followed(item, resized) for item in value)
+    return resized.get(value, value) if type(value) is int else value

@@ -1,0 +1,85 @@
+"""Loads a target together with the ops that it and the user bring."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.custom import fbgemm_examples
+from opwitness.fuzz.custom.inference import inferred_op, why_not_inferred, with_examples
+from opwitness.fuzz.custom.template import Template
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.ops import all_ops, find_schema, register
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.model.case import Args
+from opwitness.model.names import overload_name
+from opwitness.oracles import startup, torch_internals
+from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.targets.base import Target
+from opwitness.oracles.user_code import import_user_code
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str
+    imports: tuple[str, ...] = ()
+    timeout: float | None = None
+    build: BuildOptions = DEFAULTS
+    examples: Mapping[str, Sequence[Args]] = field(default_factory=dict)
+
+    def load_imports(self) -> dict[str, str]:
+        """Returns the reason for each of their ops that cannot be fuzzed."""
+        if self.imports:
+            startup.prepare()
+        return _infer([name for place in self.imports for name in _ops_registered_by(place)])
+
+    def open(self) -> Examiner:
+        left_out = self.load_imports()
+        examiner = startup.open_examiner(self.target, (), self.timeout, self.build)
+        examiner.target = with_its_ops(examiner.target, left_out)
+        return examiner
+
+    def with_examples(self, op: Op) -> Op:
+        templates = [Template(op.schema, args) for args in self.examples.get(op.name, ())]
+        return with_examples(op, templates) if templates else op
+
+
+@cache
+def _ops_registered_by(place: str) -> list[str]:
+    before = torch_internals.registered_ops()
+    import_user_code(place)
+    added = torch_internals.registered_ops() - before
+    return sorted(name for name in added if not torch_internals.is_built_in(name))
+
+
+def _infer(names: Iterable[str]) -> dict[str, str]:
+    left_out = {}
+    for name in (name for name in names if name not in all_ops()):
+        if reason := why_not_inferred(name):
+            left_out[name] = reason
+        else:
+            register(inferred_op(name))
+    return left_out
+
+
+def with_its_ops(target: Target, left_out: Mapping[str, str]) -> Target:
+    """Register the target's ops that lack a record. It comes back knowing those left out."""
+    left_out, kernels = dict(left_out), target.kernels
+    if target.name == "fbgemm":
+        left_out |= fbgemm_examples.register_ops(target.own_ops)
+    if kernels:
+        foreign = (name for name in sorted(kernels.ops) if not torch_internals.is_built_in(name))
+        left_out |= _infer(filter(torch_internals.has_op, foreign))
+        for name in kernels.domains.keys() & all_ops().keys():
+            kernels.domains[name].check_names(all_ops()[name].schema)
+    return dataclasses.replace(target, left_out=left_out)
+
+
+def find_or_infer(name: str) -> Op:
+    """The record for one overload, which is inferred if it is a custom op that has none."""
+    name = overload_name(name)
+    if torch_internals.has_op(name) and not torch_internals.is_built_in(name):
+        for reason in _infer([name]).values():
+            raise OpwitnessError(f"{name} cannot be fuzzed, since {reason}")
+    return all_ops()[find_schema(name).op]

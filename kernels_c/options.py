@@ -1,0 +1,23 @@
+"""How a user's C target is built: the `c` table of the configuration."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """Every path is absolute."""
+
+    compiler: str = ""
+    sources: tuple[str, ...] = ()  # Built besides those that the target names.
+    include: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()  # Libraries, and flags for the linker.
+
+    def flags_for(self, *, is_cpp: bool) -> list[str]:
+        """A `-std` goes only to the language that it names."""
+        flags = [f for f in self.flags if not f.startswith("-std=") or ("++" in f) == is_cpp]
+        return [*(f"-I{each}" for each in self.include), *(f"-D{d}" for d in self.defines), *flags]
+
+
+DEFAULTS = BuildOptions()

@@ -1,0 +1,34 @@
+"""FBGEMM's CPU and fake kernels, which its package registers as torch ops."""
+
+import importlib.util
+
+from opwitness.errors import OpwitnessError
+from opwitness.oracles import torch_internals
+from opwitness.oracles.targets.base import Target
+from opwitness.oracles.user_code import import_quietly
+
+_MODULE = "fbgemm_gpu"
+_ADVICE = (
+    "fbgemm-gpu-cpu 1.8.0 works with torch 2.13; "
+    "`pip install '.[fbgemm]'` installs it from a checkout of opwitness."
+)
+# Torch's own ops on the same row formats, which it implements with FBGEMM.
+_TORCHS = "quantized.embedding_bag_"
+
+
+def load_fbgemm() -> Target:
+    if importlib.util.find_spec(_MODULE) is None:
+        raise OpwitnessError(f"FBGEMM is not installed. {_ADVICE}")
+    try:
+        version = import_quietly(_MODULE).__version__
+    except OpwitnessError as error:
+        raise OpwitnessError(f"{error}\n{_ADVICE}") from None
+    names = torch_internals.registered_ops()
+    own = frozenset(name for name in names if name.startswith("fbgemm."))
+    return Target(
+        "fbgemm",
+        ops=own | {name for name in names if name.startswith(_TORCHS)},
+        own_ops=own,
+        versions={"fbgemm": str(version)},
+        imports=(_MODULE,),
+    )

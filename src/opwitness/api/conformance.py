@@ -1,0 +1,136 @@
+"""Our cases in an ordinary Hypothesis test."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import torch
+from hypothesis import strategies as st
+
+from opwitness.api.declaring import name_of
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz import hypothesis_bridge
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.generate import draw_batch
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.setup import find_or_infer, with_its_ops
+from opwitness.model.case import Args, Case, map_tensors
+from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.domain import Domain, parse_domain
+from opwitness.model.origin import PythonOrigin
+from opwitness.model.problem import Problem
+from opwitness.model.scope import Scope
+from opwitness.model.tensor import Spec
+from opwitness.oracles.confirmation import confirm
+from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.fake_calls import warm_up
+from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.targets import load_target
+from opwitness.oracles.targets.base import Target
+from opwitness.oracles.targets.python import PythonKernels
+from opwitness.oracles.torch_calls import torch_arguments
+from opwitness.oracles.torch_tensors import to_torch
+
+Kernel = Callable[..., Any]
+
+
+class ConformanceError(AssertionError):
+    """`kinds` holds each defect's path and kind, such as `("fake", "dtype")`."""
+
+    def __init__(self, message: str, kinds: tuple[tuple[str, str], ...] = ()) -> None:
+        super().__init__(message)
+        self.kinds = kinds
+
+
+def cases(op: object, *, supports: str = "", illegal: bool = False) -> st.SearchStrategy[Case]:
+    """Single calls to an op: a torch op, a custom op or the name of either.
+
+    `supports` narrows them, as in "float32 contiguous". With `illegal`, some break a rule.
+    """
+    record = find_or_infer(name_of(op))
+    given = parse_domain(supports, record.name)
+    given.check_names(record.schema)
+    domain = Domain(
+        given.dtypes, given.named, given.layouts, True, given.is_trusting or not illegal
+    )
+    scope = Scope(domains={record.name: domain})
+
+    def results_of(semantics: Semantics, args: Args) -> tuple[Spec, ...]:
+        with _examining("torch", record) as examiner:
+            return examiner.results_of(semantics, args)
+
+    def generate(draw: Draw) -> Case:
+        return draw_batch(draw, record, scope, results_of)[0]
+
+    def is_wanted(case: Case) -> bool:
+        if not domain.admits(case) or (domain.is_trusting and record.semantics.all_broken(case)):
+            return False
+        must_ask = domain.is_trusting and record.semantics.eager_decides
+        return not must_ask or bool(results_of(record.semantics, case.calls[0]))
+
+    return hypothesis_bridge.as_strategy(generate, lanes=1).filter(is_wanted)
+
+
+def arguments(case: Case) -> dict[str, Any]:
+    """The case's arguments by name, as fresh torch tensors with their real strides."""
+    built = map_tensors(case.calls[0], lambda _, tensor: to_torch(tensor))
+    return torch_arguments(find_or_infer(case.op).schema, built)
+
+
+def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
+    """Raise `ConformanceError` if the case shows a defect in the code under test.
+
+    `target` is named as for `--target`, or is a function that implements the op. It runs in
+    another process, so a crash fails only this assertion.
+    """
+    __tracebackhide__ = True
+    record = find_or_infer(case.op)
+    with _examining(target, record) as examiner:
+        if not examiner.target.has(record.semantics):
+            raise OpwitnessError(f"the target {examiner.target.name} does not have {case.op}")
+        (verdict,) = examiner.examine(record.semantics, [case])
+        problems = [
+            each
+            for each in verdict.problems
+            if examiner.target.tests(case.op, each.symptom.path)
+            and confirm(examiner, record.semantics, each.instead or case, each.symptom)
+        ]
+    if problems:
+        kinds = tuple((each.symptom.path, each.symptom.kind) for each in problems)
+        raise ConformanceError(_describe(record, case, problems), kinds)
+
+
+def _describe(record: Op, case: Case, problems: list[Problem]) -> str:
+    lines = [f"{p.symptom.path} {p.symptom.kind} in {case.op}: {p.detail}" for p in problems]
+    stored = format_case_file(CaseFile(case, record.schema))
+    return "\n".join([*lines, "`opwitness shrink` can cut this case file down:", stored])
+
+
+_open: list[Examiner] = []
+
+
+@contextlib.contextmanager
+def _examining(target: str | Kernel, record: Op) -> Iterator[Examiner]:
+    """A child that is forked while torch has more than one thread could hang."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        examiner = _examiner(target, record)
+        if examiner not in _open:
+            _open.append(examiner)
+        while len(_open) > 2:  # Each keeps several processes, and starts them again on demand.
+            _open.pop(0).close()
+        yield examiner
+    finally:
+        torch.set_num_threads(threads)
+
+
+@lru_cache(maxsize=16)
+def _examiner(target: str | Kernel, record: Op) -> Examiner:
+    """One for each op, since its processes know only what was defined when they were forked."""
+    warm_up()
+    if isinstance(target, str):
+        return Examiner(with_its_ops(load_target(target), {}))
+    origin = PythonOrigin(getattr(target, "__module__", None) or "", "", None, {})
+    return Examiner(Target("python", PythonKernels({record.name: target}, {}, origin)))

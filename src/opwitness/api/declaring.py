@@ -1,0 +1,163 @@
+"""A user's own record for an op."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.custom.inference import (
+    described_schema,
+    guessed_op,
+    longest_input,
+    with_examples,
+)
+from opwitness.fuzz.custom.live_calls import UnholdableError, case_arguments
+from opwitness.fuzz.custom.template import Template
+from opwitness.fuzz.draw import Draw
+from opwitness.fuzz.ops import register
+from opwitness.fuzz.strategies.indices import cuts, row_indices
+from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, parse_dtype
+from opwitness.model.names import overload_name
+from opwitness.model.schema import Schema
+from opwitness.oracles import torch_internals
+from opwitness.oracles.criteria import EXACT, Conditioned
+from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
+
+T = TypeVar("T")
+DType = str | torch.dtype
+
+
+class Drawer:
+    """Draws the parts of one call. Every choice must come from here, so that it can be replayed."""
+
+    def __init__(self, draw: Draw) -> None:
+        self._draw = draw
+
+    def pick(self, *options: T) -> T:
+        """One of them. List the simplest first."""
+        return self._draw.pick(options)
+
+    def integer(self, low: int, high: int) -> int:
+        """From `low` to `high`, both included."""
+        return self._draw.integer(low, high)
+
+    def size(self, *, empty: bool = True) -> int:
+        """A dimension: mostly small, sometimes 0 or near a vector's width."""
+        return self._draw.size(empty=0.05 * empty)
+
+    def float_dtype(self) -> str:
+        return self._draw.pick(FLOATS)
+
+    def tensor(self, dtype: DType, shape: Sequence[int], *, writable: bool = False) -> object:
+        """Any values in any layout; in one that does not overlap itself if it is `writable`."""
+        return tensors(self._draw, _name(dtype), shape, writable=writable)
+
+    def indices(self, dtype: DType, shape: Sequence[int], *, below: int) -> object:
+        values = row_indices(self._draw, math.prod(shape), below)
+        return tensors(self._draw, _name(dtype), shape, values)
+
+    def offsets(self, dtype: DType, *, segments: int, total: int) -> object:
+        """`segments + 1` offsets that rise from 0 to `total`."""
+        values = cuts(self._draw, segments, total)
+        return tensors(self._draw, _name(dtype), (segments + 1,), values, writable=True)
+
+
+def _name(dtype: DType) -> str:
+    return parse_dtype(str(dtype), "dtype")
+
+
+_functions: dict[int, Callable[..., Any]] = {}
+_numbers = itertools.count()
+
+
+class _Inherited:
+    """Sandboxes are forks, and find a function by its number. Pickle could not send a lambda."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._number = next(_numbers)
+        _functions[self._number] = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _functions[self._number](*args, **kwargs)
+
+
+def declare_op(
+    op: object,
+    *,
+    reference: Callable[..., Any] | None = None,
+    calls: Callable[[Drawer], Mapping[str, object]] | None = None,
+    examples: Sequence[Sequence[object]] = (),
+    rules: Mapping[str, Callable[[Mapping[str, Any]], object]] | None = None,
+    compare: Literal["close", "exact"] = "close",
+) -> None:
+    """Teach the fuzzer an op, in this process.
+
+    `op` is a torch op, its name, or the schema of one that torch does not have. `reference` is
+    called as the op would be. `calls` returns a legal call's arguments by name; without it, calls
+    are derived from `examples`, or else from the schema. Each of `rules` is true of a legal call,
+    whose tensors have `dtype`, `shape` and a numpy `array`.
+    """
+    if compare not in ("close", "exact"):
+        raise OpwitnessError(f"compare must be 'close' or 'exact', not {compare!r}")
+    schema = _schema(op, has_reference=reference is not None)
+    semantics = Semantics(
+        schema,
+        [Rule(name, holds, enforced=False) for name, holds in (rules or {}).items()],
+        lambda args: [Conditioned(terms=longest_input(args)) if compare == "close" else EXACT],
+        reference=reference and _Inherited(reference),
+        judges_namesake=True,
+        eager_decides=calls is None,
+        arbiter=widened if compare == "close" else contiguous,
+    )
+    record = guessed_op(semantics)
+    if calls:
+        record = dataclasses.replace(record, draw=lambda draw: _drawn(schema, calls(Drawer(draw))))
+    try:
+        templates = [Template(schema, case_arguments(schema, each, {})) for each in examples]
+    except UnholdableError as error:
+        raise OpwitnessError(f"an example of {schema.op}: {error}") from None
+    record = with_examples(record, templates) if templates else record
+    register(dataclasses.replace(record, may_break_rules=bool(rules)))
+
+
+def _schema(op: object, *, has_reference: bool) -> Schema:
+    if isinstance(op, str) and "(" in op:
+        try:
+            schema = replace(torch_internals.parse_schema(op), text=op)
+        except RuntimeError:
+            raise OpwitnessError(f"{op!r} is not the schema of an op") from None
+        if not has_reference and not torch_internals.has_op(schema.op):
+            raise OpwitnessError(f"torch does not have {schema.op}, so it needs a reference")
+        return schema
+    name = name_of(op)
+    if not torch_internals.has_op(name):
+        raise OpwitnessError(f"torch does not have {name}; register it first, or give its schema")
+    return described_schema(name)
+
+
+def name_of(op: object) -> str:
+    """Of a name, an overload, a packet of them, or a function that `custom_op` has decorated."""
+    return overload_name(str(torch_internals.unwrapped(op)))
+
+
+def _drawn(schema: Schema, given: Mapping[str, object]) -> Args:
+    missing = [p.name for p in schema.parameters if p.required and p.name not in given]
+    if missing or not set(given) <= set(schema.names):
+        raise OpwitnessError(f"`calls` must give the arguments of {schema.op}: {schema.names}")
+    return {name: _plain(name, value) for name, value in given.items()}
+
+
+def _plain(name: str, value: object) -> object:
+    if type(value) in (list, tuple):
+        return tuple(_plain(name, item) for item in value)  # type: ignore[attr-defined]
+    if isinstance(value, torch.Tensor | np.ndarray):
+        raise OpwitnessError(f"`calls` must get {name} from its Drawer, as in draw.tensor(...)")
+    return _name(value) if isinstance(value, torch.dtype) else value

@@ -1,0 +1,94 @@
+"""`opwitness init`."""
+
+import re
+import shlex
+from importlib import resources
+from pathlib import Path
+
+import click
+
+from opwitness.cli import options
+from opwitness.errors import OpwitnessError
+
+_DEFAULT_OP = "aten.relu.default"
+_CONFIGURATION = """\
+target = "c:kernels"
+corpus = "corpus"
+{imports}
+# How `kernels/` is built. Paths are relative to this file.
+[c]
+sources = []  # More C and C++ files, or folders of them.
+include = []
+defines = []
+flags = []
+link = []
+"""
+
+
+@click.command()
+@click.argument("name", metavar="[OP]", default=_DEFAULT_OP)
+@click.option(
+    "--dir", "home", type=options.PATH, default=".", metavar="DIR", help="[default: this folder]"
+)
+@click.option("--cpp", is_flag=True, help="Write the adapter as a C++ file.")
+@options.imports
+def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
+    """Set a project up to fuzz its own kernel for OP, which is aten.relu.default if not given.
+
+    Writes the configuration, an adapter, a corpus and CI workflows. No file is overwritten.
+    """
+    import json
+    import os
+
+    from opwitness.cli import session
+    from opwitness.fuzz.custom.plain_calls import plain_calls
+    from opwitness.fuzz.ops import select_ops
+    from opwitness.model.case_file import CaseFile, format_case_file
+    from opwitness.oracles.user_code import names_a_file
+    from opwitness.reports.adapter import adapter_source, function_name
+    from opwitness.system.files import write_atomically
+
+    with session.setup_for("torch", imports, None).open() as examiner:
+        named = select_ops([name], examiner.target)
+        functional = [op for op in named if not op.semantics.variant] or named
+        usual = [op for op in functional if op.name.endswith((".default", ".Tensor"))]
+        op, *others = usual if len(usual) == 1 else functional
+        if others:
+            listed = ", ".join(each.name for each in functional[:8])
+            raise OpwitnessError(f"{name} names several ops; choose one, such as {listed}")
+        calls = plain_calls(examiner, op)
+
+    stem = function_name(op.schema).removeprefix("my_")
+    adapter = home / "kernels" / f"{stem}.{'cpp' if cpp else 'c'}"
+    places = [os.path.relpath(each, home) if names_a_file(each) else each for each in imports]
+    listed = f"import = {json.dumps(places, ensure_ascii=False)}\n" * bool(imports)
+    templates = resources.files("opwitness.cli") / "templates"
+    files = {
+        home / "opwitness.toml": _CONFIGURATION.format(imports=listed),
+        adapter: adapter_source(op.schema, calls[0].case, calls[0].outputs),
+        **{
+            home / "corpus" / f"{stem}--passes-{at}.json": format_case_file(
+                CaseFile(each.case, op.schema)
+            )
+            for at, each in enumerate(calls, 1)
+        },
+        **{
+            home / ".github" / "workflows" / file: (templates / file).read_text()
+            for file in ("opwitness-gate.yml", "opwitness-nightly.yml")
+        },
+    }
+    if _is_configured(home / "pyproject.toml"):
+        del files[home / "opwitness.toml"]
+        click.echo(f'kept {home / "pyproject.toml"}; set target = "c:kernels" there')
+    for path, text in files.items():
+        is_there = path.exists() or path.is_symlink()
+        if not is_there:
+            write_atomically(path, text)
+        click.echo(f"{'kept' if is_there else 'wrote'} {path}")
+    move = f"cd {shlex.quote(str(home))} && " * (home != Path())
+    click.echo(f"\nPut your kernel into {adapter}, and run `{move}opwitness fuzz`.")
+
+
+def _is_configured(pyproject: Path) -> bool:
+    text = pyproject.read_text(errors="replace") if pyproject.is_file() else ""
+    return bool(re.search(r"^\s*\[tool\.opwitness\b", text, re.MULTILINE))
