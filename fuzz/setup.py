@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.custom import fbgemm_examples
@@ -32,7 +33,9 @@ class Setup:
         """Returns the reason for each of their ops that cannot be fuzzed."""
         if self.imports:
             startup.prepare()
-        return _infer([name for place in self.imports for name in _ops_registered_by(place)])
+        return _infer(
+            [name for place in self.imports for name in _ops_registered_by(place, Path.cwd())]
+        )
 
     def open(self) -> Examiner:
         left_out = self.load_imports()
@@ -46,7 +49,8 @@ class Setup:
 
 
 @cache
-def _ops_registered_by(place: str) -> list[str]:
+def _ops_registered_by(place: str, folder: Path) -> list[str]:
+    """Cached, since a second import registers nothing. `place` is relative to `folder`."""
     before = torch_internals.registered_ops()
     import_user_code(place)
     added = torch_internals.registered_ops() - before

@@ -121,6 +121,8 @@ def adapter_source(schema: Schema, case: Case, outputs: Sequence[Spec]) -> str:
         if parameter.type == "Tensor" and not parameter.is_list:
             tensors.append(f"{_variable(parameter.name)} = call->args[{at}].tensor")
     words = [usual, *(f"{name}={dtype}" for name, dtype in dtypes.items() if dtype != usual)]
+    options = [p.name for p in schema.parameters if p.type == "ScalarType"]
+    words += [f"{name}={args[name]}" for name in options if args[name] not in (None, usual)]
     if schema.returned == "list":
         arguments.append(_Argument("OwOutput *", "outputs", "call->outputs"))
         arguments.append(_Argument("int64_t", "output_count", "call->output_count"))

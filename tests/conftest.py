@@ -34,7 +34,7 @@ def pytorch():
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
+def cli(tmp_path, monkeypatch, capfd, own_ops):
     """Runs a command in this process, from an empty folder, so that torch is imported only once."""
     from opwitness.cli.main import run
     from support import Result
@@ -49,3 +49,14 @@ def cli(tmp_path, monkeypatch, capfd):
         return Result(code, *capfd.readouterr())
 
     return invoke
+
+
+@pytest.fixture
+def own_ops():
+    """Forgets the ops that a test registers, so that others do not fuzz them."""
+    from opwitness.fuzz.ops import all_ops
+
+    before = dict(all_ops())
+    yield
+    all_ops().clear()
+    all_ops().update(before)

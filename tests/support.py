@@ -26,6 +26,7 @@ from opwitness.model.tensor import Spec, Tensor
 BAG = "aten._embedding_bag.default"
 EMBEDDING = "aten.embedding.default"
 CORPUS = Path(__file__).parents[1] / "corpus"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 COMMAND = [sys.executable, "-m", "opwitness"]
 # The records that are written out, and a few of those that are derived from them.
 DERIVED = ("aten.add.out", "aten.mul_.Tensor", "aten.max.dim_max", "aten.index_put_.default")

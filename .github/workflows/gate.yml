@@ -17,14 +17,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [bundled, torch, executorch]
+        target: [bundled, torch, executorch, fbgemm]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
           cache: pip
-      - run: pip install --constraint constraints.txt '.[executorch]'
+      - run: pip install --constraint constraints.txt '.[executorch,fbgemm]'
       # On Actions, the gate also writes the step's summary and annotates the failing case files.
       - run: opwitness gate corpus --target "$TARGET" --junit junit.xml
         env:

@@ -74,6 +74,7 @@ class _Guess:
             sizes = self._shape if kind == "indices" and draw.chance(0.5) else (rows,)
             values = values_for(draw, Role(kind, sizes), count * bool(min(sizes, default=1)), {})
             assert values is not None
+            writable |= kind != "indices"  # Expanded, their elements would all be equal.
             return tensors(draw, self._index_dtype, values.shape[1:], values, writable=writable)
         is_first, self._is_first = self._is_first, False
         dtype = self._dtype if is_first or draw.chance(0.85) else draw.pick(_DTYPES)

@@ -10,7 +10,7 @@ from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.model.case import Case, has_alias, tensors_in
 from opwitness.model.domain import Domain
-from opwitness.model.dtypes import is_float
+from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
 from opwitness.oracles.examiner import Examiner
@@ -32,7 +32,9 @@ def plain_calls(examiner: Examiner, op: Op) -> list[PlainCall]:
     ]
 
     def dtypes(case: Case) -> list[tuple[str, str]]:
-        return [(label, tensor.dtype) for label, tensor in tensors_in(case.calls[0])]
+        args = case.calls[0]
+        named = [(k, value) for k, value in args.items() if type(value) is str and value in DTYPES]
+        return [*((label, tensor.dtype) for label, tensor in tensors_in(args)), *named]
 
     def oddness(case: Case) -> tuple[object, ...]:
         features = features_of(op, case)

@@ -84,15 +84,11 @@ class Template:
                 and all(new.dtype in INDEX_DTYPES for _, new in integers)
                 and all((old.flat == new.flat).all() for old, new in integers)
             )
-        resized = dict(sizes)
+        resized = self._with_products({old: new for old, new in sizes if old > 1})
         counts = [name for name in options if not _names_dims(name)]
         return (
-            all(resized[old] == new for old, new in sizes)
-            and all(
-                args[k] in (None, _followed(self._args[k], resized | {0: 0}))
-                for k in counts
-                if self._args[k] != 1
-            )
+            all(resized.get(old, old) == new for old, new in sizes)
+            and all(args[k] in (None, _followed(self._args[k], resized)) for k in counts)
             and all(plays(role, given[k], resized) for k, role in self._roles.items() if k in given)
         )
 
@@ -119,7 +115,10 @@ class Template:
             shape = tuple(resized.get(size, size) for size in tensor.shape)
             values = self._values(draw, label, dtype, shape, resized)
             is_written = label.partition("[")[0] in self._schema.written
-            return tensors(draw, dtype, shape, values, writable=is_written)
+            # Expanding a tensor makes its elements equal, which only indices and data survive.
+            role = self._roles.get(label)
+            is_ordered = dtype in INDEX_DTYPES and not (role and role.kind in ("indices", "data"))
+            return tensors(draw, dtype, shape, values, writable=is_written or is_ordered)
 
         args = map_tensors(self._args, build)
         for parameter in self._schema.parameters:
@@ -151,10 +150,11 @@ class Template:
             else:
                 wide = 0.2 / len(self._sizes) if self._most_dims < 4 else 0.0
                 resized[size] = draw.size(usual=6, empty=0.04 * (not structured), wide=wide)
-        for number in self._numbers():
-            if number not in resized and (product := _as_product(number, resized)) is not None:
-                resized[number] = product
-        return resized
+        return self._with_products(resized)
+
+    def _with_products(self, resized: dict[int, int]) -> dict[int, int]:
+        products = {number: _as_product(number, resized) for number in self._numbers()}
+        return {old: new for old, new in products.items() if new is not None} | resized
 
     @property
     def _most_dims(self) -> int:

@@ -46,7 +46,8 @@ def find_schema(name: str, text: str = "") -> Schema:
         return _described(full_name, text)
     if torch_internals.has_op(full_name):
         raise NoRecordError(f"opwitness has no record for {full_name}")
-    raise FieldError("op", f"unknown op {name!r:.80}{_did_you_mean(name) or _HOW_TO_LOAD}")
+    hint = _did_you_mean(name) + _HOW_TO_LOAD * (not torch_internals.is_built_in(full_name))
+    raise FieldError("op", f"unknown op {name!r:.80}{hint.replace('?;', '?')}")
 
 
 def _described(name: str, text: str) -> Schema:

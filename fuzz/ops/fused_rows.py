@@ -165,13 +165,15 @@ def _lookup_calls(bits: int, draw: Draw) -> Args:
 def _bag_sizes(bits: int, args: Args) -> Array:
     """What the roundings of each sum can come to, in float32's units."""
     weights = args["per_sample_weights"] and np.abs(args["per_sample_weights"].numbers())
-    tiny = float_limits("float32").smallest_normal
-    # A kernel may multiply the weight into the scale, whose underflow a code then magnifies.
-    table = _sizes(bits, args)
-    bags = args["indices"].array, args["offsets"].array
-    sums = references.bag_sums(table, *bags, weights, args["include_last_offset"])
-    total = (sums + 2**bits * tiny) * (args["indices"].numel + 2)
-    return np.where(np.isfinite(cast(total * 2**bits, "float32")), total, np.inf)
+    bags = args["indices"].array, args["offsets"].array, weights, args["include_last_offset"]
+    # A kernel may multiply the weight into the scale. That can overflow whatever the code is, and
+    # a code magnifies its underflow.
+    full = args["weight"].array.copy()
+    full[:, : -references.tail_bytes(bits)] = 0xFF
+    largest = references.bag_sums(_sizes(bits, args | {"weight": Tensor.of(full, "uint8")}), *bags)
+    underflow = 2**bits * float_limits("float32").smallest_normal
+    total = (references.bag_sums(_sizes(bits, args), *bags) + underflow) * (len(bags[0]) + 2)
+    return np.where(np.isfinite(cast(2 * largest, "float32")), total, np.inf)
 
 
 def _bags_cover_indices(args: Args) -> bool:

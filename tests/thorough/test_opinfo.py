@@ -54,6 +54,14 @@ def plain(value, parameter):
     return value
 
 
+def outline(value):
+    if isinstance(value, list | tuple):
+        return tuple(map(outline, value))
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return value.dtype, value.shape, value.stride(), value.storage_offset()
+    return value.layout if isinstance(value, torch.Tensor) else repr(value)
+
+
 class Recorder(TorchDispatchMode):
     """Keeps each distinct call to an op that we have a record for, if eager accepted it."""
 
@@ -61,10 +69,15 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.cases = collections.defaultdict(dict)
         self.beyond = 0
+        self._seen = set()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        case = self._case(all_ops().get(str(function)), args, kwargs or {})
+        # Most calls repeat an earlier one's structure, and need not be copied.
+        key = (function, outline(args), outline(list((kwargs or {}).items())))
+        op = None if key in self._seen else all_ops().get(str(function))
+        case = self._case(op, args, kwargs or {})
         result = function(*args, **(kwargs or {}))
+        self._seen.add(key)
         if case:
             self.cases[case.op].setdefault(repr(structure_of(case.calls[0])), case)
         return result

@@ -5,28 +5,40 @@ from pathlib import Path
 
 import pytest
 
+from opwitness.fuzz.corpus import read_corpus
 from opwitness.fuzz.draw import RandomDraw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.ops import all_ops, select_ops
 from opwitness.fuzz.search import Chunk, search
 from opwitness.model.scope import Scope
 from opwitness.oracles.startup import open_examiner
+from support import CORPUS
 
 pytestmark = pytest.mark.thorough
 
 
+@pytest.fixture(scope="module")
+def recorded():
+    cases = read_corpus(CORPUS).cases.values()
+    return {(each.case.op, e.kind) for each in cases for e in each.expect if e.path == "eager"}
+
+
 @pytest.mark.parametrize("op", all_ops().values(), ids=lambda op: op.name)
-def test_eager_accepts_the_calls_that_are_drawn_as_legal(pytorch, op):
+def test_eager_accepts_the_calls_that_are_drawn_as_legal(pytorch, recorded, op):
     source = random.Random(0)
     count = 60 if op.semantics.variant else 200
     drawn = [
         draw_batch(RandomDraw(source, 1), op, Scope(), pytorch.results_of) for _ in range(count)
     ]
     verdicts = [each for (each,) in pytorch.examine_all(op.semantics, drawn, only="eager")]
-    legal = [each for each in verdicts if not (each.rule or each.unsupported)]
-    # Eager dies on some legal bags, and refuses some whose indices it misreads.
-    share = 0.8 if "_embedding_bag" in op.name else 0.95
-    assert sum(each.compared for each in legal) >= share * len(legal) > 0
+    # Eager dies on some legal calls and refuses others, which the corpus has witnesses of.
+    legal = [
+        each
+        for each in verdicts
+        if not (each.rule or each.unsupported)
+        and (each.compared or recorded.isdisjoint((op.name, p.symptom.kind) for p in each.problems))
+    ]
+    assert sum(each.compared for each in legal) >= 0.95 * len(legal) > 0
 
 
 def test_kernels_that_are_different_but_correct_give_no_finding():
