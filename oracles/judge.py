@@ -97,6 +97,8 @@ class Judge:
         if self.fake.ok and self.eager.ok:
             fake = metadata.within_bounds(self.fake, self.eager)
             problems = list(self._metadata("fake", fake.outputs, self._references(), False))
+            if problems and self._against_authority():
+                return  # It is eager that has the metadata wrong.
             yield from problems
             if not problems and (found := metadata.other_view(fake, self.eager)):
                 yield self._problem("fake", *found, found[0].output, site="aliasing")
@@ -129,13 +131,13 @@ class Judge:
         if not insist and not (self._arbiter and self._arbiter.consulted):
             return
         if self._semantics.authority is not self._semantics:
-            yield from filter(None, [self._against_stand_in() or self._eager_value()])
+            yield from filter(None, [self._against_authority() or self._eager_value()])
             return
         if self.arbiter.wide.died:
             yield from self._about(
                 self.arbiter.wide_args, self._conduct("eager", self.arbiter.wide)
             )
-        if problem := self._eager_value():
+        if problem := self._against_authority() or self._eager_value():
             yield problem
         elif repack and (plain := contiguous(self.args)) != self.args:
             # Eager may be right on these strides only because they keep it off its fast path.
@@ -144,9 +146,12 @@ class Judge:
             if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
                 yield from self._about(plain, [wrong])
 
-    def _against_stand_in(self) -> Problem | None:
-        """A stand-in's strides mean nothing, and neither does float64, in which it may compute."""
-        if not self._semantics.stand_in or not self.arbiter.wide.ok:
+    def _against_authority(self) -> Problem | None:
+        """Outside ATen, eager's shapes and dtypes are judged too. A stand-in may use float64."""
+        if (
+            not (self._semantics.stand_in or self._semantics.eager_decides)
+            or not self.arbiter.wide.ok
+        ):
             return None
         pairs = zip(self.eager.outputs, self.arbiter.wide.outputs, strict=False)
         for output, (got, right) in enumerate(pairs):

@@ -75,7 +75,8 @@ class Template:
             return False
         sizes = [each for old, new in pairs for each in zip(old.shape, new.shape, strict=True)]
         sizes += [(old - 1, new - 1) for old, new in sizes if old in self._ends]
-        options = [p.name for p in self._schema.parameters if p.type in ("int", "SymInt")]
+        numbers = ("int", "SymInt", "float")
+        options = [p.name for p in self._schema.parameters if p.type in numbers]
         if self._is_rigid:
             integers = [(old, new) for old, new in pairs if old.dtype in INDEX_DTYPES]
             return (

@@ -41,9 +41,13 @@ def permute_columns(pooled: Array, offsets: Array, permute: Array, *_: Array) ->
     return np.concatenate([blocks[each] for each in permute]).T
 
 
+def _wide(values: Array) -> Array:
+    return values if values.dtype.kind == "i" else values.astype(np.float64)
+
+
 def segment_sums(batch_size: int, offsets: Array, values: Array) -> Array:
-    parts = _segments(values, offsets.astype(np.int64) * batch_size)
-    return np.array([part.sum(dtype=values.dtype) for part in parts], values.dtype)
+    parts = _segments(_wide(values), offsets.astype(np.int64) * batch_size)
+    return np.array([part.sum() for part in parts]).astype(values.dtype)
 
 
 def padded(values: Array, offsets: Array, length: int, padding: float = 0) -> Array:
@@ -72,8 +76,8 @@ def unpadded(dense: Array, offsets: Sequence[Array], _: int | None) -> Array:
 
 
 def softmax(values: Array, offsets: Array, _: int) -> Array:
-    result = np.zeros_like(values)
-    for out, segment in zip(_segments(result, offsets), _segments(values, offsets), strict=True):
+    result, wide = np.zeros_like(values), _wide(values)
+    for out, segment in zip(_segments(result, offsets), _segments(wide, offsets), strict=True):
         powers = np.exp(segment - segment.max(axis=0, initial=-np.inf))
         out[:] = powers / powers.sum(axis=0)
     return result
@@ -81,7 +85,7 @@ def softmax(values: Array, offsets: Array, _: int) -> Array:
 
 def times_matrices(values: Array, offsets: Array, matrices: Array, _: int) -> Array:
     matrix_of_row = np.repeat(matrices, np.diff(offsets), axis=0)
-    return np.asarray((values[:, :, None] * matrix_of_row).sum(axis=1))
+    return np.asarray((_wide(values)[:, :, None] * _wide(matrix_of_row)).sum(axis=1), values.dtype)
 
 
 def check_bounds(

@@ -91,7 +91,9 @@ class Target:
 
     def has(self, semantics: Semantics) -> bool:
         op, listed = semantics.schema.op, self.kernels.ops if self.kernels else self.ops
-        return listed is None or op in listed
+        if listed is None:
+            return not semantics.judges_namesake or torch_internals.has_op(op)
+        return op in listed
 
     def tests(self, op: str, path: str) -> bool:
         return path == "kernel" or self.is_torch or op in self.own_ops
