@@ -26,18 +26,9 @@ COMPILED = ("02", "06", "09", "10", "13", "20", "21")
 
 
 def c_repro_fails(finding, origin, folder):
-    command = [
-        *origin.command,
-        "-Werror",
-        *origin.sources[finding.case.op],
-        "-x",
-        "c",
-        "-",
-        "-lm",
-        "-o",
-        folder / "a",
-    ]
-    subprocess.run(command, input=c_source(finding).encode(), check=True)
+    (command,) = origin.steps[finding.case.op]
+    (folder / "repro.c").write_text(c_source(finding, origin))
+    subprocess.run([*command, "-std=c11", "-Werror", "-o", "a"], cwd=folder, check=True)
     return subprocess.run([folder / "a"], capture_output=True).returncode != 0
 
 
