@@ -46,5 +46,5 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(INSTALL) --editable '.[dev,dask,executorch,fbgemm]'
+	$(INSTALL) --editable '.[dev,dask,executorch,fbgemm,torch-mlir]'
 	touch $@

@@ -42,12 +42,13 @@ class Campaign:
         `remembered` are earlier runs' witnesses, which are tried before anything else.
         """
         self._bench, self._budget = bench, budget
-        self._triage = Triage(signatures)
+        self._triage = Triage(signatures, is_frugal=bench.examiner.target.is_lowered)
         self._shares = {
             op: Share(op, budget, (tallies or {}).get(op) or Tally()) for op in bench.ops
         }
         self._remembered = deque(each for each in remembered if each.case.op in bench.ops)
         self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
+        self._shrinking = self._searching = 0.0
         self._is_blocked = False
         self._running: dict[Future[Any], tuple[Chunk | Suspect | Remembered, float]] = {}
 
@@ -109,7 +110,12 @@ class Campaign:
         is_touching = is_searching and not all(share.dealt for share in shares)
         if is_touching or (elapsed > seconds + _OVERTIME_SECONDS and self._is_blocked):
             return lambda op, path: False
-        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._jobs.count / 2
+        # Where each step is a compilation, a few shrinks could use up the whole run.
+        is_hogging = self._bench.examiner.target.is_lowered and self._shrinking > self._searching
+        if is_hogging and is_searching and self._budget.seconds:
+            return lambda op, path: False
+        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._jobs.count
+        allowance /= 8 if self._bench.examiner.target.is_lowered else 2
         if elapsed > seconds or (is_searching and self._elsewhere > allowance):
             return self._bench.examiner.target.tests
         return lambda op, path: True
@@ -130,7 +136,14 @@ class Campaign:
         seconds = (self._budget.seconds or math.inf) * self._jobs.count / len(self._shares) / 3
         deadline = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline or math.inf)
         return Chunk(
-            share.op, seed, number, size, deadline, self._triage.costly_routes(share.op), is_first
+            share.op,
+            seed,
+            number,
+            size,
+            deadline,
+            self._triage.costly_routes(share.op),
+            is_first,
+            frozenset(share.features),
         )
 
     def _take(
@@ -139,6 +152,7 @@ class Campaign:
         now = time.time()
         if isinstance(task, Chunk):
             self._shares[task.op].seconds += now - dealt_at
+            self._searching += now - dealt_at
             for ready in self._shares[task.op].take(task.number, result):
                 self._triage.add(ready.suspects)
         elif isinstance(task, Remembered):
@@ -147,6 +161,7 @@ class Campaign:
                 self._triage.add([result])
             yield Revisited(task.id, result is not None, now - self._started)
         else:
+            self._shrinking += now - dealt_at
             if not self._bench.examiner.target.tests(task.symptom.op, task.symptom.path):
                 self._elsewhere += now - dealt_at
             yield from self._take_finding(task, result)

@@ -13,6 +13,7 @@ _FIRST_CHUNK, _DOUBLINGS = 256, 5
 # Time is shared by how many features each op's cases have shown, and news earns an op more.
 _FEATURES_OF_ANY_OP = 20
 _KEPT_AFTER_NEWS = 0.7
+_PENALTY_FOR_NO_SUPPORT = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Share:
     budget: Budget
     tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
     seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
-    _features: set[tuple[str, str]] = field(default_factory=set)
+    features: set[tuple[str, str]] = field(default_factory=set)
     _structures: DistinctCounter = field(default_factory=DistinctCounter)
     _finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
 
@@ -67,7 +68,9 @@ class Share:
     @property
     def turn(self) -> tuple[bool, float]:
         """The op with the lowest goes next."""
-        return self.dealt > 0, self.seconds / max(len(self._features), _FEATURES_OF_ANY_OP)
+        is_lacking = self.tally.unsupported and not self.tally.compared
+        seconds = self.seconds * (_PENALTY_FOR_NO_SUPPORT if is_lacking else 1)
+        return self.dealt > 0, seconds / max(len(self.features), _FEATURES_OF_ANY_OP)
 
     def deal(self) -> tuple[int, int]:
         """The number and size of its next chunk."""
@@ -82,9 +85,9 @@ class Share:
         self._finished[number] = result
         taken = []
         while (ready := self._finished.pop(self._number(self.tally.chunks), None)) is not None:
-            if ready.features - self._features:
+            if ready.features - self.features:
                 self.reward()
-            self._features |= ready.features
+            self.features |= ready.features
             self.tally.add(ready.tally)
             self._structures.add(ready.structures)
             self.tally.structures = self._earlier_structures + len(self._structures)

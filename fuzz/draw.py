@@ -73,6 +73,8 @@ class Draw(ABC):
         self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
     ) -> int:
         """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
+        if self.scope.is_lowered:
+            empty, wide, long = empty / 2, wide / 2, 0.0
         if self.chance(min(empty * self.emptiness, 0.5)):
             return 0
         if self.chance(long):

@@ -14,6 +14,7 @@ from opwitness.model.schema import Parameter
 from opwitness.model.signature import (
     ANY_LAYOUT,
     INFERENCE,
+    LOWERING,
     ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     RULE,
@@ -30,6 +31,7 @@ PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
 _SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
+_OF_VALUES = ("nan", "inf", "large", "tiny", "negative", "fraction")
 _MOST_PLAIN_ELEMENTS = 8
 
 
@@ -50,9 +52,16 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
         features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
     if case.plan.inference:
         features[INFERENCE] = case.plan.inference
+    if case.plan.lowering:
+        features[LOWERING] = case.plan.lowering
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features
+
+
+def structural(features: Features) -> set[tuple[str, str]]:
+    """Those that another payload would have too."""
+    return {item for item in features.items() if aspect_of(item[0]) not in _OF_VALUES}
 
 
 def reach_of(features: Features) -> set[str]:

@@ -15,6 +15,7 @@ from opwitness.model.case import (
     upper_bounds,
 )
 from opwitness.model.dtypes import FLOATS
+from opwitness.model.lowering import parameter_labels
 from opwitness.model.scope import Scope
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
@@ -33,14 +34,25 @@ _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
     """Cases of one structure."""
     draw.scope, draw.results_of = scope, results_of
-    if op.name not in scope.domains:
+    domain = scope.domains.get(op.name, scope.domain)
+    if domain is None:
         return _draw_batch(draw, op)
-    draw.domain = scope.domains[op.name]
-    draw.dtypes = draw.domain.all_dtypes
+    draw.domain, draw.dtypes = domain, domain.all_dtypes
     for _ in range(_TRIES_FOR_A_DOMAIN):
         if draw.domain.admits((cases := _draw_batch(draw, op))[0]):
             break
-    return cases
+    return _with_a_lowering(draw, cases)
+
+
+def _with_a_lowering(draw: Draw, cases: list[Case]) -> list[Case]:
+    if not draw.scope.lowerings or not draw.chance(0.5):
+        return cases
+    lowering = draw.pick(draw.scope.lowerings)
+    chosen = [case.with_plan(lowering=lowering) for case in cases]
+    if lowering == "own-decompositions":
+        return chosen
+    # Parameters are part of the program, so every payload would cost a compilation.
+    return chosen[:1] if parameter_labels(chosen[0]) else cases
 
 
 def _draw_batch(draw: Draw, op: Op) -> list[Case]:
@@ -48,7 +60,7 @@ def _draw_batch(draw: Draw, op: Op) -> list[Case]:
     has_dim_orders = scope.dim_orders or "channels-last" in domain.layouts
     draw.prefers_channels_last = draw.chance(0.4 * has_dim_orders)
     with np.errstate(all="ignore"):
-        if draw.chance(0.08 * (not domain.is_static)):
+        if draw.chance((0.2 if scope.is_lowered else 0.08) * (not domain.is_static)):
             return _sequences(draw, op, Plan())
         can_be_traced = op.semantics.is_torch_op or op.semantics.judges_namesake
         if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and can_be_traced)):
@@ -90,7 +102,7 @@ def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
 
 
 def _sequences(draw: Draw, op: Op, plan: Plan) -> list[Case]:
-    resizing = ResizingDraw(draw, symbolic=plan.inference == "symbolic")
+    resizing = ResizingDraw(draw, symbolic=plan.inference == "symbolic" or draw.scope.is_lowered)
     lanes = min(draw.lanes, _SEQUENCE_LANES)
     calls: list[list[Args]] = []
     for _ in range(draw.integer(2, _MOST_CALLS)):

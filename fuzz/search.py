@@ -10,7 +10,7 @@ import msgspec
 
 from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw, RandomDraw
-from opwitness.fuzz.features import features_of, reach_of, support_key
+from opwitness.fuzz.features import features_of, reach_of, structural, support_key
 from opwitness.fuzz.generate import LANES, draw_batch
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
@@ -28,6 +28,7 @@ from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 _HYPOTHESIS_SHARE = 0.08
 _ROUND_SECONDS = 0.3
 _LARGEST_ROUND = 64
+_CANDIDATES, _SMALL_CASE = 5, 100
 _FIRST_TRIES = 4 * LANES
 
 _Drawn = tuple[list[Case], Recording]
@@ -43,6 +44,9 @@ class Chunk(msgspec.Struct, frozen=True):
     # each with the share of such structures to pass over.
     costly: tuple[tuple[Route, float], ...] = ()
     is_first: bool = False  # Of its op, in this run.
+    seen: frozenset[tuple[str, str]] = (
+        frozenset()
+    )  # Likewise: the features of its op's cases so far.
 
 
 class ChunkResult(msgspec.Struct):
@@ -65,8 +69,12 @@ class _Search:
         self._time_limit: float | None = None
 
     def run(self) -> ChunkResult:
-        drawn = itertools.chain(self._opener(), self._from_hypothesis(), self._at_random())
-        wanted = (batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0]))
+        drawn = itertools.chain(self._from_hypothesis(), self._at_random())
+        wanted: Iterator[_Drawn] = (
+            batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0])
+        )
+        wanted = self._novel(wanted) if self._scope.is_lowered else wanted
+        wanted = itertools.chain(self._opener(), wanted)
         structures_per_round = 1
         while (left := self._chunk.cases - self._result.tally.cases) and self._may_go_on():
             batches = []
@@ -81,6 +89,23 @@ class _Search:
             structures_per_round = min(structures_per_round * (1 + is_quick), _LARGEST_ROUND)
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
         return self._result
+
+    def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
+        """Of every few structures, the one with the most that is new for its size."""
+        seen, kernels = set(self._chunk.seen), self._examiner.target.kernels
+        assert kernels
+
+        def features(batch: _Drawn) -> set[tuple[str, str]]:
+            return structural(features_of(self._op, batch[0][0]))
+
+        def merit(batch: _Drawn) -> tuple[bool, int, bool]:
+            case, news = batch[0][0], len(features(batch) - seen)
+            return kernels.can_express(case), min(news, 2), 1 < case.elements < _SMALL_CASE
+
+        while True:
+            best = max(itertools.islice(drawn, _CANDIDATES), key=merit)
+            seen |= features(best)
+            yield best
 
     def _may_go_on(self) -> bool:
         """However short an op's first chunk is, it tries to compare something."""

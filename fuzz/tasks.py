@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from opwitness.fuzz.jobs import Bench
+from opwitness.fuzz.reachability import with_reachability
 from opwitness.fuzz.search import Chunk, ChunkResult, search
 from opwitness.fuzz.shrink.witness import Suspect, make_finding
 from opwitness.model.case import Case
@@ -28,6 +29,8 @@ def shrink_suspect(
 ) -> Finding | None:
     op = bench.ops[suspect.case.op]
     finding = make_finding(bench.examiner, op, suspect, known=known, deadline=deadline)
+    if finding and bench.scope and bench.scope.reachability:
+        finding = with_reachability(op, finding)
     return finding and bench.known.mark(bench.examiner, op, finding)
 
 

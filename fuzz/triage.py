@@ -21,6 +21,7 @@ _Queue = tuple[str, str, str]
 _PATIENCE = 4
 _AUDITS_BEFORE_SAMPLING = 16
 _SKIPPED_SHARE = {"hang": 1.0, "crash": 0.8, "memory": 0.8}
+_SKIPPED_IF_FRUGAL = 0.8
 
 
 def _queue_of(symptom: Symptom) -> _Queue:
@@ -28,7 +29,9 @@ def _queue_of(symptom: Symptom) -> _Queue:
 
 
 class Triage:
-    def __init__(self, earlier: Iterable[Signature] = ()) -> None:
+    def __init__(self, earlier: Iterable[Signature] = (), *, is_frugal: bool = False) -> None:
+        """`is_frugal` is for a target whose every structure costs a compilation."""
+        self._is_frugal = is_frugal
         self._earlier = list(earlier)  # From before a run was resumed.
         self._findings: dict[str, Finding] = {}
         self._waiting: dict[_Queue, deque[Suspect]] = {}
@@ -48,9 +51,10 @@ class Triage:
 
     def costly_routes(self, op: str) -> tuple[tuple[Route, float], ...]:
         return tuple(
-            (route, _SKIPPED_SHARE[symptom.kind])
+            (route, _SKIPPED_SHARE.get(symptom.kind, _SKIPPED_IF_FRUGAL))
             for finding in self._findings.values()
-            if (symptom := finding.signature.symptom).op == op and symptom.kind in _SKIPPED_SHARE
+            if (symptom := finding.signature.symptom).op == op
+            and (symptom.kind in _SKIPPED_SHARE or (self._is_frugal and symptom.path == "kernel"))
             for route in finding.signature.routes
             if route
         )
@@ -90,7 +94,7 @@ class Triage:
         symptom = suspect.symptom
         if explaining := _explaining(suspect, known):
             conditions = {name: (value,) for name, value in suspect.features.items()}
-            if not all(
+            if self._is_frugal or not all(
                 e.can_hide_others and e.lacks_exact_condition(conditions) for e in explaining
             ):
                 return False
@@ -100,7 +104,9 @@ class Triage:
             )
         key = _effort_key(suspect)
         self._passed_over[key] += 1
-        if self._passed_over[key] < 2 ** max(self._fruitless[key] - _PATIENCE, 0):
+        if self._passed_over[key] < 2 ** max(
+            self._fruitless[key] - (0 if self._is_frugal else _PATIENCE), 0
+        ):
             return False
         self._passed_over[key] = 0
         return True

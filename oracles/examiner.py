@@ -116,7 +116,8 @@ class Examiner:
         if problem.symptom.path == "decomposition":
             found["decomposition"] = self._torch.run_one("decomposition", own, seconds, FILL, args)
         elif problem.symptom.path == "kernel" and (kernels := self.target.kernels):
-            kernels.restart()
+            if not self.target.is_lowered:
+                kernels.restart()
             request = Request([case], problem.planned, seconds)
             found["kernel"] = kernels.run(own.schema, [request], FILL)[0][0][problem.call]
         elif problem.symptom.kind == "value":

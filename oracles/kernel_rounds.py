@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from opwitness.model.case import Case, PlanSource, upper_bounds
-from opwitness.model.domain import Domain
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
 from opwitness.oracles.judge import Judge
@@ -18,8 +17,6 @@ from opwitness.oracles.trial import Trial
 _LANES_ON_BOTH_PLANS = 4
 _MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
 
-_ANYTHING = Domain()
-
 _Answer = tuple[Trial, Sequence[Outcome]]
 
 
@@ -31,7 +28,7 @@ class KernelRounds:
 
     def run(self, structures: Sequence[Sequence[Trial]]) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
-        domain = self._kernels.domains.get(self._semantics.schema.op, _ANYTHING)
+        domain = self._kernels.domain(self._semantics.schema.op)
         for trials in structures:
             if not self._kernels.can_express(trials[0].case):
                 for trial in trials:
@@ -43,6 +40,8 @@ class KernelRounds:
                 if domain.is_trusting and any(judge.rule for judge in trial.judges):
                     trial.unsupported = True
                     continue
+                if self._kernels.shrinking_budget and not all(j.eager.ok for j in trial.judges):
+                    continue  # With nothing to compare with, it is not worth a compilation.
                 key = tuple([judge.eager.specs for judge in trial.judges])
                 if key not in known:
                     known[key] = self._plans(trial)

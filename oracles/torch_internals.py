@@ -107,6 +107,13 @@ def usual_value(size: Any) -> int:
     return int(min(max(bounds.lower, 2), bounds.upper))
 
 
+def compile_on_one_thread() -> None:
+    """Inductor's pool of threads would not survive a fork."""
+    from torch._inductor import config
+
+    config.compile_threads = 1
+
+
 def holds_data(tensor: torch.Tensor) -> bool:
     return not (tensor.is_meta or isinstance(tensor, FakeTensor | FunctionalTensor))
 

@@ -6,7 +6,7 @@ from opwitness.model.finding import Finding
 from opwitness.model.run import Entry
 from opwitness.reports.words import describe_witness, printable
 
-_MOST_LOG_LINES = 30
+_MOST_LOG_LINES = 60
 
 
 def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
@@ -33,6 +33,7 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         routes=signature.routes,
         shrunk=finding.shrunk,
         features=dict(finding.features),
+        reachable=finding.reachable,
         flaky=finding.rate < 1,
         rate=finding.rate,
         log="\n".join(map(printable, finding.problem.log.splitlines()[-_MOST_LOG_LINES:])),

@@ -21,6 +21,8 @@ _RESERVED = {
     "expected",
     "fake_mode",
     "trace",
+    "model",
+    "lower",
 }
 _INFERRED_DTYPES = ("float32", "int64", "bool")
 _MOST_NESTED_ELEMENTS = 24

@@ -44,7 +44,7 @@ class Script:
             return
         for call in calls_to_make(self._finding):
             args = self._finding.case.calls[call]
-            yield from ("", *assignments(args), "")
+            yield from ("", *self._assignments(call), "")
             if self._inference == "meta" and "device" in args:
                 args = args | {"device": "meta"}
             if self._schema.is_random:
@@ -55,6 +55,9 @@ class Script:
                 yield self._call(args)
             else:
                 yield from self._assertion(args)
+
+    def _assignments(self, call: int) -> list[str]:
+        return assignments(self._finding.case.calls[call])
 
     def _set_up(self) -> Iterator[str]:
         is_torchs = self._schema.op.startswith(("aten.", "quantized."))
@@ -154,13 +157,16 @@ class Script:
             statements.append(f"number = {result}")
             result = "torch.tensor(number, dtype=torch.float64 if type(number) is float else None)"
         elif schema.is_returned(output) or self._check.aspect == "alias":
-            is_one = schema.returned != "list" and max(schema.returns, len(schema.outs)) <= 1
-            result += "" if is_one else f"[{output}]"
+            result += "" if self._returns_one() else f"[{output}]"
         else:
             statements.append(result)
             name = schema.output_name(output)
             result = name_of(args[name].name if isinstance(args[name], Alias) else name)
         return [*statements, f"torch.view_as_real({result})" if self._check.of_parts else result]
+
+    def _returns_one(self) -> bool:
+        schema = self._schema
+        return schema.returned != "list" and max(schema.returns, len(schema.outs)) <= 1
 
     def _against_reference(self, args: Args) -> Iterator[str]:
         check, names = self._check, tensor_names(args)

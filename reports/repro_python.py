@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from importlib import resources
 
 from opwitness.model.finding import Finding
-from opwitness.model.origin import COrigin, ExecuTorchOrigin
+from opwitness.model.origin import COrigin, ExecuTorchOrigin, LoweredOrigin
+from opwitness.reports.lowered_script import LoweredScript, driver_source
 from opwitness.reports.python_script import Script
 from opwitness.reports.repro_c import c_source
 from opwitness.reports.repro_common import Setting, header
@@ -52,10 +53,19 @@ def python_repro(finding: Finding, setting: Setting) -> str:
         return (
             f"{comment}\n{_building(cpp_source(finding, origin), origin.SOURCE, [origin.command])}"
         )
-    body = "\n".join(Script(finding, setting).lines())
+    lowering = (
+        origin
+        if finding.signature.symptom.path == "kernel" and isinstance(origin, LoweredOrigin)
+        else None
+    )
+    script = LoweredScript(finding, setting, lowering) if lowering else Script(finding, setting)
+    body = "\n".join(script.lines())
     imports = "\n".join(line for pattern, line in _IMPORTS.items() if re.search(pattern, body))
     if finding.problem.check.is_traced:
         imports += f"\n{_tracer()}\n"
+    if lowering:
+        standard = imports.partition("\nimport torch")[0].strip()
+        imports = f"{standard}\n{driver_source(lowering)}\n"
     return f"{comment}\n{imports.strip()}\n\n{body}\n"
 
 

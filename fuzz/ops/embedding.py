@@ -103,8 +103,12 @@ def _bag_edges(args: Args) -> Array:
     return np.append(args["offsets"].flat[: _bag_count(args)], args["indices"].numel)
 
 
+def _padding_row(args: Args) -> int:
+    return int(args.get("padding_idx", -1))
+
+
 def _is_padding(args: Args) -> Array:
-    return np.asarray((args["indices"].flat == args["padding_idx"]) & (args["padding_idx"] >= 0))
+    return np.asarray((args["indices"].flat == _padding_row(args)) & (_padding_row(args) >= 0))
 
 
 def _has_short_last_offset(args: Args) -> bool:
@@ -113,7 +117,7 @@ def _has_short_last_offset(args: Args) -> bool:
 
 
 def _has_bag_of_padding(args: Args) -> bool:
-    if args["padding_idx"] < 0:
+    if _padding_row(args) < 0:
         return False
     edges = _bag_edges(args)
     padded = np.diff(np.append(0, np.cumsum(_is_padding(args)))[edges])
@@ -236,7 +240,7 @@ _BAG_RULES = (
     # `torch.nn.functional` checks and wraps padding_idx; the op itself does neither.
     rule(
         "padding-idx-in-range",
-        lambda args: -1 <= args["padding_idx"] < table_rows(args),
+        lambda args: -1 <= _padding_row(args) < table_rows(args),
         lambda draw, args: {"padding_idx": draw.pick((table_rows(args), -2))},
         enforced=False,
     ),
@@ -256,7 +260,7 @@ def _tied_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
     )
     for bag, chosen in enumerate(rows):
         members = args["indices"].flat[edges[bag] : edges[bag + 1]]
-        members = members[members != args["padding_idx"]]
+        members = members[members != _padding_row(args)]
         values = weight[members]
         is_largest = values == np.fmax.reduce(values, axis=0, initial=-np.inf)
         valid[bag] = (is_largest & (members[:, None] == chosen)).any(axis=0)
@@ -280,7 +284,7 @@ def _bag_criteria(args: Args) -> Sequence[Criterion]:
 
 def _without_trailing_indices(args: Args) -> Sequence[Args]:
     """Eager's fast path stops at a short last offset, and its other path runs to the end."""
-    if args["mode"] == MAX or args["padding_idx"] >= 0 or not _has_short_last_offset(args):
+    if args["mode"] == MAX or _padding_row(args) >= 0 or not _has_short_last_offset(args):
         return ()
     weight, indices, scales = args["weight"], args["indices"], args["per_sample_weights"]
     trailing = np.arange(indices.numel) >= args["offsets"].flat[-1]
@@ -328,8 +332,12 @@ def _plan_bags(args: Args) -> Sequence[Spec]:
 
 
 def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
+    schema = schema_of(name)
+    rules = [
+        each for each in _BAG_RULES if "padding" not in each.name or "padding_idx" in schema.names
+    ]
     semantics = Semantics(
-        schema_of(name), _BAG_RULES, _bag_criteria, _plan_bags, readings=_without_trailing_indices
+        schema, rules, _bag_criteria, _plan_bags, readings=_without_trailing_indices
     )
     return Op(
         semantics,
@@ -344,6 +352,8 @@ def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
 OPS = (
     _bag_op("aten._embedding_bag.default", ("embedding", "core")),
     _bag_op("aten._embedding_bag_forward_only.default", ("embedding",)),
+    # What `nn.EmbeddingBag` calls. It becomes the first of those only if its weight is trainable.
+    _bag_op("aten.embedding_bag.default", ("embedding",)),
     Op(
         Semantics(
             schema_of("aten.embedding.default"),

@@ -18,10 +18,12 @@ from opwitness.fuzz.jobs import Bench
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.selftest.defects import Defect
+from opwitness.fuzz.selftest.live import LiveDefect
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.events import Found
 from opwitness.model.finding import Finding
 from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.targets import load_target
 from opwitness.oracles.targets.base import Target
 from opwitness.oracles.targets.c import CKernels
 from opwitness.oracles.user_code import import_user_code
@@ -29,7 +31,7 @@ from opwitness.oracles.user_code import import_user_code
 
 @dataclass(frozen=True)
 class Attempt:
-    defect: Defect
+    defect: Defect | LiveDefect
     seconds: float  # Of searching and shrinking; the build is not counted.
     finding: Finding | None
 
@@ -70,16 +72,29 @@ def _with_fake_from(file: Path, op: Op) -> Op:
     return dataclasses.replace(op, semantics=dataclasses.replace(op.semantics, fake=edited))
 
 
-def hunt(defect: Defect, budget: Budget) -> Attempt:
+@contextlib.contextmanager
+def _in_its_wheel(defect: LiveDefect) -> Iterator[tuple[Examiner, Op]]:
+    with Examiner(load_target(defect.target)) as examiner:
+        yield examiner, all_ops()[defect.op]
+
+
+def hunt(defect: Defect | LiveDefect, budget: Budget) -> Attempt:
     """Run the ordinary search, with no corpus, until it reports the defect or time is up."""
     seconds = 0.0
-    with planted(defect) as (examiner, op):
+    words = defect.words if isinstance(defect, LiveDefect) else ""
+    with (
+        _in_its_wheel(defect) if isinstance(defect, LiveDefect) else planted(defect) as (
+            examiner,
+            op,
+        )
+    ):
         campaign = Campaign(Bench(examiner, {op.name: op}, KnownDefects()), budget)
         with contextlib.closing(campaign.run()) as events:
             for event in events:
                 seconds = event.seconds
                 if isinstance(event, Found):
                     symptom = event.finding.signature.symptom
-                    if (symptom.path, symptom.kind) == (defect.path, defect.kind):
+                    is_alike = (symptom.path, symptom.kind) == (defect.path, defect.kind)
+                    if is_alike and words in event.finding.problem.detail:
                         return Attempt(defect, seconds, event.finding)
     return Attempt(defect, seconds, None)

@@ -43,6 +43,8 @@ def set_option(case: Case, name: str, value: object) -> Case:
 def fewer_calls(op: Op, case: Case) -> Iterator[Case]:
     if case.plan.inference:
         yield case.with_plan(inference=None)
+    if case.plan.lowering:
+        yield case.with_plan(lowering=None)
     if case.plan.bounds:
         yield case.with_plan(bounds=())
     if case.plan.dtypes or case.plan.shapes:

@@ -49,7 +49,7 @@ def shrink(start: Callable[[], Pursuit], recording: Recording | None) -> Pursuit
     shrink_case(edited)
     _, features, elements, *_ = edited.complexity
     is_small = features <= _PLAINLY_MINIMAL_FEATURES and elements <= _PLAINLY_MINIMAL_ELEMENTS
-    if recording is None or is_small or not edited.is_minimal:
+    if recording is None or is_small or edited.is_frugal or not edited.is_minimal:
         return edited
     redrawn = start()
     shrink_draws(redrawn, recording)

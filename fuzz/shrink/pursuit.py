@@ -9,6 +9,7 @@ from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.complexity import Complexity, complexity
 from opwitness.model.case import Case, first_difference, tensors_in
+from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
@@ -45,6 +46,11 @@ class Pursuit:
         self._broken = op.semantics.all_broken(case)
         self._kinships = [op.kinship(args) for args in case.calls] if op.kinship else []
         self._tried: set[object] = set()
+        kernels = examiner.target.kernels
+        self._compiled = (
+            kernels if examiner.target.is_lowered and self.symptom.path == "kernel" else None
+        )
+        self._programs: set[str] = set()
 
     @property
     def symptom(self) -> Symptom:
@@ -55,12 +61,34 @@ class Pursuit:
         late = self._deadline is not None and time.time() > self._deadline
         return late or self._runs >= _MOST_RUNS
 
+    @property
+    def is_frugal(self) -> bool:
+        return self._compiled is not None
+
+    def can_afford(self, case: Case) -> bool:
+        """Past the budget, only the values of the best case so far may change."""
+        if self._compiled is None:
+            return True
+        has_budget = len(self._programs) < (self._compiled.shrinking_budget or 0)
+        return has_budget or self._program_of(case) == self._program_of(self.case)
+
+    def _program_of(self, case: Case) -> str:
+        """A death takes the program with it, so that new values cost a compilation too."""
+        assert self._compiled
+        return self._compiled.program_of(case) + repr(case.calls) * (self.symptom.kind in DEATHS)
+
+    def renew_budget(self, share: float) -> None:
+        budget = (self._compiled and self._compiled.shrinking_budget) or 0
+        self._programs = set(list(self._programs)[: int(budget * (1 - share))])
+
     def is_comparable(self, case: Case) -> bool:
         """Whether an edit has left a well-formed case that is no more illegal than it was."""
         if any(first_difference(self.op.schema, case.calls[0], args) for args in case.calls[1:]):
             return False
         ranks = {label: tensor.ndim for label, tensor in tensors_in(case.calls[0])}
         if any(ranks.get(label) != len(shape) for label, shape in case.plan.bounds):
+            return False
+        if not self.can_afford(case):
             return False
         if self._kinships and not all(any(kin(a) for kin in self._kinships) for a in case.calls):
             return False
@@ -81,7 +109,10 @@ class Pursuit:
 
     def _examine_once(self, cases: Sequence[Case]) -> list[Verdict]:
         self._runs += 1
-        if self._always_fresh or (len(cases[0].calls) > 1 and self.symptom.path == "kernel"):
+        if self._compiled and self._compiled.can_express(cases[0]):
+            self._programs.add(self._program_of(cases[0]))
+        has_state = len(cases[0].calls) > 1 and self.symptom.path == "kernel" and not self.is_frugal
+        if self._always_fresh or has_state:
             self.examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
         limit = SHORT_TIME_LIMIT if self.symptom.kind == "hang" else None

@@ -15,7 +15,7 @@ from opwitness.fuzz.shrink.size_moves import lower_ranks
 from opwitness.fuzz.shrink.trigger_words import Trigger
 from opwitness.fuzz.strategies.layouts import LAYOUTS
 from opwitness.model.case import Case, tensors_in
-from opwitness.model.dtypes import DTYPES
+from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
 from opwitness.model.signature import ANY_LAYOUT, TRAIT, Route, aspect_of
@@ -23,6 +23,7 @@ from opwitness.model.tensor import Tensor
 
 
 def find_trigger(pursuit: Pursuit) -> Trigger:
+    pursuit.renew_budget(0.3)
     return _Prober(pursuit).trigger()
 
 
@@ -112,6 +113,10 @@ class _Prober:
         own = slots[slot]
         if not is_unusual(slot, own):
             return ()
+        if (
+            self._pursuit.is_frugal
+        ):  # Shrinking has tried the plain dtype, and the others cost too much.
+            return (own, *(half for half in HALVES if own in HALVES and half != own))
         others = [name for name in slots if name != slot and slots[name] == own]
         groups = [(slot, *group) for group in (*subsets(others), ())][::-1]
         results = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opwitness.fuzz.features import DYNAMIC, PRESENT
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.signature import INFERENCE, RULE, TRAIT, Features, Route, aspect_of
+from opwitness.model.signature import INFERENCE, LOWERING, RULE, TRAIT, Features, Route, aspect_of
 
 _PHRASES = {
     TRAIT: "{}",
@@ -57,6 +57,9 @@ class Trigger:
             return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
         if name == INFERENCE:
             return "symbolic sizes" if values[0] == "symbolic" else "the bare meta device"
+        if name == LOWERING:
+            is_own = values[0] == "own-decompositions"
+            return "the stack's own decompositions" if is_own else f"{values[0]} parameters"
         if aspect == "layout":
             return f"{values[0]} {subject}"
         if aspect == "rank":

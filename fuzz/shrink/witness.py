@@ -52,8 +52,12 @@ def make_finding(
     *,
     known: Sequence[Signature] = (),
     deadline: float | None = None,
+    or_as_given: bool = False,
 ) -> Finding | None:
-    """`None` if the suspect does not fail in a fresh process, or only as a `known` defect does."""
+    """`None` if the suspect does not fail in a fresh process, or only as a `known` defect does.
+
+    With `or_as_given`, one whose shrunk witness passes is reported unshrunk.
+    """
     symptom, case = suspect.symptom, suspect.case
 
     def admits(case: Case, symptom: Symptom, features: Features) -> bool:
@@ -69,19 +73,20 @@ def make_finding(
         problem = suspect.problem if is_hang else confirm(examiner, op.semantics, case, symptom)
         if problem is None:
             return None
-        is_flaky = reproduction_rate(examiner, op.semantics, case, symptom) < 1
+        is_slow = examiner.target.is_lowered
+        is_flaky = not is_slow and reproduction_rate(examiner, op.semantics, case, symptom) < 1
         tries = 2 * TRIES if is_flaky else 1
         start = partial(
             Pursuit, examiner, op, case, problem, deadline=deadline, admits=admits, tries=tries
         )
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.
-        for fresh in (False,) if is_hang else (False, True):
+        for fresh in (False,) if is_hang or is_slow else (False, True):
             pursuit = shrink(
                 partial(start, always_fresh=fresh), None if is_hang else suspect.recording
             )
             if final := confirm(examiner, op.semantics, pursuit.case, pursuit.symptom):
                 return replace(_describe(examiner, pursuit, final), first_seen=problem)
-    return None
+        return _describe(examiner, start(), problem) if or_as_given else None
 
 
 def _stands_apart(
@@ -119,7 +124,8 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         trigger.features,
         shows=expectations_for(examiner.target, [problem, *others]),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
-        reads_stray_memory=reads_stray_memory(examiner, op, case, problem),
+        reads_stray_memory=not pursuit.is_frugal
+        and reads_stray_memory(examiner, op, case, problem),
         rate=reproduction_rate(examiner, op.semantics, case, problem.symptom),
         outcomes={} if is_hang else examiner.outcomes(op.semantics, case, problem),
         is_illegal=any(op.semantics.broken_rules(case))
@@ -138,5 +144,5 @@ def findings_in(examiner: Examiner, op: Op, case: Case) -> tuple[Verdict, list[F
     """Judge a user's case, and shrink each of its problems."""
     verdict = examine_afresh(examiner, op.semantics, case)
     suspects = [Suspect.of(op, case, problem, None) for problem in verdict.problems]
-    findings = (make_finding(examiner, op, suspect) for suspect in suspects)
+    findings = (make_finding(examiner, op, suspect, or_as_given=True) for suspect in suspects)
     return verdict, [finding for finding in findings if finding]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from opwitness.model.outcome import Outcome
 
 # The runtime has one error code for every refusal, so only the words say which kind it is.
-_UNSUPPORTED = re.compile(
+UNSUPPORTED = re.compile(
     r"dtype|scalar_?type|dim.order|memory.format|contiguous|can_?cast|_type\b|\btype\b"
     r"|not support|unsupported|only\b.*support|not implemented",
     re.IGNORECASE,
@@ -29,7 +29,7 @@ def interpret(outcome: Outcome) -> Outcome:
     log = "\n".join(f"{place}] {text}" if place else text for place, text in lines)
     if outcome.status == "rejected":
         own = [line for line in lines if not line[0].startswith(_SHARED_FILES)] or lines
-        status = "unsupported" if _UNSUPPORTED.search(log) else outcome.status
+        status = "unsupported" if UNSUPPORTED.search(log) else outcome.status
         return replace(
             outcome, status=status, message=lines[0][1].strip(": "), site=own[0][0], log=log
         )

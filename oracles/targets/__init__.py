@@ -11,6 +11,9 @@ from opwitness.oracles.targets.base import Target
 from opwitness.oracles.targets.c import CKernels
 from opwitness.oracles.targets.executorch import load_executorch
 from opwitness.oracles.targets.fbgemm import load_fbgemm
+from opwitness.oracles.targets.lowered.executorch_pte import load_executorch_pte
+from opwitness.oracles.targets.lowered.torch_compile import load_torch_compile
+from opwitness.oracles.targets.lowered.torch_mlir import load_torch_mlir
 from opwitness.oracles.targets.python import PythonKernels
 
 # A name that ends in a colon is followed by a place, which its loader receives.
@@ -20,6 +23,11 @@ _LOADERS: dict[str, Callable[[str, BuildOptions], Target]] = {
     "executorch": lambda place, _: load_executorch(place),
     "executorch:": lambda place, _: load_executorch(place),
     "fbgemm": lambda *_: load_fbgemm(),
+    "executorch-pte": lambda place, _: load_executorch_pte(place),
+    "executorch-pte:": lambda place, _: load_executorch_pte(place),
+    "torch-mlir": lambda *_: load_torch_mlir(),
+    "compile": lambda place, _: load_torch_compile(place),
+    "compile:": lambda place, _: load_torch_compile(place),
     "python:": lambda place, _: Target(f"python:{place}", PythonKernels.from_module(place)),
     "c:": lambda place, build: Target(f"c:{place}", CKernels(Path(place).expanduser(), build)),
 }
@@ -36,5 +44,5 @@ def load_target(name: str, build: BuildOptions = DEFAULTS) -> Target:
         return plugins.load(installed[scheme], place, build)
     schemes = [*_LOADERS, *installed]
     hint = suggestion(scheme + colon, schemes) or "."
-    known = ", ".join(key + "PATH" * key.endswith(":") for key in schemes)
+    known = ", ".join(key + "..." * key.endswith(":") for key in schemes)
     raise OpwitnessError(f"unknown target {name!r}{hint} The targets are {known}.")

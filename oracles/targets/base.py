@@ -20,6 +20,8 @@ from opwitness.oracles import plans, torch_internals
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
 
+_ANYTHING = Domain()
+
 
 class Request(NamedTuple):
     cases: Sequence[Case]  # They differ only in their payloads.
@@ -38,13 +40,27 @@ class Kernels(ABC):
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
 
+    # For kernels that are compiled for each structure: how many new ones a shrink may try.
+    shrinking_budget: int | None = None
+
+    def implements(self, schema: Schema) -> bool:
+        return schema.op in self.ops
+
+    def domain(self, op: str) -> Domain:
+        return self.domains.get(op, _ANYTHING)
+
+    def program_of(self, case: Case) -> str:
+        """With a `shrinking_budget`: equal for cases that one compilation serves."""
+        return ""
+
     @property
     def scope(self) -> Scope:
         return Scope(planned=self.plans_outputs, domains=dict(self.domains))
 
     def can_express(self, case: Case) -> bool:
         """Whether the kernels' interface has a way to pass these arguments."""
-        return case.op not in self.domains or self.domains[case.op].admits(case)
+        domain = self.domain(case.op)
+        return domain is _ANYTHING or domain.admits(case)
 
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
         """The outputs to allocate, given those that each call needs; `None` if there are none."""
@@ -89,11 +105,17 @@ class Target:
     def is_torch(self) -> bool:
         return self.kernels is None and self.ops is None
 
+    @property
+    def is_lowered(self) -> bool:
+        return self.kernels is not None and self.kernels.shrinking_budget is not None
+
     def has(self, semantics: Semantics) -> bool:
-        op, listed = semantics.schema.op, self.kernels.ops if self.kernels else self.ops
-        if listed is None:
+        op = semantics.schema.op
+        if self.kernels:
+            return self.kernels.implements(semantics.schema)
+        if self.ops is None:
             return not semantics.judges_namesake or torch_internals.has_op(op)
-        return op in listed
+        return op in self.ops
 
     def tests(self, op: str, path: str) -> bool:
         return path == "kernel" or self.is_torch or op in self.own_ops

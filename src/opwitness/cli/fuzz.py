@@ -65,6 +65,11 @@ _DEFAULT_SECONDS = 30.0
 @click.option("--shard", type=options.Shard(), default="1/1", help="Run one share of the work.")
 @click.option("--scheduler", metavar="ADDRESS", help="Search on this Dask cluster's workers.")
 @click.option("--meta", is_flag=True, help="Also judge the bare meta device as a fake kernel.")
+@click.option(
+    "--reachability",
+    is_flag=True,
+    help="With --target executorch, say whether each finding shows through an exported model.",
+)
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
     patterns: tuple[str, ...],
@@ -84,6 +89,7 @@ def fuzz(
     shard: tuple[int, int],
     scheduler: str | None,
     meta: bool,
+    reachability: bool,
     notes: bool,
 ) -> Exit:
     """Search for defects, and shrink each to a witness.
@@ -108,6 +114,8 @@ def fuzz(
 
     if resume and run_folder is None:
         raise click.UsageError("--resume needs --out, the folder of the run to go on with")
+    if reachability and target != "executorch":
+        raise click.UsageError("--reachability needs --target executorch")
     setup = session.setup_for(target, imports, timeout)
     examiner = setup.open()
     examples, chosen = session.read_examples(example_places), select_ops(patterns, examiner.target)
@@ -142,7 +150,9 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
-    bench = Bench(examiner, ops, known, replace(examiner.target.scope, meta=meta))
+    bench = Bench(
+        examiner, ops, known, replace(examiner.target.scope, meta=meta, reachability=reachability)
+    )
     remembered = session.remembered(history, run) if history else ()
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered

@@ -60,7 +60,8 @@ target = click.option(
     default="bundled",
     show_default=True,
     metavar="T",
-    help="What to test: bundled, torch, executorch[:DIR], fbgemm, python:FILE_OR_MODULE or c:PATH.",
+    help="What to test: bundled, c:PATH, python:FILE_OR_MODULE, torch, fbgemm, executorch[:DIR], "
+    "executorch-pte[:xnnpack], torch-mlir or compile[:BACKEND].",
 )
 imports = click.option(
     "--import",

@@ -14,6 +14,8 @@ from opwitness.errors import OpwitnessError, suggestion
 if TYPE_CHECKING:
     from opwitness.fuzz.selftest.planting import Attempt
 
+_LOWERING_IS_SLOWER = 4
+
 
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     type=options.Duration(),
     default=30,
     show_default=True,
-    help="For each defect.",
+    help="For each defect; four times as long for the two that need a lowering stack.",
 )
 @click.option("--seed", "chosen_seed", type=int, metavar="N", help="[default: a fresh one]")
 @options.jobs
@@ -45,16 +47,25 @@ def selftest(
     exits with 1 if a defect is missed. NAME picks the defects whose names contain it.
     """
     from opwitness.fuzz.dealing import Budget
-    from opwitness.fuzz.selftest.defects import DEFECTS
+    from opwitness.fuzz.selftest.defects import DEFECTS, Defect
+    from opwitness.fuzz.selftest.live import LIVE_DEFECTS, LiveDefect
     from opwitness.fuzz.selftest.planting import hunt
     from opwitness.model.run import format_json
     from opwitness.oracles import startup
 
-    every = [defect.name for defect in DEFECTS]
+    every = [defect.name for defect in (*DEFECTS, *LIVE_DEFECTS)]
     for name in names:
         if not any(name in each for each in every):
             raise OpwitnessError(f"no defect is named {name!r}{suggestion(name, every)}")
-    chosen = [d for d in DEFECTS if not names or any(name in d.name for name in names)]
+    wanted = [each for each in every if not names or any(name in each for name in names)]
+    chosen: list[Defect | LiveDefect] = [each for each in DEFECTS if each.name in wanted]
+    for live in (each for each in LIVE_DEFECTS if each.name in wanted):
+        if live.is_installed:
+            chosen.append(live)
+        else:
+            click.echo(f"{live.name} is left out: it needs {live.package}", err=True)
+    if not chosen:
+        raise OpwitnessError("none of those defects can be searched for here")
     seed = secrets.randbits(32) if chosen_seed is None else chosen_seed
     startup.prepare()
 
@@ -62,7 +73,8 @@ def selftest(
     width = max(map(len, every))
     click.echo(f"{'defect':{width}}  {'found as':23}{'seconds':>8}{'elements':>10}", err=as_json)
     for defect in chosen:
-        attempt = hunt(defect, Budget(seed, limit, jobs=jobs))
+        seconds = limit * (_LOWERING_IS_SLOWER if isinstance(defect, LiveDefect) else 1)
+        attempt = hunt(defect, Budget(seed, seconds, jobs=jobs))
         rows.append(row := _row(attempt))
         outcome = f"{defect.path} {defect.kind}" if row["found"] else "MISSED"
         figures = f"{row['seconds']:8.1f}{row['elements'] if row['found'] else '-':>10}"

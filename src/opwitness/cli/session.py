@@ -47,7 +47,9 @@ def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[
     calls, lacking = calls_in_model(path), {}
     for name in list(calls):
         op = all_ops().get(name)
-        is_lacking = name not in target.kernels.ops if target.kernels else False
+        is_lacking = bool(
+            target.kernels and not target.is_lowered and name not in target.kernels.ops
+        )
         if op is None or not target.has(op.semantics):
             is_lacking |= op is not None
             lacking[name] = (

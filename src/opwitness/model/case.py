@@ -14,6 +14,7 @@ Args = dict[str, Any]
 
 PlanSource = Literal["eager", "fake"]
 Inference = Literal["symbolic", "meta"]
+Lowering = Literal["own-decompositions", "frozen", "trainable"]
 
 
 class Alias(msgspec.Struct, frozen=True):
@@ -31,6 +32,7 @@ class Plan(msgspec.Struct, frozen=True):
     bounds: tuple[tuple[str, Shape], ...] = ()  # The largest shape planned for an input.
     # How the fake path infers, if not with FakeTensor at each call's own sizes.
     inference: Inference | None = None
+    lowering: Lowering | None = None  # How a target that lowers the op does so, if not as usual.
 
 
 class Case(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import msgspec
 
@@ -14,6 +14,7 @@ from opwitness.model.case import (
     Args,
     Case,
     Inference,
+    Lowering,
     Plan,
     PlanSource,
     first_difference,
@@ -118,7 +119,7 @@ def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
     given = as_object(
         {"from": raw} if isinstance(raw, str) else raw,
         "plan",
-        optional=("from", "dtypes", "shapes", "bounds", "inference"),
+        optional=("from", "dtypes", "shapes", "bounds", "inference", "lowering"),
     )
     source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
@@ -132,12 +133,15 @@ def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
             raise FieldError(f"plan.bounds.{label}", f"needs {ranks[label]} entries")
     inference = given.get("inference")
     inference = None if inference is None else as_text(inference, "plan.inference", _INFERENCES)
+    lowering = given.get("lowering")
+    lowering = None if lowering is None else as_text(lowering, "plan.lowering", get_args(Lowering))
     return Plan(
         cast("PlanSource | None", source),
         tuple(None if dtype is None else parse_dtype(dtype, "plan.dtypes") for dtype in dtypes),
         tuple(None if sizes is None else _planned_shape(sizes, "plan.shapes") for sizes in shapes),
         tuple(bounds),
         cast("Inference | None", inference),
+        cast("Lowering | None", lowering),
     )
 
 
@@ -155,6 +159,7 @@ def encode_plan(plan: Plan) -> object:
         "shapes": plan.shapes,
         "bounds": dict(plan.bounds),
         "inference": plan.inference,
+        "lowering": plan.lowering,
     }
     given = {key: value for key, value in fields.items() if value}
     return plan.source if set(given) <= {"from"} else given

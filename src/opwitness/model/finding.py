@@ -25,6 +25,7 @@ class Finding(msgspec.Struct, frozen=True):
     reads_stray_memory: bool = False  # What it does depends on bytes that it was not given.
     rate: float = 1.0  # The share of fresh processes in which the witness shows it.
     outcomes: dict[str, Outcome] = {}  # What each path gave for the call that shows it.
+    reachable: bool | None = None  # From an exported model, if that was asked.
     shrunk: bool = True
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.

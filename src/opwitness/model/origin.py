@@ -37,4 +37,11 @@ class ExecuTorchOrigin(msgspec.Struct, frozen=True):
     bindings: dict[str, Binding]
 
 
-Origin = PythonOrigin | COrigin | ExecuTorchOrigin
+class LoweredOrigin(msgspec.Struct, frozen=True):
+    driver: str
+    options: dict[str, object]
+    stages: tuple[str, ...]
+    lowerings: tuple[str, ...]
+
+
+Origin = PythonOrigin | COrigin | ExecuTorchOrigin | LoweredOrigin

@@ -43,6 +43,7 @@ class Entry(msgspec.Struct):
     seconds: float = 0.0  # Into the run, when it was first reported.
     log: str = ""
     features: dict[str, str] = {}
+    reachable: bool | None = None  # From an exported model, if that was asked.
     flaky: bool = False
     rate: float = 1.0  # The share of fresh processes in which the witness shows it.
     evidence: str | None = None  # The file with what each path gave.

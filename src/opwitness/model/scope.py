@@ -2,6 +2,7 @@
 
 import msgspec
 
+from opwitness.model.case import Lowering
 from opwitness.model.domain import Domain
 
 
@@ -10,4 +11,8 @@ class Scope(msgspec.Struct, frozen=True):
     dim_orders: bool = False  # A tensor is contiguous or channels-last, and has no offset.
     symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
+    reachability: bool = False  # Each witness is also run as an exported model.
+    is_lowered: bool = False  # Each structure costs a compilation, so they are small and chosen.
+    lowerings: tuple[Lowering, ...] = ()
+    domain: Domain | None = None  # Of the ops that are not in `domains`.
     domains: dict[str, Domain] = {}  # By op.

@@ -23,6 +23,7 @@ RULE = "rule"
 BROADCASTING = "broadcasting"
 MIXED_DTYPES = "mixed dtypes"
 INFERENCE = "fake.inference"
+LOWERING = "call.lowering"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.

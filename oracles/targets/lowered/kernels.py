@@ -1,0 +1,128 @@
+"""Any functional op, as a stack lowers it."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+
+import torch
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.case import Case, tensors_in
+from opwitness.model.domain import Domain
+from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
+from opwitness.model.lowering import has_one_program
+from opwitness.model.origin import LoweredOrigin
+from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.schema import Schema
+from opwitness.model.scope import Scope
+from opwitness.model.tensor import Tensor
+from opwitness.oracles import torch_internals
+from opwitness.oracles.isolation import Batch, Sandbox, per_call
+from opwitness.oracles.nursery import ForkedNursery
+from opwitness.oracles.targets.base import Kernels, Request
+from opwitness.oracles.targets.lowered.programs import IR_MARK, STAGE_MARK, Programs, structure_key
+from opwitness.oracles.targets.lowered.stack import Failure, Stack, outcome_of
+
+_PROBE = "aten.add.Tensor"
+_PROBE_SECONDS = 600
+
+
+class LoweredKernels(Kernels):
+    ops = frozenset[str]()
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack, self.shrinking_budget = stack, stack.shrinking_budget
+        # Lowered code trusts its inputs, as the model's own checks have been traced away.
+        self._domain = Domain(layouts=stack.layouts, is_trusting=True)
+        self.origin = LoweredOrigin(
+            stack.driver, dict(stack.options), stack.stages, stack.lowerings
+        )
+        self._sandbox = Sandbox(ForkedNursery(Programs(stack)))
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """A first lowering imports for seconds, so it is made here, and every fork inherits that.
+
+        A stack that cannot add two tensors would otherwise pass by supporting nothing.
+        """
+        schema, tensor = torch_internals.schema_of(_PROBE), Tensor.of([1, 2], "float32")
+        case = Case(_PROBE, (schema.with_defaults({"self": tensor, "other": tensor}),))
+        streams = [os.dup(1), os.dup(2)]
+        with tempfile.TemporaryFile() as log:
+            try:
+                for stream in (1, 2):
+                    os.dup2(log.fileno(), stream)
+                outcome = Programs(self._stack).rehearse(schema, case)
+            finally:
+                for stream, saved in enumerate(streams, 1):
+                    os.dup2(saved, stream)
+                    os.close(saved)
+        torch.set_num_threads(1)
+        if outcome is None:
+            try:
+                [[(outcome,)]] = self.run(schema, [Request([case], (), _PROBE_SECONDS)], FILL)
+            finally:
+                self.close()
+        if not outcome.ok:
+            raise OpwitnessError(
+                f"the target cannot lower and run even an addition: {outcome.message}"
+            )
+
+    def implements(self, schema: Schema) -> bool:
+        if schema.returned == "scalar" or not torch_internals.has_op(schema.op):
+            return False
+        return not torch_internals.schema_of(schema.op).written
+
+    def domain(self, op: str) -> Domain:
+        return self._domain
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(domain=self._domain, is_lowered=True, lowerings=self._stack.lowerings)
+
+    def can_express(self, case: Case) -> bool:
+        args = case.calls[0]
+        dtypes = [
+            *(t.dtype for _, t in tensors_in(args)),
+            *(v for v in args.values() if type(v) is str),
+        ]
+        # Batch norm's update of its statistics is not in its schema, so no export keeps it.
+        updates = args.get("training") and args.get("running_mean")
+        is_laid_out = str(args.get("memory_format")).startswith("channels") and self._stack.layouts
+        is_exotic = any(dtype in (*FLOAT8S, *COMPLEX_PARTS) for dtype in dtypes)
+        is_planned = case.plan.dtypes or case.plan.shapes
+        is_beyond = updates or is_laid_out or is_exotic or is_planned
+        return super().can_express(case) and not is_beyond and has_one_program(case)
+
+    def program_of(self, case: Case) -> str:
+        return structure_key(case)
+
+    def run(
+        self, schema: Schema, requests: Sequence[Request], fill: int
+    ) -> list[list[tuple[Outcome, ...]]]:
+        # One at a time, since a hang would cut the time of the batches after it.
+        batches = [
+            Batch((schema, fill), r.cases, r.seconds + self._stack.seconds) for r in requests
+        ]
+        return [
+            [
+                per_call(self._placed(answer), len(case.calls))
+                for case, answer in zip(request.cases, self._sandbox.run([batch])[0], strict=True)
+            ]
+            for request, batch in zip(requests, batches, strict=True)
+        ]
+
+    def _placed(self, answer: Outcome | tuple[Outcome, ...]) -> Outcome | tuple[Outcome, ...]:
+        if not isinstance(answer, Outcome) or not answer.died:
+            return answer
+        stage, _, rest = answer.log.rpartition(STAGE_MARK)[2].partition("\n")
+        ir, _, printed = rest.partition(IR_MARK)
+        known = stage if stage in self._stack.stages else "an unknown stage"
+        failure = Failure(known, "", printed, ir)
+        return outcome_of(failure, self._stack.explain(failure), answer)
+
+    def restart(self) -> None:
+        self._sandbox.stop()
+
+    def close(self) -> None:
+        self._sandbox.close()

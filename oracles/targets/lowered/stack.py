@@ -1,0 +1,53 @@
+"""What differs from one lowering stack to the next, and how to read their failures."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from opwitness.model.case import Case, Lowering
+from opwitness.model.outcome import Outcome
+
+_PARTICULARS = re.compile(
+    r"\"[^\"]*\":\d+:\d+: |<[^ ]*>|%\w+|/[\w/.-]+/|\b(0x)?\d[\w.]*|[(\[].*?[)\]]"
+)
+_LONGEST_MESSAGE, _LONGEST_SITE = 400, 110
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    error: str  # The exception's type and text; empty if the process died.
+    printed: str  # What the stack wrote to its standard streams in that stage.
+    ir: str  # What that stage was given.
+
+
+@dataclass(frozen=True)
+class Stack:
+    driver: str  # A module in `opwitness.oracles.stacks`.
+    stages: tuple[str, ...]
+    # What went wrong, in a line. `None` if the stack only lacks the op or some feature of the call.
+    explain: Callable[[Failure], str | None]
+    options: Mapping[str, object] = field(default_factory=dict)  # For the driver's `lower`.
+    lowerings: tuple[Lowering, ...] = ()
+    layouts: tuple[str, ...] = ("contiguous",)  # None means any.
+    first_unforkable: str = "execution"  # The stage from which a process may have threads.
+    seconds: float = 60.0  # What one lowering may take.
+    shrinking_budget: int = 40  # In lowerings.
+
+    def options_for(self, case: Case) -> dict[str, object]:
+        is_own = case.plan.lowering == "own-decompositions" and case.plan.lowering in self.lowerings
+        return {**self.options, **({"own_decompositions": True} if is_own else {})}
+
+
+def outcome_of(failure: Failure, cause: str | None, death: Outcome | None = None) -> Outcome:
+    log = "\n".join(filter(None, (failure.ir.strip(), failure.printed.strip(), failure.error)))
+    if cause is None:
+        return Outcome("unsupported", message=failure.error[:_LONGEST_MESSAGE])
+    cause = cause or (death.message if death else "")
+    site = f"{failure.stage}: {' '.join(_PARTICULARS.sub('', cause).split())}"[:_LONGEST_SITE]
+    message = f"in {failure.stage}: {cause}"[:_LONGEST_MESSAGE]
+    return Outcome(death.status if death else "rejected", message=message, site=site, log=log)
+
+
+def first_line(text: str, pattern: str = r"\S") -> str:
+    return next((line.strip() for line in text.splitlines() if re.search(pattern, line)), "")

@@ -1,0 +1,40 @@
+"""The `compile` targets."""
+
+import re
+
+import torch
+
+from opwitness.errors import OpwitnessError, suggestion
+from opwitness.oracles import torch_internals
+from opwitness.oracles.targets.base import Target
+from opwitness.oracles.targets.lowered.kernels import LoweredKernels
+from opwitness.oracles.targets.lowered.stack import Failure, Stack, first_line
+
+# Dynamo declining to trace, or a backend saying that it lacks something.
+_LACKING = re.compile(
+    r"^(Unsupported|UserError|FailOnRecompileLimitHit)|NotImplementedError|GuardOnDataDependent"
+)
+
+
+def _explain(failure: Failure) -> str | None:
+    if _LACKING.search(failure.error):
+        return None
+    return first_line(failure.error, r"error: ") or first_line(failure.error)
+
+
+def load_torch_compile(backend: str) -> Target:
+    known = torch.compiler.list_backends(exclude_tags=())
+    if backend and backend not in known:
+        hint = suggestion(backend, known) or "; --import loads a module that registers one"
+        raise OpwitnessError(f"torch.compile has no backend {backend!r}{hint}")
+    torch_internals.compile_on_one_thread()
+    stack = Stack(
+        "compiled",
+        ("compilation", "execution"),
+        _explain,
+        {"backend": backend} if backend else {},
+        layouts=(),
+        seconds=300,
+        shrinking_budget=12,
+    )
+    return Target(f"compile:{backend}".removesuffix(":"), LoweredKernels(stack))

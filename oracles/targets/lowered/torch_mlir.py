@@ -1,0 +1,57 @@
+"""The `torch-mlir` target."""
+
+import importlib.metadata
+import re
+
+from opwitness.errors import OpwitnessError
+from opwitness.oracles.targets.base import Target
+from opwitness.oracles.targets.lowered.kernels import LoweredKernels
+from opwitness.oracles.targets.lowered.stack import Failure, Stack, first_line
+
+# Export is PyTorch's, and the passes after linalg are our choice.
+_NOT_ITS_OWN = ("export", "compiling the loops")
+_LACKING = re.compile(
+    r"NotImplemented|[Uu]nimplemented|[Uu]nsupported|not (yet |currently )?(support|implement)"
+    r"|only\b.*\bsupport|failed to legalize operation '"
+    r"|found an op that was marked as backend illegal|^KeyError"
+)
+
+
+def _explain(failure: Failure) -> str | None:
+    if failure.stage in _NOT_ITS_OWN:
+        return None
+    if not failure.error:
+        said = first_line(failure.printed, "Assertion|UNREACHABLE|ERROR") or first_line(
+            failure.printed
+        )
+        return None if _LACKING.search(said) else said
+    cause = first_line(failure.error, "^error: ") or first_line(failure.error)
+    return (
+        None if _LACKING.search(cause) else re.sub(r"^error: (\S+:\d+:\d+: |unknown: )?", "", cause)
+    )
+
+
+STACK = Stack(
+    "mlir",
+    (
+        "export",
+        "import",
+        "lowering to the torch backend",
+        "lowering to linalg",
+        "compiling the loops",
+        "execution",
+    ),
+    _explain,
+    lowerings=("own-decompositions",),
+    seconds=30,
+    shrinking_budget=60,
+)
+
+
+def load_torch_mlir() -> Target:
+    try:
+        version = importlib.metadata.version("torch-mlir")
+    except importlib.metadata.PackageNotFoundError:
+        advice = "`pip install '.[torch-mlir]'` installs it from a checkout of opwitness"
+        raise OpwitnessError(f"torch-mlir is not installed; {advice}") from None
+    return Target("torch-mlir", LoweredKernels(STACK), versions={"torch-mlir": version})

@@ -1,0 +1,88 @@
+"""The statements of a repro that lowers a model with one op through a stack."""
+
+from collections.abc import Iterator
+from importlib import resources
+
+from opwitness.model.case import Args
+from opwitness.model.finding import Finding
+from opwitness.model.lowering import dynamic_dims, input_labels, parameter_labels
+from opwitness.model.origin import LoweredOrigin
+from opwitness.reports.python_literals import argument_list, assignments, name_of
+from opwitness.reports.python_script import Script
+from opwitness.reports.repro_common import Setting
+
+_BAG = "aten.embedding_bag.default"
+
+
+def driver_source(origin: LoweredOrigin) -> str:
+    """The fuzzer's own, less its docstring."""
+    source = resources.files("opwitness.oracles.stacks").joinpath(f"{origin.driver}.py").read_text()
+    return source.partition("\n\n")[2]
+
+
+class LoweredScript(Script):
+    def __init__(self, finding: Finding, setting: Setting, origin: LoweredOrigin) -> None:
+        super().__init__(finding, setting)
+        self._origin, self._case = origin, finding.case
+        self._inputs = ", ".join(map(name_of, input_labels(self._case)))
+
+    def _set_up(self) -> Iterator[str]:
+        args = self._case.calls[0]
+        yield from (line for line in super()._set_up() if "signal.alarm" not in line)
+        yield from ("", *assignments(args), "", "")
+        yield from self._model(args)
+        options = dict(self._origin.options)
+        if self._case.plan.lowering == "own-decompositions" in self._origin.lowerings:
+            options["own_decompositions"] = True
+        more = "".join(f", {name}={value!r}" for name, value in options.items())
+        inputs = f"({self._inputs},)" if self._inputs else "()"
+        yield f"lowered = lower(model, {inputs}{self._shapes()}, stage={self._stage()}{more})"
+
+    def _assignments(self, call: int) -> list[str]:
+        return super()._assignments(call) if call else []
+
+    def _model(self, args: Args) -> Iterator[str]:
+        held, is_trainable = parameter_labels(self._case), self._case.plan.lowering == "trainable"
+        is_plain_bag = self._case.op == _BAG and held and not self._case.is_dynamic
+        if is_plain_bag and self._check.aspect == "rejects-valid":
+            mode = ("sum", "mean", "max")[args["mode"]]
+            options = f"freeze={not is_trainable}, mode={mode!r}"
+            options += ", include_last_offset=True" * args["include_last_offset"]
+            yield f"model = torch.nn.EmbeddingBag.from_pretrained(weight, {options})"
+            return
+        yield "class Model(torch.nn.Module):"
+        yield "    def forward(model, *inputs):"
+        yield from [f"        [{self._inputs}] = inputs"] * bool(self._inputs)
+        yield from (f"        {name} = model.{name}" for name in held)
+        yield from (
+            f"        return op({argument_list(self._schema, args, by_position=False)})",
+            "",
+            "",
+        )
+        yield "model = Model()"
+        yield from (
+            f"model.{k} = torch.nn.Parameter({k}, requires_grad={is_trainable})" for k in held
+        )
+
+    def _shapes(self) -> str:
+        tables = [
+            ", ".join(f"{dim}: torch.export.Dim.AUTO(max={top})" for dim, top in dims.items())
+            for dims in dynamic_dims(self._case).values()
+        ]
+        return f", [({''.join(f'{{{each}}}, ' for each in tables)})]" if any(tables) else ""
+
+    def _stage(self) -> str:
+        """A stack may go on to fail for want of a kernel, which is not this defect."""
+        stages, failing = (
+            self._origin.stages,
+            (self._finding.problem.symptom.site or "").partition(":")[0],
+        )
+        if failing not in stages[:-1]:
+            return "lambda *_: None"
+        return f"lambda name, *_: name == {stages[stages.index(failing) + 1]!r} and sys.exit()"
+
+    def _call(self, args: Args) -> str:
+        return f"lowered({self._inputs})"
+
+    def _returns_one(self) -> bool:
+        return False

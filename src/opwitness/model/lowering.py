@@ -1,0 +1,51 @@
+"""A case as a model with one op: which tensors are its inputs, and which sizes are dynamic."""
+
+from opwitness.model.case import Case, tensors_in, upper_bounds
+from opwitness.model.dtypes import is_float
+
+PARAMETER_NAMES = ("weight", "bias")
+
+
+def parameter_labels(case: Case) -> list[str]:
+    """The tensors that the model holds, and so is not given."""
+    if case.plan.lowering not in ("frozen", "trainable"):
+        return []
+    given = tensors_in(case.calls[0])
+    return [label for label, each in given if label in PARAMETER_NAMES and is_float(each.dtype)]
+
+
+def input_labels(case: Case) -> list[str]:
+    held = parameter_labels(case)
+    return [label for label, _ in tensors_in(case.calls[0]) if label not in held]
+
+
+def dynamic_dims(case: Case) -> dict[str, dict[int, int]]:
+    """For each input, the upper bound of every dimension that is not the same throughout."""
+    bounds, shapes = upper_bounds(case), [dict(tensors_in(args)) for args in case.calls]
+    return {
+        label: {
+            dim: bound
+            for dim, bound in enumerate(bounds[label])
+            if any(call[label].shape[dim] != bound for call in shapes)
+        }
+        for label in input_labels(case)
+    }
+
+
+def has_one_program(case: Case) -> bool:
+    """Whether a single export can serve all its calls. A trace takes dynamic sizes to exceed 1."""
+    dims, held = dynamic_dims(case), parameter_labels(case)
+
+    def constants(call: int) -> str:
+        args = case.calls[call]
+        labels = {label.partition("[")[0] for label, _ in tensors_in(args)} - set(held)
+        orders = [tensor.spec.is_channels_last for _, tensor in tensors_in(args)]
+        return repr([orders, *(value for name, value in args.items() if name not in labels)])
+
+    sizes = [
+        tensor.shape[dim]
+        for args in case.calls
+        for label, tensor in tensors_in(args)
+        for dim in dims.get(label, ())
+    ]
+    return len(set(map(constants, range(len(case.calls))))) == 1 and min(sizes, default=2) > 1

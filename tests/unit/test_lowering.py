@@ -1,0 +1,53 @@
+"""What needs no stack: reading their failures, and which cases one program serves."""
+
+import pytest
+
+from opwitness.model.lowering import dynamic_dims, has_one_program, input_labels
+from opwitness.oracles.targets.lowered import torch_mlir
+from opwitness.oracles.targets.lowered.stack import Failure, outcome_of
+from support import EMBEDDING, case, longs, tensor
+
+PREAMBLE = 'MLIRError: Failure while executing pass pipeline:\nerror: "m.py":7:0: '
+ILL_TYPED = (
+    "failed to legalize unresolved target materialization from ('tensor<{0}xf32>') to "
+    "('tensor<{0}xbf16>') that remained live after conversion"
+)
+
+
+def read(stage, error):
+    failure = Failure(stage, PREAMBLE + error, "", "module {}")
+    return outcome_of(failure, torch_mlir.STACK.explain(failure))
+
+
+@pytest.mark.parametrize(
+    ("stage", "error"),
+    [
+        ("lowering to linalg", "unimplemented: non-floating point dtype"),
+        ("lowering to the torch backend", "failed to legalize operation 'torch.operator' that"),
+        ("compiling the loops", ILL_TYPED.format(2)),
+    ],
+)
+def test_what_torch_mlir_lacks_or_did_not_do_is_coverage(stage, error):
+    assert read(stage, error).status == "unsupported"
+
+
+def test_ill_typed_ir_is_one_defect_at_any_size_and_comes_with_the_ir():
+    small, large = (read("lowering to linalg", ILL_TYPED.format(size)) for size in ("2", "7x30"))
+    assert small.status == "rejected" and small.site == large.site
+    assert small.message.startswith("in lowering to linalg: failed") and "module {}" in small.log
+
+
+def lookups(*counts, rows=(2, 2)):
+    calls = (
+        {"weight": tensor([[1.0]] * size), "indices": longs([0] * count)}
+        for count, size in zip(counts, rows, strict=True)
+    )
+    return case(EMBEDDING, *calls)
+
+
+def test_a_program_has_dynamic_inputs_above_1_and_fixed_parameters():
+    frozen = lookups(5, 3).with_plan(lowering="frozen")
+    assert input_labels(frozen) == ["indices"] and dynamic_dims(frozen) == {"indices": {0: 5}}
+    assert has_one_program(frozen) and not has_one_program(lookups(5, 1))
+    growing = lookups(5, 3, rows=(2, 3))
+    assert has_one_program(growing) and not has_one_program(growing.with_plan(lowering="frozen"))
