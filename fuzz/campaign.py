@@ -10,6 +10,7 @@ from typing import Any
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz import tasks
 from opwitness.fuzz.dealing import Budget, Share
+from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.jobs import Bench, Jobs, LocalJobs
 from opwitness.fuzz.search import Chunk
 from opwitness.fuzz.shrink.witness import Suspect
@@ -51,6 +52,11 @@ class Campaign:
         self._shrinking = self._searching = 0.0
         self._is_blocked = False
         self._running: dict[Future[Any], tuple[Chunk | Suspect | Remembered, float]] = {}
+
+    @property
+    def knowledge(self) -> dict[str, Knowledge]:
+        """By op. What an earlier run learned can be added to it before this one starts."""
+        return {op: share.knowledge for op, share in self._shares.items()}
 
     def run(self, start_jobs: Callable[[], Jobs] | None = None) -> Generator[Event, None, None]:
         self._jobs = start_jobs() if start_jobs else LocalJobs(self._bench, self._budget.jobs)
@@ -144,6 +150,7 @@ class Campaign:
             self._triage.costly_routes(share.op),
             is_first,
             frozenset(share.features),
+            share.knowledge.lend(),
         )
 
     def _take(

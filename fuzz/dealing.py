@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 
 from opwitness.fuzz.distinct import DistinctCounter
+from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.search import ChunkResult
 from opwitness.model.tally import Tally
 
@@ -42,6 +43,7 @@ class Share:
     tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
     seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
     features: set[tuple[str, str]] = field(default_factory=set)
+    knowledge: Knowledge = field(default_factory=Knowledge)
     _structures: DistinctCounter = field(default_factory=DistinctCounter)
     _finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
 
@@ -85,8 +87,9 @@ class Share:
         self._finished[number] = result
         taken = []
         while (ready := self._finished.pop(self._number(self.tally.chunks), None)) is not None:
-            if ready.features - self.features:
+            if ready.features - self.features or ready.knowledge.edges - self.knowledge.edges:
                 self.reward()
+            self.knowledge.absorb(ready.knowledge)
             self.features |= ready.features
             self.tally.add(ready.tally)
             self._structures.add(ready.structures)

@@ -7,7 +7,7 @@ choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower 
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -33,13 +33,26 @@ class Draw(ABC):
     dtypes: frozenset[str] = frozenset()  # If any, `pick` prefers them to other dtypes.
     results_of: Results | None = None
     prefers_channels_last = False  # Where dim orders are all there is, tensors mostly share one.
+    constants: Sequence[float] = ()  # Found in the kernel, to be strewn over the payloads.
+    is_large = False  # Generators leave its sizes as they are drawn.
 
     def __init__(self, lanes: int, seed: int) -> None:
         self.lanes = lanes
         self.seed = seed
         self.rng = np.random.default_rng(seed)
-        self.choices: list[int] = []
+        # Three numbers for each choice: its bounds, or 0 and its probability, and then itself.
+        self.steps: list[Any] = []
+        self.sizes: list[int] = []  # As drawn; -1 for one that the generator keeps small.
         self.emptiness = 1  # Multiplies the chance that a size is 0.
+
+    @property
+    def choices(self) -> list[int]:
+        return self.steps[2::3]
+
+    @property
+    def can_be_replayed(self) -> bool:
+        """From its choices and its seed alone."""
+        return True
 
     @abstractmethod
     def _integer(self, low: int, high: int) -> int: ...
@@ -51,13 +64,13 @@ class Draw(ABC):
         """From `low` to `high`, both included."""
         if low >= high:
             return low
-        self.choices.append(choice := self._integer(low, high))
+        self.steps += low, high, (choice := self._integer(low, high))
         return choice
 
     def chance(self, probability: float) -> bool:
         if probability <= 0:
             return False
-        self.choices.append(choice := self._chance(probability))
+        self.steps += 0, probability, (choice := self._chance(probability))
         return choice
 
     def pick(self, options: Sequence[T]) -> T:
@@ -73,6 +86,11 @@ class Draw(ABC):
         self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
     ) -> int:
         """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
+        size = self._size(usual, empty, wide, long)
+        self.sizes.append(size if wide or long else -1)
+        return size
+
+    def _size(self, usual: int, empty: float, wide: float, long: float) -> int:
         if self.scope.is_lowered:
             empty, wide, long = empty / 2, wide / 2, 0.0
         if self.chance(min(empty * self.emptiness, 0.5)):
@@ -107,7 +125,7 @@ class ResizingDraw(Draw):
         self.domain, self.dtypes = parent.domain, parent.dtypes
         self.prefers_channels_last = parent.prefers_channels_last
         self.lanes, self.seed, self.rng = parent.lanes, parent.seed, parent.rng
-        self.choices = []
+        self.steps, self.constants = [], parent.constants
         self._parent = parent
         # An empty call between two others is what stale state most often trips on.
         parent.emptiness = 3

@@ -14,8 +14,9 @@ from opwitness.model.case import (
     tensors_in,
     upper_bounds,
 )
+from opwitness.model.domain import Domain
 from opwitness.model.dtypes import FLOATS
-from opwitness.model.lowering import parameter_labels
+from opwitness.model.lowering import has_one_program, parameter_labels, with_one_set_of_parameters
 from opwitness.model.scope import Scope
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
@@ -27,40 +28,56 @@ _SEQUENCE_LANES = 2
 _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
 _SYMBOLIC_SHARE = 0.03
+_LOWERED_SEQUENCE_SHARE = 0.25
 _TRIES_FOR_A_DOMAIN = 12
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
     """Cases of one structure."""
-    draw.scope, draw.results_of = scope, results_of
-    domain = scope.domains.get(op.name, scope.domain)
-    if domain is None:
+    if (domain := _enter(draw, op, scope, results_of)) is None:
         return _draw_batch(draw, op)
-    draw.domain, draw.dtypes = domain, domain.all_dtypes
+    # Decided once, or the calls that one program can serve would mostly be single ones.
+    in_sequence = draw.chance(_LOWERED_SEQUENCE_SHARE) if scope.is_lowered else None
     for _ in range(_TRIES_FOR_A_DOMAIN):
-        if draw.domain.admits((cases := _draw_batch(draw, op))[0]):
+        cases = _with_a_lowering(draw, op, _draw_batch(draw, op, in_sequence))
+        if domain.admits(cases[0]) and (not scope.is_lowered or has_one_program(cases[0])):
             break
-    return _with_a_lowering(draw, cases)
+    return cases
 
 
-def _with_a_lowering(draw: Draw, cases: list[Case]) -> list[Case]:
-    if not draw.scope.lowerings or not draw.chance(0.5):
+def draw_legal_call(draw: Draw, op: Op, scope: Scope, results_of: Results) -> Case | None:
+    _enter(draw, op, scope, results_of)
+    with np.errstate(all="ignore"):
+        case = Case(op.name, tuple(split_lanes(op.schema.with_defaults(op.draw(draw)), 1)))
+        return None if op.semantics.all_broken(case) else case
+
+
+def _enter(draw: Draw, op: Op, scope: Scope, results_of: Results | None) -> Domain | None:
+    draw.scope, draw.results_of = scope, results_of
+    if domain := scope.domains.get(op.name, scope.domain):
+        draw.domain, draw.dtypes = domain, domain.all_dtypes
+    return domain
+
+
+def _with_a_lowering(draw: Draw, op: Op, cases: list[Case]) -> list[Case]:
+    lowering = draw.pick(draw.scope.lowerings or (None,))
+    if lowering is None:
         return cases
-    lowering = draw.pick(draw.scope.lowerings)
     chosen = [case.with_plan(lowering=lowering) for case in cases]
     if lowering == "own-decompositions":
         return chosen
-    # Parameters are part of the program, so every payload would cost a compilation.
-    return chosen[:1] if parameter_labels(chosen[0]) else cases
+    if not parameter_labels(chosen[0]):
+        return cases
+    return _equally_legal(op, with_one_set_of_parameters(chosen))
 
 
-def _draw_batch(draw: Draw, op: Op) -> list[Case]:
+def _draw_batch(draw: Draw, op: Op, in_sequence: bool | None = None) -> list[Case]:
     scope, domain = draw.scope, draw.domain
     has_dim_orders = scope.dim_orders or "channels-last" in domain.layouts
     draw.prefers_channels_last = draw.chance(0.4 * has_dim_orders)
     with np.errstate(all="ignore"):
-        if draw.chance((0.2 if scope.is_lowered else 0.08) * (not domain.is_static)):
+        if draw.chance(0.08 * (not domain.is_static)) if in_sequence is None else in_sequence:
             return _sequences(draw, op, Plan())
         can_be_traced = op.semantics.is_torch_op or op.semantics.judges_namesake
         if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and can_be_traced)):

@@ -12,6 +12,9 @@ from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw, RandomDraw
 from opwitness.fuzz.features import features_of, reach_of, structural, support_key
 from opwitness.fuzz.generate import LANES, draw_batch
+from opwitness.fuzz.guidance.guide import Guide
+from opwitness.fuzz.guidance.knowledge import Knowledge
+from opwitness.fuzz.large import draw_large
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
 from opwitness.fuzz.shrink.witness import Suspect
@@ -21,7 +24,7 @@ from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.scope import Scope
 from opwitness.model.signature import Route, follows
 from opwitness.model.tally import Support, Tally
-from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.examiner import Examiner, new_epoch
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
 # Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
@@ -29,9 +32,11 @@ _HYPOTHESIS_SHARE = 0.08
 _ROUND_SECONDS = 0.3
 _LARGEST_ROUND = 64
 _CANDIDATES, _SMALL_CASE = 5, 100
+# A large case costs as much as a hundred structures.
+_LARGE_SHARE = 1 / 1500
 _FIRST_TRIES = 4 * LANES
 
-_Drawn = tuple[list[Case], Recording]
+_Drawn = tuple[list[Case], Draw]
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -44,9 +49,9 @@ class Chunk(msgspec.Struct, frozen=True):
     # each with the share of such structures to pass over.
     costly: tuple[tuple[Route, float], ...] = ()
     is_first: bool = False  # Of its op, in this run.
-    seen: frozenset[tuple[str, str]] = (
-        frozenset()
-    )  # Likewise: the features of its op's cases so far.
+    # Only in a run that need not be repeatable: the features of its op's cases so far.
+    seen: frozenset[tuple[str, str]] = frozenset()
+    knowledge: Knowledge | None = None  # Likewise.
 
 
 class ChunkResult(msgspec.Struct):
@@ -54,6 +59,7 @@ class ChunkResult(msgspec.Struct):
     structures: set[int] = set()
     suspects: list[Suspect] = []
     features: set[tuple[str, str]] = set()
+    knowledge: Knowledge = msgspec.field(default_factory=Knowledge)
 
 
 def search(examiner: Examiner, op: Op, chunk: Chunk, scope: Scope | None = None) -> ChunkResult:
@@ -67,6 +73,8 @@ class _Search:
         self._scope = scope
         self._result = ChunkResult()
         self._time_limit: float | None = None
+        self._lanes, self._epoch = scope.lanes or LANES, new_epoch()
+        self._guide = Guide(chunk.knowledge or Knowledge(), self._random, self._lanes)
 
     def run(self) -> ChunkResult:
         drawn = itertools.chain(self._from_hypothesis(), self._at_random())
@@ -75,19 +83,25 @@ class _Search:
         )
         wanted = self._novel(wanted) if self._scope.is_lowered else wanted
         wanted = itertools.chain(self._opener(), wanted)
-        structures_per_round = 1
+        structures_per_round, done = 1, 0
         while (left := self._chunk.cases - self._result.tally.cases) and self._may_go_on():
             batches = []
-            for cases, recording in itertools.islice(wanted, structures_per_round):
-                batches.append((cases[:left], recording))
+            most = min(structures_per_round, _LARGEST_ROUND - done % _LARGEST_ROUND)
+            for cases, draw in itertools.islice(wanted, most):
+                batches.append((cases[:left], draw))
                 if not (left := left - len(batches[-1][0])):
                     break
             started = time.monotonic()
             self._run(batches)
+            done += len(batches)
+            # The size of a round depends on the clock, which a repeatable run must not.
+            if self._chunk.knowledge or not done % _LARGEST_ROUND:
+                self._guide.take_stock()
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             is_quick = time.monotonic() - started < _ROUND_SECONDS / 2
             structures_per_round = min(structures_per_round * (1 + is_quick), _LARGEST_ROUND)
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
+        self._result.knowledge = self._guide.finish()
         return self._result
 
     def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
@@ -117,37 +131,46 @@ class _Search:
         return self._chunk.deadline is not None and time.time() > self._chunk.deadline
 
     def _draw(self, draw: Draw) -> _Drawn:
-        cases = draw_batch(draw, self._op, self._scope, self._examiner.results_of)
-        return cases, Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)
+        return draw_batch(draw, self._op, self._scope, self._examiner.results_of), draw
 
     def _opener(self) -> Iterator[_Drawn]:
         for opener in self._op.openers[self._chunk.number :][:1]:
             draw = RandomDraw(self._random, 1)
             draw.scope = self._scope
             (call,) = split_lanes(self._op.schema.with_defaults(opener(draw)), 1)
-            yield [Case(self._op.name, (call,))], Recording((), draw.seed, 1, self._scope)
+            yield [Case(self._op.name, (call,))], RandomDraw(self._random, 1)
 
     def _from_hypothesis(self) -> list[_Drawn]:
-        strategy = hypothesis_bridge.as_strategy(self._draw, lanes=LANES)
+        strategy = hypothesis_bridge.as_strategy(self._draw, lanes=self._lanes)
         count = 2 + int(self._chunk.cases * _HYPOTHESIS_SHARE / LANES)
         return hypothesis_bridge.examples(strategy, seed=self._random.getrandbits(64), most=count)
 
     def _at_random(self) -> Iterator[_Drawn]:
+        source, scope = self._random, self._scope
         while True:
-            yield self._draw(RandomDraw(self._random, LANES))
+            if source.random() < _LARGE_SHARE and not scope.is_lowered:
+                if large := draw_large(source, self._op, scope, self._examiner.results_of):
+                    yield [large[0]], large[1]
+            elif scope.guided:
+                yield self._draw(self._guide.next_draw())
+            else:
+                yield self._draw(RandomDraw(source, self._lanes))
 
     def _run(self, batches: list[_Drawn]) -> None:
         structures = [cases for cases, _ in batches]
         judged = self._examiner.examine_all(
-            self._op.semantics, structures, time_limit=self._time_limit
+            self._op.semantics, structures, time_limit=self._time_limit, epoch=self._epoch
         )
-        for (cases, recording), verdicts in zip(batches, judged, strict=True):
+        for (cases, draw), verdicts in zip(batches, judged, strict=True):
             self._result.structures.add(_fingerprint(cases[0]))
-            lane = recording.seed % len(cases)
+            self._guide.learn_code(draw, verdicts)
+            lane = draw.seed % len(cases)
             if verdicts[lane].compared:
                 features = features_of(self._op, cases[lane])
                 self._result.features.update(features.items())
                 self._result.tally.count_reach(reach_of(features))
+                answer, size = verdicts[lane].answer, cases[0].elements
+                self._guide.learn_features(draw, verdicts, features, answer, size)
             self._count_support(cases[0], verdicts)
             first: dict[Symptom, tuple[Case, Problem]] = {}
             for case, verdict in zip(cases, verdicts, strict=True):
@@ -155,10 +178,14 @@ class _Search:
                 for problem in verdict.problems:
                     first.setdefault(problem.symptom, (case, problem))
             self._result.suspects += [
-                Suspect.of(self._op, *each, recording) for each in first.values()
+                Suspect.of(self._op, *each, self._recording(draw)) for each in first.values()
             ]
             if any(symptom.kind == "hang" for symptom in first):
                 self._time_limit = SHORT_TIME_LIMIT
+
+    def _recording(self, draw: Draw) -> Recording | None:
+        recording = Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)
+        return recording if draw.can_be_replayed else None
 
     def _count_support(self, case: Case, verdicts: Sequence[Verdict]) -> None:
         tests, legal = self._examiner.target.tests, [each for each in verdicts if not each.rule]

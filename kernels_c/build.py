@@ -1,7 +1,7 @@
 """Builds C and C++ kernels into a checked library, cached by content outside the source tree."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,13 @@ HARNESS = _HOME / "harness"
 
 CPP_SUFFIXES = (".cc", ".cpp", ".cxx")
 SOURCE_SUFFIXES = (".c", *CPP_SUFFIXES)
+HEADER_SUFFIXES = (".h", ".hh", ".hpp")
 
 # Clang's default, DWARF 5, has forms that addr2line misreads.
 _PLAIN = ("-gdwarf-4", "-O1", "-Wall", "-Wextra")
 # `undefined` leaves out float-cast-overflow; recovering would hide every repeat of an error.
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+_TRACING = "-fsanitize-coverage=trace-pc,trace-cmp"
 _GUARDED = ("-DOW_GUARDED", "-D_GNU_SOURCE")
 
 
@@ -65,9 +67,12 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
 
     flags = [*_PLAIN, *_sanitizer_flags(program, runtimes)]
     harness = [*_GUARDED * (not sanitized), *([_library_macro(prebuilt)] if prebuilt else [])]
+    traced = [*flags, _TRACING + ",no-prune" * toolchain.is_clang(program)]
     units = [
-        (path, [*flags, *options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES)]) for path in sources
+        (path, [*traced, *options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES)])
+        for path in sources
     ]
+    units += [(HARNESS / "trace.c", [*_PLAIN, "-O2"])]
     units += [(HARNESS / "probe.c", flags), (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness])]
     identity = (toolchain.version_of(program) + repr(runtimes)).encode()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -87,6 +92,11 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
         for is_cpp in (False, True)
     )
     return Library(path, runtimes, binaries, sources, c_command, cpp_command, tuple(link))
+
+
+def headers_beside(sources: Iterable[Path]) -> list[Path]:
+    folders = dict.fromkeys(source.parent for source in sources)
+    return [f for each in folders for f in sorted(each.iterdir()) if f.suffix in HEADER_SUFFIXES]
 
 
 def _sources_in(places: Sequence[Path]) -> tuple[Path, ...]:

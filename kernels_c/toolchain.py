@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
@@ -37,6 +38,11 @@ def cxx_compiler() -> list[str]:
 
 
 def version_of(program: Sequence[str]) -> str:
+    return _version_of(tuple(program))
+
+
+@cache
+def _version_of(program: tuple[str, ...]) -> str:
     return run_compiler(program, ["--version"], Path("/")).decode(errors="replace")
 
 

@@ -18,7 +18,11 @@ typedef struct { char *bytes; size_t size, capacity; } Buffer;
 extern Buffer ow_reply_words, ow_reply_bytes;
 void ow_run_case(const char *op, const char *program, const char *payload, int fill);
 const char *ow_op_name(int position);
+extern char ow_trace_records[];
+extern int64_t ow_trace_count;
+void ow_trace_begin(int64_t epoch);
 """
+_RECORD_BYTES = 32
 
 
 def main(library_path: str, control_descriptor: int) -> None:
@@ -27,10 +31,16 @@ def main(library_path: str, control_descriptor: int) -> None:
     library: Any = ffi.dlopen(library_path)
     words, data = library.ow_reply_words, library.ow_reply_bytes
 
-    def run_case(shared: tuple[bytes, bytes, int], payload: bytes) -> tuple[object, object]:
-        op, program, fill = shared
+    is_traced = hasattr(library, "ow_trace_begin")
+
+    def run_case(shared: tuple[bytes, bytes, int, int], payload: bytes) -> tuple[object, ...]:
+        op, program, fill, epoch = shared
+        if is_traced:
+            library.ow_trace_begin(epoch)
         library.ow_run_case(op, program, payload, fill)
-        return ffi.unpack(words.bytes, words.size), ffi.unpack(data.bytes, data.size)
+        count = is_traced and library.ow_trace_count
+        trace = ffi.unpack(library.ow_trace_records, count * _RECORD_BYTES) if count else b""
+        return ffi.unpack(words.bytes, words.size), ffi.unpack(data.bytes, data.size), trace
 
     control = socket.socket(fileno=control_descriptor)
     names = itertools.takewhile(bool, map(library.ow_op_name, itertools.count()))

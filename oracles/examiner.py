@@ -1,5 +1,6 @@
 """Runs cases on every path and gathers the judge's verdicts."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from types import TracebackType
@@ -18,6 +19,8 @@ from opwitness.oracles.torch_paths import TorchPaths
 from opwitness.oracles.trial import Trial
 
 DEFAULT_TIME_LIMIT = 3.0
+
+new_epoch = itertools.count(1).__next__
 
 
 class Examiner:
@@ -67,9 +70,13 @@ class Examiner:
         *,
         only: str | None = None,
         time_limit: float | None = None,
+        epoch: int = 0,
     ) -> list[list[Verdict]]:
-        """`examine` for many structures at once, which is twice as quick as one at a time."""
-        hearing = Hearing(self.target.adopt(semantics), self._torch, self.target, only)
+        """`examine` for many structures at once, which is twice as quick as one at a time.
+
+        With an epoch from `new_epoch`, verdicts carry what instrumented kernels first did in it.
+        """
+        hearing = Hearing(self.target.adopt(semantics), self._torch, self.target, only, epoch)
         with np.errstate(all="ignore"):
             trials = hearing.hold(structures, time_limit or self.time_limit)
         if semantics.variant:

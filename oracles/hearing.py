@@ -27,12 +27,18 @@ def seconds_for(case: Case, time_limit: float) -> float:
 
 class Hearing:
     def __init__(
-        self, semantics: Semantics, torch_paths: TorchPaths, target: Target, only: str | None
+        self,
+        semantics: Semantics,
+        torch_paths: TorchPaths,
+        target: Target,
+        only: str | None,
+        epoch: int,
     ) -> None:
         self._semantics = semantics
         self._torch = torch_paths
         self._target = target
         self._only = only
+        self._epoch = epoch
 
     def hold(self, batches: Sequence[Sequence[Case]], time_limit: float) -> list[list[Trial]]:
         structures = [self._open(cases, time_limit) for cases in batches]
@@ -146,7 +152,7 @@ class Hearing:
             if kernels.plans_outputs and trials[0].case.plan != Plan():
                 self._read_plan(trials)
         rounds = KernelRounds(kernels, self._semantics)
-        rounds.run(structures)
+        rounds.run(structures, self._epoch)
         self._run_float64(structures, rounds.in_doubt().__contains__)
         rounds.judge()
 

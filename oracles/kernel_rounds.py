@@ -26,7 +26,7 @@ class KernelRounds:
         self._semantics = semantics
         self._rounds: list[tuple[list[_Answer], Specs, PlanSource | None]] = []
 
-    def run(self, structures: Sequence[Sequence[Trial]]) -> None:
+    def run(self, structures: Sequence[Sequence[Trial]], epoch: int) -> None:
         rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
         domain = self._kernels.domain(self._semantics.schema.op)
         for trials in structures:
@@ -52,7 +52,7 @@ class KernelRounds:
                         trial.unsupported = True
             rounds += [(group, outputs, source) for (outputs, source), group in by_plan.items()]
         requests = [
-            Request([trial.case for trial in group], outputs, group[0].seconds)
+            Request([trial.case for trial in group], outputs, group[0].seconds, epoch)
             for group, outputs, _ in rounds
         ]
         results = self._kernels.run(self._semantics.schema, requests, FILL)
@@ -78,6 +78,7 @@ class KernelRounds:
         for answers, outputs, source in self._rounds:
             is_wrong = False
             for trial, outcomes in answers:
+                trial.trace += outcomes[0].trace
                 # Proving a value wrong takes dozens of runs, and one payload is enough to show it.
                 if is_wrong and all(outcome.ok for outcome in outcomes):
                     trial.is_spared = True
@@ -153,8 +154,12 @@ class KernelRounds:
         judge = trial.judges[problem.call]
         bounds = tuple(upper_bounds(trial.case).items())
         alone = trial.case.with_calls(judge.args).with_plan(bounds=bounds)
+        if self._kernels.shrinking_budget:  # The other calls decide which sizes are dynamic.
+            if not problem.call:
+                return problem
+            alone = alone.with_calls(judge.args, *trial.case.calls)
         self._kernels.restart()
-        (outcome,) = self._run_one(trial, alone, outputs, FILL)
+        outcome = self._run_one(trial, alone, outputs, FILL)[0]
         if not outcome.ok or any(self._problems(trial, alone, 0, judge, outcome, outputs)):
             return problem
         detail = f"call {problem.call + 1} is right on a fresh instance, but here: {problem.detail}"

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from opwitness.model.case import Args, map_tensors, without_aliases
+from opwitness.model.limits import THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
@@ -34,6 +35,9 @@ _MAX_MESSAGE = 400
 def fill_new_memory(byte: int) -> None:
     """Have glibc fill what it allocates, so that `torch.empty` memory can be recognised."""
     _LIBC.mallopt(_M_PERTURB, byte ^ 0xFF)
+
+
+_use_threads = lru_cache(maxsize=1)(torch.set_num_threads)
 
 
 def torch_arguments(schema: Schema, built: Args) -> Args:
@@ -69,6 +73,8 @@ def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
         return inputs[label].tensor
 
     built = torch_arguments(schema, map_tensors(args, build))
+    is_large = any(given.spec.numel >= THREADED_ELEMENTS for given in inputs.values())
+    _use_threads(THREADS if is_large else 1)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
     try:

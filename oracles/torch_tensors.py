@@ -27,10 +27,10 @@ def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
 class Input:
     """A torch tensor for one call, which can tell afterwards whether it was changed."""
 
-    __slots__ = ("_address", "_bytes", "_spec", "_storage", "tensor")
+    __slots__ = ("_address", "_bytes", "_storage", "spec", "tensor")
 
     def __init__(self, source: Tensor) -> None:
-        self._spec = source.spec
+        self.spec = source.spec
         self._bytes = source.storage()
         self.tensor = allocate(source.spec)
         self._storage = self.tensor.untyped_storage()
@@ -40,8 +40,8 @@ class Input:
     def changed(self) -> bool:
         return (
             self._storage.data_ptr() != self._address
-            or self.tensor.shape != self._spec.shape
-            or self.tensor.stride() != self._spec.strides
+            or self.tensor.shape != self.spec.shape
+            or self.tensor.stride() != self.spec.strides
             or ctypes.string_at(self._address, len(self._bytes)) != self._bytes
         )
 

@@ -19,11 +19,13 @@ class Trial:
     compared: bool = False
     unsupported: bool = False
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
+    trace: bytes = b""
 
     def verdict(self) -> Verdict:
         verdict = Verdict(
             compared=self.compared, unsupported=self.unsupported, is_spared=self.is_spared
         )
+        verdict.trace, verdict.answer = self.trace, self.judges[0].eager
         for judge in self.judges:
             if judge.rule:
                 verdict.rule, verdict.compared = judge.rule.name, False

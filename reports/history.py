@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -27,6 +27,9 @@ _TABLES = (
         last_seen_in TEXT NOT NULL REFERENCES runs, PRIMARY KEY (target, id))""",
     "CREATE TABLE counts (token TEXT PRIMARY KEY REFERENCES runs, open INT, new INT, fixed INT)",
 )
+# Only hints, which an earlier version ignores, so the format is the same with and without them.
+_GENOMES = """CREATE TABLE IF NOT EXISTS genomes (
+    target TEXT NOT NULL, op TEXT NOT NULL, genomes TEXT NOT NULL, PRIMARY KEY (target, op))"""
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -57,6 +60,7 @@ class History:
                 raise OpwitnessError(f"{path} is another program's database")
             for statement in () if found else (*_TABLES, f"PRAGMA user_version = {FORMAT}"):
                 database.execute(statement)
+            database.execute(_GENOMES)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -85,6 +89,17 @@ class History:
         return [
             (key, msgspec.json.decode(symptom, type=Symptom), text) for key, symptom, text in rows
         ]
+
+    def genomes(self, run: Run) -> dict[str, str]:
+        """By op: the draws that reached something new in earlier runs on its target."""
+        with self._transaction() as database:
+            query = "SELECT op, genomes FROM genomes WHERE target = ?"
+            return dict(database.execute(query, (run.target,)))
+
+    def keep_genomes(self, run: Run, genomes: Mapping[str, str]) -> None:
+        rows = [(run.target, op, text) for op, text in genomes.items() if text]
+        with self._transaction() as database:
+            database.executemany("INSERT OR REPLACE INTO genomes VALUES (?, ?, ?)", rows)
 
     def record(self, run: Run, entry: Entry, case_file: str, replaces: tuple[str, ...]) -> None:
         """Note that the run has found this, and tell the entry its state."""

@@ -1,23 +1,31 @@
 """The statements of a repro that lowers a model with one op through a stack."""
 
+import re
 from collections.abc import Iterator
 from importlib import resources
 
 from opwitness.model.case import Args
 from opwitness.model.finding import Finding
-from opwitness.model.lowering import dynamic_dims, input_labels, parameter_labels
+from opwitness.model.lowering import dynamic_dims, input_labels, is_trained, parameter_labels
 from opwitness.model.origin import LoweredOrigin
 from opwitness.reports.python_literals import argument_list, assignments, name_of
 from opwitness.reports.python_script import Script
 from opwitness.reports.repro_common import Setting
 
+_USES_ANOTHER = re.compile(r"from opwitness\.oracles\.stacks\.(\w+) import lower as (\w+)\n")
 _BAG = "aten.embedding_bag.default"
 
 
 def driver_source(origin: LoweredOrigin) -> str:
-    """The fuzzer's own, less its docstring."""
-    source = resources.files("opwitness.oracles.stacks").joinpath(f"{origin.driver}.py").read_text()
-    return source.partition("\n\n")[2]
+    """The fuzzer's own, with that of the driver on which it builds."""
+    return _USES_ANOTHER.sub(
+        lambda used: f"{_source(used[1])}\n\n{used[2]} = lower\n", _source(origin.driver)
+    )
+
+
+def _source(driver: str) -> str:
+    source = resources.files("opwitness.oracles.stacks").joinpath(f"{driver}.py").read_text()
+    return source.partition("\n\n")[2]  # Less its docstring.
 
 
 class LoweredScript(Script):
@@ -61,7 +69,8 @@ class LoweredScript(Script):
         )
         yield "model = Model()"
         yield from (
-            f"model.{k} = torch.nn.Parameter({k}, requires_grad={is_trainable})" for k in held
+            f"model.{k} = torch.nn.Parameter({k}, requires_grad={is_trained(self._case, k)})"
+            for k in held
         )
 
     def _shapes(self) -> str:
@@ -83,6 +92,10 @@ class LoweredScript(Script):
 
     def _call(self, args: Args) -> str:
         return f"lowered({self._inputs})"
+
+    def _survives(self, args: Args) -> Iterator[str]:
+        """The call is legal, and a driver raises what its memory checker reports."""
+        yield self._call(args)
 
     def _returns_one(self) -> bool:
         return False

@@ -10,7 +10,9 @@ from opwitness.reports import support_matrix
 from opwitness.reports.words import (
     comparison_line,
     fixed_lines,
+    lines_reached,
     marks,
+    missed_lines,
     printable,
     run_summary,
     sections,
@@ -53,6 +55,9 @@ def _paragraphs(run: Run) -> Iterator[str]:
         yield from ("## Fixed", "\n".join(f"- {text(line)}" for line in fixed_lines(run)))
     yield "## Coverage"
     yield "\n".join(_coverage(run))
+    if run.lines:
+        yield from ("## Lines never reached", lines_reached(run))
+        yield _block("\n".join(missed_lines(run)) or "none")
     yield "## What was compared"
     yield "\n".join(_reach(run))
     if any(tally.support for tally in run.ops.values()):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from opwitness.errors import OpwitnessError
 from opwitness.model.run import Comparison, Entry, Fixed, Run
 from opwitness.model.tally import Tally
+from opwitness.model.trace import merge_coverage
 
 
 def merge_runs(runs: Mapping[Path, Run]) -> Run:
@@ -41,6 +42,7 @@ def merge_runs(runs: Mapping[Path, Run]) -> Run:
         complete=all(run.complete for run in runs.values()),
         unexamined=sum(run.unexamined for run in runs.values()),
         ops=tallies,
+        lines=merge_coverage(*(run.lines for run in runs.values())),
         findings=sorted(kept, key=lambda entry: entry.rank),
         fixed=list(fixed.values()),
         shard=(1, 1),

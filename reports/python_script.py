@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from opwitness.model.case import Alias, Args, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
+from opwitness.model.limits import THREADED_ELEMENTS, THREADS
 from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.problem import Check
@@ -79,6 +80,8 @@ class Script:
             yield f"op = torch.ops.{self._schema.op}"
         if self._inference == "meta":
             yield from ("", "", _TO_META)
+        if self._finding.case.largest >= THREADED_ELEMENTS:
+            yield f"torch.set_num_threads({THREADS})"
         if self._check.aspect == "hang":
             yield f"signal.alarm({HANG_SECONDS})"
         if self._check.aspect == "unwritten" or self._finding.reads_stray_memory:

@@ -15,6 +15,7 @@ from opwitness.reports.words import (
     describe_result,
     fixed_lines,
     gate_counts,
+    lines_reached,
     marks,
     plural,
     printable,
@@ -66,6 +67,8 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
     target = printable(run.target)
     out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}.{caveats(run)}")
+    if run.lines:
+        out.print(lines_reached(run))
     out.print(verdict(run.findings), style="bold")
     out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 

@@ -181,3 +181,17 @@ def verdict(entries: list[Entry]) -> str:
     blocking = sum(entry.blocking for entry in entries)
     defects = plural(len(grouped(entries)), "distinct defect")
     return f"{plural(len(entries), 'finding')} ({defects}); {blocking or 'none'} blocking."
+
+
+def lines_reached(run: Run) -> str:
+    every = sum(each.lines for each in run.lines.values())
+    reached = every - sum(len(each.missed) for each in run.lines.values())
+    return f"The search reached {reached:,} of {plural(every, 'line')} of C." if every else ""
+
+
+def missed_lines(run: Run) -> list[str]:
+    return [
+        printable(f"{name}:{number}  {text}")
+        for name, coverage in run.lines.items()
+        for number, text in coverage.missed.items()
+    ]

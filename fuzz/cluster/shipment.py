@@ -11,12 +11,12 @@ from opwitness.fuzz.corpus import KnownDefects
 from opwitness.fuzz.jobs import Bench
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.setup import Setup
-from opwitness.kernels_c.build import SOURCE_SUFFIXES
+from opwitness.kernels_c.build import HEADER_SUFFIXES, SOURCE_SUFFIXES
 from opwitness.model.scope import Scope
 from opwitness.oracles.user_code import names_a_file
 
 _MOST_BYTES = 64 << 20
-_SUFFIXES = {"python": (".py",), "c": (*SOURCE_SUFFIXES, ".h", ".hpp")}
+_SUFFIXES = {"python": (".py",), "c": (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)}
 
 
 class Source(msgspec.Struct, frozen=True):

@@ -171,7 +171,7 @@ def _embedding_op(name: str, bits: int, has_dtype: bool) -> Op:
 
 def _q4gsw_calls(draw: Draw) -> Args:
     scale_dtype, is_linear_weight = draw.pick(_SCALE_DTYPES), draw.chance(0.4)
-    group_size = draw.pick((2, 2, 4, 8, 32, 1, 3, 6))
+    group_size = draw.pick((2, 4, 8, 32, 32, 64, 128, 1, 3, 6))
     groups = draw.size(usual=3, empty=0.02, wide=0.03) * (1 + group_size % 2)
     weight, indices = _table_and_indices(draw, "uint8", groups * group_size // 2)
     return {

@@ -124,6 +124,14 @@ def payloads(draw: Draw, dtype: str, count: int) -> Array:
     """
     if dtype in COMPLEX_PARTS:
         return payloads(draw, COMPLEX_PARTS[dtype], 2 * count).view(DTYPES[dtype].numpy)
+    values = _from_recipes(draw, dtype, count)
+    if draw.constants and count:
+        constants = cast(choose(draw.rng, values.shape, np.array(draw.constants)), dtype)
+        values = np.where(draw.rng.random(values.shape) < 0.1 + 0.5 / count, constants, values)
+    return values
+
+
+def _from_recipes(draw: Draw, dtype: str, count: int) -> Array:
     recipes = _FLOAT8_RECIPES if dtype.startswith("float8") else _RECIPES[DTYPES[dtype].kind]
     if not draw.chance(0.7):
         return cast(draw.pick(recipes)(draw.rng, (draw.lanes, count), dtype), dtype)

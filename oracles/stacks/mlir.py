@@ -68,9 +68,11 @@ def lower(
     order = ["libm", "llvm"] if re.search("expm1|log1p", str(module)) else ["llvm", "libm"]
     math = ", ".join(f"convert-math-to-{each}" for each in order)
     run_passes("compiling the loops", TO_LLVM.replace("MATH", math))
+    ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # It converts between float widths.
     engine = ExecutionEngine(module, opt_level=0)
     engine.initialize()
-    engine.raw_lookup("_mlir_ciface_main")
+    if not engine.raw_lookup("_mlir_ciface_main"):
+        raise NotImplementedError("the loops call a function that this machine lacks")
     stage("execution")
     return lambda *given: invoke(engine, given, results)
 

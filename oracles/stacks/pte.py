@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
@@ -15,16 +14,17 @@ def lower(
     dynamic_shapes: Any = None,
     *,
     stage: Callable[..., object] = print,
-    xnnpack: bool = False,
+    partitioner: Any = None,
 ) -> Callable[..., list[torch.Tensor]]:
     stage("export")
     exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
     stage("to_edge", exported)
-    if xnnpack:
-        partitioner = XnnpackPartitioner()
+    if partitioner:
         edge = to_edge_transform_and_lower(exported, partitioner=[partitioner])
-        if "executorch_call_delegate" not in str(edge.exported_program().graph):
-            raise NotImplementedError("the op was not delegated")
+        # What is left to the portable kernels would be blamed on the delegate.
+        called = [str(node.target) for node in edge.exported_program().graph.nodes]
+        if "executorch_call_delegate" not in called or any("EdgeOp" in name for name in called):
+            raise NotImplementedError("the op was not delegated as a whole")
     else:
         edge = to_edge(exported)
     stage("serialization", str(edge.exported_program().graph))

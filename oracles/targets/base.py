@@ -1,7 +1,7 @@
 """What the engine asks of a system under test."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
+from opwitness.model.trace import FileCoverage
 from opwitness.oracles import plans, torch_internals
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
@@ -27,6 +28,7 @@ class Request(NamedTuple):
     cases: Sequence[Case]  # They differ only in their payloads.
     outputs: Sequence[Spec]  # Empty unless the kernels' outputs are planned for them.
     seconds: float  # What each case may take.
+    epoch: int = 0  # If not 0, instrumented code reports what is new since the epoch changed.
 
 
 class Kernels(ABC):
@@ -71,6 +73,12 @@ class Kernels(ABC):
             spec if domain.admits_layout(spec) else Spec.contiguous(spec.dtype, spec.shape)
             for spec in outputs
         )
+
+    def line_coverage(
+        self, ops: Collection[str], blocks: Collection[int]
+    ) -> dict[str, FileCoverage]:
+        """For instrumented code: the lines of these ops' files, and those outside the blocks."""
+        return {}
 
     @abstractmethod
     def run(

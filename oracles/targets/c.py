@@ -1,11 +1,12 @@
 """C and C++ kernels, called through cffi in a worker process whose memory is checked."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, protocol
+from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
@@ -15,6 +16,7 @@ from opwitness.model.origin import COrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.tensor import Tensor
+from opwitness.model.trace import FileCoverage
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.targets.native import Worker
 
@@ -42,13 +44,14 @@ def _repro_steps(library: build.Library, files: Sequence[str]) -> tuple[tuple[st
 
 
 class CKernels(Kernels):
+    origin: COrigin
     plans_outputs = True
     gap_byte = 0x6D  # OW_GAP_BYTE
 
     def __init__(
         self, source: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True
     ) -> None:
-        library = build.build(source, options, sanitized=sanitized)
+        library = self.library = build.build(source, options, sanitized=sanitized)
         hint = "" if library.binaries else INSTALL_HINT
         self._worker = Worker(
             library.path, library.runtimes, [library.path, *library.binaries], hint
@@ -92,6 +95,17 @@ class CKernels(Kernels):
             return protocol.encode_program(schema, request.cases[0], request.outputs)
 
         return self._worker.run(self._names[schema.op], requests, encode, fill)
+
+    def files_of(self, ops: Iterable[str]) -> list[Path]:
+        return list(dict.fromkeys(Path(file) for op in ops for file in self.origin.sources[op]))
+
+    def line_coverage(
+        self, ops: Collection[str], blocks: Collection[int]
+    ) -> dict[str, FileCoverage]:
+        """A header serves every op, so it counts only if all were run."""
+        files = self.files_of(self.ops.intersection(ops))
+        headers = build.headers_beside(files) if self.ops <= set(ops) else []
+        return line_coverage(self.library.path, blocks, files + headers) if blocks else {}
 
     def restart(self) -> None:
         self._worker.sandbox.stop()

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 import opwitness
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import protocol, sanitizer_log
@@ -87,7 +89,7 @@ class Worker:
     ) -> list[list[tuple[Outcome, ...]]]:
         batches = [
             Batch(
-                (kernel.encode(), encode(each), fill),
+                (kernel.encode(), encode(each), fill, each.epoch),
                 list(map(protocol.encode_payload, each.cases)),
                 each.seconds,
             )
@@ -102,10 +104,12 @@ class Worker:
         ]
 
     def _interpret(
-        self, case: Case, result: Outcome | tuple[bytes, bytes]
+        self, case: Case, result: Outcome | tuple[bytes, bytes, bytes]
     ) -> Outcome | tuple[Outcome, ...]:
         if not isinstance(result, Outcome):
-            return protocol.decode_reply(case, *result)
+            words, data, trace = result
+            outcomes = protocol.decode_reply(case, words, data)
+            return (replace(outcomes[0], trace=trace), *outcomes[1:]) if trace else outcomes
         report = sanitizer_log.parse_report(result.log)
         if report is None:
             return result

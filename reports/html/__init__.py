@@ -36,6 +36,8 @@ def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
         "fixed": words.fixed_lines(run),
         "nights": run.nights,
         "coverage": {words.printable(op): _coverage(tally) for op, tally in run.ops.items()},
+        "reached": words.lines_reached(run),
+        "missed": words.missed_lines(run),
         "lines": list(files.lines),
     }
     home_of_page = resources.files(__name__)

@@ -340,6 +340,14 @@ function showCoverage() {
   );
 }
 
+function showMissedLines() {
+  $("#missed").hidden = !data.reached;
+  $("#missed").append(
+    html("p", {}, data.reached),
+    data.missed.length ? block(data.missed.join("\n")) : "",
+  );
+}
+
 function chart(caption, top, [left, right], marks) {
   const axes = [
     svg("path", { class: "axis", d: "M50 10V130H550" }),
@@ -445,4 +453,5 @@ addEventListener("hashchange", followLink);
 showFindings();
 showTime();
 showCoverage();
+showMissedLines();
 followLink();

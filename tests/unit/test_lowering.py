@@ -16,7 +16,7 @@ ILL_TYPED = (
 
 def read(stage, error):
     failure = Failure(stage, PREAMBLE + error, "", "module {}")
-    return outcome_of(failure, torch_mlir.STACK.explain(failure))
+    return outcome_of(torch_mlir.STACK, failure, torch_mlir.STACK.explain(failure))
 
 
 @pytest.mark.parametrize(

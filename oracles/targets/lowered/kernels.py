@@ -119,7 +119,7 @@ class LoweredKernels(Kernels):
         ir, _, printed = rest.partition(IR_MARK)
         known = stage if stage in self._stack.stages else "an unknown stage"
         failure = Failure(known, "", printed, ir)
-        return outcome_of(failure, self._stack.explain(failure), answer)
+        return outcome_of(self._stack, failure, self._stack.explain(failure), answer)
 
     def restart(self) -> None:
         self._sandbox.stop()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opwitness.model.case import Args, Case, map_tensors, structure_of, tensors_in
-from opwitness.model.lowering import dynamic_dims, input_labels, parameter_labels
+from opwitness.model.lowering import dynamic_dims, input_labels, is_trained, parameter_labels
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
@@ -38,8 +38,8 @@ class _OneOp(torch.nn.Module):
         super().__init__()
         args, held, inputs = case.calls[0], parameter_labels(case), input_labels(case)
         for label in held:
-            is_trainable = case.plan.lowering == "trainable"
-            self.register_parameter(label, torch.nn.Parameter(to_torch(args[label]), is_trainable))
+            parameter = torch.nn.Parameter(to_torch(args[label]), is_trained(case, label))
+            self.register_parameter(label, parameter)
 
         def place(label: str, _: object) -> _Slot:
             return _Slot(label if label in held else inputs.index(label))
@@ -131,7 +131,9 @@ class _Program:
                 raise
 
         outcome = call_real(run, self._schema, args)
-        return outcome_of(failures[0], self._stack.explain(failures[0])) if failures else outcome
+        if failures:
+            return outcome_of(self._stack, failures[0], self._stack.explain(failures[0]))
+        return outcome
 
     def _check_guards(self, inputs: Sequence[torch.Tensor]) -> None:
         """Export may have tied a dynamic size to another, or to its example's value."""
@@ -158,7 +160,8 @@ class Programs:
         warnings.simplefilter("ignore")
         program = self._program(schema, case)
         if program.failure:
-            return (outcome_of(program.failure, self._explain(schema, case, program.failure)),)
+            cause = self._explain(schema, case, program.failure)
+            return (outcome_of(self._stack, program.failure, cause),)
         fill_new_memory(fill)
         return tuple(program.call(args) for args in case.calls)
 
@@ -182,9 +185,11 @@ class Programs:
     def _explain(self, schema: Schema, case: Case, failure: Failure) -> str | None:
         """An op that the stack lacks is coverage, unless it has it for trainable parameters."""
         cause = self._stack.explain(failure)
-        if cause is not None or case.plan.lowering != "frozen" or not parameter_labels(case):
+        trainable = case.with_plan(lowering="trainable")
+        can_train = any(is_trained(trainable, label) for label in parameter_labels(case))
+        if cause is not None or case.plan.lowering != "frozen" or not can_train:
             return cause
-        theirs = self._program(schema, case.with_plan(lowering="trainable")).failure
+        theirs = self._program(schema, trainable).failure
         stages = self._stack.stages
         if theirs and stages.index(theirs.stage) <= stages.index(failure.stage):
             return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from opwitness.model.case import Case, Lowering
-from opwitness.model.outcome import Outcome
+from opwitness.model.outcome import Outcome, Status
 
 _PARTICULARS = re.compile(
     r"\"[^\"]*\":\d+:\d+: |<[^ ]*>|%\w+|/[\w/.-]+/|\b(0x)?\d[\w.]*|[(\[].*?[)\]]"
@@ -28,7 +28,8 @@ class Stack:
     # What went wrong, in a line. `None` if the stack only lacks the op or some feature of the call.
     explain: Callable[[Failure], str | None]
     options: Mapping[str, object] = field(default_factory=dict)  # For the driver's `lower`.
-    lowerings: tuple[Lowering, ...] = ()
+    lowerings: tuple[Lowering | None, ...] = ()
+    status_of: Callable[[Failure], Status] = lambda _: "rejected"  # If the process lives on.
     layouts: tuple[str, ...] = ("contiguous",)  # None means any.
     first_unforkable: str = "execution"  # The stage from which a process may have threads.
     seconds: float = 60.0  # What one lowering may take.
@@ -39,14 +40,17 @@ class Stack:
         return {**self.options, **({"own_decompositions": True} if is_own else {})}
 
 
-def outcome_of(failure: Failure, cause: str | None, death: Outcome | None = None) -> Outcome:
+def outcome_of(
+    stack: Stack, failure: Failure, cause: str | None, death: Outcome | None = None
+) -> Outcome:
     log = "\n".join(filter(None, (failure.ir.strip(), failure.printed.strip(), failure.error)))
     if cause is None:
         return Outcome("unsupported", message=failure.error[:_LONGEST_MESSAGE])
     cause = cause or (death.message if death else "")
     site = f"{failure.stage}: {' '.join(_PARTICULARS.sub('', cause).split())}"[:_LONGEST_SITE]
     message = f"in {failure.stage}: {cause}"[:_LONGEST_MESSAGE]
-    return Outcome(death.status if death else "rejected", message=message, site=site, log=log)
+    status = death.status if death else stack.status_of(failure)
+    return Outcome(status, message=message, site=site, log=log)
 
 
 def first_line(text: str, pattern: str = r"\S") -> str:

@@ -42,7 +42,7 @@ STACK = Stack(
         "execution",
     ),
     _explain,
-    lowerings=("own-decompositions",),
+    lowerings=(None, "own-decompositions"),
     seconds=30,
     shrinking_budget=60,
 )

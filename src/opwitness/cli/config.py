@@ -33,6 +33,7 @@ _KEYS = {
     "model": "model_file",
     "c": "build",
 }
+_VULKAN = "executorch-pte:vulkan:"
 _BUILD_LISTS = ("sources", "include", "defines", "flags", "link")
 
 
@@ -90,6 +91,8 @@ def _convert(key: str, value: object, home: Path) -> object:
     text = as_text(value, key)
     if key != "target":
         return _rebase(text, home)
+    if (library := text.removeprefix(_VULKAN)) != text:
+        return _VULKAN + _rebase(library, home)
     scheme, colon, place = text.partition(":")
     rebase = {"c": _rebase, "executorch": _rebase, "python": _rebase_code}.get(scheme)
     return f"{scheme}{colon}{rebase(place, home)}" if rebase and place else text

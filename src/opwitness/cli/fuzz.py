@@ -70,6 +70,7 @@ _DEFAULT_SECONDS = 30.0
     is_flag=True,
     help="With --target executorch, say whether each finding shows through an exported model.",
 )
+@click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
     patterns: tuple[str, ...],
@@ -90,6 +91,7 @@ def fuzz(
     scheduler: str | None,
     meta: bool,
     reachability: bool,
+    unguided: bool,
     notes: bool,
 ) -> Exit:
     """Search for defects, and shrink each to a witness.
@@ -150,13 +152,15 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
-    bench = Bench(
-        examiner, ops, known, replace(examiner.target.scope, meta=meta, reachability=reachability)
-    )
+    asked = {"meta": meta, "reachability": reachability, "guided": not unguided}
+    bench = Bench(examiner, ops, known, replace(examiner.target.scope, **asked))
     remembered = session.remembered(history, run) if history else ()
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
     )
+    # A run that must be repeatable learns nothing from others, and so has nothing to add.
+    genomes_history = None if cases or unguided else history
+    session.recall(genomes_history, run, campaign.knowledge)
     on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
 
     complete = False
@@ -170,6 +174,7 @@ def fuzz(
                 folder.handle(event)
                 display.handle(event)
             complete = True
+        session.keep(genomes_history, run, campaign.knowledge, examiner.target)
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)

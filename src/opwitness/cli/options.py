@@ -61,7 +61,7 @@ target = click.option(
     show_default=True,
     metavar="T",
     help="What to test: bundled, c:PATH, python:FILE_OR_MODULE, torch, fbgemm, executorch[:DIR], "
-    "executorch-pte[:xnnpack], torch-mlir or compile[:BACKEND].",
+    "executorch-pte[:xnnpack|:vulkan[:LIBRARY]], torch-mlir or compile[:BACKEND].",
 )
 imports = click.option(
     "--import",

@@ -1,6 +1,6 @@
 """What commands share once a target is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -8,6 +8,7 @@ import click
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus import KnownDefects, read_cases
 from opwitness.fuzz.custom.model_file import calls_in_model
+from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.ops import all_ops, find_schema
 from opwitness.fuzz.setup import Setup
 from opwitness.kernels_c.options import DEFAULTS
@@ -15,6 +16,7 @@ from opwitness.model.case import Args
 from opwitness.model.case_file import parse_case_file
 from opwitness.model.finding import Remembered
 from opwitness.model.run import Run
+from opwitness.model.trace import merge_coverage
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.targets.base import Target
 from opwitness.oracles.user_code import names_a_file
@@ -95,3 +97,20 @@ def remembered(history: History, run: Run) -> list[Remembered]:
         for key, symptom, text in history.witnesses(run)
         if symptom.op in run.ops
     ]
+
+
+def recall(history: History | None, run: Run, knowledge: Mapping[str, Knowledge]) -> None:
+    for op, stored in history.genomes(run).items() if history else ():
+        if op in knowledge:
+            knowledge[op].absorb(Knowledge.from_stored(stored))
+
+
+def keep(
+    history: History | None, run: Run, knowledge: Mapping[str, Knowledge], target: Target
+) -> None:
+    """Note in the run which lines it reached, and in history the draws that led there."""
+    if target.kernels:
+        blocks = {block for known in knowledge.values() for block, _ in known.edges}
+        run.lines = merge_coverage(run.lines, target.kernels.line_coverage(knowledge, blocks))
+    if history:
+        history.keep_genomes(run, {op: known.stored() for op, known in knowledge.items()})

@@ -45,6 +45,11 @@ class Case(msgspec.Struct, frozen=True):
         return sum(tensor.numel for args in self.calls for _, tensor in tensors_in(args))
 
     @property
+    def largest(self) -> int:
+        """The elements of its largest tensor."""
+        return max((t.numel for args in self.calls for _, t in tensors_in(args)), default=0)
+
+    @property
     def is_dynamic(self) -> bool:
         """Whether the kernel is planned for other sizes than it is called with."""
         return len(self.calls) > 1 or bool(self.plan.bounds)

@@ -5,3 +5,6 @@ MAX_RANK = 16
 MAX_ELEMENTS = 1 << 24  # Per tensor, for its values and for the storage that its strides span.
 MAX_CASE_ELEMENTS = 1 << 26
 MAX_CALLS = 64
+
+# No limit: ATen splits its loops among threads from this many elements on, so we give it some.
+THREADED_ELEMENTS, THREADS = 1 << 15, 3

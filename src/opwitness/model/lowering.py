@@ -1,9 +1,11 @@
 """A case as a model with one op: which tensors are its inputs, and which sizes are dynamic."""
 
-from opwitness.model.case import Case, tensors_in, upper_bounds
+from collections.abc import Sequence
+
+from opwitness.model.case import Args, Case, tensors_in, upper_bounds
 from opwitness.model.dtypes import is_float
 
-PARAMETER_NAMES = ("weight", "bias")
+_PARAMETER = ("weight", "bias", "running_")
 
 
 def parameter_labels(case: Case) -> list[str]:
@@ -11,7 +13,22 @@ def parameter_labels(case: Case) -> list[str]:
     if case.plan.lowering not in ("frozen", "trainable"):
         return []
     given = tensors_in(case.calls[0])
-    return [label for label, each in given if label in PARAMETER_NAMES and is_float(each.dtype)]
+    return [label for label, _ in given if label.startswith(_PARAMETER) and "[" not in label]
+
+
+def with_one_set_of_parameters(cases: Sequence[Case]) -> list[Case]:
+    """Parameters are part of the program, so each call takes the first one's where they fit."""
+    first, held = cases[0].calls[0], parameter_labels(cases[0])
+
+    def shared(args: Args) -> Args:
+        return args | {name: first[name] for name in held if args[name].shape == first[name].shape}
+
+    return [case.with_calls(*map(shared, case.calls)) for case in cases]
+
+
+def is_trained(case: Case, label: str) -> bool:
+    is_learnt = label in ("weight", "bias") and is_float(case.calls[0][label].dtype)
+    return case.plan.lowering == "trainable" and is_learnt
 
 
 def input_labels(case: Case) -> list[str]:

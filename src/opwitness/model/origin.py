@@ -41,7 +41,7 @@ class LoweredOrigin(msgspec.Struct, frozen=True):
     driver: str
     options: dict[str, object]
     stages: tuple[str, ...]
-    lowerings: tuple[str, ...]
+    lowerings: tuple[str | None, ...]
 
 
 Origin = PythonOrigin | COrigin | ExecuTorchOrigin | LoweredOrigin

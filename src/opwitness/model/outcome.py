@@ -30,6 +30,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     views: tuple[tuple[str, int] | None, ...] = ()
     # Only from a trace with symbols: each output's least shape, where `outputs` has the largest.
     least: tuple[Shape, ...] | None = None
+    trace: bytes = b""  # What instrumented code did for the first time, in the case as a whole.
 
     @property
     def ok(self) -> bool:

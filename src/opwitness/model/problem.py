@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from opwitness.model.case import Case, PlanSource
+from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.tensor import Spec
 
 PATHS = ("kernel", "eager", "fake", "decomposition")
@@ -74,3 +75,5 @@ class Verdict(msgspec.Struct, gc=False):
     is_spared: bool = False  # Not judged, since another payload of its structure was wrong.
     fake_accepts_invalid: bool = False
     problems: tuple[Problem, ...] = ()
+    trace: bytes = b""
+    answer: Outcome = SKIPPED  # Eager's, to the first call.

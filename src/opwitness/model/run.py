@@ -10,6 +10,7 @@ from opwitness.model.limits import MAX_FILE_BYTES
 from opwitness.model.problem import KINDS, Symptom
 from opwitness.model.signature import Route, Signature
 from opwitness.model.tally import Tally
+from opwitness.model.trace import FileCoverage
 from opwitness.system.files import read_text
 
 FORMAT = 1
@@ -120,6 +121,7 @@ class Run(msgspec.Struct, kw_only=True):
     started: str = ""
     shard: tuple[int, int] = (1, 1)
     left_out: dict[str, str] = {}  # A model's ops that could not be fuzzed, each with the reason.
+    lines: dict[str, FileCoverage] = {}  # Of an instrumented C target, by file.
     fixed: list[Fixed] = []
     nights: list[Night] = []
     comparison: Comparison | None = None

@@ -1,0 +1,125 @@
+"""Chooses each structure's draws: fresh ones, or a mutation of some that brought news."""
+
+import random
+import zlib
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from opwitness.fuzz.draw import Draw, RandomDraw
+from opwitness.fuzz.guidance.genome import Genome, GenomeDraw
+from opwitness.fuzz.guidance.knowledge import MOST_GENOMES, MOST_PENDING, Knowledge
+from opwitness.kernels_c.protocol import DTYPE_CODES
+from opwitness.model.outcome import Outcome
+from opwitness.model.problem import Verdict
+from opwitness.model.signature import Features
+from opwitness.model.trace import OPERAND_CLASSES, Trace, parse_trace
+
+# The rest are fresh, so that guidance cannot starve what the generator does well.
+_GUIDED_SHARE = 0.4
+_BY_CODE_SHARE = 0.6
+_SHARE_WITH_CONSTANTS = 0.2
+_MOST_ELEMENTS_TO_KEEP = 500  # Unless it reached new code.
+_MOST_AIMS = 8  # At one comparison.
+_PAIR_BITS = 16
+_DTYPE_CODES = frozenset(DTYPE_CODES.values())
+
+
+class Guide:
+    def __init__(self, knowledge: Knowledge, source: random.Random, lanes: int) -> None:
+        self._known, self._random, self._lanes = knowledge, source, lanes
+        packed = np.frombuffer(knowledge.pairs.to_bytes(1 << _PAIR_BITS - 3), np.uint8)
+        self._pairs = np.unpackbits(packed)
+        self._ready: list[Genome] = []
+        self.take_stock()
+
+    def take_stock(self) -> None:
+        """What has been learned steers the draws only from here on, which keeps runs repeatable."""
+        known = self._known
+        del known.by_code[:-MOST_GENOMES], known.by_features[:-MOST_GENOMES]
+        self._pools = list(known.by_code), list(known.by_features)
+        self._integers = sorted(known.integers)
+        self._constants = (*self._integers, *known.reals.values())
+        self._ready = (self._ready + known.pending)[-MOST_PENDING:]
+        known.pending = []
+
+    def finish(self) -> Knowledge:
+        self.take_stock()
+        self._known.pending = self._ready
+        self._known.pairs = int.from_bytes(np.packbits(self._pairs).tobytes())
+        return self._known
+
+    def next_draw(self) -> Draw:
+        source, (by_code, by_features) = self._random, self._pools
+        if source.random() >= _GUIDED_SHARE or not (self._ready or by_code or by_features):
+            return RandomDraw(source, self._lanes)
+        if self._ready and source.random() < 0.6:
+            return GenomeDraw(source, self._lanes, self._ready.pop())
+        pool = (by_code if source.random() < _BY_CODE_SHARE else by_features) or by_code
+        if not (pool := pool or by_features):
+            return RandomDraw(source, self._lanes)
+        # What came late was hard to reach.
+        parent = pool[-1 - int(len(pool) * source.random() ** 3)]
+        draw = GenomeDraw(source, self._lanes, parent.mutated(source, self._integers))
+        if self._constants and source.random() < _SHARE_WITH_CONSTANTS:
+            draw.constants = self._constants
+        return draw
+
+    def learn_code(self, draw: Draw, verdicts: Sequence[Verdict]) -> None:
+        if not (records := b"".join([verdict.trace for verdict in verdicts])):
+            return
+        trace, known, genome = parse_trace(records), self._known, Genome.of(draw)
+        is_news = not (trace.edges <= known.edges and trace.equalities <= known.comparisons)
+        known.edges |= trace.edges
+        known.comparisons |= trace.equalities
+        known.reals = trace.reals | known.reals
+        self._aim(genome, trace)
+        if is_news and not _is_wrong(verdicts):
+            known.by_code.append(genome)
+
+    def _aim(self, genome: Genome, trace: Trace) -> None:
+        known = self._known
+        for site, constant, operand in trace.comparisons:
+            key = site, constant, operand if 0 <= operand < OPERAND_CLASSES else -1
+            if key not in known.comparisons and not {constant, operand} <= _DTYPE_CODES:
+                known.comparisons.add(key)
+                known.integers.add(constant)
+                if (site, constant) not in known.comparisons:
+                    known.pending += list(genome.aimed(constant, operand))[:_MOST_AIMS]
+
+    def learn_features(
+        self,
+        draw: Draw,
+        verdicts: Sequence[Verdict],
+        features: Features,
+        answer: Outcome,
+        size: int,
+    ) -> None:
+        """Of a structure that the target supports."""
+        hashes = np.array([*map(_hash, (*features.items(), *_describe(answer)))], np.uint32)
+        pairs = np.multiply.outer(hashes, hashes) >> 32 - _PAIR_BITS
+        if not self._pairs[pairs].all():
+            self._pairs[pairs] = 1
+            if size <= _MOST_ELEMENTS_TO_KEEP and not _is_wrong(verdicts):
+                self._known.by_features.append(Genome.of(draw))
+
+
+def _is_wrong(verdicts: Iterable[Verdict]) -> bool:
+    """Its relatives would only show the same defect again."""
+    return any(
+        p.symptom.path == "kernel" or p.symptom.kind == "crash"
+        for v in verdicts
+        for p in v.problems
+    )
+
+
+def _describe(answer: Outcome) -> list[tuple[str, str]]:
+    specs = answer.specs[:2]
+    return [("outcome", f"{spec.dtype} {min(spec.numel, 2)} {spec.is_plain}") for spec in specs]
+
+
+@lru_cache(maxsize=4096)
+def _hash(feature: tuple[str, str]) -> int:
+    """Odd, so that a product loses nothing; and the same in every process."""
+    return zlib.crc32(repr(feature).encode()) | 1

@@ -1,0 +1,71 @@
+"""Which lines of an instrumented library a set of basic blocks reaches."""
+
+import itertools
+import re
+import shutil
+import subprocess
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+
+from opwitness.model.trace import FileCoverage
+
+_INSTRUCTION = re.compile(r"^ +([0-9a-f]+):\t(\S+)[^<\n]*(?:<([\w.]+))?", re.MULTILINE)
+_PLACE = re.compile(r"(.+):(\d+)")
+_CALLS = ("call", "callq", "bl")
+_LONGEST_LINE = 200
+
+Line = tuple[str, int]
+
+
+def line_coverage(
+    library: Path, blocks: Collection[int], files: Collection[Path]
+) -> dict[str, FileCoverage]:
+    """By file name. Empty without binutils, or if the blocks are those of another build."""
+    if not (shutil.which("objdump") and shutil.which("addr2line")):
+        return {}
+    places = _places(library)
+    if not places.keys() >= set(blocks):
+        return {}
+    reached = {line for block in blocks for line in places[block]}
+    every = sorted({line for lines in places.values() for line in lines})
+    named, found = {file.name: file for file in files}, {}
+    for name, lines in itertools.groupby(every, lambda line: line[0]):
+        if name in named:
+            texts = dict(enumerate(named[name].read_text(errors="replace").split("\n"), 1))
+            numbers = [number for _, number in lines]
+            missed = (number for number in numbers if (name, number) not in reached)
+            shown = {number: texts.get(number, "").strip()[:_LONGEST_LINE] for number in missed}
+            found[name] = FileCoverage(len(numbers), shown)
+    return found
+
+
+@cache
+def _places(library: Path) -> dict[int, list[Line]]:
+    """Each block's line, and those of the calls through which it was inlined."""
+    blocks = dict(_blocks(_output("objdump", "--disassemble", "--no-show-raw-insn", str(library))))
+    # A block is known by the address after its call, which may belong to the next line.
+    calls = "\n".join(f"{block - 1:#x}" for block in blocks)
+    command = ("addr2line", "--addresses", "--inlines", "--basenames", "-e", str(library))
+    stacks = re.split(r"^0x[0-9a-f]+\n", _output(*command, given=calls), flags=re.MULTILINE)[1:]
+    return {
+        block: [(name, int(n)) for name, n in _PLACE.findall(stack) if int(n) and is_the_kernels]
+        for (block, is_the_kernels), stack in zip(blocks.items(), stacks, strict=True)
+    }
+
+
+def _blocks(listing: str) -> Iterator[tuple[int, bool]]:
+    """Each block, and whether it is the kernel's: not a registration, nor a failure of UBSan's."""
+    for function in listing.split("\n\n"):
+        is_ours = "ow_register_" in function.partition("\n")[0]
+        instructions = _INSTRUCTION.findall(function)
+        for at, (_, name, target) in enumerate(instructions[:-1]):
+            if name in _CALLS and target == "__sanitizer_cov_trace_pc":
+                leaves_to = next((to for _, _, to in instructions[at + 1 : at + 12] if to), "")
+                is_failure = leaves_to.startswith("__ubsan_handle")
+                yield int(instructions[at + 1][0], 16), not (is_ours or is_failure)
+
+
+def _output(*command: str, given: str = "") -> str:
+    done = subprocess.run(command, input=given, capture_output=True, text=True, errors="replace")
+    return done.stdout
