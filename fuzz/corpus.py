@@ -119,13 +119,15 @@ def find_repeats(corpus: Corpus) -> dict[Path, Path]:
     return {path: original for path, original in pairs.items() if path != original}
 
 
-def merge_repeat(corpus: Corpus, repeat: Path, original: Path) -> None:
+def merge_repeat(corpus: Corpus, repeat: Path, original: Path, *, dry_run: bool = False) -> None:
     kept, gone = corpus.cases[original], corpus.cases.pop(repeat)
     note = "\n".join(dict.fromkeys(filter(None, (kept.note, gone.note))))
     merged = replace(with_expectations(kept, gone.expect), note=note)
+    corpus.cases[original] = merged
+    if dry_run:
+        return
     if (merged.note, merged.expect) != (kept.note, kept.expect):
         write_atomically(original, format_case_file(merged))
-        corpus.cases[original] = merged
     repeat.unlink()
 
 

@@ -132,6 +132,14 @@ class ResizingDraw(Draw):
         self._script: list[int] = []
         self._sizes: list[int] = []
         self._at = self._size_at = 0
+        self._is_dynamic: dict[int, bool] = {}
+
+    def _changes(self, at: int) -> bool:
+        if not self._symbolic:
+            return self._parent.chance(0.5)
+        if at not in self._is_dynamic:
+            self._is_dynamic[at] = self._sizes[at] > 1 and self._parent.chance(0.6)
+        return self._is_dynamic[at]
 
     def rewind(self) -> None:
         self._at = self._size_at = 0
@@ -156,10 +164,7 @@ class ResizingDraw(Draw):
     ) -> int:
         at, self._size_at = self._size_at, self._size_at + 1
         is_first = at >= len(self._sizes)
-        if not is_first and (
-            (self._symbolic and self._sizes[at] < 2)
-            or not self._parent.chance(0.6 if self._symbolic else 0.5)
-        ):
+        if not is_first and not self._changes(at):
             return self._sizes[at]
         if self._symbolic and not (is_first and self._parent.chance(0.1)):
             size = self._parent.integer(2, usual + 4)

@@ -8,6 +8,7 @@ from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
 from opwitness.model.case import (
     Args,
     Case,
+    Lowering,
     Plan,
     first_difference,
     has_alias,
@@ -16,15 +17,20 @@ from opwitness.model.case import (
 )
 from opwitness.model.domain import Domain
 from opwitness.model.dtypes import FLOATS
-from opwitness.model.lowering import has_one_program, parameter_labels, with_one_set_of_parameters
+from opwitness.model.lowering import (
+    dynamic_dims,
+    has_one_program,
+    parameter_labels,
+    with_one_set_of_parameters,
+)
 from opwitness.model.scope import Scope
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
-LANES = 28
+LANES = 32
 
 # Large structures get fewer lanes, so that no batch costs much more than another.
 _ELEMENTS_PER_BATCH = 12_000
-_SEQUENCE_LANES = 2
+_SEQUENCE_LANES = 16
 _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
 _SYMBOLIC_SHARE = 0.03
@@ -37,11 +43,12 @@ def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = No
     """Cases of one structure."""
     if (domain := _enter(draw, op, scope, results_of)) is None:
         return _draw_batch(draw, op)
-    # Decided once, or the calls that one program can serve would mostly be single ones.
+    # Decided once, or the calls that one program can serve would mostly be the plainest.
+    lowering = draw.pick(scope.lowerings or (None,))
     in_sequence = draw.chance(_LOWERED_SEQUENCE_SHARE) if scope.is_lowered else None
     for _ in range(_TRIES_FOR_A_DOMAIN):
-        cases = _with_a_lowering(draw, op, _draw_batch(draw, op, in_sequence))
-        if domain.admits(cases[0]) and (not scope.is_lowered or has_one_program(cases[0])):
+        cases = _lowered(op, _draw_batch(draw, op, in_sequence), lowering)
+        if domain.admits(cases[0]) and (not scope.is_lowered or _can_be_lowered(cases[0])):
             break
     return cases
 
@@ -60,8 +67,12 @@ def _enter(draw: Draw, op: Op, scope: Scope, results_of: Results | None) -> Doma
     return domain
 
 
-def _with_a_lowering(draw: Draw, op: Op, cases: list[Case]) -> list[Case]:
-    lowering = draw.pick(draw.scope.lowerings or (None,))
+def _can_be_lowered(case: Case) -> bool:
+    """A sequence is worth its lowering only if some size changes."""
+    return has_one_program(case) and (len(case.calls) == 1 or any(dynamic_dims(case).values()))
+
+
+def _lowered(op: Op, cases: list[Case], lowering: Lowering | None) -> list[Case]:
     if lowering is None:
         return cases
     chosen = [case.with_plan(lowering=lowering) for case in cases]
@@ -89,19 +100,26 @@ def _draw_batch(draw: Draw, op: Op, in_sequence: bool | None = None) -> list[Cas
         args = op.schema.with_defaults(op.draw(draw))
         if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0])):
             return [case]
-        lanes = max(min(draw.lanes, _ELEMENTS_PER_BATCH // (elements_in(args) + 1)), 1)
+        lanes = _lanes_for(draw, elements_in(args))
         return _equally_legal(
             op, [Case(op.name, (call,), plan) for call in split_lanes(args, lanes)]
         )
 
 
+def _lanes_for(draw: Draw, elements: int) -> int:
+    return max(min(draw.lanes, _ELEMENTS_PER_BATCH // (elements + 1)), 1)
+
+
 def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
     """One judgement of legality serves a whole batch."""
-    is_in_doubt = op.may_break_rules or any(rule.on_payload for rule in op.semantics.rules)
-    if not (is_in_doubt or has_alias(cases[0].calls[0])):
+    semantics, is_any_in_doubt = op.semantics, op.may_break_rules or has_alias(cases[0].calls[0])
+    rules = [rule for rule in semantics.rules if is_any_in_doubt or rule.on_payload]
+    if not rules or len(cases) == 1:
         return cases
-    broken = op.semantics.all_broken(cases[0])
-    return [case for case in cases if op.semantics.all_broken(case) == broken]
+    broken = semantics.all_broken(cases[0])
+    if broken or is_any_in_doubt:
+        return [case for case in cases if semantics.all_broken(case) == broken]
+    return [case for case in cases if all(r.holds(args) for args in case.calls for r in rules)]
 
 
 def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
@@ -120,11 +138,13 @@ def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
 
 def _sequences(draw: Draw, op: Op, plan: Plan) -> list[Case]:
     resizing = ResizingDraw(draw, symbolic=plan.inference == "symbolic" or draw.scope.is_lowered)
-    lanes = min(draw.lanes, _SEQUENCE_LANES)
-    calls: list[list[Args]] = []
+    drawn: list[Args] = []
     for _ in range(draw.integer(2, _MOST_CALLS)):
         resizing.rewind()
-        call = split_lanes(op.schema.with_defaults(op.draw(resizing)), lanes)
+        drawn.append(op.schema.with_defaults(op.draw(resizing)))
+    lanes = min(_lanes_for(draw, sum(map(elements_in, drawn))), _SEQUENCE_LANES)
+    calls: list[list[Args]] = []
+    for call in (split_lanes(args, lanes) for args in drawn):
         # Other sizes can lead a generator to other scalars, which one instance never sees.
         if not calls or not first_difference(op.schema, calls[0][0], call[0]):
             calls.append(call)

@@ -28,7 +28,7 @@ from opwitness.oracles.examiner import Examiner, new_epoch
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
 # Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
-_HYPOTHESIS_SHARE = 0.08
+_HYPOTHESIS_SHARE = 0.04
 _ROUND_SECONDS = 0.3
 _LARGEST_ROUND = 64
 _CANDIDATES, _SMALL_CASE = 5, 100
@@ -52,6 +52,7 @@ class Chunk(msgspec.Struct, frozen=True):
     # Only in a run that need not be repeatable: the features of its op's cases so far.
     seen: frozenset[tuple[str, str]] = frozenset()
     knowledge: Knowledge | None = None  # Likewise.
+    stops_early: bool = False  # After the first round in which a kernel fails.
 
 
 class ChunkResult(msgspec.Struct):
@@ -77,9 +78,8 @@ class _Search:
         self._guide = Guide(chunk.knowledge or Knowledge(), self._random, self._lanes)
 
     def run(self) -> ChunkResult:
-        drawn = itertools.chain(self._from_hypothesis(), self._at_random())
         wanted: Iterator[_Drawn] = (
-            batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0])
+            batch for batch in self._drawn() if self._is_late() or not self._is_costly(batch[0][0])
         )
         wanted = self._novel(wanted) if self._scope.is_lowered else wanted
         wanted = itertools.chain(self._opener(), wanted)
@@ -123,7 +123,9 @@ class _Search:
 
     def _may_go_on(self) -> bool:
         """However short an op's first chunk is, it tries to compare something."""
-        tally = self._result.tally
+        tally, suspects = self._result.tally, self._result.suspects
+        if self._chunk.stops_early and any(each.symptom.path == "kernel" for each in suspects):
+            return False
         is_untouched = self._chunk.is_first and not tally.compared and tally.cases < _FIRST_TRIES
         return is_untouched or not self._is_late()
 
@@ -140,17 +142,23 @@ class _Search:
             (call,) = split_lanes(self._op.schema.with_defaults(opener(draw)), 1)
             yield [Case(self._op.name, (call,))], RandomDraw(self._random, 1)
 
-    def _from_hypothesis(self) -> list[_Drawn]:
+    def _from_hypothesis(self) -> Iterator[_Drawn]:
+        """A few at first, since a chunk may be short. Its first example is always the same."""
         strategy = hypothesis_bridge.as_strategy(self._draw, lanes=self._lanes)
-        count = 2 + int(self._chunk.cases * _HYPOTHESIS_SHARE / LANES)
-        return hypothesis_bridge.examples(strategy, seed=self._random.getrandbits(64), most=count)
+        for turn in itertools.count():
+            seed, most = self._random.getrandbits(64), 3 << min(turn, 4)
+            examples = hypothesis_bridge.examples(strategy, seed=seed, most=most)
+            yield from examples[bool(turn or self._chunk.number) :] or examples
 
-    def _at_random(self) -> Iterator[_Drawn]:
-        source, scope = self._random, self._scope
+    def _drawn(self) -> Iterator[_Drawn]:
+        source, scope, from_hypothesis = self._random, self._scope, self._from_hypothesis()
+        yield from itertools.islice(from_hypothesis, 0 if self._chunk.number else 3)
         while True:
-            if source.random() < _LARGE_SHARE and not scope.is_lowered:
+            if (dice := source.random()) < _LARGE_SHARE and not scope.is_lowered:
                 if large := draw_large(source, self._op, scope, self._examiner.results_of):
                     yield [large[0]], large[1]
+            elif dice < _HYPOTHESIS_SHARE:
+                yield next(from_hypothesis)
             elif scope.guided:
                 yield self._draw(self._guide.next_draw())
             else:
@@ -164,6 +172,7 @@ class _Search:
         for (cases, draw), verdicts in zip(batches, judged, strict=True):
             self._result.structures.add(_fingerprint(cases[0]))
             self._guide.learn_code(draw, verdicts)
+            self._guide.count_support(draw, verdicts[0])
             lane = draw.seed % len(cases)
             if verdicts[lane].compared:
                 features = features_of(self._op, cases[lane])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import toolchain
-from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions, Scratch
 
 _HOME = Path(__file__).resolve().parent
 INCLUDE = _HOME / "include"
@@ -76,7 +76,11 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     units += [(HARNESS / "probe.c", flags), (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness])]
     identity = (toolchain.version_of(program) + repr(runtimes)).encode()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        objects = list(pool.map(lambda unit: _object(program, unit[0], unit[1], identity), units))
+        objects = list(
+            pool.map(
+                lambda unit: _object(program, unit[0], unit[1], identity, options.scratch), units
+            )
+        )
 
     link = [] if prebuilt else [*options.link, *(f"-Wl,-rpath,{each.parent}" for each in linked)]
     link += ["-lstdc++"] * has_cpp + ["-ldl"] * bool(prebuilt) + ["-lm"]
@@ -86,7 +90,9 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     arguments += ["-Wl,-Bsymbolic", "-Wl,-z,defs"]
     stamps = repr([(each.stat().st_size, each.stat().st_mtime_ns) for each in linked]).encode()
     root = place if place.is_dir() else place.parent
-    path = toolchain.cached_product(program, arguments, root, stamps, ".so")
+    path = toolchain.cached_product(
+        program, arguments, root, stamps, ".so", options.scratch and options.scratch.folder
+    )
     c_command, cpp_command = (
         (*program, *flags, *harness, f"-I{INCLUDE}", *options.flags_for(is_cpp=is_cpp))
         for is_cpp in (False, True)
@@ -139,11 +145,16 @@ def _library_macro(library: Path) -> str:
     return f'-DOW_LIBRARY="{text}"'
 
 
-def _object(program: list[str], source: Path, flags: Sequence[str], identity: bytes) -> Path:
+def _object(
+    program: list[str], source: Path, flags: Sequence[str], identity: bytes, scratch: Scratch | None
+) -> Path:
     # Compiled from its own folder by its bare name, so that a copy elsewhere shares the cache.
     command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
     unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
-    content = toolchain.run_compiler(program, [*command, "-E", *unplaced], source.parent)
+    beside = ["-idirafter", str(scratch.origin)] if scratch else []
+    content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], source.parent)
+    into = scratch and scratch.folder
+    # What it includes is part of its content, so the way there need not be part of its key.
     return toolchain.cached_product(
-        program, [*command, "-c"], source.parent, identity + content, ".o"
+        program, [*command, "-c"], source.parent, identity + content, ".o", into, beside
     )

@@ -1,6 +1,15 @@
 """How a user's C target is built: the `c` table of the configuration."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Scratch(NamedTuple):
+    """For a build of copied sources that is not worth keeping."""
+
+    folder: Path  # Takes whatever is not in the cache already.
+    origin: Path  # Where the sources were copied from, and their relative includes lie.
 
 
 @dataclass(frozen=True)
@@ -13,6 +22,7 @@ class BuildOptions:
     defines: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     link: tuple[str, ...] = ()  # Libraries, and flags for the linker.
+    scratch: Scratch | None = None
 
     def flags_for(self, *, is_cpp: bool) -> list[str]:
         """A `-std` goes only to the language that it names."""

@@ -74,13 +74,20 @@ def has_asan(library: Path) -> bool:
 
 
 def cached_product(
-    program: list[str], arguments: list[str], folder: Path, content: bytes, suffix: str
+    program: list[str],
+    arguments: list[str],
+    folder: Path,
+    content: bytes,
+    suffix: str,
+    scratch: Path | None = None,
+    unkeyed: Sequence[str] = (),
 ) -> Path:
     key = hashlib.sha256(repr((program, arguments)).encode() + content).hexdigest()[:24]
     product = cache_folder("build") / f"{key}{suffix}"
     if not product.exists():
+        product = scratch / product.name if scratch else product
         partial = product.with_suffix(f".{os.getpid()}.partial")
-        run_compiler(program, [*arguments, "-o", str(partial)], folder)
+        run_compiler(program, [*arguments, *unkeyed, "-o", str(partial)], folder)
         partial.replace(product)
     return product
 

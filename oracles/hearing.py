@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from opwitness.model.case import Args, Case, Plan, planning_args
+from opwitness.model.case import Args, Case, Inference, Plan, planning_args
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.oracles import destinations, plans
 from opwitness.oracles.judge import Judge
@@ -19,6 +19,8 @@ _ELEMENTS_PER_LIMIT = 20_000
 _DECOMPOSED_LANES = 4
 # Each costs a round trip of its own, and most structures are contiguous anyway.
 _REPACKED_LANES = 2
+# Where eager is not under test, its values are judged in this many of those that float64 settled.
+_CHECKED_LANES = 3
 
 
 def seconds_for(case: Case, time_limit: float) -> float:
@@ -101,23 +103,28 @@ class Hearing:
         if not self._semantics.is_torch_op:
             # Our own references are not under test, so need not face illegal calls.
             structures = [each for each in structures if not all(j.rule for j in each[0].judges)]
+        # Fake sees no values, so one call serves every payload.
+        by_inference: dict[Inference | None, list[list[Trial]]] = {}
+        for trials in () if self._only in ("eager", "decomposition") else structures:
+            by_inference.setdefault(trials[0].case.plan.inference, []).append(trials)
+        firsts = {
+            inference: [([trials[0].case.calls], trials[0].seconds) for trials in alike]
+            for inference, alike in by_inference.items()
+        }
+        for inference in list(firsts)[:1]:
+            self._torch.start_fake(self._semantics, firsts[inference], inference)
         batches = [([trial.case.calls for trial in each], each[0].seconds) for each in structures]
         eagers = self._torch.run("eager", self._semantics, batches)
-        for trials, answers in zip(structures, eagers, strict=True):
-            for trial, outcomes in zip(trials, answers, strict=True):
-                for judge, outcome in zip(trial.judges, outcomes, strict=True):
-                    judge.hear_eager(outcome)
-        if self._only in ("eager", "decomposition"):
-            return
-        # Fake sees no values, so one call serves every payload.
-        for inference in {trials[0].case.plan.inference for trials in structures}:
-            alike = [trials for trials in structures if trials[0].case.plan.inference == inference]
-            firsts = [([trials[0].case.calls], trials[0].seconds) for trials in alike]
-            fakes = self._torch.run("fake", self._semantics, firsts, inference=inference)
+        for inference, alike in by_inference.items():
+            fakes = self._torch.run("fake", self._semantics, firsts[inference], inference=inference)
             for trials, (outcomes,) in zip(alike, fakes, strict=True):
                 for trial in trials:
                     for judge, outcome in zip(trial.judges, outcomes, strict=True):
                         judge.fake = outcome
+        for trials, answers in zip(structures, eagers, strict=True):
+            for trial, outcomes in zip(trials, answers, strict=True):
+                for judge, outcome in zip(trial.judges, outcomes, strict=True):
+                    judge.hear_eager(outcome)
 
     def _judge_torch(self, trials: list[Trial]) -> None:
         """One payload of a structure is enough to show what is wrong with eager or fake."""
@@ -127,13 +134,14 @@ class Hearing:
             for call, judge in enumerate(trial.judges):
                 if judge.rule and not self._semantics.is_torch_op:
                     continue
-                if not is_eager_wrong or judge.eager.died:
+                if (not is_eager_wrong or judge.eager.died) and not judge.is_eager_plainly_sound():
                     refill = partial(self._runner("eager", trial.seconds, OTHER_FILL), judge.args)
                     trial.problems += judge.eager_problems(refill)
                 if (metadata := (call, judge.eager.specs)) not in judged_fake_against:
                     judged_fake_against.add(metadata)
                     trial.problems += judge.fake_problems()
-            is_eager_wrong |= any(problem.symptom.path == "eager" for problem in trial.problems)
+            if trial.problems:
+                is_eager_wrong |= any(p.symptom.path == "eager" for p in trial.problems)
 
     def _run_float64(self, structures: list[list[Trial]], wanted: Callable[[Judge], bool]) -> None:
         groups = [
@@ -170,6 +178,9 @@ class Hearing:
                 )
 
     def _judge_eager_values(self, trials: list[Trial], insist: bool) -> None:
+        if not insist:
+            consulted = [each for each in trials if each.problems or each.has_consulted_float64]
+            trials = consulted[:_CHECKED_LANES]
         for lane, trial in enumerate(trials):
             if any(
                 p.symptom.kind == "unwritten" and p.symptom.path == "eager" for p in trial.problems

@@ -36,6 +36,7 @@ class Sandbox:
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
         self._pid: int | None = None
+        self._is_busy = False
 
     def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
         """The result for each item of each batch.
@@ -59,12 +60,22 @@ class Sandbox:
                     batches = [each._replace(seconds=SHORT_TIME_LIMIT) for each in batches]
         return results
 
-    def _attempt(self, batches: Sequence[Batch]) -> tuple[list[list[Any]], Outcome | None]:
+    def start(self, batches: Sequence[Batch]) -> None:
+        """Set the child to work at once on what the next `run` will ask for."""
+        if self._is_busy:  # An error kept the last caller from its results.
+            self.stop()
         if self._pid is None:
             self._start()
         self._position[0] = self._position[1] = 0
-        try:
+        self._is_busy = True
+        with contextlib.suppress(OSError):  # It has died, which waiting for it will show.
             child.send(self._channel, [(batch.shared, batch.items) for batch in batches])
+
+    def _attempt(self, batches: Sequence[Batch]) -> tuple[list[list[Any]], Outcome | None]:
+        if not self._is_busy:
+            self.start(batches)
+        self._is_busy = False
+        try:
             exceeded = self._wait(batches)
             if exceeded is None:
                 child.receive(self._channel)
@@ -89,7 +100,7 @@ class Sandbox:
 
     def stop(self) -> int:
         """End the child, so that the next call gets a fresh one. Returns its wait status."""
-        pid, self._pid = self._pid, None
+        pid, self._pid, self._is_busy = self._pid, None, False
         if pid is None:
             return 0
         with contextlib.suppress(ProcessLookupError):
@@ -156,4 +167,4 @@ def _empty(descriptor: int) -> None:
 def per_call(result: Outcome | tuple[Outcome, ...], calls: int) -> tuple[Outcome, ...]:
     """A case's outcomes, given its result from `Sandbox.run`. A death is put on the first call."""
     outcomes = (result,) if isinstance(result, Outcome) else result
-    return outcomes + (SKIPPED,) * (calls - len(outcomes))
+    return outcomes if len(outcomes) == calls else outcomes + (SKIPPED,) * (calls - len(outcomes))

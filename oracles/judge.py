@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case, tensors_in, without_aliases
-from opwitness.model.dtypes import DTYPES
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
 from opwitness.model.tensor import Tensor, dense_strides
@@ -17,6 +17,7 @@ from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 
 Rerun = Callable[[], Outcome]
 
+_FILLED = {name: bytes([FILL]) * DTYPES[COMPLEX_PARTS.get(name, name)].size for name in DTYPES}
 _EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)
 
 
@@ -46,6 +47,10 @@ class Judge:
         if self._arbiter is None:
             self._arbiter = Arbiter(self._semantics, self.args, self.eager, self._run_eager)
         return self._arbiter
+
+    @property
+    def has_consulted_float64(self) -> bool:
+        return self._arbiter is not None and self._arbiter.consulted
 
     def hear_eager(self, outcome: Outcome) -> None:
         """A result of the wrong shape is eager's defect, and no reference for the other paths."""
@@ -112,6 +117,17 @@ class Judge:
             != self.eager.outputs[0].shape
         )
 
+    def is_eager_plainly_sound(self) -> bool:
+        """A quick test that spares most calls `eager_problems`."""
+        eager = self.eager
+        is_usual = eager.ok and not (self.rule or eager.mutated or self.delivered.ok)
+        return is_usual and not any(map(_may_hold_fill, eager.outputs))
+
+    def is_plainly_right(self, outcome: Outcome) -> bool:
+        """Likewise for `kernel_problems`."""
+        is_usual = outcome.ok and self.eager.ok and not (self.rule or outcome.mutated)
+        return is_usual and outcome.outputs == self.eager.outputs
+
     def eager_problems(self, rerun: Rerun) -> Iterator[Problem]:
         yield from self._misshapen
         yield from self._conduct("eager", self.eager)
@@ -128,7 +144,7 @@ class Judge:
         """
         if self.rule or not self.eager.ok:
             return
-        if not insist and not (self._arbiter and self._arbiter.consulted):
+        if not insist and not self.has_consulted_float64:
             return
         if self._semantics.authority is not self._semantics:
             yield from filter(None, [self._against_authority() or self._eager_value()])
@@ -289,7 +305,7 @@ class Judge:
     def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
         schema = self._semantics.schema
         for output, whole in enumerate(outputs):
-            if FILL not in whole.data or whole.dtype not in DTYPES:
+            if not _may_hold_fill(whole):
                 continue
             if not (schema.is_returned(output) or output < len(schema.outs)):
                 return
@@ -355,6 +371,11 @@ class Judge:
         place = output and output * (schema.returned != "list")
         symptom = Symptom(schema.op, path, kind, place, site, rule)
         return Problem(symptom, detail, replace(check, output=output), self._call, log=log)
+
+
+def _may_hold_fill(tensor: Tensor) -> bool:
+    pattern = _FILLED.get(tensor.spec.dtype)
+    return pattern is not None and pattern in tensor.data
 
 
 def _holds_only(tensor: Tensor, byte: int) -> np.ndarray:

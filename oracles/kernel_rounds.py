@@ -84,7 +84,7 @@ class KernelRounds:
                     trial.is_spared = True
                     continue
                 self._record(trial, outcomes, outputs, source)
-                is_wrong |= any(
+                is_wrong |= bool(trial.problems) and any(
                     p.symptom.kind == "value" and p.symptom.path == "kernel" for p in trial.problems
                 )
 
@@ -133,6 +133,8 @@ class KernelRounds:
         for call, (judge, outcome) in enumerate(zip(trial.judges, outcomes, strict=True)):
             trial.unsupported |= outcome.status == "unsupported"
             trial.compared |= outcome.ok and judge.eager.ok
+            if judge.is_plainly_right(outcome):
+                continue
             for problem in list(self._problems(trial, trial.case, call, judge, outcome, outputs)):
                 if len(outcomes) > 1 and problem.symptom.kind in _MAY_BE_STATE:
                     problem = self._blame_state(trial, problem, outputs)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opwitness.model.case import Args, map_tensors, without_aliases
+from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
 from opwitness.model.limits import THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
@@ -18,6 +18,7 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.torch_tensors import TORCH_DTYPES, Input, from_torch
 
 Function = Callable[..., Any]
+_Views = tuple[tuple[str, int] | None, ...]
 
 _M_PERTURB = -6
 _LIBC = ctypes.CDLL(None)
@@ -65,32 +66,65 @@ def invoke(function: Function, schema: Schema, args: Args) -> Any:
     )
 
 
-def call_real(function: Function, schema: Schema, args: Args) -> Outcome:
-    inputs: dict[str, Input] = {}
+class Arguments:
+    """One call's arguments as torch takes them."""
 
-    def build(label: str, tensor: Tensor) -> torch.Tensor:
-        inputs[label] = Input(tensor)
-        return inputs[label].tensor
+    def __init__(self, schema: Schema, args: Args) -> None:
+        self.inputs = {label: Input(tensor) for label, tensor in tensors_in(args)}
+        self.tensors = {label: given.tensor for label, given in self.inputs.items()}
+        self.built = torch_arguments(schema, map_tensors(args, lambda k, _: self.tensors[k]))
+        self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
+        self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
+        largest = max((given.spec.numel for given in self.inputs.values()), default=0)
+        self.threads = THREADS if largest >= THREADED_ELEMENTS else 1
+        self.returns_new_tensors = False  # As an earlier payload has shown.
+        self._structure = structure_of(args)
 
-    built = torch_arguments(schema, map_tensors(args, build))
-    is_large = any(given.spec.numel >= THREADED_ELEMENTS for given in inputs.values())
-    _use_threads(THREADS if is_large else 1)
+    def refill(self, args: Args) -> bool:
+        """Take another payload of the same structure, which is quicker than building anew."""
+        if structure_of(args) != self._structure:
+            return False
+        for label, tensor in tensors_in(args):
+            self.inputs[label].fill(tensor)
+        return True
+
+
+def call_real(
+    function: Function, schema: Schema, args: Args, spare: list[Arguments] | None = None
+) -> Outcome:
+    """`spare` keeps arguments between the calls of a batch, for a function that keeps none."""
+    if not (spare and (given := spare.pop()).refill(args)):
+        given = Arguments(schema, args)
+    _use_threads(given.threads)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
     try:
-        result = invoke(function, schema, built)
+        result = function(*given.positional, **given.keywords)
     except Exception as error:
         return refusal(error)
     if result is NotImplemented:
         return Outcome("unsupported", message="returned NotImplemented")
-    written = [built[name] for name in schema.written]
-    changed = (label for label, given in inputs.items() if given.changed())
-    mutated = next((k for k in changed if not any(inputs[k].tensor is t for t in written)), None)
+    changed = [label for label, each in given.inputs.items() if each.changed()]
+    written = [given.built[name] for name in schema.written] if changed else []
+    unasked = [k for k in changed if not any(given.tensors[k] is each for each in written)]
     if schema.returned == "scalar" and isinstance(result, int | float):
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
-    tensors = {label: given.tensor for label, given in inputs.items()}
-    outputs, views = read_results(result, schema, built, tensors, _read)
+    if given.returns_new_tensors:
+        outputs = tuple(map(from_torch, result if type(result) is tuple else (result,)))
+        views: _Views = (None,) * len(outputs)
+    else:
+        outputs, views = read_results(result, schema, given.built, given.tensors, _read)
     is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
+    if (
+        spare is not None
+        and not (unasked or schema.outs)
+        and all(each.is_in_place for each in map(given.inputs.__getitem__, changed))
+    ):
+        is_plain = type(result) in (tuple, torch.Tensor) and not schema.written
+        is_whole = "output_mask" not in args and len(outputs) == len(views)
+        given.returns_new_tensors = is_plain and is_whole and not any(views)
+        spare.append(given)
+    mutated = unasked[0] if unasked else None
     return Outcome("ok", outputs, mutated=mutated, views=views, is_random=is_random)
 
 
@@ -109,7 +143,7 @@ def read_results(
     built: Args,
     inputs: Mapping[str, torch.Tensor],
     read: Callable[[torch.Tensor], Tensor | None],
-) -> tuple[tuple[Tensor, ...], tuple[tuple[str, int] | None, ...]]:
+) -> tuple[tuple[Tensor, ...], _Views]:
     """The outputs of an outcome, and which input each returned tensor is a view of."""
     results = result if isinstance(result, tuple | list) else [result]
     returned = [_if_readable(each) for each in results]

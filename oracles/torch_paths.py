@@ -13,7 +13,7 @@ from opwitness.oracles.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
 from opwitness.oracles.nursery import ForkedNursery
 from opwitness.oracles.semantics import Semantics
-from opwitness.oracles.torch_calls import Function, call_real, fill_new_memory
+from opwitness.oracles.torch_calls import Arguments, Function, call_real, fill_new_memory
 
 Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
@@ -21,18 +21,21 @@ TimedCases = tuple[Sequence[Calls], float]  # Of one structure, with the seconds
 
 _NEEDS_LAYOUT = re.compile(r"(must|to) be contiguous|is_contiguous")
 
-_Request = tuple[Function | None, Schema, int, Inference | None]
+# What is shared by every batch, and a list in which one batch may keep its arguments.
+_Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
 
 
 def _run_eager(request: _Request, calls: Calls) -> Outcomes:
-    reference, schema, fill, _ = request
+    (reference, schema, fill, _), spare = request
+    is_atens = schema.is_aten and not reference
     fill_new_memory(fill)
     function = reference or torch_internals.find_op(schema.op)
-    return tuple([_note_unsupported(schema, call_real(function, schema, args)) for args in calls])
+    outcomes = [call_real(function, schema, args, spare if is_atens else None) for args in calls]
+    return tuple([each if each.ok else _note_unsupported(schema, each) for each in outcomes])
 
 
 def _run_fake(request: _Request, calls: Calls) -> Outcomes:
-    fake, schema, _, inference = request
+    (fake, schema, _, inference), _ = request
     if not fake and not torch_internals.has_fake_kernel(schema.op):
         fake = _no_fake
     function = fake or torch_internals.find_op(schema.op)
@@ -43,7 +46,7 @@ def _run_fake(request: _Request, calls: Calls) -> Outcomes:
 
 
 def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
-    _, schema, fill, _ = request
+    (_, schema, fill, _), _ = request
     fill_new_memory(fill)
     function = torch_internals.find_decomposition(schema.op)
     assert function is not None
@@ -69,14 +72,25 @@ def _no_fake(*_: object, **__: object) -> None:
     raise NotImplementedError("the op has no fake kernel")
 
 
+def _batches(shared: object, batches: Sequence[TimedCases]) -> list[Batch]:
+    return [Batch((shared, []), cases, seconds) for cases, seconds in batches]
+
+
 def run_cases(
     sandbox: Sandbox, shared: object, batches: Sequence[TimedCases]
 ) -> list[list[Outcomes]]:
-    results = sandbox.run([Batch(shared, cases, seconds) for cases, seconds in batches])
+    results = sandbox.run(_batches(shared, batches))
     return [
         [per_call(answer, len(cases[0])) for answer in answers]
         for (cases, _), answers in zip(batches, results, strict=True)
     ]
+
+
+def _shared(path: str, semantics: Semantics, fill: int, inference: Inference | None) -> object:
+    stand_in = semantics.reference
+    if path == "fake" and stand_in:
+        stand_in = semantics.fake or _no_fake
+    return stand_in, semantics.schema, fill, inference
 
 
 class TorchPaths:
@@ -94,11 +108,14 @@ class TorchPaths:
         fill: int = FILL,
         inference: Inference | None = None,
     ) -> list[list[Outcomes]]:
-        stand_in = semantics.reference
-        if path == "fake" and stand_in:
-            stand_in = semantics.fake or _no_fake
-        return run_cases(
-            self._sandboxes[path], (stand_in, semantics.schema, fill, inference), batches
+        return run_cases(self._sandboxes[path], _shared(path, semantics, fill, inference), batches)
+
+    def start_fake(
+        self, semantics: Semantics, batches: Sequence[TimedCases], inference: Inference | None
+    ) -> None:
+        """Let it work while eager does. The next `run` on its path must be of the same batches."""
+        self._sandboxes["fake"].start(
+            _batches(_shared("fake", semantics, FILL, inference), batches)
         )
 
     def run_one(

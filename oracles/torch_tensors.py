@@ -24,26 +24,41 @@ def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
     return storage.as_strided(spec.shape, spec.strides, spec.offset)
 
 
+def _memory_at(address: int, size: int) -> "ctypes.Array[ctypes.c_char]":
+    """Several times as quick to read and write as through `string_at` and `memmove`."""
+    return _array_of(size).from_address(address) if size else _array_of(0)()
+
+
+@lru_cache(maxsize=1024)
+def _array_of(size: int) -> "type[ctypes.Array[ctypes.c_char]]":
+    return ctypes.c_char * size
+
+
 class Input:
     """A torch tensor for one call, which can tell afterwards whether it was changed."""
 
-    __slots__ = ("_address", "_bytes", "_storage", "spec", "tensor")
+    __slots__ = ("_address", "_bytes", "_memory", "_storage", "spec", "tensor")
 
     def __init__(self, source: Tensor) -> None:
         self.spec = source.spec
-        self._bytes = source.storage()
         self.tensor = allocate(source.spec)
         self._storage = self.tensor.untyped_storage()
         self._address = self._storage.data_ptr()
-        ctypes.memmove(self._address, self._bytes, len(self._bytes))
+        self._bytes = source.storage()
+        self._memory = _memory_at(self._address, len(self._bytes))
+        self._memory.raw = self._bytes
+
+    def fill(self, source: Tensor) -> None:
+        self._memory.raw = self._bytes = source.storage()
+
+    @property
+    def is_in_place(self) -> bool:
+        tensor, spec = self.tensor, self.spec
+        is_same_view = tensor.shape == spec.shape and tensor.stride() == spec.strides
+        return is_same_view and self._storage.data_ptr() == self._address
 
     def changed(self) -> bool:
-        return (
-            self._storage.data_ptr() != self._address
-            or self.tensor.shape != self.spec.shape
-            or self.tensor.stride() != self.spec.strides
-            or ctypes.string_at(self._address, len(self._bytes)) != self._bytes
-        )
+        return not self.is_in_place or self._memory.raw != self._bytes
 
 
 def to_torch(tensor: Tensor) -> torch.Tensor:
@@ -61,5 +76,6 @@ def _shared_spec(dtype: torch.dtype, shape: torch.Size, strides: tuple[int, ...]
 
 
 def from_torch(tensor: torch.Tensor) -> Tensor:
-    dense = tensor.resolve_neg().resolve_conj().contiguous()
-    return Tensor(spec_of(tensor), ctypes.string_at(dense.data_ptr(), dense.nbytes))
+    is_lazy = tensor.is_neg() or tensor.is_conj()
+    dense = (tensor.resolve_neg().resolve_conj() if is_lazy else tensor).contiguous()
+    return Tensor(spec_of(tensor), _memory_at(dense.data_ptr(), dense.nbytes).raw)

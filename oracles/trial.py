@@ -21,6 +21,10 @@ class Trial:
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
     trace: bytes = b""
 
+    @property
+    def has_consulted_float64(self) -> bool:
+        return any(judge.has_consulted_float64 for judge in self.judges)
+
     def verdict(self) -> Verdict:
         verdict = Verdict(
             compared=self.compared, unsupported=self.unsupported, is_spared=self.is_spared

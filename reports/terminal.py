@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opwitness.model.gate_result import CaseResult
+from opwitness.model.mutation import Score
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.reports.words import (
@@ -107,3 +108,19 @@ def print_gate(out: Console, results: Sequence[CaseResult]) -> None:
     for reason, count in Counter(r.skipped for r in results if r.status == "skipped").items():
         out.print(f"Skipped {plural(count, 'case')}: {reason}.", style="dim")
     out.print(gate_counts(results), style="bold")
+
+
+def print_mutants(out: Console, scores: Sequence[Score]) -> None:
+    for score in sorted(scores, key=lambda each: each.place):
+        if score.caught_by != "corpus":
+            fate = f"only the search found it: {score.detail}" if score.caught_by else "survived"
+            out.print(printable(f"{score.place}  {score.kind}; {fate}"), style="bold")
+            out.print(printable(f"  - {score.before}"), style="red")
+            out.print(printable(f"  + {score.after}"), style="green")
+    counts = Counter(score.caught_by for score in scores)
+    searched = f", and the search {counts['search']} more" if counts["search"] else ""
+    out.print(
+        f"The corpus caught {counts['corpus']} of {plural(len(scores), 'mutant')}{searched}. "
+        f"{counts[None]} survived; some of those may behave just as the original does.",
+        style="bold",
+    )

@@ -17,7 +17,9 @@ from opwitness.model.signature import Features
 from opwitness.model.trace import OPERAND_CLASSES, Trace, parse_trace
 
 # The rest are fresh, so that guidance cannot starve what the generator does well.
-_GUIDED_SHARE = 0.4
+# A target that supports few of them gets more relatives of those that it does.
+_GUIDED_SHARE, _MOST_GUIDED_SHARE = 0.35, 0.8
+_WEIGHT_OF_THE_LATEST = 0.1
 _BY_CODE_SHARE = 0.6
 _SHARE_WITH_CONSTANTS = 0.2
 _MOST_ELEMENTS_TO_KEEP = 500  # Unless it reached new code.
@@ -39,6 +41,7 @@ class Guide:
         known = self._known
         del known.by_code[:-MOST_GENOMES], known.by_features[:-MOST_GENOMES]
         self._pools = list(known.by_code), list(known.by_features)
+        self._share = min(max(1 - known.support, _GUIDED_SHARE), _MOST_GUIDED_SHARE)
         self._integers = sorted(known.integers)
         self._constants = (*self._integers, *known.reals.values())
         self._ready = (self._ready + known.pending)[-MOST_PENDING:]
@@ -52,7 +55,7 @@ class Guide:
 
     def next_draw(self) -> Draw:
         source, (by_code, by_features) = self._random, self._pools
-        if source.random() >= _GUIDED_SHARE or not (self._ready or by_code or by_features):
+        if source.random() >= self._share or not (self._ready or by_code or by_features):
             return RandomDraw(source, self._lanes)
         if self._ready and source.random() < 0.6:
             return GenomeDraw(source, self._lanes, self._ready.pop())
@@ -65,6 +68,10 @@ class Guide:
         if self._constants and source.random() < _SHARE_WITH_CONSTANTS:
             draw.constants = self._constants
         return draw
+
+    def count_support(self, draw: Draw, verdict: Verdict) -> None:
+        if not (verdict.rule or isinstance(draw, GenomeDraw)):
+            self._known.support += (verdict.compared - self._known.support) * _WEIGHT_OF_THE_LATEST
 
     def learn_code(self, draw: Draw, verdicts: Sequence[Verdict]) -> None:
         if not (records := b"".join([verdict.trace for verdict in verdicts])):

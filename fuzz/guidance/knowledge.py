@@ -15,6 +15,7 @@ class Knowledge(msgspec.Struct):
     edges: set[Edge] = set()
     comparisons: set[tuple[int, ...]] = set()  # Those that have been seen, met or aimed at.
     pairs: int = 0  # A bit for the hash of each pair of features.
+    support: float = 1.0  # The share of recent fresh, legal structures that the target ran.
     integers: set[int] = set()  # Constants in the kernel.
     reals: dict[int, float] = {}  # Likewise, by their place.
     by_code: list[Genome] = []  # Each reached new code, or met a constant.
@@ -32,6 +33,7 @@ class Knowledge(msgspec.Struct):
         self.edges |= other.edges
         self.comparisons |= other.comparisons
         self.pairs |= other.pairs
+        self.support = other.support
         self.integers |= other.integers
         self.reals |= other.reals
         self.by_code = _latest(MOST_GENOMES, self.by_code, other.by_code)

@@ -140,5 +140,5 @@ def _from_recipes(draw: Draw, dtype: str, count: int) -> Array:
     for part in range(parts):
         lanes = values[part::parts]
         recipe = recipes[(draw.seed + part) % len(recipes)]
-        lanes[:] = cast(recipe(draw.rng, lanes.shape, dtype), dtype)
+        lanes[:] = recipe(draw.rng, lanes.shape, dtype)
     return values

@@ -64,7 +64,12 @@ def split_lanes(args: Args, lanes: int) -> list[Args]:
     """A concrete call for each of the first `lanes` lanes."""
     calls = [dict(args) for _ in range(lanes)]
     for name, value in args.items():
-        if type(value) in (Lanes, tuple):
+        if type(value) is Lanes:
+            spec, data = value.spec, value.values[:lanes].tobytes()
+            size = len(data) // lanes
+            for lane, call in enumerate(calls):
+                call[name] = Tensor(spec, data[lane * size : (lane + 1) * size])
+        elif type(value) is tuple and Lanes in map(type, value):
             for lane, call in enumerate(calls):
                 call[name] = _lane(value, lane)
     return calls

@@ -25,17 +25,27 @@ static void copy_item(void *to, const void *from, size_t size) {
   for (size_t at = 0; at < size; at++) ((volatile char *)to)[at] = ((const char *)from)[at];
 }
 
+/* Between a tensor and its elements in row-major order. Returns their size. */
+static size_t transfer(const OwTensor *tensor, char *flat, bool is_inward) {
+  const size_t count = ow_numel(tensor), item = ow_item_size(tensor);
+  if (count > 0 && ow_is_packed(tensor)) {
+    void *first = ow_first(tensor);
+    memcpy(is_inward ? first : flat, is_inward ? flat : first, count * item);
+    return count * item;
+  }
+  for (size_t n = 0; n < count; n++, flat += item) {
+    void *element = ow_address(tensor, ow_place(tensor, n));
+    copy_item(is_inward ? element : flat, is_inward ? flat : element, item);
+  }
+  return count * item;
+}
+
 static void reply_tensor(const OwTensor *tensor) {
   reply_word(ow_dtype(tensor));
   reply_word(tensor->ndim);
   for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->shape[dim]);
   for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->strides[dim]);
-  const int64_t count = ow_numel(tensor);
-  const size_t item = ow_item_size(tensor);
-  char *to = extend(&ow_reply_bytes, count * item);
-  for (int64_t n = 0; n < count; n++) {
-    copy_item(to + n * item, ow_address(tensor, ow_place(tensor, n)), item);
-  }
+  transfer(tensor, extend(&ow_reply_bytes, ow_numel(tensor) * ow_item_size(tensor)), false);
 }
 
 static void *keep(Reader *reader, size_t size) {
@@ -54,10 +64,7 @@ static const OwTensor *read_tensor(Reader *reader) {
   OwTensor *tensor = &input->tensor;
   *tensor = (reader->payload ? ow_input : ow_describe)(dtype, ndim, layout, offset);
   if (!reader->payload) return tensor;
-  for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
-    copy_item(ow_address(tensor, ow_place(tensor, n)), reader->payload, ow_item_size(tensor));
-    reader->payload += ow_item_size(tensor);
-  }
+  reader->payload += transfer(tensor, (char *)reader->payload, true);
   if (input->written) return tensor;
   input->snapshot = ow_snapshot(tensor);
   ow_seal(tensor);

@@ -89,7 +89,17 @@ static inline OwTensor ow_describe(OwDType dtype, int ndim, const int64_t *layou
   return tensor;
 }
 
+/* Whether the elements lie side by side, in row-major order. */
+static inline bool ow_is_packed(const OwTensor *tensor) {
+  int64_t step = 1;
+  for (int dim = tensor->ndim - 1; dim >= 0; step *= tensor->shape[dim--]) {
+    if (tensor->shape[dim] != 1 && tensor->strides[dim] != step) return false;
+  }
+  return true;
+}
+
 static inline void ow_poison_gaps(const OwTensor *tensor) {
+  if (tensor->byte_offset == 0 && ow_is_packed(tensor)) return;
   const size_t item = ow_item_size(tensor), slots = ow_storage_size(tensor) / item;
   char *used = ow_allocate(slots + 1, 0);
   for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
@@ -154,6 +164,7 @@ static inline int64_t ow_first_overrun(const OwCall *call, int fill) {
 __attribute__((no_sanitize_address)) static inline char *ow_snapshot(const OwTensor *tensor) {
   const size_t size = ow_storage_size(tensor);
   char *copy = ow_allocate(size, 0);
+  if (tensor->byte_offset == 0 && ow_is_packed(tensor)) return memcpy(copy, tensor->data, size);
   for (size_t at = 0; at < size; at++) copy[at] = ((const volatile char *)tensor->data)[at];
   return copy;
 }

@@ -52,6 +52,7 @@ class CKernels(Kernels):
         self, source: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True
     ) -> None:
         library = self.library = build.build(source, options, sanitized=sanitized)
+        self.place, self.options = source.resolve(), options
         hint = "" if library.binaries else INSTALL_HINT
         self._worker = Worker(
             library.path, library.runtimes, [library.path, *library.binaries], hint

@@ -53,8 +53,10 @@ class PythonKernels(Kernels):
         origin = PythonOrigin(module.__name__, str(folder), str(file) if file else None, {})
         return cls(table, getattr(module, "SUPPORTS", {}), origin)
 
-    def _call(self, request: tuple[Schema, int], calls: Sequence[Args]) -> tuple[Outcome, ...]:
-        schema, fill = request
+    def _call(
+        self, request: tuple[tuple[Schema, int], object], calls: Sequence[Args]
+    ) -> tuple[Outcome, ...]:
+        (schema, fill), _ = request
         fill_new_memory(fill)
         return tuple([call_real(self._functions[schema.op], schema, args) for args in calls])
 

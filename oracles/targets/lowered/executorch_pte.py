@@ -25,7 +25,7 @@ _VULKAN_OPS = frozenset({"et_vk.embedding_q4gsw.default"})
 _LACKING = re.compile(
     r"NotImplemented|not in Core ATen opset|not Aten Canonical|mismatched dtypes"
     r"|Missing out variant|Missing operator|[Uu]nsupported|not (yet )?support"
-    r"|GuardOnDataDependent|Cannot evaluate the shape upper bound"
+    r"|GuardOnDataDependent|Cannot evaluate the shape upper bound|should be contiguous or channels-last"
 )
 _THROWN = re.compile(r"Exception raised from \S+ at \S*/([\w.]+:\d+): (.*)")
 _LOGGED = re.compile(r"^\[([\w.]+:\d+)\] (.*)", re.MULTILINE)
@@ -46,6 +46,7 @@ STACK = Stack(
     _explain,
     lowerings=(None, "frozen", "trainable"),
     layouts=("contiguous", "channels-last"),
+    refuses_quietly=True,
     first_unforkable="loading",
     shrinking_budget=25,
 )

@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case, map_tensors, structure_of, tensors_in
+from opwitness.model.dtypes import is_float
 from opwitness.model.lowering import dynamic_dims, input_labels, is_trained, parameter_labels
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
+from opwitness.model.tensor import Tensor
 from opwitness.oracles import torch_internals
 from opwitness.oracles.targets.lowered.stack import Failure, Stack, outcome_of
 from opwitness.oracles.torch_calls import call_real, fill_new_memory, torch_arguments
@@ -163,7 +166,20 @@ class Programs:
             cause = self._explain(schema, case, program.failure)
             return (outcome_of(self._stack, program.failure, cause),)
         fill_new_memory(fill)
-        return tuple(program.call(args) for args in case.calls)
+        outcomes = tuple(program.call(args) for args in case.calls)
+        if outcomes[0].status == "rejected" and self._takes_plainer_form(schema, case):
+            return (replace(outcomes[0], status="unsupported"),)
+        return outcomes
+
+    def _takes_plainer_form(self, schema: Schema, case: Case) -> bool:
+        def plain(_: str, tensor: Tensor) -> Tensor:
+            return (tensor.astype("float32") if is_float(tensor.dtype) else tensor).contiguous()
+
+        plainer = case.with_calls(*(map_tensors(args, plain) for args in case.calls))
+        if not self._stack.refuses_quietly or plainer == case:
+            return False
+        program = self._program(schema, plainer)
+        return not program.failure and program.call(plainer.calls[0]).ok
 
     def rehearse(self, schema: Schema, case: Case) -> Outcome | None:
         """Lower a case as far as is safe before a fork: a runtime would start threads."""

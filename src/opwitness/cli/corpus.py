@@ -148,16 +148,40 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
 @_positional_folder
 @_folder
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
-def prune(folder: Path | None, corpus_folder: Path, dry_run: bool) -> None:
+@click.option(
+    "--coverage",
+    is_flag=True,
+    help="Also remove passing cases without a note that reach no code of their own in a C target.",
+)
+@options.target
+@options.imports
+def prune(
+    folder: Path | None,
+    corpus_folder: Path,
+    dry_run: bool,
+    coverage: bool,
+    target: str,
+    imports: tuple[str, ...],
+) -> None:
     """Remove cases that repeat another, which takes over their notes and recorded defects."""
+    from opwitness.cli import session
     from opwitness.fuzz.corpus import find_repeats, merge_repeat, read_corpus
+    from opwitness.fuzz.pruning import find_redundant
 
+    examiner = session.setup_for(target, imports, None).open() if coverage else None
     kept = read_corpus(folder or corpus_folder)
     kept.require_readable()
-    repeats = find_repeats(kept)
+    repeats, removed = find_repeats(kept), "would remove" if dry_run else "removed"
     for repeat, original in repeats.items():
-        if not dry_run:
-            merge_repeat(kept, repeat, original)
-        click.echo(f"{'would remove' if dry_run else 'removed'} {repeat}, a repeat of {original}")
+        merge_repeat(kept, repeat, original, dry_run=dry_run)
+        click.echo(f"{removed} {repeat}, a repeat of {original}")
     if not repeats:
         click.echo("no case repeats another")
+    if examiner:
+        with examiner:
+            redundant = find_redundant(examiner, kept)
+        for path in redundant:
+            if not dry_run:
+                path.unlink()
+            click.echo(f"{removed} {path}, which reaches only what others do")
+        click.echo(f"{len(kept.cases) - len(redundant)} of {len(kept.cases)} cases stay")

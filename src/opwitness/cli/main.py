@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from opwitness import __version__
-from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, selftest
+from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mutate, selftest
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
@@ -37,6 +37,7 @@ for command in (
     listings.report,
     listings.history,
     listings.ops,
+    mutate.mutate,
     selftest.selftest,
     init.init,
     doctor.doctor,

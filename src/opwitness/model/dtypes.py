@@ -1,7 +1,7 @@
 """The element types. Everywhere else a dtype is just its name."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import ml_dtypes
@@ -19,11 +19,11 @@ class DType:
     kind: Literal["bool", "int", "float", "complex"]
     dlpack_code: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def bits(self) -> np.dtype[Any]:
         """The unsigned or opaque type that holds one element's bits."""
         return np.dtype(f"u{self.size}" if self.size <= 8 else f"V{self.size}")
@@ -103,6 +103,8 @@ def cast(values: Array, dtype: str) -> Array:
     """Round to `dtype`; overflow and NaN are ordinary payloads here, not warnings."""
     if values.dtype.kind == "c" and dtype not in COMPLEX_PARTS:
         values = values.real
+    if values.dtype.kind in "iub" and dtype != "float16":  # Nothing to silence, which is slow.
+        return values.astype(DTYPES[dtype].numpy)
     with np.errstate(all="ignore"):
         return values.astype(DTYPES[dtype].numpy)
 

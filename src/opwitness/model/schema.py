@@ -1,5 +1,6 @@
 """An op's parameters, as its torch schema states them."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -32,7 +33,7 @@ class Parameter(msgspec.Struct, frozen=True):
         return not self.required and type(value) is type(self.default) and value == self.default
 
 
-class Schema(msgspec.Struct, frozen=True):
+class Schema(msgspec.Struct, frozen=True, dict=True):
     op: str
     parameters: tuple[Parameter, ...]
     returns: int  # Not counting arguments that are returned again.
@@ -40,11 +41,11 @@ class Schema(msgspec.Struct, frozen=True):
     is_random: bool = False
     text: str = ""  # For an op with no built-in record, which its case files must describe.
 
-    @property
+    @cached_property
     def is_aten(self) -> bool:
         return self.op.startswith("aten.")
 
-    @property
+    @cached_property
     def written(self) -> tuple[str, ...]:
         """Arguments that the op may update. Outcomes list them after the returned tensors."""
         updated = (p.name for p in self.parameters if p.written and not p.is_out)
@@ -54,11 +55,11 @@ class Schema(msgspec.Struct, frozen=True):
     def names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters]
 
-    @property
+    @cached_property
     def outs(self) -> tuple[str, ...]:
         return tuple([parameter.name for parameter in self.parameters if parameter.is_out])
 
-    @property
+    @cached_property
     def writes_result(self) -> bool:
         return not self.returns and bool(self.written)
 

@@ -16,6 +16,11 @@ _WIDEST = {"bool": "int64", "int": "int64", "float": "float64", "complex": "comp
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
     """Strides without gaps. `order` lists the dimensions from outermost to innermost."""
+    return _dense_strides(tuple(shape), None if order is None else tuple(order))
+
+
+@lru_cache(maxsize=512)
+def _dense_strides(shape: Shape, order: Shape | None) -> Shape:
     strides = [0] * len(shape)
     step = 1
     for dim in reversed(range(len(shape)) if order is None else order):
@@ -123,7 +128,7 @@ def positions(spec: Spec) -> Array:
 
 def unify_overlaps(spec: Spec, flat: Array) -> Array:
     """Give elements that share a place the value of the first. The last axis is the elements."""
-    if not spec.may_overlap:
+    if spec.is_plain or not spec.may_overlap:
         return flat
     _, first, inverse = np.unique(positions(spec), return_index=True, return_inverse=True)
     return flat[..., first[inverse]]

@@ -1,0 +1,82 @@
+"""`opwitness mutate`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from opwitness.cli import options
+from opwitness.errors import OpwitnessError
+
+
+@click.command()
+@click.argument("patterns", metavar="[OP]...", nargs=-1)
+@options.target
+@click.option(
+    "--corpus",
+    "corpus_folder",
+    type=options.PATH,
+    default=options.DEFAULT_CORPUS,
+    show_default=True,
+    metavar="DIR",
+)
+@click.option(
+    "--mutants",
+    "count",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many to try.",
+)
+@click.option(
+    "--search",
+    "search_seconds",
+    type=options.Duration(),
+    help="Search for this long in each mutant that the corpus misses.",
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Chooses the mutants.")
+@options.imports
+@options.timeout
+@options.jobs
+@options.as_json
+def mutate(
+    patterns: tuple[str, ...],
+    target: str,
+    corpus_folder: Path,
+    count: int,
+    search_seconds: float | None,
+    seed: int,
+    imports: tuple[str, ...],
+    timeout: float | None,
+    jobs: int,
+    as_json: bool,
+) -> None:
+    """Make small mistakes in copies of a C target, and say how many its corpus catches."""
+    from opwitness.cli import session
+    from opwitness.fuzz.corpus import Corpus, read_corpus
+    from opwitness.fuzz.jobs import Bench
+    from opwitness.fuzz.mutation.scoring import score_mutants
+    from opwitness.fuzz.ops import select_ops
+    from opwitness.model.run import format_json
+    from opwitness.reports import terminal
+
+    with session.setup_for(target, imports, timeout).open() as examiner:
+        ops = {op.name: op for op in select_ops(patterns, examiner.target)}
+        may_lack = search_seconds and corpus_folder == options.DEFAULT_CORPUS
+        corpus = Corpus() if may_lack and not corpus_folder.exists() else read_corpus(corpus_folder)
+        corpus.require_readable()
+        cases = {path: each for path, each in corpus.cases.items() if each.case.op in ops}
+        if not (cases or search_seconds):
+            raise OpwitnessError(f"{corpus_folder} has no case for these ops; --search needs none")
+        scoring = score_mutants(
+            Bench(examiner, ops), cases, count=count, seed=seed, seconds=search_seconds, jobs=jobs
+        )
+        with click.progressbar(scoring, count, label="Mutants", file=sys.stderr) as progress:
+            scores = list(progress)
+    if not scores:
+        raise OpwitnessError("no mutant of these kernels compiles")
+    if as_json:
+        click.echo(format_json({"mutants": scores}), nl=False)
+    else:
+        terminal.print_mutants(terminal.console(), scores)
