@@ -21,7 +21,7 @@ def draw_large(
     source: random.Random, op: Op, scope: Scope, results_of: Results
 ) -> tuple[Case, Draw] | None:
     """Grows one size at a time, since only a run tells how an op's result grows with it."""
-    scope = replace(scope, symbolic=False, meta=False)
+    scope = replace(scope, symbolic=False, meta=False, far=False)
     for _ in range(_MOST_STARTS):
         draw: Draw = RandomDraw(source, 1)
         draw.emptiness = 0

@@ -30,7 +30,7 @@ from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 # Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
 _HYPOTHESIS_SHARE = 0.04
 _ROUND_SECONDS = 0.3
-_LARGEST_ROUND = 64
+_LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
 _CANDIDATES, _SMALL_CASE = 5, 100
 # A large case costs as much as a hundred structures.
 _LARGE_SHARE = 1 / 1500
@@ -84,9 +84,10 @@ class _Search:
         wanted = self._novel(wanted) if self._scope.is_lowered else wanted
         wanted = itertools.chain(self._opener(), wanted)
         structures_per_round, done = 1, 0
+        period = _LARGEST_ROUND if self._chunk.knowledge else _REPEATABLE_ROUND
         while (left := self._chunk.cases - self._result.tally.cases) and self._may_go_on():
             batches = []
-            most = min(structures_per_round, _LARGEST_ROUND - done % _LARGEST_ROUND)
+            most = min(structures_per_round, period - done % period)
             for cases, draw in itertools.islice(wanted, most):
                 batches.append((cases[:left], draw))
                 if not (left := left - len(batches[-1][0])):
@@ -95,7 +96,7 @@ class _Search:
             self._run(batches)
             done += len(batches)
             # The size of a round depends on the clock, which a repeatable run must not.
-            if self._chunk.knowledge or not done % _LARGEST_ROUND:
+            if self._chunk.knowledge or not done % period:
                 self._guide.take_stock()
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             is_quick = time.monotonic() - started < _ROUND_SECONDS / 2

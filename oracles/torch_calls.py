@@ -15,7 +15,8 @@ from opwitness.model.limits import THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.torch_tensors import TORCH_DTYPES, Input, from_torch
+from opwitness.oracles.torch_tensors import TORCH_DTYPES, FarInput, from_torch, input_for
+from opwitness.system.child import memory_limit
 
 Function = Callable[..., Any]
 _Views = tuple[tuple[str, int] | None, ...]
@@ -29,6 +30,8 @@ _PARTICULARS = re.compile(
     r"|[(\[][-\d, ]*[)\]]|-?\d[\d.e+-]*"
 )
 _BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc|^MemoryError$")
+_SPARE_BYTES = 1 << 30
 _MAX_MESSAGE = 400
 
 
@@ -70,13 +73,14 @@ class Arguments:
     """One call's arguments as torch takes them."""
 
     def __init__(self, schema: Schema, args: Args) -> None:
-        self.inputs = {label: Input(tensor) for label, tensor in tensors_in(args)}
+        self.inputs = {label: input_for(tensor) for label, tensor in tensors_in(args)}
         self.tensors = {label: given.tensor for label, given in self.inputs.items()}
         self.built = torch_arguments(schema, map_tensors(args, lambda k, _: self.tensors[k]))
         self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
         largest = max((given.spec.numel for given in self.inputs.values()), default=0)
         self.threads = THREADS if largest >= THREADED_ELEMENTS else 1
+        self.is_far = any(type(each) is FarInput for each in self.inputs.values())
         self.returns_new_tensors = False  # As an earlier payload has shown.
         self._structure = structure_of(args)
 
@@ -89,6 +93,16 @@ class Arguments:
         return True
 
 
+def _with_little_memory(function: Function) -> Function:
+    """Some ops copy an input's whole storage, which for a far one would take all there is."""
+
+    def call(*positional: object, **keywords: object) -> object:
+        with memory_limit(_SPARE_BYTES):
+            return function(*positional, **keywords)
+
+    return call
+
+
 def call_real(
     function: Function, schema: Schema, args: Args, spare: list[Arguments] | None = None
 ) -> Outcome:
@@ -99,7 +113,9 @@ def call_real(
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
     try:
-        result = function(*given.positional, **given.keywords)
+        result = (_with_little_memory(function) if given.is_far else function)(
+            *given.positional, **given.keywords
+        )
     except Exception as error:
         return refusal(error)
     if result is NotImplemented:
@@ -168,7 +184,7 @@ def _viewed(tensor: torch.Tensor, inputs: Mapping[str, torch.Tensor]) -> tuple[s
 def refusal(error: Exception) -> Outcome:
     text = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
     message = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    if isinstance(error, NotImplementedError):
+    if isinstance(error, NotImplementedError) or _OUT_OF_MEMORY.search(message):
         return Outcome("unsupported", message=message)
     return Outcome("rejected", message=message, site=_site(error, message))
 

@@ -1,12 +1,13 @@
 """Our plain tensors to torch's and back, with their real strides, offsets and gaps."""
 
 import ctypes
+import mmap
 from functools import lru_cache
 
 import torch
 
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import RESERVED_MAPPING, Spec, Tensor
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
@@ -18,6 +19,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
     dtype = TORCH_DTYPES[spec.dtype]
+    if spec.is_far and device == "cpu":
+        storage = torch.frombuffer(
+            mmap.mmap(-1, spec.room * dtype.itemsize, RESERVED_MAPPING), dtype=dtype
+        )
+        return storage.as_strided(spec.shape, spec.strides, spec.offset)
     if not spec.offset and (spec.is_plain or spec.room == spec.span):
         return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
     storage = torch.empty(spec.room, dtype=dtype, device=device)
@@ -61,8 +67,29 @@ class Input:
         return not self.is_in_place or self._memory.raw != self._bytes
 
 
+class FarInput(Input):
+    """Only its elements are written and watched."""
+
+    def __init__(self, source: Tensor) -> None:
+        self.spec, self.tensor = source.spec, allocate(source.spec)
+        self._storage = self.tensor.untyped_storage()
+        self._address = self._storage.data_ptr()
+        self.fill(source)
+
+    def fill(self, source: Tensor) -> None:
+        self._bytes = source.data
+        self.tensor.copy_(to_torch(source.contiguous()))
+
+    def changed(self) -> bool:
+        return not self.is_in_place or from_torch(self.tensor).data != self._bytes
+
+
+def input_for(tensor: Tensor) -> Input:
+    return FarInput(tensor) if tensor.spec.is_far else Input(tensor)
+
+
 def to_torch(tensor: Tensor) -> torch.Tensor:
-    return Input(tensor).tensor
+    return input_for(tensor).tensor
 
 
 def spec_of(tensor: torch.Tensor) -> Spec:

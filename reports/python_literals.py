@@ -7,7 +7,7 @@ import numpy as np
 from opwitness.model.case import Alias, Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import RESERVED_MAPPING, Spec, Tensor
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro_common import variable
 
@@ -36,9 +36,14 @@ def tensor_literal(tensor: Tensor) -> str:
     spec = tensor.spec
     if spec.is_plain:
         return _dense(tensor)
-    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.room,)), tensor.storage()))
     offset = f", {spec.offset}" if spec.offset else ""
-    return f"{storage}.as_strided({spec.shape}, {spec.strides}{offset})"
+    view = f"as_strided({spec.shape}, {spec.strides}{offset})"
+    if spec.is_far:
+        memory = f"mmap.mmap(-1, {spec.room * DTYPES[spec.dtype].size}, {RESERVED_MAPPING:#x})"
+        values = _dense(tensor.contiguous())
+        return f"torch.frombuffer({memory}, dtype=torch.{spec.dtype}).{view}.copy_({values})"
+    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.room,)), tensor.storage()))
+    return f"{storage}.{view}"
 
 
 def _dense(tensor: Tensor) -> str:

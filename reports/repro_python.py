@@ -16,6 +16,7 @@ from opwitness.reports.repro_cpp import cpp_source
 _IMPORTS = {
     r"\bctypes\.": "import ctypes",
     r"\bimportlib\.": "import importlib",
+    r"\bmmap\.": "import mmap",
     r"\brunpy\.": "import runpy",
     r"\bsignal\.": "import signal",
     r"\bsys\.": "import sys",

@@ -13,7 +13,7 @@ from opwitness.fuzz.shrink.feature_moves import (
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.size_moves import lower_ranks
 from opwitness.fuzz.shrink.trigger_words import Trigger
-from opwitness.fuzz.strategies.layouts import LAYOUTS
+from opwitness.fuzz.strategies.layouts import FAR, LAYOUTS
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
@@ -69,7 +69,7 @@ class _Prober:
 
     def _values(self, name: str, value: str) -> tuple[str, ...]:
         aspect = aspect_of(name)
-        if aspect == "layout":
+        if aspect == "layout" and value != FAR:
             return tuple(dict.fromkeys((value, *LAYOUTS)))
         if aspect == "rank" and value != "0":
             return self._ranks(name.removesuffix(".rank"), int(value))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from opwitness.fuzz.draw import Draw
+from opwitness.model.limits import MAX_FAR_ELEMENTS
 from opwitness.model.signature import ODDLY_STRIDED
 from opwitness.model.tensor import Spec, channels_last, channels_last_spec, dense_strides
 
 LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
+FAR = "far-strided"
 
 
 def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = False) -> Spec:
@@ -18,6 +20,8 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
         last = channels_last_spec(dtype, shape)
         is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
         return last if last and is_last else Spec.contiguous(dtype, shape)
+    if draw.chance(0.2 * draw.scope.far):
+        return _spread(Spec.contiguous(dtype, shape), draw.integer(0, len(shape) - 1))
     if not draw.chance(0.3):
         return Spec.contiguous(dtype, shape)
     rank = len(shape)
@@ -35,6 +39,15 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
     return Spec(dtype, shape, tuple(strides), draw.integer(1, 9) if draw.chance(0.35) else 0)
 
 
+def _spread(spec: Spec, dim: int) -> Spec:
+    """One dimension's last step lies past what 32 bits hold, signed or not."""
+    if not 1 < spec.numel <= MAX_FAR_ELEMENTS or spec.shape[dim] < 2:
+        return spec
+    strides = list(spec.strides)
+    strides[dim] = 2**32 // (spec.shape[dim] - 1) + spec.numel
+    return Spec(spec.dtype, spec.shape, tuple(strides))
+
+
 def _orders(draw: Draw, rank: int) -> Sequence[int]:
     if rank == 2:
         return (1, 0)
@@ -45,10 +58,12 @@ def _orders(draw: Draw, rank: int) -> Sequence[int]:
 
 
 def layout_of(spec: Spec) -> str | None:
-    """One of `LAYOUTS`, or `None` for the strides that `torch.empty` gives."""
+    """One of `LAYOUTS`, `FAR`, or `None` for the strides that `torch.empty` gives."""
     shape = spec.shape
     if spec.strides == dense_strides(shape):
         return None
+    if spec.is_far:
+        return FAR
     if spec.is_channels_last:
         return "channels-last"
     if spec.same_strides(Spec.contiguous(spec.dtype, shape)):
@@ -62,6 +77,8 @@ def restride(spec: Spec, shape: Sequence[int]) -> Spec:
     """The same kind of layout for another shape of the same rank, with the smallest gaps."""
     if spec.strides == dense_strides(spec.shape):
         return Spec(spec.dtype, tuple(shape), dense_strides(shape), spec.offset)
+    if spec.is_far:
+        return _spread(Spec.contiguous(spec.dtype, shape), spec.dim_order[0])
     last = channels_last_spec(spec.dtype, spec.shape)
     if last and spec.strides == last.strides:
         return Spec(

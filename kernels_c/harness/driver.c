@@ -105,7 +105,7 @@ static void release_arguments(Reader *reader) {
   while (reader->input_count > 0) {
     Input *input = &reader->inputs[--reader->input_count];
     free(input->snapshot);
-    ow_release(&input->tensor);
+    ow_release_input(&input->tensor);
   }
 }
 

@@ -4,8 +4,11 @@
 #ifndef OPWITNESS_HARNESS_H
 #define OPWITNESS_HARNESS_H
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "opwitness_elements.h"
 
@@ -15,7 +18,7 @@
 #define __asan_unpoison_memory_region(address, size) (void)0
 #define ow_allocate_data(size, fill) ow_guard_allocate(size, fill, "tensor", (int)ow_pool.used)
 #define ow_free_data(data) (void)0
-#define ow_seal(tensor) ((tensor)->data = ow_guard_seal())
+#define ow_seal(tensor) ((tensor)->data = ow_is_far(tensor) ? (tensor)->data : ow_guard_seal())
 #else
 void __asan_poison_memory_region(void const volatile *address, size_t size);
 void __asan_unpoison_memory_region(void const volatile *address, size_t size);
@@ -114,9 +117,33 @@ static inline void ow_poison_gaps(const OwTensor *tensor) {
   free(used);
 }
 
+/* Whether its storage is too large to fill. Only the pages of its elements can then be touched. */
+static inline bool ow_is_far(const OwTensor *tensor) {
+  return ow_storage_size(tensor) / ow_item_size(tensor) > (size_t)1 << 24;
+}
+
+static inline size_t ow_reserved_size(const OwTensor *tensor) {
+  return (ow_storage_size(tensor) + 15) / 16 * 16;
+}
+
+/* As much again is reserved before it, where an index that has overflowed would lead. */
+static inline void ow_reserve(OwTensor *tensor) {
+  const size_t size = ow_reserved_size(tensor), page = sysconf(_SC_PAGESIZE);
+  const int zero = open("/dev/zero", O_RDONLY);
+  char *start = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE, zero, 0);
+  if (start == MAP_FAILED) perror("no address space for a far tensor"), _Exit(2);
+  close(zero);
+  tensor->data = start + size;
+  for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
+    const uintptr_t address = (uintptr_t)ow_address(tensor, ow_place(tensor, n));
+    mprotect((void *)(address / page * page), page, PROT_READ | PROT_WRITE);
+  }
+}
+
 /* An input in an allocation of its own, in which only its elements may be touched. */
 static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
   OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
+  if (ow_is_far(&tensor)) return ow_reserve(&tensor), tensor;
   tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE);
   ow_poison_gaps(&tensor);
   return tensor;
@@ -160,9 +187,16 @@ static inline int64_t ow_first_overrun(const OwCall *call, int fill) {
   return -1;
 }
 
-/* A copy of an input's storage, gaps included, for ow_unchanged. */
+/* A copy of an input's storage, gaps included, for ow_unchanged. Of a far one, its elements. */
 __attribute__((no_sanitize_address)) static inline char *ow_snapshot(const OwTensor *tensor) {
-  const size_t size = ow_storage_size(tensor);
+  const size_t size = ow_storage_size(tensor), item = ow_item_size(tensor);
+  if (ow_is_far(tensor)) {
+    char *elements = ow_allocate(ow_numel(tensor) * item, 0);
+    for (int64_t n = 0; n < ow_numel(tensor); n++) {
+      memcpy(elements + n * item, ow_address(tensor, ow_place(tensor, n)), item);
+    }
+    return elements;
+  }
   char *copy = ow_allocate(size, 0);
   if (tensor->byte_offset == 0 && ow_is_packed(tensor)) return memcpy(copy, tensor->data, size);
   for (size_t at = 0; at < size; at++) copy[at] = ((const volatile char *)tensor->data)[at];
@@ -170,6 +204,11 @@ __attribute__((no_sanitize_address)) static inline char *ow_snapshot(const OwTen
 }
 
 static inline bool ow_unchanged(const OwTensor *tensor, const char *snapshot) {
+  if (ow_is_far(tensor)) {
+    char *now = ow_snapshot(tensor);
+    const bool is_same = memcmp(now, snapshot, ow_numel(tensor) * ow_item_size(tensor)) == 0;
+    return free(now), is_same;
+  }
   const size_t size = ow_storage_size(tensor);
   __asan_unpoison_memory_region(tensor->data, size);
   return memcmp(tensor->data, snapshot, size) == 0;
@@ -179,6 +218,14 @@ static inline void ow_release(OwTensor *tensor) {
   ow_free_data(tensor->data);
   free(tensor->shape);
   free(tensor->strides);
+}
+
+static inline void ow_release_input(OwTensor *tensor) {
+  if (tensor->data && ow_is_far(tensor)) {
+    munmap((char *)tensor->data - ow_reserved_size(tensor), 2 * ow_reserved_size(tensor));
+    tensor->data = NULL;
+  }
+  ow_release(tensor);
 }
 
 #endif

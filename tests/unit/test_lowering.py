@@ -1,9 +1,11 @@
 """What needs no stack: reading their failures, and which cases one program serves."""
 
+from pathlib import Path
+
 import pytest
 
 from opwitness.model.lowering import dynamic_dims, has_one_program, input_labels
-from opwitness.oracles.targets.lowered import torch_mlir
+from opwitness.oracles.targets.lowered import executorch_pte, torch_mlir
 from opwitness.oracles.targets.lowered.stack import Failure, outcome_of
 from support import EMBEDDING, case, longs, tensor
 
@@ -51,3 +53,30 @@ def test_a_program_has_dynamic_inputs_above_1_and_fixed_parameters():
     assert has_one_program(frozen) and not has_one_program(lookups(5, 1))
     growing = lookups(5, 3, rows=(2, 3))
     assert has_one_program(growing) and not has_one_program(growing.with_plan(lowering="frozen"))
+
+
+def read_vulkan(error):
+    failure = Failure("execution", error, "", "")
+    return outcome_of(executorch_pte.VULKAN, failure, executorch_pte.VULKAN.explain(failure))
+
+
+def test_a_recorded_validation_report_is_one_memory_defect_wherever_it_strays():
+    log = Path(__file__).with_name("validation_layer.log").read_text()
+    complaint = "Validation Error: [ VUID-vkCreateDevice-pNext-02830 ] | two structures\n\n"
+    first, later = (read_vulkan(complaint + each) for each in (log, log[log.index("\n\n") :]))
+    assert first.status == "memory" and first.site == later.site
+    assert first.message.endswith(
+        "read out of bounds of binding 2 (64 bytes) at byte 1600015 in invocation (0, 0, 0)"
+    )
+    assert later.message.endswith("(0, 1, 0)")
+    assert read_vulkan(complaint).status == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("result", "status"), [("VK_ERROR_DEVICE_LOST", "crash"), ("-4", "crash"), ("-2", "rejected")]
+)
+def test_a_lost_device_is_a_crash(result, status):
+    said = (
+        f"Exception raised from submit at vk_api/Adapter.cpp:9: vkQueueSubmit(q) returned {result}"
+    )
+    assert read_vulkan(f"RuntimeError: {said}").status == status

@@ -25,7 +25,8 @@ _VULKAN_OPS = frozenset({"et_vk.embedding_q4gsw.default"})
 _LACKING = re.compile(
     r"NotImplemented|not in Core ATen opset|not Aten Canonical|mismatched dtypes"
     r"|Missing out variant|Missing operator|[Uu]nsupported|not (yet )?support"
-    r"|GuardOnDataDependent|Cannot evaluate the shape upper bound|should be contiguous or channels-last"
+    r"|GuardOnDataDependent|Cannot evaluate the shape upper bound"
+    r"|should be contiguous or channels-last"
 )
 _THROWN = re.compile(r"Exception raised from \S+ at \S*/([\w.]+:\d+): (.*)")
 _LOGGED = re.compile(r"^\[([\w.]+:\d+)\] (.*)", re.MULTILINE)
@@ -48,7 +49,7 @@ STACK = Stack(
     layouts=("contiguous", "channels-last"),
     refuses_quietly=True,
     first_unforkable="loading",
-    shrinking_budget=25,
+    shrinking_budget=40,
 )
 # A delegate packs its weights ahead of time, and declines most ops that take them as inputs.
 _DELEGATED = replace(STACK, lowerings=(None, "frozen", "frozen", "frozen", "trainable"))

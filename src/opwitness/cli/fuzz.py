@@ -70,6 +70,11 @@ _DEFAULT_SECONDS = 30.0
     is_flag=True,
     help="With --target executorch, say whether each finding shows through an exported model.",
 )
+@click.option(
+    "--far",
+    is_flag=True,
+    help="Spread some tensors over more than 2^32 places, for index overflow.",
+)
 @click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
@@ -91,6 +96,7 @@ def fuzz(
     scheduler: str | None,
     meta: bool,
     reachability: bool,
+    far: bool,
     unguided: bool,
     notes: bool,
 ) -> Exit:
@@ -120,6 +126,9 @@ def fuzz(
         raise click.UsageError("--reachability needs --target executorch")
     setup = session.setup_for(target, imports, timeout)
     examiner = setup.open()
+    scope = examiner.target.scope
+    if far and (scope.dim_orders or scope.is_lowered):
+        raise click.UsageError("--far needs a target that takes tensors with free strides")
     examples, chosen = session.read_examples(example_places), select_ops(patterns, examiner.target)
     lacking: dict[str, str] = {}
     if model_file:
@@ -152,8 +161,8 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
-    asked = {"meta": meta, "reachability": reachability, "guided": not unguided}
-    bench = Bench(examiner, ops, known, replace(examiner.target.scope, **asked))
+    asked = {"meta": meta, "far": far, "reachability": reachability, "guided": not unguided}
+    bench = Bench(examiner, ops, known, replace(scope, **asked))
     remembered = session.remembered(history, run) if history else ()
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered

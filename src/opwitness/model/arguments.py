@@ -9,7 +9,7 @@ from opwitness.errors import FieldError
 from opwitness.model.case import Alias, Args
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, member
-from opwitness.model.limits import MAX_CASE_ELEMENTS, MAX_ELEMENTS
+from opwitness.model.limits import MAX_CASE_ELEMENTS, MAX_ELEMENTS, MAX_FAR_ELEMENTS, MAX_FAR_SPAN
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 from opwitness.model.tensor import Spec, Tensor, dense_strides, unify_overlaps
 from opwitness.model.values import decode_values, encode_values, parse_float
@@ -33,6 +33,8 @@ def _encode(value: object) -> object:
         encoded["strides"] = list(value.spec.strides)
     if value.spec.offset:
         encoded["offset"] = value.spec.offset
+    if value.spec.is_far:
+        encoded["far"] = True
     return {**encoded, "values": encode_values(value)}
 
 
@@ -88,10 +90,10 @@ class ArgumentReader:
 
     def _tensor(self, raw: object, field: str) -> Tensor:
         given = as_object(
-            raw, field, required=("dtype", "shape", "values"), optional=("strides", "offset")
+            raw, field, required=("dtype", "shape", "values"), optional=("strides", "offset", "far")
         )
         spec = _spec(given, field)
-        self._elements += max(spec.numel, spec.span)
+        self._elements += spec.numel if spec.is_far else max(spec.numel, spec.span)
         if self._elements > MAX_CASE_ELEMENTS:
             raise FieldError(field, f"the case is past the limit of {MAX_CASE_ELEMENTS} elements")
         values = decode_values(given["values"], spec.dtype, spec.shape, f"{field}.values")
@@ -106,15 +108,21 @@ def _spec(given: dict[str, Any], field: str) -> Spec:
     if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         raise FieldError(f"{field}.shape", f"past the limit of {MAX_ELEMENTS} elements")
     strides = dense_strides(shape)
+    most = (
+        MAX_FAR_SPAN if _scalar(given.get("far", False), "bool", f"{field}.far") else MAX_ELEMENTS
+    )
     if given.get("strides") is not None:
-        strides = as_sizes(given["strides"], f"{field}.strides")
+        strides = as_sizes(given["strides"], f"{field}.strides", most)
     if len(strides) != len(shape):
         raise FieldError(f"{field}.strides", f"needs {len(shape)} entries, one per dimension")
     offset = given.get("offset")
     offset = as_integer(0 if offset is None else offset, f"{field}.offset", 0, MAX_ELEMENTS)
     spec = Spec(parse_dtype(given["dtype"], f"{field}.dtype"), shape, strides, offset)
-    if spec.span > MAX_ELEMENTS:
-        raise FieldError(f"{field}.strides", f"span more than the limit of {MAX_ELEMENTS} elements")
+    if spec.span > most:
+        raise FieldError(f"{field}.strides", f"span more than the limit of {most} elements")
+    if spec.is_far and (spec.may_overlap or spec.numel > MAX_FAR_ELEMENTS):
+        cause = f"a far tensor has at most {MAX_FAR_ELEMENTS} elements, and none share a place"
+        raise FieldError(field, cause)
     return spec
 
 

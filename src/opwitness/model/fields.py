@@ -52,8 +52,8 @@ def as_integer(raw: object, field: str, low: int = -(2**63), high: int = 2**63 -
     return raw
 
 
-def as_sizes(raw: object, field: str) -> tuple[int, ...]:
+def as_sizes(raw: object, field: str, most: int = MAX_ELEMENTS) -> tuple[int, ...]:
     sizes = as_list(raw, field)
     if len(sizes) > MAX_RANK:
         raise FieldError(field, f"rank {len(sizes)} is past the limit of {MAX_RANK}")
-    return tuple(as_integer(size, field, 0, MAX_ELEMENTS) for size in sizes)
+    return tuple(as_integer(size, field, 0, most) for size in sizes)

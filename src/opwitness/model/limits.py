@@ -3,6 +3,8 @@
 MAX_FILE_BYTES = 64 << 20
 MAX_RANK = 16
 MAX_ELEMENTS = 1 << 24  # Per tensor, for its values and for the storage that its strides span.
+# For a tensor that is marked far: its storage is only reserved, but each element may take a page.
+MAX_FAR_SPAN, MAX_FAR_ELEMENTS = 1 << 33, 1 << 12
 MAX_CASE_ELEMENTS = 1 << 26
 MAX_CALLS = 64
 

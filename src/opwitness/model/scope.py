@@ -12,6 +12,7 @@ class Scope(msgspec.Struct, frozen=True):
     symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
     reachability: bool = False  # Each witness is also run as an exported model.
+    far: bool = False  # Some tensors span more than 2^32 elements.
     guided: bool = True
     lanes: int | None = None  # The most payloads for one structure, if not the usual number.
     is_lowered: bool = False  # Each structure costs a compilation, so they are small and chosen.

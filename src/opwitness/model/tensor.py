@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast
+from opwitness.model.limits import MAX_ELEMENTS
 
 Shape = tuple[int, ...]
 
+RESERVED_MAPPING = 0x4021  # MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, for a far storage.
 _WIDEST = {"bool": "int64", "int": "int64", "float": "float64", "complex": "complex128"}
 
 
@@ -60,6 +62,11 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         Code that does so to an expanded tensor then finds the same values in every process.
         """
         return max(self.span, self.offset + self.numel)
+
+    @property
+    def is_far(self) -> bool:
+        """Whether its storage is too large to fill, so that only its elements' pages exist."""
+        return not self.is_plain and max((self.span, *self.strides)) > MAX_ELEMENTS
 
     @property
     def dim_order(self) -> Shape:

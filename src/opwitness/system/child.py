@@ -3,6 +3,7 @@
 Imports only the standard library, because the sanitized worker runs it too.
 """
 
+import contextlib
 import ctypes
 import faulthandler
 import mmap
@@ -13,7 +14,8 @@ import signal
 import socket
 import struct
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 PROGRESS_BYTES = 16
@@ -67,6 +69,19 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
     libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+@contextlib.contextmanager
+def memory_limit(more_bytes: int) -> Iterator[None]:
+    """Allocations fail once they add up to this much more than the process holds now."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    held = int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
+    limits = [each for each in (held + more_bytes, *before) if each != resource.RLIM_INFINITY]
+    resource.setrlimit(resource.RLIMIT_DATA, (min(limits), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def fork_on_request(function: Callable[[Any, Any], object], control: socket.socket) -> NoReturn:

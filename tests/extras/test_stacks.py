@@ -60,3 +60,28 @@ def test_a_registered_backend_is_judged_and_never_bypassed(tmp_path):
     rows = json.loads(run(tmp_path, "gate", *flags).stdout)["cases"]
     assert [row["status"] for row in rows] == ["failed", "failed", "passed"]
     assert "in compilation" in rows[1]["details"][0]
+
+
+def test_vulkan_lowers_without_its_backend_and_then_says_what_is_missing(tmp_path):
+    script = """
+import torch
+from opwitness.oracles.stacks import vulkan
+from opwitness.oracles.targets.lowered.executorch_pte import _trace_patterns_once
+_trace_patterns_once()
+class Lookup(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.ones(2, 16, dtype=torch.uint8), False)
+        self.scales = torch.nn.Parameter(torch.ones(2, 1), False)
+    def forward(self, *inputs):
+        return torch.ops.et_vk.embedding_q4gsw(self.table, self.scales, 32, *inputs)
+def stage(name, given=""):
+    print(name, "executorch_call_delegate" in str(given))
+    name == "loading" and exit()
+shapes = (({0: torch.export.Dim.AUTO(max=256)},),)
+vulkan.lower(Lookup(), (torch.zeros(7, dtype=torch.int64),), shapes, stage=stage)
+"""
+    lowered = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert lowered.stdout.endswith("serialization True\nloading False\n"), lowered.stderr
+    result = run(tmp_path, "fuzz", "--target", "executorch-pte:vulkan")
+    assert result.returncode == 2 and "has no Vulkan backend" in result.stderr

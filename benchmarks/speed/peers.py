@@ -1,0 +1,141 @@
+"""opwitness and its peers on the same 60 mutants, under ASan, for the same CPU time."""
+
+import functools
+import importlib.util
+import itertools
+import math
+import pickle
+import statistics
+from pathlib import Path
+
+from benchmarks.speed import mutants
+from benchmarks.speed.samples import PEERS, Sample, samples_of
+from benchmarks.speed.session import FIVE_OPS, Session, print_table
+from opwitness.fuzz.jobs import Bench
+from opwitness.fuzz.mutation.mutants import Mutant
+from opwitness.fuzz.mutation.workshop import Workshop
+from opwitness.model.outcome import FILL
+from opwitness.oracles.targets.base import Request
+
+COUNT = 60
+_MOMENTS = (0.1, 0.3, 1, 3, 10)
+_SAMPLES_AT_ONCE = 16
+
+
+def chosen(session: Session) -> list[Mutant]:
+    """The first of the half that lie in the five ops' files, compile and are not equivalent."""
+    fit = [m for m in mutants.half_of(session) if m.file.name in FIVE_OPS.values()]
+    built = mutants.measure(session, fit, session.seeds[0])
+    return [m for m in fit if m.name in built and m.name not in mutants.EQUIVALENT][:COUNT]
+
+
+def _path(folder: Path, peer: str, file: str, seed: int) -> Path:
+    return folder / f"{peer} {file} {seed}.samples"
+
+
+def _record(bench: Bench, folder: Path, peer: str, mutant: Mutant, seed: int) -> int:
+    ops, file = Workshop(bench.examiner.target, bench.ops).ops_of(mutant), mutant.file.name
+    samples = samples_of(bench, peer, file, ops, mutants.SECONDS, seed)
+    _path(folder, peer, file, seed).write_bytes(pickle.dumps(samples))
+    return len(samples)
+
+
+@functools.lru_cache(maxsize=16)
+def _recorded(path: Path) -> list[Sample]:
+    return pickle.loads(path.read_bytes())
+
+
+def _first_failure(bench: Bench, samples: list[Sample]) -> float | None:
+    kernels = bench.examiner.target.kernels
+    for at in range(0, len(samples), _SAMPLES_AT_ONCE):
+        for op, alike in itertools.groupby(
+            samples[at : at + _SAMPLES_AT_ONCE], lambda s: s.case.op
+        ):
+            some = list(alike)
+            requests = [Request([each.case], each.planned, 3) for each in some]
+            answers = kernels.run(bench.ops[op].schema, requests, FILL)
+            for sample, [(outcome,)] in zip(some, answers, strict=True):
+                if sample.is_failed_by(outcome):
+                    return sample.seconds
+    return None
+
+
+def _replay(bench: Bench, folder: Path, mutant: Mutant, seeds: list[int]) -> dict:
+    with Workshop(bench.examiner.target, bench.ops).swapped_in(bench.examiner, mutant):
+        return {
+            peer: [
+                _first_failure(bench, _recorded(_path(folder, peer, mutant.file.name, s)))
+                for s in seeds
+            ]
+            for peer in PEERS
+        }
+
+
+def measure(session: Session) -> dict[str, list[list[float]]]:
+    """For each tool and seed, the sorted seconds to each mutant; infinite if it survived."""
+    race, folder, seeds = chosen(session), session.folder, list(session.seeds)
+    by_file = {mutant.file.name: mutant for mutant in race}
+    streams = itertools.product(PEERS, by_file, seeds)
+    session.measure(_record, {f"{p} {f} {s}": (folder, p, by_file[f], s) for p, f, s in streams})
+    in_order = sorted(race, key=lambda each: each.file)
+    theirs = session.measure(
+        _replay, {f"{m.name} {seeds} {PEERS}": (folder, m, seeds) for m in in_order}
+    )
+    times = {"opwitness": [list(mutants.measure(session, race, s).values()) for s in seeds]}
+    for peer in PEERS:
+        times[peer] = [[each[peer][at] for each in theirs.values()] for at in range(len(seeds))]
+    return {
+        tool: [sorted(math.inf if each is None else each for each in row) for row in rows]
+        for tool, rows in times.items()
+    }
+
+
+def found_by(rows: list[list[float]], moment: float) -> float:
+    return statistics.mean(sum(each <= moment for each in row) for row in rows)
+
+
+def print_race(times: dict[str, list[list[float]]]) -> None:
+    def span(rows: list[list[float]]) -> str:
+        counts = [found_by([row], _MOMENTS[-1]) for row in rows]
+        return f"{min(counts)} to {max(counts)}"
+
+    print_table(
+        ("Share found within", *(f"{moment} s" for moment in _MOMENTS), "mutants, by seed"),
+        (
+            (tool, *(f"{found_by(rows, at) / len(rows[0]):.0%}" for at in _MOMENTS), span(rows))
+            for tool, rows in times.items()
+        ),
+    )
+
+
+def report(session: Session) -> None:
+    times = measure(session)
+    print_race(times)
+    best = max(PEERS, key=lambda peer: found_by(times[peer], mutants.SECONDS))
+    count = found_by(times[best], mutants.SECONDS)
+    ours, theirs = (
+        min(
+            (t for row in times[tool] for t in row if found_by(times[tool], t) >= count),
+            default=math.inf,
+        )
+        for tool in ("opwitness", best)
+    )
+    print(
+        f"{best} ends with {count:.1f}, at {theirs:.1f} s. opwitness has that many at {ours:.2f} s."
+    )
+    if importlib.util.find_spec("matplotlib"):
+        _plot(times, session.folder / "peers.png")
+
+
+def _plot(times: dict[str, list[list[float]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((6.4, 3.6), layout="constrained")
+    axes, moments = figure.subplots(), [10 ** (step / 50) for step in range(-125, 51)]
+    for tool, rows in times.items():
+        shares = [[100 * found_by([row], at) / len(row) for row in rows] for at in moments]
+        axes.plot(moments, list(map(statistics.mean, shares)), label=tool)
+        axes.fill_between(moments, list(map(min, shares)), list(map(max, shares)), alpha=0.15)
+    axes.set(xscale="log", xlabel="CPU seconds", ylabel="Mutants found (%)", ylim=(0, 100))
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,107 @@
+"""Judged cases per CPU second, beside the plain harness and beside the bare calls.
+
+CPU time is the user and system time of a job and all its descendants. For opwitness that is the
+search, with its illegal calls, its large cases and eager's crashes, and without shrinking. Only
+legal cases that were compared count.
+"""
+
+import random
+import statistics
+import time
+
+import torch
+from msgspec.structs import replace
+
+from benchmarks.cpu_time import cpu_seconds
+from benchmarks.speed.samples import samples_of
+from benchmarks.speed.session import FIVE_OPS, Session, print_table
+from opwitness.fuzz.draw import RandomDraw
+from opwitness.fuzz.generate import draw_batch
+from opwitness.fuzz.hunt import hunt
+from opwitness.fuzz.jobs import Bench
+from opwitness.model.case import map_tensors
+from opwitness.model.outcome import FILL
+from opwitness.oracles import torch_internals
+from opwitness.oracles.targets.base import Request
+from opwitness.oracles.torch_calls import Arguments, invoke, torch_arguments
+from opwitness.oracles.torch_tensors import allocate
+
+_SECONDS = 8
+_FLOOR_CASES = 200
+
+
+def _rate(bench: Bench, name: str, side: str, seed: int) -> float:
+    if side == "floor":
+        return _floor(bench, name, seed)
+    bench.examiner.close()
+    before = cpu_seconds()
+    if side == "plain":
+        judged = len(samples_of(bench, "plain harness", "", [name], _SECONDS, seed))
+    else:
+        scope = replace(bench.examiner.target.scope, lanes=int(side))
+        (share,) = hunt(bench.examiner, {name: bench.ops[name]}, seed, _SECONDS, scope).shares
+        judged = share.tally.compared
+    bench.examiner.close()
+    return judged / (cpu_seconds() - before)
+
+
+def _floor(bench: Bench, name: str, seed: int) -> float:
+    """Eager, fake and C on prebuilt inputs. Only C is in another process, for ASan's sake."""
+    op, examiner, source = bench.ops[name], bench.examiner, random.Random(seed)
+    function, eager, fake, requests = torch_internals.find_op(name), [], [], []
+    while len(requests) < _FLOOR_CASES:
+        case = draw_batch(RandomDraw(source, 1), op, examiner.target.scope)[0]
+        (verdict,) = examiner.examine(op.semantics, [case])
+        if verdict.compared and not (case.is_dynamic or verdict.problems):
+            args = case.calls[0]
+            eager.append(Arguments(op.schema, args))
+            fakes = map_tensors(
+                args, lambda _, t: torch_internals.as_fake(allocate(t.spec, "meta"))
+            )
+            fake.append(torch_arguments(op.schema, fakes))
+            requests.append(Request([case], verdict.answer.specs[: op.schema.returns], 10))
+    torch.set_num_threads(1)
+    started = time.perf_counter()
+    for each in eager:
+        function(*each.positional, **each.keywords)
+    with torch_internals.fake_mode():
+        for each in fake:
+            invoke(function, op.schema, each)
+    examiner.target.kernels.run(op.schema, requests, FILL)
+    return _FLOOR_CASES / (time.perf_counter() - started)
+
+
+def measure(session: Session) -> dict[str, dict[str, float]]:
+    sides, seeds = ("plain", "32", "1", "floor"), session.seeds
+    runs = [(op, side, seed) for seed in seeds for op in FIVE_OPS for side in sides]
+    rates = session.measure(_rate, {repr(run): run for run in runs})
+    return {
+        op: {side: statistics.median(rates[repr((op, side, s))] for s in seeds) for side in sides}
+        for op in FIVE_OPS
+    }
+
+
+def report(session: Session) -> None:
+    rates = measure(session)
+    rates["geometric mean"] = {
+        side: statistics.geometric_mean(each[side] for each in rates.values())
+        for side in ("plain", "32", "1", "floor")
+    }
+    heading = ("Per CPU second", "plain", "32 payloads", "to plain", "1 payload", "to plain")
+    print_table(
+        (*heading, "bare calls", "of those"),
+        (
+            (
+                op.removeprefix("aten.").removesuffix(".default"),
+                f"{r['plain']:,.0f}",
+                *(
+                    text
+                    for n in ("32", "1")
+                    for text in (f"{r[n]:,.0f}", f"{r[n] / r['plain']:.1f}")
+                ),
+                f"{r['floor']:,.0f}",
+                f"{r['1'] / r['floor']:.0%}",
+            )
+            for op, r in rates.items()
+        ),
+    )
