@@ -1,5 +1,7 @@
 """Turns an op's generator into batches of cases: legal, illegal or in sequence."""
 
+import math
+
 import numpy as np
 
 from opwitness.fuzz.draw import Draw, ResizingDraw, Results
@@ -35,6 +37,7 @@ _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
 _SYMBOLIC_SHARE = 0.03
 _LOWERED_SEQUENCE_SHARE = 0.25
+_HEADROOMS = (1, 2, 8, 8)
 _TRIES_FOR_A_DOMAIN = 12
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
 
@@ -50,7 +53,23 @@ def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = No
         cases = _lowered(op, _draw_batch(draw, op, in_sequence), lowering)
         if domain.admits(cases[0]) and (not scope.is_lowered or _can_be_lowered(cases[0])):
             break
-    return cases
+    return _with_headroom(cases, draw.pick(_HEADROOMS)) if in_sequence else cases
+
+
+def _with_headroom(cases: list[Case], factor: int) -> list[Case]:
+    """A model is planned for the longest input that it may ever get, not for the usual ones."""
+    dims = dynamic_dims(cases[0])
+    bounds = tuple(
+        (
+            label,
+            tuple(size * factor if at in dims[label] else size for at, size in enumerate(shape)),
+        )
+        for label, shape in upper_bounds(cases[0]).items()
+        if dims.get(label)
+    )
+    if factor == 1 or any(math.prod(shape) > _ELEMENTS_PER_BATCH for _, shape in bounds):
+        return cases
+    return [case.with_plan(bounds=bounds) for case in cases]
 
 
 def draw_legal_call(draw: Draw, op: Op, scope: Scope, results_of: Results) -> Case | None:

@@ -34,7 +34,7 @@ _LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
 _CANDIDATES, _SMALL_CASE = 5, 100
 # A large case costs as much as a hundred structures.
 _LARGE_SHARE = 1 / 1500
-_FIRST_TRIES = 4 * LANES
+_FIRST_TRIES, _FIRST_TRIES_SECONDS = 4 * LANES, 0.7
 
 _Drawn = tuple[list[Case], Draw]
 
@@ -128,10 +128,10 @@ class _Search:
         if self._chunk.stops_early and any(each.symptom.path == "kernel" for each in suspects):
             return False
         is_untouched = self._chunk.is_first and not tally.compared and tally.cases < _FIRST_TRIES
-        return is_untouched or not self._is_late()
+        return not self._is_late(_FIRST_TRIES_SECONDS * is_untouched)
 
-    def _is_late(self) -> bool:
-        return self._chunk.deadline is not None and time.time() > self._chunk.deadline
+    def _is_late(self, grace: float = 0.0) -> bool:
+        return self._chunk.deadline is not None and time.time() > self._chunk.deadline + grace
 
     def _draw(self, draw: Draw) -> _Drawn:
         return draw_batch(draw, self._op, self._scope, self._examiner.results_of), draw

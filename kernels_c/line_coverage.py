@@ -12,6 +12,7 @@ from opwitness.model.trace import FileCoverage
 
 _INSTRUCTION = re.compile(r"^ +([0-9a-f]+):\t(\S+)[^<\n]*(?:<([\w.]+))?", re.MULTILINE)
 _PLACE = re.compile(r"(.+):(\d+)")
+_STARTS_UP = re.compile(r"ow_register_|_sub_[ID]_|module_[cd]tor")
 _CALLS = ("call", "callq", "bl")
 _LONGEST_LINE = 200
 
@@ -57,7 +58,7 @@ def _places(library: Path) -> dict[int, list[Line]]:
 def _blocks(listing: str) -> Iterator[tuple[int, bool]]:
     """Each block, and whether it is the kernel's: not a registration, nor a failure of UBSan's."""
     for function in listing.split("\n\n"):
-        is_ours = "ow_register_" in function.partition("\n")[0]
+        is_ours = bool(_STARTS_UP.search(function.partition("\n")[0]))
         instructions = _INSTRUCTION.findall(function)
         for at, (_, name, target) in enumerate(instructions[:-1]):
             if name in _CALLS and target == "__sanitizer_cov_trace_pc":
