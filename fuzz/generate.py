@@ -1,6 +1,7 @@
 """Turns an op's generator into batches of cases: legal, illegal or in sequence."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from opwitness.model.case import (
     upper_bounds,
 )
 from opwitness.model.domain import Domain
-from opwitness.model.dtypes import FLOATS
+from opwitness.model.dtypes import FLOATS, is_float
 from opwitness.model.lowering import (
     dynamic_dims,
     has_one_program,
@@ -26,6 +27,7 @@ from opwitness.model.lowering import (
     with_one_set_of_parameters,
 )
 from opwitness.model.scope import Scope
+from opwitness.model.tensor import Spec
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
 LANES = 32
@@ -143,9 +145,9 @@ def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
 
 def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
     if draw.scope.planned and op.semantics.plan_illegal and draw.chance(0.1):
-        dtype = op.semantics.plan_illegal(args)[0].dtype
-        wrong = draw.pick([other for other in FLOATS if other != dtype])
-        return Case(op.name, (args,), Plan(dtypes=(wrong,)))
+        return _with_a_wrong_output(
+            draw, Case(op.name, (args,)), op.semantics.plan_illegal(args)[: op.schema.returns or 1]
+        )
     for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
         rule = draw.pick(op.breakable_rules)
         case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
@@ -153,6 +155,16 @@ def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
         if op.semantics.broken_rule(case.calls[0]) is rule and not any(r.enforced for r in others):
             return case
     return None
+
+
+def _with_a_wrong_output(draw: Draw, case: Case, planned: Sequence[Spec]) -> Case:
+    is_masked = "output_mask" in case.calls[0]
+    used = [at for at, spec in enumerate(planned) if not at or (spec.numel and not is_masked)]
+    dtype = planned[output := draw.pick(used)].dtype
+    if not output:
+        return case.with_plan(dtypes=(draw.pick([each for each in FLOATS if each != dtype]),))
+    # Eager and fake often disagree on the width of a later output, but never on its kind.
+    return case.with_plan(dtypes=(*[None] * output, "int32" if is_float(dtype) else "float32"))
 
 
 def _sequences(draw: Draw, op: Op, plan: Plan) -> list[Case]:

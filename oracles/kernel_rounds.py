@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
-from opwitness.model.case import Case, PlanSource, upper_bounds
+from opwitness.model.case import Case, PlanSource, tensors_in, upper_bounds
+from opwitness.model.dtypes import float_limits, is_float
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.judge import Judge
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
@@ -38,6 +41,9 @@ class KernelRounds:
             known: dict[object, list[tuple[Specs, PlanSource | None]]] = {}
             for lane, trial in enumerate(trials):
                 if domain.is_trusting and any(judge.rule for judge in trial.judges):
+                    trial.unsupported = True
+                    continue
+                if self._kernels.flushes_subnormals and any(map(_meets_subnormals, trial.judges)):
                     trial.unsupported = True
                     continue
                 if self._kernels.shrinking_budget and not all(j.eager.ok for j in trial.judges):
@@ -178,6 +184,15 @@ class KernelRounds:
                     trial.problems[at] = replace(earlier, plan=None)
                 return
         trial.problems.append(problem)
+
+
+def _meets_subnormals(judge: Judge) -> bool:
+    def has_any(tensor: Tensor) -> bool:
+        sizes = np.abs(tensor.numbers())
+        return bool(((sizes > 0) & (sizes < float_limits(tensor.dtype).smallest_normal)).any())
+
+    tensors = [*(tensor for _, tensor in tensors_in(judge.args)), *judge.eager.outputs]
+    return any(has_any(tensor) for tensor in tensors if is_float(tensor.dtype))
 
 
 def _is_inherited(trial: Trial, judge: Judge, outcome: Outcome) -> bool:

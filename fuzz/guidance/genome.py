@@ -12,6 +12,7 @@ from opwitness.fuzz.draw import Draw, RandomDraw
 _LARGEST_PRODUCT = 1 << 14
 _LARGEST_FORCED = 1 << 13
 _SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
+_PAST_A_BYTE = (130, 258)  # Fresh draws seldom get there in more than a tensor's longest size.
 _REDRAWN = float("nan")
 
 
@@ -44,8 +45,9 @@ class Genome(msgspec.Struct, frozen=True):
             steps[at + 2] = not steps[at + 2] if flips else _REDRAWN
         if forced and source.random() < 0.15:
             del forced[source.choice(list(forced))]
-        if constants and self.resizable and source.random() < 0.1:
-            size = source.choice(constants) + source.choice((0, 0, 1, -1))
+        if self.resizable and source.random() < 0.15:
+            near = constants if constants and source.random() < 0.5 else _PAST_A_BYTE
+            size = source.choice(near) + source.choice((0, 0, 1, -1))
             forced[source.choice(self.resizable)] = size
         return Genome(steps.tobytes(), self.sizes, tuple(forced.items()))
 

@@ -82,6 +82,12 @@ def _has_length(name: str) -> BreakableRule:
     )
 
 
+def _make_integral(draw: Draw, args: Args) -> Args:
+    names = ["input", *_vectors(args)]
+    chosen = names if draw.chance(0.5) else [draw.pick(names)]
+    return {name: args[name].astype("int32") for name in chosen}
+
+
 def _rules(schema: Schema) -> Sequence[Rule]:
     parameters = {parameter.name: parameter for parameter in schema.parameters}
     vectors = [name for name in _VECTORS if name in parameters]
@@ -94,7 +100,7 @@ def _rules(schema: Schema) -> Sequence[Rule]:
         rule(
             "float-dtypes",
             lambda args: all(t.dtype in FLOATS for t in (args["input"], *_vectors(args).values())),
-            lambda draw, args: {k: args[k].astype("int32") for k in ("input", *_vectors(args))},
+            _make_integral,
         ),
         *map(_has_length, vectors),
     ]

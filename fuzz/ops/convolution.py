@@ -20,6 +20,7 @@ from opwitness.oracles.criteria import Accumulated
 from opwitness.oracles.semantics import MALFORMED, Rule
 
 _LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.
+_MOST_CHANNEL_PAIRS = 2400
 
 
 def calls(draw: Draw) -> Args:
@@ -39,14 +40,16 @@ def calls(draw: Draw) -> Args:
     lists = dict(zip(_LISTS, (stride, padding, dilation, extra), strict=True))
     args: Args = {name: abbreviated(draw, sizes) for name, sizes in lists.items()}
 
-    batch = draw.size(usual=2, empty=0.03, wide=0)
-    inputs, outputs = (min(draw.size(usual=3, empty=0, wide=0.08 / spatial), 17) for _ in range(2))
+    batch = draw.size(usual=2, empty=0.03, wide=0.01)
+    inputs, outputs = (draw.size(usual=3, empty=0, wide=0.05 / spatial) for _ in range(2))
+    if batch * inputs * outputs > _MOST_CHANNEL_PAIRS and not draw.is_large:
+        batch, outputs = min(batch, 2), min(outputs, 17)
     sizes = []
     for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True):
         # The least size that leaves an output, which is where the mistakes are.
         least = (2 * p - extent(k, d)) // s + 2 if transposed else extent(k, d) - 2 * p
         sizes.append(
-            max(least, 1) - 1 + draw.size(usual=5 - spatial, empty=0, wide=0.1 * (spatial == 1))
+            max(least, 1) - 1 + draw.size(usual=5 - spatial, empty=0, wide=0.1 / spatial**3)
         )
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     return args | {

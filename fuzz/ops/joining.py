@@ -14,16 +14,23 @@ from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args
 from opwitness.model.tensor import Shape, Spec
 
+_MOST_TENSORS = 140
+
 
 def _calls(stacks: bool, draw: Draw) -> Args:
-    dtypes = mixed_dtypes(draw, ANY, draw.pick((2, 2, 1, 3, 5)))
+    count = min(draw.size(usual=4, empty=0, wide=0.02), _MOST_TENSORS)
+    dtypes = mixed_dtypes(draw, ANY, count)
     shape = any_shapes(draw, 0 if stacks else 1, most=200)
+    if count > 4:
+        shape = tuple(min(size, 2) for size in shape)
     dim = dims(draw, len(shape) + stacks)
 
     def part() -> Shape:
         if draw.chance(0.03):
             return (0,)
-        return resized(shape, dim, draw.size(empty=0.1, wide=0.1 * (math.prod(shape) < 200)))
+        return resized(
+            shape, dim, draw.size(empty=0.1, wide=0.1 * (math.prod(shape) < 200 and count <= 4))
+        )
 
     shapes = [shape] + [shape if stacks else part() for _ in dtypes[1:]]
     return {"tensors": tuple(map(partial(tensors, draw), dtypes, shapes)), "dim": dim}

@@ -51,7 +51,7 @@ class Pool:
         sizes = [
             max(extent(k, d) - 2 * p * (not self.kernel_must_fit), 1)
             - 1
-            + draw.size(usual=5 if self.dims < 3 else 3, empty=0, wide=0.1 * (self.dims == 1))
+            + draw.size(usual=5 if self.dims < 3 else 3, empty=0, wide=0.1 / self.dims**2)
             for k, p, d in zip(kernel, padding, dilation, strict=True)
         ]
         return args | {

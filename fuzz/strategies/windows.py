@@ -13,8 +13,8 @@ def size_lists(draw: Draw, count: int, choices: Sequence[int]) -> tuple[int, ...
 
 def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
     """The batch, if there is one, and the channels."""
-    channels = min(draw.size(usual=3, empty=0), 33)
-    return (draw.size(usual=2, wide=0), channels) if batched else (channels,)
+    channels = draw.size(usual=3, empty=0, wide=0.06)
+    return (draw.size(usual=2, wide=0.01), channels) if batched else (channels,)
 
 
 def only_batch_empty(name: str, spatial: int) -> BreakableRule:

@@ -40,6 +40,7 @@ class Kernels(ABC):
     domains: Mapping[str, Domain] = {}  # What the kernels declare that they support.
     plans_outputs = False  # The caller allocates the outputs.
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
+    flushes_subnormals = False  # By design, so a case that has or gives any is unsupported.
     runs_on_torch = False  # The kernels call ATen, and so die where it does.
 
     # For kernels that are compiled for each structure: how many new ones a shrink may try.

@@ -52,7 +52,10 @@ STACK = Stack(
     shrinking_budget=40,
 )
 # A delegate packs its weights ahead of time, and declines most ops that take them as inputs.
-_DELEGATED = replace(STACK, lowerings=(None, "frozen", "frozen", "frozen", "trainable"))
+# XNNPACK sets the CPU to flush subnormals, and Vulkan lets a GPU do so.
+_DELEGATED = replace(
+    STACK, lowerings=(None, "frozen", "frozen", "frozen", "trainable"), flushes_subnormals=True
+)
 
 
 def _explain_vulkan(failure: Failure) -> str | None:

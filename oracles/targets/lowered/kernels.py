@@ -15,7 +15,7 @@ from opwitness.model.origin import LoweredOrigin
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.scope import Scope
-from opwitness.model.tensor import Tensor
+from opwitness.model.tensor import Spec, Tensor, channels_last_spec
 from opwitness.oracles import torch_internals
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
 from opwitness.oracles.nursery import ForkedNursery
@@ -27,11 +27,16 @@ _PROBE = "aten.add.Tensor"
 _PROBE_SECONDS = 600
 
 
+def _has_usual_strides(spec: Spec) -> bool:
+    return spec.is_plain or spec == channels_last_spec(spec.dtype, spec.shape)
+
+
 class LoweredKernels(Kernels):
     ops = frozenset[str]()
 
     def __init__(self, stack: Stack) -> None:
         self._stack, self.shrinking_budget = stack, stack.shrinking_budget
+        self.flushes_subnormals = stack.flushes_subnormals
         # Lowered code trusts its inputs, as the model's own checks have been traced away.
         self._domain = Domain(layouts=stack.layouts, is_trusting=True)
         self.origin = LoweredOrigin(
@@ -91,7 +96,10 @@ class LoweredKernels(Kernels):
         is_laid_out = str(args.get("memory_format")).startswith("channels") and self._stack.layouts
         is_exotic = any(dtype in (*FLOAT8S, *COMPLEX_PARTS) for dtype in dtypes)
         is_planned = case.plan.dtypes or case.plan.shapes
-        is_beyond = updates or is_laid_out or is_exotic or is_planned
+        # Odd strides where they address nothing are still contiguous, but no model is given them.
+        specs = [tensor.spec for call in case.calls for _, tensor in tensors_in(call)]
+        is_odd = self._stack.layouts and not all(map(_has_usual_strides, specs))
+        is_beyond = is_odd or updates or is_laid_out or is_exotic or is_planned
         return super().can_express(case) and not is_beyond and has_one_program(case)
 
     def program_of(self, case: Case) -> str:

@@ -32,6 +32,7 @@ class Stack:
     status_of: Callable[[Failure], Status] = lambda _: "rejected"  # If the process lives on.
     layouts: tuple[str, ...] = ("contiguous",)  # None means any.
     refuses_quietly: bool = False  # Its kernels may refuse a dtype or layout without saying so.
+    flushes_subnormals: bool = False
     first_unforkable: str = "execution"  # The stage from which a process may have threads.
     seconds: float = 60.0  # What one lowering may take.
     shrinking_budget: int = 40  # In lowerings.
