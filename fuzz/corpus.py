@@ -36,7 +36,8 @@ def case_paths(place: Path) -> list[Path]:
     """The file itself, or the case files in a corpus or a run's folder."""
     if not place.is_dir():
         return [place]
-    if (place / "run.json").is_file():
+    # A case may be called run.json too, and must not hide its neighbours.
+    if (run := place / "run.json").is_file() and b'"findings":' in run.read_bytes():
         return sorted(place.glob("findings/*/case.json"))
     return sorted(
         path

@@ -82,10 +82,9 @@ def _compare(examiner: Examiner, path: Path, stored: CaseFile, verdict: Verdict)
         elif target.tests(op, problem.symptom.path):
             result.failures.append(problem)
             result.expired += matching
-    if verdict.unsupported and not (result.failures or result.known):
-        result.skipped = "the target does not support it"
-    elif not (verdict.compared or verdict.rule_checked or verdict.problems):
-        result.skipped = "eager gives no answer to compare with"
+    is_judged = verdict.compared or verdict.rule_checked or verdict.problems
+    if not is_judged or (verdict.unsupported and not (result.failures or result.known)):
+        result.skipped = verdict.why_unjudged
     else:
         result.fixed = [
             entry

@@ -13,8 +13,8 @@ _ASAN = re.compile(r"ERROR: AddressSanitizer:? ([\w-]+)")
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)|caused by a (READ|WRITE) memory", re.MULTILINE)
 _GUARD = re.compile(r"^ERROR: guard: (.*)", re.MULTILINE)
 _UBSAN = re.compile(r": runtime error: (.*)")
-_FRAME = re.compile(r"^\s*#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
-_LONGEST_NAME = 120
+_FRAME = re.compile(r"^ *#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
+_LONGEST_NAME, _LONGEST_SUMMARY = 120, 400
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
 
 
@@ -48,7 +48,7 @@ def parse_report(log: str) -> Report | None:
         if number == "0" and frames:  # The next stack is the allocation's.
             break
         frames.append((module, offset))
-    return Report(is_memory_error, summary, tuple(frames))
+    return Report(is_memory_error, summary[:_LONGEST_SUMMARY], tuple(frames))
 
 
 def kernel_stack(report: Report, libraries: Sequence[Path]) -> list[Frame]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 from msgspec.structs import replace
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.outcome import SKIPPED, Outcome, in_their_places, masked
@@ -72,7 +71,7 @@ def call_traced(
         evaluate = symbolic_sizes.trace(with_written, built[0], sizes, symbolic)
     except Exception as error:
         # Declining to guess what only the data can tell is the sound answer.
-        declined = isinstance(error, (GuardOnDataDependentSymNode, *torch_internals.NEEDS_SYMBOLS))
+        declined = isinstance(error, torch_internals.NEEDS_DATA)
         outcome = replace(refusal(error), least=())
         outcome = replace(outcome, status="unsupported") if declined else outcome
         return (outcome, *[SKIPPED] * (len(calls) - 1))

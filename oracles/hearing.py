@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from opwitness.model.case import Args, Case, Inference, Plan, planning_args
-from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
+from opwitness.model.outcome import FILL, OTHER_FILL, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.oracles import destinations, plans
 from opwitness.oracles.judge import Judge
 from opwitness.oracles.kernel_rounds import KernelRounds
@@ -21,6 +21,7 @@ _DECOMPOSED_LANES = 4
 _REPACKED_LANES = 2
 # Where eager is not under test, its values are judged in this many of those that float64 settled.
 _CHECKED_LANES = 3
+_ILLEGAL_CALLS_PER_NOTE = 5
 
 
 def seconds_for(case: Case, time_limit: float) -> float:
@@ -43,9 +44,12 @@ class Hearing:
         self._epoch = epoch
 
     def hold(self, batches: Sequence[Sequence[Case]], time_limit: float) -> list[list[Trial]]:
-        structures = [self._open(cases, time_limit) for cases in batches]
-        self._run_functional(structures)
-        self._run_torch(structures)
+        opened = [self._open(cases, time_limit) for cases in batches]
+        self._run_functional(opened)
+        self._run_torch(opened)
+        structures = [
+            trials for trials in opened if all(j.eager != PAST_LIMITS for j in trials[0].judges)
+        ]
         for trials in structures:
             self._judge_torch(trials)
         kernels = self._target.kernels
@@ -65,7 +69,7 @@ class Hearing:
                 trial.compared = all(judge.eager.ok for judge in trial.judges)
                 trial.answered = trial.judges[0].eager is not SKIPPED
                 trial.unsupported = trial.judges[0].eager.status == "unsupported"
-        return structures
+        return opened
 
     def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
         seconds = seconds_for(cases[0], time_limit)
@@ -105,7 +109,7 @@ class Hearing:
             structures = [each for each in structures if not all(j.rule for j in each[0].judges)]
         # Fake sees no values, so one call serves every payload.
         by_inference: dict[Inference | None, list[list[Trial]]] = {}
-        for trials in () if self._only in ("eager", "decomposition") else structures:
+        for trials in filter(self._needs_fake, structures):
             by_inference.setdefault(trials[0].case.plan.inference, []).append(trials)
         firsts = {
             inference: [([trials[0].case.calls], trials[0].seconds) for trials in alike]
@@ -125,6 +129,16 @@ class Hearing:
             for trial, outcomes in zip(trials, answers, strict=True):
                 for judge, outcome in zip(trial.judges, outcomes, strict=True):
                     judge.hear_eager(outcome)
+
+    def _needs_fake(self, trials: list[Trial]) -> bool:
+        """On an illegal call that the record plans, fake adds only a note, so a search samples."""
+        if self._only in ("eager", "decomposition"):
+            return False
+        semantics, first = self._semantics, trials[0]
+        if not (self._epoch and semantics.plan_illegal and all(j.rule for j in first.judges)):
+            return True
+        is_sampled = first.case.elements % _ILLEGAL_CALLS_PER_NOTE == 0
+        return is_sampled or self._target.tests(semantics.schema.op, "fake")
 
     def _judge_torch(self, trials: list[Trial]) -> None:
         """One payload of a structure is enough to show what is wrong with eager or fake."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import mmap
 import os
 import pickle
 import select
@@ -9,9 +10,13 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from opwitness.model.outcome import SKIPPED, Outcome
+from msgspec.structs import replace
+
+from opwitness.model.limits import MAX_CALL_MEMORY
+from opwitness.model.outcome import OUT_OF_MEMORY, SKIPPED, Outcome
 from opwitness.oracles.nursery import Nursery
 from opwitness.system import child
 
@@ -130,29 +135,36 @@ class Sandbox:
             self._pid = self._nursery.launch([far_end.fileno(), progress, self._results, self._log])
         os.close(progress)
 
-    def _wait(self, batches: Sequence[Batch]) -> float | None:
-        """Wait for the child to finish or die. If it hangs, returns the limit that it passed."""
-        position, since = [0, 0], time.monotonic()
+    def _wait(self, batches: Sequence[Batch]) -> Outcome | None:
+        """Wait for the child to finish or die. If it passes a limit first, returns which."""
+        position, since, held = [0, 0], time.monotonic(), None
         while not self._poll.poll(_POLL_MILLISECONDS):
             self._trim_log()
+            held = self._resident() if held is None else held
+            if self._resident() - held > MAX_CALL_MEMORY:
+                return OUT_OF_MEMORY
             limit = batches[min(max(position[0], 0), len(batches) - 1)].seconds
             if self._position.tolist() != position:
                 position, since = self._position.tolist(), time.monotonic()
             elif time.monotonic() - since > limit:
-                return limit
+                return Outcome("hang", message=f"did not return within {limit:.3g} s")
         return None
+
+    def _resident(self) -> int:
+        """Watched from outside, since no resource limit can be set on a process under ASan."""
+        return int(Path(f"/proc/{self._pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     def _trim_log(self) -> None:
         if os.lseek(self._log, 0, os.SEEK_CUR) > 64 * _LOG_TAIL_BYTES:
             _empty(self._log)
 
-    def _autopsy(self, time_limit: float | None) -> Outcome:
+    def _autopsy(self, exceeded: Outcome | None) -> Outcome:
         size = os.fstat(self._log).st_size
         tail = os.pread(self._log, _LOG_TAIL_BYTES, max(size - _LOG_TAIL_BYTES, 0))
         log = tail.decode(errors="replace")
         code = os.waitstatus_to_exitcode(self.stop())
-        if time_limit is not None:
-            return Outcome("hang", message=f"did not return within {time_limit:.3g} s", log=log)
+        if exceeded:
+            return replace(exceeded, log=log)
         if code < 0:
             name = signal.Signals(-code).name if -code < signal.SIGRTMIN else f"signal {-code}"
             return Outcome("crash", message=f"died with {name}", log=log)

@@ -1,5 +1,6 @@
 """Judges the outcomes of one call: legality, then dtype, shape and strides, then values."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -7,7 +8,8 @@ from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case, tensors_in, without_aliases
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
-from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
+from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.outcome import FILL, OTHER_FILL, OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.oracles import metadata
@@ -54,7 +56,7 @@ class Judge:
 
     def hear_eager(self, outcome: Outcome) -> None:
         """A result of the wrong shape is eager's defect, and no reference for the other paths."""
-        self.eager = outcome
+        self.eager = PAST_LIMITS if outcome.died and self._is_too_large(outcome) else outcome
         if self._semantics.eager_decides and outcome.status == "rejected":
             self.rule = self.rule or _EAGER_ACCEPTS
         if self._semantics.shape and outcome.ok and not self.rule:
@@ -63,6 +65,11 @@ class Judge:
                 check = Check("shape", list(got), [list(right)], is_stated=True)
                 detail = f"output 0 has shape {check.got}; expected {check.expected[0]}"
                 self._misshapen, self.eager = [self._problem("eager", check, detail, 0)], SKIPPED
+
+    def _is_too_large(self, death: Outcome) -> bool:
+        shapes = self.fake.least or [spec.shape for spec in self.fake.specs]
+        is_large = any(math.prod(shape) > MAX_ELEMENTS for shape in shapes)
+        return death.site == OUT_OF_MEMORY.site or (death.status == "hang" and is_large)
 
     def _conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
         """What is wrong whatever the reference says."""

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
-from opwitness.model.limits import THREADED_ELEMENTS, THREADS
+from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.torch_tensors import TORCH_DTYPES, FarInput, from_torch, input_for
+from opwitness.oracles.torch_tensors import TORCH_DTYPES, FarInput, from_torch, input_for, spec_of
 from opwitness.system.child import memory_limit
 
 Function = Callable[..., Any]
@@ -126,7 +126,7 @@ def call_real(
     if schema.returned == "scalar" and isinstance(result, int | float):
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
     if given.returns_new_tensors:
-        outputs = tuple(map(from_torch, result if type(result) is tuple else (result,)))
+        outputs = tuple(map(_read_whole, result if type(result) is tuple else (result,)))
         views: _Views = (None,) * len(outputs)
     else:
         outputs, views = read_results(result, schema, given.built, given.tensors, _read)
@@ -150,7 +150,12 @@ def _seeded_state() -> torch.Tensor:
 
 
 def _read(tensor: torch.Tensor) -> Tensor | None:
-    return from_torch(tensor) if tensor.is_cpu else None
+    return _read_whole(tensor) if tensor.is_cpu else None
+
+
+def _read_whole(tensor: torch.Tensor) -> Tensor:
+    """Past the limit, its shape alone is enough to judge a kernel by, or to refuse the case."""
+    return from_torch(tensor) if tensor.numel() <= MAX_ELEMENTS else Tensor(spec_of(tensor), b"")
 
 
 def read_results(

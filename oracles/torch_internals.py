@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensorMode,
 )
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opwitness.model.names import overload_name
@@ -24,6 +25,7 @@ from opwitness.model.schema import Parameter, Schema
 # What a fake kernel raises when its result has a size or value that only a symbol can hold.
 NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
 
+NEEDS_DATA = (*NEEDS_SYMBOLS, GuardOnDataDependentSymNode)  # Even with symbols.
 DispatchMode = TorchDispatchMode
 
 _OWN_NAMESPACES = frozenset(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from opwitness.model.case import Args, Inference
-from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.outcome import FILL, PAST_LIMITS, Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
 from opwitness.oracles.fake_calls import call_fake, call_meta, call_traced
@@ -31,7 +32,14 @@ def _run_eager(request: _Request, calls: Calls) -> Outcomes:
     fill_new_memory(fill)
     function = reference or torch_internals.find_op(schema.op)
     outcomes = [call_real(function, schema, args, spare if is_atens else None) for args in calls]
-    return tuple([each if each.ok else _note_unsupported(schema, each) for each in outcomes])
+    return tuple([_within_limits(o) if o.ok else _note_unsupported(schema, o) for o in outcomes])
+
+
+def _within_limits(outcome: Outcome) -> Outcome:
+    for tensor in outcome.outputs:
+        if not tensor.data and tensor.numel > MAX_ELEMENTS:
+            return PAST_LIMITS
+    return outcome
 
 
 def _run_fake(request: _Request, calls: Calls) -> Outcomes:

@@ -1,8 +1,8 @@
 """Judged cases per CPU second, beside the plain harness and beside the bare calls.
 
 CPU time is the user and system time of a job and all its descendants. For opwitness that is the
-search, with its illegal calls, its large cases and eager's crashes, and without shrinking. Only
-legal cases that were compared count.
+search, with its illegal calls, its large cases and eager's crashes, and without shrinking. On both
+sides a case counts if its outputs were compared, or the kernel had to refuse it.
 """
 
 import random
@@ -40,7 +40,7 @@ def _rate(bench: Bench, name: str, side: str, seed: int) -> float:
     else:
         scope = replace(bench.examiner.target.scope, lanes=int(side))
         (share,) = hunt(bench.examiner, {name: bench.ops[name]}, seed, _SECONDS, scope).shares
-        judged = share.tally.compared
+        judged = share.tally.compared + sum(share.tally.rules.values())
     bench.examiner.close()
     return judged / (cpu_seconds() - before)
 

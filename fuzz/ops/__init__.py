@@ -42,7 +42,7 @@ def find_schema(name: str, text: str = "") -> Schema:
     full_name = overload_name(name)
     if full_name in all_ops():
         return all_ops()[full_name].schema
-    if text:
+    if text and not torch_internals.is_built_in(full_name):
         return _described(full_name, text)
     if torch_internals.has_op(full_name):
         raise NoRecordError(f"opwitness has no record for {full_name}")

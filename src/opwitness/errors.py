@@ -17,5 +17,5 @@ class FieldError(OpwitnessError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A clause to append to an error about `word`; empty if nothing is close."""
-    close = difflib.get_close_matches(word, sorted(choices), n=1, cutoff=0.6)
+    close = difflib.get_close_matches(word[:200], sorted(choices), n=1, cutoff=0.6)
     return f"; did you mean {close[0]!r}?" if close else ""

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
@@ -14,7 +14,7 @@ from opwitness.model.dtypes import DTYPES
 from opwitness.model.expectation import Environment, Expectation
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import decode_values, encode_values
-from support import EMBEDDING, RECORDS, batches, case, longs, tensor
+from support import CORPUS, EMBEDDING, RECORDS, batches, case, longs, tensor
 
 WEIGHT = {"dtype": "float32", "shape": [2, 1], "values": [1.0, 2.0]}
 INDICES = {"dtype": "int64", "shape": [1], "values": [1]}
@@ -136,7 +136,7 @@ def test_faults_name_the_field_and_cause(document, message):
         ("", "empty"),
         ('{"op": 1,}', "line 1"),
         ('{"op": 1, "op": 2}', "twice"),
-        ("[" * 10**5, "deep"),
+        ("[" * 10**5, "deeply"),
     ],
     ids=["empty", "comma", "repeated", "nested"],
 )
@@ -168,6 +168,33 @@ def test_any_damage_is_read_or_refused_cleanly(key, value):
         assert (
             parse_case_file(format_case_file(stored), find_schema).case.calls == stored.case.calls
         )
+
+
+def leaves(value, path=()):
+    yield path
+    members = enumerate(value) if isinstance(value, list) else ()
+    for key, item in value.items() if isinstance(value, dict) else members:
+        yield from leaves(item, (*path, key))
+
+
+STORED = [path.read_text() for path in sorted(CORPUS.rglob("*.json"))]
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(STORED), JSON | st.sampled_from([2**63, -1, "0x7f", "\ud800"]), st.data())
+def test_damage_anywhere_in_a_stored_case_is_read_or_refused_cleanly(text, value, data):
+    document = parent = json.loads(text)
+    *keys, last = data.draw(st.sampled_from([*leaves(document)][1:]))
+    for key in keys:
+        parent = parent[key]
+    parent[last] = value
+    try:
+        stored = parse(document)
+    except OpwitnessError as error:
+        assert 0 < len(str(error)) < 600
+    else:
+        again = parse_case_file(format_case_file(stored), find_schema)
+        assert (identity(again.case), again.expect) == (identity(stored.case), stored.expect)
 
 
 @pytest.mark.parametrize(

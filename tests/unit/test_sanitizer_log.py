@@ -45,3 +45,25 @@ def test_the_site_is_the_kernels_line_and_not_a_helpers():
 def test_a_damaged_log_is_still_read(cut, noise):
     report = parse_report(OVERFLOW[:cut] + noise)
     assert (report is not None) or cut < OVERFLOW.index("heap") + 1
+
+
+PIECES = [
+    *OVERFLOW.split(" "),
+    *("\n", " ", "ERROR: guard: ", ": runtime error: ", "#0 0x1 (", "+0x", ")", "9" * 5000, "\0"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=60).map("".join))
+def test_whatever_a_kernel_prints_gives_a_short_report_or_none(log):
+    if report := parse_report(log):
+        assert "\n" not in report.summary and len(report.summary) <= 400
+        assert all(offset in log for _, offset in report.frames)
+
+
+@given(st.text().filter(lambda text: "ERROR" not in text))
+def test_what_was_printed_before_a_report_does_not_change_it(printed):
+    assert parse_report(f"{printed}\n{OVERFLOW}") == parse_report(OVERFLOW)
+
+
+def test_a_log_that_is_all_blank_lines_or_brackets_is_read():
+    assert parse_report(OVERFLOW.partition("READ")[0] + "\n" * 16_000 + "#0 0x1 " + "(" * 8000)

@@ -29,8 +29,7 @@ def judge_file(examiner: "Examiner", path: Path, stored: "CaseFile") -> "list[Fi
         raise OpwitnessError(f"{path}: the target {target.name} does not have {op.name}")
     verdict, findings = findings_in(examiner, op, stored.case)
     if not (findings or verdict.compared or verdict.rule_checked):
-        cause = "the target does not support it" if verdict.unsupported else "eager gives no answer"
-        raise OpwitnessError(f"{path}: nothing was compared, because {cause}")
+        raise OpwitnessError(f"{path}: nothing was compared, because {verdict.why_unjudged}")
     return findings
 
 

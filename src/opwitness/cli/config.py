@@ -5,14 +5,14 @@ import shlex
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from opwitness.cli import options
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
-from opwitness.model.fields import as_integer, as_object, as_text
+from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
 from opwitness.system.files import read_text
 
 _MAX_BYTES = 4 << 20
@@ -60,7 +60,7 @@ def _read(path: Path) -> dict[str, Any] | None:
     if not is_ours and "opwitness" not in text:
         return None
     try:
-        document = tomllib.loads(text)
+        document = cast("dict[str, Any]", parse_nested(tomllib.loads, text))
         tool = document.get("tool")
         table = tool.get("opwitness") if isinstance(tool, dict) else None
         if is_ours and table is None:
@@ -71,7 +71,7 @@ def _read(path: Path) -> dict[str, Any] | None:
             return None
         given = as_object(table, "" if table is document else "tool.opwitness", optional=_KEYS)
         return {_KEYS[key]: _convert(key, value, path.parent) for key, value in given.items()}
-    except (tomllib.TOMLDecodeError, FieldError) as error:
+    except (ValueError, FieldError) as error:
         raise OpwitnessError(f"{path}: {error}") from None
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -22,7 +23,7 @@ from opwitness.model.case import (
 )
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
-from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text
+from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, parse_nested
 from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape
@@ -77,12 +78,10 @@ def _parse_json(text: str) -> object:
     if not text.strip():
         raise FieldError("", "the file is empty")
     try:
-        return json.loads(text, object_pairs_hook=_refuse_repeated_keys)
+        return parse_nested(partial(json.loads, object_pairs_hook=_refuse_repeated_keys), text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise FieldError(place, f"not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise FieldError("", "the JSON is nested too deeply") from None
     except ValueError:
         raise FieldError("", "a number has too many digits") from None
 
@@ -91,7 +90,7 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if key in result:
-            raise FieldError(key, "given twice")
+            raise FieldError(key[:80], "given twice")
         result[key] = value
     return result
 

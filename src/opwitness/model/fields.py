@@ -1,14 +1,35 @@
 """Checks on parsed JSON whose errors name the field."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, ValuesView
 from typing import Any
 
 from opwitness.errors import FieldError, suggestion
-from opwitness.model.limits import MAX_ELEMENTS, MAX_RANK
+from opwitness.model.limits import MAX_ELEMENTS, MAX_LIST_ITEMS, MAX_NESTING, MAX_RANK, MAX_TEXT
 
 
 def member(field: str, key: str) -> str:
     return f"{field}.{key}" if field else key
+
+
+def parse_nested(parse: Callable[[str], object], text: str) -> object:
+    """`parse(text)`, unless lists and tables are nested past the limit."""
+    too_deep = FieldError("", f"nested more deeply than the limit of {MAX_NESTING} levels")
+    try:
+        level = [document := parse(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_NESTING):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [
+            item
+            for items in members
+            if isinstance(items, list | ValuesView)
+            for item in items
+            if type(item) in (list, dict)
+        ]
+    if level:
+        raise too_deep
+    return document
 
 
 def as_object(
@@ -20,7 +41,7 @@ def as_object(
     for key in raw:
         if key not in known:
             hint = suggestion(key, known) or f"; expected one of {', '.join(known)}"
-            raise FieldError(member(field, key), f"unknown field{hint}")
+            raise FieldError(member(field, key[:80]), f"unknown field{hint}")
     for key in required:
         if key not in raw:
             raise FieldError(member(field, key), "missing")
@@ -30,12 +51,16 @@ def as_object(
 def as_list(raw: object, field: str) -> list[Any]:
     if not isinstance(raw, list):
         raise FieldError(field, f"expected a list, got {raw!r:.40}")
+    if len(raw) > MAX_LIST_ITEMS:
+        raise FieldError(field, f"{len(raw)} items are past the limit of {MAX_LIST_ITEMS}")
     return raw
 
 
 def as_text(raw: object, field: str, choices: Collection[str] = ()) -> str:
     if not isinstance(raw, str):
         raise FieldError(field, f"expected a string, got {raw!r:.40}")
+    if len(raw) > MAX_TEXT:
+        raise FieldError(field, f"longer than the limit of {MAX_TEXT} characters")
     if choices and raw not in choices:
         hint = suggestion(raw, choices) or f"; expected one of {', '.join(choices)}"
         raise FieldError(field, f"unknown value {raw!r:.40}{hint}")

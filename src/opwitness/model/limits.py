@@ -1,12 +1,17 @@
-"""What a case file may hold. Past these it is refused before anything is allocated."""
+"""What a case may hold and use. A file past these is refused before anything is allocated."""
 
 MAX_FILE_BYTES = 64 << 20
+MAX_NESTING = 32
 MAX_RANK = 16
 MAX_ELEMENTS = 1 << 24  # Per tensor, for its values and for the storage that its strides span.
 # For a tensor that is marked far: its storage is only reserved, but each element may take a page.
 MAX_FAR_SPAN, MAX_FAR_ELEMENTS = 1 << 33, 1 << 12
 MAX_CASE_ELEMENTS = 1 << 26
 MAX_CALLS = 64
+MAX_LIST_ITEMS = 1 << 12  # Of an argument, or of `expect`.
+MAX_TEXT = 1 << 16  # The characters of any string.
+# What a process that runs calls may hold, beyond what it had before them.
+MAX_CALL_MEMORY = 2 << 30
 
 # No limit: ATen splits its loops among threads from this many elements on, so we give it some.
 THREADED_ELEMENTS, THREADS = 1 << 15, 3

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from opwitness.model.case import Args
+from opwitness.model.limits import MAX_CALL_MEMORY, MAX_ELEMENTS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
@@ -47,6 +48,17 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
 # The later payloads of a structure are not run once one of them has killed the process.
 SKIPPED = Outcome("skipped")
+OUT_OF_MEMORY = Outcome(
+    "crash",
+    message=f"was stopped past the limit of {MAX_CALL_MEMORY >> 30} GiB of memory",
+    site="the memory limit",
+)
+# What a reference gives for a case that is beyond us. No path is then judged.
+PAST_LIMITS = Outcome(
+    "unsupported",
+    message=f"it is past the limit of {MAX_ELEMENTS} elements in a result, "
+    f"or of {MAX_CALL_MEMORY >> 30} GiB of memory",
+)
 
 _MASKED_OFF = Tensor(Spec.contiguous("float32", (0,)), b"")
 

@@ -77,3 +77,9 @@ class Verdict(msgspec.Struct, gc=False):
     problems: tuple[Problem, ...] = ()
     trace: bytes = b""
     answer: Outcome = SKIPPED  # Eager's, to the first call.
+
+    @property
+    def why_unjudged(self) -> str:
+        if self.answer.status in ("unsupported", "rejected") and self.answer.message:
+            return f"eager gives no answer ({self.answer.message})"
+        return "the target does not support it" if self.unsupported else "eager gives no answer"
