@@ -1,6 +1,7 @@
 """The ways in which a case is not plain. Triggers are made of these."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.schema import Parameter
 from opwitness.model.signature import (
     ANY_LAYOUT,
+    DYNAMIC,
     INFERENCE,
     LOWERING,
     ODDLY_STRIDED,
@@ -26,7 +28,6 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED
 
 PRESENT = "yes"
-DYNAMIC = "call.dynamic"
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
@@ -149,7 +150,8 @@ def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
     if layout := layout_of(spec):
         aspects.append(("layout", layout))
     flags = {"offset": spec.offset, "empty": not tensor.data}
-    flags["long"] = spec.numel > _MOST_PLAIN_ELEMENTS
+    # An empty tensor whose rows are long has whatever defect long rows have.
+    flags["long"] = math.prod(filter(None, spec.shape)) > _MOST_PLAIN_ELEMENTS
     if tensor.data and DTYPES[spec.dtype].kind != "bool":
         flags.update(_value_flags(tensor.parts))
     return aspects + [(aspect, PRESENT) for aspect, holds in flags.items() if holds]

@@ -82,6 +82,8 @@ def _compare(examiner: Examiner, path: Path, stored: CaseFile, verdict: Verdict)
         elif target.tests(op, problem.symptom.path):
             result.failures.append(problem)
             result.expired += matching
+            alike = [entry for entry in stored.expect if entry.matches(problem.symptom)]
+            result.elsewhere += [entry for entry in alike if entry not in matching]
     is_judged = verdict.compared or verdict.rule_checked or verdict.problems
     if not is_judged or (verdict.unsupported and not (result.failures or result.known)):
         result.skipped = verdict.why_unjudged

@@ -65,10 +65,12 @@ class _ReplayProvider(providers.PrimitiveProvider):
     script: ClassVar[Iterator[int]] = iter(())
 
     def draw_boolean(self, p: float = 0.5) -> bool:
-        return bool(next(self.script, False))
+        choice = bool(next(self.script, False))
+        return choice if 0 < p < 1 else p >= 1
 
-    def draw_integer(self, min_value: int | None = None, *_: Any, **__: Any) -> int:
-        return int(next(self.script, min_value or 0))
+    def draw_integer(self, min_value: Any = None, max_value: Any = None, **_: Any) -> int:
+        # A backend must keep within the bounds, even if the replay has strayed from its recording.
+        return int(min(max(next(self.script, min_value), min_value), max_value))
 
     def draw_float(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("generators draw only integers and booleans")

@@ -1,5 +1,6 @@
 """The gate's results for GitHub Actions: annotations, and the step's summary."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from opwitness.model.gate_result import CaseResult
@@ -7,17 +8,26 @@ from opwitness.reports.markdown import code, text
 from opwitness.reports.words import describe_result, gate_counts, printable
 
 _LEVELS = {"failed": "error", "unreadable": "error", "fixed": "notice"}
-# GitHub drops a summary of more than 1 MiB.
-_MOST_ROWS, _MOST_CHARACTERS = 200, 400
+# GitHub drops a summary of more than 1 MiB, and a step's annotations past ten of each level.
+_MOST_ROWS, _MOST_CHARACTERS, _MOST_BYTES = 200, 400, 900_000
+_MOST_ANNOTATIONS = 10
+
+
+def _notable(results: Sequence[CaseResult]) -> list[CaseResult]:
+    notable = [result for result in results if result.status in _LEVELS]
+    return sorted(notable, key=lambda result: result.status == "fixed")
 
 
 def annotations(results: Sequence[CaseResult], *, strict: bool) -> Iterator[str]:
-    for result in results:
-        if level := _LEVELS.get(result.status):
+    counts: Counter[str] = Counter()
+    for result in _notable(results):
+        counts[level := "error" if strict else _LEVELS[result.status]] += 1
+        if counts[level] <= _MOST_ANNOTATIONS:
             file = _escaped(printable(str(result.path))).replace(":", "%3A").replace(",", "%2C")
             message = _escaped("\n".join(describe_result(result)))
-            properties = f"file={file},title=opwitness%3A {result.status}"
-            yield f"::{'error' if strict else level} {properties}::{message}"
+            yield f"::{level} file={file},title=opwitness%3A {result.status}::{message}"
+    if more := sum(max(count - _MOST_ANNOTATIONS, 0) for count in counts.values()):
+        yield f"::warning title=opwitness::And {more} more, in the step's summary."
 
 
 def _escaped(value: str) -> str:
@@ -25,14 +35,14 @@ def _escaped(value: str) -> str:
 
 
 def step_summary(results: Sequence[CaseResult], target: str) -> str:
-    notable = [result for result in results if result.status in _LEVELS]
-    notable.sort(key=lambda result: result.status == "fixed")
-    lines = [f"### opwitness gate on {code(target)}", "", gate_counts(results), ""]
-    lines += ["| | case | why |", "|---|---|---|"] * bool(notable)
+    notable, rows, size = _notable(results), [], 0
     for result in notable[:_MOST_ROWS]:
         why = text("; ".join(describe_result(result))[:_MOST_CHARACTERS])
-        lines.append(f"| {result.status} | {code(str(result.path)[-_MOST_CHARACTERS:])} | {why} |")
-    lines += ["", f"And {len(notable) - _MOST_ROWS} more, in the log."] * (
-        len(notable) > _MOST_ROWS
-    )
+        row = f"| {result.status} | {code(str(result.path)[-_MOST_CHARACTERS:])} | {why} |"
+        if (size := size + len(row.encode())) < _MOST_BYTES:
+            rows.append(row)
+    lines = [f"### opwitness gate on {code(target)}", "", gate_counts(results), ""]
+    lines += ["| | case | why |", "|---|---|---|", *rows] if rows else []
+    if more := len(notable) - len(rows):
+        lines += ["", f"And {more} more, in the log."]
     return "\n".join(lines) + "\n"

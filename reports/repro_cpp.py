@@ -12,7 +12,7 @@ from opwitness.model.outcome import DEATHS
 from opwitness.model.tensor import Spec
 from opwitness.reports.cpp_literals import braced, c_type, element_runs, name_of, scalar_type
 from opwitness.reports.repro_c import c_comment, c_integer, c_number, c_string
-from opwitness.reports.repro_common import HANG_SECONDS, Setting, calls_to_make
+from opwitness.reports.repro_common import HANG_SECONDS, Setting, call_blocks
 
 _SUPPORT = ("values.h", "repro_support.h")
 
@@ -44,11 +44,7 @@ def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
     dynamism = "DYNAMIC_BOUND" if stack.is_resizable(binding, finding.case) else "STATIC"
     for at, spec in enumerate(planned_outputs(finding)):
         yield f"EValue* out{at} = output({_layout(spec)}, TensorShapeDynamism::{dynamism});"
-    for call in calls_to_make(finding):
-        lines = list(_call(finding, binding, call))
-        yield from (
-            lines if len(finding.case.calls) == 1 else ("{", *(f"  {each}" for each in lines), "}")
-        )
+    yield from call_blocks(finding, lambda call: _call(finding, binding, call))
 
 
 def _call(finding: Finding, binding: Binding, call: int) -> Iterator[str]:

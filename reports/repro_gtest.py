@@ -14,7 +14,7 @@ from opwitness.model.outcome import DEATHS
 from opwitness.model.tensor import Spec, Tensor, channels_last
 from opwitness.reports.cpp_literals import braced, c_type, element_runs, name_of, scalar_type
 from opwitness.reports.repro_c import c_comment, c_integer, c_number, c_string
-from opwitness.reports.repro_common import Setting, calls_to_make
+from opwitness.reports.repro_common import Setting, call_blocks
 
 _ATEN = "executorch::aten"
 _SENTINEL = 123
@@ -77,11 +77,7 @@ def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
     for at, spec in enumerate(finding.problem.planned):
         data = _data(Tensor.of(np.full(spec.numel, _SENTINEL), spec.dtype))
         yield f"{_ATEN}::Tensor out{at} = {_made(spec, data, dynamism)};"
-    for call in calls_to_make(finding):
-        lines = list(_call(finding, binding, call))
-        yield from (
-            lines if len(finding.case.calls) == 1 else ("{", *(f"  {each}" for each in lines), "}")
-        )
+    yield from call_blocks(finding, lambda call: _call(finding, binding, call))
 
 
 def _call(finding: Finding, binding: Binding, call: int) -> Iterator[str]:

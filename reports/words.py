@@ -135,6 +135,7 @@ def describe_result(result: CaseResult) -> list[str]:
     lines = [result.error] if result.error else []
     lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
     lines += [f"the record of this {_record(e)} expired on {e.expires}" for e in result.expired]
+    lines += [f"this {_record(e)} is recorded only for {_reach(e)}" for e in result.elsewhere]
     lines += [f"the recorded {_record(e)} is fixed" for e in result.fixed]
     lines += [result.skipped] if result.skipped else []
     lines += [f"known {_record(e)}" for e in result.excuses]
@@ -144,6 +145,12 @@ def describe_result(result: CaseResult) -> list[str]:
 def _record(entry: Expectation) -> str:
     remarks = "; ".join(filter(None, (entry.reason, entry.link)))
     return f"{entry.path} {entry.kind} defect" + f" ({remarks})" * bool(remarks)
+
+
+def _reach(entry: Expectation) -> str:
+    limits = [f"{package}{wanted}" for package, wanted in entry.versions.items()]
+    limits += [" or ".join(entry.cpu)] * bool(entry.cpu)
+    return f"the target {entry.target!r}" + f" with {' and '.join(limits)}" * bool(limits)
 
 
 def gate_counts(results: Sequence[CaseResult]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opwitness.fuzz.features import DYNAMIC, choices_for, features_of, is_unusual, spell
+from opwitness.fuzz.features import choices_for, features_of, is_unusual, spell
 from opwitness.fuzz.shrink.feature_moves import (
     dtype_slots,
     edit_tensors,
@@ -18,7 +18,7 @@ from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import ANY_LAYOUT, TRAIT, Route, aspect_of
+from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, TRAIT, Route, aspect_of
 from opwitness.model.tensor import Tensor
 
 

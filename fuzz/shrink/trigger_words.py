@@ -4,9 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opwitness.fuzz.features import DYNAMIC, PRESENT
+from opwitness.fuzz.features import PRESENT
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.signature import INFERENCE, LOWERING, RULE, TRAIT, Features, Route, aspect_of
+from opwitness.model.signature import (
+    DYNAMIC,
+    INFERENCE,
+    LOWERING,
+    RULE,
+    TRAIT,
+    Features,
+    Route,
+    aspect_of,
+)
 
 _PHRASES = {
     TRAIT: "{}",
@@ -65,7 +74,8 @@ class Trigger:
         if aspect == "rank":
             return f"{values[0]}-D {subject}"
         if aspect == "long":
-            return f"{math.prod(upper_bounds(case)[subject])} elements in {subject}"
+            count = math.prod(shape := upper_bounds(case)[subject])
+            return f"{count} elements in {subject}" if count else f"{subject} of shape {[*shape]}"
         if aspect:
             return _PHRASES[aspect].format(subject)
         return name if values[0] == PRESENT else f"{name}={' or '.join(values)}"

@@ -262,5 +262,10 @@ extern "C" void ow_run_case(const char* name, const int64_t* program, const char
 
 extern "C" const char* ow_op_name(int position) {
   const Span<const Kernel> kernels = get_registered_kernels();
-  return static_cast<size_t>(position) < kernels.size() ? kernels[position].name_ : nullptr;
+  if (static_cast<size_t>(position) >= kernels.size()) return nullptr;
+  // A lookup by name alone finds only a kernel that is not keyed to some dtypes and dim orders.
+  static std::string keyed;
+  const Kernel& kernel = kernels[position];
+  if (kernel.kernel_key_.is_fallback()) return kernel.name_;
+  return (keyed = std::string(kernel.name_) + "\tkeyed").c_str();
 }

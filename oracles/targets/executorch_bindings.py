@@ -10,6 +10,7 @@ from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
 
 _JUDGED_NAMESPACES = ("aten", "quantized_decomposed")
+_KEYED, _ONLY_KEYED = "\tkeyed", "it is registered only under keys for some dtypes and dim orders"
 
 
 def bind_kernels(
@@ -18,8 +19,9 @@ def bind_kernels(
     """The binding of each op, and the reason for each kernel that has none."""
     declared = _declared_schemas(package)
     bindings, left_out = {}, {}
-    for kernel in sorted(set(kernels)):
-        found = _bind(kernel, declared)
+    names = set(kernels)
+    for kernel in sorted({name.removesuffix(_KEYED) for name in names}):
+        found = _bind(kernel, declared) if kernel in names else _ONLY_KEYED
         if isinstance(found, str):
             left_out[kernel] = found
         else:

@@ -23,7 +23,8 @@ from opwitness.system import child
 _SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": (
         "detect_leaks=0:symbolize=0:print_legend=0:color=never:handle_abort=1:handle_sigill=1:"
-        "redzone=64:quarantine_size_mb=8:malloc_context_size=0:allocator_may_return_null=1"
+        "handle_sigtrap=1:redzone=64:quarantine_size_mb=8:malloc_context_size=0:"
+        "allocator_may_return_null=1"
     ),
     "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0:color=never",
 }

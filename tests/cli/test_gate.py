@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from opwitness.model.expectation import Expectation
+from opwitness.model.gate_result import CaseResult
+from opwitness.reports import github
 from support import COMMAND, CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2]]), indices=longs([0]))
@@ -107,6 +109,27 @@ def test_a_record_may_give_a_reason_and_expire(cli):
     result = cli("gate", "--target", "torch")
     assert result.code == 1
     assert "(upstream's; https://example.org/1) expired on 2001-01-01" in result.out
+
+
+@pytest.mark.parametrize(
+    ("record", "reach"),
+    [
+        (Expectation("troch", "fake", "dtype"), "'troch'"),
+        (Expectation("Torch", "fake", "dtype", {"torch": "<2"}), "'torch' with torch<2"),
+    ],
+)
+def test_a_failure_names_a_record_that_does_not_hold_here(cli, record, reach):
+    save("corpus/a.json", FAKE_IS_WRONG, expect=(record,))
+    result = cli("gate", "--target", "torch")
+    assert result.code == 1 and f"is recorded only for the target {reach}" in result.out
+
+
+def test_github_gets_no_more_than_it_would_show():
+    fixed = [CaseResult(Path("a"), fixed=[Expectation("t", "fake", "dtype")])] * 20
+    results = fixed + [CaseResult(Path("|" * 400), error="\U0001f4a5<" * 400)] * 500
+    lines = list(github.annotations(results, strict=True))
+    assert [("unreadable" in line) for line in lines] == [True] * 10 + [False]
+    assert "510 more" in lines[-1] and len(github.step_summary(results, "t").encode()) < 2**20
 
 
 def test_a_fixed_defect_is_promoted_to_a_regression_case(cli):

@@ -120,7 +120,10 @@ def test_configured_paths_are_relative_to_the_file(cli, monkeypatch):
         ("jobs = 'many'", "jobs: expected an integer"),
         ("time = -1", "time: -1 is not a positive duration"),
         ("target = ", "Invalid value"),
+        ("corpus = ''", "corpus: is empty"),
+        ("ops = " + "[" * 1000 + "]" * 1000, "nested more deeply"),
     ],
+    ids=lambda text: text[:12],
 )
 def test_bad_configuration(cli, text, message):
     Path("opwitness.toml").write_text(text)

@@ -142,6 +142,7 @@ static void negate(KernelRuntimeContext& context, Span<EValue*> stack) {
   delete[] copy;
 }
 static const Error registered = register_kernel(Kernel("aten::neg.out", negate));
+static const Error keyed = register_kernel(Kernel("aten::abs.out", KernelKey("v1/6;0"), negate));
 """
 
 
@@ -167,6 +168,7 @@ def test_a_build_with_asan_gives_the_file_and_line(cli):
     assert cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--out", "run").code == 1
     (finding,) = [each for each in read_run("run")["findings"] if each["kind"] == "memory"]
     assert (finding["site"], finding["elements"]) == ("negate.cpp:10", 3)
+    assert list(read_run("run")["ops"]) == ["aten.neg.default"]  # The other has only a key.
     assert script_fails(Path("run", finding["repro"]))
     own_build(Path("my build"), "0")
     assert not script_fails(Path("run", finding["repro"]))

@@ -134,11 +134,13 @@ def test_faults_name_the_field_and_cause(document, message):
     ("text", "message"),
     [
         ("", "empty"),
-        ('{"op": 1,}', "line 1"),
+        ('{"op": 1,}', "line 1.*comma"),
+        ("// mine\n{}", "no comments"),
+        ('{"op": None}', "null"),
         ('{"op": 1, "op": 2}', "twice"),
         ("[" * 10**5, "deeply"),
     ],
-    ids=["empty", "comma", "repeated", "nested"],
+    ids=["empty", "comma", "comment", "python", "repeated", "nested"],
 )
 def test_broken_json(text, message):
     with pytest.raises(FieldError, match=message):

@@ -88,7 +88,8 @@ def _convert(key: str, value: object, home: Path) -> object:
     if key in ("ops", "import", "examples"):
         rebase_item = _rebase_code if key == "import" else _rebase
         return [item if key == "ops" else rebase_item(item, home) for item in _texts(value, key)]
-    text = as_text(value, key)
+    if not (text := as_text(value, key)).strip():
+        raise FieldError(key, "is empty; leave it out for the default")
     if key != "target":
         return _rebase(text, home)
     if (library := text.removeprefix(_VULKAN)) != text:

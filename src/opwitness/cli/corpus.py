@@ -10,14 +10,6 @@ from opwitness.cli import options
 from opwitness.cli.cases import judge_file
 from opwitness.cli.gate import gate_corpus, only_ops
 
-_folder = click.option(
-    "--corpus",
-    "corpus_folder",
-    type=options.PATH,
-    default=options.DEFAULT_CORPUS,
-    show_default=True,
-    metavar="DIR",
-)
 _positional_folder = click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
 
 
@@ -28,7 +20,7 @@ def corpus() -> None:
 
 @corpus.command()
 @click.argument("places", metavar="CASE_OR_RUN_DIR...", nargs=-1, required=True, type=options.PATH)
-@_folder
+@options.corpus
 @options.target
 @options.imports
 @options.timeout
@@ -88,7 +80,7 @@ def add(
 
 @corpus.command()
 @_positional_folder
-@_folder
+@options.corpus
 @options.target
 @only_ops
 @options.imports
@@ -119,7 +111,7 @@ def promote(
 
 @corpus.command("list")
 @_positional_folder
-@_folder
+@options.corpus
 @options.as_json
 def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
     """List the cases, and the defects that each records."""
@@ -146,7 +138,7 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
 
 @corpus.command()
 @_positional_folder
-@_folder
+@options.corpus
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @click.option(
     "--coverage",

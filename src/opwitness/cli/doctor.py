@@ -13,7 +13,12 @@ from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
 # Each extra, with the distribution that shows that it is installed.
-_EXTRAS = {"executorch": "executorch", "fbgemm": "fbgemm-gpu-cpu", "dask": "distributed"}
+_EXTRAS = {
+    "executorch": "executorch",
+    "fbgemm": "fbgemm-gpu-cpu",
+    "dask": "distributed",
+    "torch-mlir": "torch-mlir",
+}
 
 
 class Check(NamedTuple):
@@ -107,4 +112,4 @@ def _extra(extra: str) -> str:
         version = importlib.metadata.version(_EXTRAS[extra])
     except importlib.metadata.PackageNotFoundError:
         raise OpwitnessError(f"`pip install '.[{extra}]'` installs it from a checkout") from None
-    return version if extra == "dask" else f"{version} {_target(extra, ())}"
+    return version if extra in ("dask", "torch-mlir") else f"{version} {_target(extra, ())}"

@@ -12,14 +12,7 @@ from opwitness.errors import OpwitnessError
 @click.command()
 @click.argument("patterns", metavar="[OP]...", nargs=-1)
 @options.target
-@click.option(
-    "--corpus",
-    "corpus_folder",
-    type=options.PATH,
-    default=options.DEFAULT_CORPUS,
-    show_default=True,
-    metavar="DIR",
-)
+@options.corpus
 @click.option(
     "--mutants",
     "count",

@@ -63,6 +63,9 @@ target = click.option(
     help="What to test: bundled, c:PATH, python:FILE_OR_MODULE, torch, fbgemm, executorch[:DIR], "
     "executorch-pte[:xnnpack|:vulkan[:LIBRARY]], torch-mlir or compile[:BACKEND].",
 )
+corpus = click.option(
+    "--corpus", "corpus_folder", type=PATH, default=DEFAULT_CORPUS, show_default=True, metavar="DIR"
+)
 imports = click.option(
     "--import",
     "imports",

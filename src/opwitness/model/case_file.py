@@ -81,9 +81,20 @@ def _parse_json(text: str) -> object:
         return parse_nested(partial(json.loads, object_pairs_hook=_refuse_repeated_keys), text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise FieldError(place, f"not valid JSON: {error.msg}") from None
+        raise FieldError(place, f"not valid JSON: {_slip(text, error.pos) or error.msg}") from None
     except ValueError:
         raise FieldError("", "a number has too many digits") from None
+
+
+def _slip(text: str, at: int) -> str | None:
+    """What people type that JSON does not allow, where its own message would not say."""
+    if text.startswith(("//", "/*", "#"), at):
+        return 'it has no comments; a case takes a "note"'
+    if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
+        return "a comma follows the last item"
+    if text.startswith(("True", "False", "None"), at):
+        return "it spells these true, false and null"
+    return "remove the Markdown fence" if text.startswith("```", at) else None
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def _same_target(recorded: str, running: str) -> bool:
     running_scheme, _, running_place = running.partition(":")
     # What is recorded against a library holds for one's own build of it too.
     is_same_place = not place or Path(place).absolute() == Path(running_place).absolute()
-    return scheme == running_scheme and is_same_place
+    return scheme.lower() == running_scheme.lower() and is_same_place
 
 
 def decode_expectation(raw: object, field: str) -> Expectation:
@@ -76,8 +76,9 @@ def decode_expectation(raw: object, field: str) -> Expectation:
         except InvalidSpecifier:
             cause = f'{wanted!r} is not a version specifier, such as "==2.13.*" or "<2.14"'
             raise FieldError(f"{field}.versions.{package}", cause) from None
+    scheme, colon, place = as_text(given["target"], f"{field}.target").strip().partition(":")
     return Expectation(
-        as_text(given["target"], f"{field}.target").strip(),
+        scheme.lower() + colon + place,
         as_text(given["path"], f"{field}.path", PATHS),
         as_text(given["kind"], f"{field}.kind", KINDS),
         versions,

@@ -15,6 +15,8 @@ class CaseResult:
     known: list[Problem] = field(default_factory=list)
     excuses: list[Expectation] = field(default_factory=list)  # The record of each known problem.
     expired: list[Expectation] = field(default_factory=list)  # Records that excuse no longer.
+    # Records of a failure's kind that hold only for another target, version or CPU.
+    elsewhere: list[Expectation] = field(default_factory=list)
     fixed: list[Expectation] = field(default_factory=list)  # Recorded, and gone.
     skipped: str = ""
     error: str = ""

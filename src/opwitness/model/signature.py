@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family
 from opwitness.model.outcome import DEATHS
@@ -22,6 +23,7 @@ TRAIT = "trait"
 RULE = "rule"
 BROADCASTING = "broadcasting"
 MIXED_DTYPES = "mixed dtypes"
+DYNAMIC = "call.dynamic"
 INFERENCE = "fake.inference"
 LOWERING = "call.lowering"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
@@ -43,6 +45,8 @@ def follows(route: Route, features: Features) -> bool:
 
 
 def _has(features: Features, name: str, values: Sequence[str]) -> bool:
+    if aspect_of(name) == "large" and f"{name.removesuffix('large')}inf" in features:
+        return True
     if "[" not in name:
         return features.get(name) in values
     wanted = _unplaced(name)
@@ -75,6 +79,11 @@ class Signature(msgspec.Struct, frozen=True):
             return _digest(
                 (symptom.path, BROADCASTING if broadcasts else (self._layouts, _stem(symptom.op)))
             )
+        if self._skips_checks:
+            return _digest((symptom.path, symptom.kind, _stem(symptom.op)))
+        # A fake kernel is often the decomposition itself.
+        is_shared = symptom.path == "decomposition" and symptom.kind not in ("value", *DEATHS)
+        path = "fake" if is_shared else symptom.path
         cause, names = self._cause(), sorted(self.routes[0])
         # A missing check lets one call through, and makes another crash.
         rules = [name.removesuffix(f".{RULE}") for name in names if aspect_of(name) == RULE]
@@ -83,14 +92,16 @@ class Signature(msgspec.Struct, frozen=True):
         # "Wrong on plain inputs", or "imprecise in half", says nothing about other ops.
         is_vague = all(aspect_of(name) in ("dtype", *PAYLOAD_ASPECTS) for name in names)
         if not self._is_located and (not cause or (is_vague and symptom.kind == "value")):
-            return _digest((symptom.path, symptom.kind, cause, symptom.op.rpartition(".")[0]))
+            return _digest((path, symptom.kind, cause, symptom.op.rpartition(".")[0]))
         # The same dtypes in another argument are another rule of promotion.
         subject = [name for name in names if symptom.kind == aspect_of(name) == "dtype"][:1]
-        return _digest((symptom.path, symptom.kind, cause, subject))
+        return _digest((path, symptom.kind, cause, subject))
 
     def explains(self, symptom: Symptom, features: Features) -> bool:
         """Whether a failing case is just this defect again."""
         mine = self.symptom
+        if self._skips_checks:
+            return replace(symptom, rule=mine.rule) == mine
         if self._is_one_formula:
             return symptom == mine and self._inference in (None, features.get(INFERENCE))
         if self._is_located or symptom.kind == "memory":
@@ -111,6 +122,17 @@ class Signature(msgspec.Struct, frozen=True):
             "dtype",
             "stride",
         )
+
+    @property
+    def _skips_checks(self) -> bool:
+        """A decomposition that leaves out eager's checks lets the calls of many rules through."""
+        return (self.symptom.path, self.symptom.kind) == ("decomposition", "accepts-invalid")
+
+    @property
+    def _unhandled_mode(self) -> str | None:
+        """Code that cannot resize, or take symbols, trips over whichever check comes first."""
+        modes = (name for name in (INFERENCE, DYNAMIC) if name in self.routes[0])
+        return next(modes, None) if self.symptom.kind == "rejects-valid" else None
 
     @property
     def _inference(self) -> str | None:
@@ -142,7 +164,7 @@ class Signature(msgspec.Struct, frozen=True):
         symptom = self.symptom
         if symptom.kind in ("accepts-invalid", "rejects-valid") and self._layouts:
             return False  # The check is sound, and was shown the wrong memory.
-        return bool(symptom.site or symptom.rule)
+        return bool(symptom.site or symptom.rule) and not self._unhandled_mode
 
     @property
     def can_hide_others(self) -> bool:
@@ -169,6 +191,10 @@ class Signature(msgspec.Struct, frozen=True):
 
     def _cause(self) -> tuple[object, ...]:
         """The part of the signature that every route to the same defect shares."""
+        if self._skips_checks:
+            return ()
+        if self._unhandled_mode:
+            return self._unhandled_mode, _stem(self.symptom.op)
         if self._is_located:
             return self.symptom.site, self.symptom.rule
         if self.symptom.kind == "stateful":
@@ -194,12 +220,12 @@ class Signature(msgspec.Struct, frozen=True):
             # Which operands are half or long, and how their terms meet, is only the way there.
             options = [item for item in route.items() if not aspect_of(item[0])]
             return _loses_precision(route), *sorted((name, min(values)) for name, values in options)
-        # A vector loop or a sign is reached through whichever operand is long, or negative.
+        # A vector loop, a sign or a special value is reached through whichever operand has it.
         return tuple(
             sorted(
                 {
                     (aspect, "")
-                    if (aspect := aspect_of(name)) in ("long", "negative")
+                    if (aspect := aspect_of(name)) in ("long", "negative", "nan", "inf")
                     else (name, _family(name, values))
                     for name, values in _essential(route).items()
                     if aspect_of(name) not in _MAGNITUDES
