@@ -13,7 +13,7 @@ _NOT_ITS_OWN = ("export", "compiling the loops")
 _LACKING = re.compile(
     r"NotImplemented|[Uu]nimplemented|[Uu]nsupported|not (yet |currently )?(support|implement)"
     r"|only\b.*\bsupport|failed to legalize operation '"
-    r"|found an op that was marked as backend illegal|^KeyError"
+    r"|found an op that was marked as backend illegal|must be static|^KeyError"
 )
 
 
