@@ -139,6 +139,6 @@ def read_run(folder: Path) -> Run:
         raw = msgspec.json.decode(read_text(path, max_bytes=MAX_FILE_BYTES))
         if isinstance(raw, dict) and raw.get("format", FORMAT) != FORMAT:
             raise OpwitnessError(f"{path}: format {raw['format']!r:.20} needs a newer opwitness")
-        return msgspec.convert(raw, Run)
+        return msgspec.convert(raw, Run, str_keys=True)
     except (msgspec.DecodeError, RecursionError) as error:
         raise OpwitnessError(f"{path}: {error}") from None
