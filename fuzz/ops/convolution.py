@@ -20,7 +20,7 @@ from opwitness.oracles.criteria import Accumulated
 from opwitness.oracles.semantics import MALFORMED, Rule
 
 _LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.
-_MOST_CHANNEL_PAIRS = 2400
+_FEW_CHANNEL_PAIRS, _MOST_CHANNEL_PAIRS = 5, 2400
 
 
 def calls(draw: Draw) -> Args:
@@ -48,9 +48,9 @@ def calls(draw: Draw) -> Args:
     for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True):
         # The least size that leaves an output, which is where the mistakes are.
         least = (2 * p - extent(k, d)) // s + 2 if transposed else extent(k, d) - 2 * p
-        sizes.append(
-            max(least, 1) - 1 + draw.size(usual=5 - spatial, empty=0, wide=0.1 / spatial**3)
-        )
+        long = 0.02 * (spatial == 1 and batch * inputs * outputs < _FEW_CHANNEL_PAIRS)
+        size = draw.size(usual=5 - spatial, empty=0, wide=0.1 / spatial**3, long=long)
+        sizes.append(max(least, 1) - 1 + size)
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     return args | {
         "input": tensors(draw, dtype, (batch, groups * inputs, *sizes)),
@@ -81,6 +81,14 @@ def _output_sizes(args: Args) -> list[int]:
 
 def output_shape(args: Args) -> Shape:
     return (args["input"].spec.shape[0], _channels(args)[1], *_output_sizes(args))
+
+
+def _pad_just_too_much(draw: Draw, args: Args) -> Args:
+    extra, stride, dilation = (
+        per_dim(args[name], _spatial(args)) for name in ("output_padding", "stride", "dilation")
+    )
+    at = draw.integer(0, len(extra) - 1)
+    return {"output_padding": (*extra[:at], max(stride[at], dilation[at]), *extra[at + 1 :])}
 
 
 def _extra_is_small(args: Args) -> bool:
@@ -142,7 +150,7 @@ GEOMETRY_RULES = (
         lambda args: args["input"].shape[1] == _channels(args)[0],
         lambda draw, args: {"input": with_other_size(draw, args["input"], 1)},
     ),
-    rule("output-padding-small", _extra_is_small, lambda draw, args: {"output_padding": (3,)}),
+    rule("output-padding-small", _extra_is_small, _pad_just_too_much),
     rule("output-not-empty", lambda args: min(_output_sizes(args)) > 0, _leave_no_output),
 )
 _RULES = (

@@ -29,10 +29,11 @@ def _indices(draw: Draw, shape: Shape, size: int) -> Lanes:
 
 
 def _index_select_calls(draw: Draw) -> Args:
-    dtype, shape = draw.pick(ANY), any_shapes(draw, 1, most=200)
+    dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
     dim, is_scalar = dims(draw, len(shape)), draw.chance(0.1)
-    count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0) * (shape[dim] > 0)
-    index = _indices(draw, () if is_scalar and count else (count,), shape[dim])
+    count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0) * (size_at(shape, dim) > 0)
+    count = count if shape else 1
+    index = _indices(draw, () if is_scalar and count else (count,), size_at(shape, dim))
     return {"self": tensors(draw, dtype, shape), "dim": dim, "index": index}
 
 
@@ -162,7 +163,11 @@ OPS = (
             dim_in_range(),
             _INDEX_DTYPE,
             illegal.has_rank("index", 0, 1),
-            Rule("one-index-for-a-scalar", lambda a: a["self"].ndim or a["index"].numel == 1),
+            illegal.rule(
+                "one-index-for-a-scalar",
+                lambda a: a["self"].ndim or a["index"].numel == 1,
+                lambda _, a: {"index": Tensor.of([0, 0], a["index"].dtype)},
+            ),
             *_IN_RANGE,
         ),
         plan_illegal=_plan_selection,
