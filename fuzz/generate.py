@@ -1,12 +1,14 @@
 """Turns an op's generator into batches of cases: legal, illegal or in sequence."""
 
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opwitness.fuzz.draw import Draw, ResizingDraw, Results
+from opwitness.fuzz.draw import Draw, RandomDraw, ResizingDraw, Results
 from opwitness.fuzz.op import Op
+from opwitness.fuzz.strategies.illegal import BreakableRule
 from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
 from opwitness.model.case import (
     Args,
@@ -41,7 +43,7 @@ _SYMBOLIC_SHARE = 0.03
 _LOWERED_SEQUENCE_SHARE = 0.25
 _HEADROOMS = (1, 2, 8, 8)
 _TRIES_FOR_A_DOMAIN = 12
-_RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
+_RULES_TO_TRY, _CALLS_TO_TRY = 3, 6  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
@@ -149,12 +151,32 @@ def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
             draw, Case(op.name, (args,)), op.semantics.plan_illegal(args)[: op.schema.returns or 1]
         )
     for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
-        rule = draw.pick(op.breakable_rules)
-        case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
-        others = op.semantics.all_broken(case) - {rule}
-        if op.semantics.broken_rule(case.calls[0]) is rule and not any(r.enforced for r in others):
+        if case := _break(draw, op, args, draw.pick(op.breakable_rules)):
             return case
     return None
+
+
+def _break(draw: Draw, op: Op, args: Args, rule: BreakableRule) -> Case | None:
+    case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
+    others = op.semantics.all_broken(case) - {rule}
+    is_alone = not any(other.enforced for other in others)
+    return case if is_alone and op.semantics.broken_rule(case.calls[0]) is rule else None
+
+
+def illegal_calls(
+    source: random.Random, op: Op, scope: Scope, results_of: Results
+) -> Iterator[tuple[list[Case], Draw]]:
+    """One for each rule, which picking rules by chance would take hundreds of structures to do."""
+    if (domain := scope.domains.get(op.name, scope.domain)) and domain.is_trusting:
+        return
+    for rule in source.sample(op.breakable_rules, len(op.breakable_rules)):
+        for _ in range(_CALLS_TO_TRY):
+            legal = draw_legal_call(draw := RandomDraw(source, 1), op, scope, results_of)
+            with np.errstate(all="ignore"):
+                case = legal and _break(draw, op, legal.calls[0], rule)
+            if case:
+                yield [case], RandomDraw(source, 1)  # No recording leads to it.
+                break
 
 
 def _with_a_wrong_output(draw: Draw, case: Case, planned: Sequence[Spec]) -> Case:

@@ -11,7 +11,7 @@ import msgspec
 from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw, RandomDraw
 from opwitness.fuzz.features import features_of, reach_of, structural, support_key
-from opwitness.fuzz.generate import LANES, draw_batch
+from opwitness.fuzz.generate import LANES, draw_batch, illegal_calls
 from opwitness.fuzz.guidance.guide import Guide
 from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.large import draw_large
@@ -34,6 +34,7 @@ _LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
 _CANDIDATES, _SMALL_CASE = 5, 100
 # A large case costs as much as a hundred structures.
 _LARGE_SHARE = 1 / 1500
+_RULES_PER_TURN = 2
 _FIRST_TRIES, _FIRST_TRIES_SECONDS = 4 * LANES, 0.7
 
 _Drawn = tuple[list[Case], Draw]
@@ -154,7 +155,9 @@ class _Search:
     def _drawn(self) -> Iterator[_Drawn]:
         source, scope, from_hypothesis = self._random, self._scope, self._from_hypothesis()
         yield from itertools.islice(from_hypothesis, 0 if self._chunk.number else 3)
-        while True:
+        illegal = illegal_calls(source, self._op, scope, self._examiner.results_of)
+        for turn in itertools.count():
+            yield from itertools.islice(illegal, _RULES_PER_TURN if turn > 1 else 0)
             if (dice := source.random()) < _LARGE_SHARE and not scope.is_lowered:
                 if large := draw_large(source, self._op, scope, self._examiner.results_of):
                     yield [large[0]], large[1]

@@ -170,4 +170,6 @@ def _facto(sampler: Sampler, ops: list[str], seed: int):
 
     seeded_random_manager.seed(seed)
     known = [name for name in ops if name.removeprefix("aten.") in SpecDictDB]
-    return _in_turns(calls(name, is_valid) for name in known for is_valid in (True, False))
+    # Valid calls first: for some ops it searches for many seconds before its next invalid one.
+    for is_valid in (True, False):
+        yield from _in_turns([calls(name, is_valid) for name in known])

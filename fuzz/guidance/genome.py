@@ -31,11 +31,17 @@ class Genome(msgspec.Struct, frozen=True):
     def with_size(self, position: int, size: int) -> "Genome":
         return Genome(self.steps, self.sizes, tuple((dict(self.forced) | {position: size}).items()))
 
+    def with_only_its_sizes(self) -> "Genome":
+        """Everything else is drawn afresh, as a condition on a size often has another half."""
+        return Genome(b"", self.sizes, self.forced)
+
     @property
     def resizable(self) -> list[int]:
         return [position for position, size in enumerate(self.sizes) if size >= 0]
 
     def mutated(self, source: random.Random, constants: Sequence[int]) -> "Genome":
+        if self.forced and source.random() < 0.3:
+            return self.with_only_its_sizes()
         steps, forced = array("d", self.steps), dict(self.forced)
         for _ in range(source.choice((1, 2, 2, 3, 5)) if steps else 0):
             at = 3 * source.randrange(len(steps) // 3)

@@ -24,6 +24,7 @@ _BY_CODE_SHARE = 0.6
 _SHARE_WITH_CONSTANTS = 0.2
 _MOST_ELEMENTS_TO_KEEP = 500  # Unless it reached new code.
 _MOST_AIMS = 8  # At one comparison.
+_SHARE_AIMED_AGAIN, _DRAWS_AT_A_CONSTANT = 0.1, 40
 _PAIR_BITS = 16
 _DTYPE_CODES = frozenset(DTYPE_CODES.values())
 
@@ -78,6 +79,9 @@ class Guide:
             return
         trace, known, genome = parse_trace(records), self._known, Genome.of(draw)
         is_news = not (trace.edges <= known.edges and trace.equalities <= known.comparisons)
+        met = {constant for _, constant in trace.equalities - known.comparisons}
+        if any(size in met for _, size in genome.forced):
+            known.pending += [genome.with_only_its_sizes()] * _DRAWS_AT_A_CONSTANT
         known.edges |= trace.edges
         known.comparisons |= trace.equalities
         known.reals = trace.reals | known.reals
@@ -89,7 +93,9 @@ class Guide:
         known = self._known
         for site, constant, operand in trace.comparisons:
             key = site, constant, operand if 0 <= operand < OPERAND_CLASSES else -1
-            if key not in known.comparisons and not {constant, operand} <= _DTYPE_CODES:
+            # An aim can miss, if its case is illegal or never gets as far.
+            is_due = key not in known.comparisons or self._random.random() < _SHARE_AIMED_AGAIN
+            if is_due and not {constant, operand} <= _DTYPE_CODES:
                 known.comparisons.add(key)
                 known.integers.add(constant)
                 if (site, constant) not in known.comparisons:

@@ -38,7 +38,7 @@ class Knowledge(msgspec.Struct):
         self.reals |= other.reals
         self.by_code = _latest(MOST_GENOMES, self.by_code, other.by_code)
         self.by_features = _latest(MOST_GENOMES, self.by_features, other.by_features)
-        self.pending = _latest(MOST_PENDING, self.pending, other.pending)
+        self.pending = (self.pending + other.pending)[-MOST_PENDING:]
 
     def stored(self) -> str:
         """For another night. The code may differ then, so the genomes must earn a place anew."""
