@@ -72,13 +72,16 @@ class Signature(msgspec.Struct, frozen=True):
     def group(self) -> str:
         """Equal for findings with one cause, in one op or several."""
         symptom = self.symptom
-        if self._layouts and symptom.kind not in _METADATA:
+        is_size_from_data = symptom.kind == "shape" and symptom.path in ("eager", "kernel")
+        if self._layouts and (symptom.kind not in _METADATA or is_size_from_data):
             # Misread memory gives wrong values, refusals or crashes, by the luck of what it holds.
             # Ops share the code that broadcasts; otherwise each reads its own inputs.
             broadcasts = f"{BROADCASTING}.{TRAIT}" in self.routes[0]
             return _digest(
                 (symptom.path, BROADCASTING if broadcasts else (self._layouts, _stem(symptom.op)))
             )
+        if self._unhandled_mode == INFERENCE:  # Many ops fail in one helper that takes no symbols.
+            return _digest((symptom.path, symptom.kind, symptom.site))
         if self._skips_checks:
             return _digest((symptom.path, symptom.kind, _stem(symptom.op)))
         # A fake kernel is often the decomposition itself.
