@@ -20,7 +20,7 @@ Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
 TimedCases = tuple[Sequence[Calls], float]  # Of one structure, with the seconds that each may take.
 
-_NEEDS_LAYOUT = re.compile(r"(must|to) be contiguous|is_contiguous")
+_STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size must be > 1")
 
 # What is shared by every batch, and a list in which one batch may keep its arguments.
 _Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
@@ -67,10 +67,10 @@ def has_decomposition(semantics: Semantics) -> bool:
 
 
 def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:
-    """ATen takes any strides, but another library may ask for contiguous tensors."""
+    """ATen takes any strides, but a library may ask for contiguous tensors, or wider groups."""
     message = outcome.message
     if " not implemented for '" in message or (
-        not schema.is_aten and _NEEDS_LAYOUT.search(message)
+        not schema.is_aten and _STATED_LIMIT.search(message)
     ):
         return msgspec.structs.replace(outcome, status="unsupported")
     return outcome

@@ -112,9 +112,15 @@ def _dequantized(args: Args) -> Sequence[Criterion]:
         sizes = np.abs(wide["input"].values) + np.abs(zero)
         return np.asarray(sizes * scale * (sizes * float_limits(dtype).eps > 1))
 
-    return (
-        Rounded(through="float32" if dtype == "float64" else dtype, steps=3, cancels=rounded_first),
-    )
+    through = "float32" if dtype == "float64" else dtype
+    return (Rounded(through=through, steps=3, cancels=rounded_first, free=_wraps_off_its_grid),)
+
+
+def _wraps_off_its_grid(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """No quantizer gives a code outside the stated range, so int32 may be used to subtract."""
+    codes = args["input"].values
+    is_off_grid = (codes < args["quant_min"]) | (codes > args["quant_max"])
+    return np.asarray(is_off_grid & (np.abs(codes - _broadcast(args, _names(args)[1])) >= 2**31))
 
 
 def _in_float64(args: Args) -> Args:

@@ -28,6 +28,7 @@ Move = Callable[[Op, Case], Iterator[Case]]
 # cannot do is change several related arguments at once, which shrinking the draws does by design.
 _PLAINLY_MINIMAL_ELEMENTS = 8
 _PLAINLY_MINIMAL_FEATURES = 5
+_EDITS_OF_A_NUMBER = 12
 _HYPOTHESIS_DRAWS = 150
 
 _MOST_ELEMENTS_TO_REDRAW = 64
@@ -127,13 +128,17 @@ def _refill(recipe: Recipe, rng: np.random.Generator, tensor: Tensor) -> Tensor:
 
 def _exhaust(pursuit: Pursuit, move: Move) -> int:
     """Apply one kind of edit for as long as it helps. Returns how often it did."""
-    successes = 0
+    successes = start = 0
     while True:
-        for candidate in map(pursuit.mended, move(pursuit.op, pursuit.case)):
+        edits = itertools.islice(enumerate(move(pursuit.op, pursuit.case)), start, None)
+        for at, edit in edits:
             if pursuit.exhausted:
                 return 0
+            candidate = pursuit.mended(edit)
             if pursuit.is_promising(candidate) and pursuit.consider([candidate]):
                 successes += 1
+                # A number falls in many steps, and the numbers before it need not wait for each.
+                start = max(at - _EDITS_OF_A_NUMBER, 0) if move in VALUE_MOVES else 0
                 break
         else:
             return successes

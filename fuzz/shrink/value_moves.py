@@ -12,6 +12,7 @@ from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import Array, is_float
 
 _SHORT_ENOUGH_FOR_EACH_ELEMENT = 40
+_EXACT = 1 << 13
 
 
 def _with_values(args: Args, label: str, values: Array) -> Args:
@@ -62,8 +63,12 @@ def simpler_options(op: Op, case: Case) -> Iterator[Case]:
 
 def simpler_numbers(value: float) -> list[float]:
     if isinstance(value, int):
-        half = abs(value) // 2 * (1 if value > 0 else -1)
-        return list(dict.fromkeys([0, 1, 2, -1, half, value - (value > 0) + (value < 0)]))
+        size, sign = abs(value), 1 if value > 0 else -1
+        # Steps of 1 would use up a shrink on one large number, so that keeps only its top bits.
+        steps = [size - size // 2, *(size >> bits for bits in (2, 4, 6, 8)), int(size <= _EXACT)]
+        unit = 1 << max(size.bit_length() - 4, 0)
+        smaller = [size - step for step in (*steps, size % unit) if step]
+        return list(dict.fromkeys([0, 1, 2, -1, *(sign * each for each in smaller if each > 0)]))
     simpler = [0.0, 1.0, 2.0, -1.0, 0.5, abs(value)]
     if math.isfinite(value) and value:
         mantissa, exponent = math.frexp(value)

@@ -6,6 +6,7 @@ import pytest
 from opwitness.fuzz.features import count_unusual, features_of
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.search import Chunk, search
+from opwitness.fuzz.shrink.value_moves import simpler_numbers
 from opwitness.fuzz.shrink.witness import findings_in
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case, map_tensors, tensors_in
@@ -141,3 +142,11 @@ def test_a_diagnosis_is_given_only_if_it_predicts_the_result(tmp_path, body, wei
     with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
         _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
     assert finding.diagnosis == diagnosis
+
+
+@pytest.mark.parametrize("least", [3, 5000, 2**20 + 12345, 2**62 + 1])
+def test_an_integer_shrinks_to_a_threshold_in_few_steps(least):
+    value, tries = 2**63 - 1, 0
+    while better := [each for each in simpler_numbers(value) if least <= each < value]:
+        value, tries = better[0], tries + simpler_numbers(value).index(better[0]) + 1
+    assert tries < 1000 and value <= least * (1.01 if least > 2**13 else 1)
