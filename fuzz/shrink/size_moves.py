@@ -82,7 +82,7 @@ def _cuts(op: Op, args: Args, axes: Sequence[Axis], window: range, size: int) ->
     smaller = map_tensors(args, cut)
     yield smaller
     for last in dict.fromkeys((window.start, min(window.start, size - len(window) - 1))):
-        renumbered = _renumbered(op, smaller, window, last)
+        renumbered = _renumbered(op, smaller, window, last, size)
         for count in (1, 2):
             for names in itertools.combinations(renumbered, count):
                 yield smaller | {name: renumbered[name] for name in names}
@@ -99,14 +99,15 @@ def _counts(op: Op, args: Args) -> list[str]:
     ]
 
 
-def _renumbered(op: Op, args: Args, window: range, inside: int) -> Args:
+def _renumbered(op: Op, args: Args, window: range, inside: int, size: int) -> Args:
     """The integer arguments that change if they are positions and `window` is taken out."""
 
     def shift(values: Array) -> Array:
         within = np.where(values >= window.start, inside, values)
         return np.where(values >= window.stop, values - len(window), within)
 
-    changed: Args = {name: int(shift(np.array(args[name]))) for name in _counts(op, args)}
+    positions = [name for name in _counts(op, args) if args[name] <= size]
+    changed: Args = {name: int(shift(np.array(args[name]))) for name in positions}
     for name, value in args.items():
         if isinstance(value, Tensor) and value.dtype in INDEX_DTYPES:
             changed[name] = Tensor.laid_out(value.spec, shift(value.flat))
