@@ -27,6 +27,7 @@ _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
 _GRACE_SECONDS = 1.0
 _OVERTIME_SECONDS = 1.0
 _HEAD_START_SECONDS = 5.0
+_SECONDS_ELSEWHERE = 30.0
 
 
 class Campaign:
@@ -107,8 +108,8 @@ class Campaign:
         """Whose suspects to shrink now, by op and path.
 
         Every op is touched before anything is shrunk. Defects outside the code under test get
-        neither the start of the run, nor more than half of the rest, nor any overtime. That is
-        short, unless it could turn a pass into a failure.
+        neither the start of the run nor any overtime, and of the rest at most half at first and
+        a twentieth later. Overtime is short, unless it could turn a pass into a failure.
         """
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
         shares = self._open_shares()
@@ -121,7 +122,10 @@ class Campaign:
         if is_hogging and is_searching and self._budget.seconds:
             return lambda op, path: False
         allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._jobs.count
-        allowance /= 8 if self._bench.examiner.target.is_lowered else 2
+        is_lowered = self._bench.examiner.target.is_lowered
+        allowance = (
+            allowance / 8 if is_lowered else min(allowance / 2, _SECONDS_ELSEWHERE + allowance / 20)
+        )
         if elapsed > seconds or (is_searching and self._elsewhere > allowance):
             return self._bench.examiner.target.tests
         return lambda op, path: True

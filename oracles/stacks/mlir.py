@@ -92,4 +92,4 @@ def invoke(engine: Any, inputs: Sequence[torch.Tensor], results: list[str]) -> l
         outputs.append(torch.empty_strided(shape, strides, dtype=dtype))
         size = outputs[-1].untyped_storage().nbytes()
         ctypes.memmove(outputs[-1].data_ptr(), address + offset * dtype.itemsize, size)
-    return outputs
+    return [each.contiguous() for each in outputs]  # MLIR's tensors have no layout to judge.

@@ -9,6 +9,7 @@ from opwitness.model.outcome import Outcome, Status
 
 _PARTICULARS = re.compile(
     r"\"[^\"]*\":\d+:\d+: |<[^ ]*>|%\w+|/[\w/.-]+/|\b(0x)?\d[\w.]*|[(\[].*?[)\]]"
+    r"|\b([su]?i|b?f)\d+\b"  # MLIR's element types.
 )
 _LONGEST_MESSAGE, _LONGEST_SITE = 400, 110
 
