@@ -83,9 +83,7 @@ def test_a_lost_device_is_a_crash(result, status):
 
 
 def test_one_ill_typed_op_is_one_site_whatever_its_element_type():
-    from opwitness.oracles.targets.lowered.stack import Failure, outcome_of
-    from opwitness.oracles.targets.lowered.torch_mlir import STACK
 
     failure = Failure("lowering to linalg", "an error", "", "")
     causes = [f"'arith.cmpf' op got '{name}'" for name in ("i16", "ui8", "bf16")] + ["'arith.ori'"]
-    assert len({outcome_of(STACK, failure, cause).site for cause in causes}) == 2
+    assert len({outcome_of(torch_mlir.STACK, failure, cause).site for cause in causes}) == 2
