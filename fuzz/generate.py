@@ -2,13 +2,13 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from opwitness.fuzz.breaking import break_any_rule, break_rule
 from opwitness.fuzz.draw import Draw, RandomDraw, ResizingDraw, Results
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.strategies.illegal import BreakableRule
 from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
 from opwitness.model.case import (
     Args,
@@ -21,7 +21,6 @@ from opwitness.model.case import (
     upper_bounds,
 )
 from opwitness.model.domain import Domain
-from opwitness.model.dtypes import FLOATS, is_float
 from opwitness.model.lowering import (
     dynamic_dims,
     has_one_program,
@@ -29,7 +28,6 @@ from opwitness.model.lowering import (
     with_one_set_of_parameters,
 )
 from opwitness.model.scope import Scope
-from opwitness.model.tensor import Spec
 
 # Cases that share a structure, and so one fake call, which costs as much as ten of them.
 LANES = 32
@@ -43,7 +41,7 @@ _SYMBOLIC_SHARE = 0.03
 _LOWERED_SEQUENCE_SHARE = 0.25
 _HEADROOMS = (1, 2, 8, 8)
 _TRIES_FOR_A_DOMAIN = 12
-_RULES_TO_TRY, _CALLS_TO_TRY = 3, 6  # Not every rule can be broken, and alone, in every call.
+_CALLS_TO_TRY = 6  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(draw: Draw, op: Op, scope: Scope, results_of: Results | None = None) -> list[Case]:
@@ -121,7 +119,7 @@ def _draw_batch(draw: Draw, op: Op, in_sequence: bool | None = None) -> list[Cas
         if is_illegal and draw.chance(0.4):
             draw.emptiness = 5  # Kernels return early for empty tensors, past their own checks.
         args = op.schema.with_defaults(op.draw(draw))
-        if is_illegal and (case := _break_one_rule(draw, op, split_lanes(args, 1)[0])):
+        if is_illegal and (case := break_any_rule(draw, op, split_lanes(args, 1)[0])):
             return [case]
         lanes = _lanes_for(draw, elements_in(args))
         return _equally_legal(
@@ -145,24 +143,6 @@ def _equally_legal(op: Op, cases: list[Case]) -> list[Case]:
     return [case for case in cases if all(r.holds(args) for args in case.calls for r in rules)]
 
 
-def _break_one_rule(draw: Draw, op: Op, args: Args) -> Case | None:
-    if draw.scope.planned and op.semantics.plan_illegal and draw.chance(0.1):
-        return _with_a_wrong_output(
-            draw, Case(op.name, (args,)), op.semantics.plan_illegal(args)[: op.schema.returns or 1]
-        )
-    for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
-        if case := _break(draw, op, args, draw.pick(op.breakable_rules)):
-            return case
-    return None
-
-
-def _break(draw: Draw, op: Op, args: Args, rule: BreakableRule) -> Case | None:
-    case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
-    others = op.semantics.all_broken(case) - {rule}
-    is_alone = not any(other.enforced for other in others)
-    return case if is_alone and op.semantics.broken_rule(case.calls[0]) is rule else None
-
-
 def illegal_calls(
     source: random.Random, op: Op, scope: Scope, results_of: Results
 ) -> Iterator[tuple[list[Case], Draw]]:
@@ -173,20 +153,10 @@ def illegal_calls(
         for _ in range(_CALLS_TO_TRY):
             legal = draw_legal_call(draw := RandomDraw(source, 1), op, scope, results_of)
             with np.errstate(all="ignore"):
-                case = legal and _break(draw, op, legal.calls[0], rule)
+                case = legal and break_rule(draw, op, legal.calls[0], rule)
             if case:
                 yield [case], RandomDraw(source, 1)  # No recording leads to it.
                 break
-
-
-def _with_a_wrong_output(draw: Draw, case: Case, planned: Sequence[Spec]) -> Case:
-    is_masked = "output_mask" in case.calls[0]
-    used = [at for at, spec in enumerate(planned) if not at or (spec.numel and not is_masked)]
-    dtype = planned[output := draw.pick(used)].dtype
-    if not output:
-        return case.with_plan(dtypes=(draw.pick([each for each in FLOATS if each != dtype]),))
-    # Eager and fake often disagree on the width of a later output, but never on its kind.
-    return case.with_plan(dtypes=(*[None] * output, "int32" if is_float(dtype) else "float32"))
 
 
 def _sequences(draw: Draw, op: Op, plan: Plan) -> list[Case]:

@@ -30,6 +30,7 @@ def summary():
     return {(f["op"], f["path"], f["kind"]): f for f in read_run("run")["findings"]}
 
 
+@pytest.mark.thorough
 def test_a_wrong_fake_and_ignored_strides_are_found_with_no_record(cli):
     shutil.copytree(EXAMPLES / "custom_op", ".", dirs_exist_ok=True)
     assert cli("fuzz", "--cases", 1500, *SEEDED).code == 1

@@ -97,6 +97,7 @@ def test_shards_deal_every_chunk_once(cases, count):
     assert sorted(each for at in range(count) for each in chunks((at + 1, count))) == whole
 
 
+@pytest.mark.thorough
 def test_merged_shards_have_the_findings_of_one_run(cli):
     flags = ["--target", python_target("k.py", TWO_DEFECTS), "--cases", 2000, "--seed", 3]
     cli("fuzz", *flags, "--out", "whole")

@@ -61,6 +61,7 @@ def test_a_defect_on_plain_inputs_does_not_hide_one_in_a_layout(cli):
     assert triggers == {"shows on plain inputs", "needs a storage offset in indices"}
 
 
+@pytest.mark.thorough
 def test_state_that_leaks_between_calls_is_one_stateful_finding(cli):
     body = """
     if state.get("size", 0) > out.numel(): out = torch.zeros_like(out)

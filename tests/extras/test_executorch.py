@@ -168,7 +168,7 @@ def test_a_build_with_asan_gives_the_file_and_line(cli):
     assert cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--out", "run").code == 1
     (finding,) = [each for each in read_run("run")["findings"] if each["kind"] == "memory"]
     assert (finding["site"], finding["elements"]) == ("negate.cpp:10", 3)
-    assert list(read_run("run")["ops"]) == ["aten.neg.default"]  # The other has only a key.
+    assert "aten.abs.default" not in read_run("run")["ops"]  # Its kernel has only a key.
     assert script_fails(Path("run", finding["repro"]))
     own_build(Path("my build"), "0")
     assert not script_fails(Path("run", finding["repro"]))

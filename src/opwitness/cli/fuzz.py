@@ -107,7 +107,8 @@ def fuzz(
     """
     from msgspec.structs import replace
 
-    from opwitness.cli import session
+    from opwitness.cli import carry_over, session
+    from opwitness.cli.examples import read_examples, read_model
     from opwitness.cli.progress import ProgressDisplay
     from opwitness.fuzz.campaign import Campaign
     from opwitness.fuzz.cluster.dask_jobs import DaskJobs
@@ -129,10 +130,10 @@ def fuzz(
     scope = examiner.target.scope
     if far and (scope.dim_orders or scope.is_lowered):
         raise click.UsageError("--far needs a target that takes tensors with free strides")
-    examples, chosen = session.read_examples(example_places), select_ops(patterns, examiner.target)
+    examples, chosen = read_examples(example_places), select_ops(patterns, examiner.target)
     lacking: dict[str, str] = {}
     if model_file:
-        used, lacking = session.read_model(model_file, examiner.target)
+        used, lacking = read_model(model_file, examiner.target)
         examples |= {name: [*examples.get(name, ()), *calls] for name, calls in used.items()}
         if not (chosen := [op for op in chosen if op.name in used]):
             raise OpwitnessError(f"{model_file} uses none of those ops")
@@ -163,13 +164,13 @@ def fuzz(
     earlier = [entry.signature for entry in run.findings]
     asked = {"meta": meta, "far": far, "reachability": reachability, "guided": not unguided}
     bench = Bench(examiner, ops, known, replace(scope, **asked))
-    remembered = session.remembered(history, run) if history else ()
+    remembered = carry_over.remembered(history, run) if history else ()
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
     )
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
     genomes_history = None if cases or unguided else history
-    session.recall(genomes_history, run, campaign.knowledge)
+    carry_over.recall(genomes_history, run, campaign.knowledge)
     on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
 
     complete = False
@@ -183,7 +184,7 @@ def fuzz(
                 folder.handle(event)
                 display.handle(event)
             complete = True
-        session.keep(genomes_history, run, campaign.knowledge, examiner.target)
+        carry_over.keep(genomes_history, run, campaign.knowledge, examiner.target)
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)
