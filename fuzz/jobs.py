@@ -1,5 +1,6 @@
 """The processes that run cases. The one that owns the results runs none itself."""
 
+import contextlib
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping
@@ -80,4 +81,8 @@ class LocalJobs:
     def close(self) -> None:
         for process in set(multiprocessing.active_children()) - self._others:
             process.kill()
+        # The pool would wait for ever for the rest of a result that a job was killed while sending,
+        # unless our own copy of the sending end is closed too.
+        with contextlib.suppress(AttributeError):
+            self._pool._result_queue._writer.close()  # type: ignore[attr-defined]
         self._pool.shutdown(cancel_futures=True)

@@ -177,3 +177,18 @@ def test_a_killed_run_leaves_no_process_and_goes_on(cli, tmp_path, number):
 )
 def test_durations(text, seconds):
     assert Duration().convert(text, None, None) == seconds
+
+
+def test_jobs_can_be_ended_halfway_through_sending_a_result():
+    script = """
+import time, unittest.mock
+from opwitness.fuzz.jobs import LocalJobs
+def task(bench, deadline):
+    return bytes(20 << 20)
+for pause in range(1, 9):
+    jobs = LocalJobs(unittest.mock.Mock(), 2)
+    [jobs.submit(task, None) for _ in range(50)][0].result()
+    time.sleep(pause / 200)
+    jobs.close()
+"""
+    subprocess.run([COMMAND[0], "-c", script], check=True, timeout=120)
