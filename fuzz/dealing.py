@@ -12,8 +12,9 @@ from opwitness.model.tally import Tally
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
 _FIRST_CHUNK, _DOUBLINGS = 256, 5
 # Time is shared by how many features each op's cases have shown, and news earns an op more.
-_FEATURES_OF_ANY_OP = 20
-_KEPT_AFTER_NEWS = 0.7
+# Both are bounded, since an op with a list of tensors never runs out of new features.
+_FEATURES_OF_ANY_OP, _MOST_FEATURES = 20, 100
+_KEPT_AFTER_NEWS, _LEAST_KEPT = 0.7, 0.4
 _PENALTY_FOR_NO_SUPPORT = 4
 
 
@@ -41,7 +42,8 @@ class Share:
     op: str
     budget: Budget
     tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
-    seconds: float = 0.0  # Spent on it, less what is forgiven for showing something new.
+    seconds: float = 0.0  # Spent on it.
+    _forgiven: float = 0.0  # Of those, for showing something new.
     features: set[tuple[str, str]] = field(default_factory=set)
     knowledge: Knowledge = field(default_factory=Knowledge)
     _structures: DistinctCounter = field(default_factory=DistinctCounter)
@@ -71,8 +73,9 @@ class Share:
     def turn(self) -> tuple[bool, float]:
         """The op with the lowest goes next."""
         is_lacking = self.tally.unsupported and not self.tally.compared
-        seconds = self.seconds * (_PENALTY_FOR_NO_SUPPORT if is_lacking else 1)
-        return self.dealt > 0, seconds / max(len(self.features), _FEATURES_OF_ANY_OP)
+        seconds = (self.seconds - self._forgiven) * (_PENALTY_FOR_NO_SUPPORT if is_lacking else 1)
+        weight = min(max(len(self.features), _FEATURES_OF_ANY_OP), _MOST_FEATURES)
+        return self.dealt > 0, seconds / weight
 
     def deal(self) -> tuple[int, int]:
         """The number and size of its next chunk."""
@@ -98,4 +101,5 @@ class Share:
         return taken
 
     def reward(self) -> None:
-        self.seconds *= _KEPT_AFTER_NEWS
+        kept = (self.seconds - self._forgiven) * _KEPT_AFTER_NEWS
+        self._forgiven = self.seconds - max(kept, self.seconds * _LEAST_KEPT)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from opwitness.cli.options import Duration
 from opwitness.fuzz.dealing import Budget, Share
+from opwitness.fuzz.search import ChunkResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.reports import run_folder
@@ -192,3 +193,13 @@ for pause in range(1, 9):
     jobs.close()
 """
     subprocess.run([COMMAND[0], "-c", script], check=True, timeout=120)
+
+
+def test_an_op_that_always_has_news_cannot_starve_the_others():
+    restless, *plain = shares = [Share(str(op), Budget(0), Tally()) for op in range(20)]
+    for turn in range(2000):
+        share = min(shares, key=lambda each: each.turn)
+        number, _ = share.deal()
+        share.seconds += 1
+        share.take(number, ChunkResult(features={(str(turn), "")} if share is restless else set()))
+    assert 2 * plain[0].seconds < restless.seconds < 13 * plain[0].seconds
