@@ -15,6 +15,7 @@ from opwitness.model.schema import Parameter
 from opwitness.model.signature import (
     ANY_LAYOUT,
     DYNAMIC,
+    HUGE,
     INFERENCE,
     LOWERING,
     ODDLY_STRIDED,
@@ -31,7 +32,7 @@ PRESENT = "yes"
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
-_SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
+_SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset", "huge")
 _OF_VALUES = ("nan", "inf", "large", "tiny", "negative", "fraction")
 _MOST_PLAIN_ELEMENTS = 8
 
@@ -55,6 +56,8 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
         features[INFERENCE] = case.plan.inference
     if case.plan.lowering:
         features[LOWERING] = case.plan.lowering
+    if case.plan.huge:
+        features[HUGE] = PRESENT
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features

@@ -1,4 +1,4 @@
-"""Cases past the sizes at which ATen turns to threads and to blocked algorithms."""
+"""Cases past the sizes at which ATen turns to threads and to blocked algorithms, or past 2^31."""
 
 import random
 
@@ -8,9 +8,11 @@ from opwitness.fuzz.draw import Draw, RandomDraw, Results
 from opwitness.fuzz.generate import draw_legal_call
 from opwitness.fuzz.guidance.genome import Genome, GenomeDraw
 from opwitness.fuzz.op import Op
-from opwitness.model.case import Case, tensors_in
+from opwitness.model.case import Case, Huge, tensors_in
+from opwitness.model.huge import can_grow, can_shift
 from opwitness.model.limits import THREADED_ELEMENTS
 from opwitness.model.scope import Scope
+from opwitness.oracles.semantics import contiguous
 
 _MOST_ELEMENTS = 8 * THREADED_ELEMENTS
 _MOST_STEPS = 16
@@ -46,3 +48,18 @@ def draw_large(
             if max(case.largest, *outputs) > THREADED_ELEMENTS:
                 return case, draw
     return None
+
+
+def draw_huge(source: random.Random, op: Op, scope: Scope, results_of: Results) -> Case | None:
+    """Guesses which tensors share their rows. Eager rejects a wrong guess before it costs much."""
+    if (case := draw_legal_call(RandomDraw(source, 1), op, scope, results_of)) is None:
+        return None
+    case = case.with_calls(contiguous(case.calls[0]))
+    tensors = dict(tensors_in(case.calls[0]))
+    if not (labels := [label for label, tensor in tensors.items() if can_grow(tensor)]):
+        return None
+    first = source.choice(labels)
+    alike = [k for k in labels if k != first and tensors[k].shape[0] == tensors[first].shape[0]]
+    padded = (first, *source.sample(alike, source.randint(0, len(alike))))
+    indices = [k for k, tensor in tensors.items() if k not in padded and can_shift(tensor)]
+    return case.with_plan(huge=Huge(padded, source.choice([None, *indices])))

@@ -14,7 +14,7 @@ from opwitness.fuzz.features import features_of, reach_of, structural, support_k
 from opwitness.fuzz.generate import LANES, draw_batch, illegal_calls
 from opwitness.fuzz.guidance.guide import Guide
 from opwitness.fuzz.guidance.knowledge import Knowledge
-from opwitness.fuzz.large import draw_large
+from opwitness.fuzz.large import draw_huge, draw_large
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
 from opwitness.fuzz.shrink.witness import Suspect
@@ -79,8 +79,9 @@ class _Search:
         self._guide = Guide(chunk.knowledge or Knowledge(), self._random, self._lanes)
 
     def run(self) -> ChunkResult:
+        drawn = self._huge() if self._scope.huge else self._drawn()
         wanted: Iterator[_Drawn] = (
-            batch for batch in self._drawn() if self._is_late() or not self._is_costly(batch[0][0])
+            batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0])
         )
         wanted = self._novel(wanted) if self._scope.is_lowered else wanted
         wanted = itertools.chain(self._opener(), wanted)
@@ -101,7 +102,8 @@ class _Search:
                 self._guide.take_stock()
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             is_quick = time.monotonic() - started < _ROUND_SECONDS / 2
-            structures_per_round = min(structures_per_round * (1 + is_quick), _LARGEST_ROUND)
+            grows = is_quick and not self._scope.huge
+            structures_per_round = min(structures_per_round * (1 + grows), _LARGEST_ROUND)
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
         self._result.knowledge = self._guide.finish()
         return self._result
@@ -167,6 +169,14 @@ class _Search:
                 yield self._draw(self._guide.next_draw())
             else:
                 yield self._draw(RandomDraw(source, self._lanes))
+
+    def _huge(self) -> Iterator[_Drawn]:
+        """With an ordinary structure where none comes, so that every op's chunks end."""
+        source = self._random
+        while True:
+            case = draw_huge(source, self._op, self._scope, self._examiner.results_of)
+            draw = RandomDraw(source, 1)  # No recording leads to it, and it is never mutated.
+            yield ([case], draw) if case else self._draw(draw)
 
     def _run(self, batches: list[_Drawn]) -> None:
         structures = [cases for cases, _ in batches]

@@ -87,7 +87,7 @@ def _parse_words(raw: bytes) -> tuple[_Reply, ...]:
         refusal = _take(words, 3) if status != _OK else ()
         count = next(words) if status == _OK and overrun < 0 else 0
         specs = [_parse_spec(words) for _ in range(count)]
-        tensors = tuple((spec, spec.numel * DTYPES[spec.dtype].size) for spec in specs)
+        tensors = tuple((spec, spec.held * DTYPES[spec.dtype].size) for spec in specs)
         replies.append(_Reply(status, mutated, overrun, tensors, refusal))
     return tuple(replies)
 

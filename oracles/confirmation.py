@@ -7,7 +7,7 @@ from opwitness.oracles.semantics import Semantics
 
 # A failure that shows a third of the time is then confirmed nine times in ten.
 TRIES = 6
-# Of any witness, and of one that has passed once. Fewer where each is a compilation.
+# Of any witness, and of one that has passed once. Fewer where each is slow.
 _REPLAYS, _SLOW_REPLAYS = (4, 20), (2, 6)
 
 
@@ -31,7 +31,7 @@ def confirm(
 ) -> Problem | None:
     """With `anywhere`, the same kind of failure counts whichever line or output shows it."""
     # Each try at a hang could cost its whole limit.
-    tries = min(tries, 2) if examiner.target.is_lowered else tries
+    tries = min(tries, 2) if examiner.target.is_slow_on(case) else tries
     for _ in range(1 if symptom.kind == "hang" else tries):
         for problem in examine_afresh(examiner, semantics, case, symptom.path).problems:
             is_alike = (problem.symptom.path, problem.symptom.kind) == (symptom.path, symptom.kind)
@@ -45,7 +45,7 @@ def reproduction_rate(
 ) -> float:
     """The share of fresh processes in which a confirmed failure shows."""
     shown = [True]
-    usual, most = _SLOW_REPLAYS if examiner.target.is_lowered else _REPLAYS
+    usual, most = _SLOW_REPLAYS if examiner.target.is_slow_on(case) else _REPLAYS
     while symptom.kind != "hang" and len(shown) < (usual if all(shown) else most):
         shown.append(confirm(examiner, semantics, case, symptom, tries=1) is not None)
     return sum(shown) / len(shown)

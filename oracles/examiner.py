@@ -13,6 +13,7 @@ from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.hearing import Hearing, seconds_for
+from opwitness.oracles.huge_calls import HugeCall
 from opwitness.oracles.semantics import Semantics, Variant
 from opwitness.oracles.targets.base import Request, Target
 from opwitness.oracles.torch_paths import TorchPaths
@@ -76,9 +77,12 @@ class Examiner:
 
         With an epoch from `new_epoch`, verdicts carry what instrumented kernels first did in it.
         """
-        hearing = Hearing(self.target.adopt(semantics), self._torch, self.target, only, epoch)
+        own = self.target.adopt(semantics)
+        hearing = Hearing(own, self._torch, self.target, only, epoch)
         with np.errstate(all="ignore"):
             trials = hearing.hold(structures, time_limit or self.time_limit)
+            for trial in itertools.chain(*(each for each in trials if each[0].case.plan.huge)):
+                HugeCall(trial, own, self._torch, self.target).hold(only)
         if semantics.variant:
             for each in trials:
                 self._excuse_inherited(semantics.variant, each)

@@ -28,11 +28,12 @@ _POLL_MILLISECONDS = 50
 
 
 class Batch(NamedTuple):
-    """Items that share a structure. Each may take `seconds`."""
+    """Items that share a structure. Each may take `seconds`, and add `memory` bytes."""
 
     shared: object
     items: Sequence[object]
     seconds: float
+    memory: int = MAX_CALL_MEMORY
 
 
 class Sandbox:
@@ -141,9 +142,9 @@ class Sandbox:
         while not self._poll.poll(_POLL_MILLISECONDS):
             self._trim_log()
             held = self._resident() if held is None else held
-            if self._resident() - held > MAX_CALL_MEMORY:
+            _, _, limit, memory = batches[min(max(position[0], 0), len(batches) - 1)]
+            if self._resident() - held > memory:
                 return OUT_OF_MEMORY
-            limit = batches[min(max(position[0], 0), len(batches) - 1)].seconds
             if self._position.tolist() != position:
                 position, since = self._position.tolist(), time.monotonic()
             elif time.monotonic() - since > limit:

@@ -247,6 +247,11 @@ class Judge:
             yield from self._metadata("kernel", outcome.outputs, references, resized)
         yield from self._contents("kernel", outcome, rerun)
 
+    def content_problems(self, path: str, outcome: Outcome, rerun: Rerun) -> Iterator[Problem]:
+        """For a legal call whose metadata has been judged elsewhere."""
+        yield from self._conduct(path, outcome)
+        yield from self._contents(path, outcome, rerun)
+
     def _references(self) -> list[Outcome]:
         return [self.eager, self.delivered] if self.delivered.ok else [self.eager]
 

@@ -15,7 +15,14 @@ from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.torch_tensors import TORCH_DTYPES, FarInput, from_torch, input_for, spec_of
+from opwitness.oracles.torch_tensors import (
+    TORCH_DTYPES,
+    FarInput,
+    from_huge,
+    from_torch,
+    input_for,
+    spec_of,
+)
 from opwitness.system.child import memory_limit
 
 Function = Callable[..., Any]
@@ -80,6 +87,7 @@ class Arguments:
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
         largest = max((given.spec.numel for given in self.inputs.values()), default=0)
         self.threads = THREADS if largest >= THREADED_ELEMENTS else 1
+        self.is_huge = largest > MAX_ELEMENTS
         self.is_far = any(type(each) is FarInput for each in self.inputs.values())
         self.returns_new_tensors = False  # As an earlier payload has shown.
         self._structure = structure_of(args)
@@ -129,7 +137,8 @@ def call_real(
         outputs = tuple(map(_read_whole, result if type(result) is tuple else (result,)))
         views: _Views = (None,) * len(outputs)
     else:
-        outputs, views = read_results(result, schema, given.built, given.tensors, _read)
+        read = from_huge if given.is_huge else _read
+        outputs, views = read_results(result, schema, given.built, given.tensors, read)
     is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
     if (
         spare is not None

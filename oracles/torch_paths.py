@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from opwitness.model.case import Args, Inference
+from opwitness.model.huge import memory_for
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.outcome import FILL, PAST_LIMITS, Outcome
 from opwitness.model.schema import Schema
@@ -81,7 +82,9 @@ def _no_fake(*_: object, **__: object) -> None:
 
 
 def _batches(shared: object, batches: Sequence[TimedCases]) -> list[Batch]:
-    return [Batch((shared, []), cases, seconds) for cases, seconds in batches]
+    return [
+        Batch((shared, []), cases, seconds, memory_for(cases[0][0])) for cases, seconds in batches
+    ]
 
 
 def run_cases(

@@ -7,7 +7,8 @@ from functools import lru_cache
 import torch
 
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.tensor import RESERVED_MAPPING, Spec, Tensor
+from opwitness.model.limits import HUGE_TAIL
+from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
@@ -84,7 +85,25 @@ class FarInput(Input):
         return not self.is_in_place or from_torch(self.tensor).data != self._bytes
 
 
+class HugeInput(Input):
+    """Only its last elements are written. The small call has shown whether inputs are changed."""
+
+    def __init__(self, source: Tensor) -> None:
+        self.spec, dtype = source.spec, TORCH_DTYPES[source.dtype]
+        self._pages = mmap.mmap(-1, source.numel * dtype.itemsize, ZERO_MAPPING)
+        self.tensor = torch.frombuffer(self._pages, dtype=dtype).view(source.shape)
+        self.fill(source)
+
+    def fill(self, source: Tensor) -> None:
+        self._pages[-len(source.data) :] = source.data
+
+    def changed(self) -> bool:
+        return False
+
+
 def input_for(tensor: Tensor) -> Input:
+    if tensor.spec.is_huge:
+        return HugeInput(tensor)
     return FarInput(tensor) if tensor.spec.is_far else Input(tensor)
 
 
@@ -106,3 +125,11 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
     is_lazy = tensor.is_neg() or tensor.is_conj()
     dense = (tensor.resolve_neg().resolve_conj() if is_lazy else tensor).contiguous()
     return Tensor(spec_of(tensor), _memory_at(dense.data_ptr(), dense.nbytes).raw)
+
+
+def from_huge(tensor: torch.Tensor) -> Tensor:
+    """Only the last elements, if it is huge."""
+    if not (spec := spec_of(tensor)).is_huge:
+        return from_torch(tensor)
+    last = torch.unravel_index(torch.arange(spec.numel - HUGE_TAIL, spec.numel), spec.shape)
+    return Tensor(spec, from_torch(tensor[last]).data)

@@ -6,8 +6,9 @@ import numpy as np
 
 from opwitness.model.case import Alias, Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
+from opwitness.model.huge import tail_of
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
-from opwitness.model.tensor import RESERVED_MAPPING, Spec, Tensor
+from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro_common import variable
 
@@ -34,6 +35,12 @@ def name_of(label: str) -> str:
 
 def tensor_literal(tensor: Tensor) -> str:
     spec = tensor.spec
+    if spec.is_huge:
+        memory = f"mmap.mmap(-1, {spec.numel * DTYPES[spec.dtype].size}, {ZERO_MAPPING:#x})"
+        tail = tail_of(tensor)
+        places = f"torch.arange({spec.numel - tail.numel}, {spec.numel})"
+        zeros = f"torch.frombuffer({memory}, dtype=torch.{spec.dtype})"
+        return f"{zeros}.index_put_([{places}], {_dense(tail)}).view({spec.shape})"
     if spec.is_plain:
         return _dense(tensor)
     offset = f", {spec.offset}" if spec.offset else ""

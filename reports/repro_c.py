@@ -10,12 +10,20 @@ import numpy as np
 from opwitness.model.case import Args, planning_args, tensors_in
 from opwitness.model.dtypes import cast
 from opwitness.model.finding import Finding
+from opwitness.model.huge import tail_of
 from opwitness.model.origin import COrigin
 from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
-from opwitness.reports.repro_common import HANG_SECONDS, Setting, calls_to_make, header, variable
+from opwitness.reports.repro_common import (
+    HANG_SECONDS,
+    Setting,
+    as_run,
+    calls_to_make,
+    header,
+    variable,
+)
 from opwitness.reports.words import printable
 
 _RESERVED = ("kernel", "call", "args", "outputs", "status", "got", "before", "signed", "default")
@@ -40,7 +48,10 @@ def c_comment(finding: Finding, setting: Setting, steps: Sequence[Sequence[str]]
 def c_source(finding: Finding, origin: COrigin) -> str:
     is_hang = finding.problem.check.aspect == "hang"
     includes = ["#include <unistd.h>", ""] * is_hang + ['#include "opwitness_repro.h"', ""]
-    body = [f"alarm({HANG_SECONDS});"] * is_hang + [*_statements(finding, origin), "return 0;"]
+    body = [f"alarm({HANG_SECONDS});"] * is_hang + [
+        *_statements(as_run(finding), origin),
+        "return 0;",
+    ]
     return "\n".join([*includes, "int main(void) {", *_indented(body), "}", ""])
 
 
@@ -144,8 +155,9 @@ def _layout(spec: Spec) -> str:
 
 
 def _fill(name: str, tensor: Tensor) -> Iterator[str]:
-    first = 0
-    for pattern, times in runs(tensor):
+    given = tail_of(tensor) if tensor.spec.is_huge else tensor
+    first = tensor.numel - given.numel
+    for pattern, times in runs(given):
         values = ", ".join(c_element(item, tensor) for item in pattern)
         yield f"OW_PUT({name}, {first}, {times}, {values});"
         first += len(pattern) * times

@@ -4,8 +4,11 @@ import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from opwitness.model.expectation import Environment
 from opwitness.model.finding import Finding
+from opwitness.model.huge import padded
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import DEATHS
 from opwitness.reports.words import printable
@@ -40,6 +43,13 @@ def header(finding: Finding, setting: Setting) -> list[str]:
         f"Seen with {printable(versions)} on {environment.cpu}.",
         "It fails while the defect is there.",
     ]
+
+
+def as_run(finding: Finding) -> Finding:
+    """With the tensors that the code was given, which for a huge call are not the witness's."""
+    case, times = finding.case, finding.problem.times
+    args = case.plan.huge and times and padded(case.calls[0], case.plan.huge, times)
+    return replace(finding, case=case.with_calls(args).with_plan(huge=None)) if args else finding
 
 
 def variable(label: str, reserved: Collection[str]) -> str:

@@ -9,7 +9,7 @@ from opwitness.model.origin import COrigin, ExecuTorchOrigin, LoweredOrigin
 from opwitness.reports.lowered_script import LoweredScript, driver_source
 from opwitness.reports.python_script import Script
 from opwitness.reports.repro_c import c_source
-from opwitness.reports.repro_common import Setting, header
+from opwitness.reports.repro_common import Setting, as_run, header
 from opwitness.reports.repro_cpp import cpp_source
 
 # Each import, by the text whose use calls for it.
@@ -46,7 +46,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 def python_repro(finding: Finding, setting: Setting) -> str:
     comment = "\n".join(f"# {line}".rstrip() for line in header(finding, setting))
-    origin = setting.origin
+    finding, origin = as_run(finding), setting.origin
     if finding.signature.symptom.path == "kernel" and isinstance(origin, COrigin):
         steps = origin.steps[finding.case.op]
         return f"{comment}\n{_building(c_source(finding, origin), 'repro.c', steps)}"

@@ -31,7 +31,7 @@ def diagnose(examiner: Examiner, op: Op, case: Case, problem: Problem) -> tuple[
     symptom = problem.symptom
     if symptom.kind not in ("value", "accepts-invalid") or len(case.calls) > 1:
         return ()
-    if any(tensor.spec.is_far for _, tensor in tensors_in(case.calls[0])):
+    if case.plan.huge or any(tensor.spec.is_far for _, tensor in tensors_in(case.calls[0])):
         return ()  # Its storage is too large to be read in other ways.
     cases = [case, *(_with_other_values(case, seed) for seed in range(_OTHER_PAYLOADS))]
     outcomes = [examiner.observe(op.semantics, each, problem) for each in cases]

@@ -100,6 +100,8 @@ def _features_again(op: Op, case: Case) -> Iterator[Case]:
 def _try_other_payloads(pursuit: Pursuit) -> bool:
     """Values that need four terms to go wrong may have relatives that need only three."""
     before, op = pursuit.complexity, pursuit.op
+    if pursuit.case.plan.huge:
+        return False
     if pursuit.symptom.kind != "value" or pursuit.case.elements > _MOST_ELEMENTS_TO_REDRAW:
         return False
     pursuit.forget_attempts()

@@ -15,7 +15,8 @@ from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
-_MOST_RUNS = 4000
+_MOST_RUNS, _MOST_HUGE_RUNS = 4000, 8
+_SLOW_SECONDS = 0.5
 
 
 class Pursuit:
@@ -37,7 +38,7 @@ class Pursuit:
         self.case = case
         self.problem = problem
         self.is_minimal = False  # Set once no edit helps any more.
-        self._runs = 0
+        self._runs = self._huge_runs = 0
         self.examiner = examiner
         self._deadline = deadline
         self._admits = admits
@@ -63,12 +64,12 @@ class Pursuit:
 
     @property
     def is_frugal(self) -> bool:
-        return self._compiled is not None
+        return self._compiled is not None or self.case.plan.huge is not None
 
     def can_afford(self, case: Case) -> bool:
         """Past the budget, only the values of the best case so far may change."""
         if self._compiled is None:
-            return True
+            return self._huge_runs < _MOST_HUGE_RUNS
         has_budget = len(self._programs) < (self._compiled.shrinking_budget or 0)
         return has_budget or self._program_of(case) == self._program_of(self.case)
 
@@ -116,9 +117,13 @@ class Pursuit:
             self.examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
         limit = SHORT_TIME_LIMIT if self.symptom.kind == "hang" else None
-        return self.examiner.examine(
+        started = time.monotonic()
+        verdicts = self.examiner.examine(
             self.op.semantics, cases, only=self.symptom.path, time_limit=limit
         )
+        # A lookup in a huge table is as quick as any call, and so is shrunk to the end.
+        self._huge_runs += bool(cases[0].plan.huge) and time.monotonic() - started > _SLOW_SECONDS
+        return verdicts
 
     def find(self, verdict: Verdict) -> Problem | None:
         for problem in verdict.problems:

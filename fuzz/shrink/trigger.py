@@ -18,11 +18,14 @@ from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, TRAIT, Route, aspect_of
+from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, HUGE, TRAIT, Route, aspect_of
 from opwitness.model.tensor import Tensor
 
 
 def find_trigger(pursuit: Pursuit) -> Trigger:
+    if pursuit.case.plan.huge:  # The small call passes, and each probe could take a minute.
+        features = features_of(pursuit.op, pursuit.case)
+        return Trigger({HUGE: (features[HUGE],)}, {}, features)
     pursuit.renew_budget(0.3)
     return _Prober(pursuit).trigger()
 

@@ -8,6 +8,7 @@ from opwitness.fuzz.features import PRESENT
 from opwitness.model.case import Case, upper_bounds
 from opwitness.model.signature import (
     DYNAMIC,
+    HUGE,
     INFERENCE,
     LOWERING,
     RULE,
@@ -64,6 +65,8 @@ class Trigger:
         if name == DYNAMIC:
             count = len(case.calls)
             return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
+        if name == HUGE:
+            return "a tensor of more than 2^31 elements"
         if name == INFERENCE:
             return "symbolic sizes" if values[0] == "symbolic" else "the bare meta device"
         if name == LOWERING:

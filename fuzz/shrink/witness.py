@@ -73,7 +73,7 @@ def make_finding(
         problem = suspect.problem if is_hang else confirm(examiner, op.semantics, case, symptom)
         if problem is None:
             return None
-        is_slow = examiner.target.is_lowered
+        is_slow = examiner.target.is_slow_on(case)
         is_flaky = not is_slow and reproduction_rate(examiner, op.semantics, case, symptom) < 1
         tries = 2 * TRIES if is_flaky else 1
         start = partial(
@@ -112,9 +112,9 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
     op = pursuit.op
     trigger = find_trigger(pursuit)
     case = pursuit.case.with_plan(source=problem.plan or pursuit.case.plan.source)
-    # A hang would cost its whole limit again.
-    is_hang = problem.symptom.kind == "hang"
-    others = () if is_hang else examiner.examine(op.semantics, [case])[0].problems
+    # A hang or a huge call would cost up to its whole limit again.
+    is_costly = problem.symptom.kind == "hang" or case.plan.huge is not None
+    others = () if is_costly else examiner.examine(op.semantics, [case])[0].problems
     return Finding(
         Signature(problem.symptom, (trigger.route,)),
         case,
@@ -127,7 +127,7 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         reads_stray_memory=not pursuit.is_frugal
         and reads_stray_memory(examiner, op, case, problem),
         rate=reproduction_rate(examiner, op.semantics, case, problem.symptom),
-        outcomes={} if is_hang else examiner.outcomes(op.semantics, case, problem),
+        outcomes={} if is_costly else examiner.outcomes(op.semantics, case, problem),
         is_illegal=any(op.semantics.broken_rules(case))
         or bool(problem.symptom.rule or case.plan.dtypes),
         shrunk=pursuit.is_minimal,

@@ -8,7 +8,7 @@
 
 typedef struct {
   OwTensor tensor;
-  char *snapshot; /* NULL if the op may write the tensor, or it has no data. */
+  char *snapshot; /* NULL if the op may write the tensor, or it is huge or has no data. */
   bool written;
 } Input;
 
@@ -25,16 +25,21 @@ static void copy_item(void *to, const void *from, size_t size) {
   for (size_t at = 0; at < size; at++) ((volatile char *)to)[at] = ((const char *)from)[at];
 }
 
-/* Between a tensor and its elements in row-major order. Returns their size. */
+static size_t held(const OwTensor *tensor) {
+  return ow_numel(tensor) - ow_padding(ow_numel(tensor));
+}
+
+/* Between a tensor and the elements that are held of it, in row-major order. Returns their size. */
 static size_t transfer(const OwTensor *tensor, char *flat, bool is_inward) {
-  const size_t count = ow_numel(tensor), item = ow_item_size(tensor);
+  const size_t count = held(tensor), item = ow_item_size(tensor);
+  const int64_t padding = ow_padding(ow_numel(tensor));
   if (count > 0 && ow_is_packed(tensor)) {
-    void *first = ow_first(tensor);
+    void *first = ow_address(tensor, padding);
     memcpy(is_inward ? first : flat, is_inward ? flat : first, count * item);
     return count * item;
   }
   for (size_t n = 0; n < count; n++, flat += item) {
-    void *element = ow_address(tensor, ow_place(tensor, n));
+    void *element = ow_address(tensor, ow_place(tensor, padding + n));
     copy_item(is_inward ? element : flat, is_inward ? flat : element, item);
   }
   return count * item;
@@ -45,7 +50,7 @@ static void reply_tensor(const OwTensor *tensor) {
   reply_word(tensor->ndim);
   for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->shape[dim]);
   for (int dim = 0; dim < tensor->ndim; dim++) reply_word(tensor->strides[dim]);
-  transfer(tensor, extend(&ow_reply_bytes, ow_numel(tensor) * ow_item_size(tensor)), false);
+  transfer(tensor, extend(&ow_reply_bytes, held(tensor) * ow_item_size(tensor)), false);
 }
 
 static void *keep(Reader *reader, size_t size) {
@@ -65,7 +70,7 @@ static const OwTensor *read_tensor(Reader *reader) {
   *tensor = (reader->payload ? ow_input : ow_describe)(dtype, ndim, layout, offset);
   if (!reader->payload) return tensor;
   reader->payload += transfer(tensor, (char *)reader->payload, true);
-  if (input->written) return tensor;
+  if (input->written || ow_padding(ow_numel(tensor))) return tensor;
   input->snapshot = ow_snapshot(tensor);
   ow_seal(tensor);
   return tensor;
@@ -177,7 +182,7 @@ static void run_case(const char *op, const int64_t *program, const char *payload
     release_arguments(&reader);
   }
 
-  for (int64_t at = 0; at < call.output_count; at++) ow_release(&call.outputs[at].tensor);
+  for (int64_t at = 0; at < call.output_count; at++) ow_release_output(&call.outputs[at]);
   free(call.state);
   free(call.outputs);
   free(reader.blocks);

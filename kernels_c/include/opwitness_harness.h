@@ -30,6 +30,10 @@ void __asan_unpoison_memory_region(void const volatile *address, size_t size);
 /* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
 #define OW_GAP_BYTE 0x6D
 
+/* As in model/limits.py. */
+#define OW_MOST_ELEMENTS (1 << 24)
+#define OW_HUGE_TAIL 128
+
 #ifdef OW_LIBRARY
 #include <dlfcn.h>
 
@@ -119,22 +123,45 @@ static inline void ow_poison_gaps(const OwTensor *tensor) {
 
 /* Whether its storage is too large to fill. Only the pages of its elements can then be touched. */
 static inline bool ow_is_far(const OwTensor *tensor) {
-  return ow_storage_size(tensor) / ow_item_size(tensor) > (size_t)1 << 24;
+  return ow_storage_size(tensor) / ow_item_size(tensor) > OW_MOST_ELEMENTS;
 }
 
-static inline size_t ow_reserved_size(const OwTensor *tensor) {
-  return (ow_storage_size(tensor) + 15) / 16 * 16;
+/* How many of so many elements come before those that are given or judged. Of a huge tensor, that
+ * is all but the last few; in an input they are zeros, which take no memory. */
+static inline int64_t ow_padding(int64_t count) {
+  return count > OW_MOST_ELEMENTS ? count - OW_HUGE_TAIL : 0;
+}
+
+static inline size_t ow_in_pages(size_t size) {
+  const size_t page = sysconf(_SC_PAGESIZE);
+  return (size + page - 1) / page * page;
 }
 
 /* As much again is reserved before it, where an index that has overflowed would lead. */
-static inline void ow_reserve(OwTensor *tensor) {
-  const size_t size = ow_reserved_size(tensor), page = sysconf(_SC_PAGESIZE);
+static inline void *ow_reserve(size_t size, int access) {
   const int zero = open("/dev/zero", O_RDONLY);
+  size = ow_in_pages(size);
   char *start = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE, zero, 0);
-  if (start == MAP_FAILED) perror("no address space for a far tensor"), _Exit(2);
+  if (start == MAP_FAILED || mprotect(start + size, size, access) != 0) {
+    perror("no room for a far or huge tensor"), _Exit(2);
+  }
   close(zero);
-  tensor->data = start + size;
-  for (int64_t n = 0, count = ow_numel(tensor); n < count; n++) {
+#ifdef MADV_HUGEPAGE
+  if (access != PROT_NONE) madvise(start + size, size, MADV_HUGEPAGE);
+#endif
+  return start + size;
+}
+
+static inline void ow_unreserve(OwTensor *tensor, size_t size) {
+  munmap((char *)tensor->data - ow_in_pages(size), 2 * ow_in_pages(size));
+  tensor->data = NULL;
+}
+
+static inline void ow_reserve_input(OwTensor *tensor) {
+  const int64_t count = ow_numel(tensor), padding = ow_padding(count);
+  const size_t page = sysconf(_SC_PAGESIZE);
+  tensor->data = ow_reserve(ow_storage_size(tensor), padding ? PROT_READ : PROT_NONE);
+  for (int64_t n = padding; n < count; n++) {
     const uintptr_t address = (uintptr_t)ow_address(tensor, ow_place(tensor, n));
     mprotect((void *)(address / page * page), page, PROT_READ | PROT_WRITE);
   }
@@ -143,7 +170,7 @@ static inline void ow_reserve(OwTensor *tensor) {
 /* An input in an allocation of its own, in which only its elements may be touched. */
 static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
   OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
-  if (ow_is_far(&tensor)) return ow_reserve(&tensor), tensor;
+  if (ow_is_far(&tensor)) return ow_reserve_input(&tensor), tensor;
   tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE);
   ow_poison_gaps(&tensor);
   return tensor;
@@ -151,8 +178,10 @@ static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, 
 
 static inline OwOutput ow_output(OwDType dtype, int ndim, const int64_t *layout) {
   OwOutput output = {.tensor = ow_describe(dtype, ndim, layout, 0)};
-  output.capacity = (int64_t)(ow_storage_size(&output.tensor) / ow_item_size(&output.tensor));
-  output.tensor.data = ow_allocate_data(ow_storage_size(&output.tensor), 0);
+  const size_t size = ow_storage_size(&output.tensor);
+  output.capacity = (int64_t)(size / ow_item_size(&output.tensor));
+  output.tensor.data = ow_padding(output.capacity) ? ow_reserve(size, PROT_READ | PROT_WRITE)
+                                                   : ow_allocate_data(size, 0);
   return output;
 }
 
@@ -163,7 +192,9 @@ static inline size_t ow_capacity_size(const OwOutput *output) {
 /* Fill the outputs before each call, so that what the kernel does not write stands out. */
 static inline void ow_fill_outputs(const OwCall *call, int fill) {
   for (int64_t at = 0; at < call->output_count; at++) {
-    memset(call->outputs[at].tensor.data, fill, ow_capacity_size(&call->outputs[at]));
+    const OwOutput *output = &call->outputs[at];
+    const size_t skipped = ow_padding(output->capacity) * ow_item_size(&output->tensor);
+    memset((char *)output->tensor.data + skipped, fill, ow_capacity_size(output) - skipped);
   }
 }
 
@@ -174,7 +205,7 @@ static inline bool ow_stayed_inside(const OwOutput *output, int fill) {
     if (tensor->shape[dim] < 0 || tensor->strides[dim] < 0) return false;
   }
   const size_t used = ow_storage_size(tensor), capacity = ow_capacity_size(output);
-  for (size_t at = used; at < capacity; at++) {
+  for (size_t at = used; at < capacity && !ow_padding(output->capacity); at++) {
     if (((const unsigned char *)tensor->data)[at] != fill) return false;
   }
   return used <= capacity;
@@ -221,11 +252,13 @@ static inline void ow_release(OwTensor *tensor) {
 }
 
 static inline void ow_release_input(OwTensor *tensor) {
-  if (tensor->data && ow_is_far(tensor)) {
-    munmap((char *)tensor->data - ow_reserved_size(tensor), 2 * ow_reserved_size(tensor));
-    tensor->data = NULL;
-  }
+  if (tensor->data && ow_is_far(tensor)) ow_unreserve(tensor, ow_storage_size(tensor));
   ow_release(tensor);
+}
+
+static inline void ow_release_output(OwOutput *output) {
+  if (ow_padding(output->capacity)) ow_unreserve(&output->tensor, ow_capacity_size(output));
+  ow_release(&output->tensor);
 }
 
 #endif

@@ -118,6 +118,13 @@ class Target:
     def is_lowered(self) -> bool:
         return self.kernels is not None and self.kernels.shrinking_budget is not None
 
+    @property
+    def takes_huge_tensors(self) -> bool:
+        return not (self.is_lowered or self.scope.dim_orders)
+
+    def is_slow_on(self, case: Case) -> bool:
+        return self.is_lowered or case.plan.huge is not None
+
     def has(self, semantics: Semantics) -> bool:
         op = semantics.schema.op
         if self.kernels:

@@ -13,6 +13,7 @@ import opwitness
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import protocol, sanitizer_log
 from opwitness.model.case import Case
+from opwitness.model.huge import memory_for
 from opwitness.model.outcome import Outcome
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
 from opwitness.oracles.nursery import Nursery
@@ -93,6 +94,7 @@ class Worker:
                 (kernel.encode(), encode(each), fill, each.epoch),
                 list(map(protocol.encode_payload, each.cases)),
                 each.seconds,
+                memory_for(each.cases[0].calls[0]),
             )
             for each in requests
         ]

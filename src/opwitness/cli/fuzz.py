@@ -75,6 +75,11 @@ _DEFAULT_SECONDS = 30.0
     is_flag=True,
     help="Spread some tensors over more than 2^32 places, for index overflow.",
 )
+@click.option(
+    "--huge",
+    is_flag=True,
+    help="Grow the calls past 2^31 elements, on one job. Each may take a minute and 10 GiB.",
+)
 @click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
@@ -97,6 +102,7 @@ def fuzz(
     meta: bool,
     reachability: bool,
     far: bool,
+    huge: bool,
     unguided: bool,
     notes: bool,
 ) -> Exit:
@@ -130,6 +136,8 @@ def fuzz(
     scope = examiner.target.scope
     if far and (scope.dim_orders or scope.is_lowered):
         raise click.UsageError("--far needs a target that takes tensors with free strides")
+    if huge and not examiner.target.takes_huge_tensors:
+        raise click.UsageError("--huge needs C or Python kernels, or a library of torch ops")
     examples, chosen = read_examples(example_places), select_ops(patterns, examiner.target)
     lacking: dict[str, str] = {}
     if model_file:
@@ -162,14 +170,15 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     earlier = [entry.signature for entry in run.findings]
-    asked = {"meta": meta, "far": far, "reachability": reachability, "guided": not unguided}
-    bench = Bench(examiner, ops, known, replace(scope, **asked))
+    asked = {"meta": meta, "far": far, "huge": huge, "reachability": reachability}
+    bench = Bench(examiner, ops, known, replace(scope, guided=not unguided, **asked))
+    jobs = 1 if huge else jobs
     remembered = carry_over.remembered(history, run) if history else ()
     campaign = Campaign(
         bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
     )
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
-    genomes_history = None if cases or unguided else history
+    genomes_history = None if cases or unguided or huge else history
     carry_over.recall(genomes_history, run, campaign.knowledge)
     on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
 
@@ -188,6 +197,10 @@ def fuzz(
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)
+    if huge and (
+        small := [op for op, tally in run.ops.items() if "special huge" not in tally.reach]
+    ):
+        click.echo(f"warning: no huge call was compared for {', '.join(small)}", err=True)
 
     if not complete:
         return Exit.INTERRUPTED

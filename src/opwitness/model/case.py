@@ -23,6 +23,13 @@ class Alias(msgspec.Struct, frozen=True):
     name: str
 
 
+class Huge(msgspec.Struct, frozen=True):
+    """How a small call is grown past 2^31 elements."""
+
+    padded: tuple[str, ...]  # The inputs that get rows of zeros in front.
+    shifted: str | None = None  # Indices that follow the first one's rows to their new place.
+
+
 class Plan(msgspec.Struct, frozen=True):
     """How a caller allocates the outputs. What is left out comes from `source`."""
 
@@ -33,6 +40,7 @@ class Plan(msgspec.Struct, frozen=True):
     # How the fake path infers, if not with FakeTensor at each call's own sizes.
     inference: Inference | None = None
     lowering: Lowering | None = None  # How a target that lowers the op does so, if not as usual.
+    huge: Huge | None = None
 
 
 class Case(msgspec.Struct, frozen=True):

@@ -14,6 +14,7 @@ from opwitness.model.arguments import ArgumentReader, encode_args
 from opwitness.model.case import (
     Args,
     Case,
+    Huge,
     Inference,
     Lowering,
     Plan,
@@ -24,6 +25,7 @@ from opwitness.model.case import (
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, parse_nested
+from opwitness.model.huge import unfit
 from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape
@@ -67,7 +69,7 @@ def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
     calls = _decode_calls(given, schema)
     expect = as_list(given.get("expect") or [], "expect")
     return CaseFile(
-        Case(schema.op, calls, _decode_plan(given.get("plan"), schema, calls[0])),
+        Case(schema.op, calls, _decode_plan(given.get("plan"), schema, calls)),
         schema,
         as_text(given.get("note") or "", "note"),
         tuple(decode_expectation(entry, f"expect[{at}]") for at, entry in enumerate(expect)),
@@ -123,19 +125,19 @@ def _decode_calls(given: dict[str, Any], schema: Schema) -> tuple[Args, ...]:
     return calls
 
 
-def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
+def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
     if raw is None:
         return Plan()
     given = as_object(
         {"from": raw} if isinstance(raw, str) else raw,
         "plan",
-        optional=("from", "dtypes", "shapes", "bounds", "inference", "lowering"),
+        optional=("from", "dtypes", "shapes", "bounds", "inference", "lowering", "huge"),
     )
     source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
     if max(len(dtypes), len(shapes)) > schema.returns and schema.returned != "list":
         raise FieldError("plan", f"lists more outputs than the op's {schema.returns}")
-    ranks = {label: tensor.ndim for label, tensor in tensors_in(args)}
+    ranks = {label: tensor.ndim for label, tensor in tensors_in(calls[0])}
     bounds = []
     for label, sizes in as_object(given.get("bounds", {}), "plan.bounds", optional=ranks).items():
         bounds.append((label, _planned_shape(sizes, f"plan.bounds.{label}")))
@@ -152,7 +154,22 @@ def _decode_plan(raw: object, schema: Schema, args: Args) -> Plan:
         tuple(bounds),
         cast("Inference | None", inference),
         cast("Lowering | None", lowering),
+        None if given.get("huge") is None else _decode_huge(given, calls),
     )
+
+
+def _decode_huge(plan: dict[str, Any], calls: tuple[Args, ...]) -> Huge:
+    if len(calls) > 1 or any(plan[key] for key in plan.keys() - {"huge", "from"}):
+        raise FieldError("plan.huge", "needs a single call, and no other plan")
+    given = as_object(plan["huge"], "plan.huge", required=("padded",), optional=("shifted",))
+    labels = tuple(label for label, _ in tensors_in(calls[0]))
+    listed = as_list(given["padded"], "plan.huge.padded")
+    padded = tuple(dict.fromkeys(as_text(each, "plan.huge.padded", labels) for each in listed))
+    shifted = given.get("shifted")
+    huge = Huge(padded, None if shifted is None else as_text(shifted, "plan.huge.shifted", labels))
+    if cause := unfit(calls[0], huge) if padded else "names no tensor to pad":
+        raise FieldError("plan.huge", cause)
+    return huge
 
 
 def _planned_shape(raw: object, field: str) -> Shape:
@@ -170,6 +187,7 @@ def encode_plan(plan: Plan) -> object:
         "bounds": dict(plan.bounds),
         "inference": plan.inference,
         "lowering": plan.lowering,
+        "huge": plan.huge and {k: v for k, v in msgspec.structs.asdict(plan.huge).items() if v},
     }
     given = {key: value for key, value in fields.items() if value}
     return plan.source if set(given) <= {"from"} else given

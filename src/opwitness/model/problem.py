@@ -63,6 +63,7 @@ class Problem(msgspec.Struct, frozen=True):
     planned: tuple[Spec, ...] = ()  # The outputs that the kernel was handed.
     log: str = ""
     instead: Case | None = None  # Set if it was a variant of the case that failed.
+    times: int = 0  # For a huge call: the factor by which its padded tensors had grown.
 
 
 class Verdict(msgspec.Struct, gc=False):

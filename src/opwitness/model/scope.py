@@ -13,6 +13,7 @@ class Scope(msgspec.Struct, frozen=True):
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
     reachability: bool = False  # Each witness is also run as an exported model.
     far: bool = False  # Some tensors span more than 2^32 elements.
+    huge: bool = False  # Every call is run again past 2^31 elements.
     guided: bool = True
     lanes: int | None = None  # The most payloads for one structure, if not the usual number.
     is_lowered: bool = False  # Each structure costs a compilation, so they are small and chosen.

@@ -26,6 +26,7 @@ MIXED_DTYPES = "mixed dtypes"
 DYNAMIC = "call.dynamic"
 INFERENCE = "fake.inference"
 LOWERING = "call.lowering"
+HUGE = "call.huge"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
@@ -203,6 +204,8 @@ class Signature(msgspec.Struct, frozen=True):
         if self.symptom.kind == "stateful":
             return ()
         route = self.routes[0]
+        if HUGE in route:
+            return HUGE, _stem(self.symptom.op)
         aspects = {aspect_of(name) for name in route}
         if self.symptom.kind == "dtype" and "dtype" in aspects:
             # One wrong promotion rule shows through whichever arguments have these dtypes.

@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast
-from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.limits import HUGE_TAIL, MAX_ELEMENTS
 
 Shape = tuple[int, ...]
 
 RESERVED_MAPPING = 0x4021  # MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, for a far storage.
+ZERO_MAPPING = 0x4022  # MAP_PRIVATE in place of that, so that reading takes no memory.
 _WIDEST = {"bool": "int64", "int": "int64", "float": "float64", "complex": "complex128"}
 
 
@@ -67,6 +68,15 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
     def is_far(self) -> bool:
         """Whether its storage is too large to fill, so that only its elements' pages exist."""
         return not self.is_plain and max((self.span, *self.strides)) > MAX_ELEMENTS
+
+    @property
+    def is_huge(self) -> bool:
+        return math.prod(self.shape) > MAX_ELEMENTS
+
+    @property
+    def held(self) -> int:
+        """How many elements are passed to and from a kernel: all, or the last of a huge tensor."""
+        return HUGE_TAIL if self.is_huge else self.numel
 
     @property
     def dim_order(self) -> Shape:

@@ -1,0 +1,178 @@
+"""Runs a call again past 2^31 elements, and judges the last rows by the small call's answer."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.model import huge
+from opwitness.model.case import Args, Huge, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, is_float
+from opwitness.model.limits import HUGE_TAIL, HUGE_TIME_FACTOR, MAX_HUGE_MEMORY
+from opwitness.model.outcome import FILL, OTHER_FILL, OUT_OF_MEMORY, Outcome
+from opwitness.model.problem import Check, Problem, Symptom
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.judge import Rerun
+from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.targets.base import Request, Target
+from opwitness.oracles.torch_paths import TorchPaths
+from opwitness.oracles.trial import Trial
+
+# An even factor and a prime, so that no period in the op's options passes for no effect.
+_TRIAL_FACTORS = (2, 61)
+
+
+class HugeCall:
+    def __init__(
+        self, trial: Trial, semantics: Semantics, torch_paths: TorchPaths, target: Target
+    ) -> None:
+        """`trial` is of the small call, and has been held."""
+        assert trial.case.plan.huge
+        self._trial, self._judge, self._args = trial, trial.judges[0], trial.case.calls[0]
+        self._plan: Huge = trial.case.plan.huge
+        self._semantics, self._torch, self._kernels = semantics, torch_paths, target.kernels
+        self._path = "kernel" if target.kernels else "eager"
+        self._can_run = target.takes_huge_tensors and not semantics.schema.written
+
+    def hold(self, only: str | None) -> None:
+        """Whatever the small call shows is reported as its own, so a finding needs the size."""
+        trial, small = self._trial, self._trial.case.with_plan(huge=None)
+        trial.problems = [replace(p, instead=p.instead or small) for p in trial.problems]
+        is_wrong = any(problem.symptom.path == self._path for problem in trial.problems)
+        if is_wrong or self._judge.rule or not trial.compared or only not in (None, self._path):
+            return
+        trial.compared = self._can_run and self._compare()
+        trial.unsupported = not trial.compared
+
+    def _compare(self) -> bool:
+        if huge.unfit(self._args, self._plan) or (grows := self._growing_outputs()) is None:
+            return False
+        results = self._judge.eager.specs
+        sizes = [t.numel for label, t in tensors_in(self._args) if label in self._plan.padded]
+        sizes += [spec.numel for spec, does in zip(results, grows, strict=True) if does]
+        times = huge.times_for(sizes)
+        args, outputs = huge.padded(self._args, self._plan, times), _specs(results, grows, times)
+        if args is None or max(sizes) > HUGE_TAIL or not _fit_in_memory(outputs):
+            return False
+        if not self._fake_agrees(args, grows, times):
+            return False
+        outcome = self._run(args, outputs, FILL)
+        if _is_beyond_it(outcome):
+            return False
+        problems = self._problems(outcome, outputs, partial(self._run, args, outputs, OTHER_FILL))
+        self._trial.problems += [replace(each, planned=outputs, times=times) for each in problems]
+        return True
+
+    def _growing_outputs(self) -> list[bool] | None:
+        """Which outputs gain rows. `None` if zeros in front change the rest, as in a mean.
+
+        The call's own values may hide that by being extreme, so ordinary ones are tried too.
+        """
+        answers = set()
+        for args in (self._args, map_tensors(self._args, _ordinary_values)):
+            small = self._exact(args)
+            for times in _TRIAL_FACTORS:
+                larger = huge.padded(args, self._plan, times)
+                if not small or not larger or len(got := self._exact(larger)) != len(small):
+                    return None
+                pairs = list(zip(got, small, strict=True))
+                if not all(_ends_with(whole, part, times) for whole, part in pairs):
+                    return None
+                answers.add(tuple(whole.shape != part.shape for whole, part in pairs))
+        is_known = len(answers) == 1 and len(small) == len(self._judge.eager.outputs)
+        return list(answers.pop()) if is_known else None
+
+    def _exact(self, args: Args) -> Sequence[Tensor]:
+        if self._semantics.broken_rule(args):
+            return ()
+        return self._judge.arbiter.run(self._semantics.authority.arbiter(args)).outputs
+
+    def _fake_agrees(self, args: Args, grows: Sequence[bool], times: int) -> bool:
+        """An output may stop growing at a size that eager was not shown, as a slice does."""
+        fake = partial(self._torch.run_one, "fake", self._semantics, self._trial.seconds, FILL)
+        small = fake(self._args)
+        if small.least is not None or len(small.outputs) != len(grows):
+            return False
+        expected = [spec.shape for spec in _specs(small.specs, grows, times)]
+        return expected == [spec.shape for spec in fake(args).specs]
+
+    def _run(self, args: Args, outputs: Sequence[Spec], fill: int) -> Outcome:
+        seconds = self._trial.seconds * HUGE_TIME_FACTOR
+        if not self._kernels:
+            return self._torch.run_one("eager", self._semantics, seconds, fill, args)
+        request = Request([self._trial.case.with_calls(args)], outputs, seconds)
+        return self._kernels.run(self._semantics.schema, [request], fill)[0][0][0]
+
+    def _problems(
+        self, outcome: Outcome, outputs: Sequence[Spec], rerun: Rerun
+    ) -> Iterator[Problem]:
+        schema = self._semantics.schema
+        for output, (got, right) in enumerate(zip(outcome.outputs, outputs, strict=False)):
+            if got.shape != right.shape:
+                check = Check(
+                    "shape", [*got.shape], [[*right.shape]], output=output, is_stated=True
+                )
+                detail = f"output {output} has shape {check.got}; expected {check.expected[0]}"
+                yield Problem(Symptom(schema.op, self._path, "shape", output), detail, check)
+                return
+        last_rows = self._last_rows(outcome)
+        for problem in self._judge.content_problems(
+            self._path, last_rows, lambda: self._last_rows(rerun())
+        ):
+            at = problem.check.output
+            yield problem if at is None else self._in_the_whole(problem, outputs[at])
+
+    def _last_rows(self, outcome: Outcome) -> Outcome:
+        """As if it were the small call's. The dtypes were judged on that."""
+        pairs = zip(outcome.outputs, self._judge.eager.outputs, strict=False)
+        parts = [huge.last_part(got, e.spec) if got.dtype == e.dtype else e for got, e in pairs]
+        return replace(outcome, outputs=tuple(parts), mutated=None)
+
+    def _in_the_whole(self, problem: Problem, whole: Spec) -> Problem:
+        check = replace(problem.check, is_stated=True)
+        part = self._judge.eager.outputs[check.output or 0]
+        if whole.shape == part.shape:
+            return replace(problem, check=check)
+        element = (check.element[0] + whole.shape[0] - part.shape[0], *check.element[1:])
+        position = check.position + (whole.numel - part.numel) * (1 + check.of_parts)
+        detail = problem.detail.replace(f"at {[*check.element]}", f"at {[*element]}", 1)
+        return replace(
+            problem, detail=detail, check=replace(check, element=element, position=position)
+        )
+
+
+def _specs(small: Sequence[Spec], grows: Sequence[bool], times: int) -> tuple[Spec, ...]:
+    return tuple(
+        huge.grown(spec, times) if does and spec.shape else Spec.contiguous(spec.dtype, spec.shape)
+        for spec, does in zip(small, grows, strict=True)
+    )
+
+
+def _ordinary_values(label: str, tensor: Tensor) -> Tensor:
+    if not is_float(tensor.dtype):
+        return tensor
+    return Tensor.laid_out(tensor.spec, np.random.default_rng(0).uniform(0.5, 2, tensor.numel))
+
+
+def _ends_with(whole: Tensor, part: Tensor, times: int) -> bool:
+    is_grown = part.ndim > 0 and whole.shape == huge.grown(part.spec, times).shape
+    if whole.dtype != part.dtype or not (is_grown or whole.shape == part.shape):
+        return False
+    end = huge.last_part(whole, part.spec)
+    if not is_float(part.dtype):
+        return end.data == part.data
+    return bool(np.allclose(end.numbers(), part.numbers(), rtol=1e-14, atol=0, equal_nan=True))
+
+
+def _fit_in_memory(outputs: Sequence[Spec]) -> bool:
+    needed = sum(spec.numel * DTYPES[spec.dtype].size for spec in outputs)
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return needed < min(MAX_HUGE_MEMORY, installed * 0.75)
+
+
+def _is_beyond_it(outcome: Outcome) -> bool:
+    """A kernel may refuse such a size, and no one can say what time or memory it should take."""
+    was_stopped = outcome.site == OUT_OF_MEMORY.site or "SIGKILL" in outcome.message
+    return was_stopped or outcome.status not in ("ok", "memory", "crash")

@@ -1,0 +1,119 @@
+"""Calls past 2^31 elements, on real C and Python kernels."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from opwitness.fuzz.ops import all_ops
+from opwitness.model.case import Huge
+from support import case, read_run, script_fails, tensor
+
+EMBEDDING = """\
+#include <string.h>
+#include "opwitness.h"
+static OwStatus embedding(OwCall *call) {
+  const OwTensor *weight = call->args[0].tensor, *indices = call->args[1].tensor;
+  const int64_t width = weight->shape[1];
+  OW_SUPPORT(call, ow_numel(indices) < 1000, "too many indices");
+  for (int64_t n = 0; n < ow_numel(indices); n++) {
+    const int64_t start = OW_DATA(int64_t, indices)[n] * width;
+    memcpy(OW_DATA(float, &call->outputs[0].tensor) + n * width, OW_DATA(float, weight) + start,
+           width * sizeof(float));
+  }
+  return OW_OK;
+}
+OW_KERNEL_FOR("aten.embedding.default", embedding, "float32 indices=int64 contiguous legal static")
+"""
+NEG = """\
+#include "opwitness.h"
+static OwStatus neg(OwCall *call) {
+  const OwTensor *self = call->args[0].tensor, *out = &call->outputs[0].tensor;
+  const int count = (int)ow_numel(self);
+  for (int n = 0; n < count; n++) OW_DATA(float, out)[n] = -OW_DATA(float, self)[n];
+  return OW_OK;
+}
+OW_KERNEL_FOR("aten.neg.default", neg, "float32 contiguous legal static")
+"""
+IN_PYTHON = """\
+def embedding(weight, indices, *options):
+    if indices.numel() > 1000:
+        raise NotImplementedError
+    starts = (indices.long() * weight.shape[1]).int().clamp(min=0)
+    return weight[starts // max(weight.shape[1], 1)]
+KERNELS = {"aten.embedding.default": embedding}
+"""
+
+
+def search(cli, file, source, *flags, out="run"):
+    Path(file).write_text(source)
+    target = ("--target", f"{'c' if file.endswith('.c') else 'python'}:{file}")
+    result = cli("fuzz", *target, "--cases", 60, "--seed", 1, "--out", out, *flags)
+    assert result.code in (0, 1), result.err
+    return target, [each for each in read_run(out)["findings"] if each["path"] == "kernel"]
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "kind"),
+    [
+        ("lookup.c", EMBEDDING.replace("const int64_t start", "const int start"), "memory"),
+        ("neg.c", NEG, "unwritten"),
+        ("lookup.py", IN_PYTHON, "value"),
+    ],
+    ids=["position", "count", "python"],
+)
+def test_a_contiguous_kernel_that_overflows_32_bits_is_found(cli, file, source, kind):
+    target, findings = search(cli, file, source, "--huge")
+    (finding,) = [each for each in findings if "2^31" in each["trigger"]]
+    assert finding["kind"] == kind and finding["elements"] <= 3
+    assert script_fails(Path("run", finding["repro"]))
+    assert cli("replay", Path("run", finding["case"]), *target).code == 1
+
+
+def test_a_sound_kernel_passes_and_may_refuse_the_size(cli):
+    assert search(cli, "lookup.c", EMBEDDING, "--huge")[1] == []
+    (tally,) = read_run("run")["ops"].values()
+    assert tally["reach"]["special huge"] and tally["unsupported"]
+
+
+def test_the_repro_passes_once_the_kernel_is_mended(cli):
+    _, findings = search(cli, "lookup.py", IN_PYTHON, "--huge")
+    (finding,) = [each for each in findings if "2^31" in each["trigger"]]
+    Path("lookup.py").write_text(IN_PYTHON.replace(".int()", ""))
+    assert not script_fails(Path("run", finding["repro"]))
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("aten.mean.dim", {"dim": (0,)}),
+        ("aten._softmax.default", {"dim": 0, "half_to_float": False}),
+        ("aten.slice.Tensor", {"end": 1000}),
+    ],
+)
+def test_a_call_whose_answer_the_zeros_would_change_is_not_judged(pytorch, op, options):
+    small = case(op, self=tensor([40.0], "float64"), **options)
+    grown = small.with_plan(huge=Huge(("self",)))
+    plain, huge = (pytorch.examine(all_ops()[op].semantics, [c])[0] for c in (small, grown))
+    assert plain.compared and huge.unsupported and not (huge.compared or huge.problems)
+
+
+@pytest.mark.parametrize(
+    ("huge", "words"),
+    [
+        ({"padded": []}, "names no tensor"),
+        ({"padded": ["slef"]}, "plan.huge.padded"),
+        ({"padded": ["other"]}, "other must be contiguous, with a dimension"),
+        ({"padded": ["self"], "shifted": "other"}, "int32 or int64"),
+    ],
+)
+def test_a_plan_that_cannot_be_followed_is_refused(cli, huge, words):
+    args = {
+        "self": {"dtype": "float32", "shape": [1], "values": [1]},
+        "other": {"dtype": "float32", "shape": [], "values": [1]},
+    }
+    Path("a.json").write_text(
+        json.dumps({"op": "aten.add.Tensor", "args": args, "plan": {"huge": huge}})
+    )
+    result = cli("replay", "a.json")
+    assert result.code == 2 and words in result.err
