@@ -1,6 +1,5 @@
 """Runs a call again past 2^31 elements, and judges the last rows by the small call's answer."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from opwitness.model import huge
 from opwitness.model.case import Args, Huge, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
-from opwitness.model.limits import HUGE_TAIL, HUGE_TIME_FACTOR, MAX_HUGE_MEMORY
+from opwitness.model.limits import HUGE_TAIL, HUGE_TIME_FACTOR
 from opwitness.model.outcome import FILL, OTHER_FILL, OUT_OF_MEMORY, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
 from opwitness.model.tensor import Spec, Tensor
@@ -54,7 +53,7 @@ class HugeCall:
         sizes += [spec.numel for spec, does in zip(results, grows, strict=True) if does]
         times = huge.times_for(sizes)
         args, outputs = huge.padded(self._args, self._plan, times), _specs(results, grows, times)
-        if args is None or max(sizes) > HUGE_TAIL or not _fit_in_memory(outputs):
+        if args is None or max(sizes) > HUGE_TAIL or _bytes_of(outputs) > huge.memory_for(args):
             return False
         if not self._fake_agrees(args, grows, times):
             return False
@@ -166,10 +165,8 @@ def _ends_with(whole: Tensor, part: Tensor, times: int) -> bool:
     return bool(np.allclose(end.numbers(), part.numbers(), rtol=1e-14, atol=0, equal_nan=True))
 
 
-def _fit_in_memory(outputs: Sequence[Spec]) -> bool:
-    needed = sum(spec.numel * DTYPES[spec.dtype].size for spec in outputs)
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return needed < min(MAX_HUGE_MEMORY, installed * 0.75)
+def _bytes_of(outputs: Sequence[Spec]) -> int:
+    return sum(spec.numel * DTYPES[spec.dtype].size for spec in outputs)
 
 
 def _is_beyond_it(outcome: Outcome) -> bool:

@@ -30,10 +30,10 @@ NEG = """\
 static OwStatus neg(OwCall *call) {
   const OwTensor *self = call->args[0].tensor, *out = &call->outputs[0].tensor;
   const int count = (int)ow_numel(self);
-  for (int n = 0; n < count; n++) OW_DATA(float, out)[n] = -OW_DATA(float, self)[n];
+  for (int n = 0; n < count; n++) OW_DATA(uint8_t, out)[n] = -OW_DATA(uint8_t, self)[n];
   return OW_OK;
 }
-OW_KERNEL_FOR("aten.neg.default", neg, "float32 contiguous legal static")
+OW_KERNEL_FOR("aten.neg.default", neg, "uint8 contiguous legal static")
 """
 IN_PYTHON = """\
 def embedding(weight, indices, *options):
@@ -74,6 +74,17 @@ def test_a_sound_kernel_passes_and_may_refuse_the_size(cli):
     assert search(cli, "lookup.c", EMBEDDING, "--huge")[1] == []
     (tally,) = read_run("run")["ops"].values()
     assert tally["reach"]["special huge"] and tally["unsupported"]
+
+
+def test_a_call_that_needs_more_memory_than_is_free_is_not_run(cli, monkeypatch):
+    Path("neg.c").write_text(NEG)
+    args = {"self": {"dtype": "uint8", "shape": [1], "values": [1]}}
+    plan = {"huge": {"padded": ["self"]}}
+    Path("a.json").write_text(json.dumps({"op": "aten.neg.default", "args": args, "plan": plan}))
+    assert cli("replay", "a.json", "--target", "c:neg.c").code == 1
+    monkeypatch.setattr("opwitness.model.huge.free_memory", lambda: 1 << 30)
+    result = cli("replay", "a.json", "--target", "c:neg.c")
+    assert result.code == 2 and "nothing was compared" in result.err
 
 
 def test_the_repro_passes_once_the_kernel_is_mended(cli):

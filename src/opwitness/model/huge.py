@@ -12,6 +12,7 @@ from opwitness.model.case import Args, Huge, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import HUGE_TAIL, MAX_CALL_MEMORY, MAX_HUGE_MEMORY
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.system.memory import free_memory
 
 _SIGNED_LIMIT = 1 << 31
 
@@ -73,5 +74,6 @@ def tail_of(tensor: Tensor) -> Tensor:
 
 
 def memory_for(args: Args) -> int:
+    """What the call may add. The rest of what is free is for ASan's shadow, and late sampling."""
     is_huge = any(tensor.spec.is_huge for _, tensor in tensors_in(args))
-    return MAX_HUGE_MEMORY if is_huge else MAX_CALL_MEMORY
+    return min(MAX_HUGE_MEMORY, free_memory() * 2 // 3) if is_huge else MAX_CALL_MEMORY

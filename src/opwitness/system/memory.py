@@ -1,0 +1,41 @@
+"""How much more memory this process can take before the system kills something."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+# For each version of control groups: the mount, then the names of the limit, the use, and the
+# part of the use that is only cached files.
+_GROUPS = {
+    "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    "memory": (
+        "sys/fs/cgroup/memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+    ),
+}
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """In bytes. A container sees the host's memory in `/proc`, so its own limits count too."""
+    return min([_figure(root / "proc/meminfo", "MemAvailable:") << 10, *_room_in_groups(root)])
+
+
+def _room_in_groups(root: Path) -> Iterator[int]:
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in _GROUPS:
+            continue
+        mount, limit, use, cached = _GROUPS[controller]
+        own = Path(path.lstrip("/"))
+        for group in (root / mount / each for each in (own, *own.parents)):
+            with contextlib.suppress(OSError, ValueError):  # It is hidden, or its limit is "max".
+                held = int((group / use).read_text()) - _figure(group / "memory.stat", cached)
+                yield int((group / limit).read_text()) - held
+
+
+def _figure(table: Path, name: str) -> int:
+    words = table.read_text().split()
+    return int(words[words.index(name) + 1])
