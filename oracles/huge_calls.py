@@ -21,6 +21,7 @@ from opwitness.oracles.trial import Trial
 
 # An even factor and a prime, so that no period in the op's options passes for no effect.
 _TRIAL_FACTORS = (2, 61)
+_REHEARSAL_DIVISOR = 32
 
 
 class HugeCall:
@@ -57,10 +58,11 @@ class HugeCall:
             return False
         if not self._fake_agrees(args, grows, times):
             return False
-        outcome = self._run(args, outputs, FILL)
+        run = partial(self._run, args, outputs, self._patience(grows, times))
+        outcome = run(FILL)
         if _is_beyond_it(outcome):
             return False
-        problems = self._problems(outcome, outputs, partial(self._run, args, outputs, OTHER_FILL))
+        problems = self._problems(outcome, outputs, partial(run, OTHER_FILL))
         self._trial.problems += [replace(each, planned=outputs, times=times) for each in problems]
         return True
 
@@ -97,8 +99,16 @@ class HugeCall:
         expected = [spec.shape for spec in _specs(small.specs, grows, times)]
         return expected == [spec.shape for spec in fake(args).specs]
 
-    def _run(self, args: Args, outputs: Sequence[Spec], fill: int) -> Outcome:
-        seconds = self._trial.seconds * HUGE_TIME_FACTOR
+    def _patience(self, grows: Sequence[bool], times: int) -> float:
+        """In seconds. A call too slow to finish still gets a few: an overflow may end it early."""
+        most, fewer = self._trial.seconds * HUGE_TIME_FACTOR, times // _REHEARSAL_DIVISOR
+        args = huge.padded(self._args, self._plan, fewer)
+        assert args
+        outputs = _specs(self._judge.eager.specs, grows, fewer)
+        rehearsal = self._run(args, outputs, most / _REHEARSAL_DIVISOR, FILL)
+        return self._trial.seconds if rehearsal.status == "hang" else most
+
+    def _run(self, args: Args, outputs: Sequence[Spec], seconds: float, fill: int) -> Outcome:
         if not self._kernels:
             return self._torch.run_one("eager", self._semantics, seconds, fill, args)
         request = Request([self._trial.case.with_calls(args)], outputs, seconds)
