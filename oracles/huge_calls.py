@@ -34,6 +34,7 @@ class HugeCall:
         self._plan: Huge = trial.case.plan.huge
         self._semantics, self._torch, self._kernels = semantics, torch_paths, target.kernels
         self._path = "kernel" if target.kernels else "eager"
+        self._patience = trial.seconds * HUGE_TIME_FACTOR
         self._can_run = target.takes_huge_tensors and not semantics.schema.written
 
     def hold(self, only: str | None) -> None:
@@ -58,8 +59,10 @@ class HugeCall:
             return False
         if not self._fake_agrees(args, grows, times):
             return False
-        run = partial(self._run, args, outputs, self._patience(grows, times))
-        outcome = run(FILL)
+        run = partial(self._run, args, outputs, self._patience)
+        outcome = self._run(args, outputs, self._trial.seconds, FILL)
+        if outcome.status == "hang" and self._would_finish(grows, times):
+            outcome = run(FILL)
         if _is_beyond_it(outcome):
             return False
         problems = self._problems(outcome, outputs, partial(run, OTHER_FILL))
@@ -99,14 +102,13 @@ class HugeCall:
         expected = [spec.shape for spec in _specs(small.specs, grows, times)]
         return expected == [spec.shape for spec in fake(args).specs]
 
-    def _patience(self, grows: Sequence[bool], times: int) -> float:
-        """In seconds. A call too slow to finish still gets a few: an overflow may end it early."""
-        most, fewer = self._trial.seconds * HUGE_TIME_FACTOR, times // _REHEARSAL_DIVISOR
+    def _would_finish(self, grows: Sequence[bool], times: int) -> bool:
+        """Whether a part of the call finishes in that part of the time."""
+        fewer = times // _REHEARSAL_DIVISOR
         args = huge.padded(self._args, self._plan, fewer)
         assert args
         outputs = _specs(self._judge.eager.specs, grows, fewer)
-        rehearsal = self._run(args, outputs, most / _REHEARSAL_DIVISOR, FILL)
-        return self._trial.seconds if rehearsal.status == "hang" else most
+        return self._run(args, outputs, self._patience / _REHEARSAL_DIVISOR, FILL).status != "hang"
 
     def _run(self, args: Args, outputs: Sequence[Spec], seconds: float, fill: int) -> Outcome:
         if not self._kernels:
