@@ -21,7 +21,6 @@ from opwitness.model.signature import (
     ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     RULE,
-    TRAIT,
     Features,
     aspect_of,
 )
@@ -186,5 +185,5 @@ def _traits(op: Op, args: Args) -> dict[str, str]:
         # An illegal call may fail for a legal corner case in it, or be too broken to have one.
         with contextlib.suppress(*(MALFORMED if rule else ())):
             if trait.holds(args):
-                features[f"{trait.words}.{TRAIT}"] = PRESENT
+                features[trait.feature] = PRESENT
     return features

@@ -9,7 +9,7 @@ from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule, MendableRule
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.schema import Schema
-from opwitness.model.signature import MIXED_DTYPES
+from opwitness.model.signature import MIXED_DTYPES, TRAIT
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED, Rule, Semantics
 
@@ -18,9 +18,14 @@ from opwitness.oracles.semantics import MALFORMED, Rule, Semantics
 class Trait:
     """A corner case of a legal call that no single argument shows, such as an empty bag."""
 
+    key: str  # Stored in corpora and hashed into ids, so it never changes.
     words: str
     holds: Callable[[Args], object]
     implies: tuple[str, ...] = ()  # Features that a trigger need not mention beside it.
+
+    @property
+    def feature(self) -> str:
+        return f"{self.key}.{TRAIT}"
 
 
 def mixed_dtypes_among(*names: str) -> Trait:
@@ -30,7 +35,7 @@ def mixed_dtypes_among(*names: str) -> Trait:
         given = {name: args[name] for name in names}
         return len({tensor.dtype for _, tensor in tensors_in(given)}) > 1
 
-    return Trait(MIXED_DTYPES, holds)
+    return Trait(MIXED_DTYPES, "mixed dtypes", holds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from opwitness.oracles.criteria import (
     differing,
     plainly_agree,
 )
+from opwitness.oracles.error_measure import measure_error
 from opwitness.oracles.semantics import MALFORMED, Semantics, contiguous
 
 
@@ -188,7 +189,8 @@ class Arbiter:
         tolerance = float(np.broadcast_to(bound, wrong.shape)[at])
         rounded = expected.astype(got.dtype).numbers()[at]
         answer = expected.numbers()[at] if criterion.rounds and np.isfinite(rounded) else rounded
-        return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance)
+        error = measure_error(self.args, got, expected, wrong, bound)
+        return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance, error)
 
     def _free_elements(self, free: Freedom, outputs: Sequence[Tensor], got: Tensor) -> Array:
         try:

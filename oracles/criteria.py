@@ -8,6 +8,7 @@ import numpy as np
 
 from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, FLOATS, Array, FloatLimits, cast, float_limits, is_float
+from opwitness.model.error_size import ErrorSize
 from opwitness.model.tensor import Tensor
 
 # Given a call and all of a path's outputs: the elements of one output that need not match.
@@ -236,6 +237,7 @@ class Mismatch:
     got: float | int
     expected: float | int
     tolerance: float
+    error: ErrorSize | None = None  # Over all the wrong elements.
 
 
 def differing(got: Tensor, expected: Tensor, criterion: Criterion, bound: Array | float) -> Array:

@@ -14,6 +14,7 @@ from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.hearing import Hearing, seconds_for
 from opwitness.oracles.huge_calls import HugeCall
+from opwitness.oracles.process_state import examine_in_turn
 from opwitness.oracles.semantics import Semantics, Variant
 from opwitness.oracles.targets.base import Request, Target
 from opwitness.oracles.torch_paths import TorchPaths
@@ -77,6 +78,8 @@ class Examiner:
 
         With an epoch from `new_epoch`, verdicts carry what instrumented kernels first did in it.
         """
+        if any(cases[0].plan.separate for cases in structures):
+            return [[examine_in_turn(self, semantics, case) for case in c] for c in structures]
         own = self.target.adopt(semantics)
         hearing = Hearing(own, self._torch, self.target, only, epoch)
         with np.errstate(all="ignore"):

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.outcome import OUT_OF_MEMORY, SKIPPED, Outcome
 from opwitness.oracles.nursery import Nursery
-from opwitness.system import child
+from opwitness.system import child, deadline
 
 # Once one call has hung, others probably will. What this catches must be confirmed with patience.
 SHORT_TIME_LIMIT = 0.2
@@ -140,6 +140,7 @@ class Sandbox:
         """Wait for the child to finish or die. If it passes a limit first, returns which."""
         position, since, held = [0, 0], time.monotonic(), None
         while not self._poll.poll(_POLL_MILLISECONDS):
+            deadline.check()
             self._trim_log()
             held = self._resident() if held is None else held
             _, _, limit, memory = batches[min(max(position[0], 0), len(batches) - 1)]

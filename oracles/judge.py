@@ -74,8 +74,7 @@ class Judge:
     def _conduct(self, path: str, outcome: Outcome) -> Iterator[Problem]:
         """What is wrong whatever the reference says."""
         if outcome.died:
-            check, site = Check(outcome.status), outcome.site
-            yield self._problem(path, check, outcome.message, site=site, log=outcome.log)
+            yield self._located(path, Check(outcome.status), outcome.message, outcome)
         elif outcome.mutated:
             check = Check("mutates-input", outcome.mutated)
             yield self._problem(path, check, f"changed its input `{outcome.mutated}`")
@@ -87,9 +86,12 @@ class Judge:
                 yield self._problem(path, Check("accepts-invalid"), detail, rule=self.rule.name)
         elif outcome.status == "rejected" and self._is_answered_elsewhere(path):
             detail = f"refused a legal call: {outcome.message}"
-            yield self._problem(
-                path, Check("rejects-valid"), detail, site=outcome.site, log=outcome.log
-            )
+            yield self._located(path, Check("rejects-valid"), detail, outcome)
+
+    def _located(self, path: str, check: Check, detail: str, outcome: Outcome) -> Problem:
+        problem = self._problem(path, check, detail)
+        symptom = replace(problem.symptom, site=outcome.site, function=outcome.function)
+        return replace(problem, symptom=symptom, log=outcome.log)
 
     def _is_answered_elsewhere(self, path: str) -> bool:
         if path == "eager":
@@ -350,7 +352,7 @@ class Judge:
             detail += f" give or take {wrong.tolerance}"
         check = Check("value", wrong.got, wrong.expected, element, wrong.position, wrong.tolerance)
         check = replace(check, is_stated=self._is_stated(output), of_parts=got.parts is not got)
-        return self._problem(path, check, detail, output)
+        return replace(self._problem(path, check, detail, output), error=wrong.error)
 
     def _is_stated(self, output: int) -> bool:
         if self._semantics.eager_decides:
@@ -375,14 +377,15 @@ class Judge:
         output: int | None = None,
         site: str | None = None,
         rule: str | None = None,
-        log: str = "",
     ) -> Problem:
         schema = self._semantics.schema
         kind = "stride" if check.aspect == "alias" else check.aspect
         # A tensor in a list counts the same wherever it stands.
         place = output and output * (schema.returned != "list")
         symptom = Symptom(schema.op, path, kind, place, site, rule)
-        return Problem(symptom, detail, replace(check, output=output), self._call, log=log)
+        dtype = self.eager.outputs[0].dtype if self.eager.outputs else None
+        check = replace(check, output=output)
+        return Problem(symptom, detail, check, self._call, result_dtype=dtype)
 
 
 def _may_hold_fill(tensor: Tensor) -> bool:

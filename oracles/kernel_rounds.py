@@ -11,6 +11,7 @@ from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.judge import Judge
+from opwitness.oracles.output_planning import plans_for
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.targets.base import Kernels, Request
@@ -50,7 +51,7 @@ class KernelRounds:
                     continue  # With nothing to compare with, it is not worth a compilation.
                 key = tuple([judge.eager.specs for judge in trial.judges])
                 if key not in known:
-                    known[key] = self._plans(trial)
+                    known[key] = plans_for(self._kernels, self._semantics, trial)
                 for plan in known[key][: None if lane < _LANES_ON_BOTH_PLANS else 1]:
                     if domain.admits_outputs(plan[0]):
                         by_plan.setdefault(plan, []).append(trial)
@@ -93,40 +94,6 @@ class KernelRounds:
                 is_wrong |= bool(trial.problems) and any(
                     p.symptom.kind == "value" and p.symptom.path == "kernel" for p in trial.problems
                 )
-
-    def _plans(self, trial: Trial) -> list[tuple[Specs, PlanSource | None]]:
-        """Each distinct plan, with its source unless eager and fake agree on it."""
-        if not self._kernels.plans_outputs:
-            return [((), None)]
-        sources: tuple[PlanSource, ...] = ("eager", "fake")
-        found: dict[Specs, PlanSource | None] = {}
-        for source in sources:
-            if (
-                trial.case.plan.source in (None, source)
-                and (outputs := self._plan(trial, source)) is not None
-            ):
-                found[outputs] = None if outputs in found else source
-        return [(outputs, source if len(found) > 1 else None) for outputs, source in found.items()]
-
-    def _plan(self, trial: Trial, source: PlanSource) -> Specs | None:
-        schema = self._semantics.schema
-        if not schema.returns:
-            return ()
-        returns = None if schema.returned == "list" else schema.returns
-        needs = []
-        for judge in trial.judges:
-            outcome = judge.eager if source == "eager" else judge.fake
-            if judge.rule and self._semantics.plan_illegal:
-                needs.append(tuple(self._semantics.plan_illegal(judge.args)))
-            elif source == "fake" and judge.fake_cannot_hold_result():
-                return None
-            elif outcome.ok:
-                needs.append(outcome.specs[:returns])
-            else:
-                return None
-        if trial.at_bounds:
-            needs.append(trial.at_bounds[:returns])
-        return self._kernels.plan(needs, trial.case)
 
     def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
         request = Request([case], outputs, trial.seconds)

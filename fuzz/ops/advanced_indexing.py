@@ -154,7 +154,9 @@ _RULES = (
     rule("indices-in-range", lambda a: _are_in_range(a) or 0 in _result_shape(a), _overshoot),
     Rule("unused-indices-in-range", _are_in_range, enforced=False),
 )
-_MASK = Trait("a mask", lambda args: any(each and each.dtype == "bool" for each in args["indices"]))
+_MASK = Trait(
+    "a-mask", "a mask", lambda args: any(each and each.dtype == "bool" for each in args["indices"])
+)
 
 OPS = (
     aten("index.Tensor", "indexing", _calls, _RULES, traits=(_MASK,)),
@@ -164,6 +166,9 @@ OPS = (
         _calls,
         (*_RULES, illegal.shares_dtype("values", "self"), broadcasts_to("values", _result_shape)),
         _put_criteria,
-        traits=(Trait("a repeated index", lambda args: (_hits(args) > 1).any()), _MASK),
+        traits=(
+            Trait("a-repeated-index", "a repeated index", lambda args: (_hits(args) > 1).any()),
+            _MASK,
+        ),
     ),
 )

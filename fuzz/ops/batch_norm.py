@@ -198,6 +198,7 @@ def _plan(returns: int, args: Args) -> Sequence[Spec]:
 
 
 _ONE_VALUE = Trait(
+    "one-value-per-channel",
     "one value per channel",
     lambda args: args.get("training") and _values_per_channel(args) == 1,
 )

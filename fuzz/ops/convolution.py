@@ -160,10 +160,10 @@ _RULES = (
 )
 
 TRAITS = (
-    Trait("groups", lambda args: args["groups"] > 1),
-    Trait("a stride", lambda args: max(args["stride"]) > 1),
-    Trait("padding", lambda args: max(args["padding"]) > 0),
-    Trait("dilation", lambda args: max(args["dilation"]) > 1),
+    Trait("groups", "groups", lambda args: args["groups"] > 1),
+    Trait("a-stride", "a stride", lambda args: max(args["stride"]) > 1),
+    Trait("padding", "padding", lambda args: max(args["padding"]) > 0),
+    Trait("dilation", "dilation", lambda args: max(args["dilation"]) > 1),
 )
 
 OPS = (

@@ -125,18 +125,32 @@ def _has_bag_of_padding(args: Args) -> bool:
 
 
 _PADDED_INDEX = Trait(
-    "an index equal to padding_idx", lambda args: _is_padding(args).any(), ("padding_idx",)
+    "an-index-equal-to-padding_idx",
+    "an index equal to padding_idx",
+    lambda args: _is_padding(args).any(),
+    ("padding_idx",),
 )
 
 _BAG_TRAITS = (
     Trait(
+        "indices-but-no-bags",
         "indices but no bags",
         lambda args: args["indices"].numel and not _bag_count(args),
         ("offsets.empty",),
     ),
-    Trait("a last offset short of the indices", _has_short_last_offset, ("include_last_offset",)),
-    Trait("a bag of only padding", _has_bag_of_padding, (f"{_PADDED_INDEX.words}.trait",)),
-    Trait("an empty bag", lambda args: not np.diff(_bag_edges(args)).all()),
+    Trait(
+        "a-last-offset-short-of-the-indices",
+        "a last offset short of the indices",
+        _has_short_last_offset,
+        ("include_last_offset",),
+    ),
+    Trait(
+        "a-bag-of-only-padding",
+        "a bag of only padding",
+        _has_bag_of_padding,
+        (_PADDED_INDEX.feature,),
+    ),
+    Trait("an-empty-bag", "an empty bag", lambda args: not np.diff(_bag_edges(args)).all()),
     _PADDED_INDEX,
 )
 

@@ -162,7 +162,9 @@ _DEQUANTIZE = Semantics(
     fake=references.fake_dequantize,
 )
 
-_ZERO_ROW = Trait("a row of zeros", lambda args: args["self"].data and _zero_rows(args).any())
+_ZERO_ROW = Trait(
+    "a-row-of-zeros", "a row of zeros", lambda args: args["self"].data and _zero_rows(args).any()
+)
 
 OPS = (
     Op(

@@ -152,7 +152,7 @@ _SCATTER_RULES = (
     *_unless_index_is_empty(*_INDEX_CHECKS, *_shaped_like_index("src")),
     *_IN_RANGE,
 )
-_REPEATS = (Trait("a repeated index", lambda args: (_hits(args) > 1).any()),)
+_REPEATS = (Trait("a-repeated-index", "a repeated index", lambda args: (_hits(args) > 1).any()),)
 
 OPS = (
     aten(

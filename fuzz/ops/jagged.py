@@ -131,6 +131,7 @@ _NONE_CUT_SHORT = usually(
     lambda args: args["max_L"] >= max(np.diff(args["x_offsets"].flat).max(), 1),
 )
 _CUT_SHORT = Trait(
+    "a-segment-longer-than-the-dense-tensor",
     "a segment longer than the dense tensor",
     lambda args: np.diff(only(args["x_offsets"]).flat).max() > args["dense"].shape[1],
 )

@@ -62,7 +62,9 @@ def _ties(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 _STANDARD = usually("a-standard-format", _is_standard)
-_FNUZ = Trait("an FNUZ format", lambda args: float8_family(_format(args) or "") == "FNUZ")
+_FNUZ = Trait(
+    "an-FNUZ-format", "an FNUZ format", lambda args: float8_family(_format(args) or "") == "FNUZ"
+)
 
 OPS = (
     library_op(

@@ -63,7 +63,11 @@ def _edge_calls(count: int, reflects: bool, draw: Draw) -> Args:
     return {"self": tensors(draw, dtype, (*leading, *sizes)), "padding": tuple(padding)}
 
 
-_CROPS = (Trait("a negative amount", lambda args: min(_amounts(args), default=0) < 0),)
+_CROPS = (
+    Trait(
+        "a-negative-amount", "a negative amount", lambda args: min(_amounts(args), default=0) < 0
+    ),
+)
 _REFLECTS_WITHIN = rule(
     "reflects-within-size",
     lambda args: all(max(before, after) < size for size, before, after in _padded_dims(args)),

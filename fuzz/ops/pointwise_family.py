@@ -27,7 +27,9 @@ Option = Callable[[Draw, str], object]
 _PROMOTED = ("self", "other", "exponent", "min", "max")
 
 _BROADCASTING = Trait(
-    BROADCASTING, lambda args: len({t.shape for t in args.values() if isinstance(t, Tensor)}) > 1
+    BROADCASTING,
+    "broadcasting",
+    lambda args: len({t.shape for t in args.values() if isinstance(t, Tensor)}) > 1,
 )
 
 

@@ -87,7 +87,7 @@ def _window_size(args: Args) -> int:
     return int(max(args["kernel_size"]) ** 3)
 
 
-_TRAITS = (Trait("padding", lambda args: max(args["padding"]) > 0, ("padding",)),)
+_TRAITS = (Trait("padding", "padding", lambda args: max(args["padding"]) > 0, ("padding",)),)
 _AVERAGES = Accumulated(terms=_window_size, averages=True)
 _DIVISOR_RULES = (
     rule(

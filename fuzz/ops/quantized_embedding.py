@@ -152,7 +152,11 @@ def _plan(bits: int, dtype: str | None, args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(dtype or args.get("dtype") or args["weight_scales"].dtype, shape),)
 
 
-_SEVERAL_GROUPS = Trait("several groups in a row", lambda args: _groups(args["weight_scales"]) > 1)
+_SEVERAL_GROUPS = Trait(
+    "several-groups-in-a-row",
+    "several groups in a row",
+    lambda args: _groups(args["weight_scales"]) > 1,
+)
 
 
 def _embedding_op(name: str, bits: int, has_dtype: bool) -> Op:

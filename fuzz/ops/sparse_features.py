@@ -90,6 +90,7 @@ def _permutes_segments(op: str, name: str, rank: int, extra: str) -> Op:
         ),
     ]
     is_uneven = Trait(
+        "a-segment-that-is-repeated-or-dropped",
         "a segment that is repeated or dropped",
         lambda args: sorted(args["permute"].flat) != list(range(args["lengths"].shape[0])),
     )

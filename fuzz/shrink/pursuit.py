@@ -130,7 +130,7 @@ class Pursuit:
             symptom = problem.symptom
             # One misread input trips different checks, depending on the options.
             if symptom.kind == "rejects-valid":
-                symptom = replace(symptom, site=self.symptom.site)
+                symptom = replace(symptom, site=self.symptom.site, function=self.symptom.function)
             if symptom == self.symptom and not problem.instead:
                 return problem
         return None

@@ -18,7 +18,7 @@ from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, HUGE, TRAIT, Route, aspect_of
+from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, HUGE, Route, aspect_of
 from opwitness.model.tensor import Tensor
 
 
@@ -44,10 +44,7 @@ class _Prober:
             if values:
                 route[name] = values
         implied = {
-            name
-            for trait in self._op.traits
-            if f"{trait.words}.{TRAIT}" in route
-            for name in trait.implies
+            name for trait in self._op.traits if trait.feature in route for name in trait.implies
         }
         route = {name: values for name, values in route.items() if name not in implied}
         route.pop(ANY_LAYOUT, None)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opwitness.fuzz.features import PRESENT
+from opwitness.fuzz.op import Op
 from opwitness.model.case import Case, upper_bounds
 from opwitness.model.signature import (
     DYNAMIC,
@@ -12,14 +13,12 @@ from opwitness.model.signature import (
     INFERENCE,
     LOWERING,
     RULE,
-    TRAIT,
     Features,
     Route,
     aspect_of,
 )
 
 _PHRASES = {
-    TRAIT: "{}",
     RULE: "a call that breaks `{}`",
     "strided": "{} that is not contiguous",
     "offset": "a storage offset in {}",
@@ -42,7 +41,7 @@ class Trigger:
     context: dict[str, str]
     features: Features
 
-    def words(self, case: Case) -> str:
+    def words(self, op: Op, case: Case) -> str:
         conditions = {name: (value,) for name, value in self.context.items()} | self.route
         dtypes = {
             name: conditions.pop(name)
@@ -50,12 +49,13 @@ class Trigger:
             if aspect_of(name) == "dtype" and name in conditions
         }
         phrases = [_dtype_phrase(dtypes)] if dtypes else []
+        traits = {trait.feature: trait.words for trait in op.traits}
         for name, values in conditions.items():
             # "float16 bias" has already said that there is one.
             if aspect_of(name) or not any(
                 other.startswith(f"{name}.") for other in (*dtypes, *conditions)
             ):
-                phrases.append(self._phrase(name, values, case))
+                phrases.append(traits.get(name) or self._phrase(name, values, case))
         if case.plan.source:
             phrases.append(f"outputs planned from {case.plan.source}")
         return f"needs {listing(phrases)}" if phrases else "shows on plain inputs"

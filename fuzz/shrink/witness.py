@@ -120,7 +120,7 @@ def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding
         case,
         op.schema,
         problem,
-        trigger.words(case) if pursuit.is_minimal else "not fully shrunk",
+        trigger.words(op, case) if pursuit.is_minimal else "not fully shrunk",
         trigger.features,
         shows=expectations_for(examiner.target, [problem, *others]),
         diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),

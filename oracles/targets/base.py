@@ -38,6 +38,7 @@ class Kernels(ABC):
     origin: Origin
     left_out: Mapping[str, str] = {}  # Kernels that implement no op, each with the reason.
     domains: Mapping[str, Domain] = {}  # What the kernels declare that they support.
+    checker = "none"  # What checks their use of memory, as in "ASan and UBSan".
     plans_outputs = False  # The caller allocates the outputs.
     gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
     flushes_subnormals = False  # By design, so a case that has or gives any is unsupported.
@@ -159,4 +160,5 @@ class Target:
     @property
     def environment(self) -> Environment:
         versions = {"torch": str(torch.__version__), **self.versions, "opwitness": __version__}
-        return Environment(self.name, versions, torch.backends.cpu.get_cpu_capability())
+        checker = self.kernels.checker if self.kernels else "none"
+        return Environment(self.name, versions, torch.backends.cpu.get_cpu_capability(), checker)

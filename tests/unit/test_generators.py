@@ -55,7 +55,7 @@ def test_bags_reach_every_corner():
     op = all_ops()[BAG]
     seen = {item for (c, *_) in batches(op, 2500, lanes=1) for item in features_of(op, c).items()}
     names = {name for name, _ in seen}
-    assert {f"{trait.words}.trait" for trait in op.traits} <= names
+    assert {trait.feature for trait in op.traits} <= names
     for argument in ("weight", "indices", "offsets", "per_sample_weights"):
         assert {(f"{argument}.layout", "sliced"), (f"{argument}.layout", "expanded")} <= seen
         assert {f"{argument}.offset", f"{argument}.empty", f"{argument}.long"} <= names

@@ -41,6 +41,8 @@ class Plan(msgspec.Struct, frozen=True):
     inference: Inference | None = None
     lowering: Lowering | None = None  # How a target that lowers the op does so, if not as usual.
     huge: Huge | None = None
+    # Each call has an instance of its own, so they share only the process, and may differ freely.
+    separate: bool = False
 
 
 class Case(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ class Environment(msgspec.Struct, frozen=True):
     target: str
     versions: dict[str, str]
     cpu: str
+    checker: str = "none"  # What checks the kernels' use of memory.
 
 
 class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -32,6 +32,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     # Only from a trace with symbols: each output's least shape, where `outputs` has the largest.
     least: tuple[Shape, ...] | None = None
     trace: bytes = b""  # What instrumented code did for the first time, in the case as a whole.
+    function: str | None = None  # The one that holds `site`, where that is a file and a line.
 
     @property
     def ok(self) -> bool:

@@ -1,10 +1,12 @@
 """What the judge saw wrong in one case."""
 
+import re
 from typing import Any
 
 import msgspec
 
 from opwitness.model.case import Case, PlanSource
+from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.tensor import Spec
 
@@ -36,6 +38,12 @@ class Symptom(msgspec.Struct, frozen=True):
     output: int | None = None
     site: str | None = None
     rule: str | None = None
+    function: str | None = None  # The one that holds `site`, where that is a file and a line.
+
+    @property
+    def stable_site(self) -> str | None:
+        """Where it is, in terms that stay the same when lines move."""
+        return self.function or (self.site and re.sub(r"(?<=\w):\d+\b", "", self.site))
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -64,6 +72,8 @@ class Problem(msgspec.Struct, frozen=True):
     log: str = ""
     instead: Case | None = None  # Set if it was a variant of the case that failed.
     times: int = 0  # For a huge call: the factor by which its padded tensors had grown.
+    error: ErrorSize | None = None  # For a wrong value that a reference predicts.
+    result_dtype: str | None = None  # Of eager's first output.
 
 
 class Verdict(msgspec.Struct, gc=False):
@@ -71,6 +81,9 @@ class Verdict(msgspec.Struct, gc=False):
 
     rule: str | None = None  # The rule that it breaks, if it is illegal.
     compared: bool = False  # It is legal, and its outputs were judged.
+    unjudged: str | None = (
+        None  # Why no wrong value could have been caught, though it was compared.
+    )
     rule_checked: bool = False  # It is illegal, and the code under test had to refuse it.
     unsupported: bool = False
     is_spared: bool = False  # Not judged, since another payload of its structure was wrong.

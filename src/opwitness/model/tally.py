@@ -28,6 +28,8 @@ class Support(msgspec.Struct, frozen=True):
 class Tally(msgspec.Struct):
     cases: int = 0
     compared: int = 0  # Legal cases whose outputs were judged.
+    # Of those, the ones in which no wrong value could have been caught, by the reason.
+    unjudged: dict[str, int] = {}
     structures: int = 0  # Distinct cases, ignoring payload values.
     unsupported: int = 0
     refused: int = 0  # Legal by our rules, but there were not two results to compare.
@@ -38,6 +40,7 @@ class Tally(msgspec.Struct):
     reach: dict[str, int] = {}
     support: dict[str, Support] = {}  # By dtype and layout, as in "float16 channels-last".
     chunks: int = 0
+    leaked: dict[str, int] = {}  # Bytes that calls kept until their process was replaced, by path.
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
@@ -46,6 +49,8 @@ class Tally(msgspec.Struct):
         self.refused += not (
             verdict.compared or verdict.unsupported or verdict.rule or verdict.is_spared
         )
+        if verdict.compared and (reason := verdict.unjudged):
+            self.unjudged[reason] = self.unjudged.get(reason, 0) + 1
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1
@@ -70,6 +75,8 @@ class Tally(msgspec.Struct):
         self.unsupported += other.unsupported
         self.unconfirmed += other.unconfirmed
         self.refused += other.refused
+        self.unjudged = _sum(self.unjudged, other.unjudged)
+        self.leaked = _sum(self.leaked, other.leaked)
         self.reach = _sum(self.reach, other.reach)
         self.rules = _sum(self.rules, other.rules)
         self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)

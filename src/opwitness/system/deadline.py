@@ -1,0 +1,27 @@
+"""A time at which this process stops waiting for the calls that it has asked for."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+_deadline: float | None = None
+
+
+class OutOfTime(BaseException):
+    """Ends the work inside `interrupting_at`. Hypothesis lets it through."""
+
+
+@contextlib.contextmanager
+def interrupting_at(deadline: float | None) -> Iterator[None]:
+    """Inside the block, `check` raises `OutOfTime` once `time.time()` is past the deadline."""
+    global _deadline
+    outer, _deadline = _deadline, deadline
+    try:
+        yield
+    finally:
+        _deadline = outer
+
+
+def check() -> None:
+    if _deadline is not None and time.time() > _deadline:
+        raise OutOfTime
