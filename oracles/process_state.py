@@ -19,26 +19,34 @@ class Runner(Protocol):
 def examine_in_turn(runner: Runner, semantics: Semantics, case: Case) -> Verdict:
     """The last call's verdict. A problem that it shows only after the others is `stateful`."""
     singles = [case.with_calls(args).with_plan(separate=False) for args in case.calls]
-    after = _last_verdict(runner, semantics, singles)
-    if not after.problems or len(singles) == 1:
+    *before, after = _verdicts_in_one_process(runner, semantics, singles)
+    if not after.problems or not before:
         return after
-    alone = {each.symptom for each in _last_verdict(runner, semantics, singles[-1:]).problems}
+    (alone,) = _verdicts_in_one_process(runner, semantics, singles[-1:])
+    own_symptoms = {each.symptom for each in alone.problems}
     problems = (
         replace(each, instead=each.instead or singles[-1])
-        if each.symptom in alone
-        else _as_stateful(each, len(singles))
+        if each.symptom in own_symptoms
+        else _as_stateful(each, before)
         for each in after.problems
     )
     return replace(after, problems=tuple({each.symptom: each for each in problems}.values()))
 
 
-def _last_verdict(runner: Runner, semantics: Semantics, cases: Sequence[Case]) -> Verdict:
+def _verdicts_in_one_process(
+    runner: Runner, semantics: Semantics, cases: Sequence[Case]
+) -> list[Verdict]:
     for path in PATHS:
         runner.restart(path)
-    return [runner.examine(semantics, [case])[0] for case in cases][-1]
+    return [runner.examine(semantics, [case])[0] for case in cases]
 
 
-def _as_stateful(problem: Problem, calls: int) -> Problem:
-    symptom = Symptom(problem.symptom.op, problem.symptom.path, "stateful")
-    detail = f"call {calls} is right in a fresh process, but here: {problem.detail}"
-    return replace(problem, symptom=symptom, detail=detail, call=calls - 1, instead=None)
+def _as_stateful(problem: Problem, before: Sequence[Verdict]) -> Problem:
+    return replace(
+        problem,
+        symptom=Symptom(problem.symptom.op, problem.symptom.path, "stateful"),
+        detail=f"call {len(before) + 1} is right in a fresh process, but here: {problem.detail}",
+        call=len(before),
+        instead=None,
+        planned_before=tuple(each.answer.specs[: len(problem.planned)] for each in before),
+    )

@@ -62,7 +62,7 @@ class Case(msgspec.Struct, frozen=True):
     @property
     def is_dynamic(self) -> bool:
         """Whether the kernel is planned for other sizes than it is called with."""
-        return len(self.calls) > 1 or bool(self.plan.bounds)
+        return (len(self.calls) > 1 and not self.plan.separate) or bool(self.plan.bounds)
 
     def with_calls(self, *calls: Args) -> "Case":
         return Case(self.op, calls, self.plan)

@@ -67,9 +67,12 @@ def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
     )
     schema = find_schema(as_text(given["op"], "op"), as_text(given.get("schema") or "", "schema"))
     calls = _decode_calls(given, schema)
+    plan = _decode_plan(given.get("plan"), schema, calls)
+    if not plan.separate:
+        _require_one_instance(schema, calls)
     expect = as_list(given.get("expect") or [], "expect")
     return CaseFile(
-        Case(schema.op, calls, _decode_plan(given.get("plan"), schema, calls)),
+        Case(schema.op, calls, plan),
         schema,
         as_text(given.get("note") or "", "note"),
         tuple(decode_expectation(entry, f"expect[{at}]") for at, entry in enumerate(expect)),
@@ -117,12 +120,14 @@ def _decode_calls(given: dict[str, Any], schema: Schema) -> tuple[Args, ...]:
     raw = as_list(given["calls"], "calls")
     if not 1 <= len(raw) <= MAX_CALLS:
         raise FieldError("calls", f"a case has 1 to {MAX_CALLS} calls, not {len(raw)}")
-    calls = tuple(reader.read(call, f"calls[{at}]") for at, call in enumerate(raw))
+    return tuple(reader.read(call, f"calls[{at}]") for at, call in enumerate(raw))
+
+
+def _require_one_instance(schema: Schema, calls: tuple[Args, ...]) -> None:
     for at, call in enumerate(calls):
         if name := first_difference(schema, calls[0], call):
             cause = "only sizes, layouts and values may change between calls to one instance"
             raise FieldError(f"calls[{at}].{name}", cause)
-    return calls
 
 
 def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
@@ -131,7 +136,16 @@ def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
     given = as_object(
         {"from": raw} if isinstance(raw, str) else raw,
         "plan",
-        optional=("from", "dtypes", "shapes", "bounds", "inference", "lowering", "huge"),
+        optional=(
+            "from",
+            "dtypes",
+            "shapes",
+            "bounds",
+            "inference",
+            "lowering",
+            "huge",
+            "separate",
+        ),
     )
     source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
@@ -155,7 +169,17 @@ def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
         cast("Inference | None", inference),
         cast("Lowering | None", lowering),
         None if given.get("huge") is None else _decode_huge(given, calls),
+        _decode_separate(given),
     )
+
+
+def _decode_separate(plan: dict[str, Any]) -> bool:
+    separate = plan.get("separate", False)
+    if not isinstance(separate, bool):
+        raise FieldError("plan.separate", f"expected true or false, got {separate!r:.40}")
+    if separate and plan.get("bounds"):
+        raise FieldError("plan.separate", "calls to separate instances share no bounds")
+    return separate
 
 
 def _decode_huge(plan: dict[str, Any], calls: tuple[Args, ...]) -> Huge:
@@ -188,6 +212,7 @@ def encode_plan(plan: Plan) -> object:
         "inference": plan.inference,
         "lowering": plan.lowering,
         "huge": plan.huge and {k: v for k, v in msgspec.structs.asdict(plan.huge).items() if v},
+        "separate": plan.separate,
     }
     given = {key: value for key, value in fields.items() if value}
     return plan.source if set(given) <= {"from"} else given

@@ -69,6 +69,8 @@ class Problem(msgspec.Struct, frozen=True):
     call: int = 0
     plan: PlanSource | None = None  # Set if only this source's plan shows the problem.
     planned: tuple[Spec, ...] = ()  # The outputs that the kernel was handed.
+    # In a case of separate instances: the outputs of each earlier call.
+    planned_before: tuple[tuple[Spec, ...], ...] = ()
     log: str = ""
     instead: Case | None = None  # Set if it was a variant of the case that failed.
     times: int = 0  # For a huge call: the factor by which its padded tensors had grown.
