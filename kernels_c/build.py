@@ -1,13 +1,15 @@
 """Builds C and C++ kernels into a checked library, cached by content outside the source tree."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import toolchain
+from opwitness.kernels_c import build_cache, linking, toolchain
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions, Scratch
 
 _HOME = Path(__file__).resolve().parent
@@ -24,6 +26,7 @@ _PLAIN = ("-gdwarf-4", "-O1", "-Wall", "-Wextra")
 # `undefined` leaves out float-cast-overflow; recovering would hide every repeat of an error.
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _TRACING = "-fsanitize-coverage=trace-pc,trace-cmp"
+_LINE_MARKER = re.compile(rb'\n# 1 "(.*)"')
 _GUARDED = ("-DOW_GUARDED", "-D_GNU_SOURCE")
 
 
@@ -33,14 +36,16 @@ class Library:
     runtimes: tuple[Path, ...]  # What must be preloaded. Without any, guard pages check memory.
     binaries: tuple[Path, ...]  # The user's own, in which a stack's frames may lie.
     sources: tuple[Path, ...]
+    inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
     # How a repro is built: the compiler with its flags for either language, then for the linker.
     c_command: tuple[str, ...]
     cpp_command: tuple[str, ...]
     link: tuple[str, ...]
 
 
-def is_shared_library(path: Path) -> bool:
-    return ".so" in path.suffixes and not path.is_dir()
+class _Object(NamedTuple):
+    path: Path
+    read: list[Path]  # Its source, and all that it includes.
 
 
 def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True) -> Library:
@@ -48,7 +53,7 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     if not place.exists():
         raise OpwitnessError(f"{place}: no such file or folder")
     place = place.resolve()
-    prebuilt = place if is_shared_library(place) else None
+    prebuilt = place if linking.is_shared_library(place) else None
     sources = () if prebuilt else _sources_in([place, *map(Path, options.sources)])
     linked = [Path(each) for each in options.link if Path(each).is_file()]
     binaries = (prebuilt,) if prebuilt else tuple(linked)
@@ -75,29 +80,34 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     units += [(HARNESS / "trace.c", [*_PLAIN, "-O2"])]
     units += [(HARNESS / "probe.c", flags), (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness])]
     identity = (toolchain.version_of(program) + repr(runtimes)).encode()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        objects = list(
-            pool.map(
-                lambda unit: _object(program, unit[0], unit[1], identity, options.scratch), units
-            )
-        )
+    objects = toolchain.in_parallel(
+        [partial(_object, program, *unit, identity, options.scratch) for unit in units]
+    )
 
-    link = [] if prebuilt else [*options.link, *(f"-Wl,-rpath,{each.parent}" for each in linked)]
+    link = [] if prebuilt else [*options.flags_for(is_cpp=False), *options.link]
     link += ["-lstdc++"] * has_cpp + ["-ldl"] * bool(prebuilt) + ["-lm"]
     link += [f"-Wl,-rpath,{runtimes[0].parent}"] if "-shared-libsan" in flags else []
-    # -z defs reports a missing function now, in the linker's words, and not in the worker.
-    arguments = ["-shared", *flags, *options.flags_for(is_cpp=False), *map(str, objects), *link]
-    arguments += ["-Wl,-Bsymbolic", "-Wl,-z,defs"]
-    stamps = repr([(each.stat().st_size, each.stat().st_mtime_ns) for each in linked]).encode()
     root = place if place.is_dir() else place.parent
-    path = toolchain.cached_product(
-        program, arguments, root, stamps, ".so", options.scratch and options.scratch.folder
-    )
+    scratch = options.scratch and options.scratch.folder
+    made = linking.link(program, [each.path for each in objects], [*flags, *link], root, scratch)
+    libraries = [prebuilt, *linking.dependencies_of(prebuilt)] if prebuilt else made.libraries
+    read = [*sources, *(file for each in objects for file in each.read), *libraries]
     c_command, cpp_command = (
         (*program, *flags, *harness, f"-I{INCLUDE}", *options.flags_for(is_cpp=is_cpp))
         for is_cpp in (False, True)
     )
-    return Library(path, runtimes, binaries, sources, c_command, cpp_command, tuple(link))
+    link += made.search_flags
+    return Library(
+        made.path, runtimes, binaries, sources, _users(read), c_command, cpp_command, tuple(link)
+    )
+
+
+def _users(files: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(
+        file
+        for file in dict.fromkeys(files)
+        if not toolchain.is_system_file(file) and file.parent not in (INCLUDE, HARNESS)
+    )
 
 
 def headers_beside(sources: Iterable[Path]) -> list[Path]:
@@ -147,7 +157,7 @@ def _library_macro(library: Path) -> str:
 
 def _object(
     program: list[str], source: Path, flags: Sequence[str], identity: bytes, scratch: Scratch | None
-) -> Path:
+) -> _Object:
     # Compiled from its own folder by its bare name, so that a copy elsewhere shares the cache.
     command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
     unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
@@ -155,6 +165,15 @@ def _object(
     content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], source.parent)
     into = scratch and scratch.folder
     # What it includes is part of its content, so the way there need not be part of its key.
-    return toolchain.cached_product(
+    path = build_cache.cached_product(
         program, [*command, "-c"], source.parent, identity + content, ".o", into, beside
     )
+    return _Object(path, _included(content, source.parent))
+
+
+def _included(preprocessed: bytes, folder: Path) -> list[Path]:
+    """The files that its line markers name, as C strings."""
+    quoted = dict.fromkeys(_LINE_MARKER.findall(preprocessed))
+    names = (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in quoted)
+    files = (folder / name for name in names if not toolchain.is_system_file(Path(name)))
+    return [toolchain.in_real_folder(file) for file in files if file.is_file()]

@@ -1,17 +1,21 @@
-"""Finds the compilers and their sanitizer runtimes, and caches what they make."""
+"""Finds the compilers and their sanitizer runtimes, and runs them."""
 
-import hashlib
+import contextlib
 import os
 import platform
+import re
 import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from opwitness.errors import OpwitnessError
-from opwitness.system.files import cache_folder
 
 INSTALL_HINT = (
     "Install gcc and its sanitizer runtimes: `apt-get install gcc libasan8 libubsan1` on Debian "
@@ -19,6 +23,14 @@ INSTALL_HINT = (
     "clang needs `libclang-rt-dev` or `compiler-rt`."
 )
 _LONGEST_MESSAGE = 6000
+_LACKS_SANITIZERS = re.compile(
+    r"(cannot find|cannot open|unable to find).*(-l|lib|clang_rt\.)(asan|ubsan)"
+    r"|(unrecognized|unsupported|unknown).*-fsanitize"
+)
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
+
+_T = TypeVar("_T")
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 def compiler(configured: str = "") -> list[str]:
@@ -73,31 +85,68 @@ def has_asan(library: Path) -> bool:
     return b"__asan_init" in library.read_bytes()
 
 
-def cached_product(
-    program: list[str],
-    arguments: list[str],
-    folder: Path,
-    content: bytes,
-    suffix: str,
-    scratch: Path | None = None,
-    unkeyed: Sequence[str] = (),
-) -> Path:
-    key = hashlib.sha256(repr((program, arguments)).encode() + content).hexdigest()[:24]
-    product = cache_folder("build") / f"{key}{suffix}"
-    if not product.exists():
-        product = scratch / product.name if scratch else product
-        partial = product.with_suffix(f".{os.getpid()}.partial")
-        run_compiler(program, [*arguments, *unkeyed, "-o", str(partial)], folder)
-        partial.replace(product)
-    return product
+def is_system_file(path: Path) -> bool:
+    return str(path).startswith(_SYSTEM_FOLDERS)
+
+
+def in_real_folder(path: Path) -> Path:
+    """Keeps the file's own name, by which a linker or a loader looks for it."""
+    return path.parent.resolve() / path.name
 
 
 def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path) -> bytes:
-    result = subprocess.run([*program, *arguments], cwd=folder, capture_output=True, check=False)
-    if result.returncode:
-        said = result.stderr.decode(errors="replace").strip()[:_LONGEST_MESSAGE]
-        lacks_runtime = any(word in said for word in ("asan", "ubsan", "sanitize"))
-        hint = f"\n{INSTALL_HINT}" if lacks_runtime or not said else ""
-        hint += "\nInstall g++ to build C++." * ("cc1plus" in said and "execute" in said)
-        raise OpwitnessError(f"the compiler failed in {folder}:\n{said}{hint}")
-    return result.stdout
+    """Returns what it prints. An interrupt ends it, with the programs that it has started."""
+    with subprocess.Popen(
+        [*program, *arguments],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        process_group=0,
+    ) as process:
+        try:
+            _running.add(process)
+            printed, errors = process.communicate()
+        except BaseException:
+            _end([process])
+            raise
+        finally:
+            _running.discard(process)
+    if process.returncode:
+        raise OpwitnessError(f"the compiler failed in {folder}:\n{_cause(process, errors)}")
+    return printed
+
+
+def in_parallel(builds: Sequence[Callable[[], _T]]) -> list[_T]:
+    """Runs functions that call the compiler. An interrupt or a failure ends them all."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        futures: list[Future[_T]] = []
+        try:
+            futures += map(pool.submit, builds)
+            return [future.result() for future in futures]
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while not all(future.done() for future in futures):
+                _end(list(_running))
+                time.sleep(0.01)
+            raise
+
+
+def _end(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+    """SIGTERM comes first, so that a compiler removes its temporary files."""
+    for number, pause in ((signal.SIGTERM, 0.1), (signal.SIGKILL, 0)):
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+        time.sleep(pause)
+
+
+def _cause(process: subprocess.Popen[bytes], errors: bytes) -> str:
+    said = errors.decode(errors="replace").strip()[:_LONGEST_MESSAGE]
+    if process.returncode < 0:
+        return f"{said}\nIt was ended by signal {-process.returncode}.".strip()
+    if _LACKS_SANITIZERS.search(said):
+        return f"{said}\n{INSTALL_HINT}"
+    if "cc1plus" in said and "execute" in said:
+        return f"{said}\nInstall g++ to build C++."
+    return said or f"It exited with status {process.returncode}, and said nothing."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import build, toolchain
+from opwitness.kernels_c import build, build_cache, toolchain
 
 _HOME = Path(__file__).resolve().parent
 _VERSIONS = (
@@ -94,4 +94,4 @@ def build_shim(installation: Installation) -> Path:
     # A rebuilt library may have come with other headers.
     stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in installation.libraries]
     content = b"".join(path.read_bytes() for path in sorted(ours)) + repr(stamps).encode()
-    return toolchain.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")
+    return build_cache.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")

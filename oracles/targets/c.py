@@ -45,6 +45,7 @@ def _repro_steps(library: build.Library, files: Sequence[str]) -> tuple[tuple[st
 
 class CKernels(Kernels):
     origin: COrigin
+    inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
     plans_outputs = True
     gap_byte = 0x6D  # OW_GAP_BYTE
 
@@ -53,6 +54,7 @@ class CKernels(Kernels):
     ) -> None:
         library = self.library = build.build(source, options, sanitized=sanitized)
         self.place, self.options = source.resolve(), options
+        self.inputs = library.inputs
         hint = "" if library.binaries else INSTALL_HINT
         self._worker = Worker(
             library.path, library.runtimes, [library.path, *library.binaries], hint

@@ -1,0 +1,62 @@
+"""Keeps what the compiler makes, outside the source tree."""
+
+import contextlib
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opwitness.kernels_c.toolchain import run_compiler
+from opwitness.system.files import cache_folder
+
+
+def cached_product(
+    program: Sequence[str],
+    arguments: Sequence[str],
+    folder: Path,
+    content: bytes,
+    suffix: str,
+    scratch: Path | None = None,
+    unkeyed: Sequence[str] = (),
+) -> Path:
+    """The compiler's output, made now unless the cache has it whole.
+
+    `content` must stand for all that the compiler reads. With `scratch`, a new output goes there.
+    """
+    key = hashlib.sha256(repr((program, arguments)).encode() + content).hexdigest()[:24]
+    product = cache_folder("build") / f"{key}{suffix}"
+    if _is_whole(product):
+        return product
+    product = scratch / product.name if scratch else product
+    with partial_file(product.parent) as partial:
+        run_compiler(program, [*arguments, *unkeyed, "-o", str(partial)], folder)
+        _checksum_file(product).write_bytes(digest_of(partial).encode())
+        partial.replace(product)
+    return product
+
+
+@contextlib.contextmanager
+def partial_file(folder: Path) -> Iterator[Path]:
+    """A name to write to, whose file is removed unless it has been renamed."""
+    partial = folder / f"{os.getpid()}-{uuid.uuid4().hex}.partial"
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_file(product: Path) -> Path:
+    return product.with_name(f"{product.name}.sha256")
+
+
+def _is_whole(product: Path) -> bool:
+    try:
+        return _checksum_file(product).read_bytes() == digest_of(product).encode()
+    except OSError:
+        return False

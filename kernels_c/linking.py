@@ -1,0 +1,85 @@
+"""Links a library of kernels, and finds out what went into it."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from opwitness.kernels_c import build_cache, toolchain
+from opwitness.system.files import cache_folder
+
+# What a compiler links by itself. None of it is handed a tensor, but for what ASan intercepts.
+_RUNTIME = re.compile(
+    r"S?crt\w*\.o|ld[-.64]|lib(c|m|mvec|dl|rt|util|pthread|gcc|stdc\+\+|c\+\+|c\+\+abi|unwind"
+    r"|asan|ubsan|clang_rt|gomp|omp|atomic)[-._]"
+)
+_RESOLVED = re.compile(rb"^\t(?:.* => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
+
+
+class Linked(NamedTuple):
+    path: Path
+    libraries: tuple[Path, ...]  # All that it links or loads, but for our objects and runtimes.
+    search_flags: tuple[str, ...]  # They make the loader take the files that the linker took.
+
+
+def link(
+    program: Sequence[str],
+    objects: Sequence[Path],
+    flags: Sequence[str],
+    folder: Path,
+    scratch: Path | None,
+) -> Linked:
+    """Always runs the linker, since only it knows which files the flags lead to today."""
+    home = scratch or cache_folder("build")
+    with build_cache.partial_file(home) as partial:
+        # -z defs reports a missing function now, in the linker's words, and not in the worker.
+        arguments = ["-shared", *map(str, objects), *flags, "-Wl,-Bsymbolic", "-Wl,-z,defs"]
+        arguments += ["-o", str(partial)]
+        trace = toolchain.run_compiler(program, [*arguments, "-Wl,--trace"], folder)
+        ours = set(map(toolchain.in_real_folder, objects))
+        read = [each for each in _traced_files(trace, folder) if each not in ours]
+        libraries = [each for each in read if not _is_runtime(each)]
+        shared = list(filter(is_shared_library, libraries))
+        search_flags = _search_flags(shared)
+        if search_flags:
+            toolchain.run_compiler(program, [*arguments, *search_flags], folder)
+        libraries += dependencies_of(partial) if shared else []
+        path = partial.replace(home / f"{build_cache.digest_of(partial)[:24]}.so")
+    return Linked(path, tuple(dict.fromkeys(libraries)), search_flags)
+
+
+def is_shared_library(path: Path) -> bool:
+    return ".so" in path.suffixes and not path.is_dir()
+
+
+def dependencies_of(library: Path) -> list[Path]:
+    """The shared libraries that are loaded with it, but for the compiler's runtimes."""
+    if not shutil.which("ldd"):
+        return []
+    listing = subprocess.run(["ldd", library], capture_output=True, check=False).stdout
+    paths = (Path(os.fsdecode(each)) for each in _RESOLVED.findall(listing))
+    return [each for each in map(toolchain.in_real_folder, paths) if not _is_runtime(each)]
+
+
+def _traced_files(trace: bytes, folder: Path) -> list[Path]:
+    """Linkers write `file`, `archive(member)`, `(archive)member` or `-lname (file)`."""
+    files = []
+    for line in os.fsdecode(trace).splitlines():
+        names = [line, line.rpartition("(")[0], *re.findall(r"\((.*)\)", line)]
+        found = [folder / name for name in names if (folder / name).is_file()]
+        files += map(toolchain.in_real_folder, found[:1])
+    return files
+
+
+def _is_runtime(file: Path) -> bool:
+    return toolchain.is_system_file(file) and bool(_RUNTIME.match(file.name))
+
+
+def _search_flags(shared: Sequence[Path]) -> tuple[str, ...]:
+    folders = dict.fromkeys(each.parent for each in shared if not toolchain.is_system_file(each))
+    flags = [word for each in folders for word in ("-Xlinker", f"-rpath={each}")]
+    # The old tag comes before LD_LIBRARY_PATH, and also serves the libraries' own dependencies.
+    return (*flags, "-Wl,--disable-new-dtags") if flags else ()
