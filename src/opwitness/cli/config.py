@@ -2,8 +2,9 @@
 
 import os
 import shlex
+import stat
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -38,14 +39,53 @@ _BUILD_LISTS = ("sources", "include", "defines", "flags", "link")
 
 
 def configured_defaults(group: click.Group) -> dict[str, Any]:
-    """The nearest configuration, as click's `default_map` for every command of `group`."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        for path in (folder / "opwitness.toml", folder / "pyproject.toml"):
-            if path.is_file() and (settings := _read(path)) is not None:
-                return _for_each_command(group, settings)
-        if (folder / "pyproject.toml").is_file() or (folder / ".git").exists():
-            break
+    """The project's nearest configuration, as click's `default_map` for each command of `group`."""
+    for folder in _folders_to_search():
+        for path in filter(Path.is_file, (folder / "opwitness.toml", folder / "pyproject.toml")):
+            if not (reason := _why_foreign(path)):
+                if (settings := _read(path)) is not None:
+                    return _for_each_command(group, settings)
+            elif _may_hold_settings(path):
+                click.echo(f"warning: ignored {str(path)!r}, since {reason}", err=True)
+                return {}
     return {}
+
+
+def _folders_to_search() -> Iterator[Path]:
+    """From the current folder up to the project's top, the home folder or a shared one."""
+    home = os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 (`Path.home` may raise)
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        yield folder
+        is_top = (folder / "pyproject.toml").is_file() or (folder / ".git").exists()
+        if is_top or str(folder) == home or _is_shared(folder):
+            return
+
+
+def _is_shared(folder: Path) -> bool:
+    """Whether it is there for every user's files, as /tmp is."""
+    mode = folder.stat().st_mode
+    return bool(mode & stat.S_ISVTX and mode & (stat.S_IWGRP | stat.S_IWOTH))
+
+
+def _why_foreign(path: Path) -> str | None:
+    """Why a file is no part of the user's project. A configuration can name code to run."""
+    here, folder = Path.cwd(), path.parent
+    if folder != here and _is_shared(folder):
+        return "it is in a folder that all users share"
+    if folder == here and not (_is_shared(here) or here.stat().st_mode & stat.S_IWOTH):
+        return None  # The user chose this folder, and no stranger can write to it.
+    # In a container, the checkout often belongs to another user than the one who runs in it.
+    trusted = {0, os.geteuid(), here.stat().st_uid}
+    if strangers := {path.lstat().st_uid, path.stat().st_uid} - trusted:
+        return f"it belongs to user {min(strangers)}, who does not own the current folder"
+    return None
+
+
+def _may_hold_settings(path: Path) -> bool:
+    try:
+        return path.name == "opwitness.toml" or "opwitness" in read_text(path, max_bytes=_MAX_BYTES)
+    except OpwitnessError:
+        return False
 
 
 def _for_each_command(command: click.Command, settings: dict[str, Any]) -> dict[str, Any]:
