@@ -38,6 +38,8 @@ _SEQUENCE_LANES = 16
 _MOST_CALLS = 4
 # A trace with symbols costs as much as five other structures with all their payloads.
 _SYMBOLIC_SHARE = 0.03
+# A library has few ops, each with a fake kernel that few exports have tried.
+_SYMBOLIC_SHARE_OUTSIDE_ATEN = 0.15
 _LOWERED_SEQUENCE_SHARE = 0.25
 _HEADROOMS = (1, 2, 8, 8)
 _TRIES_FOR_A_DOMAIN = 12
@@ -112,7 +114,8 @@ def _draw_batch(draw: Draw, op: Op, in_sequence: bool | None = None) -> list[Cas
         if draw.chance(0.08 * (not domain.is_static)) if in_sequence is None else in_sequence:
             return _sequences(draw, op, Plan())
         can_be_traced = op.semantics.is_torch_op or op.semantics.judges_namesake
-        if draw.chance(_SYMBOLIC_SHARE * (scope.symbolic and can_be_traced)):
+        share = _SYMBOLIC_SHARE if op.schema.is_aten else _SYMBOLIC_SHARE_OUTSIDE_ATEN
+        if scope.symbolic and can_be_traced and draw.chance(share):
             return _sequences(draw, op, Plan(inference="symbolic"))[:1]
         plan = Plan(inference="meta") if draw.chance(0.5 * scope.meta) else Plan()
         is_illegal = draw.chance(0.3 * (not domain.is_trusting))

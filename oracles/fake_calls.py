@@ -45,7 +45,7 @@ def _call(function: Function, schema: Schema, args: Args, *, is_fake: bool) -> O
         return inputs[label]
 
     built = torch_arguments(schema, map_tensors(args, build))
-    with torch_internals.fake_mode() if is_fake else contextlib.nullcontext():
+    with torch_internals.faking() if is_fake else contextlib.nullcontext():
         result = invoke(function, schema, built)
     outputs, views = read_results(result, schema, built, inputs, lambda t: Tensor(spec_of(t), b""))
     return Outcome("ok", outputs, views=views)
@@ -70,12 +70,24 @@ def call_traced(
     try:
         evaluate = symbolic_sizes.trace(with_written, built[0], sizes, symbolic)
     except Exception as error:
-        # Declining to guess what only the data can tell is the sound answer.
-        declined = isinstance(error, torch_internals.NEEDS_DATA)
-        outcome = replace(refusal(error), least=())
-        outcome = replace(outcome, status="unsupported") if declined else outcome
-        return (outcome, *[SKIPPED] * (len(calls) - 1))
-    return tuple(_outcome(evaluate(each), schema, each) for each in built)
+        return (_traced_refusal(error), *[SKIPPED] * (len(calls) - 1))
+
+    def read_off(args: Args) -> Outcome:
+        try:
+            results = evaluate(args)
+        except Exception as error:
+            return _traced_refusal(error)
+        return _outcome(results, schema, args)
+
+    return tuple(map(read_off, built))
+
+
+def _traced_refusal(error: Exception) -> Outcome:
+    outcome = replace(refusal(error), least=())
+    # Declining to guess what only the data can tell is the sound answer.
+    if isinstance(error, torch_internals.NEEDS_DATA):
+        return replace(outcome, status="unsupported")
+    return outcome
 
 
 def _outcome(
@@ -97,7 +109,7 @@ def warm_up() -> None:
     # A child forked after OpenMP has started threads would hang.
     torch.set_num_threads(1)
     table = torch_internals.as_fake(torch.empty(2, 2, device="meta"))
-    with torch_internals.fake_mode():
+    with torch_internals.faking():
         torch.cat([table + table, table]).sum(0)
 
 

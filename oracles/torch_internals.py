@@ -1,13 +1,16 @@
 """Every private interface of torch that we use, so that a new release breaks one file at most."""
 
+import contextlib
+import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
@@ -16,7 +19,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensorMode,
 )
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opwitness.model.names import overload_name
@@ -56,6 +59,46 @@ def find_decomposition(name: str) -> Callable[..., Any] | None:
     return table.get(find_op(name))
 
 
+def decomposition_tables(op: str) -> tuple[str, ...]:
+    """Which of "export" and "Inductor" use the function that `find_decomposition` gives."""
+    if (tested := find_decomposition(op)) is None:
+        return ()
+    overload: Any = find_op(op)
+    export, inductor = export_decompositions(), _inductor_decompositions()
+    # Inductor's tracer expands a composite op even if no table lists it.
+    composite = overload.py_kernels.get(torch._C.DispatchKey.CompositeImplicitAutograd)
+    used = {"export": export.get(overload), "Inductor": inductor.get(overload, composite)}
+    return tuple(name for name, function in used.items() if function and _runs(function, tested))
+
+
+def export_decompositions() -> dict[Any, Callable[..., Any]]:
+    """What `run_decompositions` applies by default, with the composite ops registered so far."""
+    return _export_table(len(torch._C._dispatch_get_all_op_names()))
+
+
+@cache
+def _export_table(op_count: int) -> dict[Any, Callable[..., Any]]:
+    return torch.export.default_decompositions().materialize()
+
+
+@cache
+def _inductor_decompositions() -> dict[Any, Callable[..., Any]]:
+    """Imported on first use, since that is slow and registers ops."""
+    from torch._inductor.decomposition import select_decomp_table
+
+    return select_decomp_table()
+
+
+def _runs(function: Callable[..., Any], tested: Callable[..., Any]) -> bool:
+    """Whether it is `tested`, or hands its work to that or to the private function behind it."""
+    function, tested = inspect.unwrap(function), inspect.unwrap(tested)
+    if function is tested or not (inspect.isfunction(function) and inspect.isfunction(tested)):
+        return function is tested
+    wanted = (tested, tested.__globals__.get(f"_{tested.__name__}"))
+    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    return any(inspect.unwrap(each) in wanted for each in named if inspect.isfunction(each))
+
+
 @cache
 def schema_of(name: str) -> Schema:
     op: Any = find_op(name)
@@ -78,6 +121,28 @@ def depends_on_data(name: str) -> bool:
 def changes_only_metadata(name: str) -> bool:
     op: Any = find_op(name)
     return torch.Tag.inplace_view in op.tags
+
+
+def is_dispatched(name: str) -> bool:
+    """Unlike TorchScript's own ops, which no mode can keep from running."""
+    return bool(torch._C._dispatch_has_kernel(_qualified(name)))
+
+
+def is_kept_whole(op: object) -> bool:
+    """Whether export leaves a composite op as it is, which it does with no other."""
+    from torch.export.decomp_utils import PRESERVED_ATEN_CIA_OPS
+
+    return op in PRESERVED_ATEN_CIA_OPS
+
+
+def is_composite(name: str) -> bool:
+    op: Any = find_op(name)
+    return bool(op._can_decompose())
+
+
+def writes_or_views(name: str) -> bool:
+    op: Any = find_op(name)
+    return any(argument.alias_info is not None for argument in op._schema.arguments)
 
 
 def registered_ops() -> set[str]:
@@ -200,6 +265,44 @@ def fake_mode() -> FakeTensorMode:
     mode = FakeTensorMode()
     mode.cache_enabled = False
     return mode
+
+
+@contextlib.contextmanager
+def faking() -> Iterator[None]:
+    """Calls run as export and compile trace them, with kernels in Python before those in C++."""
+    with fake_mode(), enable_python_dispatcher():
+        yield
+
+
+@contextlib.contextmanager
+def functionalizing(below: TorchDispatchMode) -> Iterator[None]:
+    """New tensors are fake, and `below` sees each write as the functional calls that replace it."""
+    fake_mode()  # It silences the log.
+    fake = FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False)
+    without_mkldnn = torch.backends.mkldnn.flags(enabled=False)  # Export expands an LSTM too.
+    with fake, enable_python_dispatcher(), without_mkldnn, below:
+        torch._enable_functionalization(reapply_views=True)
+        try:
+            yield
+        finally:
+            torch._disable_functionalization()
+
+
+def apply_writes(tensor: torch.Tensor) -> None:
+    """Within `functionalizing`, make the calls that bring in what was written to its views."""
+    torch._sync(tensor)  # type: ignore[no-untyped-call]
+
+
+def stored_enumerator(kind: str, number: int) -> Any:
+    """The dtype, layout or memory format that has this number in an exported program."""
+    from torch._export.serde import serialize
+
+    tables: dict[str, dict[Any, Any]] = {
+        "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
+        "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
+        "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
+    }
+    return tables[kind][number]
 
 
 def as_fake(meta_tensor: torch.Tensor) -> torch.Tensor:

@@ -102,6 +102,8 @@ class Script:
             yield f"[{names}] = map(to_meta, [{names}])"
         elif self._path == "fake":
             yield "fake_mode = FakeTensorMode().__enter__()"
+            yield "dispatcher = enable_python_dispatcher()  # As export and compile do."
+            yield "dispatcher.__enter__()"
             yield from [f"[{names}] = map(fake_mode.from_tensor, [{names}])"] * bool(names)
         elif self._path == "decomposition":
             yield "op = decomposition_table[op]"
@@ -182,7 +184,7 @@ class Script:
         else:
             yield f"expected = run({given})"
         if self._path == "fake":
-            yield "with FakeTensorMode() as fake_mode:"
+            yield "with FakeTensorMode() as fake_mode, enable_python_dispatcher():"
             yield f"    got = run(op, *map(fake_mode.from_tensor, [{names}]))"
         elif self._path == "decomposition":
             yield f"got = run(decomposition_table[op]{given.removeprefix('op')})"
@@ -204,7 +206,8 @@ class Script:
             yield f"args = {argument_table(self._schema, calls[call])}"
             if not (call and is_symbolic):
                 yield f"evaluate = trace(op, args, {sizes}, symbolic={is_symbolic})"
-        if check.expected is None:  # The trace itself fails.
+        if check.expected is None:  # The trace fails, or pins a size that this call changes.
+            yield "evaluate(args)"
             return
         yield from ("", "if got := evaluate(args):")
         if check.output is None:

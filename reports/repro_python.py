@@ -22,6 +22,7 @@ _IMPORTS = {
     r"\bsys\.": "import sys",
     r"\b(nan|inf)\b": "from math import inf, nan",
     r"\btorch\.": "\nimport torch",
+    r"\benable_python_dispatcher\b": "from torch._dispatch.python import enable_python_dispatcher",
     r"\bFakeTensorMode\b": "from torch._subclasses.fake_tensor import FakeTensorMode",
     r"\bdecomposition_table\b": "from torch._decomp import decomposition_table",
 }

@@ -40,7 +40,7 @@ def custom():
 
 def fake_sum():
     tensor = internals.as_fake(torch.empty(2, 3, device="meta").t())
-    with internals.fake_mode():
+    with internals.faking():
         result = tensor + tensor
     return result.stride() == (1, 3) and result.is_cpu and not internals.holds_data(result)
 
@@ -71,6 +71,14 @@ TORCH = {
     "_dispatch_get_all_op_names": lambda _: ADD in internals.registered_ops(),
     "_dispatch_has_kernel": lambda _: internals.has_kernel(ADD, "CPU"),
     "decomposition_table": lambda _: internals.find_decomposition(ADD),
+    "the default tables": lambda _: (
+        [
+            internals.decomposition_tables(f"aten.{name}")
+            for name in ("roll.default", "select_scatter.default", "native_layer_norm.default")
+        ]
+        == [("export", "Inductor"), ("export",), ("Inductor",)]
+    ),
+    "Inductor's own decompositions": lambda _: internals.decomposition_tables(ADD) == (),
     "CustomOpDef._opoverload": lambda op: internals.name_of(internals.unwrapped(op)),
     "OPDEFS and _abstract_fn": lambda _: not internals.has_fake_kernel("private.twice.default"),
     "FakeTensor's constructor": lambda _: fake_sum(),
