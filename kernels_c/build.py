@@ -27,19 +27,20 @@ _PLAIN = ("-gdwarf-4", "-O1", "-Wall", "-Wextra")
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _TRACING = "-fsanitize-coverage=trace-pc,trace-cmp"
 _LINE_MARKER = re.compile(rb'\n# 1 "(.*)"')
-_GUARDED = ("-DOW_GUARDED", "-D_GNU_SOURCE")
 
 
 @dataclass(frozen=True)
 class Library:
     path: Path
-    runtimes: tuple[Path, ...]  # What must be preloaded. Without any, guard pages check memory.
+    runtimes: tuple[Path, ...]  # What must be preloaded. There are none without ASan.
+    # Whether it may run code that we did not compile. Nothing tells that all of a library is
+    # instrumented: one object in it, or one routine in assembly, may not be.
+    has_foreign_code: bool
     binaries: tuple[Path, ...]  # The user's own, in which a stack's frames may lie.
     sources: tuple[Path, ...]
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
-    # How a repro is built: the compiler with its flags for either language, then for the linker.
-    c_command: tuple[str, ...]
-    cpp_command: tuple[str, ...]
+    # How a repro is built: the compiler with our flags, and what follows the user's at the link.
+    command: tuple[str, ...]
     link: tuple[str, ...]
 
 
@@ -55,50 +56,64 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     place = place.resolve()
     prebuilt = place if linking.is_shared_library(place) else None
     sources = () if prebuilt else _sources_in([place, *map(Path, options.sources)])
-    linked = [Path(each) for each in options.link if Path(each).is_file()]
-    binaries = (prebuilt,) if prebuilt else tuple(linked)
-    # ASan would see nothing of what a library without it does to our buffers.
-    instrumented = list(map(toolchain.has_asan, binaries))
-    if any(instrumented) and not all(instrumented):
-        raise OpwitnessError("only some of the libraries in `c.link` were built with ASan")
-    sanitized = sanitized and all(instrumented)
-    program = toolchain.compiler(options.compiler or _compiler_behind(prebuilt))
+    loaded = [prebuilt, *linking.dependencies_of(prebuilt)] if prebuilt else []
+    instrumented = next(filter(toolchain.has_asan, loaded), None)
+    program = toolchain.compiler(options.compiler or _compiler_behind(instrumented))
+    is_sanitized = sanitized and (prebuilt is None or instrumented is not None)
+    asan = toolchain.sanitizer_runtimes(program, with_cpp=False) if is_sanitized else ()
+    flags = [*_PLAIN, *_sanitizer_flags(program, asan)]
+    harness = [_library_macro(prebuilt)] if prebuilt else []
     has_cpp = any(source.suffix in CPP_SUFFIXES for source in sources)
-    runtimes = (
-        toolchain.sanitizer_runtimes(program, with_cpp=has_cpp or bool(binaries))
-        if sanitized
-        else ()
-    )
 
-    flags = [*_PLAIN, *_sanitizer_flags(program, runtimes)]
-    harness = [*_GUARDED * (not sanitized), *([_library_macro(prebuilt)] if prebuilt else [])]
-    traced = [*flags, _TRACING + ",no-prune" * toolchain.is_clang(program)]
+    traced = [*flags, f"{_TRACING},no-prune" if toolchain.is_clang(program) else _TRACING]
     units = [
         (path, [*traced, *options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES)])
         for path in sources
     ]
-    units += [(HARNESS / "trace.c", [*_PLAIN, "-O2"])]
-    units += [(HARNESS / "probe.c", flags), (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness])]
-    identity = (toolchain.version_of(program) + repr(runtimes)).encode()
+    units += [
+        (HARNESS / "trace.c", [*_PLAIN, "-O2"]),
+        (HARNESS / "probe.c", [*flags, *options.sanitizer_flags] if sources else flags),
+        (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness]),
+    ]
+    if has_cpp:
+        units.append((HARNESS / "throw.c", [*_PLAIN]))
+    identity = (toolchain.version_of(program) + repr(asan)).encode()
     objects = toolchain.in_parallel(
         [partial(_object, program, *unit, identity, options.scratch) for unit in units]
     )
 
-    link = [] if prebuilt else [*options.flags_for(is_cpp=False), *options.link]
-    link += ["-lstdc++"] * has_cpp + ["-ldl"] * bool(prebuilt) + ["-lm"]
-    link += [f"-Wl,-rpath,{runtimes[0].parent}"] if "-shared-libsan" in flags else []
-    root = place if place.is_dir() else place.parent
-    scratch = options.scratch and options.scratch.folder
-    made = linking.link(program, [each.path for each in objects], [*flags, *link], root, scratch)
-    libraries = [prebuilt, *linking.dependencies_of(prebuilt)] if prebuilt else made.libraries
-    read = [*sources, *(file for each in objects for file in each.read), *libraries]
-    c_command, cpp_command = (
-        (*program, *flags, *harness, f"-I{INCLUDE}", *options.flags_for(is_cpp=is_cpp))
-        for is_cpp in (False, True)
+    link = ["-ldl", "-lm"] if prebuilt else [*options.link, "-lm"]
+    if has_cpp:
+        link.append("-lstdc++")
+    if "-shared-libsan" in flags:
+        link.append(f"-Wl,-rpath,{asan[0].parent}")
+    # The user's flags follow the objects, since a library among them must.
+    theirs = options.flags_for(is_cpp=False) if sources else []
+    made = linking.link(
+        program,
+        [each.path for each in objects],
+        [*flags, *theirs, *link, *(["-Wl,--wrap=__cxa_throw"] if has_cpp else [])],
+        place if place.is_dir() else place.parent,
+        options.scratch and options.scratch.folder,
     )
-    link += made.search_flags
+
+    libraries = [*loaded, *made.libraries]
+    opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects[: len(sources)])
+    # The linker's own call assembles or compiles these, and leaves no object to be listed.
+    late = [each for each in (*theirs, *link) if each.endswith((".s", ".S", *SOURCE_SUFFIXES))]
+    has_foreign_code = bool(libraries or late) or opens_more
+    with_cpp = has_cpp or has_foreign_code
     return Library(
-        made.path, runtimes, binaries, sources, _users(read), c_command, cpp_command, tuple(link)
+        path=made.path,
+        runtimes=toolchain.sanitizer_runtimes(program, with_cpp=True)
+        if asan and with_cpp
+        else asan,
+        has_foreign_code=has_foreign_code,
+        binaries=tuple(filter(linking.is_shared_library, libraries)),
+        sources=sources,
+        inputs=_users([*sources, *(file for each in objects for file in each.read), *libraries]),
+        command=(*program, *flags, *harness, f"-I{INCLUDE}"),
+        link=(*link, *made.search_flags),
     )
 
 
@@ -131,9 +146,9 @@ def _sources_in(places: Sequence[Path]) -> tuple[Path, ...]:
 
 def _compiler_behind(library: Path | None) -> str:
     """One process can hold only one ASan runtime. Only gcc links a library with its own."""
-    if library is None or not toolchain.has_asan(library):
+    if library is None:
         return ""
-    return "gcc" if b"libasan.so" in library.read_bytes() else "clang"
+    return "gcc" if toolchain.mentions(library, b"libasan.so") else "clang"
 
 
 def _sanitizer_flags(program: Sequence[str], runtimes: Sequence[Path]) -> list[str]:

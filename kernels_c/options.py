@@ -24,6 +24,11 @@ class BuildOptions:
     link: tuple[str, ...] = ()  # Libraries, and flags for the linker.
     scratch: Scratch | None = None
 
+    @property
+    def sanitizer_flags(self) -> list[str]:
+        """Those that turn a sanitizer's checks on or off."""
+        return [each for each in self.flags if each.startswith(("-fsanitize", "-fno-sanitize"))]
+
     def flags_for(self, *, is_cpp: bool) -> list[str]:
         """A `-std` goes only to the language that it names."""
         flags = [f for f in self.flags if not f.startswith("-std=") or ("++" in f) == is_cpp]

@@ -1,11 +1,14 @@
 """Cases to the words that harness/driver.c reads, and its replies to outcomes."""
 
+import enum
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from opwitness.kernels_c.function_names import bare_name
+from opwitness.kernels_c.sanitizer_log import Site
 from opwitness.model.case import Args, Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.outcome import Outcome, Status, masked
@@ -24,6 +27,16 @@ _STATUSES: dict[int, Status] = {
 }
 DTYPE_CODES = {name: dtype.dlpack_code << 8 | dtype.size * 8 for name, dtype in DTYPES.items()}
 _NAMES = {code: name for name, code in DTYPE_CODES.items()}
+
+
+class Placement(enum.IntFlag):
+    """Where a run of a case has its buffers. opwitness_guard.h explains each."""
+
+    FLUSH_END = 1
+    ALIGNED_END = 2
+    GUARDED_START = 4
+    ON_HEAP = 8
+    GUARDED = FLUSH_END | GUARDED_START
 
 
 def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes:
@@ -75,7 +88,8 @@ class _Reply(NamedTuple):
     mutated: int
     overrun: int
     tensors: tuple[tuple[Spec, int], ...]  # Each with its size in bytes.
-    refusal: tuple[int, ...]  # The lengths of the message and the file name, and the line.
+    refusal: tuple[int, ...]  # The lengths of the message, file and function; then the line.
+    thrown_from: tuple[int, ...]  # The stack of a C++ exception, as offsets into the library.
 
 
 @lru_cache(maxsize=64)
@@ -84,11 +98,12 @@ def _parse_words(raw: bytes) -> tuple[_Reply, ...]:
     replies = []
     for status in words:
         mutated, overrun = _take(words, 2)
-        refusal = _take(words, 3) if status != _OK else ()
+        refusal = _take(words, 4) if status != _OK else ()
+        thrown_from = _take(words, next(words)) if refusal else ()
         count = next(words) if status == _OK and overrun < 0 else 0
         specs = [_parse_spec(words) for _ in range(count)]
         tensors = tuple((spec, spec.held * DTYPES[spec.dtype].size) for spec in specs)
-        replies.append(_Reply(status, mutated, overrun, tensors, refusal))
+        replies.append(_Reply(status, mutated, overrun, tensors, refusal, thrown_from))
     return tuple(replies)
 
 
@@ -101,8 +116,20 @@ def _parse_spec(words: Iterator[int]) -> Spec:
     return Spec(_NAMES[code], _take(words, ndim), _take(words, ndim))
 
 
-def decode_reply(case: Case, words: bytes, data: bytes) -> tuple[Outcome, ...]:
-    """One outcome for each of the case's calls, up to the first fault."""
+def changed_an_input(words: bytes) -> bool:
+    try:
+        return any(reply.mutated >= 0 for reply in _parse_words(words))
+    except KeyError:
+        return False
+
+
+def decode_reply(
+    case: Case, words: bytes, data: bytes, locate: Callable[[tuple[int, ...]], Site]
+) -> tuple[Outcome, ...]:
+    """One outcome for each of the case's calls, up to the first fault.
+
+    `locate` finds the site in the stack of a C++ exception.
+    """
     try:
         replies = _parse_words(words)
     except KeyError:
@@ -112,15 +139,22 @@ def decode_reply(case: Case, words: bytes, data: bytes) -> tuple[Outcome, ...]:
     for args, reply in zip(case.calls, replies, strict=False):
         mutated = list(tensors_in(args))[reply.mutated][0] if reply.mutated >= 0 else None
         if reply.refusal:
-            message_size, file_size, line = reply.refusal
-            message = data[at : (at := at + message_size)].decode(errors="replace")
-            file = data[at : (at := at + file_size)].decode(errors="replace").removeprefix("./")
-            site = f"{file}:{line}" if file else None
-            status, is_check = (
+            *sizes, line = reply.refusal
+            texts = [data[at : (at := at + size)].decode(errors="replace") for size in sizes]
+            message, file, signature = texts
+            if file:
+                site = Site(f"{file.removeprefix('./')}:{line}", bare_name(signature))
+            else:
+                site = locate(reply.thrown_from) if reply.thrown_from else Site()
+            outcome = Outcome(
                 _STATUSES.get(reply.status, "rejected"),
-                reply.status == _FAILED_CHECK,
+                message=message,
+                site=site.place,
+                function=site.function,
+                mutated=mutated,
+                failed_a_check=reply.status == _FAILED_CHECK,
             )
-            outcomes.append(Outcome(status, (), message, site, mutated, failed_a_check=is_check))
+            outcomes.append(outcome)
         elif reply.overrun >= 0:
             message = f"went past the size of output {reply.overrun}"
             outcomes.append(Outcome("memory", message=message))

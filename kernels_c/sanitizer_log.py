@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
+
+from opwitness.kernels_c.function_names import bare_name
 
 _ASAN = re.compile(r"ERROR: AddressSanitizer:? ([\w-]+)")
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)|caused by a (READ|WRITE) memory", re.MULTILINE)
@@ -23,12 +26,18 @@ class Report:
     is_memory_error: bool
     summary: str
     frames: tuple[tuple[str, str], ...]  # Each a module and an offset into it, innermost first.
+    touched_guard: bool
 
 
 @dataclass(frozen=True)
 class Frame:
     function: str
     place: str  # "embedding.c:21"
+
+
+class Site(NamedTuple):
+    place: str | None = None
+    function: str | None = None
 
 
 def parse_report(log: str) -> Report | None:
@@ -48,7 +57,8 @@ def parse_report(log: str) -> Report | None:
         if number == "0" and frames:  # The next stack is the allocation's.
             break
         frames.append((module, offset))
-    return Report(is_memory_error, summary[:_LONGEST_SUMMARY], tuple(frames))
+    touched_guard = bool(_GUARD.search(log))
+    return Report(is_memory_error, summary[:_LONGEST_SUMMARY], tuple(frames), touched_guard)
 
 
 def kernel_stack(report: Report, libraries: Sequence[Path]) -> list[Frame]:
@@ -58,20 +68,34 @@ def kernel_stack(report: Report, libraries: Sequence[Path]) -> list[Frame]:
     for name, places in itertools.groupby(report.frames, lambda frame: Path(frame[0]).name):
         if name in named:
             frames += _symbolize(named[name], tuple(offset for _, offset in places))
-    stack = []
-    for frame in frames:
-        if frame.function in ("invoke", "run_case", "ow_run_case") and frame.place.startswith(
-            "driver.c"
-        ):
-            break
-        stack.append(frame)
-    return stack
+    return _below_driver(frames)
 
 
-def crash_site(stack: list[Frame]) -> str | None:
+def site_of_throw(library: Path, offsets: tuple[int, ...]) -> Site:
+    return crash_site(_below_driver(_symbolize(library, tuple(map(hex, offsets)))))
+
+
+def _below_driver(frames: Sequence[Frame]) -> list[Frame]:
+    def is_the_drivers(frame: Frame) -> bool:
+        names = ("invoke", "run_case", "ow_run_case")
+        return frame.place.startswith("driver.c") and bare_name(frame.function) in names
+
+    return list(itertools.takewhile(lambda frame: not is_the_drivers(frame), frames))
+
+
+def crash_site(stack: Sequence[Frame]) -> Site:
     """The innermost line outside a header: every kernel's bad read passes through `ow_load`."""
-    places = [frame.place for frame in stack]
-    return next((place for place in places if ".h:" not in place), places[0] if places else None)
+    if not stack:
+        return Site()
+    at = next((at for at, frame in enumerate(stack) if ".h:" not in frame.place), 0)
+    # A lambda counts as the nearest named function of its file that it was called from.
+    file = stack[at].place.rpartition(":")[0]
+    names = (bare_name(each.function) for each in stack[at:] if each.place.startswith(f"{file}:"))
+    return Site(stack[at].place, next(filter(None, names), None))
+
+
+def format_stack(stack: Sequence[Frame]) -> list[str]:
+    return [f"  in {frame.function[:_LONGEST_NAME]}, {frame.place}" for frame in stack]
 
 
 @cache
@@ -87,10 +111,13 @@ def _symbolize(library: Path, offsets: tuple[str, ...]) -> tuple[Frame, ...]:
         "--basenames",
         "-e",
         str(library),
+        # Twice. The first time, it gives an inlined static C++ function its caller's name.
+        *offsets,
         *offsets,
     ]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+    del lines[: len(lines) // 2]
     return tuple(
-        Frame(function[:_LONGEST_NAME], place.partition(" (discriminator")[0])
+        Frame(function, place.partition(" (discriminator")[0])
         for function, place in zip(lines[::2], lines[1::2], strict=False)
     )

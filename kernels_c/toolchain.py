@@ -1,6 +1,7 @@
 """Finds the compilers and their sanitizer runtimes, and runs them."""
 
 import contextlib
+import mmap
 import os
 import platform
 import re
@@ -82,7 +83,15 @@ def _find_library(program: Sequence[str], names: Sequence[str]) -> Path | None:
 
 
 def has_asan(library: Path) -> bool:
-    return b"__asan_init" in library.read_bytes()
+    return mentions(library, b"__asan_init")
+
+
+def mentions(binary: Path, name: bytes) -> bool:
+    with binary.open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return False
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(name) >= 0
 
 
 def is_system_file(path: Path) -> bool:

@@ -47,7 +47,7 @@ def c_comment(finding: Finding, setting: Setting, steps: Sequence[Sequence[str]]
 
 def c_source(finding: Finding, origin: COrigin) -> str:
     is_hang = finding.problem.check.aspect == "hang"
-    includes = ["#include <unistd.h>", ""] * is_hang + ['#include "opwitness_repro.h"', ""]
+    includes = ['#include "opwitness_repro.h"', ""]
     body = [f"alarm({HANG_SECONDS});"] * is_hang + [
         *_statements(as_run(finding), origin),
         "return 0;",

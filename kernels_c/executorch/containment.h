@@ -14,7 +14,7 @@ enum Ending { kReturned = 0, kRefused = 1, kFailedCheck = 3, kBadAccess, kCrashe
 
 static sigjmp_buf escape;
 static volatile bool is_contained;
-static std::string kernel_log;  // A line for each message: "file:line\ttext".
+static std::string kernel_log;  // A line for each message: "file:line function\ttext".
 static OwViolation violation;
 static int fatal_signal;
 
@@ -22,12 +22,12 @@ static void note(const std::string& place, const std::string& text) {
   if (kernel_log.size() < 4096) kernel_log += place + "\t" + text + "\n";
 }
 
-static void on_log(et_timestamp_t, et_pal_log_level_t level, const char* file, const char*,
-                   size_t line, const char* message, size_t length) {
+static void on_log(et_timestamp_t, et_pal_log_level_t level, const char* file,
+                   const char* function, size_t line, const char* message, size_t length) {
   if (level == kDebug) return;
   std::string text(message, length);
   std::replace(text.begin(), text.end(), '\n', ' ');
-  note(std::string(file) + ":" + std::to_string(line), text);
+  note(std::string(file) + ":" + std::to_string(line) + " " + (function ? function : ""), text);
 }
 
 static void on_abort() {
@@ -47,22 +47,30 @@ static void on_signal(int number, siginfo_t* info, void*) {
   siglongjmp(escape, number != SIGSEGV ? kCrashed : violation.inside ? kWroteInput : kBadAccess);
 }
 
-// ASan says more about a fault than we can: the file and line. So it keeps its own handlers.
-static void start_containing(bool handles_signals) {
+static struct sigaction asans_handler;
+
+// ASan says more about a fault than we can: the file and line. So the fault happens again, for it.
+static void on_fault_under_asan(int, siginfo_t* info, void*) {
+  ow_guard_report(ow_guard_explain(info->si_addr));
+  sigaction(SIGSEGV, &asans_handler, nullptr);
+}
+
+static void start_containing(bool has_asan) {
   register_pal(
       PalImpl::create(nullptr, on_abort, nullptr, nullptr, on_log, nullptr, nullptr, __FILE__));
   runtime_init();
   struct sigaction action = {};
-  action.sa_sigaction = on_signal;
-  action.sa_flags = SA_SIGINFO | SA_NODEFER;
-  for (int number : {SIGSEGV, SIGFPE, SIGBUS, SIGILL}) {
-    if (handles_signals) sigaction(number, &action, nullptr);
-  }
+  action.sa_sigaction = has_asan ? on_fault_under_asan : on_signal;
+  action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
+  sigaction(SIGSEGV, &action, &asans_handler);
+  if (has_asan) return;
+  for (int number : {SIGFPE, SIGBUS, SIGILL}) sigaction(number, &action, nullptr);
 }
 
 static Ending call_contained(OpFunction kernel, KernelRuntimeContext& context,
                              Span<EValue*> stack) {
   kernel_log.clear();
+  violation.slot = nullptr;
   volatile Ending ending = kReturned;
   switch (sigsetjmp(escape, 0)) {
     case 0:

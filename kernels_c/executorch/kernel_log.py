@@ -1,9 +1,11 @@
 """Reads what an ExecuTorch kernel logged as it refused a call, or died."""
 
 import re
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from opwitness.kernels_c.function_names import bare_name
 from opwitness.model.outcome import Outcome
 
 # The runtime has one error code for every refusal, so only the words say which kind it is.
@@ -14,25 +16,40 @@ UNSUPPORTED = re.compile(
 )
 # Checks that hundreds of kernels share, so that the caller's line says more.
 _SHARED_FILES = ("tensor_util", "tensor_impl", "dim_order_util", "array_ref", "scalar_type_util")
+_HEAD = re.compile(r"(.*?:\d+) (.*)")
 _PREAMBLE = re.compile(r"^In function \w+\(\), ")
 
 
+class _Line(NamedTuple):
+    place: str
+    function: str | None
+    text: str
+
+
 def interpret(outcome: Outcome) -> Outcome:
-    """`outcome.message` has a line for each thing logged: a place, a tab, and the text."""
-    lines = [line.partition("\t")[::2] for line in outcome.message.splitlines()]
+    """`outcome.message` has a line for each thing logged: `FILE:LINE FUNCTION`, a tab and text."""
+    lines = list(map(_parse, outcome.message.splitlines()))
     if not lines:
         return (
             replace(outcome, message="failed, and logged nothing")
             if outcome.status == "rejected"
             else outcome
         )
-    log = "\n".join(f"{place}] {text}" if place else text for place, text in lines)
+    log = "\n".join(f"{place}] {text}" if place else text for place, _, text in lines)
     if outcome.status == "rejected":
-        own = [line for line in lines if not line[0].startswith(_SHARED_FILES)] or lines
+        own = next((line for line in lines if not line.place.startswith(_SHARED_FILES)), lines[0])
         status = "unsupported" if UNSUPPORTED.search(log) else outcome.status
+        message = lines[0].text.strip(": ")
         return replace(
-            outcome, status=status, message=lines[0][1].strip(": "), site=own[0][0], log=log
+            outcome, status=status, message=message, site=own.place, function=own.function, log=log
         )
-    place, text = lines[-1]
+    place, function, text = lines[-1]
     message = f"aborted: {_PREAMBLE.sub('', text)}" if outcome.failed_a_check else text or place
-    return replace(outcome, message=message, site=place if text and place else None, log=log)
+    site = place if text and place else None
+    return replace(outcome, message=message, site=site, function=function, log=log)
+
+
+def _parse(line: str) -> _Line:
+    head, _, text = line.partition("\t")
+    found = _HEAD.fullmatch(head)
+    return _Line(found[1], bare_name(found[2]), text) if found else _Line(head, None, text)

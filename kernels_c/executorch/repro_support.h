@@ -1,8 +1,10 @@
 // Buffers that touch a page which cannot be accessed, and a call by name.
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 
@@ -13,18 +15,24 @@ using Numbers = std::vector<long double>;
 using executorch::aten::BFloat16;
 using executorch::aten::Half;
 
-constexpr int kFill = 0x7B;
-static bool guards_the_end;
+constexpr int kFill = 0x7B, kTouchedGuard = 86;
+constexpr size_t kAlignment = 64;
+static const size_t page = sysconf(_SC_PAGESIZE);
+static enum Placement { kGuardedStart, kAlignedEnd, kFlushEnd } placement;
+static std::vector<std::pair<char*, char*>> slack;  // From each buffer's end to its guard.
 static Values values;
 
 inline char* guarded(size_t size) {
-  const size_t guard = 1 << 26, pages = (size + 4095) / 4096 * 4096;
+  const size_t guard = 1 << 26, pages = (size + page - 1) / page * page;
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   char* start =
       static_cast<char*>(mmap(nullptr, pages + 2 * guard, PROT_NONE, flags, -1, 0)) + guard;
   mprotect(start, pages, PROT_READ | PROT_WRITE);
   memset(start, kFill, pages);
-  return guards_the_end ? start + pages - size : start;
+  size_t offset = placement == kGuardedStart ? 0 : pages - size;
+  if (placement == kAlignedEnd) offset -= offset % kAlignment;
+  slack.emplace_back(start + offset + size, start + pages);
+  return start + offset;
 }
 
 struct Temporaries : MemoryAllocator {
@@ -54,8 +62,8 @@ EValue* input(ScalarType type, const std::vector<int32_t>& sizes, DimOrder order
   using Exact = std::conditional_t<std::is_integral_v<T>, T, double>;
   for (size_t at = 0; at < numbers.size(); at++)
     data[at] = static_cast<T>(static_cast<Exact>(numbers[at]));
-  const size_t slack = reinterpret_cast<size_t>(data) % 4096;
-  if (!is_written) mprotect(reinterpret_cast<char*>(data) - slack, size + slack, PROT_READ);
+  const size_t lead = reinterpret_cast<size_t>(data) % page;
+  if (!is_written) mprotect(reinterpret_cast<char*>(data) - lead, size + lead, PROT_READ);
   return values.tensor(type, sizes, order, data);
 }
 
@@ -91,6 +99,7 @@ inline Error call(const char* name, std::vector<EValue*> stack) {
     const char* data = tensor.const_data_ptr<char>();
     EXPECT(context.failure_state() != Error::Ok || is_fill(data + tensor.nbytes(), data + planned));
   }
+  for (auto [end, guard] : slack) EXPECT(is_fill(end, guard));
   return context.failure_state();
 }
 
@@ -120,12 +129,29 @@ inline void pass_on_abort() {
 
 static void scenario();
 
+// The last run gives up alignment so that every end touches its guard. Only a touch counts then.
+static void exit_if_guard(int, siginfo_t* fault, void*) {
+  const char* address = static_cast<char*>(fault->si_addr);
+  if (fault->si_code == SEGV_ACCERR) fprintf(stderr, "touched a guard page at %p\n", address);
+  _exit(fault->si_code == SEGV_ACCERR ? kTouchedGuard : 0);
+}
+
 int main() {
-  runtime_init();
-  for (bool side : {true, false}) {
-    guards_the_end = side;
-    outputs.clear();
-    scenario();
+  for (Placement each : {kGuardedStart, kAlignedEnd, kFlushEnd}) {
+    placement = each;
+    if (fork() == 0) {
+      struct sigaction action = {};
+      action.sa_sigaction = exit_if_guard;
+      action.sa_flags = SA_SIGINFO;
+      if (placement == kFlushEnd) sigaction(SIGSEGV, &action, nullptr);
+      runtime_init();
+      scenario();
+      _exit(0);
+    }
+    int status = -1;
+    wait(&status);
+    if (placement == kFlushEnd) _exit(WIFEXITED(status) && WEXITSTATUS(status) == kTouchedGuard);
+    if (WIFSIGNALED(status)) fprintf(stderr, "died: %s\n", strsignal(WTERMSIG(status)));
+    if (status != 0) _exit(1);
   }
-  _exit(0);
 }

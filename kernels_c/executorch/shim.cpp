@@ -105,6 +105,8 @@ class Instance {
     return true;
   }
 
+  bool was_refused() const { return was_refused_; }
+
  private:
   Held read_buffer(const char* role, int number, TensorShapeDynamism dynamism) {
     const int64_t code = *word_++;
@@ -189,11 +191,14 @@ class Instance {
     reply_word(overrun);
     if (ending != kReturned) {
       reply_text(kernel_log.c_str());
+      reply_text("");  // The log has the file, the function and the line.
       reply_text("");
       reply_word(0);
+      reply_word(0);  // No stack.
     } else if (overrun < 0) {
       reply_results(*stack.back());
     }
+    was_refused_ |= ending == kRefused;
     return ending <= kRefused && overrun < 0;
   }
 
@@ -224,6 +229,7 @@ class Instance {
   const int64_t* word_;
   const char* payload_;
   int fill_, input_count_ = 0;
+  bool was_refused_ = false;
   Values values_;
   std::vector<Held> outputs_, written_;
 };
@@ -235,12 +241,21 @@ void probe(KernelRuntimeContext&, Span<EValue*> stack) {
   if (stack[1]->toInt() == 0) *byte = found;
 }
 
+// The shim is not instrumented, but ASan intercepts memset.
+void probe_heap(KernelRuntimeContext&, Span<EValue*> stack) {
+  void* (*volatile set)(void*, int, size_t) = memset;
+  std::vector<char> block(8);
+  set(block.data() + stack[1]->toInt(), 0, 1);
+}
+
 OpFunction find_kernel(const char* name) {
   static std::string last_name;
   static OpFunction last;
   if (last_name != name) {
     last_name = name;
-    last = last_name == "opwitness::probe" ? probe : *get_op_function_from_registry(name);
+    last = last_name == "opwitness::probe"        ? probe
+           : last_name == "opwitness::probe_heap" ? probe_heap
+                                                  : *get_op_function_from_registry(name);
   }
   return last;
 }
@@ -248,15 +263,21 @@ OpFunction find_kernel(const char* name) {
 }  // namespace
 
 extern "C" void ow_run_case(const char* name, const int64_t* program, const char* payload,
-                            int fill) {
-  [[maybe_unused]] static const bool started = (start_containing(!getenv("ASAN_OPTIONS")), true);
+                            int fill, int placements) {
+  [[maybe_unused]] static const bool started = (start_containing(getenv("ASAN_OPTIONS")), true);
 #ifdef OW_HAS_THREADPOOL
   const executorch::extension::threadpool::NoThreadPoolGuard on_one_thread;
 #endif
-  for (OwGuardSide side : {OW_GUARD_END, OW_GUARD_START}) {
+  for (OwPlacement placement : {OW_FLUSH_END, OW_ALIGNED_END, OW_GUARDED_START}) {
+    if (!(placements & placement)) continue;
     begin_reply();
-    ow_guard_reset(side);
-    if (!Instance(find_kernel(name), program, payload, fill).run()) return;
+    ow_guard_reset(placement);
+    Instance instance(find_kernel(name), program, payload, fill);
+    const bool came_back = instance.run();
+    if (!came_back && (violation.slot || !ow_pool.is_misaligned)) return;
+    if (ow_pool.is_misaligned && (!came_back || instance.was_refused())) {
+      placements |= OW_ALIGNED_END;
+    }
   }
 }
 

@@ -1,10 +1,11 @@
 /* Runs one case: builds its tensors, calls the kernel and reports what it left behind.
  * protocol.py writes the program that this reads, and reads the reply that this writes.
  * Marshalling is done here because the same steps through cffi cost ten times the kernel. */
-#include <signal.h>
-
 #include "opwitness_harness.h"
 #include "reply.h"
+#include "throw.h"
+
+OwThrown ow_thrown;
 
 typedef struct {
   OwTensor tensor;
@@ -119,6 +120,8 @@ static OwStatus invoke(OwFunction function, OwCall *call, const OwValue *argumen
   call->arg_count = arguments->length;
   call->message[0] = '\0';
   call->file = NULL;
+  if (ow_refuser) *ow_refuser = NULL;
+  ow_thrown.count = 0;
   const OwStatus status = function ? function(call) : OW_OK;
   return status == OW_OK || status == OW_UNSUPPORTED ? status : OW_ILLEGAL;
 }
@@ -140,7 +143,11 @@ static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int 
     call->message[sizeof call->message - 1] = '\0';
     reply_text(call->message);
     reply_text(call->file ? call->file : "");
+    reply_text(call->file && ow_refuser && *ow_refuser ? *ow_refuser : "");
     reply_word(call->line);
+    const int frames = call->file || ow_thrown.count == 0 ? 0 : ow_thrown.count - 1;
+    reply_word(frames);
+    for (int at = 1; at <= frames; at++) reply_word(ow_thrown.offsets[at]);
   } else if (overrun < 0) {
     int64_t count = call->output_count;
     for (int64_t at = 0; at < reader->input_count; at++) count += reader->inputs[at].written;
@@ -152,7 +159,8 @@ static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int 
   }
 }
 
-static void run_case(const char *op, const int64_t *program, const char *payload, int fill) {
+/* Returns whether the kernel took every call. */
+static bool run_case(const char *op, const int64_t *program, const char *payload, int fill) {
   const OwKernel *kernel = ow_find_kernel(op);
   begin_reply();
 
@@ -174,10 +182,12 @@ static void run_case(const char *op, const int64_t *program, const char *payload
   release_arguments(&reader);
 
   reader.payload = payload;
+  bool took_all = true;
   for (int64_t calls = *reader.word++; calls > 0; calls--) {
     const OwValue arguments = read_value(&reader);
     ow_fill_outputs(&call, fill);
     const OwStatus status = prepared == OW_OK ? invoke(kernel->run, &call, &arguments) : prepared;
+    took_all &= status == OW_OK;
     reply_call(status, &call, &reader, fill);
     release_arguments(&reader);
   }
@@ -187,35 +197,41 @@ static void run_case(const char *op, const int64_t *program, const char *payload
   free(call.outputs);
   free(reader.blocks);
   free(reader.inputs);
+  return took_all;
 }
 
-#ifdef OW_GUARDED
-/* sanitizer_log.py reads this line as it does a sanitizer's report. */
-static void die_if(OwViolation violation) {
-  if (!violation.slot) return;
-  fprintf(stderr, "ERROR: guard: %s\n", violation.words);
-  _exit(1);
+static void swap(Buffer *one, Buffer *other) {
+  const Buffer held = *one;
+  *one = *other;
+  *other = held;
 }
 
-static void on_fault(int number, siginfo_t *info, void *context) {
-  (void)context;
-  die_if(ow_guard_explain(info->si_addr));
-  signal(number, SIG_DFL);
+/* Sets the reply aside, or brings back the one that was. */
+static void swap_replies(void) {
+  static Buffer words, bytes;
+  swap(&ow_reply_words, &words);
+  swap(&ow_reply_bytes, &bytes);
 }
 
-void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
-  sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
-  for (OwGuardSide side = OW_GUARD_END; side <= OW_GUARD_START; side++) {
-    ow_guard_reset(side);
-    run_case(op, program, payload, fill);
-    die_if(ow_guard_inspect());
+/* Runs the case once for each of the `placements`. The reply is the first run's, since only that
+ * meets the state that the previous case left. The heap comes last, since code that ASan does not
+ * see could damage it. */
+void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill,
+                 int placements) {
+  const OwPlacement order[] = {OW_GUARDED_START, OW_FLUSH_END, OW_ALIGNED_END, OW_ON_HEAP};
+  int runs = 0;
+  for (int at = 0; at < 4; at++) {
+    if (!(placements & order[at])) continue;
+    ow_guard_reset(order[at]);
+    if (!ow_is_on_heap()) ow_watch_guards();
+    const bool took_all = run_case(op, program, payload, fill);
+    if (!took_all && ow_pool.is_misaligned) placements |= OW_ALIGNED_END;
+    if (!ow_is_on_heap()) ow_unwatch_guards();
+    ow_die_if(ow_guard_inspect());
+    if (runs++ == 0) swap_replies();
   }
+  swap_replies();
 }
-#else
-void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill) {
-  run_case(op, program, payload, fill);
-}
-#endif
 
 /* The op's name and, after a tab, what its kernel supports. */
 const char *ow_op_name(int position) {

@@ -1,10 +1,22 @@
-/* A deliberate overflow, built like the kernels and run at start-up. A sanitizer that is loaded
- * wrongly says nothing, and every run would then pass. */
+/* Deliberate faults, built like the kernels and run at start-up. A checker that is loaded wrongly
+ * says nothing, and every run would then pass. */
+#include <limits.h>
+
 #include "opwitness_elements.h"
 
-static OwStatus read_past_the_end(OwCall *call) {
-  const OwTensor *tensor = call->args[0].tensor;
-  return ow_load(tensor, ow_numel(tensor)) > 0 ? OW_OK : OW_ILLEGAL;
+static OwStatus read_at(OwCall *call) {
+  return ow_load(call->args[0].tensor, call->args[1].integer) > 0 ? OW_OK : OW_ILLEGAL;
 }
 
-OW_KERNEL("opwitness.probe.overflow", read_past_the_end)
+/* In several ways, since the user's flags may allow one. */
+static OwStatus behave_undefinedly(OwCall *call) {
+  volatile int most = INT_MAX, result;
+  volatile double vast = 1e300;
+  result = most + 1;
+  result = 1 << most;
+  result = (int)vast;
+  return call && result ? OW_OK : OW_ILLEGAL;
+}
+
+OW_KERNEL("opwitness.probe.read", read_at)
+OW_KERNEL("opwitness.probe.undefined", behave_undefinedly)

@@ -19,6 +19,8 @@
 /* Raised whenever a library that was built with an older header would be misread. */
 #define OW_INTERFACE_VERSION 1
 #define OW_MAX_RANK 16
+/* Every tensor's `data` is a multiple of this, as in torch. `byte_offset` may be any element's. */
+#define OW_ALIGNMENT 64
 
 /* A dtype as one number, so that it can be switched on: DLPack's type code, then the bits. */
 typedef enum {
@@ -105,12 +107,17 @@ typedef struct {
 
 typedef OwStatus (*OwFunction)(OwCall *call);
 
+/* The function that holds `OwCall.line`. It lies outside that struct so that libraries without it
+ * still load. */
+__attribute__((weak, visibility("default"))) const char *ow_refusing_function;
+
 #define OW_REFUSE_UNLESS(status, call, condition, ...)                \
   do {                                                                \
     if (!(condition)) {                                               \
       snprintf((call)->message, sizeof (call)->message, __VA_ARGS__); \
       (call)->file = __FILE__;                                        \
       (call)->line = __LINE__;                                        \
+      ow_refusing_function = __extension__ __PRETTY_FUNCTION__;       \
       return status;                                                  \
     }                                                                 \
   } while (0)

@@ -1,8 +1,8 @@
 /* Memory checking for code that was not built with a sanitizer. C11 and C++; one file may include
  * it.
  *
- * Each buffer touches a region that cannot be accessed, at its end or at its start, and has a
- * canary on its other side. A case must run once each way, since a canary shows only writes. Every
+ * Each buffer lies by a region that cannot be accessed, at its end or at its start, and between
+ * canaries. A case must run once each way, since a canary shows only writes. Every
  * buffer is mapped twice, so that an input turns read-only with no system call. The mappings are
  * shared, so a process must not fork once it has allocated. */
 #ifndef OPWITNESS_GUARD_H
@@ -20,8 +20,19 @@
 #define OW_LEAST_SLOT_BYTES ((size_t)1 << 16)
 #define OW_CANARY_BYTES 64
 #define OW_CANARY 0xC5
+#define OW_GUARD_ALIGNMENT 64 /* OW_ALIGNMENT */
 
-typedef enum { OW_GUARD_END, OW_GUARD_START } OwGuardSide;
+/* Where one run of a case has its buffers. These are bits, as in protocol.py.
+ *
+ * An aligned buffer can touch a guard at its end only if its size is a multiple of the alignment.
+ * So OW_FLUSH_END gives up the alignment, and all that counts of such a run is whether it touches
+ * a guard. If it fails in any other way, OW_ALIGNED_END takes its place. */
+typedef enum {
+  OW_FLUSH_END = 1,
+  OW_ALIGNED_END = 2,
+  OW_GUARDED_START = 4,
+  OW_ON_HEAP = 8 /* Not here, but where ASan checks them. */
+} OwPlacement;
 
 typedef struct {
   char *writable, *sealed; /* Two views of the same `capacity` bytes. */
@@ -33,13 +44,15 @@ typedef struct {
 static struct {
   OwSlot *slots;
   size_t count, used;
-  OwGuardSide side;
+  OwPlacement placement;
+  bool is_misaligned; /* Some buffer has been, since the last reset. */
 } ow_pool;
 
-/* Takes back every buffer, and says where the next ones will have their guard. */
-static inline void ow_guard_reset(OwGuardSide side) {
+/* Takes back every buffer, and says where the next ones will lie. */
+static inline void ow_guard_reset(OwPlacement placement) {
   ow_pool.used = 0;
-  ow_pool.side = side;
+  ow_pool.placement = placement;
+  ow_pool.is_misaligned = false;
 }
 
 static inline size_t ow_slot_extent(size_t capacity) { return 2 * capacity + 4 * OW_GUARD_BYTES; }
@@ -47,7 +60,7 @@ static inline size_t ow_slot_extent(size_t capacity) { return 2 * capacity + 4 *
 static inline void ow_slot_map(OwSlot *slot, size_t size) {
   if (slot->capacity) munmap(slot->writable - OW_GUARD_BYTES, ow_slot_extent(slot->capacity));
   size_t capacity = OW_LEAST_SLOT_BYTES;
-  while (capacity < size + OW_CANARY_BYTES) capacity *= 2;
+  while (capacity < size + 2 * OW_CANARY_BYTES) capacity *= 2;
   const int file = memfd_create("opwitness", 0);
   const int reserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, shared = MAP_SHARED | MAP_FIXED;
   char *region = (char *)mmap(NULL, ow_slot_extent(capacity), PROT_NONE, reserved, -1, 0);
@@ -62,12 +75,19 @@ static inline void ow_slot_map(OwSlot *slot, size_t size) {
   close(file);
 }
 
-static inline char *ow_canary(const OwSlot *slot) {
-  return slot->writable + (slot->start ? slot->start - OW_CANARY_BYTES : slot->size);
+typedef struct {
+  char *bytes;
+  size_t size; /* 0 where the buffer touches a guard. */
+} OwCanary;
+
+static inline OwCanary ow_canary(const OwSlot *slot, bool is_after) {
+  const size_t end = slot->start + slot->size, room = is_after ? slot->capacity - end : slot->start;
+  const size_t size = room < OW_CANARY_BYTES ? room : OW_CANARY_BYTES;
+  const OwCanary canary = {slot->writable + (is_after ? end : slot->start - size), size};
+  return canary;
 }
 
-/* Exactly `size` bytes that hold `fill`. At the end of a slot they are aligned only as `size` is.
- */
+/* Exactly `size` bytes that hold `fill`. */
 static inline void *ow_guard_allocate(size_t size, int fill, const char *role, int number) {
   if (ow_pool.used == ow_pool.count) {
     ow_pool.slots = (OwSlot *)realloc(ow_pool.slots, ++ow_pool.count * sizeof(OwSlot));
@@ -75,12 +95,17 @@ static inline void *ow_guard_allocate(size_t size, int fill, const char *role, i
     ow_pool.slots[ow_pool.used].capacity = 0;
   }
   OwSlot *slot = &ow_pool.slots[ow_pool.used++];
-  if (slot->capacity < size + OW_CANARY_BYTES) ow_slot_map(slot, size);
-  slot->start = ow_pool.side == OW_GUARD_END || size == 0 ? slot->capacity - size : 0;
+  if (slot->capacity < size + 2 * OW_CANARY_BYTES) ow_slot_map(slot, size);
+  slot->start = ow_pool.placement == OW_GUARDED_START && size > 0 ? 0 : slot->capacity - size;
+  if (ow_pool.placement == OW_ALIGNED_END) slot->start -= slot->start % OW_GUARD_ALIGNMENT;
+  if (slot->start % OW_GUARD_ALIGNMENT) ow_pool.is_misaligned = true;
   slot->size = size;
   slot->role = role;
   slot->number = number;
-  memset(ow_canary(slot), OW_CANARY, OW_CANARY_BYTES);
+  for (int is_after = 0; is_after < 2; is_after++) {
+    const OwCanary canary = ow_canary(slot, is_after);
+    memset(canary.bytes, OW_CANARY, canary.size);
+  }
   return memset(slot->writable + slot->start, fill, size);
 }
 
@@ -118,18 +143,31 @@ static inline OwViolation ow_guard_explain(const void *address) {
   return found;
 }
 
-/* The first buffer whose canary has been overwritten. */
+static inline bool ow_is_intact(OwCanary canary) {
+  return canary.size == 0 || ((unsigned char)canary.bytes[0] == OW_CANARY &&
+                              memcmp(canary.bytes, canary.bytes + 1, canary.size - 1) == 0);
+}
+
+/* The first buffer whose canary has been overwritten, unless the run was misaligned. */
 static inline OwViolation ow_guard_inspect(void) {
   OwViolation found = {NULL, false, ""};
-  for (size_t at = 0; at < ow_pool.used && !found.slot; at++) {
+  for (size_t at = 0; at < ow_pool.used && !found.slot && !ow_pool.is_misaligned; at++) {
     const OwSlot *slot = &ow_pool.slots[at];
-    const unsigned char *canary = (const unsigned char *)ow_canary(slot);
-    if (canary[0] == OW_CANARY && memcmp(canary, canary + 1, OW_CANARY_BYTES - 1) == 0) continue;
+    const bool is_after = !ow_is_intact(ow_canary(slot, true));
+    if (!is_after && ow_is_intact(ow_canary(slot, false))) continue;
     found.slot = slot;
-    const char *how = slot->start ? "wrote before the start of" : "wrote past the end of";
+    const char *how = is_after ? "wrote past the end of" : "wrote before the start of";
     snprintf(found.words, sizeof found.words, "%s %s %d", how, slot->role, slot->number);
   }
   return found;
+}
+
+/* The status of a process that a guard has ended. */
+#define OW_GUARD_STATUS 86
+
+/* sanitizer_log.py reads this line as it does a sanitizer's report. */
+static inline void ow_guard_report(OwViolation violation) {
+  if (violation.slot) fprintf(stderr, "ERROR: guard: %s\n", violation.words);
 }
 
 #endif

@@ -1,31 +1,26 @@
 /* Buffers that expose a kernel's mistakes. The fuzzer and every repro.c allocate with these, so
- * that a repro meets the same memory as the run that found it. Link with AddressSanitizer or,
- * for kernels that were built without it, define OW_GUARDED and _GNU_SOURCE. */
+ * that a repro meets the same memory as the run that found it. Include this before any other
+ * header, and call ow_guard_reset before allocating. */
 #ifndef OPWITNESS_HARNESS_H
 #define OPWITNESS_HARNESS_H
 
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "opwitness_elements.h"
-
-#ifdef OW_GUARDED
 #include "opwitness_guard.h"
-#define __asan_poison_memory_region(address, size) (void)0
-#define __asan_unpoison_memory_region(address, size) (void)0
-#define ow_allocate_data(size, fill) ow_guard_allocate(size, fill, "tensor", (int)ow_pool.used)
-#define ow_free_data(data) (void)0
-#define ow_seal(tensor) ((tensor)->data = ow_is_far(tensor) ? (tensor)->data : ow_guard_seal())
-#else
-void __asan_poison_memory_region(void const volatile *address, size_t size);
-void __asan_unpoison_memory_region(void const volatile *address, size_t size);
-#define ow_allocate_data ow_allocate
-#define ow_free_data free
-#define ow_seal(tensor) (void)0
-#endif
+
+/* NULL in a process without ASan. */
+__attribute__((weak)) void __asan_poison_memory_region(void const volatile *address, size_t size);
+__attribute__((weak)) void __asan_unpoison_memory_region(void const volatile *address, size_t size);
 
 /* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
 #define OW_GAP_BYTE 0x6D
@@ -33,6 +28,9 @@ void __asan_unpoison_memory_region(void const volatile *address, size_t size);
 /* As in model/limits.py. */
 #define OW_MOST_ELEMENTS (1 << 24)
 #define OW_HUGE_TAIL 128
+
+/* Where the kernels say which function refused. NULL if their library is too old to. */
+__attribute__((unused)) static const char **ow_refuser = &ow_refusing_function;
 
 #ifdef OW_LIBRARY
 #include <dlfcn.h>
@@ -53,6 +51,7 @@ __attribute__((constructor)) static void ow_load_library(void) {
             *version, OW_INTERFACE_VERSION);
     _Exit(2);
   }
+  ow_refuser = dlsym(library, "ow_refusing_function");
   OwKernel **end = &ow_kernels;
   while (*end) end = &(*end)->next;
   *end = *theirs;
@@ -65,13 +64,47 @@ static inline const OwKernel *ow_find_kernel(const char *op) {
   return kernel;
 }
 
-/* Exactly `size` usable bytes. ASan would let one byte of malloc(0) be read. */
-static inline void *ow_allocate(size_t size, int fill) {
-  void *block = malloc(size > 0 ? size : 8);
+static inline bool ow_is_on_heap(void) { return ow_pool.placement == OW_ON_HEAP; }
+
+/* Exactly `size` usable bytes. ASan would let one byte of an empty block be read. */
+static inline void *ow_fill_block(void *block, size_t size, int fill) {
   if (!block) abort();
   memset(block, fill, size > 0 ? size : 8);
-  if (size == 0) __asan_poison_memory_region(block, 8);
+  if (size == 0 && __asan_poison_memory_region) __asan_poison_memory_region(block, 8);
   return block;
+}
+
+static inline void *ow_allocate(size_t size, int fill) {
+  return ow_fill_block(malloc(size > 0 ? size : 8), size, fill);
+}
+
+static inline void *ow_allocate_data(size_t size, int fill) {
+  if (!ow_is_on_heap()) return ow_guard_allocate(size, fill, "tensor", (int)ow_pool.used);
+  void *block = NULL;
+  if (posix_memalign(&block, OW_ALIGNMENT, size > 0 ? size : 8) != 0) abort();
+  return ow_fill_block(block, size, fill);
+}
+
+static inline void ow_die_if(OwViolation violation) {
+  ow_guard_report(violation);
+  if (violation.slot) _exit(OW_GUARD_STATUS);
+}
+
+static struct sigaction ow_usual_handler;
+
+static inline void ow_unwatch_guards(void) { sigaction(SIGSEGV, &ow_usual_handler, NULL); }
+
+/* A fault that is no guard's happens again, and goes to ASan if that is there. */
+static inline void ow_on_fault(int number, siginfo_t *info, void *context) {
+  (void)context;
+  ow_die_if(ow_guard_explain(info->si_addr));
+  ow_unwatch_guards();
+  if (info->si_code <= 0) raise(number); /* It was sent, so returning would not repeat it. */
+}
+
+static inline void ow_watch_guards(void) {
+  const struct sigaction ours = {.sa_sigaction = ow_on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+  sigaction(SIGSEGV, &ours, &ow_usual_handler);
 }
 
 static inline size_t ow_item_size(const OwTensor *tensor) { return tensor->dtype.bits / 8; }
@@ -172,8 +205,13 @@ static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, 
   OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
   if (ow_is_far(&tensor)) return ow_reserve_input(&tensor), tensor;
   tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE);
-  ow_poison_gaps(&tensor);
+  if (ow_is_on_heap()) ow_poison_gaps(&tensor);
   return tensor;
+}
+
+/* Makes the input that was allocated last read-only, where guard pages check it. */
+static inline void ow_seal(OwTensor *tensor) {
+  if (!ow_is_on_heap() && !ow_is_far(tensor)) tensor->data = ow_guard_seal();
 }
 
 static inline OwOutput ow_output(OwDType dtype, int ndim, const int64_t *layout) {
@@ -241,12 +279,12 @@ static inline bool ow_unchanged(const OwTensor *tensor, const char *snapshot) {
     return free(now), is_same;
   }
   const size_t size = ow_storage_size(tensor);
-  __asan_unpoison_memory_region(tensor->data, size);
+  if (ow_is_on_heap()) __asan_unpoison_memory_region(tensor->data, size);
   return memcmp(tensor->data, snapshot, size) == 0;
 }
 
 static inline void ow_release(OwTensor *tensor) {
-  ow_free_data(tensor->data);
+  if (ow_is_on_heap()) free(tensor->data);
   free(tensor->shape);
   free(tensor->strides);
 }

@@ -30,15 +30,30 @@
 #ifdef OW_GUARDED
 #include <sys/wait.h>
 
-/* Runs the program twice: with the guard after each buffer, and then before it. */
-__attribute__((constructor)) static void ow_guard_both_sides(void) {
-  int status = 0;
-  if (fork() == 0) return;
-  wait(&status);
-  if (WIFSIGNALED(status)) fprintf(stderr, "defect: died of signal %d\n", WTERMSIG(status));
-  if (status != 0) _exit(1);
-  ow_guard_reset(OW_GUARD_START);
+static void ow_inspect_canaries(void) { ow_die_if(ow_guard_inspect()); }
+
+/* Runs the program in a child for each placement of its buffers, until one fails. */
+__attribute__((constructor)) static void ow_try_each_placement(void) {
+  const OwPlacement placements[] = {OW_ON_HEAP, OW_GUARDED_START, OW_ALIGNED_END, OW_FLUSH_END};
+  for (int at = __asan_poison_memory_region ? 0 : 1; at < 4; at++) {
+    int status = 0;
+    const pid_t child = fork();
+    if (child == 0) {
+      ow_guard_reset(placements[at]);
+      ow_watch_guards();
+      atexit(ow_inspect_canaries);
+      return;
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0) perror("fork"), _exit(2);
+    const bool touched_guard = WIFEXITED(status) && WEXITSTATUS(status) == OW_GUARD_STATUS;
+    if (placements[at] == OW_FLUSH_END && !touched_guard) continue;
+    if (WIFSIGNALED(status)) fprintf(stderr, "defect: died of signal %d\n", WTERMSIG(status));
+    if (status != 0) _exit(1);
+  }
+  _exit(0);
 }
+#else
+__attribute__((constructor)) static void ow_use_the_heap(void) { ow_guard_reset(OW_ON_HEAP); }
 #endif
 
 /* A repro frees nothing. */

@@ -8,6 +8,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, protocol
 from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.kernels_c.protocol import Placement
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
 from opwitness.model.domain import parse_domain
@@ -20,7 +21,9 @@ from opwitness.model.trace import FileCoverage
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.targets.native import Worker
 
-_PROBE = Schema("opwitness.probe.overflow", (Parameter("self", "Tensor"),), returns=0)
+_PROBE_ARGUMENTS = (Parameter("self", "Tensor"), Parameter("place", "int"))
+_READ = Schema("opwitness.probe.read", _PROBE_ARGUMENTS, returns=0)
+_UNDEFINED = Schema("opwitness.probe.undefined", _PROBE_ARGUMENTS, returns=0)
 _REGISTERS = re.compile(rb"_KERNEL(_FOR)?\(")
 
 
@@ -31,16 +34,20 @@ def _files_for(name: str, texts: dict[str, bytes]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(own + shared if own else texts))
 
 
-def _repro_steps(library: build.Library, files: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+def _repro_steps(
+    library: build.Library, options: BuildOptions, files: Sequence[str], *, is_guarded: bool
+) -> tuple[tuple[str, ...], ...]:
+    command = (*library.command, "-DOW_GUARDED") if is_guarded else library.command
     cpp = [each for each in files if each.endswith(build.CPP_SUFFIXES)]
     c = ["repro.c", *(each for each in files if each not in cpp)]
+    c_flags = options.flags_for(is_cpp=False)
     if not cpp:
-        return ((*library.c_command, *c, *library.link),)
+        return ((*command, *c, *c_flags, *library.link),)
     objects = [f"{number}.o" for number in range(len(c))]
     steps = [
-        (*library.c_command, "-c", file, "-o", to) for file, to in zip(c, objects, strict=True)
+        (*command, *c_flags, "-c", file, "-o", to) for file, to in zip(c, objects, strict=True)
     ]
-    return (*steps, (*library.cpp_command, *objects, *cpp, *library.link))
+    return (*steps, (*command, *objects, *cpp, *options.flags_for(is_cpp=True), *library.link))
 
 
 class CKernels(Kernels):
@@ -55,17 +62,14 @@ class CKernels(Kernels):
         library = self.library = build.build(source, options, sanitized=sanitized)
         self.place, self.options = source.resolve(), options
         self.inputs = library.inputs
-        hint = "" if library.binaries else INSTALL_HINT
-        self._worker = Worker(
-            library.path, library.runtimes, [library.path, *library.binaries], hint
-        )
+        self._worker = Worker(library.path, library.runtimes, [library.path, *library.binaries])
         entries = [line.partition("\t") for line in self._worker.kernel_names]
         self._names = {overload_name(name): name for name, _, _ in entries}
         try:
-            self._prove_that_overflows_show()
+            self._choose_checkers()
         finally:
             self.close()
-        self.ops = frozenset(self._names) - {_PROBE.op}
+        self.ops = frozenset(self._names) - {_READ.op, _UNDEFINED.op}
         if not self.ops:
             raise OpwitnessError(f"{source} registers no kernel with OW_KERNEL")
         names = [overload_name(name) for name, _, _ in entries]
@@ -76,17 +80,43 @@ class CKernels(Kernels):
         }
         texts = {str(path): path.read_bytes() for path in library.sources}
         files = {op: _files_for(self._names[op], texts) for op in self.ops}
-        steps = {op: _repro_steps(library, files[op]) for op in self.ops}
-        self.origin = COrigin(steps, files, self._names, is_guarded=not library.runtimes)
+        is_guarded = Placement.GUARDED in self._placements
+        steps = {
+            op: _repro_steps(library, options, files[op], is_guarded=is_guarded) for op in self.ops
+        }
+        self.origin = COrigin(steps, files, self._names, is_guarded)
 
-    def _prove_that_overflows_show(self) -> None:
-        case = Case(_PROBE.op, ({"self": Tensor.of([1, 2], "float32")},))
-        [[(outcome,)]] = self.run(_PROBE, [Request([case], (), seconds=60)], 0)
-        if outcome.status != "memory":
-            cause = (
-                "the memory checker missed a planted overflow, so its silence would mean nothing"
-            )
+    def _choose_checkers(self) -> None:
+        """Names a checker only once it has caught a planted fault."""
+        library, checkers = self.library, []
+        self._placements = Placement(0)
+        if library.runtimes and self._sanitizer_catches(_READ, "overflow"):
+            checkers.append("ASan")
+            self._placements |= Placement.ON_HEAP
+        compiled = library.runtimes and library.sources
+        if compiled and self._sanitizer_catches(_UNDEFINED, "undefined operation"):
+            checkers.append("UBSan")
+        if library.has_foreign_code or "ASan" not in checkers:
+            if not all(self._catches(_READ, place, Placement.GUARDED) for place in (2, -1)):
+                raise OpwitnessError(
+                    "a guard page missed a planted overflow, so its silence would mean nothing"
+                )
+            checkers.append("guard pages")
+            self._placements |= Placement.GUARDED
+        self.checker = " and ".join(filter(None, [", ".join(checkers[:-1]), checkers[-1]]))
+
+    def _sanitizer_catches(self, probe: Schema, fault: str) -> bool:
+        """A miss is an error, unless the user's own flags ask for it."""
+        is_caught = self._catches(probe, 2, Placement.ON_HEAP)
+        if not is_caught and not self.options.sanitizer_flags:
+            cause = f"the sanitizers missed a planted {fault}, so their silence would mean nothing"
             raise OpwitnessError(f"{cause}. {INSTALL_HINT}")
+        return is_caught
+
+    def _catches(self, probe: Schema, place: int, placements: Placement) -> bool:
+        case = Case(probe.op, ({"self": Tensor.of([1, 2], "float32"), "place": place},))
+        [[(outcome,)]] = self._run(probe, [Request([case], (), seconds=60)], 0, placements)
+        return outcome.status == "memory"
 
     def can_express(self, case: Case) -> bool:
         return super().can_express(case) and not has_alias(case.calls[0])
@@ -94,10 +124,15 @@ class CKernels(Kernels):
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
     ) -> list[list[tuple[Outcome, ...]]]:
+        return self._run(schema, requests, fill, self._placements)
+
+    def _run(
+        self, schema: Schema, requests: Sequence[Request], fill: int, placements: Placement
+    ) -> list[list[tuple[Outcome, ...]]]:
         def encode(request: Request) -> bytes:
             return protocol.encode_program(schema, request.cases[0], request.outputs)
 
-        return self._worker.run(self._names[schema.op], requests, encode, fill)
+        return self._worker.run(self._names[schema.op], requests, encode, fill, placements)
 
     def files_of(self, ops: Iterable[str]) -> list[Path]:
         return list(dict.fromkeys(Path(file) for op in ops for file in self.origin.sources[op]))

@@ -9,6 +9,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import toolchain
 from opwitness.kernels_c.executorch import kernel_log, stack
 from opwitness.kernels_c.executorch.installation import build_shim, find_installation
+from opwitness.kernels_c.protocol import Placement
 from opwitness.model.case import Case, has_alias, map_tensors, tensors_in
 from opwitness.model.dtypes import is_float
 from opwitness.model.origin import Binding, ExecuTorchOrigin
@@ -26,6 +27,7 @@ from opwitness.oracles.user_code import import_quietly
 # It registers the eager and fake kernels of the quantized ops.
 _PYTHON_SIDE = "executorch.exir"
 _PROBE = Binding("opwitness::probe", (Parameter("self", "Tensor"), Parameter("offset", "int")))
+_HEAP_PROBE = Binding("opwitness::probe_heap", _PROBE.parameters)
 _HINT = "The folder must hold the runtime, and only one library that registers each kernel."
 
 
@@ -51,9 +53,14 @@ class ExecuTorchKernels(Kernels):
         runtimes = toolchain.sanitizer_runtimes(compiler, with_cpp=True) if is_sanitized else ()
         self._worker = Worker(build_shim(installation), runtimes, installation.libraries, _HINT)
         try:
-            self._prove_that_guards_detect()
+            # The probe reads at an offset from an input of 8 bytes, and writes at offset 0.
+            for offset in (8, -1, 0):
+                self._prove("a guard page", _PROBE, offset)
+            if is_sanitized:
+                self._prove("ASan", _HEAP_PROBE, 8)
         finally:
             self.close()
+        self.checker = "ASan and guard pages" if is_sanitized else "guard pages"
         import_quietly(_PYTHON_SIDE)
         self._bindings, self.left_out = bind_kernels(
             self._worker.kernel_names, installation.package
@@ -67,15 +74,13 @@ class ExecuTorchKernels(Kernels):
         )
         self.origin = ExecuTorchOrigin(command, self._bindings)
 
-    def _prove_that_guards_detect(self) -> None:
-        """The probe reads at an offset from an input of 8 bytes, and writes at offset 0."""
-        for offset in (8, -1, 0):
-            case = Case(_PROBE.kernel, ({"self": Tensor.of([1, 2], "float32"), "offset": offset},))
-            [[(outcome,)]] = self._run(_PROBE, [Request([case], (), seconds=60)], FILL)
-            if outcome.status != "memory" and not outcome.mutated:
-                raise OpwitnessError(
-                    "a guard page missed a planted fault, so its silence would mean nothing"
-                )
+    def _prove(self, checker: str, probe: Binding, offset: int) -> None:
+        case = Case(probe.kernel, ({"self": Tensor.of([1, 2], "float32"), "offset": offset},))
+        [[(outcome,)]] = self._run(probe, [Request([case], (), seconds=60)], FILL)
+        if outcome.status != "memory" and not outcome.mutated:
+            raise OpwitnessError(
+                f"{checker} missed a planted fault, so its silence would mean nothing"
+            )
 
     @property
     def scope(self) -> Scope:
@@ -177,7 +182,9 @@ class ExecuTorchKernels(Kernels):
                 )
                 for outcomes in answers
             ]
-            for answers in self._worker.run(binding.kernel, requests, encode, fill)
+            for answers in self._worker.run(
+                binding.kernel, requests, encode, fill, Placement.GUARDED
+            )
         ]
 
     def restart(self) -> None:

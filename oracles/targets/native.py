@@ -1,17 +1,23 @@
 """A process that loads a library of kernels through cffi, apart from torch."""
 
 import os
+import re
+import signal
 import socket
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 from msgspec.structs import replace
 
 import opwitness
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import protocol, sanitizer_log
+from opwitness.kernels_c.protocol import Placement
+from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case
 from opwitness.model.huge import memory_for
 from opwitness.model.outcome import Outcome
@@ -29,6 +35,11 @@ _SANITIZER_OPTIONS = {
     ),
     "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0:color=never",
 }
+START_SECONDS = 30.0  # For the interpreter to start, and again for the library to load.
+_LOG_BYTES = 16_384
+
+# What a sandbox gives for a case: the driver's words, bytes and trace, or how the process ended.
+_Answer = Outcome | tuple[bytes, bytes, bytes]
 
 
 class _WorkerNursery(Nursery):
@@ -59,25 +70,55 @@ class _WorkerNursery(Nursery):
             )
             far_end.close()
             try:
-                self.kernel_names = child.receive(self._control)
-            except EOFError:
+                self._await(log, is_loading=False)
+                self.kernel_names = self._await(log, is_loading=True)
+            except BaseException:
+                os.killpg(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
-                log.seek(0)
-                said = "\n".join(log.read().decode(errors="replace").splitlines()[-3:])
-                raise OpwitnessError(
-                    f"the kernels' worker did not start:\n{said}\n{self._hint}".strip()
-                ) from None
+                raise
         return pid
+
+    def _await(self, log: IO[bytes], *, is_loading: bool) -> Any:
+        """The worker's next message. It sends one before it loads the library, and one after."""
+        self._control.settimeout(START_SECONDS)
+        try:
+            return child.receive(self._control)
+        except TimeoutError:
+            how = f"stalled for {START_SECONDS:g} s"
+            advice = "A constructor or a static initializer has not returned." if is_loading else ""
+        except (EOFError, ConnectionError):
+            how, advice = "died", self._hint if is_loading else ""
+        finally:
+            self._control.settimeout(None)
+        said = _last_words(log)
+        if "AddressSanitizer:DEADLYSIGNAL" in said and not is_loading:
+            advice = "An old ASan does this unless `sysctl vm.mmap_rnd_bits` is at most 28."
+        elif re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
+            advice = INSTALL_HINT
+        stage = "while it loaded the kernels" if is_loading else "before it loaded the kernels"
+        lines = (f"the kernels' worker did not start: it {how} {stage}.", said, advice)
+        raise OpwitnessError("\n".join(filter(None, lines)))
+
+
+def _last_words(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    text = os.pread(log.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0)).decode(errors="replace")
+    report = sanitizer_log.parse_report(text)
+    return report.summary if report else "\n".join(text.splitlines()[-3:])
 
 
 class Worker:
-    """`runtimes` are preloaded. `sources` are the libraries whose frames a report should name."""
+    """`runtimes` are preloaded. `sources` are the libraries whose frames a report should name.
+
+    `hint` is the advice for a library that ends the process as it loads.
+    """
 
     def __init__(
-        self, library: Path, runtimes: Sequence[Path], sources: Sequence[Path], hint: str
+        self, library: Path, runtimes: Sequence[Path], sources: Sequence[Path], hint: str = ""
     ) -> None:
         nursery = _WorkerNursery(library, runtimes, hint)
         self._sources = tuple(sources)
+        self._locate = partial(sanitizer_log.site_of_throw, library)
         self.sandbox = Sandbox(nursery)
         nursery.start()
         self.kernel_names = [name.decode() for name in nursery.kernel_names]
@@ -88,40 +129,92 @@ class Worker:
         requests: Sequence[Request],
         encode: Callable[[Request], bytes],
         fill: int,
+        placements: Placement,
     ) -> list[list[tuple[Outcome, ...]]]:
+        """Each case runs once in each of the `placements`."""
         batches = [
             Batch(
-                (kernel.encode(), encode(each), fill, each.epoch),
+                (kernel.encode(), encode(each), fill, each.epoch, int(placements)),
                 list(map(protocol.encode_payload, each.cases)),
                 each.seconds,
                 memory_for(each.cases[0].calls[0]),
             )
             for each in requests
         ]
+        results = self.sandbox.run(batches)
+        if Placement.FLUSH_END in placements:
+            results = [
+                self._without_misalignment(batch, answers, placements)
+                for batch, answers in zip(batches, results, strict=True)
+            ]
+        if Placement.ON_HEAP | Placement.GUARDED in placements:
+            results = list(map(self._in_asans_words, batches, results))
         return [
             [
                 per_call(self._interpret(case, answer), len(case.calls))
                 for case, answer in zip(request.cases, answers, strict=True)
             ]
-            for request, answers in zip(requests, self.sandbox.run(batches), strict=True)
+            for request, answers in zip(requests, results, strict=True)
         ]
 
-    def _interpret(
-        self, case: Case, result: Outcome | tuple[bytes, bytes, bytes]
-    ) -> Outcome | tuple[Outcome, ...]:
-        if not isinstance(result, Outcome):
-            words, data, trace = result
-            outcomes = protocol.decode_reply(case, words, data)
-            return (replace(outcomes[0], trace=trace), *outcomes[1:]) if trace else outcomes
-        report = sanitizer_log.parse_report(result.log)
+    def _without_misalignment(
+        self, batch: Batch, answers: list[_Answer], placements: Placement
+    ) -> list[_Answer]:
+        """A kernel may rely on alignment, so a crash with flush ends is tried with aligned ones."""
+        at = next((at for at, each in enumerate(answers) if _is_crash(each)), None)
+        if at is None or _touched_guard(answers[at]):
+            return answers
+        (flush,) = self._rerun(batch._replace(items=[batch.items[at]]), Placement.FLUSH_END)
+        if _touched_guard(flush):  # What it read past an end led to the crash.
+            return [*answers[:at], flush, *answers[at + 1 :]]
+        if not _is_crash(flush):
+            return answers
+        return self._rerun(batch, placements & ~Placement.FLUSH_END | Placement.ALIGNED_END)
+
+    def _in_asans_words(self, batch: Batch, answers: list[_Answer]) -> list[_Answer]:
+        """If instrumented code touched the guard, ASan alone can give the file and line."""
+        at = next((at for at, each in enumerate(answers) if _touched_guard(each)), None)
+        if at is None:
+            return answers
+        (alone,) = self._rerun(batch._replace(items=[batch.items[at]]), Placement.ON_HEAP)
+        self.sandbox.stop()  # Code that ASan does not see may have damaged the heap.
+        if isinstance(alone, Outcome):
+            is_better = self._explain(alone).site is not None
+        else:
+            is_better = protocol.changed_an_input(alone[0])
+        return [*answers[:at], alone, *answers[at + 1 :]] if is_better else answers
+
+    def _rerun(self, batch: Batch, placements: Placement) -> list[_Answer]:
+        assert isinstance(batch.shared, tuple)
+        shared = (*batch.shared[:-1], int(placements))
+        return self.sandbox.run([batch._replace(shared=shared)])[0]
+
+    def _interpret(self, case: Case, answer: _Answer) -> Outcome | tuple[Outcome, ...]:
+        if isinstance(answer, Outcome):
+            return self._explain(answer)
+        words, data, trace = answer
+        outcomes = protocol.decode_reply(case, words, data, self._locate)
+        return (replace(outcomes[0], trace=trace), *outcomes[1:]) if trace else outcomes
+
+    def _explain(self, death: Outcome) -> Outcome:
+        report = sanitizer_log.parse_report(death.log)
         if report is None:
-            return result
+            return death
         stack = sanitizer_log.kernel_stack(report, self._sources)
-        site = sanitizer_log.crash_site(stack)
-        frames = [f"  in {frame.function}, {frame.place}" for frame in stack]
+        site, function = sanitizer_log.crash_site(stack)
         return Outcome(
             "memory" if report.is_memory_error else "crash",
             message=f"{report.summary} at {site}" if site else report.summary,
             site=site,
-            log="\n".join([report.summary, *frames]),
+            function=function,
+            log="\n".join([report.summary, *sanitizer_log.format_stack(stack)]),
         )
+
+
+def _is_crash(answer: _Answer) -> bool:
+    return isinstance(answer, Outcome) and answer.status == "crash"
+
+
+def _touched_guard(answer: _Answer) -> bool:
+    report = sanitizer_log.parse_report(answer.log) if isinstance(answer, Outcome) else None
+    return report is not None and report.touched_guard

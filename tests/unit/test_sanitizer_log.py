@@ -38,7 +38,7 @@ def test_the_site_is_the_kernels_line_and_not_a_helpers():
         Frame("run", "k.c:4"),
         Frame("op", "k.c:8"),
     ]
-    assert crash_site(stack) == "k.c:4"
+    assert crash_site(stack) == ("k.c:4", "run")
 
 
 @given(st.integers(0, len(OVERFLOW)), st.text(max_size=20))

@@ -89,7 +89,7 @@ def _sanitizers(compiler: str) -> str:
     from opwitness.oracles.targets.c import CKernels
 
     CKernels(BUNDLED / "embedding.c", BuildOptions(compiler))
-    return "a planted overflow was caught"
+    return "each caught a planted fault"
 
 
 def _line_numbers() -> str:
@@ -104,7 +104,9 @@ def _target(target: str, imports: tuple[str, ...]) -> str:
     from opwitness.reports.words import plural
 
     with session.setup_for(target, imports, None).open() as examiner:
-        return f"loads, with {plural(len(select_ops((), examiner.target)), 'op')} to fuzz"
+        found = f"loads, with {plural(len(select_ops((), examiner.target)), 'op')} to fuzz"
+        checker = examiner.target.environment.checker
+    return found if checker == "none" else f"{found}; memory is checked by {checker}"
 
 
 def _extra(extra: str) -> str:
