@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.custom import fbgemm_examples
@@ -17,8 +15,8 @@ from opwitness.model.case import Args
 from opwitness.model.names import overload_name
 from opwitness.oracles import startup, torch_internals
 from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.imports import load_imports
 from opwitness.oracles.targets.base import Target
-from opwitness.oracles.user_code import import_user_code
 
 
 @dataclass(frozen=True)
@@ -29,32 +27,22 @@ class Setup:
     build: BuildOptions = DEFAULTS
     examples: Mapping[str, Sequence[Args]] = field(default_factory=dict)
 
-    def load_imports(self) -> dict[str, str]:
-        """Returns the reason for each of their ops that cannot be fuzzed."""
+    def load_imports(self) -> None:
+        """For a command that needs their ops, and no target."""
         if self.imports:
             startup.prepare()
-        return _infer(
-            [name for place in self.imports for name in _ops_registered_by(place, Path.cwd())]
-        )
+            _infer(sorted(load_imports(self.imports, all_ops).ops))
 
     def open(self) -> Examiner:
-        left_out = self.load_imports()
-        examiner = startup.open_examiner(self.target, (), self.timeout, self.build)
-        examiner.target = with_its_ops(examiner.target, left_out)
+        examiner = startup.open_examiner(
+            self.target, self.imports, self.timeout, self.build, all_ops
+        )
+        examiner.target = with_its_ops(examiner.target)
         return examiner
 
     def with_examples(self, op: Op) -> Op:
         templates = [Template(op.schema, args) for args in self.examples.get(op.name, ())]
         return with_examples(op, templates) if templates else op
-
-
-@cache
-def _ops_registered_by(place: str, folder: Path) -> list[str]:
-    """Cached, since a second import registers nothing. `place` is relative to `folder`."""
-    before = torch_internals.registered_ops()
-    import_user_code(place)
-    added = torch_internals.registered_ops() - before
-    return sorted(name for name in added if not torch_internals.is_built_in(name))
 
 
 def _infer(names: Iterable[str]) -> dict[str, str]:
@@ -67,9 +55,9 @@ def _infer(names: Iterable[str]) -> dict[str, str]:
     return left_out
 
 
-def with_its_ops(target: Target, left_out: Mapping[str, str]) -> Target:
+def with_its_ops(target: Target) -> Target:
     """Register the target's ops that lack a record. It comes back knowing those left out."""
-    left_out, kernels = dict(left_out), target.kernels
+    left_out, kernels = _infer(sorted(target.user_code.ops)), target.kernels
     if target.name == "fbgemm":
         left_out |= fbgemm_examples.register_ops(target.own_ops)
     if kernels:

@@ -1,5 +1,6 @@
 """Runs cases on every path and gathers the judge's verdicts."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +12,7 @@ from opwitness.model.case import Args, Case
 from opwitness.model.outcome import FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles import time_limits
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.hearing import Hearing, seconds_for
 from opwitness.oracles.huge_calls import HugeCall
@@ -31,7 +33,7 @@ class Examiner:
     def __init__(self, target: Target, time_limit: float = DEFAULT_TIME_LIMIT) -> None:
         self.target = target
         self.time_limit = time_limit
-        self._torch = TorchPaths()
+        self._torch = TorchPaths(target.user_code, serves_kernels=target.kernels is not None)
 
     def __enter__(self) -> "Examiner":
         return self
@@ -50,6 +52,13 @@ class Examiner:
             self.target.kernels.restart()
         else:
             self._torch.restart(path)
+
+    def take_leaks(self) -> dict[str, int]:
+        """By path: the bytes that calls had kept in processes replaced since the last take."""
+        leaks = self._torch.take_leaks()
+        if self.target.kernels and (leaked := self.target.kernels.take_leak()):
+            leaks["kernel"] = leaked
+        return leaks
 
     def examine(
         self,
@@ -83,9 +92,11 @@ class Examiner:
         own = self.target.adopt(semantics)
         hearing = Hearing(own, self._torch, self.target, only, epoch)
         with np.errstate(all="ignore"):
-            trials = hearing.hold(structures, time_limit or self.time_limit)
+            with time_limits.hasty() if time_limit else contextlib.nullcontext():
+                trials = hearing.hold(structures, time_limit or self.time_limit)
             for trial in itertools.chain(*(each for each in trials if each[0].case.plan.huge)):
-                HugeCall(trial, own, self._torch, self.target).hold(only)
+                with time_limits.hasty():  # A huge call's limits are set by its rehearsal.
+                    HugeCall(trial, own, self._torch, self.target).hold(only)
         if semantics.variant:
             for each in trials:
                 self._excuse_inherited(semantics.variant, each)

@@ -2,29 +2,32 @@
 
 import contextlib
 import io
-import mmap
 import os
 import pickle
 import select
 import signal
 import socket
-import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from opwitness.errors import OpwitnessError
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.outcome import OUT_OF_MEMORY, SKIPPED, Outcome
-from opwitness.oracles.nursery import Nursery
+from opwitness.oracles import time_limits
+from opwitness.oracles.nursery import POLL_SECONDS, Nursery, describe_exit, has_died
 from opwitness.system import child, deadline
+from opwitness.system.call_clock import CallClock, resident_bytes
+from opwitness.system.child_log import ChildLog
 
 # Once one call has hung, others probably will. What this catches must be confirmed with patience.
 SHORT_TIME_LIMIT = 0.2
 
-_LOG_TAIL_BYTES = 16_384
-_POLL_MILLISECONDS = 50
+SANITIZER_HEADINGS = (b"==ERROR: ", b": runtime error: ")
+
+_KILLED = Outcome("crash", message="died with SIGKILL")
+_TRIES_TO_START = 3
 
 
 class Batch(NamedTuple):
@@ -37,12 +40,24 @@ class Batch(NamedTuple):
 
 
 class Sandbox:
-    """A child process that is started on demand and replaced when it dies."""
+    """A child process that is started on demand, and replaced when it dies or has grown too much.
 
-    def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
+    With `may_compile`, a call may pass its time limit if a repeat of it does not. The log of a
+    death keeps the last report that starts with one of `headings`.
+    """
+
+    def __init__(
+        self,
+        nursery: Nursery,
+        *,
+        may_compile: bool = True,
+        headings: Sequence[bytes] = SANITIZER_HEADINGS,
+    ) -> None:
+        self._nursery, self._headings = nursery, headings
+        self._limits = time_limits.TimeLimits(may_compile=may_compile)
         self._pid: int | None = None
         self._is_busy = False
+        self._leaked = 0
 
     def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
         """The result for each item of each batch.
@@ -51,28 +66,49 @@ class Sandbox:
         `SKIPPED`, since each would most likely cost another process.
         """
         results: list[list[Any]] = []
+        was_killed_at = None
         while len(results) < len(batches):
             waiting = batches[len(results) :]
             answered, death = self._attempt(waiting)
             results += answered
-            if death and len(answered) < len(waiting):
-                batch = waiting[len(answered)]
-                culprit = min(max(self._position[1], 0), len(batch.items) - 1)
-                # The answers before it died with the child.
-                again = [batch._replace(items=batch.items[:culprit])] if culprit else []
-                earlier = [answer for answers in self.run(again) for answer in answers]
-                results.append([*earlier, death, *[SKIPPED] * (len(batch.items) - culprit - 1)])
+            if answered and len(answered[-1]) < len((last := batches[len(results) - 1]).items):
+                results[-1] += self.run([last._replace(items=last.items[len(answered[-1]) :])])[0]
+            elif death and len(results) < len(batches):
+                batch = batches[len(results)]
+                # It may have come from outside, so a call is blamed only for the second. A huge
+                # call is not run again, since the system kills it when memory runs out.
+                is_first_kill = death.message == _KILLED.message and was_killed_at != len(results)
+                if is_first_kill and batch.memory <= MAX_CALL_MEMORY:
+                    was_killed_at = len(results)
+                    continue
+                results.append(self._around(death, batch))
                 if death.status == "hang":
-                    batches = [each._replace(seconds=SHORT_TIME_LIMIT) for each in batches]
+                    rest = [b._replace(seconds=SHORT_TIME_LIMIT) for b in batches[len(results) :]]
+                    with time_limits.hasty():
+                        return results + self.run(rest)
         return results
+
+    def _around(self, death: Outcome, batch: Batch) -> list[Any]:
+        """The results of the batch in which the child died. The answers before it died too."""
+        culprit = min(max(self._position[1], 0), len(batch.items) - 1)
+        earlier = self.run([batch._replace(items=batch.items[:culprit])])[0] if culprit else []
+        return [*earlier, death, *[SKIPPED] * (len(batch.items) - culprit - 1)]
+
+    def take_leak(self) -> int:
+        """The bytes that calls had kept in the children that were replaced since the last take."""
+        leaked, self._leaked = self._leaked, 0
+        return leaked
 
     def start(self, batches: Sequence[Batch]) -> None:
         """Set the child to work at once on what the next `run` will ask for."""
         if self._is_busy:  # An error kept the last caller from its results.
             self.stop()
+        if not batches:
+            return
         if self._pid is None:
             self._start()
         self._position[0] = self._position[1] = 0
+        self._position[2] = child.ON_TIME
         self._is_busy = True
         with contextlib.suppress(OSError):  # It has died, which waiting for it will show.
             child.send(self._channel, [(batch.shared, batch.items) for batch in batches])
@@ -81,22 +117,30 @@ class Sandbox:
         if not self._is_busy:
             self.start(batches)
         self._is_busy = False
+        exceeded = leaked = None
         try:
             exceeded = self._wait(batches)
             if exceeded is None:
-                child.receive(self._channel)
-                self._trim_log()
-                answered = self._collect()
-                if len(answered) == len(batches):
-                    return answered, None
-                return answered, self._autopsy(None)
+                leaked = child.receive(self._channel)
         except (EOFError, OSError, pickle.UnpicklingError):
-            exceeded = None
-        return self._collect(), self._autopsy(exceeded)
+            pass
+        except BaseException:  # The child is still at work, on answers that nobody will read.
+            self.stop()
+            raise
+        answered = self._collect()
+        if leaked:
+            self._leaked += leaked
+            self.stop()
+        elif leaked is None or len(answered) < len(batches):
+            return answered, self._autopsy(exceeded)
+        else:
+            self._log.forget()
+        return answered, None
 
     def _collect(self) -> list[list[Any]]:
         stream = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
-        _empty(self._results)
+        os.ftruncate(self._results, 0)
+        os.lseek(self._results, 0, os.SEEK_SET)
         answered = []
         # The stream ends at the last batch, or in whatever a dying child left there.
         with contextlib.suppress(Exception):
@@ -104,16 +148,14 @@ class Sandbox:
                 answered.append(pickle.load(stream))
         return answered
 
-    def stop(self) -> int:
+    def stop(self) -> int | None:
         """End the child, so that the next call gets a fresh one. Returns its wait status."""
         pid, self._pid, self._is_busy = self._pid, None, False
         if pid is None:
-            return 0
+            return None
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-        self._channel.close()
-        os.close(self._results)
-        os.close(self._log)
+        self._close_files()
         return self._nursery.reap(pid)
 
     def close(self) -> None:
@@ -123,59 +165,74 @@ class Sandbox:
         finally:
             self._nursery.stop()
 
+    def _close_files(self) -> None:
+        self._channel.close()
+        os.close(self._results)
+        self._log.close()
+
     def _start(self) -> None:
+        for _ in range(_TRIES_TO_START):  # A nursery that was killed is replaced.
+            if (pid := self._launch()) is not None:
+                break
+        else:
+            raise OpwitnessError("the process that starts the kernels keeps dying")
+        self._pid = pid
+        try:
+            self._nursery.await_ready(self._channel, pid)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _launch(self) -> int | None:
         # First, or it would inherit the child's end of the channel and keep it open.
         self._nursery.start()
         self._channel, far_end = socket.socketpair()
-        progress, self._results, self._log = map(os.memfd_create, ("progress", "results", "log"))
+        progress, self._results = map(os.memfd_create, ("progress", "results"))
+        self._log = ChildLog(self._headings)
         os.ftruncate(progress, child.PROGRESS_BYTES)
         self._position = child.open_progress(progress)
         self._poll = select.poll()
         self._poll.register(self._channel, select.POLLIN)
         with far_end:
-            self._pid = self._nursery.launch([far_end.fileno(), progress, self._results, self._log])
+            files = [far_end.fileno(), progress, self._results, self._log.descriptor]
+            pid = self._nursery.launch(files)
         os.close(progress)
+        if pid is None:
+            self._close_files()
+        return pid
 
     def _wait(self, batches: Sequence[Batch]) -> Outcome | None:
         """Wait for the child to finish or die. If it passes a limit first, returns which."""
-        position, since, held = [0, 0], time.monotonic(), None
-        while not self._poll.poll(_POLL_MILLISECONDS):
+        pid, timed, seconds = self._pid, None, 0.0
+        assert pid is not None
+        while not self._poll.poll(POLL_SECONDS * 1000):
             deadline.check()
-            self._trim_log()
-            held = self._resident() if held is None else held
-            _, _, limit, memory = batches[min(max(position[0], 0), len(batches) - 1)]
-            if self._resident() - held > memory:
+            if has_died(pid):  # A process that it started may hold its channel open.
+                raise EOFError
+            self._log.trim()
+            number, item, state = self._position.tolist()
+            batch = batches[min(max(number, 0), len(batches) - 1)]
+            if timed != (call := (number, item, state == child.REPEATING)):
+                self._limits.note_finished(seconds)
+                timed, clock, held = call, CallClock(pid), resident_bytes(pid)
+            # Watched from outside, since no resource limit can be set on a process under ASan.
+            if resident_bytes(pid) - held > batch.memory:
                 return OUT_OF_MEMORY
-            if self._position.tolist() != position:
-                position, since = self._position.tolist(), time.monotonic()
-            elif time.monotonic() - since > limit:
-                return Outcome("hang", message=f"did not return within {limit:.3g} s")
+            seconds = clock.seconds()
+            if seconds <= self._limits.usual(batch.seconds):
+                continue
+            if state == child.REPEATING or not self._limits.may_be_compiling(clock, batch.seconds):
+                return Outcome("hang", message=f"did not return within {batch.seconds:.3g} s")
+            if self._position.tolist() == [number, item, child.ON_TIME]:
+                self._position[2] = child.OVERDUE
+        self._limits.note_finished(seconds)
         return None
 
-    def _resident(self) -> int:
-        """Watched from outside, since no resource limit can be set on a process under ASan."""
-        return int(Path(f"/proc/{self._pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-    def _trim_log(self) -> None:
-        if os.lseek(self._log, 0, os.SEEK_CUR) > 64 * _LOG_TAIL_BYTES:
-            _empty(self._log)
-
     def _autopsy(self, exceeded: Outcome | None) -> Outcome:
-        size = os.fstat(self._log).st_size
-        tail = os.pread(self._log, _LOG_TAIL_BYTES, max(size - _LOG_TAIL_BYTES, 0))
-        log = tail.decode(errors="replace")
-        code = os.waitstatus_to_exitcode(self.stop())
-        if exceeded:
-            return replace(exceeded, log=log)
-        if code < 0:
-            name = signal.Signals(-code).name if -code < signal.SIGRTMIN else f"signal {-code}"
-            return Outcome("crash", message=f"died with {name}", log=log)
-        return Outcome("crash", message=f"exited with status {code}", log=log)
-
-
-def _empty(descriptor: int) -> None:
-    os.ftruncate(descriptor, 0)
-    os.lseek(descriptor, 0, os.SEEK_SET)
+        log, status = self._log.excerpt(), self.stop()
+        if exceeded or status is None:  # A child dies with its nursery.
+            return replace(exceeded or _KILLED, log=log)
+        return Outcome("crash", message=describe_exit(status), log=log)
 
 
 def per_call(result: Outcome | tuple[Outcome, ...], calls: int) -> tuple[Outcome, ...]:

@@ -8,8 +8,8 @@ import torch
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
 from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
+from opwitness.oracles.imports import Records, load_imports
 from opwitness.oracles.targets import load_target
-from opwitness.oracles.user_code import import_user_code
 from opwitness.system.child import keep_freed_memory
 
 
@@ -24,14 +24,17 @@ def prepare() -> None:
 
 
 def open_examiner(
-    target: str, imports: Sequence[str], timeout: float | None, build: BuildOptions = DEFAULTS
+    target: str,
+    imports: Sequence[str],
+    timeout: float | None,
+    build: BuildOptions = DEFAULTS,
+    records: Records = dict,
 ) -> Examiner:
     prepare()
-    for place in imports:
-        import_user_code(place)
-    examiner = Examiner(load_target(target, build), timeout or DEFAULT_TIME_LIMIT)
+    loaded = load_target(target, build, load_imports(imports, records))
+    examiner = Examiner(loaded, timeout or DEFAULT_TIME_LIMIT)
     if examiner.target.scope.symbolic:
         warm_up_tracing()
-    torch.set_num_threads(1)  # Again, since the user's code may have raised it.
+    torch.set_num_threads(1)  # Again, since a target's package may have raised it.
     gc.freeze()
     return examiner

@@ -1,18 +1,21 @@
 """Calls a function on real torch tensors. This runs inside a sandbox."""
 
 import ctypes
+import errno
 import re
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
 
 from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
 from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
-from opwitness.model.outcome import Outcome, in_their_places, masked
+from opwitness.model.outcome import FAILED_ALLOCATION, Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.torch_tensors import (
@@ -30,14 +33,14 @@ _Views = tuple[tuple[str, int] | None, ...]
 
 _M_PERTURB = -6
 _LIBC = ctypes.CDLL(None)
-_TORCH_HOME = Path(torch.__file__).parent
-_OUR_HOME = Path(__file__).parent
+_LIBRARIES = frozenset({"opwitness", "torch", "numpy"})
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
 _PARTICULARS = re.compile(
     r"\b(torch\.\w+|Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool)\b"
     r"|[(\[][-\d, ]*[)\]]|-?\d[\d.e+-]*"
 )
 _BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
-_OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc|^MemoryError$")
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc")
 _SPARE_BYTES = 1 << 30
 _MAX_MESSAGE = 400
 
@@ -125,7 +128,10 @@ def call_real(
             *given.positional, **given.keywords
         )
     except Exception as error:
-        return refusal(error)
+        outcome = refusal(error)
+        if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_huge):
+            return Outcome("unsupported", message=outcome.message)
+        return outcome
     if result is NotImplemented:
         return Outcome("unsupported", message="returned NotImplemented")
     changed = [label for label, each in given.inputs.items() if each.changed()]
@@ -198,15 +204,31 @@ def _viewed(tensor: torch.Tensor, inputs: Mapping[str, torch.Tensor]) -> tuple[s
 def refusal(error: Exception) -> Outcome:
     text = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
     message = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    if isinstance(error, NotImplementedError) or _OUT_OF_MEMORY.search(message):
+    if isinstance(error, NotImplementedError):
         return Outcome("unsupported", message=message)
-    return Outcome("rejected", message=message, site=_site(error, message))
-
-
-def _site(error: Exception, message: str) -> str:
-    """The user's line that raised or, within torch, the message without its particulars."""
+    if _is_failed_allocation(error):
+        said = _BUILD_PATH.sub("", message)
+        return Outcome("crash", message=f"failed to allocate: {said}", site=FAILED_ALLOCATION)
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        file = Path(frame.f_code.co_filename)
-        if not file.is_relative_to(_TORCH_HOME) and file.is_file() and file.parent != _OUR_HOME:
-            return f"{file.name}:{line}"
-    return _PARTICULARS.sub("_", _BUILD_PATH.sub("", message))[:80]
+        if _is_users(frame):
+            code = frame.f_code
+            site = f"{Path(code.co_filename).name}:{line}"
+            return Outcome("rejected", message=message, site=site, function=code.co_qualname)
+    # Within torch, the site is the message without its particulars.
+    site = _PARTICULARS.sub("_", _BUILD_PATH.sub("", message))[:80]
+    return Outcome("rejected", message=message, site=site)
+
+
+def _is_failed_allocation(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def _is_users(frame: FrameType) -> bool:
+    """Told by the module's name, which stays the same wherever its file is put."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    file = Path(frame.f_code.co_filename)
+    is_standard = package in sys.stdlib_module_names and file.is_relative_to(_STANDARD_LIBRARY)
+    return package not in _LIBRARIES and not is_standard and file.is_file()

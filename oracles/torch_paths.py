@@ -1,18 +1,24 @@
 """PyTorch's own paths, each in a process of its own."""
 
+import math
 import re
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 import msgspec
 
 from opwitness.model.case import Args, Inference
 from opwitness.model.huge import memory_for
 from opwitness.model.limits import MAX_ELEMENTS
-from opwitness.model.outcome import FILL, PAST_LIMITS, Outcome
+from opwitness.model.outcome import FAILED_ALLOCATION, FILL, PAST_LIMITS, Outcome
 from opwitness.model.schema import Schema
+from opwitness.model.tensor import Tensor
 from opwitness.oracles import torch_internals
 from opwitness.oracles.fake_calls import call_fake, call_meta, call_traced
+from opwitness.oracles.imports import NO_IMPORTS, Imports
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
+from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
 from opwitness.oracles.nursery import ForkedNursery
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.torch_calls import Arguments, Function, call_real, fill_new_memory
@@ -33,7 +39,33 @@ def _run_eager(request: _Request, calls: Calls) -> Outcomes:
     fill_new_memory(fill)
     function = reference or torch_internals.find_op(schema.op)
     outcomes = [call_real(function, schema, args, spare if is_atens else None) for args in calls]
-    return tuple([_within_limits(o) if o.ok else _note_unsupported(schema, o) for o in outcomes])
+    return tuple([_within_limits(o) if o.ok else _as_reference(schema, o) for o in outcomes])
+
+
+def _as_reference(schema: Schema, failure: Outcome) -> Outcome:
+    return PAST_LIMITS if failure.site == FAILED_ALLOCATION else _note_unsupported(schema, failure)
+
+
+def _run_users_eager(request: _Request, calls: Calls) -> Outcomes:
+    """A failed allocation is the kernel's defect, unless the call may ask for a vast result."""
+    (_, schema, fill, _), _ = request
+    fill_new_memory(fill)
+    function, outcomes = torch_internals.find_op(schema.op), []
+    for args in calls:
+        outcome = call_real(function, schema, args)
+        if outcome.ok:
+            outcome = _within_limits(outcome)
+        elif outcome.site != FAILED_ALLOCATION or not _has_small_result(schema, args):
+            outcome = _as_reference(schema, outcome)
+        outcomes.append(outcome)
+    return tuple(outcomes)
+
+
+def _has_small_result(schema: Schema, args: Args) -> bool:
+    if not torch_internals.has_fake_kernel(schema.op):
+        return all(isinstance(value, Tensor | float | None) for value in args.values())
+    fake = call_fake(torch_internals.find_op(schema.op), schema, args)
+    return fake.ok and all(math.prod(spec.shape) <= MAX_ELEMENTS for spec in fake.specs)
 
 
 def _within_limits(outcome: Outcome) -> Outcome:
@@ -60,7 +92,7 @@ def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     function = torch_internals.find_decomposition(schema.op)
     assert function is not None
     outcomes = (call_real(function, schema.as_dispatched(args), args) for args in calls)
-    return tuple(_note_unsupported(schema, outcome) for outcome in outcomes)
+    return tuple(_as_reference(schema, outcome) for outcome in outcomes)
 
 
 def has_decomposition(semantics: Semantics) -> bool:
@@ -104,12 +136,46 @@ def _shared(path: str, semantics: Semantics, fill: int, inference: Inference | N
     return stand_in, semantics.schema, fill, inference
 
 
+_RUNNERS = {"eager": _run_eager, "fake": _run_fake, "decomposition": _run_decomposition}
+_USERS_RUNNERS = _RUNNERS | {"eager": _run_users_eager}
+
+# Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
+# is a reference too, where the target has another kernel for its op.
+_Role = Literal["torch", "reference", "own", "own reference"]
+
+
 class TorchPaths:
     """Apart, so that memory which one corrupts cannot make another look wrong."""
 
-    def __init__(self) -> None:
-        functions = {"eager": _run_eager, "fake": _run_fake, "decomposition": _run_decomposition}
-        self._sandboxes = {path: Sandbox(ForkedNursery(run)) for path, run in functions.items()}
+    def __init__(self, imports: Imports = NO_IMPORTS, *, serves_kernels: bool = False) -> None:
+        self._imports, self._serves_kernels = imports, serves_kernels
+        self._sandboxes: dict[tuple[str, _Role], Sandbox] = {}
+
+    def _sandbox(self, path: str, semantics: Semantics) -> Sandbox:
+        key = path, self._role(path, semantics)
+        if key not in self._sandboxes:
+            self._sandboxes[key] = self._new_sandbox(*key)
+        return self._sandboxes[key]
+
+    def _role(self, path: str, semantics: Semantics) -> _Role:
+        op = semantics.schema.op
+        if semantics.reference:
+            return "reference" if op in self._imports.declared else "torch"
+        if (op, path) not in self._imports.kernels:
+            return "torch"
+        return "own reference" if self._serves_kernels and not semantics.stand_in else "own"
+
+    def _new_sandbox(self, path: str, role: _Role) -> Sandbox:
+        imports = self._imports
+        if role != "torch":
+            runner = (_RUNNERS if role == "reference" else _USERS_RUNNERS)[path]
+            load = partial(Loaded, runner)
+            return Sandbox(LoadingNursery("--import", load, imports, is_reference=role != "own"))
+        if imports.target_changed_torch:
+            load, imports = partial(Loaded, _RUNNERS[path]), imports.without_target()
+            nursery = LoadingNursery("--import", load, imports, is_reference=True, spawns=True)
+            return Sandbox(nursery, may_compile=False)
+        return Sandbox(ForkedNursery(_RUNNERS[path]), may_compile=False)
 
     def run(
         self,
@@ -119,13 +185,14 @@ class TorchPaths:
         fill: int = FILL,
         inference: Inference | None = None,
     ) -> list[list[Outcomes]]:
-        return run_cases(self._sandboxes[path], _shared(path, semantics, fill, inference), batches)
+        shared = _shared(path, semantics, fill, inference)
+        return run_cases(self._sandbox(path, semantics), shared, batches)
 
     def start_fake(
         self, semantics: Semantics, batches: Sequence[TimedCases], inference: Inference | None
     ) -> None:
         """Let it work while eager does. The next `run` on its path must be of the same batches."""
-        self._sandboxes["fake"].start(
+        self._sandbox("fake", semantics).start(
             _batches(_shared("fake", semantics, FILL, inference), batches)
         )
 
@@ -135,8 +202,17 @@ class TorchPaths:
         return self.run(path, semantics, [([(args,)], seconds)], fill)[0][0][0]
 
     def restart(self, path: str) -> None:
-        if path in self._sandboxes:
-            self._sandboxes[path].stop()
+        for (its_path, _), sandbox in self._sandboxes.items():
+            if its_path == path:
+                sandbox.stop()
+
+    def take_leaks(self) -> dict[str, int]:
+        """Only of the user's own kernels, since torch's caches grow by design."""
+        leaks: dict[str, int] = {}
+        for (path, role), sandbox in self._sandboxes.items():
+            if (leaked := sandbox.take_leak()) and role.startswith("own"):
+                leaks[path] = leaks.get(path, 0) + leaked
+        return leaks
 
     def close(self) -> None:
         for sandbox in self._sandboxes.values():

@@ -1,47 +1,80 @@
-"""Imports a user's Python file or module."""
+"""Imports a user's Python file or module, as `python FILE` or `python -m MODULE` would find it."""
 
 import contextlib
 import importlib
 import importlib.util
 import logging
 import os
+import pkgutil
+import site
 import sys
+import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from opwitness.errors import OpwitnessError
+from opwitness.system.child import flush_streams
+
+_NEVER_SHADOWED = ("__main__", "opwitness", "torch", "numpy")
 
 
 def names_a_file(place: str) -> bool:
     return place.endswith(".py") or os.sep in place
 
 
-def import_user_code(place: str) -> ModuleType:
+def resolved(place: str) -> str:
+    """A name for the same code that holds in any folder."""
+    if not names_a_file(place):
+        return place
     path = Path(place).expanduser()
-    if names_a_file(place) and not path.is_file():
+    if not path.is_file():
         raise OpwitnessError(f"{place}: no such file")
-    try:
-        with stdout_to_stderr():
-            return _import_file(path.resolve()) if names_a_file(place) else _import_module(place)
-    except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}{_where(error)}"
-        raise OpwitnessError(f"cannot import {place}: {cause}") from None
+    return str(path.resolve())
+
+
+def import_user_code(place: str, folder: Path | None = None) -> ModuleType:
+    """A module is looked for in `folder` first, which by default is the current one."""
+    place = resolved(place)
+    if names_a_file(place):
+        return _explained(place, lambda: _import_file(Path(place)))
+    _search_first(folder or Path.cwd())
+    return _explained(place, lambda: importlib.import_module(place))
 
 
 def import_quietly(module: str) -> ModuleType:
-    """For a target's package, which warns of GPU libraries that it cannot load."""
+    """For a target's installed package, which warns of GPU libraries that it cannot load."""
     logging.disable(logging.WARNING)
     try:
-        return import_user_code(module)
+        return _explained(module, lambda: importlib.import_module(module))
     finally:
         logging.disable(logging.NOTSET)
 
 
-def _import_module(name: str) -> ModuleType:
-    sys.path.append(str(Path.cwd()))
-    return importlib.import_module(name)
+def file_of(module: object) -> Path | None:
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    return Path(file) if isinstance(file, str) and Path(file).is_absolute() else None
+
+
+def is_installed(file: Path) -> bool:
+    return any(file.is_relative_to(folder) for folder in _installation_folders())
+
+
+@cache
+def _installation_folders() -> list[str]:
+    return [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+
+
+def _explained(place: str, load: Callable[[], ModuleType]) -> ModuleType:
+    try:
+        with stdout_to_stderr():
+            return load()
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}{_where(error)}"
+        raise OpwitnessError(f"cannot import {place}: {cause}") from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -49,6 +82,7 @@ def _import_file(path: Path) -> ModuleType:
         # A file that registers ops cannot run twice, as `--import` and as the target.
         if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
             return module
+    _search_first(path.parent)
     name = path.stem
     while name in sys.modules:
         name += "_"
@@ -56,10 +90,55 @@ def _import_file(path: Path) -> ModuleType:
     if spec is None:
         raise ImportError("not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    # Not through the loader, whose bytecode cache misses an edit made within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    try:
+        exec(_compiled(str(path)), vars(module))
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
     return module
+
+
+def _search_first(folder: Path) -> None:
+    """Let the folder's modules win, also over namesakes that this process has loaded already."""
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    if _SourceFinder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _SourceFinder)
+    for found in pkgutil.iter_modules([str(folder)]):
+        file = file_of(sys.modules.get(found.name))
+        if not file or found.name in _NEVER_SHADOWED or found.name in sys.stdlib_module_names:
+            continue
+        if file.resolve().parents[found.ispkg] != folder.resolve():
+            for name in [name for name in sys.modules if name.split(".")[0] == found.name]:
+                del sys.modules[name]
+
+
+def _compiled(file: str) -> CodeType:
+    return compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
+
+
+class _SourceLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return _compiled(self.path)
+
+
+class _SourceFinder:
+    """Loads a user's modules without the bytecode cache, which misses an edit within a second."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] in _NEVER_SHADOWED:
+            return None
+        spec = PathFinder.find_spec(name, path, target)
+        if (
+            spec
+            and type(spec.loader) is SourceFileLoader
+            and not is_installed(Path(spec.loader.path))
+        ):
+            spec.loader = _SourceLoader(name, spec.loader.path)
+        return spec
 
 
 def _where(error: BaseException) -> str:
@@ -70,13 +149,14 @@ def _where(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """What a module prints as it loads must not land in our results."""
-    sys.stdout.flush()
+    """What a module prints as it loads, from Python or from C, must not land in our results."""
+    flush_streams()
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
+        flush_streams()
         os.dup2(saved, 1)
         os.close(saved)

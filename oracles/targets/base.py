@@ -18,6 +18,7 @@ from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
 from opwitness.model.trace import FileCoverage
 from opwitness.oracles import plans, torch_internals
+from opwitness.oracles.imports import NO_IMPORTS, Imports
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
 
@@ -82,6 +83,10 @@ class Kernels(ABC):
         """For instrumented code: the lines of these ops' files, and those outside the blocks."""
         return {}
 
+    def take_leak(self) -> int:
+        """The bytes that calls had kept in processes replaced since the last take."""
+        return 0
+
     @abstractmethod
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
@@ -110,6 +115,7 @@ class Target:
     imports: tuple[str, ...] = ()  # The modules that register them.
     ops: frozenset[str] | None = None  # For a library of torch ops: those to judge.
     left_out: Mapping[str, str] = field(default_factory=dict)  # Torch ops, each with the reason.
+    user_code: Imports = NO_IMPORTS
 
     @property
     def is_torch(self) -> bool:
@@ -135,7 +141,8 @@ class Target:
         return op in self.ops
 
     def tests(self, op: str, path: str) -> bool:
-        return path == "kernel" or self.is_torch or op in self.own_ops
+        is_own = op in self.own_ops or (op, path) in self.user_code.kernels
+        return path == "kernel" or self.is_torch or is_own
 
     def owner(self, op: str, path: str) -> str:
         """The target that a defect on this path is recorded against."""

@@ -1,42 +1,59 @@
 """Targets that other packages add, through the entry point group `opwitness.targets`."""
 
+import dataclasses
 import functools
+import importlib
 import os
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.origin import PythonOrigin
-from opwitness.oracles.targets.base import Kernels, Target
+from opwitness.oracles.imports import Imports
+from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
+from opwitness.oracles.targets.base import Target
 from opwitness.oracles.targets.c import CKernels
-from opwitness.oracles.targets.python import PythonKernels
-from opwitness.oracles.user_code import import_user_code, stdout_to_stderr
+from opwitness.oracles.targets.python import brings_ops, python_target, serve_kernels
 
 
 def installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="opwitness.targets")}
 
 
-def load(entry: EntryPoint, place: str, build: BuildOptions) -> Target:
+def load(entry: EntryPoint, place: str, build: BuildOptions, imports: Imports) -> Target:
     """The entry is a function of the text after the colon, which returns its kernels."""
-    name, module = f"{entry.name}:{place}".removesuffix(":"), import_user_code(entry.module)
+    name = f"{entry.name}:{place}".removesuffix(":")
+    call = functools.partial(_call_entry, name, entry.module, entry.attr or "", place)
+    given, effects = LoadingNursery(name, call, imports).describe()
+    if isinstance(given, Path):
+        target = Target(name, CKernels(given, build), user_code=imports)
+    elif brings_ops(given, effects):
+        target = python_target(name, call, imports.with_target(name, call), given, effects)
+        target = dataclasses.replace(target, imports=(entry.module,))
+    else:
+        target = python_target(name, call, imports, given, effects)
+    versions = {entry.dist.name: entry.dist.version} if entry.dist else {}
+    return dataclasses.replace(target, versions=versions)
+
+
+@functools.cache  # A function that registers ops may not run twice.
+def _call_entry(name: str, module_name: str, attribute: str, place: str) -> Loaded:
+    folder = Path.cwd()
     try:
-        with stdout_to_stderr():
-            function = functools.reduce(getattr, (entry.attr or "").split("."), module)
-            given = function(place)  # type: ignore[operator]
-    except Exception as error:
+        module = importlib.import_module(module_name)
+        function: Any = functools.reduce(getattr, attribute.split("."), module)
+        given = function(place)
+    except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise OpwitnessError(f"the target {name} did not load: {cause}") from None
-    kernels: Kernels
-    if isinstance(given, Mapping):
-        origin = PythonOrigin(entry.module, str(Path.cwd()), None, {}, f"{entry.attr}({place!r})")
-        kernels = PythonKernels(given, getattr(module, "SUPPORTS", {}), origin)
-    elif isinstance(given, os.PathLike):
-        kernels = CKernels(Path(given), build)
-    else:
-        raise OpwitnessError(f"{entry.value} must return a mapping of kernels, or a path")
-    return Target(
-        name, kernels, versions={entry.dist.name: entry.dist.version} if entry.dist else {}
-    )
+    if isinstance(given, os.PathLike):
+        return Loaded(lambda *_: None, Path(given).absolute())
+    if not isinstance(given, Mapping):
+        raise OpwitnessError(
+            f"{module_name}:{attribute} must return a mapping of kernels, or a path"
+        )
+    origin = PythonOrigin(module_name, str(folder), None, {}, f"{attribute}({place!r})")
+    return serve_kernels(given, getattr(module, "SUPPORTS", {}), origin)

@@ -1,7 +1,10 @@
 """Kernels written in Python: a module's `KERNELS = {"aten.add.Tensor": function}`."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,53 +15,36 @@ from opwitness.model.names import overload_name
 from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
+from opwitness.oracles.imports import Effects, Imports
 from opwitness.oracles.isolation import Sandbox
-from opwitness.oracles.nursery import ForkedNursery
-from opwitness.oracles.targets.base import Kernels, Request
+from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
+from opwitness.oracles.nursery import ForkedNursery, Nursery
+from opwitness.oracles.targets.base import Kernels, Request, Target
 from opwitness.oracles.torch_calls import Function, call_real, fill_new_memory
 from opwitness.oracles.torch_paths import run_cases
-from opwitness.oracles.user_code import import_user_code, names_a_file
+from opwitness.oracles.user_code import import_user_code, names_a_file, resolved
+
+
+class Table(NamedTuple):
+    """What the run knows of the kernels, which only their own process holds."""
+
+    origin: PythonOrigin
+    supports: dict[str, str]
 
 
 class PythonKernels(Kernels):
     runs_on_torch = True
 
-    def __init__(
-        self, table: Mapping[str, Function], supports: Mapping[str, str], origin: PythonOrigin
-    ) -> None:
-        place = origin.file or origin.module
-        for key, function in table.items():
-            if not isinstance(key, str) or not callable(function):
-                raise OpwitnessError(f"{place}: KERNELS[{key!r}] must map a name to a function")
-        keys = {overload_name(key): key for key in table}
-        if not isinstance(supports, Mapping) or not all(
-            isinstance(text, str) and overload_name(str(key)) in keys
-            for key, text in supports.items()
-        ):
-            raise OpwitnessError(f"{place}: SUPPORTS must map names in KERNELS to strings")
-        self._functions = {op: table[key] for op, key in keys.items()}
-        self._sandbox = Sandbox(ForkedNursery(self._call))
-        self.ops = frozenset(keys)
-        self.domains = {overload_name(k): parse_domain(text, k) for k, text in supports.items()}
-        self.origin = replace(origin, keys=keys)
+    def __init__(self, nursery: Nursery, table: Table) -> None:
+        self._sandbox = Sandbox(nursery)
+        self.origin, self.ops = table.origin, frozenset(table.origin.keys)
+        self.domains = {overload_name(k): parse_domain(v, k) for k, v in table.supports.items()}
 
     @classmethod
-    def from_module(cls, place: str) -> "PythonKernels":
-        module = import_user_code(place)
-        table = getattr(module, "KERNELS", None)
-        if not isinstance(table, Mapping):
-            raise OpwitnessError(f'{place} must define KERNELS = {{"aten.add.Tensor": function}}')
-        file = Path(place).expanduser().resolve() if names_a_file(place) else None
-        folder = file.parent if file else Path.cwd()
-        origin = PythonOrigin(module.__name__, str(folder), str(file) if file else None, {})
-        return cls(table, getattr(module, "SUPPORTS", {}), origin)
-
-    def _call(
-        self, request: tuple[tuple[Schema, int], object], calls: Sequence[Args]
-    ) -> tuple[Outcome, ...]:
-        (schema, fill), _ = request
-        fill_new_memory(fill)
-        return tuple([call_real(self._functions[schema.op], schema, args) for args in calls])
+    def of_function(cls, op: str, function: Function) -> "PythonKernels":
+        origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
+        loaded = serve_kernels({op: function}, {}, origin)
+        return cls(ForkedNursery(loaded.function), loaded.description)
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
@@ -66,8 +52,74 @@ class PythonKernels(Kernels):
         batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
         return run_cases(self._sandbox, (schema, fill), batches)
 
+    def take_leak(self) -> int:
+        return self._sandbox.take_leak()
+
     def restart(self) -> None:
         self._sandbox.stop()
 
     def close(self) -> None:
         self._sandbox.close()
+
+
+def load_python(place: str, imports: Imports) -> Target:
+    name, absolute = f"python:{place}", resolved(place)
+    load = partial(_load_module, place, absolute, Path.cwd())
+    table, effects = LoadingNursery(name, load, imports).describe()
+    if not brings_ops(table, effects):
+        imports = imports.with_target(absolute) if absolute in imports.places else imports
+        return python_target(name, load, imports, table, effects)
+    target = python_target(name, load, imports.with_target(absolute), table, effects)
+    return dataclasses.replace(target, imports=(absolute,))
+
+
+def brings_ops(table: Table, effects: Effects) -> bool:
+    """Whether it registers or declares an op that it implements, which the generators then need."""
+    return not table.origin.keys.keys().isdisjoint(
+        {op for op, _ in effects.kernels} | effects.declared
+    )
+
+
+def python_target(
+    name: str, load: Callable[[], Loaded], imports: Imports, table: Table, effects: Effects
+) -> Target:
+    """`load` has been tried in a process of its own, where it gave `table` and had `effects`."""
+    imports = dataclasses.replace(imports, modules={**imports.modules, **effects.modules})
+    nursery = LoadingNursery(name, load, imports, loads_late=effects.left_threads)
+    return Target(name, PythonKernels(nursery, table), user_code=imports)
+
+
+def _load_module(named: str, place: str, folder: Path) -> Loaded:
+    module = import_user_code(place, folder)
+    table = getattr(module, "KERNELS", None)
+    if not isinstance(table, Mapping):
+        raise OpwitnessError(f'{named} must define KERNELS = {{"aten.add.Tensor": function}}')
+    file = place if names_a_file(place) else None
+    origin = PythonOrigin(module.__name__, str(Path(file).parent if file else folder), file, {})
+    return serve_kernels(table, getattr(module, "SUPPORTS", {}), origin)
+
+
+def serve_kernels(table: Mapping[str, Function], supports: object, origin: PythonOrigin) -> Loaded:
+    """The function that a sandbox runs, and a `Table`."""
+    place = origin.file or origin.module
+    for key, function in table.items():
+        if not isinstance(key, str) or not callable(function):
+            raise OpwitnessError(f"{place}: KERNELS[{key!r}] must map a name to a function")
+    keys = {overload_name(key): str(key) for key in table}
+    if not isinstance(supports, Mapping) or not all(
+        isinstance(text, str) and overload_name(str(key)) in keys for key, text in supports.items()
+    ):
+        raise OpwitnessError(f"{place}: SUPPORTS must map names in KERNELS to strings")
+    functions = {overload_name(key): function for key, function in table.items()}
+    texts = {str(key): str(text) for key, text in supports.items()}
+    return Loaded(partial(_call, functions), Table(replace(origin, keys=keys), texts))
+
+
+def _call(
+    functions: Mapping[str, Function],
+    request: tuple[tuple[Schema, int], object],
+    calls: Sequence[Args],
+) -> tuple[Outcome, ...]:
+    (schema, fill), _ = request
+    fill_new_memory(fill)
+    return tuple([call_real(functions[schema.op], schema, args) for args in calls])

@@ -42,7 +42,11 @@ class LoweredKernels(Kernels):
         self.origin = LoweredOrigin(
             stack.driver, dict(stack.options), stack.stages, stack.lowerings
         )
-        self._sandbox = Sandbox(ForkedNursery(Programs(stack)))
+        self._sandbox = Sandbox(
+            ForkedNursery(Programs(stack)),
+            may_compile=False,  # Each call's limit has the time for that already.
+            headings=[STAGE_MARK.strip().encode()],
+        )
         self._warm_up()
 
     def _warm_up(self) -> None:

@@ -14,17 +14,18 @@ from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
+from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.setup import find_or_infer, with_its_ops
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.domain import Domain, parse_domain
-from opwitness.model.origin import PythonOrigin
 from opwitness.model.problem import Problem
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
 from opwitness.oracles.confirmation import confirm
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.fake_calls import warm_up
+from opwitness.oracles.imports import Imports
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.targets import load_target
 from opwitness.oracles.targets.base import Target
@@ -131,6 +132,5 @@ def _examiner(target: str | Kernel, record: Op) -> Examiner:
     """One for each op, since its processes know only what was defined when they were forked."""
     warm_up()
     if isinstance(target, str):
-        return Examiner(with_its_ops(load_target(target), {}))
-    origin = PythonOrigin(getattr(target, "__module__", None) or "", "", None, {})
-    return Examiner(Target("python", PythonKernels({record.name: target}, {}, origin)))
+        return Examiner(with_its_ops(load_target(target, imports=Imports(records=all_ops))))
+    return Examiner(Target("python", PythonKernels.of_function(record.name, target)))

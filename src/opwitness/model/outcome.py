@@ -54,6 +54,7 @@ OUT_OF_MEMORY = Outcome(
     message=f"was stopped past the limit of {MAX_CALL_MEMORY >> 30} GiB of memory",
     site="the memory limit",
 )
+FAILED_ALLOCATION = "an allocation"  # The site of a crash in which one failed.
 # What a reference gives for a case that is beyond us. No path is then judged.
 PAST_LIMITS = Outcome(
     "unsupported",

@@ -1,11 +1,12 @@
 """The child's half of an isolated process.
 
-Imports only the standard library, because the sanitized worker runs it too.
+Imports no other package, because the sanitized worker runs it too.
 """
 
 import contextlib
 import ctypes
 import faulthandler
+import io
 import mmap
 import os
 import pickle
@@ -13,17 +14,25 @@ import resource
 import signal
 import socket
 import struct
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-PROGRESS_BYTES = 16
+from opwitness.system.growth import GrowthWatch
+
+PROGRESS_BYTES = 24
+# A call's state. The parent marks it overdue, and if it then returns, the child repeats it.
+ON_TIME, OVERDUE, REPEATING = range(3)
 
 _LENGTH = struct.Struct("Q")
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAX_MESSAGE_BYTES = 1 << 34
+_IONBF = 2
+
+Function = Callable[[Any, Any], object]
 
 
 def send(channel: socket.socket, message: object) -> None:
@@ -50,7 +59,7 @@ def _read(channel: socket.socket, length: int) -> bytes:
 
 
 def open_progress(descriptor: int) -> memoryview:
-    """Two shared integers: the batch that the child is working on, and the item in it."""
+    """Shared integers: the batch that the child is working on, the item in it, and its state."""
     return memoryview(mmap.mmap(descriptor, PROGRESS_BYTES)).cast("q")
 
 
@@ -62,6 +71,14 @@ def follow_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def flush_streams() -> None:
+    """Python's and C's, which a fork would copy and a redirection would send astray."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()  # type: ignore[union-attr]
+    ctypes.CDLL(None).fflush(None)
 
 
 def keep_freed_memory() -> None:
@@ -84,18 +101,26 @@ def memory_limit(more_bytes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-def fork_on_request(function: Callable[[Any, Any], object], control: socket.socket) -> NoReturn:
+def fork_on_request(function: Function, control: socket.socket) -> NoReturn:
     """Be a nursery: a warm, idle process whose forks run `function`.
 
     A busy process that forks must afterwards copy every page that it writes, so this one does.
     """
+    fork_and_load(lambda _: function, control)
+
+
+def fork_and_load(load: Callable[[socket.socket], Function], control: socket.socket) -> NoReturn:
+    """Be a nursery whose forks each call `load` with their channel, to get their function."""
     try:
         follow_parent()
+        # A target's own way with this signal could take our children's statuses from us.
+        theirs = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         while descriptors := socket.recv_fds(control, 1, 4)[1]:
             pid = os.fork()
             if pid == 0:
                 control.close()
-                _serve(function, *descriptors)
+                signal.signal(signal.SIGCHLD, theirs or signal.SIG_DFL)
+                _serve(load, *descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
             send(control, pid)
@@ -107,7 +132,7 @@ def fork_on_request(function: Callable[[Any, Any], object], control: socket.sock
 
 
 def _serve(
-    function: Callable[[Any, Any], object], channel: int, progress: int, results: int, log: int
+    load: Callable[[socket.socket], Function], channel: int, progress: int, results: int, log: int
 ) -> NoReturn:
     """Answer requests, each a list of `(shared, items)` batches, with `function(shared, item)`.
 
@@ -118,27 +143,57 @@ def _serve(
         follow_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.disable()  # It would write to a descriptor of the parent's.
-        # Kernels print and read; neither may reach the user's terminal or our protocol.
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
+        _print_to(log)
         position = open_progress(progress)
         connection = socket.socket(fileno=channel)
         output = os.fdopen(results, "wb")
-        me = os.getpid()
+        function, growth = load(connection), GrowthWatch()
         while True:
-            for position[0], (shared, items) in enumerate(receive(connection)):
-                answers = []
-                for position[1], item in enumerate(items):
-                    answers.append(function(shared, item))
-                    if os.getpid() != me:  # A kernel forked, and this is its child.
-                        os._exit(0)
-                output.write(pickle.dumps(answers, pickle.HIGHEST_PROTOCOL))
-                output.flush()
-            send(connection, None)
+            send(connection, _answer(function, receive(connection), position, output, growth))
     except EOFError:
         os._exit(0)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:
         os._exit(1)
+
+
+def _print_to(log: int) -> None:
+    """Kernels print and read; neither may reach the user's terminal or our protocol."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    # What a buffer holds when a kernel dies is lost, and those are its most telling words.
+    libc = ctypes.CDLL(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, 0)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.closed:
+            stream.reconfigure(line_buffering=True)
+
+
+def _answer(
+    function: Function,
+    request: list[tuple[object, list[object]]],
+    position: memoryview,
+    output: io.BufferedWriter,
+    growth: GrowthWatch,
+) -> int:
+    """Returns 0, or stops early and returns the bytes that calls have leaked."""
+    me, leaked = os.getpid(), 0
+    for position[0], (shared, items) in enumerate(request):
+        answers = []
+        for position[1], item in enumerate(items):
+            answers.append(function(shared, item))
+            if position[2] == OVERDUE and os.getpid() == me:
+                position[2] = REPEATING
+                function(shared, item)
+                position[2] = ON_TIME
+            if os.getpid() != me:  # A kernel forked, and this is its child.
+                os._exit(0)
+            if leaked := growth.leaked(request, answers):
+                break
+        output.write(pickle.dumps(answers, pickle.HIGHEST_PROTOCOL))
+        output.flush()
+        if leaked:
+            break
+    return leaked

@@ -1,0 +1,47 @@
+"""How long a call may take. A kernel that compiles looks just like one that hangs, for a while."""
+
+import contextlib
+from collections.abc import Iterator
+
+from opwitness.system.call_clock import CallClock
+
+# A call past its limit is given this many limits, or these seconds, in case it is compiling.
+GRACE_FACTOR, LEAST_GRACE_SECONDS = 4, 5.0
+# The grace starts anew with each sign of a build, up to this many times its length in all.
+_MOST_GRACES = 10
+
+_is_hasty = False
+
+
+@contextlib.contextmanager
+def hasty() -> Iterator[None]:
+    """Inside the block, calls get no grace. It is for where hangs are expected."""
+    global _is_hasty
+    outer, _is_hasty = _is_hasty, True
+    try:
+        yield
+    finally:
+        _is_hasty = outer
+
+
+class TimeLimits:
+    """For the calls of one sandbox."""
+
+    def __init__(self, *, may_compile: bool) -> None:
+        self._may_compile = may_compile
+        self._longest = 0.0
+
+    def note_finished(self, seconds: float) -> None:
+        if self._may_compile and not _is_hasty:
+            self._longest = max(self._longest, seconds)
+
+    def usual(self, limit: float) -> float:
+        """Even in haste, a new process must have the time for the warm-up that others needed."""
+        return limit + 2 * self._longest if _is_hasty else limit
+
+    def may_be_compiling(self, clock: CallClock, limit: float) -> bool:
+        """Whether to go on waiting for a call that is past its limit."""
+        if _is_hasty or not self._may_compile:
+            return False
+        now, grace = clock.seconds(), max(GRACE_FACTOR * limit, LEAST_GRACE_SECONDS)
+        return now < min(clock.last_sign_of_building(now) + grace, _MOST_GRACES * grace)
