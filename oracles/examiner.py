@@ -12,7 +12,7 @@ from opwitness.model.case import Args, Case
 from opwitness.model.outcome import FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles import time_limits
+from opwitness.oracles import isolation, time_limits
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.hearing import Hearing, seconds_for
 from opwitness.oracles.huge_calls import HugeCall
@@ -55,10 +55,7 @@ class Examiner:
 
     def take_leaks(self) -> dict[str, int]:
         """By path: the bytes that calls had kept in processes replaced since the last take."""
-        leaks = self._torch.take_leaks()
-        if self.target.kernels and (leaked := self.target.kernels.take_leak()):
-            leaks["kernel"] = leaked
-        return leaks
+        return isolation.take_leaks()
 
     def examine(
         self,

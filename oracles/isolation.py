@@ -7,6 +7,7 @@ import pickle
 import select
 import signal
 import socket
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,16 @@ SANITIZER_HEADINGS = (b"==ERROR: ", b": runtime error: ")
 
 _KILLED = Outcome("crash", message="died with SIGKILL")
 _TRIES_TO_START = 3
+_SECONDS_TO_JUDGE = 2.0  # Past the deadline, for the round in which a hang was seen.
+
+_leaks: Counter[str] = Counter()
+
+
+def take_leaks() -> dict[str, int]:
+    """By path: the bytes that calls had kept in the sandboxes replaced since the last take."""
+    taken = dict(_leaks)
+    _leaks.clear()
+    return taken
 
 
 class Batch(NamedTuple):
@@ -42,8 +53,9 @@ class Batch(NamedTuple):
 class Sandbox:
     """A child process that is started on demand, and replaced when it dies or has grown too much.
 
-    With `may_compile`, a call may pass its time limit if a repeat of it does not. The log of a
-    death keeps the last report that starts with one of `headings`.
+    With `may_compile`, a call may pass its time limit if a repeat of it does not. Growth is a
+    leak of the path `leaks_as`, if there is one. The log of a death keeps the last report that
+    starts with one of `headings`.
     """
 
     def __init__(
@@ -51,13 +63,13 @@ class Sandbox:
         nursery: Nursery,
         *,
         may_compile: bool = True,
+        leaks_as: str | None = "kernel",
         headings: Sequence[bytes] = SANITIZER_HEADINGS,
     ) -> None:
-        self._nursery, self._headings = nursery, headings
+        self._nursery, self._leaks_as, self._headings = nursery, leaks_as, headings
         self._limits = time_limits.TimeLimits(may_compile=may_compile)
         self._pid: int | None = None
         self._is_busy = False
-        self._leaked = 0
 
     def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
         """The result for each item of each batch.
@@ -81,23 +93,26 @@ class Sandbox:
                 if is_first_kill and batch.memory <= MAX_CALL_MEMORY:
                     was_killed_at = len(results)
                     continue
-                results.append(self._around(death, batch))
+                is_late = death.status == "hang" and deadline.has_passed()
+                results.append(self._around(death, batch, reruns=not is_late))
                 if death.status == "hang":
-                    rest = [b._replace(seconds=SHORT_TIME_LIMIT) for b in batches[len(results) :]]
-                    with time_limits.hasty():
-                        return results + self.run(rest)
+                    return results + self._after_a_hang(batches[len(results) :])
         return results
 
-    def _around(self, death: Outcome, batch: Batch) -> list[Any]:
+    def _after_a_hang(self, batches: Sequence[Batch]) -> list[list[Any]]:
+        if not deadline.has_passed():
+            with contextlib.suppress(deadline.OutOfTime), time_limits.hasty():
+                return self.run([each._replace(seconds=SHORT_TIME_LIMIT) for each in batches])
+        deadline.postpone(_SECONDS_TO_JUDGE)
+        return [[SKIPPED] * len(each.items) for each in batches]
+
+    def _around(self, death: Outcome, batch: Batch, *, reruns: bool) -> list[Any]:
         """The results of the batch in which the child died. The answers before it died too."""
         culprit = min(max(self._position[1], 0), len(batch.items) - 1)
-        earlier = self.run([batch._replace(items=batch.items[:culprit])])[0] if culprit else []
+        earlier = [SKIPPED] * culprit
+        if culprit and reruns:
+            (earlier,) = self.run([batch._replace(items=batch.items[:culprit])])
         return [*earlier, death, *[SKIPPED] * (len(batch.items) - culprit - 1)]
-
-    def take_leak(self) -> int:
-        """The bytes that calls had kept in the children that were replaced since the last take."""
-        leaked, self._leaked = self._leaked, 0
-        return leaked
 
     def start(self, batches: Sequence[Batch]) -> None:
         """Set the child to work at once on what the next `run` will ask for."""
@@ -129,7 +144,8 @@ class Sandbox:
             raise
         answered = self._collect()
         if leaked:
-            self._leaked += leaked
+            if self._leaks_as:
+                _leaks[self._leaks_as] += leaked
             self.stop()
         elif leaked is None or len(answered) < len(batches):
             return answered, self._autopsy(exceeded)
@@ -203,10 +219,12 @@ class Sandbox:
 
     def _wait(self, batches: Sequence[Batch]) -> Outcome | None:
         """Wait for the child to finish or die. If it passes a limit first, returns which."""
-        pid, timed, seconds = self._pid, None, 0.0
+        pid, timed, seconds, is_stalled = self._pid, None, 0.0, False
         assert pid is not None
         while not self._poll.poll(POLL_SECONDS * 1000):
-            deadline.check()
+            # A call that looks like a hang is seen to its end, or a short run would pass it.
+            if not is_stalled:
+                deadline.check()
             if has_died(pid):  # A process that it started may hold its channel open.
                 raise EOFError
             self._log.trim()
@@ -218,11 +236,12 @@ class Sandbox:
             # Watched from outside, since no resource limit can be set on a process under ASan.
             if resident_bytes(pid) - held > batch.memory:
                 return OUT_OF_MEMORY
-            seconds = clock.seconds()
+            seconds, is_stalled = clock.seconds(), False
             if seconds <= self._limits.usual(batch.seconds):
                 continue
             if state == child.REPEATING or not self._limits.may_be_compiling(clock, batch.seconds):
                 return Outcome("hang", message=f"did not return within {batch.seconds:.3g} s")
+            is_stalled = not clock.last_sign_of_building(seconds)
             if self._position.tolist() == [number, item, child.ON_TIME]:
                 self._position[2] = child.OVERDUE
         self._limits.note_finished(seconds)

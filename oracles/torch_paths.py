@@ -19,7 +19,7 @@ from opwitness.oracles.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.imports import NO_IMPORTS, Imports
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
 from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
-from opwitness.oracles.nursery import ForkedNursery
+from opwitness.oracles.nursery import ForkedNursery, Nursery
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.torch_calls import Arguments, Function, call_real, fill_new_memory
 
@@ -166,16 +166,18 @@ class TorchPaths:
         return "own reference" if self._serves_kernels and not semantics.stand_in else "own"
 
     def _new_sandbox(self, path: str, role: _Role) -> Sandbox:
-        imports = self._imports
+        """Only the user's own kernels are said to leak, since torch's caches grow by design."""
+        imports, is_own = self._imports, role in ("own", "own reference")
+        load = partial(Loaded, (_USERS_RUNNERS if is_own else _RUNNERS)[path])
+        nursery: Nursery
         if role != "torch":
-            runner = (_RUNNERS if role == "reference" else _USERS_RUNNERS)[path]
-            load = partial(Loaded, runner)
-            return Sandbox(LoadingNursery("--import", load, imports, is_reference=role != "own"))
-        if imports.target_changed_torch:
-            load, imports = partial(Loaded, _RUNNERS[path]), imports.without_target()
-            nursery = LoadingNursery("--import", load, imports, is_reference=True, spawns=True)
-            return Sandbox(nursery, may_compile=False)
-        return Sandbox(ForkedNursery(_RUNNERS[path]), may_compile=False)
+            nursery = LoadingNursery("--import", load, imports, is_reference=role != "own")
+        elif imports.target_changed_torch:
+            others = imports.without_target()
+            nursery = LoadingNursery("--import", load, others, is_reference=True, spawns=True)
+        else:
+            nursery = ForkedNursery(_RUNNERS[path])
+        return Sandbox(nursery, may_compile=role != "torch", leaks_as=path if is_own else None)
 
     def run(
         self,
@@ -205,14 +207,6 @@ class TorchPaths:
         for (its_path, _), sandbox in self._sandboxes.items():
             if its_path == path:
                 sandbox.stop()
-
-    def take_leaks(self) -> dict[str, int]:
-        """Only of the user's own kernels, since torch's caches grow by design."""
-        leaks: dict[str, int] = {}
-        for (path, role), sandbox in self._sandboxes.items():
-            if (leaked := sandbox.take_leak()) and role.startswith("own"):
-                leaks[path] = leaks.get(path, 0) + leaked
-        return leaks
 
     def close(self) -> None:
         for sandbox in self._sandboxes.values():

@@ -28,8 +28,8 @@ _LOADERS: dict[str, Callable[[str, BuildOptions, Imports], Target]] = {
     "executorch-pte": lambda place, *_: load_executorch_pte(place),
     "executorch-pte:": lambda place, *_: load_executorch_pte(place),
     "torch-mlir": lambda *_: load_torch_mlir(),
-    "compile": lambda place, *_: load_torch_compile(place),
-    "compile:": lambda place, *_: load_torch_compile(place),
+    "compile": lambda place, _, imports: load_torch_compile(place, imports),
+    "compile:": lambda place, _, imports: load_torch_compile(place, imports),
     "python:": lambda place, _, imports: load_python(place, imports),
     "c:": lambda place, build, _: Target(f"c:{place}", CKernels(Path(place).expanduser(), build)),
 }

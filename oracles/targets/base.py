@@ -83,10 +83,6 @@ class Kernels(ABC):
         """For instrumented code: the lines of these ops' files, and those outside the blocks."""
         return {}
 
-    def take_leak(self) -> int:
-        """The bytes that calls had kept in processes replaced since the last take."""
-        return 0
-
     @abstractmethod
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int

@@ -1,6 +1,7 @@
 """Kernels written in Python: a module's `KERNELS = {"aten.add.Tensor": function}`."""
 
 import dataclasses
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -41,19 +42,20 @@ class PythonKernels(Kernels):
         self.domains = {overload_name(k): parse_domain(v, k) for k, v in table.supports.items()}
 
     @classmethod
-    def of_function(cls, op: str, function: Function) -> "PythonKernels":
+    def of_function(cls, op: str, function: Function, imports: Imports) -> "PythonKernels":
         origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
         loaded = serve_kernels({op: function}, {}, origin)
-        return cls(ForkedNursery(loaded.function), loaded.description)
+        if not imports.left_threads:
+            return cls(ForkedNursery(loaded.function), loaded.description)
+        # Unpickling imports the function's module, which must wait until after the last fork.
+        load = partial(pickle.loads, pickle.dumps(loaded))
+        return cls(LoadingNursery(origin.module, load, imports), loaded.description)
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
     ) -> list[list[tuple[Outcome, ...]]]:
         batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
         return run_cases(self._sandbox, (schema, fill), batches)
-
-    def take_leak(self) -> int:
-        return self._sandbox.take_leak()
 
     def restart(self) -> None:
         self._sandbox.stop()

@@ -85,3 +85,23 @@ vulkan.lower(Lookup(), (torch.zeros(7, dtype=torch.int64),), shapes, stage=stage
     assert lowered.stdout.endswith("serialization True\nloading False\n"), lowered.stderr
     result = run(tmp_path, "fuzz", "--target", "executorch-pte:vulkan")
     assert result.returncode == 2 and "has no Vulkan backend" in result.stderr
+
+
+def test_a_compiler_that_dies_is_a_crash_though_its_log_says_unsupported(tmp_path):
+    (tmp_path / "dying.py").write_text(
+        "import os\n"
+        "from torch_mlir import fx\n"
+        "real = fx.export_and_import\n"
+        "def export_and_import(program, **options):\n"
+        "    if 'neg' in str(program.graph):\n"
+        "        os.write(2, b'ERROR: unsupported type\\n' + b'a frame\\n' * 9000)\n"
+        "        os.abort()\n"
+        "    return real(program, **options)\n"
+        "fx.export_and_import = export_and_import\n"
+    )
+    save(tmp_path / "neg.json", case("aten.neg.default", self=tensor([1])))
+    result = run(
+        tmp_path, "replay", "neg.json", "--target=torch-mlir", "--import=dying.py", "--json"
+    )
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (finding["kind"], finding["site"]) == ("crash", "import: ERROR: unsupported type")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from opwitness.model.lowering import dynamic_dims, has_one_program, input_labels
+from opwitness.model.outcome import Outcome
 from opwitness.oracles.targets.lowered import executorch_pte, torch_mlir
 from opwitness.oracles.targets.lowered.stack import Failure, outcome_of
 from support import EMBEDDING, case, longs, tensor
@@ -87,3 +88,39 @@ def test_one_ill_typed_op_is_one_site_whatever_its_element_type():
     failure = Failure("lowering to linalg", "an error", "", "")
     causes = [f"'arith.cmpf' op got '{name}'" for name in ("i16", "ui8", "bf16")] + ["'arith.ori'"]
     assert len({outcome_of(torch_mlir.STACK, failure, cause).site for cause in causes}) == 2
+
+
+@pytest.mark.parametrize("stack", [torch_mlir.STACK, executorch_pte.STACK])
+def test_a_death_is_a_crash_whatever_its_log_says(stack):
+    for stage in stack.stages:
+        failure = Failure(stage, "", "UNREACHABLE executed: unsupported type", "")
+        death = Outcome("crash", message="died with SIGABRT")
+        assert outcome_of(stack, failure, stack.explain(failure), death).status == "crash"
+
+
+@pytest.mark.parametrize(
+    ("key", "is_lacking"),
+    [
+        ("torch.uint16", True),
+        ("'torch.aten.ge.Tensor'", True),
+        ("'getitem_3'", False),
+        ("0", False),
+    ],
+)
+def test_a_key_error_is_unsupported_only_for_a_dtype_or_an_op(key, is_lacking):
+    failure = Failure("import", f"KeyError: {key}", "", "")
+    assert (torch_mlir.STACK.explain(failure) is None) == is_lacking
+
+
+@pytest.mark.parametrize(
+    "causes",
+    [
+        [f"{name}: /a/Casting.h:566: cast: Assertion failed" for name in ("python3", "opwitness")],
+        [f"E{day} 11:22:33.5 77 lower.py:3] no" for day in ("1229", "0101")],
+        [f"/tmp/torchinductor_me/{name}.main.cpp:3: error: no" for name in ("c7xk", "cq2z")],
+        [f"'{name}' was not declared" for name in ("tmp3", "tmp14")],
+    ],
+)
+def test_a_site_holds_nothing_of_one_run(causes):
+    failure = Failure("compilation", "an error", "", "")
+    assert len({outcome_of(torch_mlir.STACK, failure, cause).site for cause in causes}) == 1

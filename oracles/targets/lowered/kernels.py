@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -17,8 +18,9 @@ from opwitness.model.schema import Schema
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec, Tensor, channels_last_spec
 from opwitness.oracles import torch_internals
+from opwitness.oracles.imports import NO_IMPORTS, Imports
 from opwitness.oracles.isolation import Batch, Sandbox, per_call
-from opwitness.oracles.nursery import ForkedNursery
+from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.targets.lowered.programs import IR_MARK, STAGE_MARK, Programs, structure_key
 from opwitness.oracles.targets.lowered.stack import Failure, Stack, outcome_of
@@ -34,7 +36,7 @@ def _has_usual_strides(spec: Spec) -> bool:
 class LoweredKernels(Kernels):
     ops = frozenset[str]()
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, imports: Imports = NO_IMPORTS) -> None:
         self._stack, self.shrinking_budget = stack, stack.shrinking_budget
         self.flushes_subnormals = stack.flushes_subnormals
         # Lowered code trusts its inputs, as the model's own checks have been traced away.
@@ -43,8 +45,9 @@ class LoweredKernels(Kernels):
             stack.driver, dict(stack.options), stack.stages, stack.lowerings
         )
         self._sandbox = Sandbox(
-            ForkedNursery(Programs(stack)),
+            LoadingNursery("--import", partial(Loaded, Programs(stack)), imports),
             may_compile=False,  # Each call's limit has the time for that already.
+            leaks_as=None,  # A compiler's caches grow by design.
             headings=[STAGE_MARK.strip().encode()],
         )
         self._warm_up()

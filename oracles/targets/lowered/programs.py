@@ -134,6 +134,8 @@ class _Program:
                 raise
 
         outcome = call_real(run, self._schema, args)
+        if failures and outcome.died:  # An allocation failed.
+            return outcome_of(self._stack, failures[0], None, outcome)
         if failures:
             return outcome_of(self._stack, failures[0], self._stack.explain(failures[0]))
         return outcome

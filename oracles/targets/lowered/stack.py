@@ -11,6 +11,13 @@ _PARTICULARS = re.compile(
     r"\"[^\"]*\":\d+:\d+: |<[^ ]*>|%\w+|/[\w/.-]+/|\b(0x)?\d[\w.]*|[(\[].*?[)\]]"
     r"|\b([su]?i|b?f)\d+\b"  # MLIR's element types.
 )
+_OF_ONE_RUN = re.compile(
+    r"^\S+: (?=\S+:\d+: .*Assertion)"  # The name that the interpreter was started by.
+    r"|\b[EWIF]\d{4} [\d:.]+"  # A log line's date and time.
+    r"|\S*(torchinductor_|/tmp\w{8}\b)[^\s:]*"  # Generated files.
+    r"|\b(?=[a-z]*\d)[a-z\d]{16,}\b"  # Hashes.
+    r"|\b(tmp|buf|arg|ks|[su]|(in|out)_ptr)\d\w*"  # Generated names.
+)
 _LONGEST_MESSAGE, _LONGEST_SITE = 400, 110
 
 
@@ -22,6 +29,10 @@ class Failure:
     ir: str  # What that stage was given.
 
 
+def _as_refusal(_: Failure) -> Status:
+    return "rejected"
+
+
 @dataclass(frozen=True)
 class Stack:
     driver: str  # A module in `opwitness.oracles.stacks`.
@@ -30,7 +41,7 @@ class Stack:
     explain: Callable[[Failure], str | None]
     options: Mapping[str, object] = field(default_factory=dict)  # For the driver's `lower`.
     lowerings: tuple[Lowering | None, ...] = ()
-    status_of: Callable[[Failure], Status] = lambda _: "rejected"  # If the process lives on.
+    status_of: Callable[[Failure], Status] = _as_refusal  # If the process lives on.
     layouts: tuple[str, ...] = ("contiguous",)  # None means any.
     refuses_quietly: bool = False  # Its kernels may refuse a dtype or layout without saying so.
     flushes_subnormals: bool = False
@@ -47,10 +58,12 @@ def outcome_of(
     stack: Stack, failure: Failure, cause: str | None, death: Outcome | None = None
 ) -> Outcome:
     log = "\n".join(filter(None, (failure.ir.strip(), failure.printed.strip(), failure.error)))
+    if death:  # Whatever its log says, a stack that dies has not declined the op.
+        cause = cause or death.message
     if cause is None:
         return Outcome("unsupported", message=failure.error[:_LONGEST_MESSAGE])
-    cause = cause or (death.message if death else "")
-    site = f"{failure.stage}: {' '.join(_PARTICULARS.sub('', cause).split())}"[:_LONGEST_SITE]
+    stable = _PARTICULARS.sub("", _OF_ONE_RUN.sub("", cause))
+    site = f"{failure.stage}: {' '.join(stable.split())}"[:_LONGEST_SITE]
     message = f"in {failure.stage}: {cause}"[:_LONGEST_MESSAGE]
     status = death.status if death else stack.status_of(failure)
     return Outcome(status, message=message, site=site, log=log)

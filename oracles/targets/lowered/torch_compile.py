@@ -5,7 +5,9 @@ import re
 import torch
 
 from opwitness.errors import OpwitnessError, suggestion
+from opwitness.model.outcome import Status
 from opwitness.oracles import torch_internals
+from opwitness.oracles.imports import Imports
 from opwitness.oracles.targets.base import Target
 from opwitness.oracles.targets.lowered.kernels import LoweredKernels
 from opwitness.oracles.targets.lowered.stack import Failure, Stack, first_line
@@ -14,15 +16,20 @@ from opwitness.oracles.targets.lowered.stack import Failure, Stack, first_line
 _LACKING = re.compile(
     r"^(Unsupported|UserError|FailOnRecompileLimitHit)|NotImplementedError|GuardOnDataDependent"
 )
+_COMPILER_DIED = re.compile(r"internal compiler error|frontend command failed due to signal")
+
+
+def _status(failure: Failure) -> Status:
+    return "crash" if _COMPILER_DIED.search(failure.error) else "rejected"
 
 
 def _explain(failure: Failure) -> str | None:
-    if _LACKING.search(failure.error):
+    if _LACKING.search(failure.error) and _status(failure) != "crash":
         return None
     return first_line(failure.error, r"error: ") or first_line(failure.error)
 
 
-def load_torch_compile(backend: str) -> Target:
+def load_torch_compile(backend: str, imports: Imports) -> Target:
     known = torch.compiler.list_backends(exclude_tags=())
     if backend and backend not in known:
         hint = suggestion(backend, known) or "; --import loads a module that registers one"
@@ -33,8 +40,9 @@ def load_torch_compile(backend: str) -> Target:
         ("compilation", "execution"),
         _explain,
         {"backend": backend} if backend else {},
+        status_of=_status,
         layouts=(),
         seconds=300,
         shrinking_budget=12,
     )
-    return Target(f"compile:{backend}".removesuffix(":"), LoweredKernels(stack))
+    return Target(f"compile:{backend}".removesuffix(":"), LoweredKernels(stack, imports))

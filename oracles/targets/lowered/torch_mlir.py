@@ -13,22 +13,24 @@ _NOT_ITS_OWN = ("export", "compiling the loops")
 _LACKING = re.compile(
     r"NotImplemented|[Uu]nimplemented|[Uu]nsupported|not (yet |currently )?(support|implement)"
     r"|only\b.*\bsupport|failed to legalize operation '"
-    r"|found an op that was marked as backend illegal|must be static|^KeyError"
+    r"|found an op that was marked as backend illegal|must be static"
+)
+# The importer looks up dtypes, ops and the types of their arguments in tables.
+_NOT_IN_A_TABLE = re.compile(
+    r"KeyError: (torch\.\w+$|<class |<OpOverload|<built-in function |'(torch\.)?(aten|prims)\.)"
 )
 
 
 def _explain(failure: Failure) -> str | None:
-    if failure.stage in _NOT_ITS_OWN:
+    if failure.error and failure.stage in _NOT_ITS_OWN:
         return None
     if not failure.error:
-        said = first_line(failure.printed, "Assertion|UNREACHABLE|ERROR") or first_line(
-            failure.printed
-        )
-        return None if _LACKING.search(said) else said
+        printed = failure.printed
+        return first_line(printed, "Assertion|UNREACHABLE|ERROR") or first_line(printed)
     cause = first_line(failure.error, "^error: ") or first_line(failure.error)
-    return (
-        None if _LACKING.search(cause) else re.sub(r"^error: (\S+:\d+:\d+: |unknown: )?", "", cause)
-    )
+    if _LACKING.search(cause) or (failure.stage == "import" and _NOT_IN_A_TABLE.match(cause)):
+        return None
+    return re.sub(r"^error: (\S+:\d+:\d+: |unknown: )?", "", cause)
 
 
 STACK = Stack(

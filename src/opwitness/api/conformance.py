@@ -1,14 +1,20 @@
 """Our cases in an ordinary Hypothesis test."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+import pickle
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from hypothesis import currently_in_test_context
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from opwitness.api.declaring import name_of
+from opwitness.api.examples_run import note_example
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz import hypothesis_bridge
 from opwitness.fuzz.draw import Draw
@@ -19,13 +25,15 @@ from opwitness.fuzz.setup import find_or_infer, with_its_ops
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.domain import Domain, parse_domain
-from opwitness.model.problem import Problem
+from opwitness.model.problem import Problem, Verdict
 from opwitness.model.scope import Scope
 from opwitness.model.tensor import Spec
+from opwitness.oracles import torch_internals
 from opwitness.oracles.confirmation import confirm
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.fake_calls import warm_up
 from opwitness.oracles.imports import Imports
+from opwitness.oracles.registrations import TORCH_PATHS
 from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.targets import load_target
 from opwitness.oracles.targets.base import Target
@@ -83,23 +91,69 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
     """Raise `ConformanceError` if the case shows a defect in the code under test.
 
     `target` is named as for `--target`, or is a function that implements the op. It runs in
-    another process, so a crash fails only this assertion.
+    another process, so a crash fails only this assertion. A test does not pass if the target
+    declines all of its cases.
     """
     __tracebackhide__ = True
     record = find_or_infer(case.op)
     with _examining(target, record) as examiner:
         if not examiner.target.has(record.semantics):
             raise OpwitnessError(f"the target {examiner.target.name} does not have {case.op}")
-        (verdict,) = examiner.examine(record.semantics, [case])
-        problems = [
-            each
-            for each in verdict.problems
-            if examiner.target.tests(case.op, each.symptom.path)
-            and confirm(examiner, record.semantics, each.instead or case, each.symptom)
-        ]
+        verdict, problems = _examine(examiner, record, case)
+    if _may_lack_its_threads(target, problems):
+        _need_new_interpreter.add(target)
+        with _examining(target, record) as examiner:
+            verdict, problems = _examine(examiner, record, case)
     if problems:
         kinds = tuple((each.symptom.path, each.symptom.kind) for each in problems)
         raise ConformanceError(_describe(record, case, problems), kinds)
+    was_run = verdict.compared or verdict.rule_checked
+    if currently_in_test_context():
+        note_example(_identity(target), was_run=was_run)
+    elif not was_run:
+        raise OpwitnessError(f"nothing was compared, since {verdict.why_unjudged}")
+
+
+def _examine(examiner: Examiner, record: Op, case: Case) -> tuple[Verdict, list[Problem]]:
+    """The verdict, and its problems in the code under test."""
+    (verdict,) = examiner.examine(record.semantics, [case])
+    problems = []
+    for problem in verdict.problems:
+        symptom = problem.symptom
+        if not examiner.target.tests(case.op, symptom.path):
+            continue
+        if confirm(examiner, record.semantics, problem.instead or case, symptom):
+            problems.append(problem)
+        elif symptom.kind != "hang":
+            detail = f"it is right in a fresh process, but after earlier examples: {problem.detail}"
+            problems.append(
+                replace(problem, symptom=replace(symptom, kind="stateful"), detail=detail)
+            )
+    if verdict.rule:  # An illegal call may have damaged a heap, and the next must not be blamed.
+        for path in ("eager", "kernel", "decomposition"):
+            examiner.restart(path)
+    return verdict, problems
+
+
+def _identity(target: str | Kernel) -> Hashable:
+    """A function that is defined inside a test is another object in each example."""
+    if isinstance(target, str):
+        return target
+    function = target.func if isinstance(target, partial) else target
+    return getattr(function, "__code__", type(function))
+
+
+def _may_lack_its_threads(target: str | Kernel, problems: list[Problem]) -> bool:
+    """A fork has none of this process's threads. A new interpreter can import the kernel again."""
+    hangs = any((p.symptom.path, p.symptom.kind) == ("kernel", "hang") for p in problems)
+    if not hangs or threading.active_count() == 1 or target in _need_new_interpreter:
+        return False
+    if isinstance(target, str):
+        return True
+    try:
+        return b"__main__" not in pickle.dumps(target)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
 
 
 def _describe(record: Op, case: Case, problems: list[Problem]) -> str:
@@ -109,6 +163,7 @@ def _describe(record: Op, case: Case, problems: list[Problem]) -> str:
 
 
 _open: list[Examiner] = []
+_need_new_interpreter: set[str | Kernel] = set()
 
 
 @contextlib.contextmanager
@@ -117,7 +172,7 @@ def _examining(target: str | Kernel, record: Op) -> Iterator[Examiner]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        examiner = _examiner(target, record)
+        examiner = _examiner(target, record, Path.cwd(), target in _need_new_interpreter)
         if examiner not in _open:
             _open.append(examiner)
         while len(_open) > 2:  # Each keeps several processes, and starts them again on demand.
@@ -128,9 +183,13 @@ def _examining(target: str | Kernel, record: Op) -> Iterator[Examiner]:
 
 
 @lru_cache(maxsize=16)
-def _examiner(target: str | Kernel, record: Op) -> Examiner:
+def _examiner(target: str | Kernel, record: Op, folder: Path, spawns: bool) -> Examiner:
     """One for each op, since its processes know only what was defined when they were forked."""
     warm_up()
+    is_custom = torch_internals.has_op(record.name) and not torch_internals.is_built_in(record.name)
+    own = frozenset((record.name, path) for path in TORCH_PATHS if is_custom and not spawns)
+    imports = Imports(folder=folder, records=all_ops, kernels=own, left_threads=spawns)
     if isinstance(target, str):
-        return Examiner(with_its_ops(load_target(target, imports=Imports(records=all_ops))))
-    return Examiner(Target("python", PythonKernels.of_function(record.name, target)))
+        return Examiner(with_its_ops(load_target(target, imports=imports)))
+    kernels = PythonKernels.of_function(record.name, target, imports)
+    return Examiner(Target("python", kernels, user_code=imports))

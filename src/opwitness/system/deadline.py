@@ -23,5 +23,15 @@ def interrupting_at(deadline: float | None) -> Iterator[None]:
 
 
 def check() -> None:
-    if _deadline is not None and time.time() > _deadline:
+    if has_passed():
         raise OutOfTime
+
+
+def has_passed() -> bool:
+    return _deadline is not None and time.time() > _deadline
+
+
+def postpone(seconds: float) -> None:
+    """Move the present block's deadline to this long from now."""
+    global _deadline
+    _deadline = time.time() + seconds

@@ -1,0 +1,94 @@
+"""A test that uses the Python API passes only if something was compared."""
+
+import importlib
+import sys
+
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis.errors import Unsatisfiable
+
+import opwitness
+from support import case, tensor
+
+CASE = case("aten.relu.default", self=tensor([1]))
+
+
+def nothing(x):
+    raise NotImplementedError
+
+
+def little(x):
+    return torch.relu(x) if x.dtype == torch.bfloat16 and x.ndim == 2 else NotImplemented
+
+
+def check(*kernels):
+    @settings(max_examples=10, phases=[Phase.generate], suppress_health_check=())
+    @given(opwitness.cases("aten.relu"))
+    def test(drawn):
+        for kernel in kernels:
+            opwitness.assert_conforms(drawn, kernel)
+
+    test()
+
+
+@pytest.mark.thorough
+def test_a_kernel_that_declines_everything_does_not_pass():
+    with pytest.raises(Unsatisfiable):
+        check(nothing)
+
+
+def test_nor_does_a_single_case_that_is_declined():
+    with pytest.raises(opwitness.OpwitnessError, match="nothing was compared"):
+        opwitness.assert_conforms(CASE, nothing)
+
+
+@pytest.mark.thorough
+def test_a_kernel_that_declines_most_examples_passes_and_hides_no_other_failure():
+    check(little)
+    with pytest.raises(opwitness.ConformanceError):
+        check(nothing, torch.neg)
+
+
+def test_a_failure_that_needs_an_earlier_example_is_not_dropped():
+    seen = []
+
+    def forgetful(x):
+        seen.append(x)
+        return torch.relu(x) * len(seen)
+
+    opwitness.assert_conforms(CASE, forgetful)
+    with pytest.raises(opwitness.ConformanceError) as caught:
+        opwitness.assert_conforms(CASE, forgetful)
+    assert caught.value.kinds == (("kernel", "stateful"),)
+
+
+def test_a_custom_ops_own_fake_is_under_test_beside_a_kernel(own_ops):
+    @torch.library.custom_op("verdicts::copy", mutates_args=())
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    copy.register_fake(lambda x: x.double())
+    with pytest.raises(opwitness.ConformanceError, match="fake dtype"):
+        opwitness.assert_conforms(
+            opwitness.Case("verdicts.copy.default", ({"x": tensor([1])},)), torch.clone
+        )
+
+
+@pytest.mark.thorough
+def test_a_kernel_may_use_its_modules_threads(tmp_path, monkeypatch):
+    (tmp_path / "pooled_kernel.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "POOL = ThreadPoolExecutor(1)\n"
+        "POOL.submit(int).result()\n"
+        "def relu(x): return POOL.submit(x.relu).result()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("opwitness.oracles.time_limits.GRACE_FACTOR", 1)
+    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 0)
+    module = importlib.import_module("pooled_kernel")
+    try:
+        opwitness.assert_conforms(CASE, module.relu)
+    finally:
+        module.POOL.shutdown()
+        del sys.modules["pooled_kernel"]
