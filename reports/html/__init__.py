@@ -4,16 +4,18 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Support, Tally
 from opwitness.reports import words
 from opwitness.reports.evidence import Evidence
+from opwitness.reports.sharing import Redactor
 
 _MOST_FILE_BYTES = 1 << 20
 
@@ -21,8 +23,13 @@ _MOST_FILE_BYTES = 1 << 20
 def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
     """The run's paths are relative to `home`. Only files within `folders`, or `home`, are read."""
     files = _Files(home, folders or [home])
+    repros = (files.read(entry.repro) or "" for entry in run.findings)
+    redactor = Redactor(repros, [run.target.partition(":")[2]])
     sections = [
-        {"title": title, "groups": [[_finding(each, files) for each in group] for group in groups]}
+        {
+            "title": title,
+            "groups": [[_finding(each, files, redactor) for each in group] for group in groups],
+        }
         for title, groups in words.sections(run.findings)
     ]
     data = {
@@ -45,11 +52,20 @@ def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
         home_of_page.joinpath(f"report.{kind}").read_text() for kind in ("html", "css", "js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    payload = json.dumps(msgspec.to_builtins(data), separators=(",", ":")).replace("<", "\\u003c")
+    shared = _map_texts(msgspec.to_builtins(data), redactor.without_paths)
+    payload = json.dumps(shared, separators=(",", ":")).replace("<", "\\u003c")
     # The data goes in last, so that nothing in it is taken for a placeholder.
     for name, text in (("DIGEST", digest), ("STYLE", style), ("SCRIPT", script), ("DATA", payload)):
         page = page.replace(f"@{name}@", text, 1)
     return page
+
+
+def _map_texts(value: object, change: Callable[[str], str]) -> object:
+    if isinstance(value, dict):
+        return {_map_texts(key, change): _map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 class _Files:
@@ -71,13 +87,20 @@ class _Files:
         return [self.lines.setdefault(line, len(self.lines)) for line in text.split("\n")]
 
 
-def _finding(entry: Entry, files: _Files) -> dict[str, object]:
+def _finding(entry: Entry, files: _Files, redactor: Redactor) -> dict[str, object]:
     names = [name for name in (entry.repro, entry.repro_c, entry.test, entry.case) if name]
-    texts = {Path(name).name: text for name in names if (text := files.read(name))}
+    texts = {
+        Path(name).name: redactor.file(text, entry.detail)
+        for name in names
+        if (text := files.read(name))
+    }
+    entry = replace(entry, detail=redactor.message(entry.detail), log=redactor.message(entry.log))
     try:
         evidence = msgspec.json.decode(files.read(entry.evidence) or "", type=Evidence)
     except msgspec.DecodeError:
         evidence = None
+    for view in evidence.paths if evidence else ():
+        view.message = redactor.message(view.message)
     shown = {
         name: words.printable(getattr(entry, name))
         for name in ("id", "op", "path", "kind", "detail", "trigger")

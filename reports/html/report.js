@@ -209,6 +209,12 @@ function findingBody(finding, others) {
         texts.map(([name, text]) => copyButton(name, text)),
       ),
       ...texts.map(fileView),
+      html(
+        "p",
+        { class: "quiet" },
+        "This page leaves out absolute paths and the values of defines. " +
+          "The files in the run's folder have them.",
+      ),
     ]),
     titled(
       "With the same cause",

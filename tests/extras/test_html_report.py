@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from opwitness.reports.sharing import Redactor
 from support import BAG, COMMAND, c_target, python_target, read_run
 
 pytestmark = pytest.mark.extras
@@ -67,7 +68,9 @@ def test_a_run_on_torch_by_keyboard(show, tmp_path):
     page.get_by_role("button", name="Copy repro.py").press("Enter")
     page.get_by_role("button", name="Copied").wait_for()
     (dtype,) = [each for each in findings if (each["path"], each["kind"]) == ("fake", "dtype")]
-    assert page.evaluate("navigator.clipboard.readText()") == (run / dtype["repro"]).read_text()
+    assert page.evaluate("navigator.clipboard.readText()") == Redactor().file(
+        (run / dtype["repro"]).read_text()
+    )
 
 
 def test_a_run_on_executorch_in_the_dark(show, tmp_path):

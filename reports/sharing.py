@@ -1,0 +1,111 @@
+"""Takes out of a report what should stay on its machine: absolute paths, and defines' values."""
+
+import ast
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+_FOLDER, _VALUE = "PATH_TO", "..."
+# A path starts a word or follows a flag. It may hold a space only if it is quoted or known.
+_START = r"(?:(?<![\w.)\]}/*<~])|(?<=-[ILB])|(?<=file://)|(?<=-isystem))(?!/(?:dev|proc|sys)/)"
+_REST = r"""[^\s'"`,:;()<>\[\]]*"""
+_BARE = rf"/[\w.@+~-]+/{_REST}"
+_QUOTED = re.compile(rf"""(['"])[\w,=:-]*?{_START}(/[\w.](?:(?!\1).)*)\1""")
+_PYTHON_STEPS = re.compile(r"^COMPILE = (\[.*\])$", re.MULTILINE)
+_SHELL_STEPS = re.compile(r"^ \* (.* -o repro && \./repro)$", re.MULTILINE)
+# Where a repro or a case file retells the finding's detail, wrapped or escaped.
+_RETELLING = re.compile(
+    r'^(?:#| \*)\n(?:(?:#| \*) .*\n)*?(?=(?:#| \*) Seen with )|^  "note": .*,\n', re.MULTILINE
+)
+_DEFINE = re.compile(r"((?:-Wp,)?-D|--define-macro=)([^=]+)=(.*)", re.DOTALL)
+# A shorter value, such as 4 or `float`, would be found where it does not come from the define.
+_LEAST_VALUE_LENGTH = 6
+
+
+class Redactor:
+    """`repros` are the generated programs, whose build commands say what there is to hide."""
+
+    def __init__(self, repros: Iterable[str] = (), places: Iterable[str] = ()) -> None:
+        paths, values = {*places, str(Path.cwd())}, set()
+        for repro in repros:
+            paths.update(path for _, path in _QUOTED.findall(repro))
+            for steps in _PYTHON_STEPS.findall(repro):
+                values.update(_define_values(_python_commands(steps)))
+        folders = {
+            str(folder)
+            for path in map(PurePosixPath, paths)
+            for folder in (path, *path.parents)
+            if path.is_absolute() and (" " in str(folder) or (folder == path and path.name))
+        }
+        known = [rf"{each}(?!\w){_REST}" for each in _longest_first(folders)]
+        self._path = re.compile(f"{_START}(?:{'|'.join([*known, _BARE])})")
+        hidden = _longest_first(each for each in values if len(each) >= _LEAST_VALUE_LENGTH)
+        self._value = re.compile(rf"(?<!\w)(?:{'|'.join(hidden)})(?!\w)") if hidden else None
+
+    def without_paths(self, text: str) -> str:
+        return self._path.sub(_placeholder, text) if "/" in text else text
+
+    def message(self, text: str) -> str:
+        """For what a kernel or a sanitizer said, which may quote a define."""
+        return self.without_paths(self._value.sub(_VALUE, text) if self._value else text)
+
+    def file(self, text: str, detail: str = "") -> str:
+        """For a repro or a case file of the finding that has this `detail`."""
+
+        def in_python(found: re.Match[str]) -> str:
+            return f"COMPILE = {list(map(_without_values, _python_commands(found[1])))!r}"
+
+        def in_shell(found: re.Match[str]) -> str:
+            try:
+                words = _without_values(shlex.split(found[1]))
+            except ValueError:
+                return " *"
+            # What is quoted back must not close the comment.
+            quoted = (word if word == "&&" else shlex.quote(word) for word in words)
+            return " * " + " ".join(quoted).replace("*/", "*''/")
+
+        text = _SHELL_STEPS.sub(in_shell, _PYTHON_STEPS.sub(in_python, text))
+        if self.message(detail) != detail:
+            text = _RETELLING.sub("", text, count=1)
+        return self.without_paths(text)
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return [re.escape(each) for each in sorted(texts, key=len, reverse=True)]
+
+
+def _placeholder(found: re.Match[str]) -> str:
+    """Keeps a file's name. A folder's may be a person's or a project's."""
+    path = PurePosixPath(found[0])
+    is_telling = path.name in ("include", "lib") or re.search(
+        r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$", path.name
+    )
+    return f"{_FOLDER}/{path.name}" if is_telling else _FOLDER
+
+
+def _python_commands(literal: str) -> list[list[str]]:
+    try:
+        return [list(map(str, command)) for command in ast.literal_eval(literal)]
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return []
+
+
+def _joined(command: Sequence[str]) -> list[str]:
+    """With `-D NAME=1` as one word."""
+    words: list[str] = []
+    for word in command:
+        words.append(words.pop() + word if words[-1:] == ["-D"] else word)
+    return words
+
+
+def _define_values(commands: Iterable[Sequence[str]]) -> Iterable[str]:
+    defines = (_DEFINE.fullmatch(word) for command in commands for word in _joined(command))
+    return (found[3].strip("\"'") for found in defines if found)
+
+
+def _without_values(command: Sequence[str]) -> list[str]:
+    return [
+        f"{found[1]}{found[2]}={_VALUE}" if (found := _DEFINE.fullmatch(word)) else word
+        for word in _joined(command)
+    ]
