@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from importlib import resources
 from pathlib import Path
 
 import click
 
 from opwitness.cli import options
+from opwitness.cli.workflows import workflows_for
 from opwitness.errors import OpwitnessError
 
 _DEFAULT_OP = "aten.relu.default"
@@ -62,7 +62,6 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     adapter = home / "kernels" / f"{stem}.{'cpp' if cpp else 'c'}"
     places = [os.path.relpath(each, home) if names_a_file(each) else each for each in imports]
     listed = f"import = {json.dumps(places, ensure_ascii=False)}\n" * bool(imports)
-    templates = resources.files("opwitness.cli") / "templates"
     files = {
         home / "opwitness.toml": _CONFIGURATION.format(imports=listed),
         adapter: adapter_source(op.schema, calls[0].case, calls[0].outputs),
@@ -72,10 +71,7 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
             )
             for at, each in enumerate(calls, 1)
         },
-        **{
-            home / ".github" / "workflows" / file: (templates / file).read_text()
-            for file in ("opwitness-gate.yml", "opwitness-nightly.yml")
-        },
+        **workflows_for(home),
     }
     if _is_configured(home / "pyproject.toml"):
         del files[home / "opwitness.toml"]

@@ -1,0 +1,57 @@
+"""The GitHub workflows that `init` writes."""
+
+import json
+import re
+from importlib import resources
+from pathlib import Path
+
+from opwitness.errors import OpwitnessError
+
+_NAMES = ("opwitness-gate", "opwitness-nightly")
+
+
+def workflows_for(home: Path) -> dict[Path, str]:
+    """GitHub reads them only at a repository's root, so from there they run in `home`."""
+    real = home.resolve()
+    root = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+    inside = real.relative_to(root).as_posix()
+    files = {}
+    for name in _NAMES:
+        text = (resources.files("opwitness.cli") / "templates" / f"{name}.yml").read_text()
+        if root == real:
+            files[home / ".github" / "workflows" / f"{name}.yml"] = text
+            continue
+        path = root / ".github" / "workflows" / f"{name}.yml"
+        if path.is_file() and _working_directory(inside) not in path.read_text(errors="replace"):
+            path = path.with_stem(f"{name}-{_slug(inside)}")  # That one is another folder's.
+        files[path] = _run_in(inside, text)
+    return files
+
+
+def _working_directory(folder: str) -> str:
+    return f"working-directory: {_quoted(folder)}"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _slug(folder: str) -> str:
+    return re.sub(r"\W+", "-", folder).strip("-")
+
+
+def _run_in(folder: str, workflow: str) -> str:
+    if "${{" in folder:
+        raise OpwitnessError(f"a workflow cannot name the folder {folder!r}: GitHub expands ${{{{")
+    lines = []
+    for line in workflow.splitlines():
+        key, _, value = line.partition(": ")
+        if key.strip() == "path":
+            lines.append(f"{key}: {_quoted(f'{folder}/{value}')}")
+        elif key.strip() in ("concurrency", "key", "restore-keys") or key == "name":
+            lines.append(line.replace("opwitness", f"opwitness-{_slug(folder)}", 1))
+        else:
+            lines.append(line)
+        if key.strip() == "- run" and value.startswith("opwitness "):
+            lines.append(" " * key.index("run") + _working_directory(folder))
+    return "\n".join(lines) + "\n"
