@@ -139,7 +139,7 @@ _RIGID_CALLS: _Calls = {
 
 
 def register_ops(names: Collection[str]) -> dict[str, str]:
-    """Returns the reason for each op with both kernels that is left out."""
+    """Returns the reason for each op that is left out."""
     examples = {
         f"fbgemm.{name}.default": (call, calls is _RIGID_CALLS)
         for calls in (_CALLS, _RIGID_CALLS)
@@ -148,12 +148,14 @@ def register_ops(names: Collection[str]) -> dict[str, str]:
     }
     left_out = {}
     for name in sorted(names):
-        has_both = torch_internals.has_kernel(name, "CPU") and torch_internals.has_kernel(
-            name, "Meta"
-        )
-        if name in all_ops() or not has_both:
+        if name in all_ops():
             continue
-        if (reason := why_not_inferred(name)) or name not in examples:
+        # A few run on the CPU through an autograd function, and have no kernel beneath it.
+        is_autograd_only = not torch_internals.has_eager_kernel(
+            name
+        ) and torch_internals.has_kernel(name, "AutogradCPU")
+        reason = "it has only an autograd kernel" if is_autograd_only else why_not_inferred(name)
+        if reason or name not in examples:
             left_out[name] = reason or _reason(name)
             continue
         op, (call, is_rigid) = inferred_op(name), examples[name]

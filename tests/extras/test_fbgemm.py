@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from opwitness.model.names import overload_name
 from support import COMMAND, CORPUS, read_run
 
 pytestmark = pytest.mark.extras
@@ -55,3 +56,11 @@ assert not idle, idle
 assert len(ops) >= 75 and examiner.target.left_out
 """
     subprocess.run([COMMAND[0], "-c", script], cwd=tmp_path, check=True)
+
+
+def test_every_op_is_fuzzed_or_listed_with_a_reason(tmp_path):
+    script = "import torch, fbgemm_gpu; print(*torch._C._dispatch_get_all_op_names())"
+    printed = subprocess.run([COMMAND[0], "-c", script], capture_output=True, text=True, check=True)
+    names = {overload_name(each) for each in printed.stdout.split() if each.startswith("fbgemm::")}
+    listing = run(tmp_path, "ops", "--json").stdout
+    assert len(names) > 200 and not [name for name in names if f'"{name}"' not in listing]
