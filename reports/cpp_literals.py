@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwitness.kernels_c.executorch.stack import SCALAR_TYPES
+from opwitness.kernels_c.executorch.stack import SCALAR_TYPES, is_channels_last
 from opwitness.model.dtypes import COMPLEX_PARTS
 from opwitness.model.tensor import Spec, Tensor, channels_last
 from opwitness.model.values import runs
@@ -53,7 +53,7 @@ def braced(items: object) -> str:
 
 
 def in_memory_order(tensor: Tensor) -> Tensor:
-    order = channels_last(tensor.ndim) if tensor.spec.is_channels_last else range(tensor.ndim)
+    order = channels_last(tensor.ndim) if is_channels_last(tensor.spec) else range(tensor.ndim)
     data = np.transpose(tensor.array, order).tobytes()
     return Tensor(Spec.contiguous(tensor.dtype, (tensor.numel,)), data).parts
 

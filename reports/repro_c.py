@@ -16,14 +16,8 @@ from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
-from opwitness.reports.repro_common import (
-    HANG_SECONDS,
-    Setting,
-    as_run,
-    calls_to_make,
-    header,
-    variable,
-)
+from opwitness.reports.repro_common import HANG_SECONDS, Setting, as_run, header, variable
+from opwitness.reports.repro_instances import Instance, instances, scoped
 from opwitness.reports.words import printable
 
 _RESERVED = ("kernel", "call", "args", "outputs", "status", "got", "before", "signed", "default")
@@ -60,15 +54,25 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 def _statements(finding: Finding, origin: COrigin) -> Iterator[str]:
-    case, planned = finding.case, finding.problem.planned
-    yield f"const OwKernel *kernel = ow_find_kernel({json.dumps(origin.names[case.op])});"
+    yield f"const OwKernel *kernel = ow_find_kernel({json.dumps(origin.names[finding.case.op])});"
+    yield from scoped(_instance(finding, each, origin) for each in instances(finding))
+
+
+def _instance(finding: Finding, instance: Instance, origin: COrigin) -> Iterator[str]:
+    case, planned = finding.case, instance.outputs
     yield "OwOutput outputs[] = {"
     yield from (f"    ow_output({_layout(spec)})," for spec in planned)
     yield "};"
     counts = f".arg_count = {len(case.calls[0])}, .output_count = {len(planned)}"
     yield f"OwCall call = {{.outputs = outputs, {counts}}};"
     if not case.is_dynamic:
-        yield from _call(finding, 0, ("prepare", "run"), origin)
+        (call,) = instance.calls
+        yield from _call(finding, call, ("prepare", "run"), origin)
+        if call < len(case.calls) - 1:
+            yield from (
+                f"ow_release_input(&{_name(at)});" for at, _ in tensors_in(case.calls[call])
+            )
+            yield "ow_end_instance(&call);"
         return
     bounds = planning_args(case)
     block = [
@@ -76,7 +80,7 @@ def _statements(finding: Finding, origin: COrigin) -> Iterator[str]:
     ]
     block += [*_arguments(finding, bounds), f"ow_call(kernel->prepare, &call, args, {FILL:#x});"]
     yield from ("{ /* Plan for the largest sizes. */", *_indented(block), "}")
-    for call in calls_to_make(finding):
+    for call in instance.calls:
         yield from ("{", *_indented(list(_call(finding, call, ("run",), origin))), "}")
 
 

@@ -12,7 +12,8 @@ from opwitness.model.outcome import DEATHS
 from opwitness.model.tensor import Spec
 from opwitness.reports.cpp_literals import braced, c_type, element_runs, name_of, scalar_type
 from opwitness.reports.repro_c import c_comment, c_integer, c_number, c_string
-from opwitness.reports.repro_common import HANG_SECONDS, Setting, call_blocks
+from opwitness.reports.repro_common import HANG_SECONDS, Setting
+from opwitness.reports.repro_instances import Instance, instances, scoped
 
 _SUPPORT = ("values.h", "repro_support.h")
 
@@ -29,25 +30,28 @@ def cpp_source(finding: Finding, origin: ExecuTorchOrigin) -> str:
     return f"// The witness is `scenario`, at the end.\n\n{support}\n{scenario}"
 
 
-def planned_outputs(finding: Finding) -> tuple[Spec, ...]:
-    return () if finding.schema.returned == "scalar" else finding.problem.planned
-
-
 def _layout(spec: Spec) -> str:
-    order = "kChannelsLast" if spec.is_channels_last else "kContiguous"
+    order = "kChannelsLast" if stack.is_channels_last(spec) else "kContiguous"
     return f"{scalar_type(spec.dtype)}, {braced(spec.shape)}, {order}"
 
 
 def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
     yield from [f"alarm({HANG_SECONDS});"] * (finding.problem.check.aspect == "hang")
     yield from ["pass_on_abort();"] * finding.is_illegal
+    yield from scoped(_instance(finding, binding, each) for each in instances(finding))
+
+
+def _instance(finding: Finding, binding: Binding, instance: Instance) -> Iterator[str]:
+    outputs = () if finding.schema.returned == "scalar" else instance.outputs
     dynamism = "DYNAMIC_BOUND" if stack.is_resizable(binding, finding.case) else "STATIC"
-    for at, spec in enumerate(planned_outputs(finding)):
+    for at, spec in enumerate(outputs):
         yield f"EValue* out{at} = output({_layout(spec)}, TensorShapeDynamism::{dynamism});"
-    yield from call_blocks(finding, lambda call: _call(finding, binding, call))
+    yield from scoped(_call(finding, binding, call, len(outputs)) for call in instance.calls)
+    if finding.case.plan.separate:
+        yield "outputs.clear();"
 
 
-def _call(finding: Finding, binding: Binding, call: int) -> Iterator[str]:
+def _call(finding: Finding, binding: Binding, call: int, output_count: int) -> Iterator[str]:
     args, check = finding.case.calls[call], finding.problem.check
     for label, tensor in tensors_in(args):
         parts = [
@@ -58,7 +62,7 @@ def _call(finding: Finding, binding: Binding, call: int) -> Iterator[str]:
         written = ", /*is_written=*/true" * (label in finding.schema.written)
         made = f"input<{c_type(tensor.dtype)}>({_layout(tensor.spec)}, {numbers}{written})"
         yield f"EValue* {name_of(label)} = {made};"
-    values = map(_value, stack.slots(binding, args, len(planned_outputs(finding))))
+    values = map(_value, stack.slots(binding, args, output_count))
     invocation = f'call("{binding.kernel}", {braced(list(values))})'
     if call != finding.problem.call or check.aspect in (*DEATHS, "mutates-input"):
         yield f"{invocation};"
@@ -90,7 +94,7 @@ def _condition(finding: Finding) -> str:
     spec = (
         finding.problem.planned[output]
         if is_returned
-        else finding.case.calls[0][schema.output_name(output)].spec
+        else finding.case.calls[finding.problem.call][schema.output_name(output)].spec
     )
     index, part = (check.element[:-1], check.element[-1]) if check.of_parts else (check.element, 0)
     if check.aspect == "unwritten":

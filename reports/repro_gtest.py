@@ -14,7 +14,8 @@ from opwitness.model.outcome import DEATHS
 from opwitness.model.tensor import Spec, Tensor, channels_last
 from opwitness.reports.cpp_literals import braced, c_type, element_runs, name_of, scalar_type
 from opwitness.reports.repro_c import c_comment, c_integer, c_number, c_string
-from opwitness.reports.repro_common import Setting, call_blocks
+from opwitness.reports.repro_common import Setting
+from opwitness.reports.repro_instances import Instance, instances, scoped
 
 _ATEN = "executorch::aten"
 _SENTINEL = 123
@@ -38,7 +39,7 @@ def gtest_case(finding: Finding, setting: Setting, origin: ExecuTorchOrigin) -> 
 
 def _specs(finding: Finding) -> list[Spec]:
     given = [tensor.spec for args in finding.case.calls for _, tensor in tensors_in(args)]
-    return [*given, *finding.problem.planned]
+    return [*given, *(spec for each in instances(finding) for spec in each.outputs)]
 
 
 def _element_type(dtype: str) -> str:
@@ -53,7 +54,7 @@ def _typed(number: str, dtype: str) -> str:
 
 
 def _made(spec: Spec, data: str, dynamism: str = "") -> str:
-    order = channels_last(len(spec.shape)) if spec.is_channels_last else ()
+    order = channels_last(len(spec.shape)) if stack.is_channels_last(spec) else ()
     if not (order or dynamism):
         return f"tf_{spec.dtype}.make({braced(spec.shape)}, {data})"
     arguments = f"{braced(spec.shape)}, {data}, {braced(order)}{dynamism}"
@@ -72,19 +73,25 @@ def _data(tensor: Tensor) -> str:
 
 
 def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
+    return scoped(_instance(finding, binding, each) for each in instances(finding))
+
+
+def _instance(finding: Finding, binding: Binding, instance: Instance) -> Iterator[str]:
     is_resizable = stack.is_resizable(binding, finding.case)
     dynamism = ", torch::executor::TensorShapeDynamism::DYNAMIC_BOUND" * is_resizable
-    for at, spec in enumerate(finding.problem.planned):
+    for at, spec in enumerate(instance.outputs):
         data = _data(Tensor.of(np.full(spec.numel, _SENTINEL), spec.dtype))
         yield f"{_ATEN}::Tensor out{at} = {_made(spec, data, dynamism)};"
-    yield from call_blocks(finding, lambda call: _call(finding, binding, call))
+    yield from scoped(
+        _call(finding, binding, call, len(instance.outputs)) for call in instance.calls
+    )
 
 
-def _call(finding: Finding, binding: Binding, call: int) -> Iterator[str]:
+def _call(finding: Finding, binding: Binding, call: int, output_count: int) -> Iterator[str]:
     args, check = finding.case.calls[call], finding.problem.check
     for label, tensor in tensors_in(args):
         yield f"{_ATEN}::Tensor {name_of(label)} = {_made(tensor.spec, _data(tensor))};"
-    slots = list(stack.slots(binding, args, len(finding.problem.planned)))
+    slots = list(stack.slots(binding, args, output_count))
     yield from filter(None, map(_declaration, slots))
     namespace, _, name = binding.kernel.partition(".")[0].partition("::")
     function = f"torch::executor::{namespace}::{name}" + "_outf" * any(

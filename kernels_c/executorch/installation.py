@@ -1,8 +1,10 @@
 """Finds ExecuTorch's headers and libraries, and builds the shim against them."""
 
+import hashlib
 import importlib.metadata
 import importlib.util
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
@@ -21,7 +23,7 @@ _NEEDED = ("kernel", "ops", "threadpool", "_core")
 
 @dataclass(frozen=True)
 class Installation:
-    version: str
+    version: str  # The Python package's, which a build of one's own need not share.
     package: Path
     include: Path
     libraries: tuple[Path, ...]
@@ -29,6 +31,19 @@ class Installation:
     @property
     def is_sanitized(self) -> bool:
         return any(map(toolchain.has_asan, self.libraries))
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the libraries' content."""
+        digests = "".join(map(build_cache.digest_of, self.libraries))
+        return hashlib.sha256(digests.encode()).hexdigest()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """An installed build does not say which version it is, so its content names it."""
+        if self.libraries[0].is_relative_to(self.package):
+            return {"executorch": self.version}
+        return {"executorch": f"build {self.digest[:12]}", "executorch.exir": self.version}
 
     def command(self, source: str) -> list[str]:
         """The arguments that compile `source` and link it with the kernels."""
@@ -41,6 +56,7 @@ class Installation:
             "-Wl,--no-as-needed",
             *map(str, self.libraries),
             f"-Wl,-rpath,{self.libraries[0].parent}",
+            "-Wl,--disable-new-dtags",  # Or LD_LIBRARY_PATH could put other libraries first.
         ]
 
 
@@ -53,7 +69,7 @@ def find_installation(folder: Path | None) -> Installation:
         spec = None
     if spec is None or not spec.submodule_search_locations:
         raise OpwitnessError(f"ExecuTorch is not installed. This target works with {_VERSIONS}.")
-    packages = [Path(each) for each in spec.submodule_search_locations]
+    packages = [Path(each).resolve() for each in spec.submodule_search_locations]
     package = next((each for each in packages if (each / "exir").is_dir()), packages[0])
     root = folder.resolve() if folder else package
     homes = [root / name for name in ("lib", "lib64", "") if (root / name / _RUNTIME).is_file()]
@@ -92,6 +108,5 @@ def build_shim(installation: Installation) -> Path:
         *build.HARNESS.glob("*.h"),
     ]
     # A rebuilt library may have come with other headers.
-    stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in installation.libraries]
-    content = b"".join(path.read_bytes() for path in sorted(ours)) + repr(stamps).encode()
+    content = b"".join(path.read_bytes() for path in sorted(ours)) + installation.digest.encode()
     return build_cache.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")

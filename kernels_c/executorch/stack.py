@@ -11,7 +11,7 @@ from opwitness.model.case import Args, Case
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.origin import Binding
 from opwitness.model.schema import NAMED_VALUES, Parameter
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Shape, Spec, Tensor, channels_last, dense_strides
 
 # Each dtype's enumerator in `ScalarType`, and its number.
 SCALAR_TYPES = {
@@ -59,10 +59,28 @@ class Slot(NamedTuple):
 _LIST_KINDS = {"bool": Kind.BOOLS, "float": Kind.DOUBLES}
 
 
+def is_contiguous(spec: Spec) -> bool:
+    return _is_in_order(spec, tuple(range(len(spec.shape))))
+
+
+def is_channels_last(spec: Spec) -> bool:
+    rank = len(spec.shape)
+    return rank in (4, 5) and _is_in_order(spec, channels_last(rank))
+
+
+def _is_in_order(spec: Spec, order: Shape) -> bool:
+    """Export sorts the strides, those of size-1 dimensions too, and ties keep their order.
+
+    So channels-last strides on the shape [1, 1, 2, 1] give the contiguous order, and on
+    [1, 1, 1, 2] a third one.
+    """
+    dense = Spec(spec.dtype, spec.shape, dense_strides(spec.shape, order))
+    return spec.dim_order == order and spec.same_strides(dense)
+
+
 def has_dim_order(spec: Spec) -> bool:
-    """Whether it is laid out in one of the two orders that ExecuTorch's kernels are meant for."""
-    is_contiguous = spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
-    return not spec.offset and (is_contiguous or spec.is_channels_last)
+    """Whether export gives it one of the two orders that ExecuTorch's kernels are meant for."""
+    return not spec.offset and (is_contiguous(spec) or is_channels_last(spec))
 
 
 def slots(binding: Binding, args: Args, output_count: int) -> Iterator[Slot]:
@@ -118,7 +136,7 @@ def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> byt
 def _spec_words(spec: Spec) -> list[int]:
     size = spec.numel * DTYPES[spec.dtype].size
     codes = DTYPE_CODES[spec.dtype], SCALAR_TYPES[spec.dtype][1]
-    return [*codes, spec.is_channels_last, size, len(spec.shape), *spec.shape]
+    return [*codes, is_channels_last(spec), size, len(spec.shape), *spec.shape]
 
 
 def _list_words(items: Sequence[Slot]) -> list[int]:

@@ -56,7 +56,7 @@ __attribute__((constructor)) static void ow_try_each_placement(void) {
 __attribute__((constructor)) static void ow_use_the_heap(void) { ow_guard_reset(OW_ON_HEAP); }
 #endif
 
-/* A repro frees nothing. */
+/* A repro does not free its last call's memory. */
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
 
 static inline bool ow_holds_floats(const OwTensor *tensor) {
@@ -83,6 +83,14 @@ static inline OwStatus ow_call(OwFunction function, OwCall *call, const OwValue 
   const OwStatus status = function(call);
   if (status != OW_OK) fprintf(stderr, "the kernel refused: %s\n", call->message);
   return status;
+}
+
+/* The next instance may be given the same memory. */
+static inline void ow_end_instance(OwCall *call) {
+  for (int64_t at = 0; at < call->output_count; at++) ow_release_output(&call->outputs[at]);
+  free(call->state);
+  ow_die_if(ow_guard_inspect());
+  ow_guard_reset(ow_pool.placement);
 }
 
 static inline bool ow_equal(const int64_t *got, const int64_t *expected, int count) {

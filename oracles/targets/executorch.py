@@ -28,6 +28,9 @@ from opwitness.oracles.user_code import import_quietly
 _PYTHON_SIDE = "executorch.exir"
 _PROBE = Binding("opwitness::probe", (Parameter("self", "Tensor"), Parameter("offset", "int")))
 _HEAP_PROBE = Binding("opwitness::probe_heap", _PROBE.parameters)
+_OTHER_ORDER = Outcome(
+    "unsupported", message="export makes an output neither contiguous nor channels-last"
+)
 _HINT = "The folder must hold the runtime, and only one library that registers each kernel."
 
 
@@ -38,7 +41,7 @@ def load_executorch(place: str) -> Target:
         f"executorch:{place}" if place else "executorch",
         kernels,
         own_ops=frozenset(filter(torch_internals.has_eager_kernel, quantized)),
-        versions={"executorch": kernels.version},
+        versions=kernels.versions,
         imports=(_PYTHON_SIDE,),
     )
 
@@ -65,7 +68,7 @@ class ExecuTorchKernels(Kernels):
         self._bindings, self.left_out = bind_kernels(
             self._worker.kernel_names, installation.package
         )
-        self.ops, self.version = frozenset(self._bindings), installation.version
+        self.ops, self.versions = frozenset(self._bindings), installation.versions
         sanitizer = ["-fsanitize=address"] * is_sanitized
         command = (
             *compiler,
@@ -101,32 +104,25 @@ class ExecuTorchKernels(Kernels):
         } - {None}
         # A program fixes each tensor's dim order.
         orders = {
-            tuple(t.spec.is_channels_last for _, t in tensors_in(args)) for args in case.calls
+            tuple(stack.is_channels_last(t.spec) for _, t in tensors_in(args))
+            for args in case.calls
         }
         is_held = dtypes <= stack.SCALAR_TYPES.keys() and all(map(stack.has_dim_order, specs))
         return is_held and len(orders) == 1 and not has_alias(case.calls[0])
 
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
-        """A tensor's rank never changes, and one in neither dim order is made contiguous."""
+        """A tensor's rank never changes, and its dim order is the one that export gives it."""
         outputs = plans.allocate(needs, case.plan)
         if (
             outputs is None
             or len({tuple(len(spec.shape) for spec in specs) for specs in needs}) > 1
         ):
             return None
-        args = case.calls[0]
-        follows = any(tensor.spec.is_channels_last for _, tensor in tensors_in(args))
-        arranged = []
-        for spec, needed in zip(outputs, zip(*needs, strict=True), strict=True):
-            plain, last = (
-                Spec.contiguous(spec.dtype, spec.shape),
-                channels_last_spec(spec.dtype, spec.shape),
-            )
-            is_last = all(_could_be_last(each) for each in needed) and (
-                follows or not all(map(_could_be_plain, needed))
-            )
-            arranged.append(last if last and is_last else plain)
-        return tuple(arranged)
+        follows = any(stack.is_channels_last(t.spec) for _, t in tensors_in(case.calls[0]))
+        return tuple(
+            _arranged(spec, needed, follows_channels_last=follows)
+            for spec, needed in zip(outputs, zip(*needs, strict=True), strict=True)
+        )
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
@@ -134,8 +130,11 @@ class ExecuTorchKernels(Kernels):
         if schema.returned == "scalar":
             requests = [request._replace(outputs=()) for request in requests]
         binding = self._bindings[schema.op]
-        results = self._run(binding, requests, fill)
-        for request, answers in zip(requests, results, strict=True):
+        results = self._run(binding, list(filter(_has_dim_orders, requests)), fill)
+        for at, request in enumerate(requests):
+            if not _has_dim_orders(request):
+                results.insert(at, [(_OTHER_ORDER,) * len(case.calls) for case in request.cases])
+            answers = results[at]
             is_refused = all(outcomes[0].status == "rejected" for outcomes in answers)
             if is_refused and self._takes_plainer_form(binding, request):
                 answers[:] = [
@@ -194,10 +193,20 @@ class ExecuTorchKernels(Kernels):
         self._worker.sandbox.close()
 
 
-def _could_be_plain(spec: Spec) -> bool:
-    return spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
+def _has_dim_orders(request: Request) -> bool:
+    return all(map(stack.has_dim_order, request.outputs))
 
 
-def _could_be_last(spec: Spec) -> bool:
+def _arranged(spec: Spec, needed: Specs, *, follows_channels_last: bool) -> Spec:
+    """An output in the dim order of what each call needs."""
     last = channels_last_spec(spec.dtype, spec.shape)
-    return last is not None and spec.same_strides(last)
+    fits_plain = all(each.same_strides(Spec.contiguous(each.dtype, each.shape)) for each in needed)
+    if (
+        last
+        and all(map(stack.is_channels_last, needed))
+        and (follows_channels_last or not fits_plain)
+    ):
+        return last
+    if follows_channels_last and not all(map(stack.is_contiguous, needed)):
+        return spec  # A contiguous output here would be a call that export never makes.
+    return Spec.contiguous(spec.dtype, spec.shape)

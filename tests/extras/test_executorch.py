@@ -1,9 +1,12 @@
 """The real wheel, and a build of one's own with ASan."""
 
+import itertools
 import json
+import math
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -11,8 +14,10 @@ from opwitness.cli.session import setting_of
 from opwitness.fuzz.ops import all_ops, find_schema
 from opwitness.fuzz.shrink.witness import findings_in
 from opwitness.kernels_c import toolchain
+from opwitness.kernels_c.executorch import stack
 from opwitness.kernels_c.executorch.installation import find_installation
 from opwitness.model.case_file import read_case_file
+from opwitness.model.tensor import channels_last_spec
 from opwitness.oracles.startup import open_examiner
 from opwitness.reports.repro_python import python_repro
 from support import CORPUS, case, longs, read_run, save, script_fails, symptoms, tensor
@@ -168,6 +173,7 @@ def test_a_build_with_asan_gives_the_file_and_line(cli):
     assert cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--out", "run").code == 1
     (finding,) = [each for each in read_run("run")["findings"] if each["kind"] == "memory"]
     assert (finding["site"], finding["elements"]) == ("negate.cpp:10", 3)
+    assert read_run("run")["versions"]["executorch"].startswith("build ")
     assert "aten.abs.default" not in read_run("run")["ops"]  # Its kernel has only a key.
     assert script_fails(Path("run", finding["repro"]))
     own_build(Path("my build"), "0")
@@ -197,3 +203,54 @@ def test_the_packages_own_fake_kernels_are_judged_only_under_its_target(wheel, b
     )
     assert symptoms(wheel, examined, "fake") == {"dtype"}
     assert symptoms(bundled, examined) == set()
+
+
+def channels_last(*shape):
+    values = np.arange(math.prod(shape)).reshape(shape)
+    return tensor(values, strides=channels_last_spec("float32", shape).strides)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "status"),
+    [
+        ([(1, 2, 1, 1), (1, 1, 2, 1)], 2),  # Export makes the second contiguous: it is refused.
+        ([(1, 2, 1, 2), (1, 1, 1, 2)], 2),  # Export gives the second a third order.
+        ([(2, 3, 4, 5), (2, 3, 4, 1)], 1),
+    ],
+)
+def test_dim_orders_are_those_that_export_gives(cli, shapes, status):
+    first, second = (channels_last(*shape) for shape in shapes)
+    path = save("add.json", case("aten.add.Tensor", self=first, other=second))
+    result = cli("replay", path, "--target", "executorch", "--json")
+    assert result.code == status
+    assert ('"value"' in result.out) == (status == 1)
+
+
+def test_our_dim_order_is_exports_for_every_small_shape():
+    from executorch.exir.tensor import dim_order_from_stride
+
+    for shape in itertools.product((0, 1, 2), repeat=4):
+        spec = channels_last_spec("float32", shape)
+        order = dim_order_from_stride(spec.strides)
+        assert stack.is_channels_last(spec) == (order == (0, 2, 3, 1))
+        assert stack.is_contiguous(spec) == (order == (0, 1, 2, 3))
+
+
+def test_a_refusal_has_its_function(wheel):
+    stored = read_case_file(
+        CORPUS / "executorch/index_select--kernel-rejects-valid.json", find_schema
+    )
+    (problem,) = verdict_on(wheel, stored.case).problems
+    assert problem.symptom.function == "check_index_select_args"
+
+
+def test_a_repro_of_separate_instances_plans_each_ones_outputs(cli):
+    op = all_ops()["aten.neg.default"]
+    calls = {"self": tensor([[1, 2], [3, 4]])}, {"self": tensor([5])}
+    slip = "[&] { static auto rank = in.dim(); if (rank != in.dim()) from = copy; return 0; }()"
+    with open_examiner(own_build(Path("build"), slip), (), None) as examiner:
+        _, (finding,) = findings_in(examiner, op, case(op.name, *calls).with_plan(separate=True))
+        Path("repro.py").write_text(python_repro(finding, setting_of(examiner, ())))
+    assert finding.signature.symptom.kind == "stateful" and script_fails("repro.py")
+    own_build(Path("build"), "0")
+    assert not script_fails("repro.py")

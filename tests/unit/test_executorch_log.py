@@ -26,6 +26,12 @@ def test_refusals(log, status, site):
     assert outcome.message and "\t" not in outcome.message + outcome.log
 
 
+@pytest.mark.parametrize(("logged", "function"), [("relu_out", "relu_out"), ("operator()", None)])
+def test_the_function_is_kept_apart_from_the_line(logged, function):
+    outcome = interpret(Outcome("rejected", message=f"op_relu.cpp:57 {logged}\tCheck failed\n"))
+    assert (outcome.site, outcome.function) == ("op_relu.cpp:57", function)
+
+
 def test_an_abort_is_placed_at_its_check():
     log = "a.cpp:1\tearlier\ntensor_impl.h:134\tIn function size(), assert failed (dim < dim_)\n"
     outcome = interpret(Outcome("crash", message=log, failed_a_check=True))
