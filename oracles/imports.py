@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,6 +31,7 @@ from opwitness.system.child import flush_streams
 # Gives the op records by name, to tell which a user's code declares. It must be picklable.
 Records = Callable[[], Mapping[str, object]]
 
+_OUR_HOME = Path(__file__).parents[1]
 _OMP_PAUSE_SOFT = 1
 _SECONDS_FOR_THREADS_TO_END = 0.1
 
@@ -41,6 +43,8 @@ class Effects:
     kernels: frozenset[tuple[str, str]]  # Each op and path that it registered a kernel for.
     declared: frozenset[str]
     modules: Mapping[str, Path]  # The file of each module that it loaded.
+    scripts: frozenset[Path]  # Files that it ran, as with `runpy`.
+    libraries: frozenset[Path]  # Shared libraries that it loaded, other than torch's.
     left_threads: bool  # Which no fork would have.
     patched_torch: bool
 
@@ -52,6 +56,8 @@ class Watch:
         self._records, self._before = records, dict(records())
         self._torch = registrations.Snapshot(custom_ops_only=custom_ops_only)
         self._modules, self._threads = dict(sys.modules), _threads()
+        self._libraries = _libraries()
+        _scripts().clear()
 
     def effects(self) -> Effects:
         registrations.forget_ops()
@@ -63,10 +69,13 @@ class Watch:
             and (file := file_of(module))
             and name.partition(".")[0] != "opwitness"
         }
+        scripts = {file for file in map(Path, _scripts()) if not file.is_relative_to(_OUR_HOME)}
         return Effects(
             self._torch.new_kernels(),
             frozenset(declared),
             modules,
+            frozenset(map(Path.absolute, scripts - set(modules.values()))),
+            frozenset(_libraries() - self._libraries - set(map(Path.resolve, modules.values()))),
             self._has_left_threads(),
             self._torch.is_patched(),
         )
@@ -85,6 +94,25 @@ def end_torch_threads() -> None:
         pause(_OMP_PAUSE_SOFT)
 
 
+@cache
+def _scripts() -> set[str]:
+    """Fills with the file of all code that is run. A hook cannot be removed, so there is one."""
+    files: set[str] = set()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            files.add(getattr(arguments[0], "co_filename", ""))
+
+    sys.addaudithook(note)
+    return files
+
+
+def _libraries() -> set[Path]:
+    rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
+    files = {Path(row[5]) for row in rows if "x" in row[1] and row[5:] and row[5].startswith("/")}
+    return {each for each in files if not each.is_relative_to(Path(torch.__file__).parent)}
+
+
 def _threads() -> set[str]:
     return {each.name for each in Path("/proc/self/task").iterdir()}
 
@@ -98,6 +126,8 @@ class Imports:
     kernels: frozenset[tuple[str, str]] = frozenset()  # Ops and paths that are the user's own.
     declared: frozenset[str] = frozenset()
     modules: Mapping[str, Path] = field(default_factory=dict)
+    scripts: frozenset[Path] = frozenset()
+    libraries: frozenset[Path] = frozenset()
     left_threads: bool = False
     target: str | None = None  # The place that is the target too, if one is.
     load_plugin: Callable[[], object] | None = None  # Loads that place, if it is a plug-in's name.
@@ -108,6 +138,14 @@ class Imports:
         places = tuple(dict.fromkeys((*self.places, place)))
         imports = _load(replace(self, places=places, target=place, load_plugin=load_plugin))
         return replace(imports, ops=self.ops)
+
+    def with_files_of(self, effects: Effects) -> "Imports":
+        return replace(
+            self,
+            modules={**self.modules, **effects.modules},
+            scripts=self.scripts | effects.scripts,
+            libraries=self.libraries | effects.libraries,
+        )
 
     def without_target(self) -> "Imports":
         return replace(self, places=tuple(each for each in self.places if each != self.target))
@@ -187,6 +225,7 @@ def _load(imports: Imports) -> Imports:
             sys.modules.update(loaded.modules)
             process_settings.apply(loaded.settings)
             effects[place] = loaded.effects
+            imports = imports.with_files_of(loaded.effects)
     kernels = frozenset().union(*(each.kernels for each in effects.values()))
     changed_torch = False
     if imports.target:
@@ -200,7 +239,6 @@ def _load(imports: Imports) -> Imports:
         ops=frozenset(op for op, _ in kernels if not torch_internals.is_built_in(op)),
         kernels=kernels,
         declared=frozenset().union(*(each.declared for each in effects.values())),
-        modules={name: file for each in effects.values() for name, file in each.modules.items()},
         left_threads=any(each.left_threads for each in effects.values()),
         target_changed_torch=changed_torch,
     )

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from opwitness.errors import OpwitnessError
 from opwitness.oracles.fake_calls import warm_up
+from opwitness.oracles.import_log import ImportLog
 from opwitness.oracles.imports import Effects, Imports, Watch, end_torch_threads
 from opwitness.oracles.nursery import Nursery, describe_exit, end_process, fork, receive_from
 from opwitness.system import child
@@ -78,7 +79,9 @@ class LoadingNursery(Nursery):
         far_end.close()
         try:
             if self._spawns:
-                child.send(control, recipe)
+                child.send(
+                    control, (recipe, [f for f in sys.meta_path if isinstance(f, ImportLog)])
+                )
             return pid, _unless_error(receive_from(pid, control))
         except (EOFError, ConnectionError):
             ending = describe_exit(end_process(pid))
@@ -112,7 +115,8 @@ def main(descriptor: int) -> NoReturn:
     child.follow_parent()
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
-    recipe: _Recipe = child.receive(control)
+    recipe, logs = child.receive(control)
+    sys.meta_path[:0] = logs
     warm_up()
     recipe.imports.records()
     child.keep_freed_memory()

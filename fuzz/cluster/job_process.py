@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
+from opwitness.oracles.import_log import ImportLog
 from opwitness.system import child
 
 # If the run was killed, nobody tells us to stop.
@@ -22,21 +23,25 @@ def main(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.settimeout(_IDLE_SECONDS)
     bench = None
+    modules: dict[str, str | None] = {}  # Every result may depend on those of earlier tasks.
     with (
         tempfile.TemporaryDirectory(prefix="opwitness-") as folder,
         contextlib.suppress(EOFError, OSError),
     ):
-        shipment = pickle.loads(child.receive(channel))
+        shipment, root = pickle.loads(child.receive(channel)), Path(folder, "files").resolve()
+        imported = ImportLog(Path(folder, "imports"), root, shipment.packages)
+        sys.meta_path.insert(0, imported)
         while True:
             task, seconds, arguments = pickle.loads(child.receive(channel))
             try:
-                bench = bench or shipment.set_up(Path(folder))
+                bench = bench or shipment.set_up(root)
                 result = task(bench, None if seconds is None else time.time() + seconds, *arguments)
             except OpwitnessError as error:
                 result = OpwitnessError(f"on {socket.gethostname()}: {error}")
             except Exception:
                 result = RuntimeError(traceback.format_exc())
-            child.send(channel, pickle.dumps(result))
+            modules |= imported.take()
+            child.send(channel, pickle.dumps((result, modules)))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import BrokenExecutor
 
 from opwitness.system import child
 
@@ -20,7 +21,11 @@ def perform(token: str, shipment: bytes, request: bytes) -> bytes:
         return _ask(key, shipment, request)
     except (EOFError, OSError):
         _stop(key)
+    try:
         return _ask(key, shipment, request)
+    except (EOFError, OSError):
+        _stop(key)
+        raise BrokenExecutor(f"a job on {socket.gethostname()} was killed") from None
 
 
 def _ask(key: tuple[str, int], shipment: bytes, request: bytes) -> bytes:
@@ -55,6 +60,6 @@ def _stop(key: tuple[str, int]) -> None:
             process.wait()
 
 
-def stop_all(token: str) -> None:
-    for key in [key for key in _processes if key[0] == token]:
+def stop_all(tokens: list[str]) -> None:
+    for key in [key for key in list(_processes) if key[0] in tokens]:
         _stop(key)

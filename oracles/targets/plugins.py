@@ -29,7 +29,7 @@ def load(entry: EntryPoint, place: str, build: BuildOptions, imports: Imports) -
     call = functools.partial(_call_entry, name, entry.module, entry.attr or "", place)
     given, effects = LoadingNursery(name, call, imports).describe()
     if isinstance(given, Path):
-        target = Target(name, CKernels(given, build), user_code=imports)
+        target = Target(name, CKernels(given, build), user_code=imports.with_files_of(effects))
     elif brings_ops(given, effects):
         target = python_target(name, call, imports.with_target(name, call), given, effects)
         target = dataclasses.replace(target, imports=(entry.module,))

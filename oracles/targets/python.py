@@ -86,7 +86,7 @@ def python_target(
     name: str, load: Callable[[], Loaded], imports: Imports, table: Table, effects: Effects
 ) -> Target:
     """`load` has been tried in a process of its own, where it gave `table` and had `effects`."""
-    imports = dataclasses.replace(imports, modules={**imports.modules, **effects.modules})
+    imports = imports.with_files_of(effects)
     nursery = LoadingNursery(name, load, imports, loads_late=effects.left_threads)
     return Target(name, PythonKernels(nursery, table), user_code=imports)
 

@@ -139,8 +139,8 @@ def _identity(target: str | Kernel) -> Hashable:
     """A function that is defined inside a test is another object in each example."""
     if isinstance(target, str):
         return target
-    function = target.func if isinstance(target, partial) else target
-    return getattr(function, "__code__", type(function))
+    function: object = target.func if isinstance(target, partial) else target
+    return getattr(function, "__code__", None) or type(function).__qualname__
 
 
 def _may_lack_its_threads(target: str | Kernel, problems: list[Problem]) -> bool:
