@@ -4,22 +4,19 @@ from collections.abc import Sequence
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.strategies.illegal import BreakableRule
-from opwitness.model.case import (
-    Args,
-    Case,
-)
+from opwitness.fuzz.strategies.illegal import BreakableRule, any_size, with_rank, with_shape
+from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import FLOATS, is_float
 from opwitness.model.tensor import Spec
 
 _RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
+_RESHAPED_SHARE = 0.4
 
 
 def break_any_rule(draw: Draw, op: Op, args: Args) -> Case | None:
-    if draw.scope.planned and op.semantics.plan_illegal and draw.chance(0.1):
-        return _with_a_wrong_output(
-            draw, Case(op.name, (args,)), op.semantics.plan_illegal(args)[: op.schema.returns or 1]
-        )
+    may_plan_wrongly = draw.scope.planned and op.schema.returns
+    if may_plan_wrongly and draw.chance(0.1) and (planned := _outputs_of(draw, op, args)):
+        return _with_a_wrong_output(draw, Case(op.name, (args,)), planned[: op.schema.returns])
     for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
         if case := break_rule(draw, op, args, draw.pick(op.breakable_rules)):
             return case
@@ -27,10 +24,36 @@ def break_any_rule(draw: Draw, op: Op, args: Args) -> Case | None:
 
 
 def break_rule(draw: Draw, op: Op, args: Args, rule: BreakableRule) -> Case | None:
-    case = Case(op.name, (op.mended(args | (rule.breaks(draw, args) or {}), [rule]),))
-    others = op.semantics.all_broken(case) - {rule}
-    is_alone = not any(other.enforced for other in others)
-    return case if is_alone and op.semantics.broken_rule(case.calls[0]) is rule else None
+    changes = rule.breaks(draw, args) or {}
+    case = Case(op.name, (op.mended(args | changes, [rule]),))
+    broken = op.semantics.all_broken(case)
+    is_alone = not any(other.enforced for other in broken - {rule})
+    if not is_alone or op.semantics.broken_rule(case.calls[0]) is not rule:
+        return None
+    if draw.chance(_RESHAPED_SHARE):
+        varied = case.with_calls(_reshaped(draw, case.calls[0], changes))
+        return varied if op.semantics.all_broken(varied) == broken else case
+    return case
+
+
+def _reshaped(draw: Draw, args: Args, changes: Args) -> Args:
+    """A rule breaks in one fixed way, so a tensor that it made gets another size or dimension."""
+    if not (made := list(tensors_in(changes))):
+        return args
+    label, tensor = draw.pick(made)
+    if tensor.ndim and draw.chance(0.7):
+        at = draw.integer(0, tensor.ndim - 1)
+        other = with_shape(tensor, (*tensor.shape[:at], any_size(draw), *tensor.shape[at + 1 :]))
+    else:
+        other = with_rank(draw, tensor, tensor.ndim + 1)
+    return map_tensors(args, lambda name, given: other if name == label else given)
+
+
+def _outputs_of(draw: Draw, op: Op, legal: Args) -> Sequence[Spec]:
+    if op.semantics.plan_illegal:
+        return op.semantics.plan_illegal(legal)
+    # Without rules, nothing says what a kernel must refuse.
+    return draw.results_of(op.semantics, legal) if draw.results_of and op.semantics.rules else ()
 
 
 def _with_a_wrong_output(draw: Draw, case: Case, planned: Sequence[Spec]) -> Case:

@@ -1,8 +1,12 @@
 """Chooses the outputs that a kernel is handed for a case: eager's, fake's, or each in turn."""
 
+import contextlib
+
 from opwitness.model.case import PlanSource
+from opwitness.oracles.judge import Judge
+from opwitness.oracles.nearby_calls import nearby_legal_call
 from opwitness.oracles.plans import Specs
-from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.semantics import MALFORMED, Semantics
 from opwitness.oracles.targets.base import Kernels
 from opwitness.oracles.trial import Trial
 
@@ -21,25 +25,51 @@ def plans_for(
             and (outputs := _plan(kernels, semantics, trial, source)) is not None
         ):
             found[outputs] = None if outputs in found else source
+    if not found and (outputs := _plan_as_if_legal(kernels, semantics, trial)) is not None:
+        found[outputs] = None
     return [(outputs, source if len(found) > 1 else None) for outputs, source in found.items()]
 
 
 def _plan(kernels: Kernels, semantics: Semantics, trial: Trial, source: PlanSource) -> Specs | None:
-    schema = semantics.schema
-    if not schema.returns:
+    if not semantics.schema.returns:
         return ()
-    returns = None if schema.returned == "list" else schema.returns
     needs = []
     for judge in trial.judges:
         outcome = judge.eager if source == "eager" else judge.fake
-        if judge.rule and semantics.plan_illegal:
-            needs.append(tuple(semantics.plan_illegal(judge.args)))
+        if (planned := _planned_by_record(semantics, judge)) is not None:
+            needs.append(planned)
         elif source == "fake" and judge.fake_cannot_hold_result():
             return None
         elif outcome.ok:
-            needs.append(outcome.specs[:returns])
+            needs.append(_returned(semantics, outcome.specs))
         else:
             return None
     if trial.at_bounds:
-        needs.append(trial.at_bounds[:returns])
+        needs.append(_returned(semantics, trial.at_bounds))
     return kernels.plan(needs, trial.case)
+
+
+def _planned_by_record(semantics: Semantics, judge: Judge) -> Specs | None:
+    if judge.rule and semantics.plan_illegal:
+        with contextlib.suppress(*MALFORMED):
+            return tuple(semantics.plan_illegal(judge.args))
+    return None
+
+
+def _plan_as_if_legal(kernels: Kernels, semantics: Semantics, trial: Trial) -> Specs | None:
+    """An illegal call that nothing answers gets the outputs of a legal call close to it."""
+    needs = []
+    for judge in trial.judges:
+        outcome = judge.eager
+        if judge.rule and (legal := nearby_legal_call(semantics, judge.args)):
+            outcome = judge.arbiter.run(legal)
+        if not outcome.ok:
+            return None
+        needs.append(_returned(semantics, outcome.specs))
+    return kernels.plan(needs, trial.case) if any(judge.rule for judge in trial.judges) else None
+
+
+def _returned(semantics: Semantics, specs: Specs) -> Specs:
+    """Without the arguments that the op writes."""
+    schema = semantics.schema
+    return specs if schema.returned == "list" else specs[: schema.returns]

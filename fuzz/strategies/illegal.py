@@ -72,9 +72,27 @@ def cropped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     )
 
 
+def any_size(draw: Draw) -> int:
+    """Often 0, since kernels return early for empty tensors, past their checks."""
+    return draw.size(empty=0.3, wide=0.0)
+
+
 def with_other_size(draw: Draw, tensor: Tensor, dim: int) -> Tensor:
+    shape, size = list(tensor.shape), tensor.shape[dim]
+    others = (size - 1, size + 1, 0, size + 3, 1, size * 2, size // 2) if size else (1, 2, 3)
+    shape[dim] = draw.pick([other for other in others if other != size])
+    return with_shape(tensor, shape)
+
+
+def with_rank(draw: Draw, tensor: Tensor, rank: int) -> Tensor:
+    """Dimensions come or go at any place, though most often at the end."""
     shape = list(tensor.shape)
-    shape[dim] += draw.pick((-1, 1, -shape[dim], 3)) if shape[dim] else 1
+    while len(shape) != rank:
+        at = draw.integer(0, len(shape)) if draw.chance(0.5) else len(shape)
+        if len(shape) < rank:
+            shape.insert(at, any_size(draw) if draw.chance(0.8) else 1)
+        else:
+            del shape[min(at, len(shape) - 1)]
     return with_shape(tensor, shape)
 
 
@@ -122,9 +140,9 @@ def has_rank(name: str, *ranks: int, enforced: bool = True) -> BreakableRule:
     def breaks(draw: Draw, args: Args) -> Args | None:
         if args[name] is None:
             return None
-        shape = args[name].shape
-        wrong = [rank for rank in (min(ranks) - 1, max(ranks) + 1) if rank >= 0]
-        return {name: with_shape(args[name], (*shape, *[1] * 4)[: draw.pick(wrong)])}
+        near = (min(ranks) - 1, max(ranks) + 1)
+        wrong = [r for r in (*near, *near, *range(max(ranks) + 3)) if r >= 0 and r not in ranks]
+        return {name: with_rank(draw, args[name], draw.pick(wrong))}
 
     return rule(
         f"{label(name)}-rank" if enforced else f"{label(name)}-usual-rank",
@@ -156,24 +174,34 @@ def at_least(name: str, least: int) -> BreakableRule:
     return rule(
         f"{label(name)}-{'positive' if least else 'not-negative'}",
         lambda args: args[name] >= least,
-        lambda draw, args: {name: draw.pick((least - 1, -1, -2))},
+        lambda draw, args: {name: draw.pick((least - 1, least - 1, -1, -2, -7))},
     )
 
 
 def has_length(name: str, length: int, *, enforced: bool = True) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        wrong = draw.pick((length + 1, length + 1, length - 1, length + 2, 0))
+        return {name: (*args[name], *args[name][-1:] * 2)[:wrong]}
+
     return rule(
         f"{label(name)}-length",
         lambda args: len(args[name]) == length,
-        lambda draw, args: {name: (*args[name], args[name][-1])},
+        breaks,
         enforced=enforced,
     )
 
 
 def sizes_not_negative(name: str) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        sizes = list(args[name]) or [0]
+        for _ in range(draw.pick((1, 1, 2))):  # Two of them have a positive product.
+            sizes[draw.integer(0, len(sizes) - 1)] = draw.pick((-1, -1, -2, -7))
+        return {name: tuple(sizes)}
+
     return rule(
         f"{label(name)}-not-negative",
         lambda args: min(args[name], default=0) >= 0,
-        lambda draw, args: {name: (*args[name][1:], -1)},
+        breaks,
     )
 
 
