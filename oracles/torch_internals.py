@@ -290,7 +290,7 @@ def functionalizing(below: TorchDispatchMode) -> Iterator[None]:
 
 def apply_writes(tensor: torch.Tensor) -> None:
     """Within `functionalizing`, make the calls that bring in what was written to its views."""
-    torch._sync(tensor)  # type: ignore[no-untyped-call]
+    torch._sync(tensor)  # type: ignore[attr-defined, no-untyped-call]
 
 
 def stored_enumerator(kind: str, number: int) -> Any:

@@ -22,6 +22,9 @@ _INTEGERS = (1, 2, 0, 3, 4, 8, -1)
 _REALS = (1.0, 2.0, 0.5, 1e-5, 0.0, -1.5, 0.1)
 _WORDS = ("none", "mean", "sum", "max", "")
 
+# Any integer option may be a size or a number of repeats, and so multiply the result's elements.
+_LARGEST_RESULT = 1 << 22
+
 _MOST_TRIES = 1500
 _ENOUGH_KINDS = 24
 _TRIES_TO_JUDGE = 60  # If a third of these are accepted, guessing needs no help.
@@ -37,6 +40,7 @@ class _Guess:
         self._shape = shapes(draw, rank, most=400) if rank else ()
         self._parts = draw.size(empty=0, wide=0)
         self._is_first = True
+        self._room = _LARGEST_RESULT // max(math.prod(self._shape), 1)  # Left for the options.
 
     def value(self, parameter: Parameter) -> object:
         draw = self._draw
@@ -47,8 +51,13 @@ class _Guess:
         if not parameter.is_list:
             return self._item(parameter)
         if parameter.type in ("int", "SymInt") and draw.chance(0.3):
-            return self._shape
+            return tuple(map(self._within_room, self._shape))
         return tuple(self._item(parameter) for _ in range(draw.integer(1, 3)))
+
+    def _within_room(self, number: int) -> int:
+        number = number if number <= self._room else 1
+        self._room //= max(number, 1)
+        return number
 
     def _item(self, parameter: Parameter) -> object:
         draw, kind = self._draw, parameter.type
@@ -59,7 +68,7 @@ class _Guess:
         if kind in ("int", "SymInt"):
             if parameter.name.startswith(("dim", "axis")):
                 return draw.integer(0, max(len(self._shape) - 1, 0)) - draw.chance(0.3)
-            return draw.pick((*_INTEGERS, *self._shape))
+            return self._within_room(draw.pick((*_INTEGERS, *self._shape)))
         if kind == "ScalarType":
             return draw.pick((self._dtype, *FLOATS, "int64", "int8"))
         if kind in ("float", "Scalar"):

@@ -64,7 +64,7 @@ class _Recorder(torch_internals.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = NotImplemented
+        result: Any = NotImplemented
         with self:
             if op in self.decompositions:
                 result = self.decompositions[op](*args, **kwargs)

@@ -6,7 +6,7 @@ rows of bytes their contents.
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from opwitness.model.tensor import Tensor, unify_overlaps
 
 _SMALL_CALL = 4000  # Elements. Larger examples are scaled down, since cases must be quick.
 _SMALL_SIZE = 8
+# A varied call's elements, and the product of its options that follow sizes, stay below this.
+_LARGEST_CALL, _LARGEST_GROWN_CALL = 1 << 15, 1 << 19
 
 
 def _is_packed(tensor: Tensor) -> bool:
@@ -140,18 +142,54 @@ class Template:
         if self._is_rigid or draw.chance(0.15 * is_small):
             return {}
         structured = [role for role in self._roles.values() if role.kind != "data"]
-        resized: dict[int, int] = {}
-        for size in self._sizes:
-            if size in self._ends:
-                resized[size] = resized.get(size - 1, size - 1) + 1
-            elif (product := _as_product(size, resized)) is not None and (is_small or size < 64):
-                resized[size] = product
-            elif (is_small or size <= _SMALL_SIZE) and draw.chance(0.3):
-                resized[size] = size
+        free: dict[int, int] = {}  # The sizes that follow no other.
+        for at, size in enumerate(self._sizes):
+            is_product = _as_product(size, dict.fromkeys(self._sizes[:at], 1)) is not None
+            if size in self._ends or (is_product and (is_small or size < 64)):
+                continue
+            if (is_small or size <= _SMALL_SIZE) and draw.chance(0.3):
+                free[size] = size
             else:
                 wide = 0.2 / len(self._sizes) if self._most_dims < 4 else 0.0
-                resized[size] = draw.size(usual=6, empty=0.04 * (not structured), wide=wide)
+                free[size] = draw.size(usual=6, empty=0.04 * (not structured), wide=wide)
+        # Products of products grow fast, so the largest free size is halved until the call fits.
+        limit = _LARGEST_GROWN_CALL if draw.is_large else _LARGEST_CALL
+        while self._bulk(resized := self._derived(free)) > limit and any(
+            n > 1 for n in free.values()
+        ):
+            largest = max(free, key=free.__getitem__)
+            free[largest] = (free[largest] + 1) // 2
+        return resized
+
+    def _derived(self, free: Mapping[int, int]) -> dict[int, int]:
+        resized: dict[int, int] = {}
+        for size in self._sizes:
+            if size in free:
+                resized[size] = free[size]
+            elif size in self._ends:
+                resized[size] = resized.get(size - 1, size - 1) + 1
+            else:
+                resized[size] = _as_product(size, resized) or 0
         return self._with_products(resized)
+
+    def _bulk(self, resized: Mapping[int, int]) -> int:
+        """A measure of what a call with these sizes may allocate, for its inputs or its result."""
+
+        def product(sizes: Iterable[int]) -> int:
+            return math.prod(max(resized.get(size, size), 1) for size in sizes)
+
+        counts = [
+            p.name
+            for p in self._schema.parameters
+            if p.type in ("int", "SymInt") and not _names_dims(p.name)
+        ]
+        given = (self._args[name] for name in counts)
+        options = [n for each in given for n in (each if isinstance(each, tuple) else (each,))]
+        return max(
+            sum(product(tensor.shape) for tensor in self._tensors.values()),
+            product(number for number in options if number in resized),
+            *resized.values(),  # The values of offsets and lengths reach these.
+        )
 
     def _with_products(self, resized: dict[int, int]) -> dict[int, int]:
         products = {number: _as_product(number, resized) for number in self._numbers()}
