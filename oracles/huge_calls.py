@@ -1,5 +1,6 @@
 """Runs a call again past 2^31 elements, and judges the last rows by the small call's answer."""
 
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -22,6 +23,8 @@ from opwitness.oracles.trial import Trial
 # An even factor and a prime, so that no period in the op's options passes for no effect.
 _TRIAL_FACTORS = (2, 61)
 _REHEARSAL_DIVISOR = 32
+# A call hangs if it takes this many times what its rehearsal predicts.
+_HANG_MARGIN = 5
 
 
 class HugeCall:
@@ -61,9 +64,16 @@ class HugeCall:
             return False
         run = partial(self._run, args, outputs, self._patience)
         outcome = self._run(args, outputs, self._trial.seconds, FILL)
-        if outcome.status == "hang" and self._would_finish(grows, times):
-            outcome = run(FILL)
-        if _is_beyond_it(outcome):
+        is_overdue = False
+        if outcome.status == "hang" and (predicted := self._predicted_seconds(grows, times)):
+            allowed = predicted * _HANG_MARGIN
+            if allowed > self._trial.seconds:
+                outcome = self._run(args, outputs, min(allowed, self._patience), FILL)
+            is_overdue = outcome.status == "hang" and allowed <= self._patience
+        if is_overdue:
+            rehearsal = f"a call of 1/{_REHEARSAL_DIVISOR} the size predicts far less"
+            outcome = replace(outcome, message=f"{outcome.message}, though {rehearsal}")
+        elif _is_beyond_it(outcome):
             return False
         problems = self._problems(outcome, outputs, partial(run, OTHER_FILL))
         self._trial.problems += [replace(each, planned=outputs, times=times) for each in problems]
@@ -102,13 +112,19 @@ class HugeCall:
         expected = [spec.shape for spec in _specs(small.specs, grows, times)]
         return expected == [spec.shape for spec in fake(args).specs]
 
-    def _would_finish(self, grows: Sequence[bool], times: int) -> bool:
-        """Whether a part of the call finishes in that part of the time."""
+    def _predicted_seconds(self, grows: Sequence[bool], times: int) -> float | None:
+        """From a part of the call. `None` unless that finishes in its part of the time."""
         fewer = times // _REHEARSAL_DIVISOR
         args = huge.padded(self._args, self._plan, fewer)
         assert args
         outputs = _specs(self._judge.eager.specs, grows, fewer)
-        return self._run(args, outputs, self._patience / _REHEARSAL_DIVISOR, FILL).status != "hang"
+        durations = []
+        for _ in range(2):  # The first also pays for a new process, after the one that hung.
+            start = time.monotonic()
+            if not self._run(args, outputs, self._patience / _REHEARSAL_DIVISOR, FILL).ok:
+                return None
+            durations.append(time.monotonic() - start)
+        return min(durations) * _REHEARSAL_DIVISOR
 
     def _run(self, args: Args, outputs: Sequence[Spec], seconds: float, fill: int) -> Outcome:
         if not self._kernels:
@@ -182,6 +198,6 @@ def _bytes_of(outputs: Sequence[Spec]) -> int:
 
 
 def _is_beyond_it(outcome: Outcome) -> bool:
-    """A kernel may refuse such a size, and no one can say what time or memory it should take."""
+    """A kernel may refuse such a size, or need more time or memory than there is."""
     was_stopped = outcome.site == OUT_OF_MEMORY.site or "SIGKILL" in outcome.message
     return was_stopped or outcome.status not in ("ok", "memory", "crash")

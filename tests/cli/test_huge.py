@@ -70,6 +70,24 @@ def test_a_contiguous_kernel_that_overflows_32_bits_is_found(cli, file, source, 
     assert cli("replay", Path("run", finding["case"]), *target).code == 1
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(("wraps_at", "code"), [("INT32_MAX", 1), ("INT64_MAX", 0)])
+def test_a_counter_that_wraps_and_never_ends_is_a_hang(cli, wraps_at, code):
+    walk = f"""
+  for (volatile int64_t at = 0; at < ow_numel(weight); at = (at + 65536) & {wraps_at}) {{}}
+  return OW_OK;"""
+    Path("lookup.c").write_text(EMBEDDING.replace("\n  return OW_OK;", walk))
+    args = {
+        "weight": {"dtype": "float32", "shape": [1, 1], "values": [1]},
+        "indices": {"dtype": "int64", "shape": [1], "values": [0]},
+    }
+    plan = {"huge": {"padded": ["weight"], "shifted": "indices"}}
+    stored = {"op": "aten.embedding.default", "args": args, "plan": plan}
+    Path("a.json").write_text(json.dumps(stored))
+    result = cli("replay", "a.json", "--target", "c:lookup.c", "--timeout", 0.5)
+    assert result.code == code and ("kernel hang" in result.out) == bool(code)
+
+
 def test_a_sound_kernel_passes_and_may_refuse_the_size(cli):
     assert search(cli, "lookup.c", EMBEDDING, "--huge")[1] == []
     (tally,) = read_run("run")["ops"].values()
