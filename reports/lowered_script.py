@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
-from opwitness.model.case import Args
+from opwitness.model.case import Args, Case
 from opwitness.model.finding import Finding
 from opwitness.model.lowering import dynamic_dims, input_labels, is_trained, parameter_labels
 from opwitness.model.origin import LoweredOrigin
-from opwitness.reports.python_literals import argument_list, assignments, name_of
+from opwitness.reports.python_literals import argument_list, name_of
 from opwitness.reports.python_script import Script
 from opwitness.reports.repro_common import Setting
 
@@ -31,13 +31,27 @@ def _source(driver: str) -> str:
 class LoweredScript(Script):
     def __init__(self, finding: Finding, setting: Setting, origin: LoweredOrigin) -> None:
         super().__init__(finding, setting)
-        self._origin, self._case = origin, finding.case
-        self._inputs = ", ".join(map(name_of, input_labels(self._case)))
+        self._origin = origin
+        self._take(finding.case)
+
+    def _take(self, case: Case) -> None:
+        """The calls that the next model is lowered for."""
+        self._case = case
+        self._inputs = ", ".join(map(name_of, input_labels(case)))
 
     def _set_up(self) -> Iterator[str]:
-        args = self._case.calls[0]
         yield from (line for line in super()._set_up() if "signal.alarm" not in line)
-        yield from ("", *assignments(args), "", "")
+
+    def _assignments(self, call: int) -> list[str]:
+        """With a model that is lowered for the call, unless it shares the first one's."""
+        whole = self._finding.case
+        if whole.plan.separate:
+            self._take(whole.with_calls(whole.calls[call]))
+        elif call:
+            return super()._assignments(call)
+        return [*super()._assignments(call), "", "", *self._lowering(self._case.calls[0])]
+
+    def _lowering(self, args: Args) -> Iterator[str]:
         yield from self._model(args)
         options = dict(self._origin.options)
         if self._case.plan.lowering == "own-decompositions" in self._origin.lowerings:
@@ -45,9 +59,6 @@ class LoweredScript(Script):
         more = "".join(f", {name}={value!r}" for name, value in options.items())
         inputs = f"({self._inputs},)" if self._inputs else "()"
         yield f"lowered = lower(model, {inputs}{self._shapes()}, stage={self._stage()}{more})"
-
-    def _assignments(self, call: int) -> list[str]:
-        return super()._assignments(call) if call else []
 
     def _model(self, args: Args) -> Iterator[str]:
         held, is_trainable = parameter_labels(self._case), self._case.plan.lowering == "trainable"
@@ -61,7 +72,7 @@ class LoweredScript(Script):
         yield "class Model(torch.nn.Module):"
         yield "    def forward(model, *inputs):"
         yield from [f"        [{self._inputs}] = inputs"] * bool(self._inputs)
-        yield from (f"        {name} = model.{name}" for name in held)
+        yield from (f"        {name_of(k)} = model.{name_of(k)}" for k in held)
         yield from (
             f"        return op({argument_list(self._schema, args, by_position=False)})",
             "",
@@ -69,7 +80,8 @@ class LoweredScript(Script):
         )
         yield "model = Model()"
         yield from (
-            f"model.{k} = torch.nn.Parameter({k}, requires_grad={is_trained(self._case, k)})"
+            f"model.{name_of(k)} = torch.nn.Parameter({name_of(k)}, "
+            f"requires_grad={is_trained(self._case, k)})"
             for k in held
         )
 
@@ -92,6 +104,9 @@ class LoweredScript(Script):
 
     def _call(self, args: Args) -> str:
         return f"lowered({self._inputs})"
+
+    def _earlier_call(self, args: Args) -> Iterator[str]:
+        yield self._call(args)
 
     def _survives(self, args: Args) -> Iterator[str]:
         """The call is legal, and a driver raises what its memory checker reports."""

@@ -1,6 +1,10 @@
 """Arguments as Python source. `nan` and `inf` are left for the script to import."""
 
+import builtins
 import keyword
+import symtable
+from functools import cache
+from importlib import resources
 
 import numpy as np
 
@@ -12,25 +16,26 @@ from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro_common import variable
 
-_RESERVED = {
-    *keyword.kwlist,
-    "op",
-    "kernel",
-    "torch",
-    "run",
-    "got",
-    "expected",
-    "fake_mode",
-    "trace",
-    "model",
-    "lower",
-}
+# What the statements of a repro import or define. The sources that it copies define more.
+_SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTensorMode
+    decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
+    widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
+    lowered lower_program"""
 _INFERRED_DTYPES = ("float32", "int64", "bool")
 _MOST_NESTED_ELEMENTS = 24
 
 
 def name_of(label: str) -> str:
-    return variable(label, _RESERVED)
+    return variable(label, _reserved_names())
+
+
+@cache
+def _reserved_names() -> frozenset[str]:
+    oracles = resources.files("opwitness.oracles")
+    copied = [oracles / "symbolic_sizes.py", *(oracles / "stacks").iterdir()]
+    sources = [file.read_text() for file in copied if file.name.endswith(".py")]
+    defined = [symtable.symtable(source, "", "exec").get_identifiers() for source in sources]
+    return frozenset(_SCRIPT_NAMES.split()).union(keyword.kwlist, dir(builtins), *defined)
 
 
 def tensor_literal(tensor: Tensor) -> str:

@@ -1,12 +1,11 @@
 """The statements of a Python repro: the calls, and the assertion that the defect breaks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from opwitness.model.case import Alias, Args, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.limits import THREADED_ELEMENTS, THREADS
-from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.problem import Check
 from opwitness.reports.python_literals import (
@@ -16,7 +15,8 @@ from opwitness.reports.python_literals import (
     name_of,
     tensor_names,
 )
-from opwitness.reports.repro_common import HANG_SECONDS, Setting, calls_to_make
+from opwitness.reports.python_loading import calls_python_kernel, loading
+from opwitness.reports.repro_common import Setting, calls_to_make, hang_seconds
 
 _WIDEN = """\
 def widen(tensor):
@@ -37,53 +37,76 @@ class Script:
         self._schema, self._check = finding.schema, finding.problem.check
         self._path = finding.signature.symptom.path
         self._inference = finding.case.plan.inference if self._path == "fake" else None
+        self._loading = loading(finding, setting)
 
     def lines(self) -> Iterator[str]:
+        yield from self._inputs_ahead()
         yield from self._set_up()
         if self._check.is_traced:
             yield from self._traced()
             return
-        for call in calls_to_make(self._finding):
+        *earlier, last = calls_to_make(self._finding)
+        for call in (*earlier, last):
             args = self._finding.case.calls[call]
             yield from ("", *self._assignments(call), "")
             if self._inference == "meta" and "device" in args:
                 args = args | {"device": "meta"}
             if self._schema.is_random:
                 yield "torch.manual_seed(0)"
-            if self._check.aspect in DEATHS:
+            if call in earlier:
+                yield from self._earlier_call(args)
+            elif self._check.aspect in DEATHS:
                 yield from self._survives(args)
-            elif call < self._finding.problem.call:
-                yield self._call(args)
             else:
                 yield from self._assertion(args)
 
+    def _inputs_ahead(self) -> Iterator[str]:
+        """Code may set torch's default dtype, or flush subnormals to zero, as it loads."""
+        calls = self._finding.case.calls
+        if not self._loading:
+            return
+        yield "# The inputs come first, so that no setting of the loaded code changes them."
+        if len(calls) == 1:
+            yield from assignments(calls[0])
+        else:
+            yield "inputs = []"
+            for args in calls:
+                yield from (*assignments(args), f"inputs.append([{tensor_names(args)}])")
+        yield ""
+
     def _assignments(self, call: int) -> list[str]:
-        return assignments(self._finding.case.calls[call])
+        calls = self._finding.case.calls
+        if not self._loading:
+            return assignments(calls[call])
+        return [f"[{tensor_names(calls[call])}] = inputs[{call}]"] if len(calls) > 1 else []
+
+    def _earlier_call(self, args: Args) -> Iterator[str]:
+        """One that is made on the finding's path only for the state that it leaves."""
+        names, call = tensor_names(args), self._call(args)
+        if self._inference == "meta":
+            statements = [*self._enter_path(args), call]
+        elif self._path == "fake":
+            statements = [
+                "with FakeTensorMode() as fake_mode, enable_python_dispatcher():",
+                f"    [{names}] = map(fake_mode.from_tensor, [{names}])",
+                f"    {call}",
+            ]
+        elif self._path == "decomposition":
+            statements = [f"decomposition_table[op]{call.removeprefix('op')}"]
+        else:
+            statements = [call]
+        yield from may_be_refused(statements)
 
     def _set_up(self) -> Iterator[str]:
-        is_torchs = self._schema.op.startswith(("aten.", "quantized."))
-        for place in (*self._setting.imports, *(() if is_torchs else self._setting.target_imports)):
-            yield (
-                f"runpy.run_path({place!r})"
-                if place.startswith("/")
-                else f"importlib.import_module({place!r})"
-            )
-        origin = self._setting.origin
-        if self._path == "kernel" and isinstance(origin, PythonOrigin):
-            key = origin.keys[self._schema.op]
-            yield f"sys.path.append({origin.folder!r})"
-            if origin.file:
-                yield f'kernel = runpy.run_path({origin.file!r})["KERNELS"][{key!r}]'
-            else:
-                yield f"kernel = importlib.import_module({origin.module!r}).{origin.table}[{key!r}]"
-        else:
+        yield from self._loading
+        if not calls_python_kernel(self._finding, self._setting):
             yield f"op = torch.ops.{self._schema.op}"
         if self._inference == "meta":
             yield from ("", "", _TO_META)
         if self._finding.case.largest >= THREADED_ELEMENTS:
             yield f"torch.set_num_threads({THREADS})"
         if self._check.aspect == "hang":
-            yield f"signal.alarm({HANG_SECONDS})"
+            yield f"signal.alarm({hang_seconds(self._finding)})"
         if self._check.aspect == "unwritten" or self._finding.reads_stray_memory:
             yield f"# Have glibc fill new memory with {FILL:#x} bytes."
             yield f"ctypes.CDLL(None).mallopt(-6, {FILL ^ 0xFF})"
@@ -110,8 +133,7 @@ class Script:
 
     def _survives(self, args: Args) -> Iterator[str]:
         yield from self._enter_path(args)
-        yield from ("try:", f"    {self._call(args)}", "except Exception as error:")
-        yield '    print("refused:", error)'
+        yield from may_be_refused([self._call(args)])
 
     def _assertion(self, args: Args) -> Iterator[str]:
         check, call = self._check, self._call(args)
@@ -134,7 +156,10 @@ class Script:
         else:
             yield from self._enter_path(args)
             *statements, result = self._result(args)
-            yield from (*statements, f"got = {result}", *against_literal(check, args))
+            yield from (*statements, f"got = {result}")
+            if self._loading and check.aspect == "value":
+                yield "torch.set_flush_denormal(False)  # In case the code under test set it."
+            yield from against_literal(check, args)
 
     def _count(self, is_present: str, args: Args) -> Iterator[str]:
         count = self._check.expected - len(self._schema.written)
@@ -152,6 +177,7 @@ class Script:
             or check.is_stated
             or self._schema.writes_result
             or self._inference
+            or self._finding.case.plan.separate  # Another call would change the state.
         )
 
     def _result(self, args: Args) -> list[str]:
@@ -201,11 +227,16 @@ class Script:
         calls, at, check = self._finding.case.calls, self._finding.problem.call, self._check
         is_symbolic = self._inference == "symbolic"
         sizes = [p.name for p in self._schema.parameters if p.type == "SymInt" and is_symbolic]
-        for call in dict.fromkeys((0, at) if is_symbolic else (at,)):
-            yield from ("", *assignments(calls[call]))
+        is_separate = self._finding.case.plan.separate
+        traced = 0 if is_symbolic and not is_separate else at
+        tracing = f"evaluate = trace(op, args, {sizes}, symbolic={is_symbolic})"
+        for call in range(at + 1) if is_separate else sorted({traced, at}):
+            yield from ("", *self._assignments(call))
             yield f"args = {argument_table(self._schema, calls[call])}"
-            if not (call and is_symbolic):
-                yield f"evaluate = trace(op, args, {sizes}, symbolic={is_symbolic})"
+            if call < traced:
+                yield from may_be_refused([tracing])
+            elif call == traced:
+                yield tracing
         if check.expected is None:  # The trace fails, or pins a size that this call changes.
             yield "evaluate(args)"
             return
@@ -223,6 +254,11 @@ class Script:
             yield f"    assert got.dtype == torch.{expected}, got"
         else:
             yield f"    assert got.strides == {tuple(expected)}, got"
+
+
+def may_be_refused(statements: Iterable[str]) -> Iterator[str]:
+    yield from ("try:", *(f"    {line}" for line in statements), "except Exception as error:")
+    yield '    print("refused:", error)'
 
 
 def _index(check: Check) -> str:

@@ -1,5 +1,6 @@
 """What the Python and C repros share."""
 
+import re
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from opwitness.model.expectation import Environment
 from opwitness.model.finding import Finding
 from opwitness.model.huge import padded
+from opwitness.model.limits import HUGE_TIME_FACTOR
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import DEATHS
 from opwitness.reports.words import printable
@@ -53,8 +55,16 @@ def as_run(finding: Finding) -> Finding:
 
 
 def variable(label: str, reserved: Collection[str]) -> str:
+    """A name for an argument, or for an item of one, that no other argument gets."""
     name = label.replace("[", "_").removesuffix("]")
-    return f"{name}_" if name in reserved else name
+    looks_like_an_item = name == label and re.search(r"_\d+_*$", name)
+    is_taken = name in reserved or name.rstrip("_") in reserved or looks_like_an_item
+    return f"{name}_" if is_taken else name
+
+
+def hang_seconds(finding: Finding) -> int:
+    """How long a repro waits. A call past 2^31 elements is slow even when it is right."""
+    return HANG_SECONDS * HUGE_TIME_FACTOR if finding.problem.times else HANG_SECONDS
 
 
 def calls_to_make(finding: Finding) -> range:

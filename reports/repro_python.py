@@ -61,7 +61,7 @@ def python_repro(finding: Finding, setting: Setting) -> str:
         else None
     )
     script = LoweredScript(finding, setting, lowering) if lowering else Script(finding, setting)
-    body = "\n".join(script.lines())
+    body = re.sub(r"\n{4,}", "\n\n\n", "\n".join(script.lines())).strip("\n")
     imports = "\n".join(line for pattern, line in _IMPORTS.items() if re.search(pattern, body))
     if finding.problem.check.is_traced:
         imports += f"\n{_tracer()}\n"
