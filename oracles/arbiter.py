@@ -1,18 +1,17 @@
 """Decides whose values are wrong, by running eager again in float64."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from opwitness.model.case import Args, map_tensors
-from opwitness.model.dtypes import DTYPES, Array, float_limits, is_float
+from opwitness.model.case import Args, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import (
     EXACT,
     Criterion,
-    Freedom,
     Mismatch,
     Unspecified,
     Within,
@@ -20,24 +19,11 @@ from opwitness.oracles.criteria import (
     plainly_agree,
 )
 from opwitness.oracles.error_measure import measure_error
+from opwitness.oracles.evidence import Evidence, same
 from opwitness.oracles.semantics import MALFORMED, Semantics, contiguous
 
-
-class _Evidence:
-    def __init__(self, arbiter: "Arbiter", output: int, dtype: str, eager: Tensor | None) -> None:
-        self._arbiter, self._output = arbiter, output
-        self.args = arbiter.wide_args
-        self.shape = arbiter.wide.outputs[output].parts.shape
-        self.exact = arbiter.wide.outputs[output].parts.numbers()
-        self.accumulator = float_limits("float64" if dtype == "float64" else "float32")
-        self.eager_error: Array | float = 0.0
-        if eager is not None and eager.numel == self.exact.size:
-            error = np.abs(eager.numbers() - self.exact)
-            self.eager_error = np.where(np.isfinite(error), error, 0)
-
-    def rerun(self, args: Args) -> Array | None:
-        tensor = _output_of(self._arbiter.run(args), self._output)
-        return None if tensor is None or tensor.numel != self.exact.size else tensor.numbers()
+# Runs on larger inputs are not kept, since a bound takes dozens of them.
+_LARGEST_KEPT = 1 << 16
 
 
 def _output_of(outcome: Outcome, output: int) -> Tensor | None:
@@ -55,7 +41,7 @@ class Arbiter:
         self._eager = eager
         self._run_eager = run_eager
         self._runs = [(args, eager)] if semantics.authority is semantics else []
-        self._bounds: dict[tuple[int, str, int, bool], Array | float] = {}
+        self._evidence: dict[tuple[int, str, bool], Evidence] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
         self.args = semantics.variant.call(args) if semantics.variant else args
         self.consulted = False
@@ -110,18 +96,23 @@ class Arbiter:
             )
         return self._settled[output, got]
 
-    def check(self, outputs: Sequence[Tensor], output: int) -> Mismatch | None:
+    def check(
+        self, outputs: Sequence[Tensor], output: int, excused: Array | None = None
+    ) -> Mismatch | None:
         """How another path's output is wrong, if it matches none of eager's answers."""
         if self.is_settled(outputs[output], output):
             return None
         if isinstance(criterion := self.criterion(output), Within):
             return self._out_of_range(criterion, outputs, output)
         got, eager = outputs[output].parts, self._eager.outputs[output].parts
+        against = partial(
+            self._mismatch, outputs, output, excused=excused if got.shape == eager.shape else None
+        )
         exact = self._exact(got, output)
         if exact is None:
             can_use_eager = eager.shape == got.shape and not criterion.rounds
-            return self._mismatch(outputs, output, eager) if can_use_eager else None
-        mismatch = self._mismatch(outputs, output, exact)
+            return against(eager) if can_use_eager else None
+        mismatch = against(exact)
         if mismatch is None:
             return None
         for opinion in self._other_opinions():
@@ -130,15 +121,20 @@ class Arbiter:
                 answer is not None
                 and answer.shape == got.shape
                 and self._mismatch(opinion.outputs, output, exact, got.dtype)
-                and not self._mismatch(outputs, output, answer)
+                and not against(answer)
             ):
                 return None
         return mismatch
 
+    @property
+    def is_unforeseeable(self) -> bool:
+        """Whether an op that has no record drew from torch's generator."""
+        return self._semantics.eager_decides and self._eager.is_random
+
     def _is_unjudged(self, got: Tensor, output: int) -> bool:
-        is_unreadable = not got.data or got.dtype not in DTYPES
-        is_unforeseen = self._semantics.eager_decides and self._eager.is_random
-        return is_unreadable or is_unforeseen or isinstance(self.criterion(output), Unspecified)
+        if not got.data or got.dtype not in DTYPES or self.is_unforeseeable:
+            return True
+        return isinstance(self.criterion(output), Unspecified)
 
     def _out_of_range(
         self, within: Within, outputs: Sequence[Tensor], output: int
@@ -166,22 +162,32 @@ class Arbiter:
         yield from map(self.run, self._semantics.readings(self.wide_args))
 
     def _mismatch(
-        self, outputs: Sequence[Tensor], output: int, expected: Tensor, dtype: str | None = None
+        self,
+        outputs: Sequence[Tensor],
+        output: int,
+        expected: Tensor,
+        dtype: str | None = None,
+        excused: Array | None = None,
     ) -> Mismatch | None:
         got, criterion = outputs[output].parts, self.criterion(output)
         if got.dtype == expected.dtype and got.data == expected.data:
             return None
         # A correctly rounded result needs no bound.
         wrong = differing(got, expected, EXACT if criterion.rounds else criterion, 0.0)
-        if criterion.free and wrong.any():
-            wrong &= ~self._free_elements(criterion.free, outputs, got)
+        if excused is not None:
+            wrong &= ~excused
+        if wrong.any():
+            wrong &= ~self.free_elements(outputs, output)
+        if wrong.any() and (reached := self.reached_by_extremes(output)) is not None:
+            wrong &= ~reached
         is_eagers = outputs is self._eager.outputs or any(
             outputs is outcome.outputs for _, outcome in self._runs
         )
         bound: Array | float = 0.0
         for effort in criterion.efforts:
             if criterion.rounds and is_float(got.dtype) and wrong.any():
-                bound = self._bound(output, dtype or got.dtype, effort, is_eagers)
+                evidence = self.evidence(output, dtype or got.dtype, is_eagers=is_eagers)
+                bound = criterion.bound(evidence, effort) if evidence else np.inf
                 wrong &= differing(got, expected, criterion, bound)
         if not wrong.any():
             return None
@@ -192,20 +198,47 @@ class Arbiter:
         error = measure_error(self.args, got, expected, wrong, bound)
         return Mismatch(at, got.numbers()[at].item(), answer.item(), tolerance, error)
 
-    def _free_elements(self, free: Freedom, outputs: Sequence[Tensor], got: Tensor) -> Array:
+    def free_elements(self, outputs: Sequence[Tensor], output: int) -> Array:
+        """The flat elements of a path's output that the op's record excuses."""
+        got, free = outputs[output].parts, self.criterion(output).free
         try:
-            return np.broadcast_to(free(self.args, outputs), got.shape).ravel()
+            return np.broadcast_to(free(self.args, outputs) if free else False, got.shape).ravel()
         except MALFORMED:
             # It may rest on another output, whose wrong metadata is a finding already.
             if self._is_well_formed(outputs):
                 raise
             return np.ones(got.numel, bool)
 
-    def _bound(self, output: int, dtype: str, effort: int, is_eagers: bool) -> Array | float:
-        key = (output, dtype, effort, is_eagers)
-        if key not in self._bounds:
-            evidence = _Evidence(
-                self, output, dtype, None if is_eagers else self._eager.outputs[output].parts
-            )
-            self._bounds[key] = self.criterion(output).bound(evidence, dtype, effort)
-        return self._bounds[key]
+    def reached_by_extremes(self, output: int) -> Array | None:
+        """`None` if no input excuses the elements that depend on it."""
+        calls = self.criterion(output).without_extremes(self.args)
+        if not calls:
+            return None
+        changed = self.changed_by(calls, output)
+        return np.ones((), bool) if changed is None else changed
+
+    def changed_by(self, calls: Sequence[Args], output: int) -> Array | None:
+        """The flat elements that differ in any of these calls; `None` if more than values does."""
+        exact = self._exact(self._eager.outputs[output].parts, output)
+        if exact is None:
+            return None
+        changed = np.zeros(exact.numel, bool)
+        for call in calls:
+            other = self._rerun(output, self._semantics.arbiter(call))
+            if other is None or other.shape != exact.shape:
+                return None
+            changed |= ~same(other.numbers(), exact.numbers())
+        return changed
+
+    def evidence(self, output: int, dtype: str, *, is_eagers: bool = False) -> Evidence | None:
+        """For judging an output of this dtype; `None` if the reference gives no such output."""
+        exact, key = _output_of(self.wide, output), (output, dtype, is_eagers)
+        if exact is not None and key not in self._evidence:
+            eager = None if is_eagers else self._eager.outputs[output].parts
+            rerun = partial(self._rerun, output)
+            self._evidence[key] = Evidence(self.wide_args, exact, rerun, dtype, eager)
+        return self._evidence.get(key)
+
+    def _rerun(self, output: int, args: Args) -> Tensor | None:
+        is_large = any(tensor.numel > _LARGEST_KEPT for _, tensor in tensors_in(args))
+        return _output_of(self._run_eager(args) if is_large else self.run(args), output)

@@ -1,33 +1,23 @@
 """How close an output must be to the float64 result. docs/judging.md gives the reasons."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 
 from opwitness.model.case import Args, map_tensors, tensors_in
-from opwitness.model.dtypes import DTYPES, FLOATS, Array, FloatLimits, cast, float_limits, is_float
+from opwitness.model.dtypes import DTYPES, FLOATS, Array, cast, float_limits, is_float
 from opwitness.model.error_size import ErrorSize
-from opwitness.model.tensor import Tensor
+from opwitness.model.tensor import Shape, Tensor
+from opwitness.oracles.evidence import Evidence, accumulator_of, finite_size, map_floats
 
 # Given a call and all of a path's outputs: the elements of one output that need not match.
 Freedom = Callable[[Args, Sequence[Tensor]], Array]
 
-
 _TIMES_EAGERS_ERROR = 4
-
-
-class Evidence(Protocol):
-    """The float64 run of one output, and the means to run it again on other inputs."""
-
-    args: Args  # Widened.
-    exact: Array  # Flat.
-    shape: tuple[int, ...]
-    accumulator: FloatLimits  # Of the type that a good kernel computes in.
-    eager_error: Array | float  # 0 when it is eager that is being judged.
-
-    def rerun(self, args: Args) -> Array | None: ...
+_SHORT_SUM = 56
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +34,17 @@ class Criterion:
     def rounds(self) -> bool:
         return False
 
-    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
+    def bound(self, evidence: Evidence, effort: int) -> Array | float:
         """The error allowed in each element. A mismatch faces each of `efforts` in turn."""
         return 0.0
+
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        """An overestimate of `bound` that runs nothing, from the call and eager's output."""
+        return 0.0
+
+    def without_extremes(self, args: Args) -> Sequence[Args]:
+        """Calls with other values for the inputs that excuse every element that they reach."""
+        return ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,13 +98,15 @@ class Accumulated(Criterion):
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
+    def bound(self, evidence: Evidence, effort: int) -> Array | float:
+        dtype = evidence.dtype
         out, accumulator = float_limits(dtype), evidence.accumulator
         magnitude = evidence.rerun(self.absolute(evidence.args))
         if magnitude is None:
             return np.inf
         terms = self.terms(evidence.args)
-        size = _finite_size(evidence.exact)
+        magnitude = np.where(terms, magnitude, 0)  # A mean of no terms is NaN in any order.
+        size = finite_size(evidence.exact)
         # A mean may round its sum and its count to the output's dtype before it divides.
         rounding = out.eps * size * (2 if self.averages else 1)
         # In float64 the arbiter is no better than the kernel, and errs as much.
@@ -116,11 +116,35 @@ class Accumulated(Criterion):
         if not self.averages and _all_integers(evidence.args):
             # No partial sum rounds, so only the final conversion may.
             final_rounding = np.abs(cast(cast(size, dtype), "float64") - size)
-            exactly = _finite_size(final_rounding)
+            exactly = finite_size(final_rounding)
             bound = np.where(magnitude < 1 / accumulator.eps, exactly, bound)
         # Some order of these terms overflows the accumulator, and so has no right answer.
         total = magnitude * (terms if self.averages else 1)
         return np.where(total * (1 + (terms + 1) * unit) < accumulator.largest, bound, np.inf)
+
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        accumulator = accumulator_of(eager.dtype)
+        factors = [tensor for _, tensor in tensors_in(args) if _is_factor(tensor)]
+        factors = factors or [tensor for _, tensor in tensors_in(args)]
+        terms = float(np.max(self.terms(args), initial=0)) + 1
+        # Each term is at most a product of one value from each input, and a small number.
+        magnitude = 4 * terms * math.prod(map(_largest, factors))
+        if magnitude >= accumulator.largest:
+            return np.inf
+        rounding = 2 * float_limits(eager.dtype).eps * finite_size(eager.numbers())
+        return np.asarray(rounding + terms * accumulator.eps * magnitude)
+
+
+def _is_factor(tensor: Tensor) -> bool:
+    """Whether it holds values or quantized codes, and not indices."""
+    return is_float(tensor.dtype) or DTYPES[tensor.dtype].size == 1
+
+
+def _largest(tensor: Tensor) -> float:
+    """Its largest finite magnitude, or 1 if that is more."""
+    sizes = np.abs(tensor.numbers(), dtype=float)
+    largest = float(sizes.max(initial=1))
+    return largest if math.isfinite(largest) else float(finite_size(sizes).max(initial=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,13 +159,21 @@ class Rounded(Criterion):
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
+    def bound(self, evidence: Evidence, effort: int) -> Array | float:
+        cancelled = _cancelled(self.cancels, evidence.args, evidence.shape)
+        return self._bound(finite_size(evidence.exact), cancelled, evidence.dtype)
+
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        cancelled = _cancelled(self.cancels, args, eager.shape)
+        return 2 * self._bound(finite_size(eager.numbers()), cancelled, eager.dtype)
+
+    def _bound(self, size: Array, cancelled: Array | float, dtype: str) -> Array:
         out, inner = float_limits(dtype), float_limits(self.through)
-        size = _finite_size(evidence.exact)
-        bound = (out.eps + self.steps * inner.eps) / 2 * size + out.smallest + inner.smallest
-        bound += inner.eps * _cancelled(self.cancels, evidence)
-        overflows_inside = (size + bound > inner.largest) & (inner.largest < out.largest)
-        return np.where(overflows_inside, np.inf, bound)
+        fixed = out.smallest + inner.smallest + inner.eps * cancelled
+        bound: Array = (out.eps + self.steps * inner.eps) / 2 * size + fixed
+        if inner.largest < out.largest:
+            return np.where(size + bound > inner.largest, np.inf, bound)
+        return bound
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,70 +181,116 @@ class Conditioned(Criterion):
     """Any other arithmetic: as close as the exact result for slightly different inputs."""
 
     # How many perturbations to try. They can cancel by chance, so a mismatch faces many.
-    efforts: ClassVar[tuple[int, ...]] = (0, 1, 24)
+    efforts: ClassVar[tuple[int, ...]] = (0, 1, 3, 24)
 
     terms: int = 1  # The length of the longest sum behind an element.
+    # Or that of a sum which only scales the element, and whose terms have one sign, as in softmax.
+    positive_terms: int = 0
     # The size of terms that a sound formula subtracts from one another on the way to an element.
     # No change to the inputs shows their rounding, since it moves both alike.
     cancels: Callable[[Args], Array] | None = None
+    is_elementwise: bool = False
 
     @property
     def rounds(self) -> bool:
         return True
 
-    def bound(self, evidence: Evidence, dtype: str, effort: int) -> Array | float:
-        out = float_limits(dtype)
-        wobble = max(2 * out.eps, 2 * (self.terms + 8) * evidence.accumulator.eps)
-        spread = np.zeros_like(evidence.exact)
-        for seed in range(effort):
-            result = evidence.rerun(self._perturb(evidence.args, wobble, out.smallest, seed))
-            if result is None:
-                return np.inf
-            # Stepping out of the op's domain says nothing about its slope.
-            same = (result == evidence.exact) | np.isnan(result)
-            change = np.nan_to_num(np.abs(result - evidence.exact), nan=np.inf, posinf=np.inf)
-            spread = np.maximum(spread, np.where(same, 0, change))
-        rounding = (out.eps + wobble) * _finite_size(evidence.exact) + out.smallest
+    def bound(self, evidence: Evidence, effort: int) -> Array | float:
+        wobble = _wobble(evidence.dtype, self.terms)
+        spread = evidence.spread(wobble, effort)
+        if self.is_elementwise:
+            spread = np.where(_is_at_a_pole(evidence), 0, spread)
+        return self._around(evidence, spread, wobble, self.positive_terms)
+
+    def _around(
+        self, evidence: Evidence, spread: Array, wobble: Array | float, terms: Array | int
+    ) -> Array:
+        out, accumulator = float_limits(evidence.dtype), evidence.accumulator
+        relative = wobble + _sum_error(evidence.dtype, terms)
+        rounding = (out.eps + relative) * finite_size(evidence.exact) + out.smallest
         # As in 1 / (1 + exp(x)), a step may overflow where the result is merely subnormal.
-        rounding += evidence.accumulator.smallest_normal
-        rounding += wobble * _cancelled(self.cancels, evidence)
+        rounding += accumulator.smallest_normal
+        rounding += relative * _cancelled(self.cancels, evidence.args, evidence.shape)
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * evidence.eager_error)
 
-    def _perturb(self, args: Args, wobble: float, smallest: float, seed: int) -> Args:
-        return _perturbed(args, {"float64": wobble}, smallest, seed)
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        """No recorded op changes much faster than `exp` does with its input, or `tan` at a pole."""
+        size = np.maximum(finite_size(eager.numbers()), 1)
+        given = [tensor for _, tensor in tensors_in(args)]
+        if self.is_elementwise and len(given) == 1:
+            steepness = np.maximum(finite_size(given[0].numbers().astype(float)), size)
+        else:
+            steepness = np.maximum(max(map(_largest, given)), size)
+        relative = _wobble(eager.dtype, self.terms) + _sum_error(eager.dtype, self.positive_terms)
+        cancelled = _cancelled(self.cancels, args, eager.shape)
+        return np.asarray(relative * (4 * steepness * size + 3 * cancelled))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reordered(Conditioned):
-    """For a reference that runs in the call's own dtypes, and so rounds as much as its rival."""
+class Measured(Conditioned):
+    """For an op whose formula is not known: how many terms each element has is found by trial."""
 
-    def _perturb(self, args: Args, wobble: float, smallest: float, seed: int) -> Args:
-        wobbles = {dtype: max(wobble, 2 * float_limits(dtype).eps) for dtype in FLOATS}
-        return _perturbed(args, wobbles, smallest, seed)
+    def bound(self, evidence: Evidence, effort: int) -> Array | float:
+        if effort <= 1:
+            return super().bound(evidence, effort)
+        terms = evidence.fan_in
+        spread, wobbles = np.zeros_like(evidence.exact), np.zeros_like(evidence.exact)
+        # Elements with about as many terms share their perturbations.
+        ranks = np.ceil(np.log2(np.maximum(terms, 2)) / 3)
+        for rank in np.unique(ranks):
+            # `_around` allows for the worst that such a sum can err, so a quarter will do here.
+            longest = int(terms[ranks == rank].max())
+            wobble = _wobble(evidence.dtype, max(longest // 4, min(longest, _SHORT_SUM)))
+            spread = np.where(ranks == rank, evidence.spread(wobble, effort), spread)
+            wobbles[ranks == rank] = wobble
+        return self._around(evidence, spread, wobbles, terms)
+
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        return np.inf
 
 
-def _cancelled(cancels: Callable[[Args], Array] | None, evidence: Evidence) -> Array | float:
+@dataclass(frozen=True, kw_only=True)
+class Reordered(Measured):
+    """For a reference that runs in the call's own dtypes, and so overflows as its rival may."""
+
+    def without_extremes(self, args: Args) -> Sequence[Args]:
+        """An infinity can come or go with the order of the arithmetic on such inputs."""
+        given = [t.parts for _, t in tensors_in(args) if t.parts.dtype in FLOATS]
+        if not any(_is_extreme(each.numbers(), each.dtype).any() for each in given):
+            return ()
+
+        def replaced(by: float) -> Args:
+            return map_floats(args, lambda x, dtype: np.where(_is_extreme(x, dtype), by, x))
+
+        return replaced(0.5), replaced(math.nan)
+
+
+def _is_extreme(values: Array, dtype: str) -> Array:
+    return np.asarray(~(np.abs(values) < math.sqrt(float_limits(dtype).largest)))
+
+
+def _is_at_a_pole(evidence: Evidence) -> Array:
+    """Where exact operands give NaN or an infinity, as in `atanh(1)`, and not by overflowing."""
+    if evidence.dtype == "float64":  # The reference itself overflows there.
+        return np.isnan(evidence.exact)
+    return np.asarray(~np.isfinite(evidence.exact))
+
+
+def _sum_error(dtype: str, terms: Array | int) -> Array | float:
+    """The most that a sum errs in any order, as a fraction of the sum of its terms' sizes."""
+    return terms * accumulator_of(dtype).eps / 2
+
+
+def _wobble(dtype: str, terms: int) -> float:
+    """By what fraction the inputs are moved. A short sum gets room for the steps around it."""
+    ulps = min(2 * terms, 2 * _SHORT_SUM + terms / 2) + 16
+    return max(2 * float_limits(dtype).eps, ulps * accumulator_of(dtype).eps)
+
+
+def _cancelled(cancels: Callable[[Args], Array] | None, args: Args, shape: Shape) -> Array | float:
     if cancels is None:
         return 0.0
-    return np.broadcast_to(_finite_size(cancels(evidence.args)), evidence.shape).ravel()
-
-
-def _perturbed(args: Args, wobbles: Mapping[str, float], smallest: float, seed: int) -> Args:
-    rng = np.random.default_rng(seed)
-
-    def perturb(_: str, tensor: Tensor) -> Tensor:
-        if tensor.dtype not in wobbles:
-            return tensor
-        values = cast(tensor.flat, "float64")
-        reach = wobbles[tensor.dtype] * _finite_size(values) + smallest * (values != 0)
-        moved = values + reach * rng.uniform(-1, 1, values.size)
-        return Tensor(tensor.spec, cast(moved, tensor.dtype).tobytes())
-
-    return map_tensors(args, perturb)
-
-
-def _finite_size(values: Array) -> Array:
-    return np.where(np.isfinite(values), np.abs(values), 0)
+    return np.broadcast_to(finite_size(cancels(args)), shape).ravel()
 
 
 def absolute_values(args: Args) -> Args:
@@ -221,7 +299,7 @@ def absolute_values(args: Args) -> Args:
     def absolute(_: str, tensor: Tensor) -> Tensor:
         if tensor.dtype != "float64":
             return tensor
-        return Tensor(tensor.spec, _finite_size(tensor.flat).tobytes())
+        return Tensor(tensor.spec, finite_size(tensor.flat).tobytes())
 
     return map_tensors(args, absolute)
 

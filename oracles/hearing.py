@@ -12,6 +12,7 @@ from opwitness.oracles.semantics import Semantics
 from opwitness.oracles.targets.base import Kernels, Target
 from opwitness.oracles.torch_paths import TorchPaths, has_decomposition
 from opwitness.oracles.trial import Trial
+from opwitness.oracles.unjudged import why_unjudged
 
 # A call gets its time limit once more for every so many input elements.
 _ELEMENTS_PER_LIMIT = 20_000
@@ -26,6 +27,19 @@ _ILLEGAL_CALLS_PER_NOTE = 5
 
 def seconds_for(case: Case, time_limit: float) -> float:
     return time_limit * (1 + case.elements / _ELEMENTS_PER_LIMIT)
+
+
+def _why_unjudged(trial: Trial) -> str | None:
+    """A sequence is judged if any of its calls is."""
+    if not trial.compared or any(judge.rule for judge in trial.judges):
+        return None
+    if any(p.symptom.kind == "value" and p.symptom.path == "kernel" for p in trial.problems):
+        return None
+    reason = None
+    for judge in trial.judges:
+        if judge.eager.ok and not (reason := why_unjudged(judge)):
+            break
+    return reason
 
 
 class Hearing:
@@ -69,17 +83,20 @@ class Hearing:
                 trial.compared = all(judge.eager.ok for judge in trial.judges)
                 trial.answered = trial.judges[0].eager is not SKIPPED
                 trial.unsupported = trial.judges[0].eager.status == "unsupported"
+            for trial in trials:
+                trial.unjudged = _why_unjudged(trial)
         return opened
 
     def _open(self, cases: Sequence[Case], time_limit: float) -> list[Trial]:
         seconds = seconds_for(cases[0], time_limit)
         semantics = self._semantics
         run = partial(self._torch.run_one, "eager", semantics.authority, seconds, FILL)
+        itself = partial(self._torch.run_one, "eager", semantics, seconds)
         rules = list(enumerate(semantics.broken_rules(cases[0])))
         return [
             Trial(
                 case,
-                [Judge(semantics, at, case.calls[at], rule, run) for at, rule in rules],
+                [Judge(semantics, at, case.calls[at], rule, run, itself) for at, rule in rules],
                 seconds,
             )
             for case in cases

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case, tensors_in, without_aliases
-from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.outcome import FILL, OTHER_FILL, OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
 from opwitness.model.tensor import Tensor, dense_strides
-from opwitness.oracles import metadata
+from opwitness.oracles import layouts, metadata
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.criteria import Mismatch, Unspecified, Within
 from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
@@ -33,9 +34,11 @@ class Judge:
         args: Args,
         rule: Rule | None,
         run_eager: Callable[[Args], Outcome],
+        run_itself: Callable[[int, Args], Outcome],
     ) -> None:
+        """`run_eager` runs the op's authority, and `run_itself` the op, given a fill byte."""
         self._semantics = semantics
-        self._run_eager = run_eager
+        self._run_eager, self._run_itself = run_eager, run_itself
         self._call = call
         self._arbiter: Arbiter | None = None
         self.args = args
@@ -43,6 +46,8 @@ class Judge:
         self.eager = self.fake = SKIPPED
         self._misshapen: list[Problem] = []
         self.delivered = SKIPPED  # For a variant: what its destinations should be afterwards.
+        # For a kernel that flushes subnormals: the elements of each output that this can change.
+        self.flushed: Sequence[Array] = ()
 
     @property
     def arbiter(self) -> Arbiter:
@@ -106,6 +111,7 @@ class Judge:
     def _fake_problems(self) -> Iterator[Problem]:
         yield from self._conduct("fake", self.fake)
         if self.rule:
+            yield from self._fake_outside_rules(self.rule)
             return
         yield from self._legality("fake", self.fake)
         if self.fake.ok and self.eager.ok:
@@ -116,6 +122,21 @@ class Judge:
             yield from problems
             if not problems and (found := metadata.other_view(fake, self.eager)):
                 yield self._problem("fake", *found, found[0].output, site="aliasing")
+
+    def _fake_outside_rules(self, rule: Rule) -> Iterator[Problem]:
+        """A program that runs must export, whatever we think of its calls."""
+        if not self.eager.ok or rule.is_declared:
+            return
+        if self.fake.status == "rejected":
+            detail = f"refused a call that eager answers: {self.fake.message}"
+            yield _breaking(rule, self._problem("fake", Check("rejects-valid"), detail))
+        elif self.fake.ok:
+            fake = metadata.within_bounds(self.fake, self.eager)
+            for problem in self._metadata("fake", fake.outputs, [self.eager], False):
+                if problem.symptom.kind == "shape":
+                    yield _breaking(rule, problem)
+                elif problem.symptom.kind == "dtype":
+                    yield problem  # Most often as on legal calls, and then one defect with those.
 
     def fake_cannot_hold_result(self) -> bool:
         """Whether fake has the first output's shape wrong, so that no kernel could use its plan."""
@@ -151,9 +172,11 @@ class Judge:
 
         With `repack`, the same values are tried in contiguous tensors too.
         """
-        if self.rule or not self.eager.ok:
+        if not self.eager.ok or not (insist or self.has_consulted_float64):
             return
-        if not insist and not self.has_consulted_float64:
+        if self.rule:
+            if repack and not self.rule.is_declared:
+                yield from (_breaking(self.rule, each) for each in self._layout_problems())
             return
         if self._semantics.authority is not self._semantics:
             yield from filter(None, [self._against_authority() or self._eager_value()])
@@ -166,10 +189,23 @@ class Judge:
             yield problem
         elif repack and (plain := contiguous(self.args)) != self.args:
             # Eager may be right on these strides only because they keep it off its fast path.
-            other = Judge(self._semantics, 0, plain, None, self.arbiter.run)
+            other = Judge(self._semantics, 0, plain, None, self.arbiter.run, self._run_itself)
             eager = other.eager = self.arbiter.run(plain)
             if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
                 yield from self._about(plain, [wrong])
+
+    def _layout_problems(self) -> Iterator[Problem]:
+        if (args := layouts.strided(self._semantics, self.args)) is None:
+            return
+        run, semantics = partial(self._run_itself, FILL), layouts.against_itself(self._semantics)
+        other = Judge(semantics, self._call, args, None, run, self._run_itself)
+        other.eager = self.eager if args is self.args else run(args)
+        if not (other.eager.ok and (problem := other._eager_value())):
+            return
+        # Such a call may read memory that is not its own, which is no answer of either layout's.
+        answers = (args, other.eager), (other.arbiter.wide_args, other.arbiter.wide)
+        if all(self._run_itself(OTHER_FILL, call) == answer for call, answer in answers):
+            yield from [problem] if args is self.args else self._about(args, [problem])
 
     def _against_authority(self) -> Problem | None:
         """Outside ATen, eager's shapes and dtypes are judged too. A stand-in may use float64."""
@@ -265,7 +301,8 @@ class Judge:
         for output in self._differing(outcome):
             if unwritten and output >= (unwritten.check.output or 0):
                 return
-            if mismatch := self.arbiter.check(outputs, output):
+            flushed = self.flushed[output] if self.flushed and path == "kernel" else None
+            if mismatch := self.arbiter.check(outputs, output, flushed):
                 yield self._value(path, output, outputs[output], mismatch, "expected")
                 return
 
@@ -386,6 +423,12 @@ class Judge:
         dtype = self.eager.outputs[0].dtype if self.eager.outputs else None
         check = replace(check, output=output)
         return Problem(symptom, detail, check, self._call, result_dtype=dtype)
+
+
+def _breaking(rule: Rule, problem: Problem) -> Problem:
+    """The rule is part of the symptom, so that this never stands for a defect on a legal call."""
+    detail = f"{problem.detail} (the call breaks the rule `{rule.name}`)"
+    return replace(problem, symptom=replace(problem.symptom, rule=rule.name), detail=detail)
 
 
 def _may_hold_fill(tensor: Tensor) -> bool:

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
-from opwitness.model.case import Case, PlanSource, tensors_in, upper_bounds
-from opwitness.model.dtypes import float_limits, is_float
+from opwitness.model.case import Case, PlanSource, upper_bounds
 from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
 from opwitness.model.problem import Problem, Symptom
-from opwitness.model.tensor import Tensor
 from opwitness.oracles.judge import Judge
 from opwitness.oracles.output_planning import plans_for
 from opwitness.oracles.plans import Specs
 from opwitness.oracles.semantics import Semantics
+from opwitness.oracles.subnormals import reached_by_flushing
 from opwitness.oracles.targets.base import Kernels, Request
 from opwitness.oracles.trial import Trial
 
@@ -44,7 +42,7 @@ class KernelRounds:
                 if domain.is_trusting and any(judge.rule for judge in trial.judges):
                     trial.unsupported = True
                     continue
-                if self._kernels.flushes_subnormals and any(map(_meets_subnormals, trial.judges)):
+                if self._kernels.flushes_subnormals and not all(map(_excuse_flushed, trial.judges)):
                     trial.unsupported = True
                     continue
                 if self._kernels.shrinking_budget and not all(j.eager.ok for j in trial.judges):
@@ -153,13 +151,13 @@ class KernelRounds:
         trial.problems.append(problem)
 
 
-def _meets_subnormals(judge: Judge) -> bool:
-    def has_any(tensor: Tensor) -> bool:
-        sizes = np.abs(tensor.numbers())
-        return bool(((sizes > 0) & (sizes < float_limits(tensor.dtype).smallest_normal)).any())
-
-    tensors = [*(tensor for _, tensor in tensors_in(judge.args)), *judge.eager.outputs]
-    return any(has_any(tensor) for tensor in tensors if is_float(tensor.dtype))
+def _excuse_flushed(judge: Judge) -> bool:
+    """Excuse the elements that a subnormal can reach. False if it can change more than values."""
+    if judge.rule or not judge.eager.ok:
+        return True
+    masks = reached_by_flushing(judge.arbiter, judge.eager.outputs)
+    judge.flushed = masks or ()
+    return masks is not None
 
 
 def _is_inherited(trial: Trial, judge: Judge, outcome: Outcome) -> bool:

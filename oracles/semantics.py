@@ -27,6 +27,8 @@ class Rule:
     enforced: bool = True
     # Set if the generator does not see to it that every payload of a structure keeps the rule.
     on_payload: bool = False
+    # The op's own author has stated it, so a call that breaks it is judged only for its conduct.
+    is_declared: bool = False
 
 
 def contiguous(args: Args) -> Args:

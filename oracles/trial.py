@@ -17,6 +17,7 @@ class Trial:
     problems: list[Problem] = field(default_factory=list)
     answered: bool = False  # The code under test was run.
     compared: bool = False
+    unjudged: str | None = None  # Why no wrong value could have been caught.
     unsupported: bool = False
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
     trace: bytes = b""
@@ -30,6 +31,7 @@ class Trial:
             compared=self.compared, unsupported=self.unsupported, is_spared=self.is_spared
         )
         verdict.trace, verdict.answer = self.trace, self.judges[0].eager
+        verdict.unjudged = self.unjudged if self.compared else None
         for judge in self.judges:
             if judge.rule:
                 verdict.rule, verdict.compared = judge.rule.name, False

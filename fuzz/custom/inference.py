@@ -1,11 +1,9 @@
 """A record for an op that has none, and example calls as a part of any record."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
 from opwitness.fuzz.custom.guesses import Learner
@@ -13,10 +11,8 @@ from opwitness.fuzz.custom.template import Template
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.strategies.tensors import split_lanes
-from opwitness.model.case import Args, tensors_in
-from opwitness.model.dtypes import FLOATS, Array, float_limits
+from opwitness.model.case import Args
 from opwitness.model.schema import NAMED_VALUES, Schema
-from opwitness.model.tensor import Tensor
 from opwitness.oracles import torch_internals
 from opwitness.oracles.criteria import Criterion, Reordered
 from opwitness.oracles.semantics import MALFORMED, Semantics, contiguous
@@ -46,24 +42,8 @@ def why_not_inferred(name: str) -> str | None:
     return None if "Tensor" in returned or schema.written else "it computes no tensor"
 
 
-def _is_extreme(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """Whether an infinity could come or go with the order of the arithmetic."""
-    return np.asarray(
-        any(
-            not np.abs(tensor.numbers()).max(initial=0)
-            < math.sqrt(float_limits(tensor.dtype).largest)
-            for _, tensor in tensors_in(args)
-            if tensor.dtype in FLOATS
-        )
-    )
-
-
-def longest_input(args: Args) -> int:
-    return max((tensor.numel for _, tensor in tensors_in(args)), default=1)
-
-
 def _criteria(args: Args) -> Sequence[Criterion]:
-    return [Reordered(terms=longest_input(args), free=_is_extreme)]
+    return [Reordered()]
 
 
 def inferred_op(name: str) -> Op:

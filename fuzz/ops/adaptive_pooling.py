@@ -1,6 +1,7 @@
 """Average pooling to a given size."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from opwitness.fuzz.draw import Draw
@@ -28,8 +29,18 @@ def _calls(dims: int, is_gradient: bool, draw: Draw) -> Args:
     )
 
 
-def _averages(name: str, dims: int) -> Accumulated:
-    return Accumulated(terms=lambda args: math.prod(args[name].shape[-dims:]) + 2, averages=True)
+def _window(sizes: Sequence[int], counts: Sequence[int]) -> int:
+    """The most elements under one of `counts` windows that cover `sizes`."""
+    pairs = zip(sizes, counts, strict=True)
+    return math.prod(min(size // max(count, 1) + 2, size) for size, count in pairs)
+
+
+def _forward_terms(args: Args) -> int:
+    return _window(args["self"].shape[-len(args["output_size"]) :], args["output_size"]) + 2
+
+
+def _backward_terms(args: Args) -> int:
+    return _window(args["grad_output"].shape[-2:], args["self"].shape[-2:]) + 2
 
 
 def _forward(name: str, dims: int) -> Op:
@@ -40,7 +51,7 @@ def _forward(name: str, dims: int) -> Op:
         Rule("usual-sizes", lambda args: all(args["self"].shape[-dims - 1 :]), enforced=False),
         USUALLY_FLOATS,
     )
-    criteria = (_averages("self", dims),)
+    criteria = (Accumulated(terms=_forward_terms, averages=True),)
     return aten(name, "window", partial(_calls, dims, False), rules, lambda args: criteria)
 
 
@@ -71,6 +82,6 @@ OPS = (
             Rule("usual-sizes", lambda args: all(args["self"].shape[-3:]), enforced=False),
             USUALLY_FLOATS,
         ),
-        lambda args: (_averages("grad_output", 2),),
+        lambda args: (Accumulated(terms=_backward_terms, averages=True),),
     ),
 )

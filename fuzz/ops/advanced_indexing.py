@@ -24,6 +24,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Accumulated, Criterion
+from opwitness.oracles.evidence import same
 from opwitness.oracles.semantics import Rule
 
 
@@ -128,16 +129,28 @@ def _overshoot(draw: Draw, args: Args) -> Args | None:
     )
 
 
+def _key(args: Args) -> Any:
+    return tuple(slice(None) if each is None else each for each in _keys(args["indices"]))
+
+
 def _hits(args: Args) -> Array:
     hits = np.zeros(args["self"].shape, np.int64)
-    key: Any = tuple(slice(None) if each is None else each for each in _keys(args["indices"]))
-    np.add.at(hits, key, 1)
+    np.add.at(hits, _key(args), 1)
     return hits
+
+
+def _holds_one_of_its_writes(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """An element that is written twice may keep either value."""
+    got, key = outputs[0].values, _key(args)
+    matches = same(got[key], args["values"].values).reshape(np.shape(got[key]))
+    holds = np.zeros(got.shape, bool)
+    np.logical_or.at(holds, key, matches)
+    return holds
 
 
 def _put_criteria(args: Args) -> Sequence[Criterion]:
     if not args["accumulate"]:
-        return (Criterion(free=lambda args, outputs: np.asarray(_hits(args) > 1)),)
+        return (Criterion(free=_holds_one_of_its_writes),)
     summed = Accumulated(terms=lambda wide: _hits(wide).ravel() + 1)
     return (summed if is_float(args["self"].dtype) else EXACT,)
 

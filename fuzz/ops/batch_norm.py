@@ -13,6 +13,7 @@ from opwitness.fuzz.ops.normalization import (
     epsilons,
     is_extreme,
     parameter_dtypes,
+    seldom_extreme,
     usual_dtypes,
 )
 from opwitness.fuzz.strategies import illegal
@@ -59,7 +60,7 @@ def _calls(schema: Schema, draw: Draw) -> Args:
 
     vectors = {name: vector(name) if present[name] else None for name in _VECTORS}
     options = {"training": training, "momentum": momentum, "eps": eps}
-    return {"input": tensors(draw, dtype, shape), **vectors, **options}
+    return seldom_extreme(draw, {"input": tensors(draw, dtype, shape), **vectors, **options})
 
 
 def _vectors(args: Args) -> dict[str, Tensor]:
@@ -163,13 +164,13 @@ def _free_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 def _shifted_terms(dtype: str, args: Args) -> Array:
     """Eager folds the mean into the bias, and computes `x * scale + (bias - mean * scale)`."""
-    values = np.moveaxis(args["input"].array, 1, -1)
+    values = np.moveaxis(args["input"].values, 1, -1)
     if args.get("training"):
         rows = values.reshape(-1, _channels(args))
         mean, variance = rows.mean(axis=0), rows.var(axis=0)
     else:
-        mean, variance = (args[name].flat for name in _STATISTICS)
-    scale = (args["weight"].flat if args["weight"] else 1) / np.sqrt(variance + args["eps"])
+        mean, variance = (args[name].numbers() for name in _STATISTICS)
+    scale = (args["weight"].numbers() if args["weight"] else 1) / np.sqrt(variance + args["eps"])
     underflow = float_limits(dtype).smallest_normal  # It keeps the mean in the input's dtype.
     terms: Array = (np.abs(values) + np.abs(mean) + underflow) * np.abs(scale)
     return np.moveaxis(terms, -1, 1)

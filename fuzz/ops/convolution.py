@@ -121,7 +121,12 @@ def _plan(args: Args) -> Sequence[Spec]:
 
 def _multiplies_padding(args: Args, outputs: Sequence[Tensor]) -> Array:
     """An infinite weight gives NaN if padding is multiplied by it, and not if it is skipped."""
-    return np.asarray(not np.isfinite(args["weight"].numbers()).all())
+    is_wild = ~np.isfinite(args["weight"].values)
+    if not (is_wild.any() and (args["transposed"] or any(args["padding"]))):
+        return np.zeros((), bool)
+    by_pair = is_wild.reshape(args["groups"], -1, is_wild.shape[1], math.prod(is_wild.shape[2:]))
+    by_channel = by_pair.any(axis=(1 if args["transposed"] else 2, 3))
+    return np.asarray(by_channel).reshape(-1, *[1] * _spatial(args))
 
 
 _SUMS = Accumulated(

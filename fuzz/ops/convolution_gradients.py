@@ -1,7 +1,9 @@
 """The gradients of convolution, and `col2im`, which adds up windows as they do."""
 
 import math
+import sys
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +13,9 @@ from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import rule, with_other_size
 from opwitness.fuzz.strategies.operands import FLOATING
-from opwitness.fuzz.strategies.tensors import output_masks, tensors
+from opwitness.fuzz.strategies.tensors import mostly_moderate, output_masks, tensors
 from opwitness.fuzz.strategies.windows import extent, size_lists
-from opwitness.model.case import Args, tensors_in
+from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import Accumulated
@@ -25,15 +27,17 @@ _LEAST = {"output_size": 1, "kernel_size": 1, "dilation": 1, "padding": 0, "stri
 def _gradient_calls(draw: Draw) -> Args:
     wanted, args = output_masks(draw, 3), convolution.calls(draw)
     shape = convolution.output_shape(args)
-    return args | {
-        "grad_output": tensors(draw, args["input"].spec.dtype, shape),
+    args["grad_output"] = tensors(draw, args["input"].spec.dtype, shape)
+    return mostly_moderate(draw, args, sys.float_info.max, keeps_nan=False) | {
         "bias_sizes": shape[1:2] if args["bias"] or wanted[2] else None,
         "output_mask": wanted,
     }
 
 
-def _multiplies_padding(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return np.asarray(not all(np.isfinite(each.numbers()).all() for _, each in tensors_in(args)))
+def _multiplies_padding(factor: str, args: Args, outputs: Sequence[Tensor]) -> Array:
+    """Each gradient is a product of `grad_output` and another factor, and either may be padded."""
+    given = (args[name].numbers() for name in ("grad_output", factor))
+    return np.asarray(not all(np.isfinite(each).all() for each in given))
 
 
 def _places(args: Args) -> int:
@@ -45,9 +49,9 @@ def _places(args: Args) -> int:
 _GRADIENTS = (
     Accumulated(
         terms=lambda a: math.prod(a["weight"].shape[2:]) * a["grad_output"].shape[1],
-        free=_multiplies_padding,
+        free=partial(_multiplies_padding, "weight"),
     ),
-    Accumulated(terms=_places, free=_multiplies_padding),
+    Accumulated(terms=_places, free=partial(_multiplies_padding, "input")),
     Accumulated(terms=_places),
 )
 

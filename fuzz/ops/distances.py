@@ -10,7 +10,7 @@ from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import rule, with_other_size, with_shape
 from opwitness.fuzz.strategies.operands import broadcasting_to
-from opwitness.fuzz.strategies.tensors import Lanes, tensors
+from opwitness.fuzz.strategies.tensors import Lanes, mostly_moderate, tensors
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import Array, float_limits
 from opwitness.model.tensor import Spec, Tensor
@@ -30,16 +30,28 @@ def _pair_calls(draw: Draw) -> Args:
         tensors(draw, dtype, (*broadcasting_to(draw, batch), min(draw.size(wide=0.05), 27), width))
         for _ in range(2)
     )
-    return {"x1": first, "x2": second, "p": power, "compute_mode": mode}
+    return _seldom_extreme(
+        draw, dtype, {"x1": first, "x2": second, "p": power, "compute_mode": mode}
+    )
 
 
 def _self_calls(draw: Draw) -> Args:
     dtype, power = draw.pick(_DTYPES), draw.pick(_POWERS)
-    shape = (min(draw.size(usual=5, wide=0.05), 20), draw.size())
-    return {
-        "self": Lanes(Spec.contiguous(dtype, shape), tensors(draw, dtype, shape).values),
-        "p": power,
-    }
+    rows = min(draw.size(usual=4, wide=0.05) + (not draw.chance(0.05)), 20)  # One has no pairs.
+    shape = (rows, draw.size())
+    given = Lanes(Spec.contiguous(dtype, shape), tensors(draw, dtype, shape).values)
+    return _seldom_extreme(draw, dtype, {"self": given, "p": power})
+
+
+def _range(dtype: str, power: float) -> tuple[float, float]:
+    """The sizes whose differences can be raised to this power."""
+    limits, root = float_limits(dtype), 1 / max(power, 1) if math.isfinite(power) else 1
+    return limits.smallest_normal**root / limits.eps, (limits.largest / 2**20) ** root
+
+
+def _seldom_extreme(draw: Draw, dtype: str, args: Args) -> Args:
+    least, most = _range(dtype, args["p"])
+    return mostly_moderate(draw, args, most, least, keeps_nan=False)
 
 
 def _for_each_pair(args: Args) -> Array:
@@ -51,11 +63,8 @@ def _for_each_pair(args: Args) -> Array:
 
 def _leaves_range(args: Args, outputs: Sequence[Tensor]) -> Array:
     """Powers of differences may overflow or vanish, and a maximum may pass over NaN."""
-    limits = float_limits(outputs[0].dtype)
-    root = 1 / max(args["p"], 1) if math.isfinite(args["p"]) else 1
-    sizes = _for_each_pair(args)
-    is_tiny = (sizes > 0) & (sizes * limits.eps < limits.smallest_normal**root)
-    return np.asarray(is_tiny | ~(sizes < (limits.largest / 2**20) ** root))
+    (least, most), sizes = _range(outputs[0].dtype, args["p"]), _for_each_pair(args)
+    return np.asarray(((sizes > 0) & (sizes < least)) | ~(sizes < most))
 
 
 def _may_use_products(args: Args) -> bool:
@@ -125,9 +134,10 @@ OPS = (
             # `torch.pdist` sees to these, and the op trusts it.
             illegal.has_rank("self", 2, enforced=False),
             Rule("usual-p", _POWER.holds, enforced=False),
-            Rule(
+            rule(
                 "self-contiguous",
                 lambda a: a["self"].spec.same_strides(a["self"].contiguous().spec),
+                lambda draw, a: {"self": a["self"].sliced()},
                 enforced=False,
             ),
             illegal.has_dtype("self", _DTYPES, ("int32",), enforced=False),

@@ -1,5 +1,7 @@
 """The gradient of a table lookup."""
 
+import numpy as np
+
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.ops.embedding import lookups
 from opwitness.fuzz.ops.record import aten
@@ -8,7 +10,7 @@ from opwitness.fuzz.strategies.illegal import rule
 from opwitness.fuzz.strategies.operands import FLOATING
 from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES
+from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, Array
 from opwitness.oracles.criteria import Accumulated
 
 
@@ -24,6 +26,11 @@ def _calls(draw: Draw) -> Args:
         "padding_idx": draw.integer(0, rows - 1) if is_padded and rows else -1,
         "scale_grad_by_freq": is_scaled,
     }
+
+
+def _terms(args: Args) -> Array:
+    hits = np.bincount(args["indices"].flat, minlength=args["num_weights"])
+    return np.repeat(hits + 1, args["grad_output"].shape[-1])
 
 
 def _has_row_for_each_index(args: Args) -> bool:
@@ -49,10 +56,6 @@ OPS = (
             *illegal.indices_in_range("indices", lambda args: args["num_weights"], enforced=False),
             illegal.has_dtype("grad_output", FLOATS, ("int32",), enforced=False),
         ),
-        lambda args: (
-            Accumulated(
-                terms=lambda a: a["indices"].numel + 1, averages=args["scale_grad_by_freq"]
-            ),
-        ),
+        lambda args: (Accumulated(terms=_terms, averages=args["scale_grad_by_freq"]),),
     ),
 )

@@ -14,7 +14,7 @@ from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import usual_options, usual_tensor, usually, with_shape
 from opwitness.fuzz.strategies.indices import cuts, row_indices
 from opwitness.fuzz.strategies.payloads import below, payloads
-from opwitness.fuzz.strategies.tensors import Lanes, shapes, tensors
+from opwitness.fuzz.strategies.tensors import Lanes, mostly_moderate, shapes, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES, Array, cast, float_limits
 from opwitness.model.tensor import Shape, Tensor
@@ -47,7 +47,10 @@ def _table_shapes(draw: Draw, bits: int, multiple: int) -> Shape:
 def _quantize_calls(name: str, fixed: int | None, dtypes: Sequence[str], draw: Draw) -> Args:
     dtype, bits = draw.pick(dtypes), fixed or draw.pick((4, 2))
     shape = _table_shapes(draw, bits, 1 if bits == 8 else 16 // bits)
-    return {name: tensors(draw, dtype, shape), "bit_rate": bits}
+    args = {name: tensors(draw, dtype, shape), "bit_rate": bits}
+    # The narrow formats keep a row's minimum and scale in float16.
+    most = float_limits("float32" if bits == 8 else "float16").largest / 2
+    return mostly_moderate(draw, args, most, keeps_nan=False)
 
 
 def _undetermined_bytes(fixed: int | None, args: Args, outputs: Sequence[Tensor]) -> Array:

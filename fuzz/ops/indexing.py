@@ -19,6 +19,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES, Array, float_limits, is_float
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Accumulated, Criterion, Rounded
+from opwitness.oracles.evidence import same
 from opwitness.oracles.semantics import Rule, contiguous
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -91,18 +92,31 @@ def _unless_index_is_empty(*checked: BreakableRule) -> list[Rule]:
     return [*map(relaxed, checked), Rule("usual-with-empty-index", is_usual, enforced=False)]
 
 
+def _places(args: Args) -> tuple[Array, ...]:
+    """The element of `self` that each index names."""
+    index = np.atleast_1d(args["index"].array)
+    places: list[Array] = list(np.indices(index.shape))
+    places[args["dim"]] = index
+    return tuple(places)
+
+
 def _hits(args: Args) -> Array:
     """How many indices name each element of `self`."""
-    hits, index = np.zeros(args["self"].shape or (1,), np.int64), np.atleast_1d(args["index"].array)
-    if index.size:
-        places = list(np.indices(index.shape))
-        places[args["dim"]] = index
-        np.add.at(hits, tuple(places), 1)
+    hits = np.zeros(args["self"].shape or (1,), np.int64)
+    if args["index"].data:
+        np.add.at(hits, _places(args), 1)
     return hits.reshape(args["self"].shape)
 
 
-def _written_twice(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return np.asarray(_hits(args) > 1)
+def _holds_one_of_its_writes(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """An element that is written twice may keep either value."""
+    got = np.atleast_1d(outputs[0].values)
+    holds = np.zeros(got.shape, bool)
+    if args["index"].data:
+        places = _places(args)
+        written = np.atleast_1d(args["src"].values)[tuple(map(slice, places[0].shape))]
+        holds[tuple(each[same(got[places], written)] for each in places)] = True
+    return holds.reshape(outputs[0].shape)
 
 
 def _scatter_add_criteria(args: Args) -> Sequence[Criterion]:
@@ -190,7 +204,7 @@ OPS = (
         "indexing",
         _elementwise_calls,
         _SCATTER_RULES,
-        lambda args: (Criterion(free=_written_twice),),
+        lambda args: (Criterion(free=_holds_one_of_its_writes),),
         traits=_REPEATS,
         arbiter=contiguous,
     ),

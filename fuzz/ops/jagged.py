@@ -1,5 +1,6 @@
 """FBGEMM's ops that pad, reduce and multiply jagged tensors with one jagged dimension."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -122,8 +123,16 @@ def _has_a_matrix_each(args: Args) -> bool:
     return bool(x.dtype == y.dtype and y.shape[:2] == (args["x_offsets"].numel - 1, x.shape[1]))
 
 
+def _longest_segment(args: Args) -> int:
+    return int(np.diff(args["x_offsets"].flat).max(initial=0))
+
+
 def _not_finite(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return np.asarray(~np.isfinite(args["values"].values).all(axis=0))
+    """Each column of a segment that has such a value."""
+    is_wild, offsets = ~np.isfinite(args["values"].values), args["x_offsets"].flat
+    for start, end in itertools.pairwise(offsets):
+        is_wild[start:end] = is_wild[start:end].any(axis=0)
+    return np.asarray(is_wild)
 
 
 _NONE_CUT_SHORT = usually(
@@ -192,7 +201,9 @@ OPS = (
             offsets_divide("csr_seg", lambda args: args["values"].numel // args["batch_size"]),
         ),
         on_arrays(references.segment_sums),
-        lambda args: [Accumulated(terms=lambda a: a["values"].numel)],
+        lambda args: [
+            Accumulated(terms=lambda a: np.diff(a["csr_seg"].numbers()) * a["batch_size"])
+        ],
         arbiter=widened,
     ),
     library_op(
@@ -205,7 +216,7 @@ OPS = (
             _NONE_CUT_SHORT,
         ),
         on_arrays(references.softmax),
-        lambda args: [Conditioned(terms=args["values"].shape[0], free=_not_finite)],
+        lambda args: [Conditioned(positive_terms=_longest_segment(args), free=_not_finite)],
         arbiter=widened,
     ),
     library_op(

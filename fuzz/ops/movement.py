@@ -12,7 +12,8 @@ from opwitness.oracles.semantics import Rule
 
 def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:
     rank = len(shape) + draw.chance(0.3)
-    return {"repeats": tuple(draw.pick((1, 1, 1, 2, 2, 2, 3, 0)) for _ in range(rank))}
+    counts = (0 if draw.chance(0.02) else draw.pick((1, 1, 1, 2, 2, 2, 3)) for _ in range(rank))
+    return {"repeats": tuple(counts)}
 
 
 def _rolls(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -13,8 +13,8 @@ from opwitness.fuzz.ops import row_norm
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.payloads import payloads
-from opwitness.fuzz.strategies.tensors import Lanes, output_masks, tensors
-from opwitness.model.case import Args, tensors_in
+from opwitness.fuzz.strategies.tensors import Lanes, mostly_moderate, output_masks, tensors
+from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, cast
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import Conditioned, Criterion
@@ -32,19 +32,20 @@ def _statistics_shape(args: Args) -> Shape:
 
 def _calls(forward: Callable[[Draw], Args], draw: Draw) -> Args:
     wanted, args = output_masks(draw, 3), forward(draw)
-    spec, values = args["input"]
-    is_group = "group" in args
-    parameter = args["weight"] or (None if is_group else args["bias"])
-    dtype = parameter.spec.dtype if parameter else spec.dtype
-    rows = cast(values, "float64").reshape(draw.lanes, -1, row_norm.row_length(args))
-    for name, each in zip(
-        _STATISTICS, (rows.mean(-1), (rows.var(-1) + args["eps"]) ** -0.5), strict=True
-    ):
-        args[name] = Lanes(Spec.contiguous(dtype, _statistics_shape(args)), cast(each, dtype))
+    spec, is_group = args["input"].spec, "group" in args
     if is_group:
         args["grad_out"] = Lanes(spec, payloads(draw, spec.dtype, spec.numel))
     else:
         args["grad_out"] = tensors(draw, spec.dtype, spec.shape)
+    limit = _limit(spec.dtype)
+    args = mostly_moderate(draw, args, limit / 2, 32 / limit)
+    parameter = args["weight"] or (None if is_group else args["bias"])
+    dtype = parameter.spec.dtype if parameter else spec.dtype
+    rows = cast(args["input"].values, "float64").reshape(draw.lanes, -1, row_norm.row_length(args))
+    for name, each in zip(
+        _STATISTICS, (rows.mean(-1), (rows.var(-1) + args["eps"]) ** -0.5), strict=True
+    ):
+        args[name] = Lanes(Spec.contiguous(dtype, _statistics_shape(args)), cast(each, dtype))
     has = (True, bool(args["weight"]), bool(args["weight" if is_group else "bias"]))
     return args | {"output_mask": tuple(map(min, wanted, has))}
 
@@ -74,27 +75,53 @@ def _input_terms(args: Args) -> Array:
     )
 
 
-def _parameter_terms(of_weight: bool, args: Args) -> Array:
-    terms = np.abs(args["grad_out"].values) * (_normalized_size(args) if of_weight else 1)
+def _summed_for_parameters(args: Args, terms: Array) -> Array:
     kept = [1] if "group" in args else range(terms.ndim - len(args["normalized_shape"]), terms.ndim)
     return np.asarray(terms.sum(tuple(dim for dim in range(terms.ndim) if dim not in kept)))
 
 
-def _is_extreme(args: Args, outputs: Sequence[Tensor]) -> Array:
+def _parameter_terms(of_weight: bool, args: Args) -> Array:
+    terms = np.abs(args["grad_out"].values) * (_normalized_size(args) if of_weight else 1)
+    return _summed_for_parameters(args, terms)
+
+
+def _limit(dtype: str) -> float:
     """The formula multiplies up to seven values, in an order that is the kernel's to choose."""
-    limit = 2.0 ** (140 if args["input"].dtype == "float64" else 17)
-    sizes = np.abs(np.concatenate([each.numbers() for _, each in tensors_in(args)]))
-    return np.asarray(not ((sizes <= limit) & ((sizes == 0) | (sizes >= 1 / limit))).all())
+    return 2.0 ** (140 if dtype == "float64" else 17)
+
+
+def _is_extreme(args: Args, values: Array) -> Array:
+    limit, sizes = _limit(args["input"].dtype), np.abs(values)
+    return np.asarray((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit)))
+
+
+def _extreme_terms(args: Args) -> Array:
+    """For each element of the input: whether it, its gradient or its row's statistics are."""
+    by_row = _is_extreme(args, args["mean"].numbers()) | _is_extreme(args, args["rstd"].numbers())
+    given = _is_extreme(args, args["input"].values) | _is_extreme(args, args["grad_out"].values)
+    return np.asarray(given | row_norm.per_element(args, by_row))
+
+
+def _extreme_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
+    extreme = _extreme_terms(args) | _is_extreme(args, row_norm.like_input(args, "weight"))
+    by_row = np.asarray(extreme.reshape(-1, row_norm.row_length(args)).any(axis=1))
+    return row_norm.per_element(args, by_row)
+
+
+def _extreme_parameters(args: Args, outputs: Sequence[Tensor]) -> Array:
+    return np.asarray(_summed_for_parameters(args, _extreme_terms(args)) > 0)
 
 
 def _criteria(args: Args) -> Sequence[Criterion]:
     length, count = row_norm.row_length(args), args["input"].numel
     per_parameter = count // max(args["C"] if "group" in args else length, 1)
     return (
-        Conditioned(terms=length, cancels=_input_terms, free=_is_extreme),
+        Conditioned(terms=length, cancels=_input_terms, free=_extreme_rows),
         *(
             Conditioned(
-                terms=per_parameter, cancels=partial(_parameter_terms, of_weight), free=_is_extreme
+                terms=per_parameter,
+                cancels=partial(_parameter_terms, of_weight),
+                free=_extreme_parameters,
             )
             for of_weight in (True, False)
         ),
@@ -117,6 +144,13 @@ def _is_as_forward_gives(args: Args) -> bool:
     )
 
 
+def _unlike_forward(draw: Draw, args: Args) -> Args:
+    if draw.chance(0.5):
+        return {name: args[name].sliced() for name in _STATISTICS}
+    name = draw.pick(("grad_out", *_STATISTICS))
+    return {name: illegal.with_other_size(draw, args[name], 0)}
+
+
 def _refitted(args: Args) -> Args:
     statistics = {
         name: illegal.cropped(args[name], _statistics_shape(args)) for name in _STATISTICS
@@ -135,9 +169,7 @@ def _op(name: str, forward: Callable[[Draw], Args], *rules: Rule) -> Op:
         illegal.rule(
             "as-the-forward-pass-gives",
             _is_as_forward_gives,
-            lambda draw, a: {
-                (k := draw.pick(("grad_out", *_STATISTICS))): illegal.with_other_size(draw, a[k], 0)
-            },
+            _unlike_forward,
             enforced=False,
             mends=_refitted,
         ),

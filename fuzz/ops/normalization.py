@@ -6,6 +6,7 @@ import numpy as np
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.strategies.tensors import mostly_moderate
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, HALVES, Array
 
@@ -38,11 +39,20 @@ def usual_dtypes(names: Sequence[str]) -> BreakableRule:
     return rule("usual-dtypes", holds, breaks, enforced=False)
 
 
+def _limit(dtype: str) -> float:
+    return 2.0 ** (300 if dtype == "float64" else 36)
+
+
+def seldom_extreme(draw: Draw, args: Args) -> Args:
+    limit = _limit(args["input"].spec.dtype)
+    return mostly_moderate(draw, args, limit, 1 / limit)
+
+
 def is_extreme(values: Array, args: Args) -> Array:
     """Values that make the result depend on how the formula is arranged.
 
     `(x - mean) * scale` and `x * scale - mean * scale` part ways at an infinity, and when a product
     of three such values leaves the accumulator's range.
     """
-    limit, sizes = 2.0 ** (300 if args["input"].dtype == "float64" else 36), np.abs(values)
+    limit, sizes = _limit(args["input"].dtype), np.abs(values)
     return np.asarray((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit)))

@@ -7,14 +7,24 @@ import numpy as np
 
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.ops.pointwise_family import Family, Option, common_dtype, promoted
+from opwitness.fuzz.ops.promotion import (
+    changes_order,
+    is_inexact,
+    leaves_range,
+    on_rounded_operands,
+    operand,
+)
 from opwitness.fuzz.strategies import illegal, operands
 from opwitness.fuzz.strategies.illegal import rule, with_element
 from opwitness.fuzz.strategies.operands import ANY, FLOATING, INTEGRAL, NUMERIC, result_dtype
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, INTEGERS, Array, cast, float_limits, is_float
+from opwitness.model.dtypes import FLOATS, INTEGERS, Array, cast, float_limits, is_float
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.criteria import Conditioned, Criterion, Freedom, Rounded
+from opwitness.oracles.evidence import same
 from opwitness.oracles.semantics import Rule
+
+Binary = Callable[[Array, Array], Array]
 
 
 def _values(args: Args, name: str) -> Array:
@@ -22,62 +32,100 @@ def _values(args: Args, name: str) -> Array:
     return value.values if isinstance(value, Tensor) else np.asarray(value)
 
 
-def _inexact_operands(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """Where promotion rounds an operand. Eager does so before some ops, and not before others."""
-    inexact = np.zeros((), bool)
-    dtype = common_dtype(args) if outputs[0].dtype == "bool" else outputs[0].dtype
-    for name in promoted(args):
-        values = _values(args, name)
-        rounded = cast(cast(values, dtype), "float64")
-        inexact = inexact | ((rounded != values) & (values == values))
-    return inexact
-
-
-def _compares_rounded(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """Half operands may be compared in float32, which keeps what promotion would round away."""
-    return np.asarray(common_dtype(args) in HALVES and _inexact_operands(args, outputs))
-
-
-def _or_inexact(freedom: Freedom) -> Freedom:
-    return lambda args, outputs: freedom(args, outputs) | _inexact_operands(args, outputs)
+def _or_out_of_range(freedom: Freedom) -> Freedom:
+    return lambda args, outputs: freedom(args, outputs) | leaves_range(args, outputs)
 
 
 def _smooth(dtype: str) -> Criterion:
-    return Conditioned(free=_inexact_operands)
+    """Rounding an operand moves it less than the perturbations do."""
+    return Conditioned(free=leaves_range, is_elementwise=True)
 
 
-def _rounded(steps: int, free: Freedom = _inexact_operands) -> Callable[[str], Criterion]:
-    return lambda dtype: Rounded(through=dtype, steps=steps, free=free)
+def _tangent(dtype: str) -> Criterion:
+    """An integer that is rounded may land nearer a pole than any perturbation does."""
+    return Conditioned(free=lambda args, outputs: is_inexact(args, dtype), is_elementwise=True)
+
+
+def _power(dtype: str) -> Criterion:
+    def rounded_number(args: Args) -> Array:
+        """Only tensors are perturbed."""
+        base, exponent = np.abs(operand(args, "self")), operand(args, "exponent")
+        slope = base**exponent * exponent * (1 + np.abs(np.log(base)))
+        return np.where(is_inexact(args, dtype), slope, 0)
+
+    def changes_sign(args: Args, outputs: Sequence[Tensor]) -> Array:
+        """Rounding may make an exponent whole or even, or make a base 1."""
+        base, inexact = operand(args, "self"), is_inexact(args, dtype)
+        return np.asarray(inexact & ((base < 0) | (cast(base, dtype) == 1)))
+
+    free = _or_out_of_range(changes_sign)
+    return Conditioned(cancels=rounded_number, free=free, is_elementwise=True)
+
+
+def _product(function: Binary, steps: int, free: Freedom, dtype: str) -> Criterion:
+    """Or a quotient. Either takes on the relative error of an operand that is rounded."""
+
+    def rounded_operands(args: Args) -> Array:
+        if not (inexact := is_inexact(args, dtype)).any():
+            return inexact
+        return np.where(inexact, function(operand(args, "self"), operand(args, "other")), 0)
+
+    return Rounded(through=dtype, steps=steps, cancels=rounded_operands, free=free)
+
+
+def _remainder(function: Binary, dtype: str) -> Criterion:
+    def follows_rounded_operands(args: Args, outputs: Sequence[Tensor]) -> Array:
+        if not (inexact := is_inexact(args, dtype)).any():
+            return inexact
+        got, limits = outputs[0].values, float_limits(dtype)
+        matches = [
+            same(got, cast(each, dtype).astype(float))
+            | (np.abs(got - each) < 2 * limits.eps * np.abs(each) + limits.smallest)
+            for each in on_rounded_operands(function, args, dtype)
+        ]
+        return np.asarray(inexact & np.any(matches, axis=0))
+
+    return Rounded(through=dtype, steps=1, free=_or_out_of_range(follows_rounded_operands))
 
 
 def _scaled(name: str, args: Args) -> Array:
-    return np.asarray(np.abs(_values(args, name).astype(float) * args["alpha"]))
+    return np.asarray(np.abs(operand(args, name) * args["alpha"]))
 
 
 def _product_overflows(name: str, args: Args, outputs: Sequence[Tensor]) -> Array:
     """A fused multiply-add survives that, and a separate product does not."""
-    overflows = _scaled(name, args) > float_limits(outputs[0].dtype).largest
-    return np.asarray(overflows & np.isfinite(_values(args, name)))
+    if abs(args["alpha"]) <= 1:
+        return np.zeros((), bool)
+    limits = float_limits(outputs[0].dtype)
+    overflows = _scaled(name, args) > limits.largest * (1 - limits.eps)
+    return np.asarray(overflows & np.isfinite(operand(args, name)))
 
 
 def _summed(dtype: str, scaled: str = "other") -> Criterion:
-    return Rounded(
-        through=dtype,
-        steps=1,
-        cancels=lambda args: _scaled(scaled, args) * (abs(args["alpha"]) != 1),
-        free=_or_inexact(partial(_product_overflows, scaled)),
-    )
+    def rounded_terms(args: Args) -> Array:
+        inexact, is_scaled = is_inexact(args, dtype), abs(args["alpha"]) != 1
+        product = _scaled(scaled, args) if is_scaled else np.zeros(())
+        if not inexact.any():
+            return product
+        plain = np.abs(operand(args, "self" if scaled == "other" else "other"))
+        return np.asarray(product + np.where(inexact, plain + _scaled(scaled, args), 0))
+
+    free = _or_out_of_range(partial(_product_overflows, scaled))
+    return Rounded(through=dtype, steps=1, cancels=rounded_terms, free=free)
 
 
 def _near_a_whole_quotient(args: Args, outputs: Sequence[Tensor]) -> Array:
     """The quotient may round to the other side of an integer before it is truncated."""
     if args.get("rounding_mode", "floor") is None:
         return np.zeros((), bool)
-    dividend, divisor = (_values(args, name).astype(float) for name in ("self", "other"))
-    quotient = dividend / divisor
-    slack = 2 * float_limits(outputs[0].dtype).eps * np.abs(quotient)
+    dividend, divisor = operand(args, "self"), operand(args, "other")
+    quotient, inexact = dividend / divisor, is_inexact(args, outputs[0].dtype)
+    slack = np.where(inexact, 4, 2) * float_limits(outputs[0].dtype).eps * np.abs(quotient)
     is_near = np.abs(quotient - np.rint(quotient)) <= slack
-    return np.asarray(is_near & (np.fmod(dividend, divisor) != 0))
+    # Past 1/eps every quotient is near an integer, and may have overflowed.
+    got = outputs[0].values
+    is_plausible = (np.abs(got - quotient) <= 1 + 2 * slack) | ~np.isfinite(got)
+    return np.asarray(is_near & is_plausible & (inexact | (np.fmod(dividend, divisor) != 0)))
 
 
 def _power_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -90,12 +138,15 @@ def _power_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 def _gelu(dtype: str) -> Criterion:
     """`x * (1 + erf(x))` cancels in the negative tail."""
-    return Conditioned(cancels=lambda args: args["self"].array)
+    return Conditioned(cancels=lambda args: args["self"].values, is_elementwise=True)
 
 
 def _logit(dtype: str) -> Criterion:
     """The upper limit, `1 - eps`, is rounded before it is subtracted from 1."""
-    return Conditioned(cancels=lambda a: np.asarray(1 / (a["eps"] or 1)), free=_inexact_operands)
+    return Conditioned(
+        cancels=lambda a: np.asarray(1 / (a["eps"] or 1)),
+        is_elementwise=True,
+    )
 
 
 def _zero_a_divisor(draw: Draw, args: Args) -> Args | None:
@@ -176,7 +227,7 @@ _ALPHA = (
 )
 _DIVISION = (rule("integer-divisor-not-zero", _divisors_are_not_zero, _zero_a_divisor), _NUMBERS)
 _MODES = (None, "trunc", "floor")
-_QUOTIENT = _rounded(2, _or_inexact(_near_a_whole_quotient))
+_QUOTIENT = partial(_product, np.divide, 2, _or_out_of_range(_near_a_whole_quotient))
 _SOME_BOUND = rule(
     "some-bound",
     lambda args: args["min"] is not None or args["max"] is not None,
@@ -187,16 +238,23 @@ _EXPONENT = rule(
     lambda args: is_float(common_dtype(args)) or args["exponent"] >= 0,
     lambda draw, args: {"exponent": -1},
 )
+_USUAL_EPS = rule(
+    "usual-eps",
+    lambda args: 0 <= (args["eps"] or 0) < 0.5,
+    lambda draw, args: {"eps": draw.pick((0.75, 0.5, -0.25, 2.0))},
+    enforced=False,
+)
 _INTEGER_POWER = Criterion(free=_power_overflows)
 _CONDITION = illegal.has_dtype("condition", ("bool", "uint8"), ("int32", "float32"))
 
 _FAMILIES = {
     "acos acosh asin asinh atan atanh atan2 cos cosh erf exp expm1 log log10 log1p log2 reciprocal "
-    "rsqrt sigmoid sin sinh sqrt tan tanh": Family(ANY, _smooth, to_float=True),
+    "rsqrt sigmoid sin sinh sqrt tanh": Family(ANY, _smooth, to_float=True),
+    "tan": Family(ANY, _tangent, to_float=True),
     "abs ceil floor relu round trunc": Family(NUMERIC, rules=[_NUMBERS]),
     "neg": Family(NUMERIC, rules=[_NO_BOOL]),
     "sign isinf isnan logical_not logical_and logical_or logical_xor maximum minimum": Family(),
-    _both("eq ne lt le gt ge"): Family(exact=Criterion(free=_compares_rounded)),
+    _both("eq ne lt le gt ge"): Family(exact=Criterion(free=changes_order)),
     "bitwise_not " + _both("bitwise_and bitwise_or bitwise_xor"): Family(
         INTEGRAL, None, [_INTEGRAL]
     ),
@@ -213,12 +271,12 @@ _FAMILIES = {
     "logit": Family(
         ANY,
         _logit,
-        [Rule("usual-eps", lambda args: 0 <= (args["eps"] or 0) < 0.5, enforced=False)],
+        [_USUAL_EPS],
         {"eps": _one_of(None, None, 0.25, 0.1, 2**-6)},
         to_float=True,
     ),
-    _both("mul"): Family(ANY, _rounded(1)),
-    _both("div"): Family(ANY, _rounded(2), to_float=True),
+    _both("mul"): Family(ANY, partial(_product, np.multiply, 1, leaves_range)),
+    _both("div"): Family(ANY, partial(_product, np.divide, 2, leaves_range), to_float=True),
     "div.Tensor_mode div.Scalar_mode": Family(
         NUMERIC,
         _QUOTIENT,
@@ -228,12 +286,13 @@ _FAMILIES = {
         mend=_not_zero,
     ),
     "floor_divide": Family(NUMERIC, _QUOTIENT, _DIVISION, mend=_not_zero),
-    _both("fmod remainder"): Family(NUMERIC, _rounded(1), _DIVISION, mend=_not_zero),
+    _both("fmod"): Family(NUMERIC, partial(_remainder, np.fmod), _DIVISION, mend=_not_zero),
+    _both("remainder"): Family(NUMERIC, partial(_remainder, np.mod), _DIVISION, mend=_not_zero),
     "pow.Tensor_Tensor pow.Scalar": Family(
-        NUMERIC, _smooth, [_NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
+        NUMERIC, _power, [_NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
     ),
     "pow.Tensor_Scalar": Family(
-        NUMERIC, _smooth, [_EXPONENT, _NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
+        NUMERIC, _power, [_EXPONENT, _NUMBERS], mend=_small_counts, exact=_INTEGER_POWER
     ),
     "clamp clamp.Tensor": Family(NUMERIC, rules=[_SOME_BOUND, _NUMBERS]),
     "where.self": Family(rules=[_CONDITION]),
@@ -243,7 +302,10 @@ _FAMILIES = {
         options={"min_val": _bounds(0, -1, -2.5, 1), "max_val": _bounds(1, 6, 2.5, 3)},
     ),
     "leaky_relu": Family(
-        FLOATING, _rounded(2), [_FLOATS], {"negative_slope": _one_of(0.01, 0.5, -2, 0)}
+        FLOATING,
+        lambda dtype: Rounded(through=dtype, steps=2),
+        [_FLOATS],
+        {"negative_slope": _one_of(0.01, 0.5, -2, 0)},
     ),
     "elu": Family(
         FLOATING,

@@ -13,7 +13,7 @@ from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.grids import SCALES, is_near_a_tie
 from opwitness.fuzz.strategies.illegal import rule, with_other_size
 from opwitness.fuzz.strategies.operands import any_shapes
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.tensors import mostly_moderate, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Spec, Tensor
@@ -21,6 +21,7 @@ from opwitness.oracles.criteria import Accumulated, Criterion, absolute_values
 from opwitness.oracles.semantics import Rule, contiguous
 
 _GRIDS = ("a", "b", "out")
+_EXTREME = 2.0**36
 _VALUE_DTYPES = ("float32", "float16")
 
 
@@ -92,13 +93,14 @@ def _product_calls(is_linear: bool, draw: Draw) -> Args:
     columns = min(columns, 3) if inner > 130 else columns
     weight_shape = (columns, inner) if is_linear else (inner, columns)
     shape = (weight_shape[0], groups) if is_grouped else weight_shape[:1]
-    return {
+    args = {
         "input": tensors(draw, dtype, (min(rows, 2) if inner > 130 else rows, inner)),
         "weight": tensors(draw, "int8", weight_shape),
         "weight_scales": tensors(draw, dtype, shape),
         "weight_zero_points": tensors(draw, dtype, shape) if has_zero_points else None,
         "dtype": result_dtype,
     }
+    return mostly_moderate(draw, args, _EXTREME / 2, 2 / _EXTREME, keeps_nan=False)
 
 
 def _absolute(args: Args) -> Args:
@@ -111,7 +113,7 @@ def _is_extreme(args: Args, outputs: Sequence[Tensor]) -> Array:
     """The scale may multiply each term or their sum, which matters at the ends of the range."""
     given = [args[name] for name in ("input", "weight_scales", "weight_zero_points") if args[name]]
     sizes = np.abs(np.concatenate([each.numbers() for each in given]))
-    return np.asarray(not ((sizes < 2.0**36) & ((sizes == 0) | (sizes > 2.0**-36))).all())
+    return np.asarray(not ((sizes < _EXTREME) & ((sizes == 0) | (sizes > 1 / _EXTREME))).all())
 
 
 def _groups_divide_columns(args: Args) -> bool:

@@ -18,22 +18,24 @@ from opwitness.fuzz.strategies.dims import (
     dims_distinct,
     listed,
     resized,
+    seldom_zero,
     size_at,
     wrap,
 )
 from opwitness.fuzz.strategies.illegal import rule, with_shape
 from opwitness.fuzz.strategies.operands import ANY, FLOATING, NUMERIC, any_shapes, promote
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.tensors import Lanes, mostly_moderate, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, float_limits, is_float
+from opwitness.model.dtypes import FLOATS, Array, cast, float_limits, is_float
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Accumulated, Conditioned, Criterion, Rounded
+from opwitness.oracles.evidence import same
 from opwitness.oracles.semantics import Rule, contiguous, widened
 
 
 def _reduced(args: Args) -> tuple[int, ...]:
     """No dimensions mean all of them."""
-    rank = args["self"].ndim
+    rank = len(args["self"].spec.shape)
     return tuple(wrap(dim, rank) for dim in listed(args.get("dim")))[:rank] or tuple(range(rank))
 
 
@@ -63,8 +65,26 @@ def _calls(name: str, dtypes: Sequence[str], needs_elements: bool, draw: Draw) -
         chosen = dim_lists(draw, len(shape), least=0) if dim.is_list else dims(draw, len(shape))
         args["dim"] = None if dim.optional and draw.chance(0.15) else chosen
     if "k" in parameters:
-        args["k"] = draw.integer(0, size_at(shape, args["dim"]))
+        args["k"] = seldom_zero(draw, size_at(shape, args["dim"]))
     return {**args, "self": tensors(draw, dtype, shape)}
+
+
+def _with_squares_in_range(draw: Draw, args: Args) -> Args:
+    return mostly_moderate(draw, args, _largest_to_square(args["self"].spec.dtype))
+
+
+def _with_product_in_range(draw: Draw, args: Args) -> Args:
+    """Most structures have their factors drawn towards 1, until no partial product overflows."""
+    spec, rows = args["self"]
+    if not (is_float(spec.dtype) and spec.numel) or draw.chance(0.2):
+        return args
+    values = cast(rows, "float64")
+    exponents = _exponents(values)
+    dims = [dim + 1 for dim in _reduced(args)]
+    totals = np.abs(exponents).reshape(len(rows), *spec.shape).sum(tuple(dims))
+    excess = totals.reshape(len(rows), -1).max(axis=1, keepdims=True) / _exponent_limit(spec.dtype)
+    scaled = values / 2**exponents * 2 ** (exponents * 0.9 / np.maximum(excess, 1))
+    return args | {"self": Lanes(spec, cast(np.where(excess > 1, scaled, values), spec.dtype))}
 
 
 def _empty_a_dimension(draw: Draw, args: Args) -> Args:
@@ -106,12 +126,20 @@ def _prefix_lengths(args: Args) -> Array:
     return np.asarray(np.indices(shape)[args["dim"]].ravel() + 1 if shape else 1)
 
 
+def _exponents(values: Array) -> Array:
+    sizes = np.abs(values)
+    return np.asarray(np.log2(np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)))
+
+
+def _exponent_limit(dtype: str) -> float:
+    return -math.log2(float_limits(dtype).smallest_normal) - 1
+
+
 def _product_leaves_range(args: Args, outputs: Sequence[Tensor]) -> Array:
     """In some order of its factors, the product overflows or underflows on the way."""
-    sizes = np.abs(args["self"].values.astype(float))
-    exponents = np.log2(np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1))
+    exponents = _exponents(args["self"].values.astype(float))
     up, down = (np.maximum(sign * exponents, 0).sum(_reduced(args)) for sign in (1, -1))
-    limit = -np.log2(float_limits(outputs[0].dtype).smallest_normal) - 1
+    limit = _exponent_limit(outputs[0].dtype)
     leaves = np.asarray(np.maximum(up, down) > limit).reshape(outputs[0].shape)
     return np.asarray(leaves | _converted_inexactly(args, outputs))
 
@@ -122,13 +150,17 @@ def _product(args: Args) -> Criterion:
     return Rounded(through=_result_dtype(args), steps=steps, free=_product_leaves_range)
 
 
+def _largest_to_square(dtype: str) -> float:
+    return 2.0 ** (480 if dtype == "float64" else 56)
+
+
 def _has_no_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """With no degrees of freedom the division is by 0, and squares may leave the dtype's range."""
+    """With no degrees of freedom it is NaN or infinite, and squares may leave the dtype's range."""
     correction = args["unbiased"] if "unbiased" in args else args["correction"]
-    limit = 2.0 ** (480 if args["self"].dtype == "float64" else 56)
-    extreme = np.asarray((np.abs(args["self"].values) > limit).any(_reduced(args)))
-    is_degenerate = _terms(args) <= (1 if correction is None else correction)
-    return np.asarray(extreme.reshape(outputs[0].shape) | is_degenerate)
+    if _terms(args) <= (1 if correction is None else correction):
+        return np.asarray(~np.isfinite(outputs[0].values))
+    is_large = np.abs(args["self"].values) > _largest_to_square(args["self"].dtype)
+    return np.asarray(is_large.any(_reduced(args))).reshape(outputs[0].shape)
 
 
 def _variance(args: Args) -> Sequence[Criterion]:
@@ -154,7 +186,7 @@ def _gated_calls(draw: Draw) -> Args:
 
 
 def _softmax(args: Args) -> Sequence[Criterion]:
-    return (Conditioned(terms=_terms(args)),)
+    return (Conditioned(positive_terms=_terms(args)),)
 
 
 def _has_wild_gate(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -167,11 +199,7 @@ def _has_wild_gate(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 def _log_softmax(args: Args) -> Sequence[Criterion]:
     # The logarithm of a sum near 1 keeps that sum's absolute error.
-    return (Conditioned(terms=_terms(args), cancels=lambda wide: np.ones(())),)
-
-
-def _same(first: Array, second: Array) -> Array:
-    return np.asarray((first == second) | ((first != first) & (second != second)))
+    return (Conditioned(positive_terms=_terms(args), cancels=lambda wide: np.ones(())),)
 
 
 def _picks_those_values(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -181,7 +209,7 @@ def _picks_those_values(args: Args, outputs: Sequence[Tensor]) -> Array:
     if chosen.shape != wanted.shape:
         return np.zeros((), bool)
     inside = np.clip(chosen, 0, source.shape[dim] - 1)
-    is_valid = (chosen == inside) & _same(np.take_along_axis(source, inside, dim), wanted)
+    is_valid = (chosen == inside) & same(np.take_along_axis(source, inside, dim), wanted)
     is_distinct = np.diff(np.sort(chosen, dim), axis=dim).all(dim, keepdims=True)
     return np.asarray(is_valid & is_distinct).reshape(outputs[1].shape)
 
@@ -193,7 +221,7 @@ def _in_any_order(args: Args, outputs: Sequence[Tensor]) -> Array:
     dim, k = args["dim"], args["k"]
     ordered = np.sort(args["self"].values, dim)
     best = np.take(ordered, np.arange(k) + (ordered.shape[dim] - k) * args["largest"], dim)
-    return np.asarray(_same(np.sort(outputs[0].values, dim), best).all(dim, keepdims=True))
+    return np.asarray(same(np.sort(outputs[0].values, dim), best).all(dim, keepdims=True))
 
 
 def _plan_like_input(args: Args) -> Sequence[Spec]:
@@ -227,27 +255,39 @@ _K_IN_RANGE = rule(
 
 
 def _exact(
-    name: str, dtypes: Sequence[str], criteria: Criteria | None, *rules: Rule, **semantics: Any
+    name: str,
+    dtypes: Sequence[str],
+    criteria: Criteria | None,
+    *rules: Rule,
+    adjust: Callable[[Draw, Args], Args] = lambda draw, args: args,
+    **semantics: Any,
 ) -> Op:
     parameters = parameters_of(name)
     general: list[Rule] = [dim_in_range()] if "dim" in parameters else []
     general += [dims_distinct()] if general and parameters["dim"].is_list else []
     usual = [Rule("dtype-widens", _dtype_widens, enforced=False)] * ("dtype" in parameters)
-    calls = partial(_calls, name, dtypes, _HAS_ELEMENTS in rules)
+
+    def calls(draw: Draw) -> Args:
+        return adjust(draw, _calls(name, dtypes, _HAS_ELEMENTS in rules, draw))
+
     semantics.setdefault("arbiter", contiguous)
     return aten(name, "reduction", calls, [*general, *rules, *usual], criteria, **semantics)
 
 
 _rounding = partial(_exact, arbiter=_in_float64)
+_squaring = partial(_rounding, adjust=_with_squares_in_range)
 _MEAN = _summed(_terms, averages=True)
 
 OPS = (
     _rounding("sum.dim_IntList", ANY, _summed(_terms), plan_illegal=_plan_reduced),
     _rounding("cumsum", ANY, _summed(_prefix_lengths), plan_illegal=_plan_like_input),
     *(_rounding(name, FLOATING, _MEAN, _FLOAT_RESULT) for name in ("mean", "mean.dim")),
-    *(_rounding(name, ANY, _if_float(_product)) for name in ("prod", "prod.dim_int")),
-    *(_rounding(n, FLOATING, _variance, _FLOAT_RESULT) for n in ("var.dim", "var.correction")),
-    _rounding("var_mean.correction", FLOATING, _variance_and_mean, _FLOAT_RESULT),
+    *(
+        _rounding(name, ANY, _if_float(_product), adjust=_with_product_in_range)
+        for name in ("prod", "prod.dim_int")
+    ),
+    *(_squaring(n, FLOATING, _variance, _FLOAT_RESULT) for n in ("var.dim", "var.correction")),
+    _squaring("var_mean.correction", FLOATING, _variance_and_mean, _FLOAT_RESULT),
     _rounding("_softmax", FLOATING, _softmax, *_SOFTMAX_RULES, plan_illegal=_plan_like_input),
     _rounding("_log_softmax", FLOATING, _log_softmax, *_SOFTMAX_RULES),
     *(_exact(name, ANY, None) for name in ("any", "any.dim", "any.dims")),

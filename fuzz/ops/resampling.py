@@ -13,7 +13,7 @@ from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.illegal import rule, with_other_size
 from opwitness.fuzz.strategies.operands import FLOATING
 from opwitness.fuzz.strategies.payloads import below, payloads
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.strategies.windows import leading_sizes
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
@@ -131,10 +131,10 @@ def _grid_calls(draw: Draw) -> Args:
         places = payloads(draw, dtype, size[1])
     else:
         places = draw.rng.uniform(-1, 1, size) * (1.3 if style == "anywhere" else 6)
-    return args | {
-        "input": tensors(draw, dtype, (batch, channels, *sizes)),
-        "grid": tensors(draw, dtype, (batch, rows, columns, 2), places),
-    }
+    image = {"input": tensors(draw, dtype, (batch, channels, *sizes))}
+    grid = {"grid": tensors(draw, dtype, (batch, rows, columns, 2), places)}
+    args |= mostly_moderate(draw, image, float_limits(dtype).largest / 32, keeps_nan=False)
+    return args | mostly_moderate(draw, grid, _FURTHEST_COORDINATE, keeps_nan=False)
 
 
 def _has_no_one_sample(args: Args, outputs: Sequence[Tensor]) -> Array:

@@ -13,6 +13,7 @@ from opwitness.fuzz.ops.normalization import (
     epsilons,
     is_extreme,
     parameter_dtypes,
+    seldom_extreme,
     usual_dtypes,
 )
 from opwitness.fuzz.ops.record import aten
@@ -34,7 +35,7 @@ def _tensors(draw: Draw, shape: Shape, parameter_shape: Shape) -> Args:
     args: Args = {"eps": epsilons(draw), "input": tensors(draw, dtype, shape)}
     for name in _AFFINE:
         args[name] = tensors(draw, parameter_dtype, parameter_shape) if draw.chance(0.7) else None
-    return args
+    return seldom_extreme(draw, args)
 
 
 def layer_calls(draw: Draw) -> Args:
@@ -103,7 +104,7 @@ def _shifted_terms(dtype: str, args: Args) -> Array:
     rows = _rows(args)
     mean = per_element(args, np.abs(rows.mean(axis=1))) + float_limits(dtype).smallest_normal
     scale = like_input(args, "weight") / per_element(args, np.sqrt(rows.var(axis=1) + args["eps"]))
-    return np.asarray((np.abs(args["input"].array) + mean) * scale)
+    return np.asarray((np.abs(args["input"].values) + mean) * scale)
 
 
 def _criteria(args: Args) -> Sequence[Criterion]:
@@ -150,7 +151,12 @@ LAYER_RULES = (
 )
 GROUP_RULES = (
     # `torch.nn.functional` sees to both, and the op trusts it.
-    Rule("input-dense", lambda args: _is_dense(args["input"].spec), enforced=False),
+    rule(
+        "input-dense",
+        lambda args: _is_dense(args["input"].spec),
+        lambda draw, args: {"input": args["input"].sliced()},
+        enforced=False,
+    ),
     rule(
         "sizes-describe-input",
         lambda a: _sizes_of_input(a).items() <= a.items(),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.op import Op, mixed_dtypes_among
 from opwitness.fuzz.ops.one_tensor import Options, moving
-from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, size_at, wrap
+from opwitness.fuzz.strategies.dims import dim_in_range, dims, resized, seldom_zero, size_at, wrap
 from opwitness.fuzz.strategies.illegal import at_least, has_shape, rule
 from opwitness.fuzz.strategies.operands import ANY
 from opwitness.fuzz.strategies.tensors import tensors
@@ -28,6 +28,9 @@ def _slices(draw: Draw, dtype: str, shape: Shape) -> Args:
         draw.pick((None, draw.integer(-size - 2, size + 2), draw.integer(0, size), 2**63 - 1))
         for _ in range(2)
     )
+    # Most such pairs select nothing.
+    if not range(size)[start:end] and not draw.chance(0.15):
+        start, end = (end, start) if range(size)[end:start] else (draw.integer(-size, -1), None)
     return {"dim": dim, "start": start, "end": end, "step": step}
 
 
@@ -73,8 +76,8 @@ def _scatter_op(
 
 def _narrowings(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims(draw, len(shape))
-    start = draw.integer(0, shape[dim])
-    length = draw.integer(0, shape[dim] - start)
+    length = seldom_zero(draw, shape[dim])
+    start = draw.integer(0, shape[dim] - length)
     return {
         "dim": dim,
         "start": start - shape[dim] * (start < shape[dim] and draw.chance(0.3)),
@@ -89,7 +92,7 @@ def _narrows_within(args: Args) -> bool:
 
 def _unfoldings(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims(draw, len(shape))
-    size = draw.integer(0, min(size_at(shape, dim), 9))
+    size = seldom_zero(draw, min(size_at(shape, dim), 9))
     return {"dimension": dim, "size": size, "step": draw.pick((1, 1, 2, 3, 7))}
 
 
@@ -100,7 +103,7 @@ def _even_splits(draw: Draw, dtype: str, shape: Shape) -> Args:
 
 def _uneven_splits(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims(draw, len(shape))
-    cuts = sorted(draw.integer(0, shape[dim]) for _ in range(draw.integer(0, 3)))
+    cuts = sorted(seldom_zero(draw, shape[dim]) for _ in range(draw.integer(0, 3)))
     sizes = (end - start for start, end in zip((0, *cuts), (*cuts, shape[dim]), strict=True))
     return {"dim": dim, "split_sizes": tuple(sizes)}
 

@@ -35,7 +35,10 @@ def _expands(args: Args) -> bool:
 
 def _diagonals(draw: Draw, dtype: str, shape: Shape) -> Args:
     first, second = dim_lists(draw, len(shape), least=2, most=2)
-    return {"offset": draw.pick(DIAGONALS), "dim1": first, "dim2": second}
+    offset = draw.pick(DIAGONALS)
+    if not draw.chance(0.15):  # Past a corner the diagonal is empty.
+        offset = max(min(offset, shape[second] - 1), 1 - shape[first])
+    return {"offset": offset, "dim1": first, "dim2": second}
 
 
 def _regroupings(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -71,3 +71,8 @@ def dims_distinct(name: str = "dim") -> BreakableRule:
         return {name: (*old[:-1], twin) if len(old) > 1 else (*old, twin)}
 
     return rule(f"{label(name)}-distinct", holds, breaks)
+
+
+def seldom_zero(draw: Draw, most: int) -> int:
+    """A length of up to `most`. An empty result has no values to judge, so 0 is rare."""
+    return 0 if draw.chance(0.05) else draw.integer(min(most, 1), most)

@@ -89,7 +89,9 @@ def _integer_limits(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
 
 
 def _booleans(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
-    return rng.random(size) < choose(rng, (size[0], 1), np.array([0.5, 0.5, 0.1, 0, 1]))
+    return rng.random(size) < choose(
+        rng, (size[0], 1), np.array([0.5, 0.5, 0.5, 0.9, 0.9, 0.1, 0, 1])
+    )
 
 
 FLOAT_RECIPES: tuple[Recipe, ...] = (

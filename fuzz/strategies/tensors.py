@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.layouts import layouts
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, cast
+from opwitness.model.dtypes import FLOATS, Array, cast
 from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides, unify_overlaps
+
+_EXTREME_SHARE = 0.2
 
 
 class Lanes(NamedTuple):
@@ -37,9 +41,35 @@ def dense_tensors(draw: Draw, dtype: str, shape: Sequence[int]) -> Lanes:
     return Lanes(Spec(dtype, spec.shape, dense_strides(shape, spec.dim_order), spec.offset), values)
 
 
+def mostly_moderate(
+    draw: Draw, args: Args, most: float, least: float = 0.0, *, keeps_nan: bool = True
+) -> Args:
+    """For an op whose result has no one right value with magnitudes beyond these.
+
+    Most structures get ordinary values in their place, and can then be judged.
+    """
+    if draw.chance(_EXTREME_SHARE):
+        return args
+
+    def moderate(given: Lanes) -> Lanes:
+        values = cast(given.values, "float64")
+        sizes = np.abs(values)
+        is_extreme = (sizes > most) | ((sizes < least) & (sizes > 0))
+        if not keeps_nan:
+            is_extreme |= np.isnan(sizes)
+        # A function of the value alone, so that elements which share a place stay equal.
+        ordinary = 4 * np.frexp(np.nan_to_num(values, nan=1))[0]
+        return Lanes(given.spec, cast(np.where(is_extreme, ordinary, values), given.spec.dtype))
+
+    return {
+        name: moderate(value) if type(value) is Lanes and value.spec.dtype in FLOATS else value
+        for name, value in args.items()
+    }
+
+
 def output_masks(draw: Draw, count: int) -> tuple[bool, ...]:
-    """Which gradients a backward op is asked for."""
-    return tuple(not draw.chance(0.3) for _ in range(count))
+    """Which gradients a backward op is asked for. Few calls leave out the input's."""
+    return tuple(not draw.chance(0.3 if at else 0.1) for at in range(count))
 
 
 def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Shape:

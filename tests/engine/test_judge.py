@@ -73,7 +73,8 @@ def test_the_rules_say_what_is_legal_even_where_eager_does_not(judge, pytorch):
     decreasing = bag(indices=[0, 0], offsets=[0, 2, 1], mode=1)
     assert judge("out[0].zero_()", decreasing) == {"accepts-invalid"}
     assert judge("", decreasing) == set()
-    assert symptoms(pytorch, decreasing) == {("eager", "accepts-invalid")}
+    # Its fast path, which only contiguous tensors take, also gives another answer.
+    assert symptoms(pytorch, decreasing) == {("eager", "accepts-invalid"), ("eager", "value")}
 
 
 def test_outside_the_contract_either_answer_passes(judge):

@@ -1,6 +1,7 @@
 """Checks on every op record that take too long for `make test`."""
 
 import random
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from opwitness.fuzz.draw import RandomDraw
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.ops import all_ops, select_ops
 from opwitness.fuzz.search import Chunk, search
+from opwitness.model.names import overload_name
 from opwitness.model.scope import Scope
 from opwitness.oracles.startup import open_examiner
 from support import CORPUS
@@ -50,3 +52,22 @@ def test_kernels_that_are_different_but_correct_give_no_finding():
     assert all(result.tally.compared > 250 for result in results)
     problems = [suspect.problem for result in results for suspect in result.suspects]
     assert [p for p in problems if p.symptom.path == "kernel"] == []
+
+
+@pytest.fixture(scope="module")
+def garbage():
+    return runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "garbage.py"))
+
+
+def test_garbage_is_caught_or_counted_as_unjudged(garbage):
+    """The ops whose rules excuse the most, and a sample of the rest."""
+    hardest = "prod var.dim native_layer_norm_backward native_batch_norm convolution div.Scalar"
+    ops = [all_ops()[overload_name(f"aten.{name}")] for name in hardest.split()]
+    ops += random.Random(0).sample(sorted(all_ops().values(), key=lambda op: op.name), 12)
+    with garbage["open_examiner"]() as examiner:
+        scores = [garbage["measure"](examiner, op, 80, seed=0) for op in ops]
+    assert [case for score in scores for case in score.missed] == []
+    specified = [score for score in scores if score.is_specified]
+    assert all(score.caught >= 0.8 * score.with_elements for score in specified)
+    total = sum(specified[1:], specified[0])
+    assert total.caught >= 0.95 * total.with_elements

@@ -11,12 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.custom.inference import (
-    described_schema,
-    guessed_op,
-    longest_input,
-    with_examples,
-)
+from opwitness.fuzz.custom.inference import described_schema, guessed_op, with_examples
 from opwitness.fuzz.custom.live_calls import UnholdableError, case_arguments
 from opwitness.fuzz.custom.template import Template
 from opwitness.fuzz.draw import Draw
@@ -28,7 +23,7 @@ from opwitness.model.dtypes import FLOATS, parse_dtype
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Schema
 from opwitness.oracles import torch_internals
-from opwitness.oracles.criteria import EXACT, Conditioned
+from opwitness.oracles.criteria import EXACT, Measured
 from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 
 T = TypeVar("T")
@@ -110,8 +105,11 @@ def declare_op(
     schema = _schema(op, has_reference=reference is not None)
     semantics = Semantics(
         schema,
-        [Rule(name, holds, enforced=False) for name, holds in (rules or {}).items()],
-        lambda args: [Conditioned(terms=longest_input(args)) if compare == "close" else EXACT],
+        [
+            Rule(name, holds, enforced=False, is_declared=True)
+            for name, holds in (rules or {}).items()
+        ],
+        lambda args: [Measured() if compare == "close" else EXACT],
         reference=reference and _Inherited(reference),
         judges_namesake=True,
         eager_decides=calls is None,
