@@ -1,33 +1,53 @@
-"""A whole run: deals out chunks and shrinks to the jobs, and reports events."""
+"""A whole run: deals out chunks, shrinks and replays to the jobs, and reports events."""
 
+import copy
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from opwitness.errors import OpwitnessError
 from opwitness.fuzz import tasks
 from opwitness.fuzz.dealing import Budget, Share
+from opwitness.fuzz.finding_set import FindingSet
 from opwitness.fuzz.guidance.knowledge import Knowledge
-from opwitness.fuzz.jobs import Bench, Jobs, LocalJobs
-from opwitness.fuzz.search import Chunk
-from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.fuzz.jobs import TRIES_PER_TASK, Bench, Jobs, LocalJobs, Task
+from opwitness.fuzz.known import Recalled
+from opwitness.fuzz.replays import Replays
+from opwitness.fuzz.search import Chunk, ChunkResult
+from opwitness.fuzz.shrink.describe import as_it_is
+from opwitness.fuzz.shrink.suspect import Suspect
 from opwitness.fuzz.triage import Triage
+from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
 from opwitness.model.finding import Finding, Remembered
-from opwitness.model.signature import Signature
+from opwitness.model.problem import SymptomKey
+from opwitness.model.run import Entry
 from opwitness.model.tally import Tally
 
 _LONGEST_CHUNK_SECONDS = 1.5
 # The end of the time is kept for shrinking what the last chunks found.
 _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
-# A shrink that starts at the last moment may run on for this long.
+# Shrinking may run on for this long after the deadline. Then failures are only confirmed.
 _GRACE_SECONDS = 1.0
-_OVERTIME_SECONDS = 1.0
 _HEAD_START_SECONDS = 5.0
 _SECONDS_ELSEWHERE = 30.0
+
+
+@dataclass
+class _Work:
+    """A task for a job, and what to do with its result."""
+
+    task: Task[Any]
+    deadline: float | None
+    arguments: tuple[object, ...]
+    take: Callable[[Any, float], Iterator[Event]]  # Given the result, and the seconds it took.
+    if_lost: Callable[[], object]  # The result if its job is killed on every try.
+    tries: int = 0
+    dealt_at: float = 0.0
 
 
 class Campaign:
@@ -36,23 +56,31 @@ class Campaign:
         bench: Bench,
         budget: Budget,
         tallies: Mapping[str, Tally] | None = None,
-        signatures: Sequence[Signature] = (),
+        earlier: Sequence[Entry] = (),
+        pending: Sequence[str] = (),
         remembered: Sequence[Remembered] = (),
     ) -> None:
-        """`tallies` and `signatures` are those of the run to go on from, if any.
+        """`tallies`, `earlier` findings and `pending` case files are from the run to go on with.
 
-        `remembered` are earlier runs' witnesses, which are tried before anything else.
+        `remembered` are the witnesses of earlier runs.
         """
-        self._bench, self._budget = bench, budget
-        self._triage = Triage(signatures, is_frugal=bench.examiner.target.is_lowered)
+        self._bench, self._budget, self._target = bench, budget, bench.examiner.target
+        self._findings = FindingSet(earlier)
+        self._triage = Triage(
+            self._findings, self._target.tests, bench.known.keys, is_frugal=self._target.is_lowered
+        )
         self._shares = {
-            op: Share(op, budget, (tallies or {}).get(op) or Tally()) for op in bench.ops
+            op: Share(op, budget, copy.deepcopy((tallies or {}).get(op)) or Tally())
+            for op in bench.ops
         }
-        self._remembered = deque(each for each in remembered if each.case.op in bench.ops)
+        self._unread = list(pending)  # Until a job has examined each.
+        self._to_read = deque(pending)
+        self._replays = Replays(remembered, budget.seconds and budget.seconds * budget.jobs)
+        self._replaying = 0
         self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
         self._shrinking = self._searching = 0.0
-        self._is_blocked = False
-        self._running: dict[Future[Any], tuple[Chunk | Suspect | Remembered, float]] = {}
+        self._running: dict[Future[Any], _Work] = {}
+        self._case_files: dict[int, tuple[Suspect, str]] = {}  # Of pending suspects, by their `id`.
 
     @property
     def knowledge(self) -> dict[str, Knowledge]:
@@ -62,72 +90,94 @@ class Campaign:
     def run(self, start_jobs: Callable[[], Jobs] | None = None) -> Generator[Event, None, None]:
         self._jobs = start_jobs() if start_jobs else LocalJobs(self._bench, self._budget.jobs)
         self._started = time.time()
-        self._deadline = self._search_deadline = None
+        self._deadline = self._search_deadline = self._last_moment = None
         if seconds := self._budget.seconds:
             self._deadline = self._started + seconds
             reserved = min(seconds * _RESERVED_SHARE, _MOST_RESERVED_SECONDS)
             self._search_deadline = self._deadline - reserved
+            self._last_moment = self._deadline + _GRACE_SECONDS
         try:
             while self._deal():
                 events: list[Event] = []
                 for future in wait(self._running, 0.2, FIRST_COMPLETED).done:
-                    events += self._take(*self._running.pop(future), future.result())
+                    events += self._finish(future)
                 self._deal()  # Before the listeners write to disk, so that no job waits for that.
-                yield from (*events, self._progress())
-            yield self._progress(self._triage.count_unexamined())
-        except BrokenExecutor:
-            raise OpwitnessError("a job was killed, perhaps for lack of memory") from None
+                yield from (*events, *self._widened())
+                yield self._progress()
+            yield from self._widened()
+            yield self._progress(is_last=True)
         finally:
             self._jobs.close()
 
     def _deal(self) -> bool:
         """Give every idle job a task. Returns whether any is at work."""
-        jobs, future = self._jobs, Future[Any]()
-        while len(self._running) < jobs.count:
-            now = time.time()
-            is_late = self._deadline is not None and now > self._deadline
-            task: Chunk | Suspect | Remembered | None
-            if self._remembered and not is_late:
-                task = self._remembered.popleft()
-                future = jobs.submit(tasks.revisit, None, task.case, task.symptom)
-            # Even when time is up, a symptom that has no finding yet is not thrown away.
-            elif task := self._triage.next_suspect(self._due(now), only_unseen=is_late):
-                deadline = self._deadline and max(self._deadline, now + _GRACE_SECONDS)
-                known = self._triage.signatures(task.symptom)
-                future = jobs.submit(tasks.shrink_suspect, deadline, task, known)
-            elif task := self._next_chunk(now):
-                future = jobs.submit(
-                    tasks.search_chunk, task.deadline, task, bool(self._budget.cases)
-                )
-            else:
-                break
-            self._running[future] = task, now
+        while len(self._running) < self._jobs.count and (work := self._next_work(time.time())):
+            self._submit(work)
         return bool(self._running)
+
+    def _submit(self, work: _Work) -> None:
+        work.tries, work.dealt_at = work.tries + 1, time.time()
+        self._running[self._jobs.submit(work.task, work.deadline, *work.arguments)] = work
+
+    def _finish(self, future: Future[Any]) -> Iterator[Event]:
+        work = self._running.pop(future)
+        try:
+            result = future.result()
+        except BrokenExecutor:
+            if work.tries < TRIES_PER_TASK:
+                self._submit(work)
+                return
+            result = work.if_lost()
+        yield from work.take(result, time.time() - work.dealt_at)
+
+    def _next_work(self, now: float) -> _Work | None:
+        is_late, last = now > (self._deadline or math.inf), self._last_moment
+        if now > (last or math.inf):
+            self._replays.drop_urgent()
+        if self._to_read and not (is_late and self._findings.is_blocked):
+            text = self._to_read.popleft()
+            return _Work(tasks.examine_pending, None, (text,), partial(self._read, text), list)
+        if remembered := self._replays.take(is_late=is_late):
+            self._replaying += 1
+            take = partial(self._take_replay, remembered)
+            return _Work(tasks.replay, last, (remembered,), take, partial(tasks.Replayed, None))
+        task = self._triage.next_task(self._due(now), is_late=is_late)
+        if isinstance(task, Suspect):
+            arguments = task, self._triage.signatures_for(task)
+            take, lost = partial(self._take_finding, task), partial(self._as_it_is, task)
+            return _Work(tasks.shrink_suspect, last, arguments, take, lost)
+        if task:
+            take = partial(self._take_recalled, task)
+            return _Work(tasks.recall, last, (task,), take, partial(Recalled, [], []))
+        if chunk := self._next_chunk(now):
+            take, is_repeatable = partial(self._take_chunk, chunk), bool(self._budget.cases)
+            return _Work(
+                tasks.search_chunk, chunk.deadline, (chunk, is_repeatable), take, _lost_chunk
+            )
+        return None
 
     def _due(self, now: float) -> Callable[[str, str], bool]:
         """Whose suspects to shrink now, by op and path.
 
-        Every op is touched before anything is shrunk. Defects outside the code under test get
-        neither the start of the run nor any overtime, and of the rest at most half at first and
-        a twentieth later. Overtime is short, unless it could turn a pass into a failure.
+        Every op is touched, and history replayed, before anything is shrunk. Defects outside the
+        code under test get neither the start of the run nor any overtime, and of the rest at most
+        half at first and a twentieth later. Overtime goes on only if it could fail the run.
         """
         seconds, elapsed = self._budget.seconds or math.inf, now - self._started
-        shares = self._open_shares()
+        shares, is_lowered = self._open_shares(), self._target.is_lowered
         is_searching = bool(shares) and now < (self._search_deadline or math.inf)
         is_touching = is_searching and not all(share.dealt for share in shares)
-        if is_touching or (elapsed > seconds + _OVERTIME_SECONDS and self._is_blocked):
-            return lambda op, path: False
+        is_over = now > (self._last_moment or math.inf) and self._findings.is_blocked
         # Where each step is a compilation, a few shrinks could use up the whole run.
-        is_hogging = self._bench.examiner.target.is_lowered and self._shrinking > self._searching
-        if is_hogging and is_searching and self._budget.seconds:
+        is_hogging = is_lowered and self._shrinking > self._searching and self._budget.seconds
+        if is_touching or is_over or self._replaying or (is_hogging and is_searching):
             return lambda op, path: False
         allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._jobs.count
-        is_lowered = self._bench.examiner.target.is_lowered
         allowance = (
             allowance / 8 if is_lowered else min(allowance / 2, _SECONDS_ELSEWHERE + allowance / 20)
         )
         if elapsed > seconds or (is_searching and self._elsewhere > allowance):
-            return self._bench.examiner.target.tests
+            return self._target.tests
         return lambda op, path: True
 
     def _open_shares(self) -> list[Share]:
@@ -140,52 +190,94 @@ class Campaign:
         share = min(shares, key=lambda each: each.turn)
         is_first = not share.dealt
         number, size = share.deal()
+        chunk = partial(Chunk, share.op, seed, number, size, is_first=is_first, lanes=share.lanes)
         if self._budget.cases:
-            return Chunk(share.op, seed, number, size, deadline, is_first=is_first)
+            return chunk(deadline)
         # The first round over all ops takes a third of the time at most.
         seconds = (self._budget.seconds or math.inf) * self._jobs.count / len(self._shares) / 3
-        deadline = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline or math.inf)
-        return Chunk(
-            share.op,
-            seed,
-            number,
-            size,
-            deadline,
+        own_deadline = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline or math.inf)
+        return chunk(
+            own_deadline,
             self._triage.costly_routes(share.op),
-            is_first,
-            frozenset(share.features),
-            share.knowledge.lend(),
+            seen=frozenset(share.features),
+            knowledge=share.knowledge.lend(),
+            spare_seconds=(deadline or math.inf) - own_deadline,
         )
 
-    def _take(
-        self, task: Chunk | Suspect | Remembered, dealt_at: float, result: Any
-    ) -> Iterator[Event]:
-        now = time.time()
-        if isinstance(task, Chunk):
-            self._shares[task.op].seconds += now - dealt_at
-            self._searching += now - dealt_at
-            for ready in self._shares[task.op].take(task.number, result):
-                self._triage.add(ready.suspects)
-        elif isinstance(task, Remembered):
-            # A run that must be repeatable finds only what its own cases show.
-            if result and not self._budget.cases:
-                self._triage.add([result])
-            yield Revisited(task.id, result is not None, now - self._started)
-        else:
-            self._shrinking += now - dealt_at
-            if not self._bench.examiner.target.tests(task.symptom.op, task.symptom.path):
-                self._elsewhere += now - dealt_at
-            yield from self._take_finding(task, result)
+    def _take_chunk(self, chunk: Chunk, result: ChunkResult, seconds: float) -> Iterator[Event]:
+        share = self._shares[chunk.op]
+        share.seconds += seconds
+        self._searching += seconds
+        for ready in share.take(chunk.number, result):
+            self._triage.add(ready.suspects)
+        yield from ()
 
-    def _take_finding(self, suspect: Suspect, finding: Finding | None) -> Iterator[Event]:
+    def _read(self, case_file: str, suspects: list[Suspect], seconds: float) -> Iterator[Event]:
+        self._unread.remove(case_file)
+        self._triage.add(suspects)
+        yield from ()
+
+    def _take_recalled(self, key: SymptomKey, result: Recalled, seconds: float) -> Iterator[Event]:
+        self._triage.take_recalled(key, result)
+        yield from ()
+
+    def _take_replay(
+        self, remembered: Remembered, result: tasks.Replayed, seconds: float
+    ) -> Iterator[Event]:
+        self._replaying -= 1
+        self._replays.seconds += seconds
+        self._triage.add(result.suspects)
+        if finding := result.finding:
+            if absorbing := self._findings.absorbing(finding):
+                yield Found(absorbing, self._elapsed, (), remembered.id)
+            elif added := self._findings.add(finding):
+                yield Found(added.finding, self._elapsed, tuple(added.replaces), remembered.id)
+        if result.state:
+            yield Revisited(remembered.id, result.state, self._elapsed)
+
+    def _take_finding(
+        self, suspect: Suspect, finding: Finding | None, seconds: float
+    ) -> Iterator[Event]:
         share = self._shares[suspect.case.op]
-        if finding is None and not self._triage.is_audit(suspect):
+        self._shrinking += seconds
+        if not self._target.tests(*suspect.symptom.key[:2]):
+            self._elsewhere += seconds
+        if finding is None and not self._triage.is_explained(suspect):
             share.tally.unconfirmed += 1
         if settled := self._triage.settle(suspect, finding):
-            self._is_blocked |= settled[0].blocking
             share.reward()
-            yield Found(settled[0], time.time() - self._started, tuple(settled[1]))
+            self._replays.hasten(settled[0].signature.symptom.key)
+            yield Found(settled[0], self._elapsed, tuple(settled[1]))
 
-    def _progress(self, unexamined: int = 0) -> Progress:
+    def _as_it_is(self, suspect: Suspect) -> Finding | None:
+        if suspect.record or self._triage.is_explained(suspect):
+            return None
+        op = self._bench.ops[suspect.case.op]
+        return as_it_is(self._target, op, suspect.case, suspect.problem)
+
+    def _widened(self) -> list[Event]:
+        return [Found(finding, self._elapsed) for finding in self._findings.take_widened()]
+
+    @property
+    def _elapsed(self) -> float:
+        return time.time() - self._started
+
+    def _progress(self, *, is_last: bool = False) -> Progress:
         tallies = {op: share.tally for op, share in self._shares.items()}
-        return Progress(time.time() - self._started, tallies, unexamined)
+        unexamined = len({each.symptom for each in self._triage.pending()}) if is_last else 0
+        return Progress(self._elapsed, tallies, self._pending, is_last, unexamined)
+
+    def _pending(self) -> list[str]:
+        written = self._case_files
+        self._case_files = {
+            id(each): written.get(id(each)) or (each, self._case_file(each))
+            for each in self._triage.pending()
+        }
+        return [*self._unread, *(text for _, text in self._case_files.values())]
+
+    def _case_file(self, suspect: Suspect) -> str:
+        return format_case_file(CaseFile(suspect.case, self._bench.ops[suspect.case.op].schema))
+
+
+def _lost_chunk() -> ChunkResult:
+    return ChunkResult(Tally(chunks=1, lost_chunks=1))

@@ -11,8 +11,7 @@ from opwitness.fuzz.strategies.dims import listed
 from opwitness.fuzz.strategies.layouts import layout_of
 from opwitness.model.case import Alias, Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
-from opwitness.model.schema import Parameter
-from opwitness.model.signature import (
+from opwitness.model.routes import (
     ANY_LAYOUT,
     DYNAMIC,
     HUGE,
@@ -21,9 +20,11 @@ from opwitness.model.signature import (
     ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     RULE,
+    SEPARATE,
     Features,
     aspect_of,
 )
+from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED
 
@@ -51,6 +52,8 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
         features[ANY_LAYOUT] = PRESENT
     if case.is_dynamic:
         features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
+    if case.plan.separate:
+        features[SEPARATE] = PRESENT
     if case.plan.inference:
         features[INFERENCE] = case.plan.inference
     if case.plan.lowering:

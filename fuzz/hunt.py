@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opwitness.fuzz.dealing import Budget, Share
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.search import Chunk, search
-from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.fuzz.shrink.suspect import Suspect
 from opwitness.model.scope import Scope
 from opwitness.model.tally import Tally
 from opwitness.oracles.confirmation import confirm

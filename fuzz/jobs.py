@@ -1,15 +1,20 @@
 """The processes that run cases. The one that owns the results runs none itself."""
 
-import contextlib
 import multiprocessing
+import queue
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from typing import Any, Protocol, TypeVar
 
-from opwitness.fuzz.corpus import KnownDefects
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.known import KnownDefects
 from opwitness.fuzz.op import Op
+from opwitness.model.case import Args
 from opwitness.model.problem import PATHS
 from opwitness.model.scope import Scope
 from opwitness.oracles.examiner import Examiner
@@ -19,6 +24,9 @@ T = TypeVar("T")
 
 # Torch's caches grow with every new shape, and kernels leak when they are cut short.
 _SECONDS_PER_PROCESS = 20.0
+_RECENT_CALLS = 256
+# A job may be killed for lack of memory, which the next one may have.
+TRIES_PER_TASK = 3
 
 
 @dataclass
@@ -30,11 +38,17 @@ class Bench:
     known: KnownDefects = field(default_factory=KnownDefects)
     scope: Scope | None = None  # If not the target's own.
     _fresh_since: float = 0.0
+    _recent: dict[str, deque[Args]] = field(default_factory=dict)
+
+    def recent_calls(self, op: str) -> deque[Args]:
+        """Those that the present processes have run, and that may have left state in them."""
+        return self._recent.setdefault(op, deque(maxlen=_RECENT_CALLS))
 
     def refresh(self, *, now: bool) -> None:
         """Give every path a fresh process: `now`, or once the present ones are old enough."""
         if now or time.monotonic() - self._fresh_since > _SECONDS_PER_PROCESS:
             self._fresh_since = time.monotonic()
+            self._recent.clear()
             for path in PATHS:
                 self.examiner.restart(path)
 
@@ -48,41 +62,93 @@ class Jobs(Protocol):
     def count(self) -> int:
         """How many tasks can run at once."""
 
-    def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]": ...
+    def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
+        """The future raises `BrokenExecutor` if the job is killed. Another takes its place."""
 
     def close(self) -> None:
         """End the jobs at once. Their own children follow them."""
 
 
-_bench: Bench
+class _Job:
+    def __init__(self, bench: Bench) -> None:
+        context = multiprocessing.get_context("fork")
+        self.connection, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(bench, far_end))
+        self.process.start()
+        far_end.close()
 
 
-def _start(bench: Bench) -> None:
-    global _bench
+def _serve(bench: Bench, connection: Connection) -> None:
     follow_parent()
-    _bench = bench
-
-
-def _perform(task: Task[T], *arguments: Any) -> T:
-    return task(_bench, *arguments)
+    while True:
+        task, arguments = connection.recv()
+        try:
+            connection.send((task(bench, *arguments), None))
+        except (OpwitnessError, OSError) as error:
+            connection.send((None, error))
+        except Exception:
+            connection.send((None, RuntimeError(traceback.format_exc())))
 
 
 class LocalJobs:
+    """Forked processes, each with a thread here that waits for it."""
+
     def __init__(self, bench: Bench, count: int) -> None:
         bench.examiner.close()  # Each job must start processes of its own.
-        self.count = count
-        self._others = set(multiprocessing.active_children())
-        context = multiprocessing.get_context("fork")
-        self._pool = ProcessPoolExecutor(count, context, _start, (bench,))
+        self.count, self._bench = count, bench
+        self._jobs: set[_Job] = set()
+        self._idle: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._threads = ThreadPoolExecutor(count)
+        self._start_missing()
+
+    def _start_missing(self) -> None:
+        """Not in a waiting thread, since a job dies with the thread that forked it."""
+        while len(self._jobs) < self.count:
+            self._jobs.add(job := _Job(self._bench))
+            self._idle.put(job)
 
     def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
-        return self._pool.submit(_perform, task, deadline, *arguments)
+        self._start_missing()
+        return self._threads.submit(self._perform, task, (deadline, *arguments))
+
+    def _perform(self, task: Task[T], arguments: tuple[object, ...]) -> Any:
+        try:
+            job = self._idle.get_nowait()
+        except queue.Empty:
+            raise BrokenExecutor("a job was killed, and has not been replaced yet") from None
+        try:
+            job.connection.send((task, arguments))
+            result, error = job.connection.recv()
+        except (EOFError, OSError):
+            self._jobs.discard(job)
+            job.process.kill()
+            raise BrokenExecutor("a job was killed, perhaps for lack of memory") from None
+        self._idle.put(job)
+        if error:
+            raise error
+        return result
 
     def close(self) -> None:
-        for process in set(multiprocessing.active_children()) - self._others:
-            process.kill()
-        # The pool would wait for ever for the rest of a result that a job was killed while sending,
-        # unless our own copy of the sending end is closed too.
-        with contextlib.suppress(AttributeError):
-            self._pool._result_queue._writer.close()  # type: ignore[attr-defined]
-        self._pool.shutdown(cancel_futures=True)
+        jobs = list(self._jobs)
+        for job in jobs:
+            job.process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for job in jobs:
+            job.process.join()
+            job.connection.close()
+
+
+def results_in_order(jobs: Jobs, task: Task[T], items: Iterable[object]) -> Iterator[T]:
+    """The task's result for each item. One whose job is killed is run again."""
+    futures = deque((item, jobs.submit(task, None, item)) for item in items)
+    while futures:
+        item, future = futures.popleft()
+        for tries in range(1, TRIES_PER_TASK + 1):
+            try:
+                result = future.result()
+                break
+            except BrokenExecutor as error:
+                if tries == TRIES_PER_TASK:
+                    raise OpwitnessError(str(error)) from None
+                future = jobs.submit(task, None, item)
+        yield result

@@ -8,8 +8,8 @@ from functools import cached_property
 from opwitness.fuzz.draw import Draw
 from opwitness.fuzz.strategies.illegal import BreakableRule, MendableRule
 from opwitness.model.case import Args, tensors_in
+from opwitness.model.routes import MIXED_DTYPES, TRAIT
 from opwitness.model.schema import Schema
-from opwitness.model.signature import MIXED_DTYPES, TRAIT
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.semantics import MALFORMED, Rule, Semantics
 

@@ -4,7 +4,9 @@ import hashlib
 import itertools
 import random
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import msgspec
 
@@ -17,19 +19,22 @@ from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.large import draw_huge, draw_large
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.passes import Recording
-from opwitness.fuzz.shrink.witness import Suspect
+from opwitness.fuzz.shrink.suspect import Suspect
 from opwitness.fuzz.strategies.tensors import split_lanes
-from opwitness.model.case import Case, structure_of
+from opwitness.model.case import Args, Case, structure_of
+from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Problem, Symptom, Verdict
+from opwitness.model.routes import Route, follows
 from opwitness.model.scope import Scope
-from opwitness.model.signature import Route, follows
 from opwitness.model.tally import Support, Tally
+from opwitness.oracles.confirmation import within_deadline
 from opwitness.oracles.examiner import Examiner, new_epoch
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
 # Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
 _HYPOTHESIS_SHARE = 0.04
-_ROUND_SECONDS = 0.3
+_ROUND_SECONDS, _LONGEST_STRUCTURE_SECONDS = 0.3, 0.5
+_LARGEST_RECENT = 2000  # Elements.
 _LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
 _CANDIDATES, _SMALL_CASE = 5, 100
 # A large case costs as much as a hundred structures.
@@ -54,6 +59,9 @@ class Chunk(msgspec.Struct, frozen=True):
     seen: frozenset[tuple[str, str]] = frozenset()
     knowledge: Knowledge | None = None  # Likewise.
     stops_early: bool = False  # After the first round in which a kernel fails.
+    # With a deadline: the payloads that one structure may have, at the pace of the op so far.
+    lanes: int = LANES
+    spare_seconds: float = 0.0  # From its own deadline to the search's.
 
 
 class ChunkResult(msgspec.Struct):
@@ -62,21 +70,35 @@ class ChunkResult(msgspec.Struct):
     suspects: list[Suspect] = []
     features: set[tuple[str, str]] = set()
     knowledge: Knowledge = msgspec.field(default_factory=Knowledge)
+    lanes: int = 1  # For the op's next chunk.
 
 
-def search(examiner: Examiner, op: Op, chunk: Chunk, scope: Scope | None = None) -> ChunkResult:
-    return _Search(examiner, op, chunk, scope or examiner.target.scope).run()
+def search(
+    examiner: Examiner,
+    op: Op,
+    chunk: Chunk,
+    scope: Scope | None = None,
+    recent: deque[Args] | None = None,
+) -> ChunkResult:
+    """`recent` holds the op's latest calls in these processes, and is kept up to date."""
+    recent = deque(maxlen=0) if recent is None else recent
+    return _Search(examiner, op, chunk, scope or examiner.target.scope, recent).run()
 
 
 class _Search:
-    def __init__(self, examiner: Examiner, op: Op, chunk: Chunk, scope: Scope) -> None:
-        self._examiner, self._op, self._chunk = examiner, op, chunk
+    def __init__(
+        self, examiner: Examiner, op: Op, chunk: Chunk, scope: Scope, recent: deque[Args]
+    ) -> None:
+        self._examiner, self._op, self._chunk, self._recent = examiner, op, chunk, recent
         self._random = random.Random(f"{chunk.seed} {chunk.op} {chunk.number}")
         self._scope = scope
         self._result = ChunkResult()
         self._time_limit: float | None = None
         self._lanes, self._epoch = scope.lanes or LANES, new_epoch()
         self._guide = Guide(chunk.knowledge or Knowledge(), self._random, self._lanes)
+        # A compilation costs the same for any number of payloads.
+        self._is_paced = chunk.deadline is not None and not scope.is_lowered
+        self._most_lanes = chunk.lanes if self._is_paced else self._lanes
 
     def run(self) -> ChunkResult:
         drawn = self._huge() if self._scope.huge else self._drawn()
@@ -91,22 +113,48 @@ class _Search:
             batches = []
             most = min(structures_per_round, period - done % period)
             for cases, draw in itertools.islice(wanted, most):
-                batches.append((cases[:left], draw))
+                batches.append((cases[: min(left, self._most_lanes)], draw))
                 if not (left := left - len(batches[-1][0])):
                     break
             started = time.monotonic()
-            self._run(batches)
+            if not self._run_in_time(batches):
+                break
             done += len(batches)
             # The size of a round depends on the clock, which a repeatable run must not.
             if self._chunk.knowledge or not done % period:
                 self._guide.take_stock()
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
-            is_quick = time.monotonic() - started < _ROUND_SECONDS / 2
-            grows = is_quick and not self._scope.huge
-            structures_per_round = min(structures_per_round * (1 + grows), _LARGEST_ROUND)
+            seconds = time.monotonic() - started
+            if seconds < _ROUND_SECONDS / 2 and not self._scope.huge:
+                structures_per_round = min(2 * structures_per_round, _LARGEST_ROUND)
+            if self._is_paced:
+                self._set_pace(seconds / sum(len(cases) for cases, _ in batches))
+        self._result.lanes = self._most_lanes
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
         self._result.knowledge = self._guide.finish()
         return self._result
+
+    def _set_pace(self, seconds_per_case: float) -> None:
+        affordable = int(_LONGEST_STRUCTURE_SECONDS / max(seconds_per_case, 1e-6))
+        self._most_lanes = max(min(affordable, self._lanes), 1)
+
+    def _run_in_time(self, batches: list[_Drawn]) -> bool:
+        """A round is given up one call's time limit after the search's deadline."""
+        chunk, last_moment = self._chunk, None
+        is_one_call = len(batches) == len(batches[0][0]) == 1
+        if chunk.deadline and self._is_paced and not is_one_call:
+            last_moment = chunk.deadline + chunk.spare_seconds + self._examiner.time_limit
+        structures = [cases for cases, _ in batches]
+        examine = partial(
+            self._examiner.examine_all,
+            self._op.semantics,
+            structures,
+            time_limit=self._time_limit,
+            epoch=self._epoch,
+        )
+        if (judged := within_deadline(self._examiner, last_moment, examine)) is not None:
+            self._take(batches, judged)
+        return judged is not None
 
     def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
         """Of every few structures, the one with the most that is new for its size."""
@@ -178,11 +226,7 @@ class _Search:
             draw = RandomDraw(source, 1)  # No recording leads to it, and it is never mutated.
             yield ([case], draw) if case else self._draw(draw)
 
-    def _run(self, batches: list[_Drawn]) -> None:
-        structures = [cases for cases, _ in batches]
-        judged = self._examiner.examine_all(
-            self._op.semantics, structures, time_limit=self._time_limit, epoch=self._epoch
-        )
+    def _take(self, batches: list[_Drawn], judged: list[list[Verdict]]) -> None:
         for (cases, draw), verdicts in zip(batches, judged, strict=True):
             self._result.structures.add(_fingerprint(cases[0]))
             self._guide.learn_code(draw, verdicts)
@@ -195,16 +239,23 @@ class _Search:
                 answer, size = verdicts[lane].answer, cases[0].elements
                 self._guide.learn_features(draw, verdicts, features, answer, size)
             self._count_support(cases[0], verdicts)
-            first: dict[Symptom, tuple[Case, Problem]] = {}
-            for case, verdict in zip(cases, verdicts, strict=True):
+            first: dict[Symptom, tuple[int, Problem]] = {}
+            for lane, verdict in enumerate(verdicts):
                 self._result.tally.count(verdict)
                 for problem in verdict.problems:
-                    first.setdefault(problem.symptom, (case, problem))
-            self._result.suspects += [
-                Suspect.of(self._op, *each, self._recording(draw)) for each in first.values()
-            ]
+                    first.setdefault(problem.symptom, (lane, problem))
+            self._result.suspects += [self._suspect(cases, draw, *each) for each in first.values()]
             if any(symptom.kind == "hang" for symptom in first):
                 self._time_limit = SHORT_TIME_LIMIT
+            if cases[0].elements <= _LARGEST_RECENT and not any(s.kind in DEATHS for s in first):
+                self._recent += cases[0].calls
+
+    def _suspect(self, cases: list[Case], draw: Draw, lane: int, problem: Problem) -> Suspect:
+        earlier: tuple[Args, ...] = ()
+        if self._examiner.target.tests(self._op.name, problem.symptom.path):
+            payloads = cases[max(lane - 2, 0) : lane]
+            earlier = (*self._recent, *(args for case in payloads for args in case.calls))
+        return Suspect.of(self._op, cases[lane], problem, self._recording(draw), earlier)
 
     def _recording(self, draw: Draw) -> Recording | None:
         recording = Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)

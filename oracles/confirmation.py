@@ -1,12 +1,19 @@
 """Replays a failure in fresh processes, since it may owe something to what ran before it."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from opwitness.model.case import Case
-from opwitness.model.problem import Problem, Symptom, Verdict
+from opwitness.model.problem import PATHS, Problem, Symptom, Verdict
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.semantics import Semantics
+from opwitness.system.deadline import OutOfTime, interrupting_at
+
+T = TypeVar("T")
 
 # A failure that shows a third of the time is then confirmed nine times in ten.
 TRIES = 6
+FLAKY_TRIES = 20
 # Of any witness, and of one that has passed once. Fewer where each is slow.
 _REPLAYS, _SLOW_REPLAYS = (4, 20), (2, 6)
 
@@ -25,19 +32,27 @@ def confirm(
     semantics: Semantics,
     case: Case,
     symptom: Symptom,
-    *,
     tries: int = TRIES,
-    anywhere: bool = False,
+    accepts: Callable[[Problem], bool] = lambda _: True,
 ) -> Problem | None:
-    """With `anywhere`, the same kind of failure counts whichever line or output shows it."""
     # Each try at a hang could cost its whole limit.
     tries = min(tries, 2) if examiner.target.is_slow_on(case) else tries
     for _ in range(1 if symptom.kind == "hang" else tries):
         for problem in examine_afresh(examiner, semantics, case, symptom.path).problems:
-            is_alike = (problem.symptom.path, problem.symptom.kind) == (symptom.path, symptom.kind)
-            if (problem.symptom == symptom or (anywhere and is_alike)) and not problem.instead:
+            if problem.symptom == symptom and not problem.instead and accepts(problem):
                 return problem
     return None
+
+
+def within_deadline(examiner: Examiner, deadline: float | None, work: Callable[[], T]) -> T | None:
+    """`None` if the deadline passes while the work waits for a call."""
+    try:
+        with interrupting_at(deadline):
+            return work()
+    except OutOfTime:
+        for path in PATHS:
+            examiner.restart(path)
+        return None
 
 
 def reproduction_rate(

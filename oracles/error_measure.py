@@ -6,7 +6,7 @@ import numpy as np
 
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import DTYPES, Array, float_limits, is_float
-from opwitness.model.error_size import ErrorSize
+from opwitness.model.error_size import ErrorSize, rounded
 from opwitness.model.tensor import Tensor
 
 
@@ -34,7 +34,9 @@ def measure_error(
         distance = _integer_distance(mine, right, got.dtype)
     distance = np.where(is_non_finite, 0, np.minimum(distance, sys.float_info.max))
     relative = distance / np.maximum(scale, np.abs(mine.astype(np.float64)))
-    return ErrorSize(_rounded(relative), _rounded(distance), bool(is_non_finite.any()))
+    return ErrorSize(
+        rounded(_largest(relative)), rounded(_largest(distance)), bool(is_non_finite.any())
+    )
 
 
 def _integer_distance(mine: Array, right: Array, dtype: str) -> Array:
@@ -45,8 +47,3 @@ def _integer_distance(mine: Array, right: Array, dtype: str) -> Array:
 
 def _largest(values: Array) -> float:
     return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
-
-
-def _rounded(values: Array) -> float:
-    """The largest, to three digits, which is how a case file shows it."""
-    return min(float(f"{_largest(values):.3g}"), sys.float_info.max)

@@ -85,7 +85,9 @@ class Examiner:
         With an epoch from `new_epoch`, verdicts carry what instrumented kernels first did in it.
         """
         if any(cases[0].plan.separate for cases in structures):
-            return [[examine_in_turn(self, semantics, case) for case in c] for c in structures]
+            return [
+                [examine_in_turn(self, semantics, case, only) for case in c] for c in structures
+            ]
         own = self.target.adopt(semantics)
         hearing = Hearing(own, self._torch, self.target, only, epoch)
         with np.errstate(all="ignore"):

@@ -13,16 +13,18 @@ from opwitness.oracles.semantics import Semantics
 class Runner(Protocol):
     def restart(self, path: str) -> None: ...
 
-    def examine(self, semantics: Semantics, cases: Sequence[Case]) -> list[Verdict]: ...
+    def examine(
+        self, semantics: Semantics, cases: Sequence[Case], *, only: str | None
+    ) -> list[Verdict]: ...
 
 
-def examine_in_turn(runner: Runner, semantics: Semantics, case: Case) -> Verdict:
+def examine_in_turn(runner: Runner, semantics: Semantics, case: Case, only: str | None) -> Verdict:
     """The last call's verdict. A problem that it shows only after the others is `stateful`."""
     singles = [case.with_calls(args).with_plan(separate=False) for args in case.calls]
-    *before, after = _verdicts_in_one_process(runner, semantics, singles)
+    *before, after = _verdicts_in_one_process(runner, semantics, singles, only)
     if not after.problems or not before:
         return after
-    (alone,) = _verdicts_in_one_process(runner, semantics, singles[-1:])
+    (alone,) = _verdicts_in_one_process(runner, semantics, singles[-1:], only)
     own_symptoms = {each.symptom for each in alone.problems}
     problems = (
         replace(each, instead=each.instead or singles[-1])
@@ -34,11 +36,11 @@ def examine_in_turn(runner: Runner, semantics: Semantics, case: Case) -> Verdict
 
 
 def _verdicts_in_one_process(
-    runner: Runner, semantics: Semantics, cases: Sequence[Case]
+    runner: Runner, semantics: Semantics, cases: Sequence[Case], only: str | None
 ) -> list[Verdict]:
-    for path in PATHS:
+    for path in [only] if only else PATHS:
         runner.restart(path)
-    return [runner.examine(semantics, [case])[0] for case in cases]
+    return [runner.examine(semantics, [case], only=only)[0] for case in cases]
 
 
 def _as_stateful(problem: Problem, before: Sequence[Verdict]) -> Problem:

@@ -36,6 +36,10 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         reachable=finding.reachable,
         flaky=finding.rate < 1,
         rate=finding.rate,
+        function=symptom.function,
+        error=finding.problem.error,
+        extent=signature.extent,
+        marks=signature.marks,
         log="\n".join(map(printable, finding.problem.log.splitlines()[-_MOST_LOG_LINES:])),
     )
 
@@ -45,5 +49,6 @@ def case_file_for(finding: Finding, environment: Environment) -> CaseFile:
     owner = finding.shows[0].target
     place = f"{owner} {environment.versions.get(owner, '')}".strip()
     note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
+    targets = (environment.target,) if finding.under_test else ()
     # The gate would fail on a second defect that the witness happens to show.
-    return CaseFile(finding.case, finding.schema, printable(note), finding.shows)
+    return CaseFile(finding.case, finding.schema, printable(note), finding.records, targets)

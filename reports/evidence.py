@@ -11,7 +11,7 @@ from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.origin import COrigin, Origin, PythonOrigin
 from opwitness.model.outcome import Outcome
-from opwitness.model.signature import aspect_of
+from opwitness.model.routes import aspect_of
 from opwitness.model.tensor import Tensor, positions
 from opwitness.reports.words import printable
 

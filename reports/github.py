@@ -3,24 +3,25 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from opwitness.model.expectation import Environment
 from opwitness.model.gate_result import CaseResult
 from opwitness.reports.markdown import code, text
-from opwitness.reports.words import describe_result, gate_counts, printable
+from opwitness.reports.words import checker_sentence, describe_result, gate_counts, printable
 
-_LEVELS = {"failed": "error", "unreadable": "error", "fixed": "notice"}
+_LEVELS = {"failed": "error", "unreadable": "error", "fixed": "notice", "skipped": "notice"}
 # GitHub drops a summary of more than 1 MiB, and a step's annotations past ten of each level.
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_BYTES = 200, 400, 900_000
 _MOST_ANNOTATIONS = 10
 
 
-def _notable(results: Sequence[CaseResult]) -> list[CaseResult]:
-    notable = [result for result in results if result.status in _LEVELS]
-    return sorted(notable, key=lambda result: result.status == "fixed")
+def _notable(results: Sequence[CaseResult], strict: bool) -> list[CaseResult]:
+    notable = [r for r in results if r.status in _LEVELS and (strict or r.status != "skipped")]
+    return sorted(notable, key=lambda result: _LEVELS[result.status] != "error")
 
 
 def annotations(results: Sequence[CaseResult], *, strict: bool) -> Iterator[str]:
     counts: Counter[str] = Counter()
-    for result in _notable(results):
+    for result in _notable(results, strict):
         counts[level := "error" if strict else _LEVELS[result.status]] += 1
         if counts[level] <= _MOST_ANNOTATIONS:
             file = _escaped(printable(str(result.path))).replace(":", "%3A").replace(",", "%2C")
@@ -34,14 +35,15 @@ def _escaped(value: str) -> str:
     return value.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def step_summary(results: Sequence[CaseResult], target: str) -> str:
-    notable, rows, size = _notable(results), [], 0
+def step_summary(results: Sequence[CaseResult], environment: Environment, *, strict: bool) -> str:
+    notable, rows, size = _notable(results, strict), [], 0
     for result in notable[:_MOST_ROWS]:
         why = text("; ".join(describe_result(result))[:_MOST_CHARACTERS])
         row = f"| {result.status} | {code(str(result.path)[-_MOST_CHARACTERS:])} | {why} |"
         if (size := size + len(row.encode())) < _MOST_BYTES:
             rows.append(row)
-    lines = [f"### opwitness gate on {code(target)}", "", gate_counts(results), ""]
+    lines = [f"### opwitness gate on {code(environment.target)}", ""]
+    lines += [f"{gate_counts(results)} {text(checker_sentence(environment.checker))}", ""]
     lines += ["| | case | why |", "|---|---|---|", *rows] if rows else []
     if more := len(notable) - len(rows):
         lines += ["", f"And {more} more, in the log."]

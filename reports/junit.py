@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from opwitness.model.expectation import Environment
 from opwitness.model.gate_result import CaseResult
 from opwitness.reports.words import describe_result, printable
 
 
-def format_junit(results: Sequence[CaseResult], target: str, *, strict: bool) -> str:
+def format_junit(results: Sequence[CaseResult], environment: Environment, *, strict: bool) -> str:
     tags = {"failed": "failure", "unreadable": "error", "skipped": "skipped"}
     if strict:
-        tags["fixed"] = "failure"
+        tags["fixed"] = tags["skipped"] = "failure"
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"opwitness gate on {printable(target)}")
+    title = f"opwitness gate on {printable(environment.target)}"
+    suite = ElementTree.SubElement(root, "testsuite", name=title)
+    properties = ElementTree.SubElement(suite, "properties")
+    ElementTree.SubElement(properties, "property", name="checker", value=environment.checker)
     for result in results:
         name = printable(str(result.path))
         case = ElementTree.SubElement(suite, "testcase", classname=result.op or "corpus", name=name)

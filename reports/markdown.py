@@ -15,9 +15,10 @@ from opwitness.reports.words import (
     missed_lines,
     printable,
     run_summary,
+    run_verdict,
     sections,
+    still_open_lines,
     title,
-    verdict,
 )
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
@@ -44,7 +45,7 @@ def format_markdown(run: Run) -> str:
 
 def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
-    yield f"**{verdict(run.findings)}** {text(run_summary(run))}"
+    yield f"**{text(run_verdict(run))}** {text(run_summary(run))}"
     if run.comparison:
         yield text(comparison_line(run.comparison))
     for heading, groups in sections(run.findings):
@@ -53,8 +54,14 @@ def _paragraphs(run: Run) -> Iterator[str]:
             yield from _group(group)
     if run.fixed:
         yield from ("## Fixed", "\n".join(f"- {text(line)}" for line in fixed_lines(run)))
+    if run.still_open:
+        yield "## Still open"
+        yield "\n".join(f"- {text(line)}" for line in still_open_lines(run))
     yield "## Coverage"
     yield "\n".join(_coverage(run))
+    if unjudged := list(_unjudged(run)):
+        yield "In these compared cases, no wrong value could have been caught:"
+        yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
     if run.lines:
         yield from ("## Lines never reached", lines_reached(run))
         yield _block("\n".join(missed_lines(run)) or "none")
@@ -91,6 +98,11 @@ def _coverage(run: Run) -> Iterator[str]:
             f"| {code(op)} | {tally.cases:,} | {compared} | {tally.structures:,} "
             f"| {sum(tally.rules.values()):,} | {tally.unsupported:,} | {tally.refused:,} |"
         )
+
+
+def _unjudged(run: Run) -> Iterator[str]:
+    for op, tally in run.ops.items():
+        yield from (f"| {code(op)} | {n:,} | {text(why)} |" for why, n in tally.unjudged.items())
 
 
 def _reach(run: Run) -> Iterator[str]:

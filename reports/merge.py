@@ -1,19 +1,20 @@
 """Several runs as one, and one against another."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
+from opwitness.model.routes import unplaced
 from opwitness.model.run import Comparison, Entry, Fixed, Run
 from opwitness.model.tally import Tally
 from opwitness.model.trace import merge_coverage
 
 
-def merge_runs(runs: Mapping[Path, Run]) -> Run:
+def merge_runs(given: Mapping[Path, Run]) -> Run:
     """Sums the counts, and keeps the smallest witness of each finding. Paths gain their folder."""
+    runs = _without_copies(given)
     targets = sorted({run.target for run in runs.values()})
     if len(targets) > 1:
         raise OpwitnessError(f"cannot merge runs on different targets: {', '.join(targets)}")
@@ -23,19 +24,16 @@ def merge_runs(runs: Mapping[Path, Run]) -> Run:
         for op, tally in run.ops.items():
             tallies.setdefault(op, Tally()).add(tally)
         for entry in run.findings:
-            if entry.id not in entries or entry.elements < entries[entry.id].elements:
-                files = {
-                    name: getattr(entry, name)
-                    for name in ("case", "repro", "repro_c", "test", "evidence")
-                }
-                moved = {name: str(folder / file) for name, file in files.items() if file}
-                entries[entry.id] = replace(entry, **moved)
+            if entry.id not in entries or _preference(entry) < _preference(entries[entry.id]):
+                entries[entry.id] = _moved(entry, folder)
     for run in runs.values():  # What is news to one shard may be old to another.
         for entry in run.findings:
             if entry.history == "known":
                 entries[entry.id].history = "known"
-    kept = _without_special_cases(entries.values())
+    kept = _without_special_cases(entries.values()) if len(runs) > 1 else entries.values()
     fixed = {each.id: each for run in runs.values() for each in run.fixed if each.id not in entries}
+    settled = entries.keys() | fixed.keys()
+    still_open = {e.id: e for run in runs.values() for e in run.still_open if e.id not in settled}
     return replace(
         next(iter(runs.values())),
         seconds=round(sum(run.seconds for run in runs.values()), 2),
@@ -45,46 +43,93 @@ def merge_runs(runs: Mapping[Path, Run]) -> Run:
         lines=merge_coverage(*(run.lines for run in runs.values())),
         findings=sorted(kept, key=lambda entry: entry.rank),
         fixed=list(fixed.values()),
+        still_open=list(still_open.values()),
+        declined=sorted(
+            {op for r in runs.values() for op in r.declined if not tallies[op].compared}
+        ),
         shard=(1, 1),
+        missing_shards=_missing_shards(runs.values()),
     )
 
 
-def _by_op(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    found: dict[str, list[Entry]] = {}
-    for entry in entries:
-        found.setdefault(entry.op, []).append(entry)
-    return found
+def _without_copies(runs: Mapping[Path, Run]) -> dict[Path, Run]:
+    """Of the copies of one run, the one that had got furthest."""
+    furthest: dict[object, Path] = {}
+    for folder, run in runs.items():
+        key = (run.token, run.target, run.seed, run.shard, run.started)
+        if run.seconds > runs[furthest.setdefault(key, folder)].seconds:
+            furthest[key] = folder
+    return {folder: runs[folder] for folder in furthest.values()}
+
+
+def _missing_shards(runs: Iterable[Run]) -> list[tuple[int, int]]:
+    present = {run.shard for run in runs}
+    counts = sorted({count for _, count in present})
+    return [
+        (n, count) for count in counts for n in range(1, count + 1) if (n, count) not in present
+    ]
+
+
+def _preference(entry: Entry) -> tuple[bool, int]:
+    return not entry.blocking, entry.elements
+
+
+def _moved(entry: Entry, folder: Path) -> Entry:
+    names = ("case", "repro", "repro_c", "test", "evidence")
+    return replace(entry, **{k: str(folder / file) for k in names if (file := getattr(entry, k))})
+
+
+class _Index:
+    """Finds the entries that may absorb another, without a look at all of its op's."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._buckets: dict[object, list[Entry]] = {}
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        """It goes under its site, or under the rarest condition of each route."""
+        signature, key = entry.signature, entry.signature.symptom.key
+        self._buckets.setdefault(entry.id, []).append(entry)
+        if signature.has_one_cause:
+            self._buckets.setdefault((key, entry.site), []).append(entry)
+        for route in () if signature.has_one_cause else signature.needed_routes:
+            conditions = [
+                [(key, unplaced(name), value) for value in values]
+                for name, values in route.items()
+                if not name.endswith(".large")  # An infinity meets that too.
+            ]
+            for bucket in min(conditions, key=self._size, default=[key]):
+                self._buckets.setdefault(bucket, []).append(entry)
+
+    def _size(self, buckets: Iterable[object]) -> int:
+        return sum(len(self._buckets.get(each, ())) for each in buckets)
+
+    def absorbing(self, entry: Entry) -> Iterable[Entry]:
+        key = entry.signature.symptom.key
+        met = ((key, unplaced(name), value) for name, value in entry.features.items())
+        for bucket in (entry.id, key, (key, entry.site), *met):
+            yield from (each for each in self._buckets.get(bucket, ()) if each.absorbs(entry))
 
 
 def _without_special_cases(entries: Iterable[Entry]) -> list[Entry]:
     """One run would have replaced each of those by the more general finding."""
-    every = []
-    for alike in _by_op(entries).values():
-        kept: list[Entry] = []
-        for entry in sorted(alike, key=lambda each: (len(each.routes[0]), each.elements, each.id)):
-            kept += [entry] * (not any(each.absorbs(entry) for each in kept))
-        every += kept
-    return every
+    index, kept = _Index(), []
+    for entry in sorted(entries, key=lambda each: (len(each.routes[0]), each.elements, each.id)):
+        if not any(each.status == entry.status for each in index.absorbing(entry)):
+            index.add(entry)
+            kept.append(entry)
+    return kept
 
 
 def compare_runs(baseline: Run, run: Run) -> Run:
     """`run`, with each finding marked as new or seen before, and those that it lacks as fixed."""
-    before, after = _by_op(baseline.findings), _by_op(run.findings)
-
-    def is_in(entry: Entry, others: Mapping[str, list[Entry]]) -> bool:
-        # Lines move between versions, and a line is part of a finding's id.
-        return any(
-            each.absorbs(entry)
-            or entry.absorbs(each)
-            or _apart_from_its_line(each) == _apart_from_its_line(entry)
-            for each in others.get(entry.op, ())
-        )
-
-    marked = [
-        replace(each, history="known" if is_in(each, before) else "new") for each in run.findings
-    ]
+    pairs = _same_defects(baseline.findings, run.findings)
+    before, after = {old for old, _ in pairs}, {new for _, new in pairs}
+    marked = [replace(e, history="known" if e.id in after else "new") for e in run.findings]
     fuzzed = {op for op, tally in run.ops.items() if tally.compared}
-    gone = [each for each in baseline.findings if each.op in fuzzed and not is_in(each, after)]
+    remaining = before | {each.id for each in run.still_open}
+    gone = [each for each in baseline.findings if each.op in fuzzed and each.id not in remaining]
     versions = ", ".join(f"{name} {version}" for name, version in baseline.versions.items())
     ids = ([each.id for each in marked if each.history == state] for state in ("new", "known"))
     return replace(
@@ -95,12 +140,18 @@ def compare_runs(baseline: Run, run: Run) -> Run:
     )
 
 
+def _same_defects(old: list[Entry], new: list[Entry]) -> set[tuple[str, str]]:
+    """The ids of earlier and later findings that are one defect."""
+    old_index, new_index = _Index(old), _Index(new)
+    pairs = {(each.id, entry.id) for entry in new for each in old_index.absorbing(entry)}
+    pairs |= {(entry.id, each.id) for entry in old for each in new_index.absorbing(entry)}
+    # A run of the first release has ids that hash a line.
+    by_words = {_apart_from_its_line(entry): entry.id for entry in old}
+    pairs |= {(by_words[key], e.id) for e in new if (key := _apart_from_its_line(e)) in by_words}
+    return pairs | {(former, entry.id) for entry in new for former in entry.former_ids}
+
+
 def _apart_from_its_line(entry: Entry) -> object:
-    return (
-        entry.path,
-        entry.kind,
-        entry.output,
-        entry.rule,
-        entry.trigger,
-        re.sub(r":\d+$", "", entry.site or ""),
-    )
+    symptom = entry.signature.symptom
+    file = replace(symptom, function=None).stable_site
+    return symptom.key, entry.output, entry.rule, entry.trigger, file

@@ -1,16 +1,22 @@
 """Keeps a run's folder up to date as events come in."""
 
 import contextlib
+import copy
 import fcntl
 import itertools
 import os
 import shutil
 import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.case_file import format_case_file
-from opwitness.model.events import Event, Found, Revisited
+from opwitness.model.events import Event, Found, Progress, Revisited
 from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.model.run import Run, format_json, read_run
 from opwitness.reports.entries import case_file_for, entry_for
@@ -29,7 +35,8 @@ DEFAULT_PARENT = Path("opwitness-runs")
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _TRIES_TO_LOCK = 20
-_OUR_FILES = ("run.json", "report.md", "report.html", "findings")
+_PENDING = "pending.json"  # The case files of failures that have no finding yet.
+_OUR_FILES = (_PENDING, "run.json", "report.md", "report.html", "findings")
 
 
 def new_folder() -> Path:
@@ -59,6 +66,9 @@ class RunFolder:
             raise OpwitnessError(f"{path} is a file; --out needs a folder")
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._setting, self._history = path, setting, history
+        self._history_writes: deque[Callable[[], None]] = deque()
+        self._is_history_locked = False
+        self.warnings: list[str] = []
         self._lock()
         try:
             self.run = _run_to_keep(path, run, resume)
@@ -68,9 +78,10 @@ class RunFolder:
         self._earlier_seconds = self.run.seconds
         for leftover in path.rglob(".*.partial") if resume else ():
             leftover.unlink()
+        self._counted_at = time.monotonic()
+        self.pending = _read_pending(path) if resume else []
         self._save()
-        if history:
-            history.begin(self.run)
+        self._tell_history(lambda history: history.begin(self.run))
 
     def _lock(self) -> None:
         self._descriptor = os.open(self.path, os.O_RDONLY)
@@ -97,24 +108,53 @@ class RunFolder:
         if isinstance(event, Found):
             self._store(event)
         elif isinstance(event, Revisited):
-            assert self._history
-            self._history.revisited(self.run, event.id, still_fails=event.still_fails)
-        else:
-            self.run.ops.update(event.tallies)
-            self.run.unexamined = event.unexamined
-            if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-                self._save()
+            self._tell_history(lambda history: history.revisited(self.run, event.id, event.state))
+        elif event.is_last or time.monotonic() - self._counted_at > _SECONDS_BETWEEN_SAVES:
+            self._count(event)
+
+    def _count(self, progress: Progress) -> None:
+        """Cases are counted only once their failures are on disk, since they will not run again."""
+        if (pending := progress.pending()) != self.pending:
+            self.pending = pending
+            if pending:
+                write_atomically(self.path / _PENDING, format_json(pending))
+            else:
+                (self.path / _PENDING).unlink(missing_ok=True)
+        self.run.ops.update({op: copy.copy(tally) for op, tally in progress.tallies.items()})
+        self.run.unexamined = progress.unexamined
+        self._save()
+        self._counted_at = time.monotonic()
 
     def finish(self, *, complete: bool) -> None:
         self.run.complete = complete
         try:
-            if self._history:
-                self._history.finish(self.run)
+            self._save()
+            self._is_history_locked = False
+            self._tell_history(lambda history: history.finish(self.run))
+            self.run.findings.sort(key=lambda each: each.rank)
             self._save()
             write_atomically(self.path / "report.md", format_markdown(self.run))
             write_atomically(self.path / "report.html", format_html(self.run, self.path))
         finally:
             self._unlock()
+
+    def keep_genomes(self, genomes: Mapping[str, str]) -> None:
+        self._tell_history(lambda history: history.keep_genomes(self.run, genomes))
+
+    def _tell_history(self, write: Callable[[History], None]) -> None:
+        """If history cannot be written, the run goes on, and tries once more as it ends."""
+        if self._history is None:
+            return
+        self._history_writes.append(partial(write, self._history))
+        while self._history_writes and not self._is_history_locked:
+            try:
+                self._history_writes[0]()
+            except OpwitnessError as error:
+                self._is_history_locked = True
+                self.warnings = [f"history lacks some of this run: {error}"]
+                return
+            self._history_writes.popleft()
+            self.warnings = []
 
     def _store(self, event: Found) -> None:
         finding, setting = event.finding, self._setting
@@ -138,20 +178,34 @@ class RunFolder:
         for name, text in files.items():
             write_atomically(self.path / name, text)
 
-        if self._history:
-            self._history.record(self.run, entry, files[entry.case], event.replaces)
         gone = (entry.id, *event.replaces)
-        earlier = [old.seconds for old in self.run.findings if old.id in gone]
-        entry.seconds = min(earlier, default=self.run.seconds)
-        kept = [old for old in self.run.findings if old.id not in gone]
-        self.run.findings = sorted([*kept, entry], key=lambda each: each.rank)
+        earlier = [old for old in self.run.findings if old.id in gone]
+        entry.seconds = min((old.seconds for old in earlier), default=self.run.seconds)
+        former = [event.remembered_as, *(key for old in earlier for key in old.former_ids)]
+        entry.former_ids = tuple(dict.fromkeys(key for key in former if key and key != entry.id))
+        self.run.findings = [*(old for old in self.run.findings if old.id not in gone), entry]
         self._save()
+        ids = [*event.replaces, *filter(None, [event.remembered_as])]
+        self._tell_history(
+            lambda history: history.record(
+                self.run, entry, files[entry.case], ids, finding.description
+            )
+        )
+        self.run.findings.sort(key=lambda each: each.rank)
         for replaced in event.replaces:
             shutil.rmtree(self.path / "findings" / replaced, ignore_errors=True)
 
     def _save(self) -> None:
         write_atomically(self.path / "run.json", format_json(self.run))
-        self._saved_at = time.monotonic()
+
+
+def _read_pending(path: Path) -> list[str]:
+    if not (file := path / _PENDING).exists():
+        return []
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=list[str])
+    except msgspec.DecodeError as error:
+        raise OpwitnessError(f"{file}: {error}") from None
 
 
 def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
@@ -170,5 +224,5 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
         raise OpwitnessError("cannot resume shard {}/{} as another".format(*stored.shard))
     stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
     stored.ops = wanted.ops | stored.ops
-    stored.complete = False
+    stored.complete, stored.checker, stored.declined = False, wanted.checker, []
     return stored

@@ -7,12 +7,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from opwitness.model.expectation import Environment
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.mutation import Score
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.reports.words import (
     caveats,
+    checker_sentence,
     describe_result,
     fixed_lines,
     gate_counts,
@@ -20,8 +22,9 @@ from opwitness.reports.words import (
     marks,
     plural,
     printable,
+    run_verdict,
     sections,
-    verdict,
+    still_open_lines,
 )
 
 _STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
@@ -61,26 +64,38 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     if run.fixed:
         out.print("\nFixed\n", style="bold underline")
         out.print("\n".join(fixed_lines(run)), style="green")
+    if run.still_open:
+        out.print("\nStill open\n", style="bold underline")
+        out.print("\n".join(still_open_lines(run)), style="yellow")
     out.print()
     _print_coverage(out, run.ops)
     if notes:
         _print_notes(out, run.ops)
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
     target = printable(run.target)
-    out.print(f"\n{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}.{caveats(run)}")
+    how = f"{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}."
+    out.print(f"\n{how} {checker_sentence(run.checker)}{caveats(run)}")
     if run.lines:
         out.print(lines_reached(run))
-    out.print(verdict(run.findings), style="bold")
+    out.print(run_verdict(run), style="bold")
     out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 
 
 def _print_coverage(out: Console, tallies: dict[str, Tally]) -> None:
     width = max(map(len, tallies))
-    columns = ("cases", "compared", "structures", "illegal", "unsupported")
+    columns = ("cases", "compared", "unjudged", "structures", "illegal", "unsupported")
     out.print("op".ljust(width) + "".join(f"{column:>12}" for column in columns), style="bold")
     for op, tally in tallies.items():
         illegal = sum(tally.rules.values())
-        counts = (tally.cases, tally.compared, tally.structures, illegal, tally.unsupported)
+        unjudged = sum(tally.unjudged.values())
+        counts = (
+            tally.cases,
+            tally.compared,
+            unjudged,
+            tally.structures,
+            illegal,
+            tally.unsupported,
+        )
         line = op.ljust(width) + "".join(f"{count:>12,}" for count in counts)
         if tally.compared:
             out.print(line)
@@ -95,19 +110,35 @@ def _print_notes(out: Console, tallies: dict[str, Tally]) -> None:
             out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
 
 
-def print_gate(out: Console, results: Sequence[CaseResult]) -> None:
+def print_gate(
+    out: Console, results: Sequence[CaseResult], environment: Environment, *, strict: bool
+) -> None:
     for result in results:
-        if style := _STATUS_STYLES.get(result.status):
-            out.print(
-                Text.assemble((result.status.upper(), style), " ", printable(str(result.path)))
-            )
+        is_notable = result.remark or result.fails(strict=strict)
+        if style := _STATUS_STYLES.get(result.status, "bold" if is_notable else ""):
+            label = "NOT RUN" if result.status == "skipped" else result.status.upper()
+            out.print(Text.assemble((label, style), " ", printable(str(result.path))))
             for line in describe_result(result):
                 out.print(f"  {line}")
     if any(result.fixed for result in results):
         out.print("`opwitness corpus promote` turns fixed defects into regression cases.")
     for reason, count in Counter(r.skipped for r in results if r.status == "skipped").items():
-        out.print(f"Skipped {plural(count, 'case')}: {reason}.", style="dim")
+        out.print(printable(f"Skipped {plural(count, 'case')}: {reason}."), style="dim")
+    if unjudged := sum(r.status == "passed" and r.conclusion[0] != "passed" for r in results):
+        sentence = f"The values of {plural(unjudged, 'case')} could not be judged; --json says why."
+        out.print(sentence, style="dim")
+    if vague := sum(r.has_known_defect and not all(e.shows for e in r.excuses) for r in results):
+        out.print(
+            f"The records of {plural(vague, 'case')} state only a path and a kind. "
+            "`opwitness corpus pin` makes them exact.",
+            style="dim",
+        )
+    print_target(out, environment)
     out.print(gate_counts(results), style="bold")
+
+
+def print_target(out: Console, environment: Environment) -> None:
+    out.print(printable(f"Target: {environment.target}. {checker_sentence(environment.checker)}"))
 
 
 def print_mutants(out: Console, scores: Sequence[Score]) -> None:

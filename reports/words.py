@@ -113,7 +113,8 @@ def marks(entry: Entry) -> str:
     """Its status in the corpus and in history, and whether it is flaky."""
     words = [entry.status]
     words += {"regressed": ["regressed"], "known": ["seen before"]}.get(entry.history or "", [])
-    words += [f"flaky ({entry.rate:.0%} of runs)"] * entry.flaky
+    if entry.flaky:
+        words.append(f"flaky ({entry.rate:.0%} of runs)" if entry.rate else "flaky (seen once)")
     return printable(", ".join(words))
 
 
@@ -134,12 +135,36 @@ def describe_result(result: CaseResult) -> list[str]:
     """Why a case has its status."""
     lines = [result.error] if result.error else []
     lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
+    lines += ["it is flaky: the case does not fail on every run"] if result.is_flaky else []
+    lines += [f"the recorded {_record(entry)} {change}" for entry, change in result.unlike]
     lines += [f"the record of this {_record(e)} expired on {e.expires}" for e in result.expired]
     lines += [f"this {_record(e)} is recorded only for {_reach(e)}" for e in result.elsewhere]
     lines += [f"the recorded {_record(e)} is fixed" for e in result.fixed]
-    lines += [result.skipped] if result.skipped else []
+    if result.skipped:
+        lines.append(
+            f"{'the target once ran it, but now ' if result.is_dropped else ''}{result.skipped}"
+        )
+    lines += [result.remark] if result.remark else []
     lines += [f"known {_record(e)}" for e in result.excuses]
     return [printable(line) for line in lines]
+
+
+def verdict_of(result: CaseResult) -> tuple[str, str]:
+    """Passed, failed, unsupported or not-judged, with the reason. A known defect is a failure."""
+    if result.failures or result.error or result.has_known_defect:
+        return "not-judged" if result.error else "failed", "; ".join(describe_result(result))
+    return result.conclusion
+
+
+def checker_sentence(checker: str) -> str:
+    return f"Memory checker: {checker}."
+
+
+def still_open_lines(run: Run) -> list[str]:
+    return [
+        printable(f"{e.path} {e.kind} in {e.op} ({e.id}): {e.trigger}; {e.reason}")
+        for e in run.still_open
+    ]
 
 
 def _record(entry: Expectation) -> str:
@@ -162,8 +187,20 @@ def gate_counts(results: Sequence[CaseResult]) -> str:
 def caveats(run: Run) -> str:
     """Sentences on what the run left undone, each after a space."""
     text = "" if run.complete else " The run was interrupted."
+    if run.shard != (1, 1):
+        text += " This is shard {} of {}.".format(*run.shard)
+    if run.missing_shards:
+        missing = ", ".join(f"{number}/{count}" for number, count in run.missing_shards)
+        text += f" This is only part of the run: it lacks the shards {missing}."
     if run.unexamined:
-        text += f" Time ran out with {plural(run.unexamined, 'more symptom')} to examine."
+        text += f" The run ended with {plural(run.unexamined, 'more symptom')} to examine."
+    tallies = run.ops.values()
+    if unjudged := sum(sum(tally.unjudged.values()) for tally in tallies):
+        text += f" In {plural(unjudged, 'compared case')}, no wrong value could have been caught."
+    if unconfirmed := sum(tally.unconfirmed for tally in tallies):
+        text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
+    if lost := sum(tally.lost_chunks for tally in tallies):
+        text += f" {plural(lost, 'chunk')} of cases could not run, as each try killed its job."
     for reason in dict.fromkeys(run.left_out.values()):
         ops = ", ".join(op for op, why in run.left_out.items() if why == reason)
         text += printable(f" Not fuzzed, since {reason}: {ops}.")
@@ -177,9 +214,23 @@ def setting_line(run: Run) -> str:
 
 def run_summary(run: Run) -> str:
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
-    return (
-        f"{cases} in {run.seconds:.1f} s with seed {run.seed} ({setting_line(run)}).{caveats(run)}"
-    )
+    checker = f" {checker_sentence(run.checker)}" if run.checker else ""
+    how = f"{cases} in {run.seconds:.1f} s with seed {run.seed} ({setting_line(run)})."
+    return how + checker + caveats(run)
+
+
+def run_verdict(run: Run) -> str:
+    """The findings, and whatever else is wrong with the code under test."""
+    sentences = []
+    if run.declined:
+        sentences.append(f"Blocking: the target ran no legal call of {', '.join(run.declined)}.")
+    if blocking := sum(each.blocking for each in run.still_open):
+        sentences.append(f"Blocking: {plural(blocking, 'earlier defect')} could not be replayed.")
+    for op, tally in run.ops.items():
+        for path, size in tally.leaked.items():
+            sentences.append(f"The {path} path leaked {size >> 20:,} MiB of memory in {op}.")
+    has_only_those = sentences and not run.findings
+    return printable(" ".join(sentences if has_only_those else [verdict(run.findings), *sentences]))
 
 
 def verdict(entries: list[Entry]) -> str:

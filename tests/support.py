@@ -52,7 +52,7 @@ def longs(values, **layout):
     return tensor(values, "int64", **layout)
 
 
-def case(op, *calls, **args):
+def case(op, /, *calls, **args):
     schema = all_ops()[op].schema
     return Case(op, tuple(schema.with_defaults(call) for call in calls or [args]))
 
@@ -99,6 +99,25 @@ def python_target(path, body, op=EMBEDDING):
         f"KERNELS = {{{op!r}: kernel}}\n"
     )
     return f"python:{path}"
+
+
+def unary_target(body, op="neg", path="k.py", supports=None):
+    """Writes a kernel whose body sees `x` and the right `y`."""
+    declared = f"SUPPORTS = {{'aten.{op}': {supports!r}}}\n" if supports else ""
+    Path(path).write_text(
+        "import os, time, torch\n"
+        "state = {}\n"
+        "def kernel(x):\n"
+        f"    y = torch.{op}(x)\n"
+        f"{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+        "    return y\n"
+        f"KERNELS = {{'aten.{op}': kernel}}\n{declared}"
+    )
+    return f"python:{path}"
+
+
+def neg(values, dtype="float32", **layout):
+    return case("aten.neg.default", self=tensor(values, dtype, **layout))
 
 
 def c_target(folder, file, edits):

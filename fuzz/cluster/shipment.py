@@ -16,8 +16,8 @@ import msgspec
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.cluster import sources
-from opwitness.fuzz.corpus import KnownDefects
 from opwitness.fuzz.jobs import Bench
+from opwitness.fuzz.known import KnownDefects
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.setup import Setup
 from opwitness.kernels_c.options import BuildOptions

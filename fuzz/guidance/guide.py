@@ -13,7 +13,7 @@ from opwitness.fuzz.guidance.knowledge import MOST_GENOMES, MOST_PENDING, Knowle
 from opwitness.kernels_c.protocol import DTYPE_CODES
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Verdict
-from opwitness.model.signature import Features
+from opwitness.model.routes import Features
 from opwitness.model.trace import OPERAND_CLASSES, Trace, parse_trace
 
 # The rest are fresh, so that guidance cannot starve what the generator does well.

@@ -16,7 +16,7 @@ from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.fuzz.strategies.tensors import tensors
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.dtypes import Array, is_float
-from opwitness.model.signature import BROADCASTING
+from opwitness.model.routes import BROADCASTING
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.criteria import EXACT, Criterion
 from opwitness.oracles.semantics import Rule, contiguous

@@ -12,9 +12,9 @@ from pathlib import Path
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz import references
 from opwitness.fuzz.campaign import Campaign
-from opwitness.fuzz.corpus import KnownDefects
 from opwitness.fuzz.dealing import Budget
 from opwitness.fuzz.jobs import Bench
+from opwitness.fuzz.known import KnownDefects
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.selftest.defects import Defect

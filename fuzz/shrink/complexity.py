@@ -7,7 +7,7 @@ import numpy as np
 from opwitness.fuzz.features import count_unusual
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.signature import Features
+from opwitness.model.routes import Features
 from opwitness.model.tensor import Tensor
 
 Complexity = tuple[float, ...]

@@ -86,10 +86,27 @@ def shrink_case(pursuit: Pursuit) -> None:
         *VALUE_MOVES,
         _features_again,
     )
+    if pursuit.case.plan.separate:
+        moves = (_fewer_separate_calls, *(partial(_on_separate_calls, move) for move in moves))
     with np.errstate(all="ignore"):
         while sum(_exhaust(pursuit, move) for move in moves) or _try_other_payloads(pursuit):
             pass
     pursuit.is_minimal = not pursuit.exhausted
+
+
+def _fewer_separate_calls(op: Op, case: Case) -> Iterator[Case]:
+    calls = case.calls
+    yield from (case.with_calls(*calls[:at], *calls[at + 1 :]) for at in range(len(calls) - 1))
+
+
+def _on_separate_calls(move: Move, op: Op, case: Case) -> Iterator[Case]:
+    """The same edit to every call, which keeps what they have in common, and then to each alone."""
+    singles = [Case(case.op, (args,)) for args in case.calls]
+    for edits in zip(*(move(op, single) for single in singles), strict=False):
+        yield case.with_calls(*(edit.calls[0] for edit in edits))
+    for at, single in enumerate(singles):
+        for edit in move(op, single):
+            yield case.with_calls(*case.calls[:at], edit.calls[0], *case.calls[at + 1 :])
 
 
 def _features_again(op: Op, case: Case) -> Iterator[Case]:
@@ -109,13 +126,13 @@ def _try_other_payloads(pursuit: Pursuit) -> bool:
     for candidate in itertools.islice(filter(pursuit.is_promising, edits), _MOST_REDRAWS):
         if pursuit.exhausted:
             break
-        variants = [each for each in _with_other_payloads(candidate) if pursuit.is_comparable(each)]
+        variants = [each for each in with_other_payloads(candidate) if pursuit.is_comparable(each)]
         if variants and pursuit.consider(variants) and pursuit.complexity < before:
             return True
     return False
 
 
-def _with_other_payloads(case: Case) -> list[Case]:
+def with_other_payloads(case: Case) -> list[Case]:
     labels = [label for label, tensor in tensors_in(case.calls[0]) if is_float(tensor.dtype)]
     rng = np.random.default_rng(0)
     return [

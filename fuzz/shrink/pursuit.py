@@ -9,9 +9,9 @@ from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.complexity import Complexity, complexity
 from opwitness.model.case import Case, first_difference, tensors_in
+from opwitness.model.extent import Occurrence
 from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Problem, Symptom, Verdict
-from opwitness.model.signature import Features
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.isolation import SHORT_TIME_LIMIT
 
@@ -28,7 +28,7 @@ class Pursuit:
         problem: Problem,
         *,
         deadline: float | None = None,
-        admits: Callable[[Case, Symptom, Features], bool],
+        admits: Callable[[Case, Occurrence], bool],
         always_fresh: bool = False,
         tries: int = 1,
     ) -> None:
@@ -84,7 +84,8 @@ class Pursuit:
 
     def is_comparable(self, case: Case) -> bool:
         """Whether an edit has left a well-formed case that is no more illegal than it was."""
-        if any(first_difference(self.op.schema, case.calls[0], args) for args in case.calls[1:]):
+        later = () if case.plan.separate else case.calls[1:]
+        if any(first_difference(self.op.schema, case.calls[0], args) for args in later):
             return False
         ranks = {label: tensor.ndim for label, tensor in tensors_in(case.calls[0])}
         if any(ranks.get(label) != len(shape) for label, shape in case.plan.bounds):
@@ -112,7 +113,8 @@ class Pursuit:
         self._runs += 1
         if self._compiled and self._compiled.can_express(cases[0]):
             self._programs.add(self._program_of(cases[0]))
-        has_state = len(cases[0].calls) > 1 and self.symptom.path == "kernel" and not self.is_frugal
+        is_sequence = len(cases[0].calls) > 1 and not cases[0].plan.separate
+        has_state = is_sequence and self.symptom.path == "kernel" and not self.is_frugal
         if self._always_fresh or has_state:
             self.examiner.restart(self.symptom.path)
         # Every step towards a smaller hang costs the whole limit.
@@ -155,7 +157,7 @@ class Pursuit:
         if not showing:
             return False
         measure, lane, problem = min(showing)
-        if not self._admits(cases[lane], problem.symptom, features_of(self.op, cases[lane])):
+        if not self._admits(cases[lane], Occurrence.of(problem, features_of(self.op, cases[lane]))):
             return False
         if measure < self.complexity:
             self.case, self.problem, self.complexity = cases[lane], problem, measure

@@ -17,8 +17,8 @@ from opwitness.fuzz.strategies.layouts import FAR, LAYOUTS
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
+from opwitness.model.routes import ANY_LAYOUT, DYNAMIC, HUGE, SEPARATE, Route, aspect_of
 from opwitness.model.schema import Parameter
-from opwitness.model.signature import ANY_LAYOUT, DYNAMIC, HUGE, Route, aspect_of
 from opwitness.model.tensor import Tensor
 
 
@@ -26,6 +26,9 @@ def find_trigger(pursuit: Pursuit) -> Trigger:
     if pursuit.case.plan.huge:  # The small call passes, and each probe could take a minute.
         features = features_of(pursuit.op, pursuit.case)
         return Trigger({HUGE: (features[HUGE],)}, {}, features)
+    if pursuit.case.plan.separate:  # Its calls differ, so that no feature is the case's.
+        features = features_of(pursuit.op, pursuit.case)
+        return Trigger({SEPARATE: (features[SEPARATE],)}, {}, features)
     pursuit.renew_budget(0.3)
     return _Prober(pursuit).trigger()
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from opwitness.fuzz.features import PRESENT
 from opwitness.fuzz.op import Op
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.signature import (
+from opwitness.model.routes import (
     DYNAMIC,
     HUGE,
     INFERENCE,
     LOWERING,
     RULE,
+    SEPARATE,
     Features,
     Route,
     aspect_of,
@@ -65,6 +66,8 @@ class Trigger:
         if name == DYNAMIC:
             count = len(case.calls)
             return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
+        if name == SEPARATE:
+            return f"{len(case.calls)} calls in one process"
         if name == HUGE:
             return "a tensor of more than 2^31 elements"
         if name == INFERENCE:

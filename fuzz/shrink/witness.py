@@ -1,48 +1,36 @@
 """From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.fuzz.features import features_of
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.shrink.diagnosis import diagnose, reads_stray_memory
+from opwitness.fuzz.shrink import describe, unconfirmed
 from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
-from opwitness.fuzz.shrink.passes import Recording, shrink
+from opwitness.fuzz.shrink.passes import shrink
 from opwitness.fuzz.shrink.pursuit import Pursuit
-from opwitness.fuzz.shrink.trigger import find_trigger
+from opwitness.fuzz.shrink.suspect import Suspect
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import HALVES
-from opwitness.model.expectation import Expectation
+from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Finding
 from opwitness.model.problem import Problem, Symptom, Verdict
-from opwitness.model.signature import ANY_LAYOUT, Features, Signature
+from opwitness.model.routes import ANY_LAYOUT
+from opwitness.model.signature import Signature
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.confirmation import TRIES, confirm, examine_afresh, reproduction_rate
+from opwitness.oracles.confirmation import (
+    TRIES,
+    confirm,
+    examine_afresh,
+    reproduction_rate,
+    within_deadline,
+)
 from opwitness.oracles.examiner import Examiner
-from opwitness.oracles.targets.base import Target
 
-
-class Suspect(msgspec.Struct, frozen=True):
-    """A case that failed, perhaps only because of what ran before it."""
-
-    case: Case
-    problem: Problem
-    features: Features
-    recording: Recording | None = None
-
-    @classmethod
-    def of(cls, op: Op, case: Case, problem: Problem, recording: Recording | None) -> "Suspect":
-        if problem.instead:
-            case, recording = problem.instead, None
-        return cls(case, problem, features_of(op, case), recording)
-
-    @property
-    def symptom(self) -> Symptom:
-        return self.problem.symptom
+# Shrinking stops at the deadline. Describing what it has reached may take this much longer.
+_SECONDS_TO_DESCRIBE = 0.5
 
 
 def make_finding(
@@ -52,97 +40,135 @@ def make_finding(
     *,
     known: Sequence[Signature] = (),
     deadline: float | None = None,
-    or_as_given: bool = False,
+    surveys: bool = False,
 ) -> Finding | None:
-    """`None` if the suspect does not fail in a fresh process, or only as a `known` defect does.
+    """`None` if the suspect fails only as a `known` defect does, or by no fault of the code's.
 
-    With `or_as_given`, one whose shrunk witness passes is reported unshrunk.
+    With `surveys`, the finding also gets the extent that a record of it needs.
     """
-    symptom, case = suspect.symptom, suspect.case
-
-    def admits(case: Case, symptom: Symptom, features: Features) -> bool:
-        # Otherwise a rare defect would slide into a common one with the same symptom.
-        explaining = [each for each in known if each.explains(symptom, features)]
-        return all(_stands_apart(examiner, op, case, symptom, each) for each in explaining)
-
     with np.errstate(all="ignore"):
-        if not admits(case, symptom, suspect.features):
+        return _Investigation(examiner, op, known, deadline, surveys).run(suspect)
+
+
+class _Investigation:
+    def __init__(
+        self,
+        examiner: Examiner,
+        op: Op,
+        known: Sequence[Signature],
+        deadline: float | None,
+        surveys: bool,
+    ) -> None:
+        self._examiner, self._op, self._known = examiner, op, known
+        self._deadline, self._surveys = deadline, surveys
+        self._last_moment = deadline and deadline + _SECONDS_TO_DESCRIBE
+
+    def run(self, suspect: Suspect) -> Finding | None:
+        if not self._admits(suspect.case, suspect.occurrence):
             return None
-        # A hang has already waited out the limit once, and will again when its witness is checked.
-        is_hang = symptom.kind == "hang"
-        problem = suspect.problem if is_hang else confirm(examiner, op.semantics, case, symptom)
+        if suspect.symptom.kind == "hang":
+            # It has waited out the limit once, and will again when its witness is checked.
+            return self._shrunk(suspect) or self._unshrunk(suspect, self._confirm(suspect))
+        if problem := self._confirm(suspect):
+            confirmed = replace(suspect, problem=problem)
+            return self._shrunk(confirmed) or self._unshrunk(confirmed, problem)
+        return self._unconfirmed(suspect)
+
+    def _admits(self, case: Case, occurrence: Occurrence) -> bool:
+        """Keeps a rare defect from sliding into a common one with the same symptom."""
+        explaining = [each for each in self._known if each.explains(occurrence)]
+        return all(self._stands_apart(case, occurrence.symptom, each) for each in explaining)
+
+    def _accepts(self, suspect: Suspect, problem: Problem) -> bool:
+        return self._admits(suspect.case, Occurrence.of(problem, suspect.features))
+
+    def _confirm(self, suspect: Suspect) -> Problem | None:
+        case, accepts = suspect.case, partial(self._accepts, suspect)
+        return confirm(self._examiner, self._op.semantics, case, suspect.symptom, TRIES, accepts)
+
+    def _unconfirmed(self, suspect: Suspect) -> Finding | None:
+        examiner, op, path = self._examiner, self._op, suspect.symptom.path
+        has_state = any(each.symptom.key == (op.name, path, "stateful") for each in self._known)
+        is_explained = any(each.explains(suspect.occurrence) for each in self._known)
+        if has_state or is_explained or not examiner.target.tests(op.name, path):
+            return None
+        if unconfirmed.is_not_the_codes_fault(examiner, op, suspect):
+            return None
+        pursue = partial(unconfirmed.pursue, examiner, op, suspect, partial(self._accepts, suspect))
+        if pursued := within_deadline(examiner, self._last_moment, pursue):
+            return self._shrunk(pursued) or self._unshrunk(pursued, pursued.problem)
+        return describe.as_it_is(examiner.target, op, suspect.case, suspect.problem, rate=0.0)
+
+    def _unshrunk(self, suspect: Suspect, problem: Problem | None) -> Finding | None:
         if problem is None:
             return None
-        is_slow = examiner.target.is_slow_on(case)
+        return describe.as_it_is(self._examiner.target, self._op, suspect.case, problem)
+
+    def _shrunk(self, suspect: Suspect) -> Finding | None:
+        """`None` if time runs out, or if what it shrinks to passes in a fresh process."""
+        in_time = partial(within_deadline, self._examiner, self._last_moment)
+        if (shrunk := in_time(partial(self._shrink, suspect))) is None:
+            return None
+        pursuit, problem = shrunk
+        finding = in_time(partial(describe.describe, pursuit, problem))
+        if finding is None:
+            return describe.as_it_is(self._examiner.target, self._op, pursuit.case, problem)
+        if self._surveys and finding.shrunk:
+            finding = (
+                in_time(partial(describe.with_extent, pursuit, finding, self._known)) or finding
+            )
+        return replace(finding, first_seen=suspect.problem)
+
+    def _shrink(self, suspect: Suspect) -> tuple[Pursuit, Problem] | None:
+        examiner, op, case, symptom = self._examiner, self._op, suspect.case, suspect.symptom
+        is_hang, is_slow = symptom.kind == "hang", examiner.target.is_slow_on(case)
         is_flaky = not is_slow and reproduction_rate(examiner, op.semantics, case, symptom) < 1
-        tries = 2 * TRIES if is_flaky else 1
         start = partial(
-            Pursuit, examiner, op, case, problem, deadline=deadline, admits=admits, tries=tries
+            Pursuit,
+            examiner,
+            op,
+            case,
+            suspect.problem,
+            deadline=self._deadline,
+            admits=self._admits,
+            tries=2 * TRIES if is_flaky else 1,
         )
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.
         for fresh in (False,) if is_hang or is_slow else (False, True):
-            pursuit = shrink(
-                partial(start, always_fresh=fresh), None if is_hang else suspect.recording
-            )
-            if final := confirm(examiner, op.semantics, pursuit.case, pursuit.symptom):
-                return replace(_describe(examiner, pursuit, final), first_seen=problem)
-        return _describe(examiner, start(), problem) if or_as_given else None
+            recording = None if is_hang else suspect.recording
+            pursuit = shrink(partial(start, always_fresh=fresh), recording)
+            tries = 4 * TRIES if is_flaky else TRIES
+            if final := confirm(examiner, op.semantics, pursuit.case, pursuit.symptom, tries):
+                return pursuit, final
+        return None
+
+    def _stands_apart(self, case: Case, symptom: Symptom, known: Signature) -> bool:
+        """Whether the same values pass in a plain layout and dtype, unlike the known defect's."""
+        if not known.can_hide_others:
+            return False
+        needed = {name for route in known.routes for name in route}
+        labels = [label for label, _ in tensors_in(case.calls[0])]
+        free = [label for label in labels if not needed & {f"{label}.layout", f"{label}.offset"}]
+        plain = edit_tensors(case, () if ANY_LAYOUT in needed else free, Tensor.contiguous)
+        slots = dtype_slots(self._op, case)
+        if needed.isdisjoint(slots):
+            halves = [slot for slot, dtype in slots.items() if dtype in HALVES]
+            plain = retype(plain, halves, "float32")
+        if plain == case:
+            return False
+        (verdict,) = self._examiner.examine(self._op.semantics, [plain], only=symptom.path)
+        return verdict.compared and all(p.symptom.path != symptom.path for p in verdict.problems)
 
 
-def _stands_apart(
-    examiner: Examiner, op: Op, case: Case, symptom: Symptom, known: Signature
-) -> bool:
-    """Whether the same values pass in a plain layout and dtype, unlike the known defect's."""
-    if not known.can_hide_others:
-        return False
-    needed = {name for route in known.routes for name in route}
-    labels = [label for label, _ in tensors_in(case.calls[0])]
-    free = [label for label in labels if not needed & {f"{label}.layout", f"{label}.offset"}]
-    plain = edit_tensors(case, () if ANY_LAYOUT in needed else free, Tensor.contiguous)
-    slots = dtype_slots(op, case)
-    if needed.isdisjoint(slots):
-        plain = retype(plain, [slot for slot, dtype in slots.items() if dtype in HALVES], "float32")
-    if plain == case:
-        return False
-    (verdict,) = examiner.examine(op.semantics, [plain], only=symptom.path)
-    return verdict.compared and all(p.symptom.path != symptom.path for p in verdict.problems)
-
-
-def _describe(examiner: Examiner, pursuit: Pursuit, problem: Problem) -> Finding:
-    op = pursuit.op
-    trigger = find_trigger(pursuit)
-    case = pursuit.case.with_plan(source=problem.plan or pursuit.case.plan.source)
-    # A hang or a huge call would cost up to its whole limit again.
-    is_costly = problem.symptom.kind == "hang" or case.plan.huge is not None
-    others = () if is_costly else examiner.examine(op.semantics, [case])[0].problems
-    return Finding(
-        Signature(problem.symptom, (trigger.route,)),
-        case,
-        op.schema,
-        problem,
-        trigger.words(op, case) if pursuit.is_minimal else "not fully shrunk",
-        trigger.features,
-        shows=expectations_for(examiner.target, [problem, *others]),
-        diagnosis=diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
-        reads_stray_memory=not pursuit.is_frugal
-        and reads_stray_memory(examiner, op, case, problem),
-        rate=reproduction_rate(examiner, op.semantics, case, problem.symptom),
-        outcomes={} if is_costly else examiner.outcomes(op.semantics, case, problem),
-        is_illegal=any(op.semantics.broken_rules(case))
-        or bool(problem.symptom.rule or case.plan.dtypes),
-        shrunk=pursuit.is_minimal,
-        under_test=examiner.target.tests(op.name, problem.symptom.path),
-    )
-
-
-def expectations_for(target: Target, problems: Iterable[Problem]) -> tuple[Expectation, ...]:
-    kinds = dict.fromkeys((p.symptom.op, p.symptom.path, p.symptom.kind) for p in problems)
-    return tuple(Expectation(target.owner(op, path), path, kind) for op, path, kind in kinds)
-
-
-def findings_in(examiner: Examiner, op: Op, case: Case) -> tuple[Verdict, list[Finding]]:
+def findings_in(
+    examiner: Examiner, op: Op, case: Case, *, surveys: bool = False
+) -> tuple[Verdict, list[Finding]]:
     """Judge a user's case, and shrink each of its problems."""
     verdict = examine_afresh(examiner, op.semantics, case)
-    suspects = [Suspect.of(op, case, problem, None) for problem in verdict.problems]
-    findings = (make_finding(examiner, op, suspect, or_as_given=True) for suspect in suspects)
+    suspects = [Suspect.of(op, case, problem) for problem in verdict.problems]
+    tests = examiner.target.tests
+    findings = (
+        make_finding(examiner, op, each, surveys=surveys and tests(op.name, each.symptom.path))
+        for each in suspects
+    )
     return verdict, [finding for finding in findings if finding]

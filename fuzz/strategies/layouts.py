@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opwitness.fuzz.draw import Draw
 from opwitness.model.limits import MAX_FAR_ELEMENTS
-from opwitness.model.signature import ODDLY_STRIDED
+from opwitness.model.routes import ODDLY_STRIDED
 from opwitness.model.tensor import Spec, channels_last, channels_last_spec, dense_strides
 
 LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)

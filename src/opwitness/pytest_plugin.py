@@ -5,6 +5,7 @@ test session.
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -35,7 +36,12 @@ def pytest_configure(config: pytest.Config) -> None:
     corpus = _corpus(config)
     if corpus is None:
         return
-    if not any(_is_case(corpus, path) for path in corpus.rglob("*")):
+    files = (
+        Path(folder, name)
+        for folder, _, names in os.walk(corpus, followlinks=True)
+        for name in names
+    )
+    if not any(_is_case(corpus, path) for path in files):
         raise pytest.UsageError(f"opwitness: {corpus} holds no cases")
     is_named = config.getoption("opwitness_corpus") or config.args_source != config.ArgsSource.ARGS
     given = [
@@ -54,9 +60,17 @@ def _is_case(corpus: Path, path: Path) -> bool:
     return not any(part.startswith(".") for part in path.relative_to(corpus).parts)
 
 
+def _within(corpus: Path, path: Path) -> Path:
+    """The path as the gate names it: links are resolved up to the corpus, and not inside it."""
+    for folder in reversed(path.parents):
+        if (real := folder.resolve()).is_relative_to(corpus):
+            return real / path.relative_to(folder)
+    return path
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
     corpus = _corpus(parent.config)
-    if corpus and _is_case(corpus, file_path.parent.resolve() / file_path.name):
+    if corpus and _is_case(corpus, _within(corpus, file_path)):
         return CaseFile.from_parent(parent, path=file_path)
     return None
 
@@ -87,7 +101,7 @@ class CaseItem(pytest.Item):
         results = self.config.stash[_RESULTS]
         if isinstance(results, str):
             pytest.fail(results, pytrace=False)
-        result = results[self.path.parent.resolve() / self.path.name]
+        result = results[_within(_corpus(self.config) or Path(), self.path)]
         status, why = result["status"], "\n".join(result["details"])
         if status == "known":
             pytest.xfail(why)

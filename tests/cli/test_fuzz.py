@@ -135,7 +135,20 @@ def test_a_seed_and_a_count_give_the_same_run_on_any_number_of_jobs(cli):
     target = python_target("k.py", "if weight.stride(1) != 1: out = torch.zeros_like(out)")
     runs = []
     for jobs in (1, 3):
-        cli("fuzz", "--target", target, "--cases", 3000, "--seed", 5, "--jobs", jobs, "--out", jobs)
+        cli(
+            "fuzz",
+            "--target",
+            target,
+            "--cases",
+            3000,
+            "--seed",
+            5,
+            "--jobs",
+            jobs,
+            "--out",
+            jobs,
+            "--no-history",
+        )
         run = read_run(str(jobs))
         runs.append((run["ops"], [(each["id"], each["witness"]) for each in run["findings"]]))
     assert runs[0] == runs[1]

@@ -1,15 +1,14 @@
 import json
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from opwitness.model.expectation import Expectation
+from opwitness.model.expectation import Environment, Expectation
 from opwitness.model.gate_result import CaseResult
 from opwitness.reports import github
-from support import COMMAND, CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
+from support import CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2]]), indices=longs([0]))
 FAKE_IS_WRONG = bag(offsets=tensor([0], "int32"))
@@ -66,9 +65,10 @@ def test_a_gate_that_ran_nothing_does_not_pass(cli):
 
 def test_corpus_add_list_and_prune(cli):
     save("mine.json", FAKE_IS_WRONG, note="first")
-    assert "(fake dtype)" in cli("corpus", "add", "mine.json").out
+    assert "(fake dtype on torch)" in cli("corpus", "add", "mine.json").out
     assert cli("corpus", "add", "mine.json").out.startswith("already in")
-    save("corpus/z.json", FAKE_IS_WRONG, note="second")
+    (added,) = Path("corpus").iterdir()
+    Path("corpus/z.json").write_text(added.read_text().replace("first", "second"))
     save("corpus/other.json", LOOKUP)
     assert "would remove corpus/z.json" in cli("corpus", "prune", "--dry-run").out
     assert Path("corpus/z.json").exists()
@@ -87,7 +87,8 @@ def test_replay(cli):
     assert result.code == 0
     assert (finding["case"], finding["path"], finding["blocking"]) == ("a.json", "fake", False)
     assert cli("replay", "a.json", "--target", "torch").code == 1
-    assert cli("replay", save("b.json", LOOKUP), "--json")[:2] == (0, '{\n  "findings": []\n}\n')
+    passing = cli("replay", save("b.json", LOOKUP), "--json")
+    assert (passing.code, passing.findings) == (0, [])
 
 
 def test_shrink_a_users_crash(cli):
@@ -129,7 +130,11 @@ def test_github_gets_no_more_than_it_would_show():
     results = fixed + [CaseResult(Path("|" * 400), error="\U0001f4a5<" * 400)] * 500
     lines = list(github.annotations(results, strict=True))
     assert [("unreadable" in line) for line in lines] == [True] * 10 + [False]
-    assert "510 more" in lines[-1] and len(github.step_summary(results, "t").encode()) < 2**20
+    assert (
+        "510 more" in lines[-1]
+        and len(github.step_summary(results, Environment("t", {}, ""), strict=True).encode())
+        < 2**20
+    )
 
 
 def test_a_fixed_defect_is_promoted_to_a_regression_case(cli):
@@ -137,13 +142,10 @@ def test_a_fixed_defect_is_promoted_to_a_regression_case(cli):
     save("corpus/a.json", LOOKUP, expect=(Expectation(broken, "kernel", "value", reason="a slip"),))
     assert "no recorded defect is fixed" in cli("corpus", "promote", "--target", broken).out
     python_target("k.py", "")
-    assert "promoted corpus/a.json" in fresh("corpus", "promote", "--target", broken).stdout
+    assert "promoted corpus/a.json" in cli("corpus", "promote", "--target", broken).out
     assert json.loads(Path("corpus/a.json").read_text())["note"] == "Fixed: a slip"
-    assert cli("gate", "--target", broken).code == 1  # This process still has the old kernel.
-
-
-def fresh(*arguments):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
+    python_target("k.py", "out = out + 1")
+    assert cli("gate", "--target", broken).code == 1
 
 
 def test_the_gate_is_the_same_on_any_number_of_jobs_and_can_be_limited(cli):
@@ -177,4 +179,3 @@ def test_replay_tells_git_bisect_to_skip_a_target_that_does_not_build(cli):
     Path("k.c").write_text("this does not compile")
     flags = [save("a.json", LOOKUP), "--target", "c:k.c"]
     assert (cli("replay", *flags).code, cli("replay", *flags, "--bisect").code) == (2, 125)
-    assert cli("replay", "absent.json", "--target", "torch", "--bisect").code == 2

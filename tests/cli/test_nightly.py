@@ -18,7 +18,7 @@ from opwitness.fuzz.search import ChunkResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.reports import run_folder
-from opwitness.reports.history import History
+from opwitness.reports.history import History, read_records
 from support import COMMAND, EMBEDDING, processes_in, python_target, read_run, wait_for
 
 IN_HALF = "if weight.dtype == torch.half and os.path.exists('broken'): out = torch.zeros_like(out)"
@@ -73,7 +73,7 @@ def test_runs_at_the_same_time_share_history(tmp_path):
         history.finish(run)
 
     list(ThreadPoolExecutor(4).map(night, range(4)))
-    assert len(History(tmp_path / "h.db").records()) == 10
+    assert len(read_records(tmp_path / "h.db")) == 10
 
 
 def test_a_file_that_is_no_history_is_left_alone(cli):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opwitness.model.extent import Occurrence
 from opwitness.model.problem import Symptom
 from opwitness.model.signature import Signature
 
@@ -29,7 +30,16 @@ def wrong(*features):
     ("first", "second", "shared"),
     [
         (refusal("kernel", SEQUENCE, "k.c:1"), refusal("kernel", SEQUENCE, "k.c:2"), "finding"),
-        (refusal("kernel", {}, "k.c:1"), refusal("kernel", {}, "k.c:2"), "nothing"),
+        (
+            refusal("kernel", {}, "k.c:1", function="f"),
+            refusal("kernel", {}, "k.c:2", function="g"),
+            "nothing",
+        ),
+        (
+            refusal("kernel", {}, "k.c:1", function="f"),
+            refusal("kernel", {}, "k.c:2", function="f"),
+            "finding",
+        ),
         (lax("decomposition", "rank"), lax("decomposition", "dtype"), "finding"),
         (lax("kernel", "rank"), lax("kernel", "dtype"), "nothing"),
         (wrong("self.nan"), wrong("other.nan"), "finding"),
@@ -43,7 +53,7 @@ def wrong(*features):
 )
 def test_what_two_symptoms_share(first, second, shared):
     features = {name: values[0] for name, values in second.routes[0].items()}
-    if first.absorbs(second, features):
+    if first.absorbs(second, Occurrence(second.symptom, features)):
         assert shared == "finding"
     else:
         assert shared == ("group" if first.group == second.group else "nothing")

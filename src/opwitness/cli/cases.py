@@ -1,7 +1,8 @@
 """`opwitness replay` and `opwitness shrink`: commands on single case files."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -15,22 +16,32 @@ if TYPE_CHECKING:
     from opwitness.oracles.examiner import Examiner
 
 
-def judge_file(examiner: "Examiner", path: Path, stored: "CaseFile") -> "list[Finding]":
-    """The findings that a case shows, each shrunk. It is an error if nothing could be judged."""
+class Judged(NamedTuple):
+    verdict: str
+    reason: str
+    findings: "Sequence[Finding]" = ()  # Each shrunk.
+    was_run: bool = False
+
+
+def _judge(examiner: "Examiner", stored: "CaseFile", *, surveys: bool = False) -> Judged:
     from opwitness.fuzz.ops import all_ops
     from opwitness.fuzz.shrink.witness import findings_in
 
     op, target = all_ops().get(stored.case.op), examiner.target
     if op is None:
-        raise OpwitnessError(
-            f"{path}: {stored.case.op} is not loaded; --import or --target loads it"
+        return Judged(
+            "not-judged", f"{stored.case.op} is not loaded; --import or --target loads it"
         )
     if not target.has(op.semantics):
-        raise OpwitnessError(f"{path}: the target {target.name} does not have {op.name}")
-    verdict, findings = findings_in(examiner, op, stored.case)
-    if not (findings or verdict.compared or verdict.rule_checked):
-        raise OpwitnessError(f"{path}: nothing was compared, because {verdict.why_unjudged}")
-    return findings
+        return Judged("unsupported", f"the target {target.name} does not have {op.name}")
+    verdict, findings = findings_in(examiner, op, stored.case, surveys=surveys)
+    if problems := [each.first_seen or each.problem for each in findings if each.under_test]:
+        reason = "; ".join(f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in problems)
+        return Judged("failed", reason, findings, was_run=True)
+    word, reason = verdict.conclusion()
+    if verdict.was_run or (findings and not verdict.unsupported):
+        return Judged(word, reason, findings, was_run=True)
+    return Judged(word, f"nothing was compared, because {reason}", findings)
 
 
 def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
@@ -54,7 +65,8 @@ def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
 @click.option(
     "--bisect",
     is_flag=True,
-    help="Exit with 125, which `git bisect run` skips, if the target cannot be judged.",
+    help="Exit with 125, which `git bisect run` skips, if the target cannot be judged, "
+    "and with 255, which stops it, if the case cannot be read.",
 )
 @options.as_json
 def replay(
@@ -66,44 +78,72 @@ def replay(
     bisect: bool,
     as_json: bool,
 ) -> Exit:
-    """Run case files, and say what each shows."""
+    """Run case files, and say what each shows.
+
+    A run's folder is replayed on the run's own target, unless --target names another.
+    """
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import KnownDefects, read_cases
-    from opwitness.fuzz.ops import all_ops
+    from opwitness.fuzz.corpus import list_cases
+    from opwitness.fuzz.features import features_of
+    from opwitness.fuzz.known import KnownDefects
+    from opwitness.fuzz.ops import all_ops, find_schema
+    from opwitness.model.case_file import read_case_file
+    from opwitness.model.extent import Occurrence
     from opwitness.model.run import format_json
     from opwitness.reports import terminal, words
     from opwitness.reports.entries import entry_for
 
-    entries, unjudged = [], []
+    if missing := [place for place in places if not place.exists()]:
+        raise OpwitnessError(f"{missing[0]}: No such file or directory")
+    setup = session.setup_to_replay(places, target, imports, timeout)
     try:
-        examiner = session.setup_for(target, imports, timeout).open()
+        examiner = setup.open()
     except OpwitnessError as error:
         return _cannot_tell([str(error)], bisect)
+    entries = []
     with examiner:
-        known = session.known_defects(known_in, named=True) if known_in else KnownDefects()
-        given = read_cases(places)
-        errors = [*given.errors.values(), *given.without_record.values()]
-        for path, stored in given.cases.items():
-            try:
-                findings = judge_file(examiner, path, stored)
-            except OpwitnessError as error:
-                unjudged.append(str(error))
-                continue
-            for finding in findings:
-                marked = known.mark(examiner, all_ops()[stored.case.op], finding)
+        given, known = list_cases(places), KnownDefects()
+        if setup.target == target:
+            session.require_fitting_target(given)
+        if known_in:
+            ops = {each.op for each in given.cases.values()}
+            known = session.known_defects(known_in, examiner, ops, named=True)
+        unread = given.errors | given.without_record
+        results = {path: Judged("not-judged", cause) for path, cause in unread.items()}
+        for path in given.cases:
+            stored = read_case_file(path, find_schema)
+            result = _judge(examiner, stored)
+            for finding in result.findings:
+                op = all_ops()[stored.case.op]
+                seen = Occurrence.of(
+                    finding.first_seen or finding.problem, features_of(op, stored.case)
+                )
+                marked = known.mark(examiner, op, finding, seen)
                 entries.append(entry_for(marked.as_given(stored.case), str(path)))
-    if not given.cases and not errors:
-        errors.append(f"no case files in {', '.join(map(str, places))}")
+            results[path] = result._replace(findings=())
+    rows = [{"case": str(p), "verdict": r.verdict, "reason": r.reason} for p, r in results.items()]
+    unjudged = [
+        f"{path}: {results[path].reason}" for path in given.cases if not results[path].was_run
+    ]
+    errors = [*unread.values()] if results else [f"no case files in {', '.join(map(str, places))}"]
+    environment = examiner.target.environment
     if as_json:
-        click.echo(format_json({"findings": entries}), nl=False)
-    elif entries or not (errors or unjudged):
-        terminal.print_findings(terminal.console(), entries, Path())
-        click.echo("\n" * bool(entries) + words.verdict(entries))
+        about = {"target": environment.target, "checker": environment.checker}
+        click.echo(format_json(about | {"findings": entries, "cases": rows}), nl=False)
+    else:
+        out = terminal.console()
+        terminal.print_findings(out, entries, Path())
+        out.print("\n" if entries else "", end="")
+        for row in rows:
+            out.print(words.printable("{verdict}  {case}: {reason}".format(**row)))
+        terminal.print_target(out, environment)
+        if entries or any(each.verdict == "passed" for each in results.values()):
+            out.print(words.verdict(entries))
     if errors:
         raise OpwitnessError("\nerror: ".join(errors + unjudged))
-    if unjudged:
-        return _cannot_tell(unjudged, bisect)
-    return Exit.BLOCKED if any(entry.blocking for entry in entries) else Exit.CLEAN
+    if any(entry.blocking for entry in entries):
+        return Exit.BLOCKED
+    return _cannot_tell(unjudged, bisect) if unjudged else Exit.CLEAN
 
 
 @click.command()
@@ -126,11 +166,14 @@ def shrink(
     from opwitness.reports.entries import case_file_for, entry_for
     from opwitness.system.files import write_atomically
 
-    with session.setup_for(target, imports, timeout).open() as examiner:
+    with session.setup_to_replay([path], target, imports, timeout).open() as examiner:
         stored = read_case_file(path, find_schema)
-        findings = judge_file(examiner, path, stored)
+        _, reason, findings, was_run = _judge(examiner, stored, surveys=True)
+    if not (findings or was_run):
+        raise OpwitnessError(f"{path}: {reason}")
     if not findings:
-        raise OpwitnessError(f"{path} passes on {target}, so there is nothing to shrink")
+        name = examiner.target.name
+        raise OpwitnessError(f"{path} passes on {name}, so there is nothing to shrink")
 
     def priority(finding: "Finding") -> tuple[object, ...]:
         is_expected = any(entry.matches(finding.signature.symptom) for entry in stored.expect)

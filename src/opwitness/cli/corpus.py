@@ -1,14 +1,20 @@
 """`opwitness corpus`."""
 
+import contextlib
 import datetime
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from opwitness.cli import options
-from opwitness.cli.cases import judge_file
 from opwitness.cli.gate import gate_corpus, only_ops
+from opwitness.cli.options import Exit
+from opwitness.errors import OpwitnessError
+
+if TYPE_CHECKING:
+    from opwitness.fuzz.corpus import Summary
 
 _positional_folder = click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
 
@@ -32,6 +38,7 @@ def corpus() -> None:
     help="The last day on which the gate tolerates them.",
 )
 @click.option("--regression", is_flag=True, help="Record no defect: the case must pass.")
+@click.option("--excuse", is_flag=True, help="Record a defect even in a case that had to pass.")
 def add(
     places: tuple[Path, ...],
     corpus_folder: Path,
@@ -42,40 +49,58 @@ def add(
     link: str,
     expires: datetime.datetime | None,
     regression: bool,
-) -> None:
+    excuse: bool,
+) -> Exit:
     """Add cases, or a run's witnesses, with the defects that they show.
 
-    A case that lists no defect under `expect` is run on the target to find out.
+    A case that lists no defect under `expect` is run on the target to find out. Exits with 1 if
+    one that must pass shows a defect, which is then not recorded.
     """
     from msgspec.structs import replace
 
-    from opwitness.cli import session
-    from opwitness.fuzz.corpus import Corpus, add_case, read_cases, read_corpus, with_expectations
+    from opwitness.cli import recording, session
+    from opwitness.fuzz.corpus import list_cases
+    from opwitness.fuzz.corpus_edits import MustPassError, editing
+    from opwitness.reports.words import printable
 
+    if regression and excuse:
+        raise click.UsageError("--regression and --excuse are opposites")
     setup = session.setup_for(target, imports, timeout)
     setup.load_imports()
-    given = read_cases(places)
+    given = list_cases(places)
     given.errors |= given.without_record
     given.require_readable()
-    kept = read_corpus(corpus_folder) if corpus_folder.exists() else Corpus()
-    cases = given.cases
-    if regression:
-        cases = {path: replace(stored, expect=()) for path, stored in cases.items()}
-    elif unjudged := [path for path, stored in cases.items() if not stored.expect]:
-        with setup.open() as examiner:
-            for path in unjudged:
-                findings = judge_file(examiner, path, cases[path])
-                seen = [each.shows[0] for each in findings]
-                cases[path] = with_expectations(cases[path], seen)
+    if not given.cases:
+        click.echo("no cases to add")
+        return Exit.CLEAN
+    meant = recording.as_regressions(setup, given) if regression else {}
+    if not regression:
+        recording.record_what_they_show(setup, given)
     remarks = {"reason": reason, "link": link, "expires": expires and expires.date()}
     remarks = {key: value for key, value in remarks.items() if value}
-    for given_case in cases.values():
-        stored = replace(given_case, expect=tuple(replace(e, **remarks) for e in given_case.expect))
-        path, changed = add_case(kept, corpus_folder, stored, replace_expectations=regression)
-        defects = ", ".join(f"{entry.path} {entry.kind}" for entry in kept.cases[path].expect)
-        click.echo(f"{'added' if changed else 'already in'} {path} ({defects or 'must pass'})")
-    if not cases:
-        click.echo("no cases to add")
+
+    status = Exit.CLEAN
+    corpus_folder.mkdir(parents=True, exist_ok=True)
+    with editing(corpus_folder) as editor:
+        for source, case in given.cases.items():
+            summary = replace(case, expect=tuple(replace(e, **remarks) for e in case.expect))
+            is_new = not editor.has(summary)
+            try:
+                if regression:
+                    path, changed = editor.add_regression(source, summary, meant[source])
+                else:
+                    path, changed = editor.add(source, summary, may_excuse=excuse)
+            except MustPassError as error:
+                click.echo(printable(f"not added: {error}"), err=True)
+                status = Exit.BLOCKED
+                continue
+            verb = "added" if is_new else "updated" if changed else "already in"
+            click.echo(printable(f"{verb} {path} ({_defects(editor.listing.cases[path])})"))
+    return status
+
+
+def _defects(summary: "Summary") -> str:
+    return ", ".join(f"{e.path} {e.kind} on {e.target}" for e in summary.expect) or "must pass"
 
 
 @corpus.command()
@@ -96,17 +121,59 @@ def promote(
     jobs: int,
 ) -> None:
     """Turn the recorded defects that the target has fixed into regression cases."""
-    from opwitness.fuzz.corpus import forget_defects
+    from opwitness.fuzz.corpus_edits import editing
     from opwitness.reports.words import printable
 
-    kept, results = gate_corpus(folder or corpus_folder, only, target, imports, timeout, jobs)
-    fixed = [result for result in results if result.fixed]
-    for result in fixed:
-        forget_defects(kept, result.path, result.fixed)
-        click.echo(printable(f"promoted {result.path}"))
+    folder = folder or corpus_folder
+    gated = gate_corpus(folder, only, target, imports, timeout, jobs)
+    fixed = [result for result in gated.results if result.fixed]
+    with editing(folder) as editor:
+        for result in fixed:
+            for path in editor.twins_beside(result.path, gated.listing.cases[result.path]):
+                if editor.forget(path, result.fixed):
+                    click.echo(printable(f"promoted {path}"))
     if not fixed:
         click.echo("no recorded defect is fixed")
-    kept.require_readable()
+    gated.listing.require_readable()
+
+
+@corpus.command()
+@_positional_folder
+@options.corpus
+@options.target
+@only_ops
+@options.imports
+@options.timeout
+@options.jobs
+def pin(
+    folder: Path | None,
+    corpus_folder: Path,
+    target: str,
+    only: tuple[str, ...],
+    imports: tuple[str, ...],
+    timeout: float | None,
+    jobs: int,
+) -> None:
+    """Write down which cases the target runs, and just what each recorded defect is.
+
+    It is for cases and records that were written by hand or by an earlier release. The gate then
+    fails if the target stops running a case, or if a defect gets worse.
+    """
+    from opwitness.cli import recording, session
+    from opwitness.fuzz.corpus_edits import editing
+    from opwitness.reports.words import plural
+
+    folder = folder or corpus_folder
+    gated = gate_corpus(folder, only, target, imports, timeout, jobs)
+    with session.setup_for(target, imports, timeout).open() as examiner:
+        pinned = list(recording.pinned(examiner, gated.results, jobs))
+    count = 0
+    with editing(folder) as editor:
+        for path, records in pinned:
+            twins = editor.twins_beside(path, gated.listing.cases[path])
+            count += sum(editor.pin(each, examiner.target.name, records) for each in twins)
+    click.echo(f"pinned {plural(count, 'case')}")
+    gated.listing.require_readable()
 
 
 @corpus.command("list")
@@ -117,20 +184,25 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
     """List the cases, and the defects that each records."""
     import msgspec
 
-    from opwitness.fuzz.corpus import read_corpus
+    from opwitness.fuzz.corpus import list_corpus
     from opwitness.reports.words import printable
 
-    kept = read_corpus(folder or corpus_folder)
+    kept = list_corpus(folder or corpus_folder)
     if as_json:
         rows = [
-            {"case": str(path), "op": each.case.op, "note": each.note, "expect": each.expect}
-            for path, each in kept.cases.items()
+            {
+                "case": str(path),
+                "op": e.op,
+                "note": e.note,
+                "expect": e.expect,
+                "targets": e.targets,
+            }
+            for path, e in kept.cases.items()
         ]
         click.echo(json.dumps({"cases": msgspec.to_builtins(rows)}, indent=2))
     else:
-        for path, stored in kept.cases.items():
-            defects = ", ".join(f"{e.path} {e.kind} on {e.target}" for e in stored.expect)
-            click.echo(printable(f"{path}  {stored.case.op}  {defects or 'must pass'}"))
+        for path, summary in kept.cases.items():
+            click.echo(printable(f"{path}  {summary.op}  {_defects(summary)}"))
     for reason in kept.without_record.values():
         click.echo(f"warning: {reason}", err=True)
     kept.require_readable()
@@ -155,25 +227,37 @@ def prune(
     target: str,
     imports: tuple[str, ...],
 ) -> None:
-    """Remove cases that repeat another, which takes over their notes and recorded defects."""
+    """Remove cases that repeat another in their folder, which takes over their notes."""
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import find_repeats, merge_repeat, read_corpus
+    from opwitness.fuzz.corpus import existing
+    from opwitness.fuzz.corpus_edits import editing, linked_files
     from opwitness.fuzz.pruning import find_redundant
+    from opwitness.reports.words import printable
 
-    examiner = session.setup_for(target, imports, None).open() if coverage else None
-    kept = read_corpus(folder or corpus_folder)
-    kept.require_readable()
-    repeats, removed = find_repeats(kept), "would remove" if dry_run else "removed"
-    for repeat, original in repeats.items():
-        merge_repeat(kept, repeat, original, dry_run=dry_run)
-        click.echo(f"{removed} {repeat}, a repeat of {original}")
-    if not repeats:
-        click.echo("no case repeats another")
-    if examiner:
-        with examiner:
-            redundant = find_redundant(examiner, kept)
-        for path in redundant:
-            if not dry_run:
-                path.unlink()
-            click.echo(f"{removed} {path}, which reaches only what others do")
-        click.echo(f"{len(kept.cases) - len(redundant)} of {len(kept.cases)} cases stay")
+    folder, removed = folder or corpus_folder, "would remove" if dry_run else "removed"
+    with contextlib.ExitStack() as stack:
+        setup = session.setup_for(target, imports, None)
+        examiner = stack.enter_context(setup.open()) if coverage else None
+        editor = stack.enter_context(editing(existing(folder)))
+        editor.listing.require_readable()
+        linked = linked_files(folder, corpus_folder)
+        repeats = list(editor.repeats(linked))
+        for repeat, original in repeats:
+            try:
+                editor.merge(repeat, original, dry_run=dry_run)
+            except OpwitnessError as error:
+                click.echo(printable(f"kept {repeat}, a repeat of {error}"))
+            else:
+                click.echo(printable(f"{removed} {repeat}, a repeat of {original}"))
+        if not repeats:
+            click.echo("no case repeats another in its folder with the same records")
+        if examiner:
+            redundant, count = (
+                find_redundant(examiner, editor.listing, linked),
+                len(editor.listing.cases),
+            )
+            for path in redundant:
+                if not dry_run:
+                    path.unlink()
+                click.echo(printable(f"{removed} {path}, which reaches only what others do"))
+            click.echo(f"{count - len(redundant)} of {count} cases stay")

@@ -60,8 +60,9 @@ _DEFAULT_SECONDS = 30.0
     "history_file",
     type=options.PATH,
     metavar="FILE",
-    help=f"What earlier runs found.  [default: {DEFAULT_HISTORY}, unless --out is given]",
+    help=f"What earlier runs found.  [default: {DEFAULT_HISTORY}]",
 )
+@click.option("--no-history", is_flag=True, help="Neither read nor keep a history.")
 @click.option("--shard", type=options.Shard(), default="1/1", help="Run one share of the work.")
 @click.option("--scheduler", metavar="ADDRESS", help="Search on this Dask cluster's workers.")
 @click.option("--meta", is_flag=True, help="Also judge the bare meta device as a fake kernel.")
@@ -97,6 +98,7 @@ def fuzz(
     timeout: float | None,
     resume: bool,
     history_file: Path | None,
+    no_history: bool,
     shard: tuple[int, int],
     scheduler: str | None,
     meta: bool,
@@ -119,12 +121,13 @@ def fuzz(
     from opwitness.fuzz.campaign import Campaign
     from opwitness.fuzz.cluster.dask_jobs import DaskJobs
     from opwitness.fuzz.dealing import Budget
+    from opwitness.fuzz.declined import declined_ops
     from opwitness.fuzz.jobs import Bench
     from opwitness.fuzz.ops import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
     from opwitness.reports import terminal
-    from opwitness.reports.history import History, now
+    from opwitness.reports.history import now
     from opwitness.reports.run_folder import RunFolder, new_folder
 
     if resume and run_folder is None:
@@ -149,7 +152,9 @@ def fuzz(
     ops = {op.name: setup.with_examples(op) for op in chosen}
     if not (patterns or model_file) and (unknown := target_ops_without_records(examiner.target)):
         click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
-    known = session.known_defects(corpus_folder or DEFAULT_CORPUS, named=corpus_folder is not None)
+    known = session.known_defects(
+        corpus_folder or DEFAULT_CORPUS, examiner, ops, named=corpus_folder is not None
+    )
 
     setting = session.setting_of(examiner, imports)
     run = Run(
@@ -163,23 +168,25 @@ def fuzz(
         started=now(),
         shard=shard,
         left_out=lacking,
+        checker=setting.environment.checker,
+        imports=imports,
     )
-    history_file = history_file or (None if run_folder else DEFAULT_HISTORY)
-    history = History(history_file) if history_file else None
+    history = None if no_history else carry_over.open_history(history_file)
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
-    earlier = [entry.signature for entry in run.findings]
     asked = {"meta": meta, "far": far, "huge": huge, "reachability": reachability}
     bench = Bench(examiner, ops, known, replace(scope, guided=not unguided, **asked))
     jobs = 1 if huge else jobs
-    remembered = carry_over.remembered(history, run) if history else ()
-    campaign = Campaign(
-        bench, Budget(run.seed, seconds, cases, jobs, shard), run.ops, earlier, remembered
+    budget, remembered = (
+        Budget(run.seed, seconds, cases, jobs, shard),
+        history.witnesses(run) if history else (),
     )
+    campaign = Campaign(bench, budget, run.ops, run.findings, folder.pending, remembered)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
-    genomes_history = None if cases or unguided or huge else history
-    carry_over.recall(genomes_history, run, campaign.knowledge)
+    is_learning = not (cases or unguided or huge)
+    if history and is_learning:
+        carry_over.recall(history, run, campaign.knowledge)
     on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
 
     complete = False
@@ -193,10 +200,16 @@ def fuzz(
                 folder.handle(event)
                 display.handle(event)
             complete = True
-        carry_over.keep(genomes_history, run, campaign.knowledge, examiner.target)
+        carry_over.note_lines(run, campaign.knowledge, examiner.target)
+        if is_learning:
+            folder.keep_genomes({op: each.stored() for op, each in campaign.knowledge.items()})
+        if complete and any(tally.compared for tally in run.ops.values()):
+            run.declined = declined_ops(bench, run.ops)
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)
+    for warning in folder.warnings:
+        click.echo(f"warning: {warning}", err=True)
     if huge and (
         small := [op for op, tally in run.ops.items() if "special huge" not in tally.reach]
     ):
@@ -204,8 +217,10 @@ def fuzz(
 
     if not complete:
         return Exit.INTERRUPTED
-    if any(entry.blocking for entry in run.findings):
+    if run.is_blocked:
         return Exit.BLOCKED
+    if any(tally.lost_chunks for tally in run.ops.values()):
+        raise OpwitnessError("some cases killed their job on every try, perhaps for lack of memory")
     # With few cases and many shards, one of them may have had no share.
     is_idle_shard = shard[1] > 1 and cases and not any(tally.cases for tally in run.ops.values())
     if not (is_idle_shard or any(tally.compared for tally in run.ops.values())):

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -11,8 +11,16 @@ from opwitness.cli.options import DEFAULT_CORPUS, Exit
 from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
-    from opwitness.fuzz.corpus import Corpus
+    from opwitness.fuzz.corpus import Listing
+    from opwitness.model.expectation import Environment
     from opwitness.model.gate_result import CaseResult
+
+
+class Gated(NamedTuple):
+    listing: "Listing"
+    results: "list[CaseResult]"
+    environment: "Environment"
+
 
 only_ops = click.option(
     "--op",
@@ -30,21 +38,26 @@ def gate_corpus(
     imports: tuple[str, ...],
     timeout: float | None,
     jobs: int,
-) -> "tuple[Corpus, list[CaseResult]]":
+) -> Gated:
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import read_corpus
+    from opwitness.fuzz.corpus import list_corpus
     from opwitness.fuzz.gate import run_gate
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.ops import all_ops, is_named_by, select_ops
 
     with session.setup_for(target, imports, timeout).open() as examiner:
-        corpus = read_corpus(folder)
+        listing = list_corpus(folder)
         if only:
-            names = {op.name for op in select_ops(only, examiner.target)}
-            corpus.cases = {
-                path: each for path, each in corpus.cases.items() if each.case.op in names
+            select_ops(only, examiner.target)  # It explains a name that selects nothing.
+            # Ops that the target lacks stay in, since it may have dropped one.
+            listing.cases = {
+                path: each
+                for path, each in listing.cases.items()
+                if any(is_named_by(pattern, each.op) for pattern in only)
+                or any(f"@{name}" in only for name in getattr(all_ops().get(each.op), "sets", ()))
             }
-            corpus.without_record = {}
-        return corpus, run_gate(examiner, corpus, jobs)
+            listing.without_record = {}
+        session.require_fitting_target(listing)
+        return Gated(listing, run_gate(examiner, listing, jobs), examiner.target.environment)
 
 
 @click.command()
@@ -55,7 +68,9 @@ def gate_corpus(
 @options.timeout
 @options.jobs
 @click.option("--junit", type=options.PATH, metavar="FILE", help="Also write JUnit XML.")
-@click.option("--strict", is_flag=True, help="Fail too when a recorded defect is gone.")
+@click.option(
+    "--strict", is_flag=True, help="Fail too when a case is not run, or its defect is gone."
+)
 @options.as_json
 def gate(
     corpus_folder: Path,
@@ -72,35 +87,36 @@ def gate(
     from opwitness.model.run import format_json
     from opwitness.reports import terminal
     from opwitness.reports.junit import format_junit
-    from opwitness.reports.words import describe_result, plural
+    from opwitness.reports.words import describe_result, plural, verdict_of
     from opwitness.system.files import write_atomically
 
-    corpus, results = gate_corpus(corpus_folder, only, target, imports, timeout, jobs)
+    listing, results, environment = gate_corpus(corpus_folder, only, target, imports, timeout, jobs)
+    if junit:
+        write_atomically(junit, format_junit(results, environment, strict=strict))
     if as_json:
         rows = [
             {"case": str(r.path), "op": r.op, "status": r.status, "details": describe_result(r)}
+            | dict(zip(("verdict", "reason"), verdict_of(r), strict=True))
             for r in results
         ]
-        click.echo(format_json({"cases": rows}), nl=False)
+        about = {"target": environment.target, "checker": environment.checker}
+        click.echo(format_json(about | {"cases": rows}), nl=False)
     else:
-        terminal.print_gate(terminal.console(), results)
-        _tell_github(results, target, strict=strict)
-    if junit:
-        write_atomically(junit, format_junit(results, target, strict=strict))
-    if corpus.errors:
-        unread = "\n".join(corpus.errors.values())
+        terminal.print_gate(terminal.console(), results, environment, strict=strict)
+        _tell_github(results, environment, strict=strict)
+    if listing.errors:
+        unread = "\n".join(listing.errors.values())
         raise OpwitnessError(
-            f"{plural(len(corpus.errors), 'case file')} could not be read:\n{unread}"
+            f"{plural(len(listing.errors), 'case file')} could not be read:\n{unread}"
         )
     if all(result.status == "skipped" for result in results):
         raise OpwitnessError(
             f"nothing was compared: {corpus_folder} has no case that {target} runs"
         )
-    failed = any(result.failures or (strict and result.fixed) for result in results)
-    return Exit.BLOCKED if failed else Exit.CLEAN
+    return Exit.BLOCKED if any(result.fails(strict=strict) for result in results) else Exit.CLEAN
 
 
-def _tell_github(results: "list[CaseResult]", target: str, *, strict: bool) -> None:
+def _tell_github(results: "list[CaseResult]", environment: "Environment", *, strict: bool) -> None:
     from opwitness.reports import github
 
     if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -108,4 +124,4 @@ def _tell_github(results: "list[CaseResult]", target: str, *, strict: bool) -> N
             click.echo(line)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
-            file.write(github.step_summary(results, target))
+            file.write(github.step_summary(results, environment, strict=strict))

@@ -59,19 +59,19 @@ def report(
 def history(history_file: Path, as_json: bool) -> None:
     """List every finding that runs have recorded, with its state and when it was seen."""
     from opwitness.model.run import format_json
-    from opwitness.reports.history import History
+    from opwitness.reports.history import read_records
     from opwitness.reports.words import printable
 
     if not history_file.is_file():
         raise OpwitnessError(f"{history_file}: no such history; `fuzz --history FILE` keeps one")
-    records = History(history_file).records()
+    records = read_records(history_file)
     if as_json:
         click.echo(format_json({"findings": records}), nl=False)
         return
     for each in records:
         symptom, seen = each.symptom, f"{each.first_seen[:10]} to {each.last_seen[:10]}"
         what = f"{symptom.path} {symptom.kind} in {symptom.op} on {each.target}"
-        click.echo(printable(f"{each.id}  {each.state:9}  {seen}  {what}"))
+        click.echo(printable(f"{each.id}  {each.state:11}  {seen}  {what}"))
 
 
 @click.command()

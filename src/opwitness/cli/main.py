@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import traceback
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import click
 
@@ -14,6 +15,9 @@ from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mut
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -46,6 +50,12 @@ for command in (
 
 
 def run(arguments: list[str] | None = None) -> int:
+    status = _status_of(arguments)
+    is_bisecting = "--bisect" in (sys.argv if arguments is None else arguments)
+    return Exit.STOP_BISECTING if is_bisecting and status == Exit.ERROR else status
+
+
+def _status_of(arguments: list[str] | None) -> int:
     try:
         return int(opwitness.main(arguments, "opwitness", standalone_mode=False) or Exit.CLEAN)
     except click.ClickException as error:
@@ -65,13 +75,29 @@ def run(arguments: list[str] | None = None) -> int:
     return Exit.ERROR
 
 
+class _Output(io.FileIO):
+    """A stream whose reader may go, as `head` does, without a change to the command's status."""
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return memoryview(data).nbytes
+
+
+def _forgiving(stream: TextIO | None) -> TextIO:
+    if stream is None:  # It was closed when the program started.
+        return Path(os.devnull).open("w")
+    raw = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    # A note or a path may be beyond the locale.
+    return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
+
+
 def main() -> NoReturn:
     # Thread pools do not survive a fork, and each job has a core to itself anyway.
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = "1"
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A note or a path may be beyond the locale.
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run())

@@ -47,7 +47,7 @@ def mutate(
 ) -> None:
     """Make small mistakes in copies of a C target, and say how many its corpus catches."""
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import Corpus, read_corpus
+    from opwitness.fuzz.corpus import read_cases, read_corpus
     from opwitness.fuzz.jobs import Bench
     from opwitness.fuzz.mutation.scoring import score_mutants
     from opwitness.fuzz.ops import select_ops
@@ -57,7 +57,8 @@ def mutate(
     with session.setup_for(target, imports, timeout).open() as examiner:
         ops = {op.name: op for op in select_ops(patterns, examiner.target)}
         may_lack = search_seconds and corpus_folder == options.DEFAULT_CORPUS
-        corpus = Corpus() if may_lack and not corpus_folder.exists() else read_corpus(corpus_folder)
+        is_absent = may_lack and not corpus_folder.exists()
+        corpus = read_cases([]) if is_absent else read_corpus(corpus_folder)
         corpus.require_readable()
         cases = {path: each for path, each in corpus.cases.items() if each.case.op in ops}
         if not (cases or search_seconds):

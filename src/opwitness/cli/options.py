@@ -19,6 +19,7 @@ class Exit(enum.IntEnum):
     ERROR = 2
     CANNOT_TELL = 125  # `git bisect run` skips such a commit.
     INTERRUPTED = 130
+    STOP_BISECTING = 255  # It would read 2 as a bad commit.
 
 
 class Duration(click.ParamType[float]):

@@ -5,7 +5,7 @@ from types import TracebackType
 from rich.live import Live
 from rich.text import Text
 
-from opwitness.model.events import Event, Found
+from opwitness.model.events import Event, Found, Progress
 from opwitness.model.run import Run
 from opwitness.reports.terminal import console, headline
 from opwitness.reports.words import plural
@@ -28,7 +28,7 @@ class ProgressDisplay:
             redirect_stderr=False,
         )
         self._announced = {entry.id for entry in run.findings}
-        self._logged_at = 0.0
+        self._logged_at, self._tallies = 0.0, run.ops
 
     def __enter__(self) -> "ProgressDisplay":
         if self._console.is_terminal:
@@ -40,6 +40,8 @@ class ProgressDisplay:
 
     def handle(self, event: Event) -> None:
         """Call this after the run has recorded the event."""
+        if isinstance(event, Progress):
+            self._tallies = self._run.ops | event.tallies
         if isinstance(event, Found):
             for entry in self._run.findings:
                 if entry.id not in self._announced:
@@ -52,7 +54,7 @@ class ProgressDisplay:
             self._console.print(self._status(event.seconds))
 
     def _status(self, seconds: float) -> str:
-        cases = sum(tally.cases for tally in self._run.ops.values())
+        cases = sum(tally.cases for tally in self._tallies.values())
         rate = cases / max(self._run.seconds, 0.01)
         left = f", {max(self._seconds - seconds, 0):.0f} s left" if self._seconds else ""
         findings = plural(len(self._run.findings), "finding")

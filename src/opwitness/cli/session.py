@@ -1,15 +1,20 @@
 """What commands share once a target is loaded."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
-from opwitness.fuzz.corpus import KnownDefects, read_cases
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.corpus import Listing, is_run_folder, list_cases
+from opwitness.fuzz.known import KnownDefects
 from opwitness.fuzz.setup import Setup
 from opwitness.kernels_c.options import DEFAULTS
+from opwitness.model.run import read_run
+from opwitness.model.target_names import located, located_path, names_a_file
 from opwitness.oracles.examiner import Examiner
-from opwitness.oracles.user_code import names_a_file
 from opwitness.reports.repro_common import Setting
 
 
@@ -17,6 +22,75 @@ def setup_for(target: str, imports: Sequence[str], timeout: float | None) -> Set
     """With the build options of the configuration, for which there are no flags."""
     configured = click.get_current_context().default_map or {}
     return Setup(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
+
+
+def _source_of(parameter: str) -> ParameterSource | None:
+    return click.get_current_context().get_parameter_source(parameter)
+
+
+def has_default_target() -> bool:
+    """Whether neither a flag nor the configuration names one."""
+    return _source_of("target") is ParameterSource.DEFAULT
+
+
+def run_of(place: Path) -> Path | None:
+    """The run's folder that this is, or whose witness it is."""
+    place = place.absolute()
+    is_witness = place.name == "case.json" and place.parent.parent.name == "findings"
+    folder = place.parents[2] if is_witness else place
+    return folder if is_run_folder(folder) else None
+
+
+def setup_to_replay(
+    places: Sequence[Path], target: str, imports: Sequence[str], timeout: float | None
+) -> Setup:
+    """A run's witnesses replay on its own target, unless a flag names another."""
+    folders = list(dict.fromkeys(filter(None, map(run_of, places))))
+    if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
+        return setup_for(target, imports, timeout)
+    (own, own_imports), *others = dict.fromkeys(map(_code_of_run, folders))
+    if others:
+        raise OpwitnessError("these runs are of different targets; name one with --target")
+    return setup_for(own, imports or own_imports, timeout)
+
+
+def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
+    """A run may come from anywhere, so it may name only code that is the user's own."""
+    run, file = read_run(folder), folder / "run.json"
+    target = located(run.target, file)
+    imports = tuple(
+        located_path(each, file) if names_a_file(each) else each for each in run.imports
+    )
+    for place in (target.rpartition(":")[2], *imports):
+        path = Path(os.path.expanduser(place)).resolve()  # noqa: PTH111
+        is_ours = path.is_relative_to(Path.cwd()) or (
+            path.exists() and path.stat().st_uid == os.getuid()
+        )
+        is_brought = folder.resolve() != Path.cwd() and path.is_relative_to(folder.resolve())
+        if path.exists() and (is_brought or not is_ours):
+            raise OpwitnessError(
+                f"the run in {folder} names {place}, which is not your own code; "
+                "--target and --import run it all the same"
+            )
+    return target, imports
+
+
+def require_fitting_target(listing: Listing) -> None:
+    """With no target named, cases that were made for another would pass on the bundled kernels."""
+    if not has_default_target():
+        return
+    # PyTorch's own defects are recorded against it under every target.
+    named = [
+        {*each.targets, *(entry.target for entry in each.expect if entry.target != "torch")}
+        for each in listing.cases.values()
+    ]
+    others = sorted(set().union(*named) - {"bundled"})
+    own_code = [name for name in others if name.startswith(("c:", "python:"))]
+    if own_code or (named and all(names and "bundled" not in names for names in named)):
+        raise OpwitnessError(
+            f"these cases were made for {', '.join((own_code or others)[:3])}, and no target is "
+            "named; give --target, or `target` in opwitness.toml"
+        )
 
 
 def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
@@ -32,14 +106,16 @@ def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
     )
 
 
-def known_defects(folder: Path, *, named: bool) -> KnownDefects:
+def known_defects(
+    folder: Path, examiner: Examiner, ops: Collection[str], *, named: bool
+) -> KnownDefects:
     """A missing corpus only makes more findings new, so it is no error."""
     if named and not folder.is_dir():
         click.echo(f"warning: {folder} is not a folder, so no defect is known", err=True)
-    corpus = read_cases([folder] if folder.is_dir() else [])
+    listing = list_cases([folder] if folder.is_dir() else [])
     if named:
-        corpus.require_readable()
+        listing.require_readable()
     # A folder that nobody named may be another tool's.
-    for error in corpus.errors.values():
+    for error in listing.errors.values():
         click.echo(f"warning: {error}", err=True)
-    return KnownDefects(corpus.cases.values())
+    return KnownDefects.listed_in(listing, examiner.target.environment, ops)

@@ -1,5 +1,6 @@
 """A case: one or more concrete calls to one instance of one op."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -69,6 +70,15 @@ class Case(msgspec.Struct, frozen=True):
 
     def with_plan(self, **changes: Any) -> "Case":
         return Case(self.op, self.calls, msgspec.structs.replace(self.plan, **changes))
+
+
+def content_digest(case: Case) -> str:
+    """Equal for cases that are equal to the bit."""
+    digest = hashlib.sha256(repr((case.op, case.plan, *map(structure_of, case.calls))).encode())
+    for args in case.calls:
+        for _, tensor in tensors_in(args):
+            digest.update(tensor.data)
+    return digest.hexdigest()
 
 
 def tensors_in(args: Args) -> Iterator[tuple[str, Tensor]]:

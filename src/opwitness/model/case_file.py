@@ -44,6 +44,7 @@ class CaseFile(msgspec.Struct, frozen=True):
     schema: Schema
     note: str = ""
     expect: tuple[Expectation, ...] = ()
+    targets: tuple[str, ...] = ()  # Those that have run it, besides the ones in `expect`.
 
 
 def read_case_file(path: Path, find_schema: FindSchema) -> CaseFile:
@@ -63,7 +64,7 @@ def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
         raw,
         "",
         required=("op",),
-        optional=("format", "schema", "note", "args", "calls", "plan", "expect"),
+        optional=("format", "schema", "note", "args", "calls", "plan", "expect", "targets"),
     )
     schema = find_schema(as_text(given["op"], "op"), as_text(given.get("schema") or "", "schema"))
     calls = _decode_calls(given, schema)
@@ -76,6 +77,7 @@ def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
         schema,
         as_text(given.get("note") or "", "note"),
         tuple(decode_expectation(entry, f"expect[{at}]") for at, entry in enumerate(expect)),
+        tuple(as_text(each, "targets") for each in as_list(given.get("targets") or [], "targets")),
     )
 
 
@@ -220,24 +222,55 @@ def encode_plan(plan: Plan) -> object:
 
 def format_case_file(stored: CaseFile) -> str:
     """One argument a line, so that a diff shows which one changed."""
+    calls = [encode_args(stored.schema, args) for args in stored.case.calls]
+    return _format(stored, calls, _inline)
+
+
+def rewrite_case_file(original: str, stored: CaseFile) -> str:
+    """`stored`, with its arguments as `original` spells them, which may be far shorter than ours.
+
+    Raises `FieldError` if the result would be past a limit, and so could not be read again.
+    """
+    raw = cast("dict[str, Any]", _parse_json(original))
+    calls = raw["calls"] if "calls" in raw else [raw["args"]]
+    for separators in ((", ", ": "), (",", ":")):
+        text = _format(
+            stored, calls, partial(json.dumps, ensure_ascii=False, separators=separators)
+        )
+        if len(text.encode(errors="backslashreplace")) <= MAX_FILE_BYTES:
+            parse_case_file(text, lambda *_: stored.schema)
+            return text
+    raise FieldError("", f"would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+
+
+def _format(stored: CaseFile, calls: list[dict[str, Any]], spell: Callable[[object], str]) -> str:
     case = stored.case
     fields = {"format": _inline(FORMAT), "op": _inline(case.op)}
     if stored.schema.text:
         fields["schema"] = _inline(stored.schema.text)
     if stored.note:
         fields["note"] = _inline(stored.note)
-    calls = [encode_args(stored.schema, args) for args in case.calls]
-    calls = [{name: _inline(value) for name, value in call.items()} for call in calls]
+    calls = [{name: spell(value) for name, value in call.items()} for call in calls]
     if len(calls) == 1:
         fields["args"] = _object(calls[0], depth=1)
     else:
         fields["calls"] = _block("[", [_object(call, depth=2) for call in calls], "]", depth=1)
     if plan := encode_plan(case.plan):
         fields["plan"] = _inline(plan)
+    if stored.targets:
+        fields["targets"] = _inline(stored.targets)
     if stored.expect:
-        entries = [_inline(msgspec.to_builtins(entry)) for entry in stored.expect]
-        fields["expect"] = _block("[", entries, "]", depth=1)
+        fields["expect"] = _block("[", list(map(_format_entry, stored.expect)), "]", depth=1)
     return _object(fields, depth=0) + "\n"
+
+
+def _format_entry(entry: Expectation) -> str:
+    """What the defect is takes a line of its own, after what people write and read."""
+    fields = msgspec.to_builtins(entry)
+    parts = [
+        f'"{key}": {_inline(fields.pop(key))}' for key in ("shows", "trigger") if key in fields
+    ]
+    return ",\n     ".join([_inline(fields).removesuffix("}"), *parts]) + "}"
 
 
 def _inline(value: object) -> str:

@@ -1,15 +1,22 @@
 """What a search tells its listeners: progress, storage and reports."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from opwitness.model.finding import Finding
 from opwitness.model.tally import Tally
+
+WitnessState = Literal["fails", "passes", "unsupported"]
 
 
 @dataclass(frozen=True)
 class Progress:
     seconds: float
-    tallies: dict[str, Tally]
+    tallies: dict[str, Tally]  # They go on changing.
+    # The case files of failures that wait to be shrunk. It holds only until the next event.
+    pending: Callable[[], list[str]] = list
+    is_last: bool = False
     unexamined: int = 0  # At the end: symptoms that there was no time to confirm and shrink.
 
 
@@ -20,6 +27,7 @@ class Found:
     finding: Finding
     seconds: float
     replaces: tuple[str, ...] = ()  # Ids of findings that turn out to be special cases of it.
+    remembered_as: str | None = None  # Its id in history, if it comes from there.
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,7 @@ class Revisited:
     """An earlier run's witness has been tried again."""
 
     id: str
-    still_fails: bool
+    state: WitnessState
     seconds: float
 
 

@@ -2,13 +2,19 @@
 
 import datetime
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from opwitness.errors import FieldError
+from opwitness.model.error_size import NEAR, ErrorSize
+from opwitness.model.extent import Extent
 from opwitness.model.fields import as_list, as_object, as_text
-from opwitness.model.problem import KINDS, PATHS, Symptom
+from opwitness.model.problem import KINDS, PATHS, Problem, Symptom
+from opwitness.model.target_names import holds_for
+
+T = TypeVar("T")
 
 
 class Environment(msgspec.Struct, frozen=True):
@@ -20,6 +26,50 @@ class Environment(msgspec.Struct, frozen=True):
     checker: str = "none"  # What checks the kernels' use of memory.
 
 
+class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How the case itself fails."""
+
+    site: str | None = None
+    rule: str | None = None
+    output: int | None = None
+    got: str | None = None  # The wrong dtype, shape or strides.
+    error: ErrorSize | None = None
+    flaky: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, *, is_steady: bool = True, flaky: bool = False) -> "Showing":
+        """Unless it `is_steady`, the wrong result differs from run to run and is left out."""
+        symptom = problem.symptom
+        is_metadata = symptom.kind in ("dtype", "shape", "stride")
+        return cls(
+            symptom.stable_site,
+            symptom.rule,
+            symptom.output,
+            str(problem.check.got) if is_steady and is_metadata else None,
+            problem.error if is_steady and symptom.kind == "value" else None,
+            flaky,
+        )
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        return self.site, self.rule, self.output
+
+    def change_in(self, problem: Problem) -> str | None:
+        """How a problem of the recorded path and kind is not the recorded one, if it is not."""
+        now = Showing.of(problem)
+        if now.site != self.site:
+            return f"was in {self.site or 'no known place'}"
+        if now.rule != self.rule:
+            return f"was about the rule `{self.rule}`"
+        if now.output != self.output:
+            return "was in another output"
+        if self.got is not None and now.got != self.got:
+            return f"gave {self.got}"
+        if self.error and now.error and now.error.exceeds(self.error, NEAR):
+            return f"was less wrong: {self.error}, and now {now.error}"
+        return None
+
+
 class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     target: str
     path: str
@@ -29,18 +79,17 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str = ""
     link: str = ""
     expires: datetime.date | None = None  # The last day on which it excuses the defect.
+    shows: Showing | None = None  # Without it, any problem of this path and kind will do.
+    trigger: Extent | None = None  # Without it, a search works it out from the case.
 
     def has_expired(self, today: datetime.date) -> bool:
         return self.expires is not None and self.expires < today
 
-    def without_remarks(self) -> "Expectation":
-        return Expectation(self.target, self.path, self.kind, self.versions, self.cpu)
-
-    def applies(self, environment: Environment) -> bool:
+    def applies(self, environment: Environment, stored_in: Path) -> bool:
         # PyTorch's own paths run, and are as wrong, under every target.
         is_torchs = self.target == "torch" and self.path != "kernel"
         return (
-            (is_torchs or _same_target(self.target, environment.target))
+            (is_torchs or holds_for(self.target, environment.target, stored_in))
             and (not self.cpu or environment.cpu.upper() in map(str.upper, self.cpu))
             and all(
                 package in environment.versions
@@ -52,13 +101,9 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     def matches(self, symptom: Symptom) -> bool:
         return (self.path, self.kind) == (symptom.path, symptom.kind)
 
-
-def _same_target(recorded: str, running: str) -> bool:
-    scheme, _, place = recorded.partition(":")
-    running_scheme, _, running_place = running.partition(":")
-    # What is recorded against a library holds for one's own build of it too.
-    is_same_place = not place or Path(place).absolute() == Path(running_place).absolute()
-    return scheme.lower() == running_scheme.lower() and is_same_place
+    @property
+    def is_flaky(self) -> bool:
+        return self.shows is not None and self.shows.flaky
 
 
 def decode_expectation(raw: object, field: str) -> Expectation:
@@ -66,7 +111,7 @@ def decode_expectation(raw: object, field: str) -> Expectation:
         raw,
         field,
         required=("target", "path", "kind"),
-        optional=("versions", "cpu", "reason", "link", "expires"),
+        optional=("versions", "cpu", "reason", "link", "expires", "shows", "trigger"),
     )
     versions = given.get("versions", {})
     if not isinstance(versions, dict):
@@ -89,7 +134,19 @@ def decode_expectation(raw: object, field: str) -> Expectation:
         as_text(given.get("reason") or "", f"{field}.reason"),
         as_text(given.get("link") or "", f"{field}.link"),
         _decode_date(given.get("expires"), f"{field}.expires"),
+        _decode_part(given.get("shows"), Showing, f"{field}.shows"),
+        _decode_part(given.get("trigger"), Extent, f"{field}.trigger"),
     )
+
+
+def _decode_part(raw: object, kind: type[T], field: str) -> T | None:
+    try:
+        part = None if raw is None else msgspec.convert(raw, kind)
+    except msgspec.ValidationError as error:
+        raise FieldError(field, str(error)) from None
+    if isinstance(part, Extent) and not part.routes:
+        raise FieldError(f"{field}.routes", "needs a route; one with no conditions is {}")
+    return part
 
 
 def _decode_date(raw: object, field: str) -> datetime.date | None:

@@ -3,11 +3,13 @@
 import msgspec
 
 from opwitness.model.case import Case
-from opwitness.model.expectation import Expectation
+from opwitness.model.expectation import Expectation, Showing
+from opwitness.model.extent import Occurrence
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Problem, Symptom
+from opwitness.model.routes import Features
 from opwitness.model.schema import Schema
-from opwitness.model.signature import Features, Signature
+from opwitness.model.signature import Signature
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -34,13 +36,45 @@ class Finding(msgspec.Struct, frozen=True):
     def blocking(self) -> bool:
         return self.under_test and not self.known
 
+    @property
+    def occurrence(self) -> Occurrence:
+        return Occurrence.of(self.problem, self.features)
+
+    @property
+    def description(self) -> "Description | None":
+        """`None` if there is more to find out."""
+        is_complete = self.shrunk and (self.signature.extent or not self.under_test)
+        if not (is_complete and (shows := self.shows[0].shows)):
+            return None
+        details = self.trigger, self.diagnosis, self.reads_stray_memory, self.rate
+        return Description(self.signature, shows, *details)
+
+    @property
+    def records(self) -> tuple[Expectation, ...]:
+        """What a corpus keeps with the witness."""
+        first, *others = self.shows
+        return msgspec.structs.replace(first, trigger=self.signature.extent), *others
+
     def as_given(self, case: Case) -> "Finding":
         """The finding with a user's own case in place of the witness that it shrank to."""
         return msgspec.structs.replace(self, case=case, problem=self.first_seen or self.problem)
 
     def absorbs(self, other: "Finding") -> bool:
         """Whether `other` is this defect again, perhaps with conditions that it does not need."""
-        return self.signature.absorbs(other.signature, other.features)
+        return self.known == other.known and self.signature.absorbs(
+            other.signature, other.occurrence
+        )
+
+
+class Description(msgspec.Struct, frozen=True):
+    """What shrinking and surveying found out about a witness, kept so as not to repeat that."""
+
+    signature: Signature
+    shows: Showing
+    trigger: str
+    diagnosis: tuple[str, ...] = ()
+    reads_stray_memory: bool = False
+    rate: float = 1.0
 
 
 class Remembered(msgspec.Struct, frozen=True):
@@ -48,4 +82,7 @@ class Remembered(msgspec.Struct, frozen=True):
 
     id: str
     symptom: Symptom
-    case: Case
+    case_file: str
+    is_open: bool = True
+    was_blocking: bool = True
+    description: Description | None = None

@@ -28,6 +28,8 @@ KINDS = (
     "rejects-valid",
 )
 
+SymptomKey = tuple[str, str, str]  # An op, a path and a kind.
+
 
 class Symptom(msgspec.Struct, frozen=True):
     """The part of a signature that one case shows. Shrinking holds it fixed."""
@@ -39,6 +41,10 @@ class Symptom(msgspec.Struct, frozen=True):
     site: str | None = None
     rule: str | None = None
     function: str | None = None  # The one that holds `site`, where that is a file and a line.
+
+    @property
+    def key(self) -> "SymptomKey":
+        return self.op, self.path, self.kind
 
     @property
     def stable_site(self) -> str | None:
@@ -87,12 +93,32 @@ class Verdict(msgspec.Struct, gc=False):
         None  # Why no wrong value could have been caught, though it was compared.
     )
     rule_checked: bool = False  # It is illegal, and the code under test had to refuse it.
+    is_outside_contract: bool = False  # It breaks a rule that need not be enforced.
     unsupported: bool = False
     is_spared: bool = False  # Not judged, since another payload of its structure was wrong.
     fake_accepts_invalid: bool = False
     problems: tuple[Problem, ...] = ()
     trace: bytes = b""
     answer: Outcome = SKIPPED  # Eager's, to the first call.
+
+    @property
+    def was_run(self) -> bool:
+        """Whether the code under test gave an answer, or a refusal, that could be checked."""
+        return self.compared or self.rule_checked
+
+    def conclusion(self) -> tuple[str, str]:
+        """For a case that did not fail: passed, unsupported or not-judged, with the reason."""
+        if self.unsupported:
+            return "unsupported", self.why_unjudged
+        if not self.was_run:
+            return "not-judged", self.why_unjudged
+        if self.is_outside_contract:
+            return "not-judged", f"it breaks `{self.rule}`, and so may be refused or answered"
+        if self.rule:
+            return "passed", f"it breaks `{self.rule}`, and was refused"
+        if self.unjudged:
+            return "not-judged", f"no wrong value could have been caught: {self.unjudged}"
+        return "passed", "its outputs are right"
 
     @property
     def why_unjudged(self) -> str:

@@ -1,22 +1,29 @@
 """`run.json`: what a run covered and what it found."""
 
 import json
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from opwitness.errors import OpwitnessError
+from opwitness.model.error_size import ErrorSize
+from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.limits import MAX_FILE_BYTES
 from opwitness.model.problem import KINDS, Symptom
-from opwitness.model.signature import Route, Signature
+from opwitness.model.routes import TRAIT, Route, aspect_of
+from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
 from opwitness.model.trace import FileCoverage
 from opwitness.system.files import read_text
 
+T = TypeVar("T")
+
 FORMAT = 1
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, dict=True):
     """One finding. Paths are relative to the run's folder."""
 
     id: str
@@ -50,21 +57,25 @@ class Entry(msgspec.Struct):
     evidence: str | None = None  # The file with what each path gave.
     history: str | None = None  # Against earlier runs: new, known or regressed.
     first_seen: str | None = None
+    function: str | None = None  # The one that holds `site`.
+    error: ErrorSize | None = None
+    extent: Extent | None = None
+    marks: tuple[str, ...] = ()
+    former_ids: tuple[str, ...] = ()  # Under which history had it.
 
     @property
     def is_news(self) -> bool:
         return self.history != "known" if self.history else self.status == "new"
 
     def absorbs(self, other: "Entry") -> bool:
-        is_alike = (self.op, self.path, self.kind) == (other.op, other.path, other.kind)
-        return self.id == other.id or (
-            is_alike and self.signature.absorbs(other.signature, other.features)
-        )
+        witness = Occurrence(other.signature.symptom, other.features, other.error)
+        return self.id == other.id or self.signature.absorbs(other.signature, witness)
 
-    @property
+    @cached_property
     def signature(self) -> Signature:
-        symptom = Symptom(self.op, self.path, self.kind, self.output, self.site, self.rule)
-        return Signature(symptom, self.routes)
+        place = self.output, self.site, self.rule, self.function
+        symptom = Symptom(self.op, self.path, self.kind, *place)
+        return Signature(symptom, self.routes, self.extent, self.marks)
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -86,6 +97,18 @@ class Fixed(msgspec.Struct, frozen=True):
     path: str
     kind: str
     trigger: str
+
+
+class StillOpen(msgspec.Struct, frozen=True):
+    """An open defect in history that this run could not replay."""
+
+    id: str
+    op: str
+    path: str
+    kind: str
+    trigger: str
+    reason: str
+    blocking: bool = False
 
 
 class Night(msgspec.Struct, frozen=True):
@@ -125,6 +148,16 @@ class Run(msgspec.Struct, kw_only=True):
     fixed: list[Fixed] = []
     nights: list[Night] = []
     comparison: Comparison | None = None
+    checker: str = ""  # What checked the kernels' use of memory.
+    imports: tuple[str, ...] = ()
+    missing_shards: list[tuple[int, int]] = []  # Those that a report was not given.
+    still_open: list[StillOpen] = []
+    declined: list[str] = []  # Ops whose kernel ran no legal call.
+
+    @property
+    def is_blocked(self) -> bool:
+        is_left_open = any(each.blocking for each in self.still_open)
+        return bool(self.declined) or is_left_open or any(e.blocking for e in self.findings)
 
 
 def format_json(value: object) -> str:
@@ -139,6 +172,15 @@ def read_run(folder: Path) -> Run:
         raw = msgspec.json.decode(read_text(path, max_bytes=MAX_FILE_BYTES))
         if isinstance(raw, dict) and raw.get("format", FORMAT) != FORMAT:
             raise OpwitnessError(f"{path}: format {raw['format']!r:.20} needs a newer opwitness")
-        return msgspec.convert(raw, Run, str_keys=True)
+        run = msgspec.convert(raw, Run, str_keys=True)
     except (msgspec.DecodeError, RecursionError) as error:
         raise OpwitnessError(f"{path}: {error}") from None
+    for entry in run.findings:
+        entry.routes = tuple(map(_with_trait_keys, entry.routes or ({},)))
+        entry.features = _with_trait_keys(entry.features)
+    return run
+
+
+def _with_trait_keys(named: dict[str, T]) -> dict[str, T]:
+    """The first release named a trait by its words, from which its key was then made."""
+    return {k.replace(" ", "-") if aspect_of(k) == TRAIT else k: v for k, v in named.items()}

@@ -1,73 +1,60 @@
-"""What tells one defect from another: a symptom, and the trigger that brings it on.
-
-A case's *features* are the ways in which it is not plain, as `{"weight.dtype": "float16"}`. A
-*route* is what remains of them in a shrunk witness, with the values that also show the defect.
-"""
+"""What tells one defect from another: a symptom, and the trigger that brings it on."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
 
-from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family
+from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family, is_float
+from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.outcome import DEATHS
 from opwitness.model.problem import Symptom
+from opwitness.model.routes import (
+    ANY_LAYOUT,
+    BROADCASTING,
+    DYNAMIC,
+    HUGE,
+    INFERENCE,
+    MAGNITUDES,
+    MIXED_DTYPES,
+    ODDLY_STRIDED,
+    PAYLOAD_ASPECTS,
+    RULE,
+    TRAIT,
+    Features,
+    Route,
+    aspect_of,
+    follows,
+    unplaced,
+    without_aspects,
+)
 
-Features = Mapping[str, str]
-Route = dict[str, tuple[str, ...]]
-
-# Features are named `argument.aspect`; the op's own are `words.trait` and `name.rule`.
-TRAIT = "trait"
-RULE = "rule"
-BROADCASTING = "broadcasting"
-MIXED_DTYPES = "mixed-dtypes"
-DYNAMIC = "call.dynamic"
-INFERENCE = "fake.inference"
-LOWERING = "call.lowering"
-HUGE = "call.huge"
-# Stands for one input's layout where another's would do as well: it only selects a code path.
-ANY_LAYOUT = "any input.strided"
-# Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
-ODDLY_STRIDED = "oddly strided"
 _LAYOUT_ASPECTS = ("layout", "offset")
 _METADATA = ("dtype", "shape", "stride")
-_MAGNITUDES = ("fraction", "large", "tiny")
-PAYLOAD_ASPECTS = (*_MAGNITUDES, "negative", "long")
+# Marks that set a defect apart from another with the same trigger.
+SLIGHT, INTEGRAL = "slight", "integral"
 
 
-def aspect_of(feature: str) -> str:
-    return feature.rpartition(".")[2] if "." in feature else ""
-
-
-def follows(route: Route, features: Features) -> bool:
-    return all(_has(features, name, values) for name, values in route.items())
-
-
-def _has(features: Features, name: str, values: Sequence[str]) -> bool:
-    if aspect_of(name) == "large" and f"{name.removesuffix('large')}inf" in features:
-        return True
-    if "[" not in name:
-        return features.get(name) in values
-    wanted = _unplaced(name)
-    return any(value in values and _unplaced(each) == wanted for each, value in features.items())
-
-
-def _unplaced(text: str) -> str:
-    """A tensor in a list counts the same wherever it stands."""
-    return re.sub(r"\[\d+\]", "", text)
-
-
-class Signature(msgspec.Struct, frozen=True):
+class Signature(msgspec.Struct, frozen=True, dict=True):
     symptom: Symptom
     routes: tuple[Route, ...]  # One defect can be reached in several ways; the witness's is first.
+    extent: Extent | None = None  # If it was surveyed.
+    marks: tuple[str, ...] = ()
+    is_recorded: bool = False  # It is a corpus's, and so stands for its extent and no more.
 
-    @property
+    @cached_property
     def id(self) -> str:
+        """It hashes no line number and no wording, so it stays as the code is edited."""
         symptom = self.symptom
-        cause = (symptom.site, self._inference) if self._is_one_formula else self._cause()
-        return _digest((symptom.op, symptom.path, symptom.kind, symptom.output, cause))
+        if self._is_one_formula:
+            cause: tuple[object, ...] = (symptom.site, self._inference)
+        elif self._is_located and symptom.site != symptom.stable_site:
+            cause = (symptom.stable_site, symptom.rule, self._cause_in_route())
+        else:
+            cause = self._cause()
+        return _digest((symptom.op, symptom.path, symptom.kind, symptom.output, cause, *self.marks))
 
     @property
     def group(self) -> str:
@@ -101,20 +88,36 @@ class Signature(msgspec.Struct, frozen=True):
         subject = [name for name in names if symptom.kind == aspect_of(name) == "dtype"][:1]
         return _digest((path, symptom.kind, cause, subject))
 
-    def explains(self, symptom: Symptom, features: Features) -> bool:
-        """Whether a failing case is just this defect again."""
+    def explains(self, occurrence: Occurrence) -> bool:
+        """Whether a failure is just this defect again."""
+        symptom, extent = occurrence.symptom, self.extent
+        if symptom.key != self.symptom.key:
+            return False
+        if extent and self.is_recorded:
+            return extent.covers(occurrence)
+        if not self._is_alike(symptom, occurrence.features):
+            return False
+        if extent is None or self.has_one_cause:
+            return True
+        return extent.has_dtypes_of(occurrence) and extent.allows_error_of(occurrence)
+
+    def _is_alike(self, symptom: Symptom, features: Features) -> bool:
         mine = self.symptom
         if self._skips_checks:
             return replace(symptom, rule=mine.rule) == mine
         if self._is_one_formula:
             return symptom == mine and self._inference in (None, features.get(INFERENCE))
-        if self._is_located or symptom.kind == "memory":
-            return symptom == mine and (self._is_located or self._is_followed(features))
-        if (symptom.op, symptom.path, symptom.kind) != (mine.op, mine.path, mine.kind):
-            return False
+        if self._is_located or symptom.kind in ("memory", "stateful"):
+            return symptom == mine and (self.has_one_cause or self._is_followed(features))
         # One wrong computation spoils several outputs, and any of them may be the first to show it.
         spreads = mine.kind == "value" and all(map(_essential, self.routes))
         return (spreads or symptom.output == mine.output) and self._is_followed(features)
+
+    @property
+    def has_one_cause(self) -> bool:
+        """Whether its symptom says which code is wrong, so that all ways there are one defect."""
+        is_rare = self.symptom.kind == "stateful" or HUGE in self.routes[0]
+        return is_rare or self._skips_checks or self._is_one_formula or self._is_located
 
     @property
     def _is_one_formula(self) -> bool:
@@ -142,16 +145,24 @@ class Signature(msgspec.Struct, frozen=True):
     def _inference(self) -> str | None:
         return self.routes[0].get(INFERENCE, (None,))[0]
 
-    def absorbs(self, other: "Signature", its_features: Features) -> bool:
+    def absorbs(self, other: "Signature", its_witness: Occurrence) -> bool:
         """Whether `other` is this defect again, perhaps with conditions that it does not need."""
         if self.id == other.id:
             return True
-        if not self.explains(other.symptom, its_features):
+        if not self.explains(its_witness):
             return False
         return not (self.can_hide_others and self.lacks_exact_condition(other.routes[0]))
 
     def _is_followed(self, features: Features) -> bool:
-        return any(follows(_essential(route), features) for route in self.routes)
+        return any(follows(route, features) for route in self.needed_routes)
+
+    @cached_property
+    def needed_routes(self) -> list[Route]:
+        """The routes without what is incidental to a loss of precision."""
+        if SLIGHT in self.marks:
+            return [without_aspects(_essential(route), MAGNITUDES) for route in self.routes]
+        is_imprecise = self.symptom.kind == "value" and any(map(_loses_precision, self.routes))
+        return [_essential(route) if is_imprecise else route for route in self.routes]
 
     @property
     def _layouts(self) -> tuple[str, ...]:
@@ -201,6 +212,9 @@ class Signature(msgspec.Struct, frozen=True):
             return self._unhandled_mode, _stem(self.symptom.op)
         if self._is_located:
             return self.symptom.site, self.symptom.rule
+        return self._cause_in_route()
+
+    def _cause_in_route(self) -> tuple[object, ...]:
         if self.symptom.kind == "stateful":
             return ()
         route = self.routes[0]
@@ -234,10 +248,19 @@ class Signature(msgspec.Struct, frozen=True):
                     if (aspect := aspect_of(name)) in ("long", "negative", "nan", "inf")
                     else (name, _family(name, values))
                     for name, values in _essential(route).items()
-                    if aspect_of(name) not in _MAGNITUDES
+                    if aspect_of(name) not in MAGNITUDES
                 }
             )
         )
+
+
+def marks_for(route: Route, witness: Occurrence) -> tuple[str, ...]:
+    """What a trigger leaves unsaid: that the error is slight, or that floats do not show it."""
+    if witness.symptom.kind != "value" or _loses_precision(route):
+        return ()
+    marks = [SLIGHT] if witness.error and not witness.error.is_gross else []
+    has_floats = any(is_float(dtype) for dtypes in witness.dtypes.values() for dtype in dtypes)
+    return (*marks, *([] if has_floats else [INTEGRAL]))
 
 
 def _stem(op: str) -> str:
@@ -247,14 +270,13 @@ def _stem(op: str) -> str:
 
 def _loses_precision(route: Route) -> bool:
     is_half = any(values[0] in HALVES for values in route.values())
-    return is_half and any(aspect_of(name) in (*_MAGNITUDES, "long") for name in route)
+    return is_half and any(aspect_of(name) in (*MAGNITUDES, "long") for name in route)
 
 
 def _essential(route: Route) -> Route:
     """Lost precision shows through long, large or cancelling payloads alike."""
     has_dtype = any(aspect_of(name) == "dtype" for name in route)
-    incidental = (*PAYLOAD_ASPECTS, "rank") if has_dtype else ()
-    return {name: values for name, values in route.items() if aspect_of(name) not in incidental}
+    return without_aspects(route, (*PAYLOAD_ASPECTS, "rank") if has_dtype else ())
 
 
 def _family(feature: str, values: tuple[str, ...]) -> str:
@@ -270,4 +292,4 @@ def _kin(value: str) -> str:
 
 
 def _digest(key: object) -> str:
-    return hashlib.sha256(_unplaced(repr(key)).encode()).hexdigest()[:8]
+    return hashlib.sha256(unplaced(repr(key)).encode()).hexdigest()[:8]

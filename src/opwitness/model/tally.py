@@ -33,7 +33,8 @@ class Tally(msgspec.Struct):
     structures: int = 0  # Distinct cases, ignoring payload values.
     unsupported: int = 0
     refused: int = 0  # Legal by our rules, but there were not two results to compare.
-    unconfirmed: int = 0  # Failures that did not repeat in a fresh process.
+    unconfirmed: int = 0  # Failures that did not repeat, and were not the code under test's.
+    lost_chunks: int = 0  # Those whose job was killed on every try.
     rules: dict[str, int] = {}  # Illegal calls that the code under test had to face, by rule.
     fake_accepts: dict[str, int] = {}  # Illegal calls that the fake kernel let through, by rule.
     # Compared structures, by what one of their payloads had, as in "dtype float16".
@@ -69,17 +70,20 @@ class Tally(msgspec.Struct):
         return [name for kind, _, name in (k.partition(" ") for k in self.reach) if kind == aspect]
 
     def add(self, other: "Tally") -> None:
+        """Its tables are replaced, so a shallow copy that was made before stays as it was."""
         self.cases += other.cases
         self.compared += other.compared
         self.structures += other.structures
         self.unsupported += other.unsupported
         self.unconfirmed += other.unconfirmed
+        self.lost_chunks += other.lost_chunks
         self.refused += other.refused
         self.unjudged = _sum(self.unjudged, other.unjudged)
         self.leaked = _sum(self.leaked, other.leaked)
         self.reach = _sum(self.reach, other.reach)
         self.rules = _sum(self.rules, other.rules)
         self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)
+        self.support = dict(self.support)
         for key, support in other.support.items():
             self.count_support(key, support)
         self.chunks += other.chunks

@@ -1,8 +1,11 @@
 """Reading and writing files so that nothing is lost or misread."""
 
+import contextlib
+import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
@@ -29,6 +32,7 @@ def write_atomically(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
         path.write_text(text, encoding="utf-8")
         return
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -36,6 +40,22 @@ def write_atomically(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Waits for whoever holds the folder, or one that lies within it or around it."""
+    folder = folder.resolve()
+    with contextlib.ExitStack() as stack:
+        for each in (*reversed(folder.parents), folder):
+            # Some folders cannot be read, and some network file systems cannot lock one.
+            with contextlib.suppress(OSError):
+                descriptor = os.open(each, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if each == folder else fcntl.LOCK_SH)
+                # Closing is not enough while a child that inherited the descriptor lives.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
 
 
 def cache_folder(name: str) -> Path:

@@ -1,0 +1,46 @@
+"""A failure on its way to becoming a finding."""
+
+import msgspec
+
+from opwitness.fuzz.features import features_of
+from opwitness.fuzz.op import Op
+from opwitness.fuzz.shrink.passes import Recording
+from opwitness.model.case import Args, Case
+from opwitness.model.extent import Occurrence
+from opwitness.model.problem import Problem, Symptom
+from opwitness.model.routes import Features
+from opwitness.model.signature import Signature
+
+
+class Suspect(msgspec.Struct, frozen=True):
+    """A case that failed, perhaps only because of what ran before it."""
+
+    case: Case
+    problem: Problem
+    features: Features
+    recording: Recording | None = None
+    earlier: tuple[Args, ...] = ()  # Calls that its process had run, the latest last.
+    record: Signature | None = None  # Set if it is the corpus's witness of this defect.
+    # It passed when a defect with its trigger was recorded, so that record does not excuse it.
+    is_regression: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        op: Op,
+        case: Case,
+        problem: Problem,
+        recording: Recording | None = None,
+        earlier: tuple[Args, ...] = (),
+    ) -> "Suspect":
+        if problem.instead:
+            case, recording = problem.instead, None
+        return cls(case, problem, features_of(op, case), recording, earlier)
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.problem.symptom
+
+    @property
+    def occurrence(self) -> Occurrence:
+        return Occurrence.of(self.problem, self.features)

@@ -1,0 +1,111 @@
+"""Which failures a defect is known to cause. A recorded defect excuses these and no others."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.error_size import ErrorSize
+from opwitness.model.problem import Problem, Symptom
+from opwitness.model.routes import RESULT_DTYPE, Features, Route, follows, has, unplaced
+
+T = TypeVar("T")
+
+
+class Occurrence(msgspec.Struct, frozen=True):
+    """One failure, in the terms in which it is matched against defects."""
+
+    symptom: Symptom
+    features: Features
+    error: ErrorSize | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, features: Features) -> "Occurrence":
+        if problem.result_dtype:
+            features = {**features, RESULT_DTYPE: problem.result_dtype}
+        return cls(problem.symptom, features, problem.error)
+
+    @property
+    def dtypes(self) -> Route:
+        """By argument. A list of tensors may have several."""
+        found: Route = {}
+        for name, value in self.features.items():
+            if value in DTYPES:
+                key = unplaced(name).removesuffix(".dtype")
+                found[key] = _union(found.get(key, ()), [value])
+        return found
+
+
+class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """All of it has been observed: nothing here is assumed from the witness alone."""
+
+    routes: tuple[Route, ...]  # A failure follows one of them.
+    dtypes: Route = {}  # By argument. One that is not listed may have any.
+    sites: tuple[str | None, ...] = (None,)
+    rules: tuple[str | None, ...] = (None,)
+    outputs: tuple[int | None, ...] = (None,)
+    limit: ErrorSize | None = None  # The worst error that is still this defect's.
+    # Which cases of the survey passed, as `DIGEST:BITS`. See fuzz/shrink/survey.py.
+    passed: str = ""
+
+    @classmethod
+    def of(cls, route: Route, witness: Occurrence) -> "Extent":
+        symptom = witness.symptom
+        return cls(
+            (route,), witness.dtypes, (symptom.stable_site,), (symptom.rule,), (symptom.output,)
+        )
+
+    def covers(self, occurrence: Occurrence) -> bool:
+        symptom = occurrence.symptom
+        return (
+            symptom.stable_site in self.sites
+            and symptom.rule in self.rules
+            and symptom.output in self.outputs
+            and any(follows(route, occurrence.features) for route in self.routes)
+            and self.has_dtypes_of(occurrence)
+            and self.allows_error_of(occurrence)
+        )
+
+    def has_dtypes_of(self, occurrence: Occurrence) -> bool:
+        return all(
+            name not in self.dtypes or not set(dtypes).isdisjoint(self.dtypes[name])
+            for name, dtypes in occurrence.dtypes.items()
+        )
+
+    def allows_error_of(self, occurrence: Occurrence) -> bool:
+        return not (self.limit and occurrence.error and occurrence.error.exceeds(self.limit, 1))
+
+    def widened(self, occurrence: Occurrence) -> "Extent":
+        """With a failure that is known to be the same defect, apart from the size of its error."""
+        features, symptom, routes = occurrence.features, occurrence.symptom, self.routes
+        if not any(follows(route, features) for route in routes):
+            shared = ({k: v for k, v in route.items() if has(features, k, v)} for route in routes)
+            routes = (*routes, max(shared, key=len))
+        dtypes = occurrence.dtypes
+        return replace(
+            self,
+            routes=routes,
+            dtypes={name: _union(own, dtypes.get(name, ())) for name, own in self.dtypes.items()},
+            sites=_union(self.sites, [symptom.stable_site]),
+            rules=_union(self.rules, [symptom.rule]),
+            outputs=_union(self.outputs, [symptom.output]),
+        )
+
+    def joined(self, other: "Extent") -> "Extent":
+        """For two witnesses of one defect. The survey is this one's."""
+        shared = [name for name in self.dtypes if name in other.dtypes]
+        return replace(
+            self,
+            routes=_union(self.routes, other.routes),
+            dtypes={name: _union(self.dtypes[name], other.dtypes[name]) for name in shared},
+            sites=_union(self.sites, other.sites),
+            rules=_union(self.rules, other.rules),
+            outputs=_union(self.outputs, other.outputs),
+            limit=self.limit and other.limit and self.limit.joined(other.limit),
+        )
+
+
+def _union(first: tuple[T, ...], second: Iterable[T]) -> tuple[T, ...]:
+    return (*first, *(each for each in second if each not in first))

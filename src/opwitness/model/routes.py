@@ -1,0 +1,56 @@
+"""Features and routes: the terms in which a trigger is stated.
+
+A case's *features* are the ways in which it is not plain, as `{"weight.dtype": "float16"}`. A
+*route* is what remains of them in a shrunk witness, with the values that also show the defect.
+Corpora store these names and ids hash them, so they never change.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+Features = Mapping[str, str]
+Route = dict[str, tuple[str, ...]]
+
+# Features are named `argument.aspect`; the op's own are `key.trait` and `name.rule`.
+TRAIT = "trait"
+RULE = "rule"
+BROADCASTING = "broadcasting"
+MIXED_DTYPES = "mixed-dtypes"
+DYNAMIC = "call.dynamic"
+SEPARATE = "call.separate"
+INFERENCE = "fake.inference"
+LOWERING = "call.lowering"
+HUGE = "call.huge"
+RESULT_DTYPE = "the result.dtype"
+# Stands for one input's layout where another's would do as well: it only selects a code path.
+ANY_LAYOUT = "any input.strided"
+# Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
+ODDLY_STRIDED = "oddly strided"
+MAGNITUDES = ("fraction", "large", "tiny")
+PAYLOAD_ASPECTS = (*MAGNITUDES, "negative", "long")
+
+
+def aspect_of(feature: str) -> str:
+    return feature.rpartition(".")[2] if "." in feature else ""
+
+
+def follows(route: Route, features: Features) -> bool:
+    return all(has(features, name, values) for name, values in route.items())
+
+
+def has(features: Features, name: str, values: Sequence[str]) -> bool:
+    if aspect_of(name) == "large" and f"{name.removesuffix('large')}inf" in features:
+        return True
+    if "[" not in name:
+        return features.get(name) in values
+    wanted = unplaced(name)
+    return any(value in values and unplaced(each) == wanted for each, value in features.items())
+
+
+def without_aspects(route: Route, aspects: Sequence[str]) -> Route:
+    return {name: values for name, values in route.items() if aspect_of(name) not in aspects}
+
+
+def unplaced(text: str) -> str:
+    """A tensor in a list counts the same wherever it stands."""
+    return re.sub(r"\[\d+\]", "", text) if "[" in text else text

@@ -1,0 +1,58 @@
+"""Whether a target that a stored file names is the one that is running."""
+
+import os
+from pathlib import Path
+
+# These are followed by a backend, which is other code than the name alone stands for.
+_WITH_BACKENDS = ("compile", "executorch-pte")
+_WITH_PATHS = ("c", "executorch", "python")
+
+
+def is_same_target(stored: str, running: str, stored_in: Path) -> bool:
+    scheme, _, place = located(stored, stored_in).partition(":")
+    running_scheme, _, running_place = running.partition(":")
+    is_same_place = place == running_place or (
+        bool(place and running_place) and _resolved(place) == _resolved(running_place)
+    )
+    return scheme.lower() == running_scheme.lower() and is_same_place
+
+
+def holds_for(stored: str, running: str, stored_in: Path) -> bool:
+    """What is recorded against a library holds for one's own build of it too."""
+    is_own_build = stored.lower() == running.partition(":")[0].lower() not in _WITH_BACKENDS
+    return is_own_build or is_same_target(stored, running, stored_in)
+
+
+def located(target: str, stored_in: Path) -> str:
+    """The target as it is named from the current folder."""
+    scheme, _, place = target.partition(":")
+    is_path = scheme in _WITH_PATHS and place and (scheme != "python" or names_a_file(place))
+    return f"{scheme}:{located_path(place, stored_in)}" if is_path else target
+
+
+def located_path(place: str, stored_in: Path) -> str:
+    """A path is relative to the nearest folder above the file that has it, or else to this one."""
+    if place.startswith(("/", "~")):
+        return place
+    for folder in stored_in.absolute().parents:
+        if os.path.exists(folder / place):  # noqa: PTH110 (a name may be too long for `Path`)
+            return os.path.relpath(folder / place)
+    return place
+
+
+def as_stored_in(corpus: Path, target: str) -> str:
+    """The name under which a corpus finds the target from any current folder."""
+    scheme, _, place = target.partition(":")
+    if scheme not in _WITH_PATHS or not place or not os.path.exists(_resolved(place)):  # noqa: PTH110
+        return target
+    home = corpus.resolve().parent
+    is_beside = _resolved(place).is_relative_to(home)
+    return f"{scheme}:{_resolved(place).relative_to(home)}" if is_beside else target
+
+
+def names_a_file(place: str) -> bool:
+    return place.endswith(".py") or os.sep in place
+
+
+def _resolved(place: str) -> Path:
+    return Path(os.path.expanduser(place)).resolve()  # noqa: PTH111 (an unknown user is no error)

@@ -1,0 +1,40 @@
+"""What the first release wrote of a defect in its witness's note, as its records lack `shows`."""
+
+import math
+import re
+
+from opwitness.model.error_size import FAR
+from opwitness.model.expectation import Expectation
+from opwitness.model.problem import Problem
+
+_NUMBER = r"(-?(?:\d[\d.e+-]*|inf|nan))"
+_VALUES = re.compile(rf" is {_NUMBER}; (?:expected|contiguous float64 gives) {_NUMBER};")
+
+
+def is_shrunk_witness(note: str, entry: Expectation) -> bool:
+    return _is_about(note, entry) and "not fully shrunk" not in note
+
+
+def change_in(note: str, entry: Expectation, problem: Problem) -> str | None:
+    """How a problem of the record's path and kind is not the recorded one, if it is not."""
+    if entry.shows:
+        return entry.shows.change_in(problem)
+    if entry.kind != "value" or not _is_about(note, entry) or not (found := _VALUES.search(note)):
+        return None
+    try:
+        before = _relative_error(float(found[1]), float(found[2]))
+    except ValueError:
+        return None
+    now = _relative_error(problem.check.got, problem.check.expected)
+    # A gross error may come of stray memory, and so differ from run to run.
+    is_worse = before * FAR < 1 and now > before * FAR
+    return f"was less wrong: {found[1]} for {found[2]}" if is_worse else None
+
+
+def _is_about(note: str, entry: Expectation) -> bool:
+    return note.startswith(f"{entry.path} {entry.kind} on ")
+
+
+def _relative_error(got: float, expected: float) -> float:
+    error = abs(got - expected) / max(abs(got), abs(expected), 1)
+    return error if math.isfinite(error) else 1.0
