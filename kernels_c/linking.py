@@ -66,7 +66,7 @@ def dependencies_of(library: Path) -> list[Path]:
 
 def _traced_files(trace: bytes, folder: Path) -> list[Path]:
     """Linkers write `file`, `archive(member)`, `(archive)member` or `-lname (file)`."""
-    files = []
+    files: list[Path] = []
     for line in os.fsdecode(trace).splitlines():
         names = [line, line.rpartition("(")[0], *re.findall(r"\((.*)\)", line)]
         found = [folder / name for name in names if (folder / name).is_file()]

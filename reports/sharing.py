@@ -27,7 +27,8 @@ class Redactor:
     """`repros` are the generated programs, whose build commands say what there is to hide."""
 
     def __init__(self, repros: Iterable[str] = (), places: Iterable[str] = ()) -> None:
-        paths, values = {*places, str(Path.cwd())}, set()
+        paths = {*places, str(Path.cwd())}
+        values: set[str] = set()
         for repro in repros:
             paths.update(path for _, path in _QUOTED.findall(repro))
             for steps in _PYTHON_STEPS.findall(repro):

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Wide, so that a bad index times a row's length still lands in it. It costs only addresses. */
@@ -61,7 +62,7 @@ static inline void ow_slot_map(OwSlot *slot, size_t size) {
   if (slot->capacity) munmap(slot->writable - OW_GUARD_BYTES, ow_slot_extent(slot->capacity));
   size_t capacity = OW_LEAST_SLOT_BYTES;
   while (capacity < size + 2 * OW_CANARY_BYTES) capacity *= 2;
-  const int file = memfd_create("opwitness", 0);
+  const int file = (int)syscall(SYS_memfd_create, "opwitness", 0);
   const int reserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, shared = MAP_SHARED | MAP_FIXED;
   char *region = (char *)mmap(NULL, ow_slot_extent(capacity), PROT_NONE, reserved, -1, 0);
   if (file < 0 || region == MAP_FAILED || ftruncate(file, (off_t)capacity) != 0) abort();
