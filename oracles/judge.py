@@ -1,5 +1,6 @@
 """Judges the outcomes of one call: legality, then dtype, shape and strides, then values."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -176,7 +177,9 @@ class Judge:
             return
         if self.rule:
             if repack and not self.rule.is_declared:
-                yield from (_breaking(self.rule, each) for each in self._layout_problems())
+                forms = layouts.strided_forms(self._semantics, self.args)
+                found = (each for form in forms for each in self._against_contiguous(form))
+                yield from (_breaking(self.rule, each) for each in itertools.islice(found, 1))
             return
         if self._semantics.authority is not self._semantics:
             yield from filter(None, [self._against_authority() or self._eager_value()])
@@ -194,9 +197,7 @@ class Judge:
             if eager.ok and eager.outputs != self.eager.outputs and (wrong := other._eager_value()):
                 yield from self._about(plain, [wrong])
 
-    def _layout_problems(self) -> Iterator[Problem]:
-        if (args := layouts.strided(self._semantics, self.args)) is None:
-            return
+    def _against_contiguous(self, args: Args) -> Iterator[Problem]:
         run, semantics = partial(self._run_itself, FILL), layouts.against_itself(self._semantics)
         other = Judge(semantics, self._call, args, None, run, self._run_itself)
         other.eager = self.eager if args is self.args else run(args)

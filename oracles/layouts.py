@@ -12,7 +12,7 @@ import numpy as np
 
 from opwitness.model.case import Args, has_alias, map_tensors, tensors_in
 from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Tensor
+from opwitness.model.tensor import Spec, Tensor, dense_strides
 from opwitness.oracles.criteria import Criterion, Reordered, Unspecified, Within
 from opwitness.oracles.semantics import MALFORMED, Semantics, as_given, contiguous
 
@@ -52,13 +52,22 @@ def _loosened(own: Criterion, call: Args, output: int) -> Criterion:
     return Reordered(free=free)
 
 
-def strided(semantics: Semantics, args: Args) -> Args | None:
-    """The call, or its twin in slices if it is contiguous; `None` if layout has a meaning."""
+def strided_forms(semantics: Semantics, args: Args) -> list[Args]:
+    """The call if it is strided, and the same values in layouts that take other loops.
+
+    Slices take a kernel's scalar loops, and padded rows its vector loops but not its dense path.
+    There are none if the layout has a meaning.
+    """
     written = [args[name] for name in semantics.schema.written]
     if semantics.authority.arbiter is as_given or has_alias(args):
-        return None
+        return []
     if any(tensor in written and tensor.spec.may_overlap for _, tensor in tensors_in(args)):
-        return None
-    if contiguous(args) != args:
-        return args
-    return map_tensors(args, lambda _, tensor: tensor.sliced())
+        return []
+    forms = [args, map_tensors(args, lambda _, t: t.sliced()), map_tensors(args, _with_padded_rows)]
+    plain = contiguous(args)
+    return [form for form in forms if form != plain]
+
+
+def _with_padded_rows(_: str, tensor: Tensor) -> Tensor:
+    padded = (*tensor.shape[:-1], *(size + 1 for size in tensor.shape[-1:]))
+    return Tensor(Spec(tensor.dtype, tensor.shape, dense_strides(padded)), tensor.data)
