@@ -149,6 +149,14 @@ def _logit(dtype: str) -> Criterion:
     )
 
 
+def _unusual_eps(draw: Draw, args: Args) -> Args:
+    """Often with long rows: few such calls are drawn, and a vector loop has its own clamp."""
+    changes: Args = {"eps": draw.pick((0.75, 2.0, 0.6, -0.25))}
+    if draw.chance(0.5):
+        changes["self"] = illegal.with_shape(args["self"], (2, draw.size(empty=0, wide=1)))
+    return changes
+
+
 def _zero_a_divisor(draw: Draw, args: Args) -> Args | None:
     divisor = args["other"]
     if not isinstance(divisor, Tensor):
@@ -241,7 +249,7 @@ _EXPONENT = rule(
 _USUAL_EPS = rule(
     "usual-eps",
     lambda args: 0 <= (args["eps"] or 0) < 0.5,
-    lambda draw, args: {"eps": draw.pick((0.75, 0.5, -0.25, 2.0))},
+    _unusual_eps,
     enforced=False,
 )
 _INTEGER_POWER = Criterion(free=_power_overflows)
