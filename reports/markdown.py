@@ -1,12 +1,15 @@
 """A run as Markdown, fit for a pull request or a job's summary."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from opwitness.model.run import Entry, Run
 from opwitness.reports import support_matrix
+from opwitness.reports.run_files import RunFiles
 from opwitness.reports.words import (
     comparison_line,
     fixed_lines,
@@ -39,8 +42,14 @@ def _block(value: str) -> str:
     return "\n".join([fence, *map(printable, value.splitlines()), fence])
 
 
-def format_markdown(run: Run) -> str:
-    return "\n\n".join(_paragraphs(run)) + "\n"
+def format_markdown(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
+    redactor = RunFiles(home, folders).redactor(run)
+    findings = [
+        replace(entry, detail=redactor.message(entry.detail), log=redactor.message(entry.log))
+        for entry in run.findings
+    ]
+    shared = replace(run, target=redactor.without_paths(run.target), findings=findings)
+    return "\n\n".join(_paragraphs(shared)) + "\n"
 
 
 def _paragraphs(run: Run) -> Iterator[str]:

@@ -133,7 +133,7 @@ class RunFolder:
             self._tell_history(lambda history: history.finish(self.run))
             self.run.findings.sort(key=lambda each: each.rank)
             self._save()
-            write_atomically(self.path / "report.md", format_markdown(self.run))
+            write_atomically(self.path / "report.md", format_markdown(self.run, self.path))
             write_atomically(self.path / "report.html", format_html(self.run, self.path))
         finally:
             self._unlock()

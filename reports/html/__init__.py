@@ -15,16 +15,13 @@ from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Support, Tally
 from opwitness.reports import words
 from opwitness.reports.evidence import Evidence
+from opwitness.reports.run_files import RunFiles
 from opwitness.reports.sharing import Redactor
-
-_MOST_FILE_BYTES = 1 << 20
 
 
 def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
-    """The run's paths are relative to `home`. Only files within `folders`, or `home`, are read."""
-    files = _Files(home, folders or [home])
-    repros = (files.read(entry.repro) or "" for entry in run.findings)
-    redactor = Redactor(repros, [run.target.partition(":")[2]])
+    files = _Files(home, folders)
+    redactor = files.redactor(run)
     sections = [
         {
             "title": title,
@@ -34,13 +31,14 @@ def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
     ]
     data = {
         "target": words.printable(run.target),
-        "verdict": words.verdict(run.findings),
+        "verdict": words.run_verdict(run),
         "summary": words.run_summary(run),
         "comparison": run.comparison and words.comparison_line(run.comparison),
         "setting": words.setting_line(run),
         "seconds": run.seconds,
         "sections": sections,
         "fixed": words.fixed_lines(run),
+        "open": words.still_open_lines(run),
         "nights": run.nights,
         "coverage": {words.printable(op): _coverage(tally) for op, tally in run.ops.items()},
         "reached": words.lines_reached(run),
@@ -68,20 +66,12 @@ def _map_texts(value: object, change: Callable[[str], str]) -> object:
     return change(value) if isinstance(value, str) else value
 
 
-class _Files:
+class _Files(RunFiles):
     """Repros share most of their lines, so the page holds each distinct line once."""
 
     def __init__(self, home: Path, folders: Sequence[Path]) -> None:
-        self._home, self._folders = home, tuple(f"{folder.resolve()}{os.sep}" for folder in folders)
+        super().__init__(home, folders)
         self.lines: dict[str, int] = {}
-
-    def read(self, name: str | None) -> str | None:
-        try:
-            path = (self._home / (name or "")).resolve()
-            is_fit = str(path).startswith(self._folders) and path.stat().st_size <= _MOST_FILE_BYTES
-            return path.read_text(errors="replace") if is_fit and path.is_file() else None
-        except (OSError, ValueError):
-            return None
 
     def numbered(self, text: str) -> list[int]:
         return [self.lines.setdefault(line, len(self.lines)) for line in text.split("\n")]

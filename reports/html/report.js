@@ -439,8 +439,10 @@ for (const name of ["kind", "path"])
       html("option", {}, value),
     ),
   );
-$("#fixed").hidden = !data.fixed.length;
-$("#fixed ul").append(...data.fixed.map((line) => html("li", {}, line)));
+for (const name of ["open", "fixed"]) {
+  $(`#${name}`).hidden = !data[name].length;
+  $(`#${name} ul`).append(...data[name].map((line) => html("li", {}, line)));
+}
 $("#filters").addEventListener("input", showFindings);
 $("#filters").addEventListener("submit", (event) => event.preventDefault());
 $("#theme").addEventListener("click", () => {

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from c_projects import ADAPTER, NEGATE, compile_c, configure, negation
 
+from c_projects import ADAPTER, NEGATE, compile_c, configure, negation
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.oracles.targets import native
 from opwitness.oracles.targets.c import CKernels

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from c_projects import compile_c
 
+from c_projects import compile_c
 from opwitness.fuzz.ops import all_ops
 from opwitness.kernels_c.function_names import bare_name
 from opwitness.kernels_c.options import BuildOptions

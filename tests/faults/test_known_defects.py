@@ -133,12 +133,13 @@ def two_defects(seed):
 @pytest.mark.parametrize("seed", range(9))
 def test_a_second_defect_is_new_and_the_first_alone_stays_known(cli, fuzz, seed):
     first, second, shows_second = two_defects(seed)
-    unary_target(first)
+    supports = "float32 float16 int64 static legal"
+    unary_target(first, supports=supports)
     record(cli, fuzz, "--cases", 6000)
     cli("corpus", "add", save("second.json", shows_second))
     assert cli("gate", "--strict").code == 0
     seeds = range(100, 120 if seed < 3 else 103)
     assert [fuzz("--cases", 1000, seed=each)[0] for each in seeds] == [0] * len(seeds)
-    unary_target(f"{first}\n{second}")
+    unary_target(f"{first}\n{second}", supports=supports)
     assert fuzz("--cases", 10_000, seed=2)[0] == 1
     assert cli("gate").code == 1

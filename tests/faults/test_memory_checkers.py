@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from c_projects import ADAPTER, NEGATE, compile_c, configure, negation, only_finding
 
+from c_projects import ADAPTER, NEGATE, compile_c, configure, negation, only_finding
 from opwitness.cli import doctor
 from support import read_run, script_fails
 

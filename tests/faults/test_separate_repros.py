@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from c_projects import compile_c
 
+from c_projects import compile_c
 from opwitness.cli.session import setting_of
 from opwitness.fuzz.ops import all_ops
 from opwitness.fuzz.shrink.witness import findings_in

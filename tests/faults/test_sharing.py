@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from c_projects import ADAPTER, NEGATE, compile_c, configure
 
+from c_projects import ADAPTER, NEGATE, compile_c, configure
 from opwitness.reports.sharing import Redactor
 from support import read_run, script_fails
 

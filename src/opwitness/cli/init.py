@@ -67,7 +67,7 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
         adapter: adapter_source(op.schema, calls[0].case, calls[0].outputs),
         **{
             home / "corpus" / f"{stem}--passes-{at}.json": format_case_file(
-                CaseFile(each.case, op.schema)
+                CaseFile(each.case, op.schema, targets=("c:kernels",))
             )
             for at, each in enumerate(calls, 1)
         },

@@ -44,7 +44,7 @@ def report(
     if form == "html":
         text = format_html(run, home, folders)
     else:
-        text = format_json(run) if form == "json" else format_markdown(run)
+        text = format_json(run) if form == "json" else format_markdown(run, home, folders)
     if out_file:
         write_atomically(out_file, text)
     else:

@@ -22,17 +22,22 @@ def change_in(note: str, entry: Expectation, problem: Problem) -> str | None:
     if entry.kind != "value" or not _is_about(note, entry) or not (found := _VALUES.search(note)):
         return None
     try:
-        before = _relative_error(float(found[1]), float(found[2]))
+        before = _relative_error(_number(found[1]), _number(found[2]))
     except ValueError:
         return None
     now = _relative_error(problem.check.got, problem.check.expected)
     # A gross error may come of stray memory, and so differ from run to run.
-    is_worse = before * FAR < 1 and now > before * FAR
+    is_worse = 0 < before * FAR < min(1, now)
     return f"was less wrong: {found[1]} for {found[2]}" if is_worse else None
 
 
 def _is_about(note: str, entry: Expectation) -> bool:
     return note.startswith(f"{entry.path} {entry.kind} on ")
+
+
+def _number(text: str) -> float:
+    """A float would round a large integer."""
+    return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def _relative_error(got: float, expected: float) -> float:
