@@ -3,12 +3,13 @@
 import copy
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from opwitness.fuzz import tasks
 from opwitness.fuzz.dealing import Budget, Share
@@ -16,14 +17,15 @@ from opwitness.fuzz.finding_set import FindingSet
 from opwitness.fuzz.guidance.knowledge import Knowledge
 from opwitness.fuzz.jobs import TRIES_PER_TASK, Bench, Jobs, LocalJobs, Task
 from opwitness.fuzz.known import Recalled
+from opwitness.fuzz.ops import find_schema
 from opwitness.fuzz.replays import Replays
 from opwitness.fuzz.search import Chunk, ChunkResult
 from opwitness.fuzz.shrink.describe import as_it_is
 from opwitness.fuzz.shrink.suspect import Suspect
 from opwitness.fuzz.triage import Triage
-from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
-from opwitness.model.finding import Finding, Remembered
+from opwitness.model.finding import Finding, Pending, Remembered
 from opwitness.model.problem import SymptomKey
 from opwitness.model.run import Entry
 from opwitness.model.tally import Tally
@@ -57,10 +59,10 @@ class Campaign:
         budget: Budget,
         tallies: Mapping[str, Tally] | None = None,
         earlier: Sequence[Entry] = (),
-        pending: Sequence[str] = (),
+        pending: Sequence[Pending] = (),
         remembered: Sequence[Remembered] = (),
     ) -> None:
-        """`tallies`, `earlier` findings and `pending` case files are from the run to go on with.
+        """`tallies`, `earlier` findings and `pending` failures are from the run to go on with.
 
         `remembered` are the witnesses of earlier runs.
         """
@@ -73,14 +75,14 @@ class Campaign:
             op: Share(op, budget, copy.deepcopy((tallies or {}).get(op)) or Tally())
             for op in bench.ops
         }
-        self._unread = list(pending)  # Until a job has examined each.
-        self._to_read = deque(pending)
+        self._triage.add(_suspects(bench, pending))
+        self._of_other_ops = [each for each in pending if each.problem.symptom.op not in bench.ops]
         self._replays = Replays(remembered, budget.seconds and budget.seconds * budget.jobs)
         self._replaying = 0
         self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
         self._shrinking = self._searching = 0.0
         self._running: dict[Future[Any], _Work] = {}
-        self._case_files: dict[int, tuple[Suspect, str]] = {}  # Of pending suspects, by their `id`.
+        self._stored: dict[int, tuple[Suspect, Pending]] = {}  # By the suspect's `id`.
 
     @property
     def knowledge(self) -> dict[str, Knowledge]:
@@ -134,9 +136,6 @@ class Campaign:
         is_late, last = now > (self._deadline or math.inf), self._last_moment
         if now > (last or math.inf):
             self._replays.drop_urgent()
-        if self._to_read and not (is_late and self._findings.is_blocked):
-            text = self._to_read.popleft()
-            return _Work(tasks.examine_pending, None, (text,), partial(self._read, text), list)
         if remembered := self._replays.take(is_late=is_late):
             self._replaying += 1
             take = partial(self._take_replay, remembered)
@@ -212,11 +211,6 @@ class Campaign:
             self._triage.add(ready.suspects)
         yield from ()
 
-    def _read(self, case_file: str, suspects: list[Suspect], seconds: float) -> Iterator[Event]:
-        self._unread.remove(case_file)
-        self._triage.add(suspects)
-        yield from ()
-
     def _take_recalled(self, key: SymptomKey, result: Recalled, seconds: float) -> Iterator[Event]:
         self._triage.take_recalled(key, result)
         yield from ()
@@ -267,16 +261,22 @@ class Campaign:
         unexamined = len({each.symptom for each in self._triage.pending()}) if is_last else 0
         return Progress(self._elapsed, tallies, self._pending, is_last, unexamined)
 
-    def _pending(self) -> list[str]:
-        written = self._case_files
-        self._case_files = {
-            id(each): written.get(id(each)) or (each, self._case_file(each))
+    def _pending(self) -> list[Pending]:
+        self._stored = {
+            id(each): self._stored.get(id(each)) or (each, self._as_pending(each))
             for each in self._triage.pending()
         }
-        return [*self._unread, *(text for _, text in self._case_files.values())]
+        return [*self._of_other_ops, *(pending for _, pending in self._stored.values())]
 
-    def _case_file(self, suspect: Suspect) -> str:
-        return format_case_file(CaseFile(suspect.case, self._bench.ops[suspect.case.op].schema))
+    def _as_pending(self, suspect: Suspect) -> Pending:
+        stored = CaseFile(suspect.case, self._bench.ops[suspect.case.op].schema)
+        return Pending(format_case_file(stored), replace(suspect.problem, instead=None))
+
+
+def _suspects(bench: Bench, pending: Sequence[Pending]) -> Iterator[Suspect]:
+    for each in pending:
+        if op := bench.ops.get(each.problem.symptom.op):
+            yield Suspect.of(op, parse_case_file(each.case_file, find_schema).case, each.problem)
 
 
 def _lost_chunk() -> ChunkResult:

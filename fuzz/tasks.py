@@ -99,15 +99,6 @@ def _with_reachability(bench: Bench, op: Op, finding: Finding | None) -> Finding
     return with_reachability(op, finding) if finding and is_asked else finding
 
 
-def examine_pending(bench: Bench, deadline: float | None, case_file: str) -> list[Suspect]:
-    """The failures of a case that was still waiting to be shrunk when its run stopped."""
-    case = parse_case_file(case_file, find_schema).case
-    if (op := bench.ops.get(case.op)) is None:
-        return []
-    problems = examine_afresh(bench.examiner, op.semantics, case).problems
-    return [Suspect.of(op, case, problem) for problem in problems]
-
-
 def replay(bench: Bench, deadline: float | None, remembered: Remembered) -> Replayed:
     examiner, op = bench.examiner, bench.ops[remembered.symptom.op]
     try:

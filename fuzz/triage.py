@@ -212,4 +212,5 @@ def _effort_key(suspect: Suspect) -> object:
 
 def _sort_of(suspect: Suspect) -> object:
     structure = (value for name, value in suspect.features.items() if name.endswith(_STRUCTURE))
-    return suspect.symptom, frozenset(structure)
+    error = suspect.problem.error
+    return suspect.symptom, frozenset(structure), error and error.is_gross

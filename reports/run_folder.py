@@ -4,6 +4,7 @@ import contextlib
 import copy
 import fcntl
 import itertools
+import json
 import os
 import shutil
 import time
@@ -17,6 +18,7 @@ import msgspec
 from opwitness.errors import OpwitnessError
 from opwitness.model.case_file import format_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
+from opwitness.model.finding import Pending
 from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.model.run import Run, format_json, read_run
 from opwitness.reports.entries import case_file_for, entry_for
@@ -35,7 +37,7 @@ DEFAULT_PARENT = Path("opwitness-runs")
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _TRIES_TO_LOCK = 20
-_PENDING = "pending.json"  # The case files of failures that have no finding yet.
+_PENDING = "pending.json"
 _OUR_FILES = (_PENDING, "run.json", "report.md", "report.html", "findings")
 
 
@@ -199,12 +201,12 @@ class RunFolder:
         write_atomically(self.path / "run.json", format_json(self.run))
 
 
-def _read_pending(path: Path) -> list[str]:
+def _read_pending(path: Path) -> list[Pending]:
     if not (file := path / _PENDING).exists():
         return []
     try:
-        return msgspec.json.decode(file.read_bytes(), type=list[str])
-    except msgspec.DecodeError as error:
+        return msgspec.convert(json.loads(file.read_bytes()), list[Pending])
+    except ValueError as error:
         raise OpwitnessError(f"{file}: {error}") from None
 
 

@@ -122,8 +122,8 @@ def _judged(
 def _nearby(examiner: Examiner, op: Op, witness: Case, route: Route) -> Iterator[Case]:
     """The witness with other values, then fresh calls. Every second one is made to be like it."""
     is_legal = not op.semantics.all_broken(witness)
-    for case in with_other_payloads(witness)[:_OTHER_PAYLOADS]:
-        if case != witness and not (is_legal and op.semantics.all_broken(case)):
+    for case in with_other_payloads(witness.with_plan(source=None))[:_OTHER_PAYLOADS]:
+        if case.calls != witness.calls and not (is_legal and op.semantics.all_broken(case)):
             yield case
     anything = Domain(is_static=not witness.is_dynamic, is_trusting=is_legal)
     alike = replace(anything, dtypes=tuple(dict.fromkeys(dtype_slots(op, witness).values())))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from opwitness.model.finding import Finding
+from opwitness.model.finding import Finding, Pending
 from opwitness.model.tally import Tally
 
 WitnessState = Literal["fails", "passes", "unsupported"]
@@ -14,8 +14,8 @@ WitnessState = Literal["fails", "passes", "unsupported"]
 class Progress:
     seconds: float
     tallies: dict[str, Tally]  # They go on changing.
-    # The case files of failures that wait to be shrunk. It holds only until the next event.
-    pending: Callable[[], list[str]] = list
+    # The failures that wait to be shrunk. It holds only until the next event.
+    pending: Callable[[], list[Pending]] = list
     is_last: bool = False
     unexamined: int = 0  # At the end: symptoms that there was no time to confirm and shrink.
 

@@ -53,9 +53,9 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     @classmethod
     def of(cls, route: Route, witness: Occurrence) -> "Extent":
         symptom = witness.symptom
-        return cls(
-            (route,), witness.dtypes, (symptom.stable_site,), (symptom.rule,), (symptom.output,)
-        )
+        extent = cls((route,), witness.dtypes)
+        places = {"sites": symptom.stable_site, "rules": symptom.rule, "outputs": symptom.output}
+        return replace(extent, **{key: (each,) for key, each in places.items() if each is not None})
 
     def covers(self, occurrence: Occurrence) -> bool:
         symptom = occurrence.symptom
@@ -108,4 +108,4 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
 
 def _union(first: tuple[T, ...], second: Iterable[T]) -> tuple[T, ...]:
-    return (*first, *(each for each in second if each not in first))
+    return first + tuple(each for each in second if each not in first)

@@ -77,6 +77,13 @@ class Description(msgspec.Struct, frozen=True):
     rate: float = 1.0
 
 
+class Pending(msgspec.Struct, frozen=True):
+    """A failure that has no finding yet, as a run's folder keeps it."""
+
+    case_file: str
+    problem: Problem
+
+
 class Remembered(msgspec.Struct, frozen=True):
     """The witness of an earlier run's finding."""
 

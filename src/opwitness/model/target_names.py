@@ -34,7 +34,7 @@ def located_path(place: str, stored_in: Path) -> str:
     """A path is relative to the nearest folder above the file that has it, or else to this one."""
     if place.startswith(("/", "~")):
         return place
-    for folder in stored_in.absolute().parents:
+    for folder in Path(os.path.abspath(stored_in)).parents:  # noqa: PTH100 (links stay as they are)
         if os.path.exists(folder / place):  # noqa: PTH110 (a name may be too long for `Path`)
             return os.path.relpath(folder / place)
     return place
