@@ -74,7 +74,8 @@ def test_a_cluster_that_loses_a_worker_finds_what_a_local_run_does(cli, cluster,
     summaries = [[(f["id"], f["witness"]) for f in run["findings"]] for run in (there, here)]
     assert summaries[0] == summaries[1]
     assert {each["kind"] for each in here["findings"]} == {"value", "crash"}
-    assert Path("remote", there["findings"][0]["case"]).read_text().count("python:k.py") == 2
+    witness = json.loads(Path("remote", there["findings"][0]["case"]).read_text())
+    assert witness["expect"][0]["target"] == "python:k.py"
 
 
 def manual():

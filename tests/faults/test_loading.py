@@ -147,6 +147,8 @@ def test_a_users_own_fake_blocks_until_it_is_recorded(cli, imports):
     assert cli("fuzz", *flags, *SEARCH).code == 1
     (finding,) = read_run("run")["findings"]
     assert (finding["path"], finding["kind"]) == ("fake", "dtype")
+    repro = subprocess.run([sys.executable, Path("run", finding["repro"])], capture_output=True)
+    assert b"float64" in repro.stderr
     assert cli("corpus", "add", "run", *flags).code == 0
     assert cli("gate", *flags).code == 0
     assert cli("fuzz", *flags, *SEARCH[:-1], "again").code == 0
@@ -155,8 +157,9 @@ def test_a_users_own_fake_blocks_until_it_is_recorded(cli, imports):
 @pytest.mark.thorough
 def test_a_fake_that_is_overridden_for_an_aten_op_blocks(corpus):
     source = """
-        library = torch.library.Library("aten", "IMPL")
-        library.impl("_cdist_forward", lambda a, *_: a.new_empty(7), "Meta")
+        @torch.library.register_fake("aten::_cdist_forward", allow_override=True)
+        def _(first, *others):
+            return first.new_empty(7)
     """
     write("fakes.py", source)
     op = "aten._cdist_forward.default"
@@ -179,6 +182,30 @@ def test_a_target_may_declare_the_op_that_it_implements(cli):
     """
     assert cli("fuzz", "--target", write("k.py", source), *SEARCH).code == 1
     assert [each["kind"] for each in read_run("run")["findings"]] == ["value"]
+
+
+@pytest.mark.thorough
+def test_a_plugin_loads_apart_and_may_register_its_op_as_it_is_called(cli, corpus, monkeypatch):
+    Path("site/apart-1.dist-info").mkdir(parents=True)
+    Path("site/apart-1.dist-info/METADATA").write_text("Name: apart\nVersion: 1\n")
+    Path("site/apart-1.dist-info/entry_points.txt").write_text(
+        "[opwitness.targets]\napart = apart_target:load\n"
+    )
+    source = """
+        def load(place):
+            torch.set_flush_denormal(True)
+            if not place:
+                return {"aten.mul.Tensor": torch.mul}
+            torch.library.define("apart::scale", "(Tensor x) -> Tensor")
+            torch.library.impl("apart::scale", "cpu", lambda x: x * 1e30)
+            return {"apart.scale": lambda x: x * 1e30}
+    """
+    write("site/apart_target.py", source)
+    monkeypatch.syspath_prepend("site")
+    assert replayed(cli, "mul", "--target", "apart") == {("kernel", "value")}
+    tiny = {"dtype": "float32", "shape": [1], "values": [1e-39]}
+    Path("corpus/scale.json").write_text(json.dumps({"op": "apart.scale", "args": {"x": tiny}}))
+    assert replayed(cli, "scale", "--target", "apart:op") == {("kernel", "value")}
 
 
 POOL = """
