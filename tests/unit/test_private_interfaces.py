@@ -25,7 +25,9 @@ def test_they_are_used_in_these_files_alone():
     assert {file.name for file, source in sources.items() if PRIVATE.search(source)} == {
         "torch_internals.py",
         "symbolic_sizes.py",  # Apart, because repros hold a copy of it.
+        "registrations.py",
         "hypothesis_bridge.py",
+        "examples_run.py",
     }
 
 
