@@ -255,7 +255,9 @@ class _Search:
         if self._examiner.target.tests(self._op.name, problem.symptom.path):
             payloads = cases[max(lane - 2, 0) : lane]
             earlier = (*self._recent, *(args for case in payloads for args in case.calls))
-        return Suspect.of(self._op, cases[lane], problem, self._recording(draw), earlier)
+        suspect = Suspect.of(self._op, cases[lane], problem, self._recording(draw), earlier)
+        is_hasty = problem.symptom.kind == "hang" and self._time_limit is not None
+        return msgspec.structs.replace(suspect, is_hasty=is_hasty)
 
     def _recording(self, draw: Draw) -> Recording | None:
         recording = Recording(tuple(draw.choices), draw.seed, draw.lanes, self._scope)

@@ -154,7 +154,7 @@ class Triage:
     def _may_take_overtime(self, suspect: Suspect) -> bool:
         key = suspect.symptom.key
         found = self._findings.signatures(key, with_known=False)
-        if any(each.symptom == suspect.symptom for each in found):
+        if suspect.is_hasty or any(each.symptom == suspect.symptom for each in found):
             return False
         self._late_turns[key] += 1
         return self._late_turns[key] <= _TRIES_WHEN_LATE

@@ -10,7 +10,7 @@ from opwitness.fuzz.shrink.diagnosis import diagnose, reads_stray_memory
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.survey import survey
 from opwitness.fuzz.shrink.trigger import find_trigger
-from opwitness.fuzz.shrink.trigger_words import Trigger
+from opwitness.fuzz.shrink.trigger_words import Trigger, listing
 from opwitness.model.case import Case
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
@@ -21,6 +21,7 @@ from opwitness.model.signature import Signature, marks_for
 from opwitness.oracles.confirmation import reproduction_rate
 from opwitness.oracles.examiner import Examiner
 from opwitness.oracles.targets.base import Target
+from opwitness.oracles.torch_internals import decomposition_tables
 
 NOT_SHRUNK = "not fully shrunk"
 
@@ -37,13 +38,22 @@ def describe(pursuit: Pursuit, problem: Problem) -> Finding:
         signature_for(trigger.route, Occurrence.of(problem, trigger.features)),
         Showing.of(problem, is_steady=is_steady, flaky=rate < 1),
         trigger.words(op, case) if pursuit.is_minimal else NOT_SHRUNK,
-        diagnose(examiner, op, case, problem) if pursuit.is_minimal else (),
+        (*(diagnose(examiner, op, case, problem) if pursuit.is_minimal else ()), *_tables(problem)),
         is_stray,
         rate,
     )
     return with_evidence(
         examiner, op, as_described(examiner.target, op, case, problem, description)
     )
+
+
+def _tables(problem: Problem) -> list[str]:
+    """For a decomposition: who uses it."""
+    if problem.symptom.path != "decomposition":
+        return []
+    if tables := decomposition_tables(problem.symptom.op):
+        return [f"is in the default table of {listing(tables)}"]
+    return ["is in neither export's default table nor Inductor's"]
 
 
 def with_extent(pursuit: Pursuit, finding: Finding, others: Sequence[Signature]) -> Finding:

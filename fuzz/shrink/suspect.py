@@ -23,6 +23,7 @@ class Suspect(msgspec.Struct, frozen=True):
     record: Signature | None = None  # Set if it is the corpus's witness of this defect.
     # It passed when a defect with its trigger was recorded, so that record does not excuse it.
     is_regression: bool = False
+    is_hasty: bool = False  # It was taken for a hang under the short limit that follows another.
 
     @classmethod
     def of(

@@ -1,5 +1,6 @@
 """From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -67,12 +68,21 @@ class _Investigation:
         if not self._admits(suspect.case, suspect.occurrence):
             return None
         if suspect.symptom.kind == "hang":
-            # It has waited out the limit once, and will again when its witness is checked.
-            return self._shrunk(suspect) or self._unshrunk(suspect, self._confirm(suspect))
+            return self._hang(suspect)
         if problem := self._confirm(suspect):
             confirmed = replace(suspect, problem=problem)
             return self._shrunk(confirmed) or self._unshrunk(confirmed, problem)
         return self._unconfirmed(suspect)
+
+    def _hang(self, suspect: Suspect) -> Finding | None:
+        """Each check waits out the limit, so only the witness gets one, and only in good time."""
+        if self._has_time_for_a_hang() and (finding := self._shrunk(suspect)):
+            return finding
+        is_to_check = suspect.is_hasty or self._has_time_for_a_hang()
+        return self._unshrunk(suspect, self._confirm(suspect) if is_to_check else suspect.problem)
+
+    def _has_time_for_a_hang(self) -> bool:
+        return self._deadline is None or time.time() + self._examiner.time_limit < self._deadline
 
     def _admits(self, case: Case, occurrence: Occurrence) -> bool:
         """Keeps a rare defect from sliding into a common one with the same symptom."""

@@ -138,6 +138,8 @@ class Target:
 
     def tests(self, op: str, path: str) -> bool:
         is_own = op in self.own_ops or (op, path) in self.user_code.kernels
+        if path == "decomposition" and not is_own:  # No model meets one that is in no table.
+            return self.is_torch and bool(torch_internals.decomposition_tables(op))
         return path == "kernel" or self.is_torch or is_own
 
     def owner(self, op: str, path: str) -> str:

@@ -11,6 +11,7 @@ import pytest
 from opwitness.reports import run_folder
 from support import (
     COMMAND,
+    CORPUS,
     case,
     neg,
     read_run,
@@ -213,6 +214,33 @@ def test_a_killed_job_does_not_end_the_run(cli):
     flags = ["--target", unary_target(body), "--cases", 1000, "--seed", 1, "--out", "run"]
     assert cli("fuzz", *flags).code == 0
     assert Path("killed").exists() and read_run("run")["ops"]["aten.neg.default"]["cases"] == 1000
+
+
+@pytest.mark.thorough
+def test_a_hang_at_the_end_of_a_run_is_waited_for_once(cli):
+    target = unary_target("open('calls', 'a').write('.'); time.sleep(600)")
+    flags = ["--time", 1, "--timeout", 1, "--jobs", 1, "--seed", 1, "--out", "run"]
+    assert cli("fuzz", "--target", target, *flags).code == 1
+    assert (read_run("run")["findings"][0]["kind"], Path("calls").read_text()) == ("hang", ".")
+
+
+def test_a_leak_is_in_the_runs_verdict(cli):
+    target = unary_target("state[len(state)] = b'x' * (8 << 20)", supports="float32 legal")
+    result = cli("fuzz", "--target", target, "--cases", 100, "--jobs", 1, "--out", "run")
+    assert "The kernel path leaked" in result.out and "No findings" not in result.out
+    assert read_run("run")["ops"]["aten.neg.default"]["leaked"]["kernel"] >= 256 << 20
+
+
+@pytest.mark.thorough
+def test_a_decomposition_blocks_only_if_a_default_table_has_it(cli):
+    said = {}
+    for path in sorted(CORPUS.glob("torch/*--decomposition-dtype.json"))[:12]:
+        for each in cli("replay", path, "--target", "torch", "--json").findings:
+            if each["path"] == "decomposition":
+                said[each["blocking"]] = each["diagnosis"][-1]
+        if len(said) == 2:
+            break
+    assert said[True].startswith("is in the default table of") and "neither" in said[False]
 
 
 @pytest.mark.thorough
