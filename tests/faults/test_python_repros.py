@@ -12,8 +12,9 @@ import click
 import pytest
 
 from opwitness.cli import session
-from opwitness.cli.cases import judge_file, replay
-from opwitness.fuzz.ops import find_schema
+from opwitness.cli.cases import replay
+from opwitness.fuzz.ops import all_ops, find_schema
+from opwitness.fuzz.shrink.witness import findings_in
 from opwitness.model.case_file import parse_case_file
 from opwitness.reports.python_literals import name_of
 from opwitness.reports.repro_python import python_repro
@@ -54,8 +55,8 @@ def repro_of(stored, target, *imports):
 
     def write():
         with click.Context(replay), session.setup_for(target, imports, None).open() as examiner:
-            case_file = parse_case_file(json.dumps(stored), find_schema)
-            (finding,) = judge_file(examiner, Path("a.json"), case_file)
+            case = parse_case_file(json.dumps(stored), find_schema).case
+            _, (finding,) = findings_in(examiner, all_ops()[case.op], case)
             setting = session.setting_of(examiner, imports)
         Path("repro.py").write_text(python_repro(finding, setting))
 
