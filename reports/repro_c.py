@@ -16,7 +16,7 @@ from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import Element, runs
-from opwitness.reports.repro_common import HANG_SECONDS, Setting, as_run, header, variable
+from opwitness.reports.repro_common import Setting, as_run, hang_seconds, header, variable
 from opwitness.reports.repro_instances import Instance, instances, scoped
 from opwitness.reports.words import printable
 
@@ -42,7 +42,7 @@ def c_comment(finding: Finding, setting: Setting, steps: Sequence[Sequence[str]]
 def c_source(finding: Finding, origin: COrigin) -> str:
     is_hang = finding.problem.check.aspect == "hang"
     includes = ['#include "opwitness_repro.h"', ""]
-    body = [f"alarm({HANG_SECONDS});"] * is_hang + [
+    body = [f"alarm({hang_seconds(finding)});"] * is_hang + [
         *_statements(as_run(finding), origin),
         "return 0;",
     ]

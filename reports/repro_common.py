@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -71,12 +71,3 @@ def calls_to_make(finding: Finding) -> range:
     """A death is not pinned to one call, so its repro makes them all."""
     is_death = finding.problem.check.aspect in DEATHS
     return range(len(finding.case.calls) if is_death else finding.problem.call + 1)
-
-
-def call_blocks(finding: Finding, statements: Callable[[int], Iterable[str]]) -> Iterator[str]:
-    """In C++, each call of a sequence gets a scope of its own."""
-    for call in calls_to_make(finding):
-        if len(finding.case.calls) == 1:
-            yield from statements(call)
-        else:
-            yield from ("{", *(f"  {each}" for each in statements(call)), "}")

@@ -12,7 +12,7 @@ from opwitness.model.outcome import DEATHS
 from opwitness.model.tensor import Spec
 from opwitness.reports.cpp_literals import braced, c_type, element_runs, name_of, scalar_type
 from opwitness.reports.repro_c import c_comment, c_integer, c_number, c_string
-from opwitness.reports.repro_common import HANG_SECONDS, Setting
+from opwitness.reports.repro_common import Setting, hang_seconds
 from opwitness.reports.repro_instances import Instance, instances, scoped
 
 _SUPPORT = ("values.h", "repro_support.h")
@@ -36,7 +36,7 @@ def _layout(spec: Spec) -> str:
 
 
 def _statements(finding: Finding, binding: Binding) -> Iterator[str]:
-    yield from [f"alarm({HANG_SECONDS});"] * (finding.problem.check.aspect == "hang")
+    yield from [f"alarm({hang_seconds(finding)});"] * (finding.problem.check.aspect == "hang")
     yield from ["pass_on_abort();"] * finding.is_illegal
     yield from scoped(_instance(finding, binding, each) for each in instances(finding))
 
