@@ -10,7 +10,7 @@ import numpy as np
 
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.criteria import Unspecified, Within
+from opwitness.oracles.criteria import Conditioned, Unspecified, Within
 from opwitness.oracles.evidence import finite_size
 from opwitness.oracles.judge import Judge
 
@@ -26,7 +26,7 @@ NO_REFERENCE = "the reference gives no answer"
 LOOSE = "the error bound admits any value"
 
 # After so many perturbations, further ones are taken to raise a spread by less than this factor.
-_MARGINS = {1: 256, 3: 4}
+_MARGINS = {1: 128, 2: 8, 4: 2, 8: 1}
 
 
 def why_unjudged(judge: Judge) -> str | None:
@@ -75,15 +75,16 @@ def _why_bound_is_useless(judge: Judge, output: int, judged: Array) -> str | Non
         return NO_REFERENCE
     limit = np.where(np.isfinite(evidence.exact), _useful_bound(np.abs(evidence.exact)), np.inf)
     least = criterion.bound(evidence, 0)
-    for effort in criterion.efforts:
-        bound = criterion.bound(evidence, effort) if effort else least
+    if not (judged := judged & (least < limit)).any():
+        return LOOSE
+    for effort, margin in _MARGINS.items() if isinstance(criterion, Conditioned) else ():
+        bound = criterion.bound(evidence, effort)
         if not (judged := judged & (bound < limit)).any():
             return LOOSE
-        if effort in _MARGINS:
-            is_safe = judged & (least + _MARGINS[effort] * (bound - least) < limit)
-            # A few of many ill-conditioned elements stay put by chance.
-            if 4 * is_safe.sum() >= judged.size:
-                break
+        is_safe = judged & (least + margin * (bound - least) < limit)
+        # A few of many ill-conditioned elements stay put by chance.
+        if is_safe.sum() > judged.size / 10:
+            break
     return None
 
 
