@@ -18,7 +18,7 @@ from opwitness.fuzz.strategies.operands import (
     scalars,
 )
 from opwitness.fuzz.strategies.payloads import below
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.oracles.semantics import Rule
@@ -28,7 +28,10 @@ def _masked_calls(draw: Draw) -> Args:
     dtype, shape, is_tight = draw.pick(ANY), any_shapes(draw), draw.chance(0.5)
     own = broadcasting_to(draw, shape) if draw.chance(0.3) else shape
     args = {"value": scalars(draw, dtype), "self": tensors(draw, dtype, own)}
-    mask = tensors(draw, "bool", broadcasting_to(draw, shape))
+    spec, rows = tensors(draw, "bool", broadcasting_to(draw, shape))
+    # A mask that selects nothing leaves no values to judge, so most such are inverted.
+    is_inverted = ~rows.any(axis=1, keepdims=True) & (draw.rng.random((len(rows), 1)) < 0.75)
+    mask = Lanes(spec, rows ^ is_inverted)
     copies = math.prod(np.broadcast_shapes(own, mask.spec.shape)) // max(mask.spec.numel, 1)
     needed = (int(mask.values.sum(axis=1).max()) * copies,)
     return args | {"mask": mask, "source": tensors(draw, dtype, needed if is_tight else shape)}

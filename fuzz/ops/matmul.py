@@ -21,14 +21,19 @@ from opwitness.oracles.semantics import Rule
 _FACTORS = ("alpha", "beta")
 
 
+def _sizes(draw: Draw) -> tuple[int, int, int]:
+    rows, inner, columns = draw.size(), draw.size(long=0.06), draw.size()
+    if inner > 130:
+        return min(rows, 2), inner, min(columns, 3)
+    return rows, inner, columns
+
+
 def _calls(left: str, rank: int, draw: Draw) -> Args:
     dtype = draw.pick(NUMERIC)
     factors = (1, 1, 2, 0, 0.5, -1) if is_float(dtype) else (1, 1, 2, 0)
     args: Args = {name: draw.pick(factors) for name in _FACTORS}
     batch = [draw.size(usual=3, wide=0) for _ in range(rank - 2)]
-    rows, inner, columns = draw.size(), draw.size(long=0.06), draw.size()
-    if inner > 130:
-        rows, columns = min(rows, 2), min(columns, 3)
+    rows, inner, columns = _sizes(draw)
     args["self"] = tensors(draw, dtype, broadcasting_to(draw, (rows, columns)))
     args[left] = tensors(draw, dtype, (*batch, rows, inner))
     return args | {"mat2": tensors(draw, dtype, (*batch, inner, columns))}
@@ -85,10 +90,8 @@ def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
 
 def _linear_calls(draw: Draw) -> Args:
     has_bias, leading = draw.chance(0.6), draw.pick((1, 1, 2, 0, 3))
-    args = _calls("mat1", 2, draw)
-    (rows, inner), columns = args["mat1"].spec.shape, args["mat2"].spec.shape[1]
+    dtype, (rows, inner, columns) = draw.pick(NUMERIC), _sizes(draw)
     batch = (*(draw.size(usual=3, wide=0) for _ in range(leading - 1)), rows)[:leading]
-    dtype = args["mat1"].spec.dtype
     return {
         "input": tensors(draw, dtype, (*batch, inner)),
         "weight": tensors(draw, dtype, (columns, inner)),
