@@ -15,7 +15,7 @@ from opwitness.fuzz.strategies import illegal
 from opwitness.fuzz.strategies.payloads import payloads
 from opwitness.fuzz.strategies.tensors import Lanes, mostly_moderate, output_masks, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, cast
+from opwitness.model.dtypes import FLOATS, HALVES, Array, cast
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.criteria import Conditioned, Criterion
 from opwitness.oracles.semantics import Rule
@@ -39,6 +39,9 @@ def _calls(forward: Callable[[Draw], Args], draw: Draw) -> Args:
         args["grad_out"] = tensors(draw, spec.dtype, spec.shape)
     limit = _limit(spec.dtype)
     args = mostly_moderate(draw, args, limit / 2, 32 / limit)
+    if spec.dtype in HALVES and not draw.chance(0.3):
+        # A tiny eps scales up the rounding of a nearly constant row, until any result would pass.
+        args["eps"] = 0.5
     parameter = args["weight"] or (None if is_group else args["bias"])
     dtype = parameter.spec.dtype if parameter else spec.dtype
     rows = cast(args["input"].values, "float64").reshape(draw.lanes, -1, row_norm.row_length(args))

@@ -13,7 +13,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, cast
 from opwitness.model.tensor import Shape, Spec, Tensor, dense_strides, unify_overlaps
 
-_EXTREME_SHARE = 0.2
+_EXTREME_SHARE = 1 / 8
 
 
 class Lanes(NamedTuple):

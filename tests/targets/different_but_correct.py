@@ -16,6 +16,8 @@ def check(op, *args):
     if op is aten.convolution.default and args[2] is not None:
         channels = args[1].shape[1] * args[8] if args[6] else args[1].shape[0]
         assert (args[2].dtype, args[2].shape) == (args[0].dtype, (channels,))
+    if op is aten.avg_pool2d_backward.default:
+        assert args[0].shape[:-2] == args[1].shape[:-2]
     if op is aten._native_batch_norm_legit.no_stats:
         assert all(each is None or each.numel() == args[0].shape[1] for each in args[1:3])
 
