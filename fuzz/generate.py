@@ -9,7 +9,7 @@ import numpy as np
 from opwitness.fuzz.breaking import break_any_rule, break_rule
 from opwitness.fuzz.draw import Draw, RandomDraw, ResizingDraw, Results
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.strategies.tensors import elements_in, split_lanes
+from opwitness.fuzz.strategies.tensors import Lanes, elements_in, split_lanes
 from opwitness.model.case import (
     Args,
     Case,
@@ -124,7 +124,10 @@ def _draw_batch(draw: Draw, op: Op, in_sequence: bool | None = None) -> list[Cas
         args = op.schema.with_defaults(op.draw(draw))
         if is_illegal and (case := break_any_rule(draw, op, split_lanes(args, 1)[0])):
             return [case]
-        lanes = _lanes_for(draw, elements_in(args))
+        given = [value for name, value in args.items() if name not in op.schema.outs]
+        # More payloads would mostly repeat a call that has no value to judge.
+        is_empty = any(type(value) is Lanes and not value.spec.numel for value in given)
+        lanes = 1 if is_empty else _lanes_for(draw, elements_in(args))
         return _equally_legal(
             op, [Case(op.name, (call,), plan) for call in split_lanes(args, lanes)]
         )

@@ -100,7 +100,7 @@ class KernelRounds:
     def _record(
         self, trial: Trial, outcomes: Sequence[Outcome], outputs: Specs, source: PlanSource | None
     ) -> None:
-        trial.answered = True
+        trial.answered, trial.planned = True, trial.planned or outputs
         for call, (judge, outcome) in enumerate(zip(trial.judges, outcomes, strict=True)):
             trial.unsupported |= outcome.status == "unsupported"
             trial.compared |= outcome.ok and judge.eager.ok

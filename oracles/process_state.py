@@ -50,5 +50,5 @@ def _as_stateful(problem: Problem, before: Sequence[Verdict]) -> Problem:
         detail=f"call {len(before) + 1} is right in a fresh process, but here: {problem.detail}",
         call=len(before),
         instead=None,
-        planned_before=tuple(each.answer.specs[: len(problem.planned)] for each in before),
+        planned_before=tuple(each.planned for each in before),
     )

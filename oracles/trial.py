@@ -21,6 +21,7 @@ class Trial:
     unsupported: bool = False
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
     trace: bytes = b""
+    planned: Specs = ()
 
     @property
     def has_consulted_float64(self) -> bool:
@@ -31,11 +32,13 @@ class Trial:
             compared=self.compared, unsupported=self.unsupported, is_spared=self.is_spared
         )
         verdict.trace, verdict.answer = self.trace, self.judges[0].eager
+        verdict.planned = self.planned
         verdict.unjudged = self.unjudged if self.compared else None
         for judge in self.judges:
             if judge.rule:
                 verdict.rule, verdict.compared = judge.rule.name, False
                 verdict.rule_checked = self.answered and not self.unsupported
+                verdict.is_outside_contract = not judge.rule.enforced
                 verdict.fake_accepts_invalid = judge.rule.enforced and judge.fake.ok
                 break
         if self.problems:

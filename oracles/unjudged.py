@@ -71,7 +71,7 @@ def _why_bound_is_useless(judge: Judge, output: int, judged: Array) -> str | Non
     if (judged & (rough < _useful_bound(finite_size(values))) & ~np.isinf(values)).any():
         return None
     evidence = arbiter.evidence(output, eager.dtype)
-    if evidence is None:
+    if evidence is None or evidence.exact.size != eager.numel:
         return NO_REFERENCE
     limit = np.where(np.isfinite(evidence.exact), _useful_bound(np.abs(evidence.exact)), np.inf)
     least = criterion.bound(evidence, 0)

@@ -18,6 +18,8 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
         return Spec.contiguous(dtype, shape)
     if draw.scope.dim_orders or draw.domain.layouts:
         last = channels_last_spec(dtype, shape)
+        if last and draw.scope.dim_orders and last.dim_order != channels_last(len(shape)):
+            last = None  # Export would give it another order, which no kernel takes.
         is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
         return last if last and is_last else Spec.contiguous(dtype, shape)
     if draw.chance(0.2 * draw.scope.far):

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
-from opwitness.fuzz.corpus import identity
 from opwitness.fuzz.ops import find_schema
-from opwitness.model.case import Plan
+from opwitness.model.case import Plan, content_digest
 from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file, read_case_file
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.expectation import Environment, Expectation
@@ -45,7 +44,7 @@ def test_generated_cases_round_trip(op):
     for first, *_ in batches(op, 10, lanes=1):
         text = format_case_file(CaseFile(first, op.schema, note='a "note"\né'))
         stored = parse_case_file(text, find_schema)
-        assert (identity(stored.case), stored.note) == (identity(first), 'a "note"\né')
+        assert (content_digest(stored.case), stored.note) == (content_digest(first), 'a "note"\né')
 
 
 def test_long_repetitive_payloads_are_compact():
@@ -196,7 +195,10 @@ def test_damage_anywhere_in_a_stored_case_is_read_or_refused_cleanly(text, value
         assert 0 < len(str(error)) < 600
     else:
         again = parse_case_file(format_case_file(stored), find_schema)
-        assert (identity(again.case), again.expect) == (identity(stored.case), stored.expect)
+        assert (content_digest(again.case), again.expect) == (
+            content_digest(stored.case),
+            stored.expect,
+        )
 
 
 @pytest.mark.parametrize(

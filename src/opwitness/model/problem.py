@@ -99,6 +99,7 @@ class Verdict(msgspec.Struct, gc=False):
     fake_accepts_invalid: bool = False
     problems: tuple[Problem, ...] = ()
     trace: bytes = b""
+    planned: tuple[Spec, ...] = ()  # The outputs that a kernel was first handed.
     answer: Outcome = SKIPPED  # Eager's, to the first call.
 
     @property
