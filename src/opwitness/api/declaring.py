@@ -1,7 +1,6 @@
 """A user's own record for an op."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -69,19 +68,18 @@ def _name(dtype: DType) -> str:
     return parse_dtype(str(dtype), "dtype")
 
 
-_functions: dict[int, Callable[..., Any]] = {}
-_numbers = itertools.count()
+_references: dict[str, Callable[..., Any]] = {}
 
 
 class _Inherited:
-    """Sandboxes are forks, and find a function by its number. Pickle could not send a lambda."""
+    """Finds a reference by its op in a sandbox, since pickle could not send a lambda there."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._number = next(_numbers)
-        _functions[self._number] = function
+    def __init__(self, op: str, function: Callable[..., Any]) -> None:
+        self._op = op
+        _references[op] = function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _functions[self._number](*args, **kwargs)
+        return _references[self._op](*args, **kwargs)
 
 
 def declare_op(
@@ -110,7 +108,7 @@ def declare_op(
             for name, holds in (rules or {}).items()
         ],
         lambda args: [Measured() if compare == "close" else EXACT],
-        reference=reference and _Inherited(reference),
+        reference=reference and _Inherited(schema.op, reference),
         judges_namesake=True,
         eager_decides=calls is None,
         arbiter=widened if compare == "close" else contiguous,
