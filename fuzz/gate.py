@@ -124,11 +124,16 @@ class _Lot:
 
 def _may_vary(failure: Problem, fresh: CaseResult) -> bool:
     """A slow call is no hang, and a recorded read of stray memory shows in several ways."""
-    is_unsteady = (
-        entry.path == failure.symptom.path and not (entry.shows and entry.shows.error)
-        for entry in fresh.excuses
+    alike = [entry for entry in fresh.excuses if entry.path == failure.symptom.path]
+    return failure.symptom.kind == "hang" or any(map(_is_unsteady, alike))
+
+
+def _is_unsteady(entry: Expectation) -> bool:
+    """A wrong value that is the same each time has its error on record."""
+    has_no_error = not (entry.shows and entry.shows.error)
+    return entry.kind in ("crash", "memory", "unwritten") or (
+        entry.kind == "value" and has_no_error
     )
-    return failure.symptom.kind == "hang" or any(is_unsteady)
 
 
 def _may_damage_memory(verdict: Verdict) -> bool:

@@ -9,6 +9,7 @@ from opwitness.model.problem import SymptomKey
 
 # Of the jobs' time. More goes only to defects that blocked, since they decide the verdict.
 _USUAL_SHARE, _BLOCKING_SHARE = 0.1, 0.5
+_HASTENED_PER_FINDING = 8
 
 
 class Replays:
@@ -31,8 +32,10 @@ class Replays:
 
     def hasten(self, key: SymptomKey) -> None:
         """The search has found such a defect, which may be one of these under another id."""
-        self._urgent += [each for each in self._waiting if each.symptom.key == key]
-        self._waiting = deque(each for each in self._waiting if each.symptom.key != key)
+        alike = [each for each in self._waiting if each.symptom.key == key]
+        for each in alike[:_HASTENED_PER_FINDING]:
+            self._waiting.remove(each)
+            self._urgent.append(each)
 
     def drop_urgent(self) -> None:
         self._urgent.clear()

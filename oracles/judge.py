@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case, tensors_in, without_aliases
-from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array
+from opwitness.model.dtypes import Array
+from opwitness.model.error_size import ErrorSize
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.outcome import FILL, OTHER_FILL, OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.model.problem import Check, Problem, Symptom
@@ -17,11 +18,11 @@ from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.oracles import layouts, metadata
 from opwitness.oracles.arbiter import Arbiter
 from opwitness.oracles.criteria import Mismatch, Unspecified, Within
+from opwitness.oracles.fills import holds_only, may_hold_fill
 from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
 
 Rerun = Callable[[], Outcome]
 
-_FILLED = {name: bytes([FILL]) * DTYPES[COMPLEX_PARTS.get(name, name)].size for name in DTYPES}
 _EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)
 
 
@@ -152,7 +153,7 @@ class Judge:
         """A quick test that spares most calls `eager_problems`."""
         eager = self.eager
         is_usual = eager.ok and not (self.rule or eager.mutated or self.delivered.ok)
-        return is_usual and not any(map(_may_hold_fill, eager.outputs))
+        return is_usual and not any(map(may_hold_fill, eager.outputs))
 
     def is_plainly_right(self, outcome: Outcome) -> bool:
         """Likewise for `kernel_problems`."""
@@ -229,12 +230,12 @@ class Judge:
         return None
 
     def _eager_value(self) -> Problem | None:
+        problems = []
         for output, tensor in enumerate(self.eager.outputs):
             if mismatch := self.arbiter.check_eager(output):
-                is_widened = not self._is_stated(output)
-                source = "contiguous float64 gives" if is_widened else "expected"
-                return self._value("eager", output, tensor, mismatch, source)
-        return None
+                source = "expected" if self._is_stated(output) else "contiguous float64 gives"
+                problems.append(self._value("eager", output, tensor, mismatch, source))
+        return _first_with_worst_error(problems)
 
     def _about(self, variant: Args, problems: Iterable[Problem]) -> Iterator[Problem]:
         case = Case(self._semantics.schema.op, (variant,))
@@ -299,13 +300,14 @@ class Judge:
         unwritten = next(self._unwritten(path, outputs, rerun), None)
         if unwritten:
             yield unwritten
+        problems = []
         for output in self._differing(outcome):
             if unwritten and output >= (unwritten.check.output or 0):
-                return
+                break
             flushed = self.flushed[output] if self.flushed and path == "kernel" else None
             if mismatch := self.arbiter.check(outputs, output, flushed):
-                yield self._value(path, output, outputs[output], mismatch, "expected")
-                return
+                problems.append(self._value(path, output, outputs[output], mismatch, "expected"))
+        yield from filter(None, [_first_with_worst_error(problems)])
 
     def _metadata(
         self, path: str, outputs: Sequence[Tensor], references: Sequence[Outcome], resized: bool
@@ -357,20 +359,20 @@ class Judge:
     def _unwritten(self, path: str, outputs: Sequence[Tensor], rerun: Rerun) -> Iterator[Problem]:
         schema = self._semantics.schema
         for output, whole in enumerate(outputs):
-            if not _may_hold_fill(whole):
+            if not may_hold_fill(whole):
                 continue
             if not (schema.is_returned(output) or output < len(schema.outs)):
                 return
             tensor, criterion = whole.parts, self.arbiter.criterion(output)
             if isinstance(criterion, Unspecified) and not criterion.must_be_written:
                 continue
-            untouched = _holds_only(tensor, FILL)
+            untouched = holds_only(tensor, FILL)
             if not untouched.any():
                 continue
             again = rerun().outputs
             if output >= len(again) or again[output].spec != whole.spec:
                 continue
-            untouched &= _holds_only(again[output].parts, OTHER_FILL)
+            untouched &= holds_only(again[output].parts, OTHER_FILL)
             if untouched.any():
                 position = int(untouched.argmax())
                 element = _element(position, tensor)
@@ -432,14 +434,12 @@ def _breaking(rule: Rule, problem: Problem) -> Problem:
     return replace(problem, symptom=replace(problem.symptom, rule=rule.name), detail=detail)
 
 
-def _may_hold_fill(tensor: Tensor) -> bool:
-    pattern = _FILLED.get(tensor.spec.dtype)
-    return pattern is not None and pattern in tensor.data
-
-
-def _holds_only(tensor: Tensor, byte: int) -> np.ndarray:
-    bits = tensor.bits
-    return np.asarray(bits == int.from_bytes(bytes([byte]) * bits.itemsize))
+def _first_with_worst_error(problems: Sequence[Problem]) -> Problem | None:
+    """One problem for a call, so that a slight error in one output hides no garbage in another."""
+    errors = [each.error for each in problems if each.error]
+    if not errors:
+        return next(iter(problems), None)
+    return replace(problems[0], error=reduce(ErrorSize.joined, errors))
 
 
 def _element(position: int, tensor: Tensor) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ _MIGRATIONS = (
             target TEXT NOT NULL, op TEXT NOT NULL, genomes TEXT NOT NULL,
             PRIMARY KEY (target, op))""",
         "ALTER TABLE findings ADD COLUMN blocking INT NOT NULL DEFAULT 0",
+        "UPDATE findings SET blocking = json_extract(symptom, '$.path') = 'kernel'",
         "ALTER TABLE findings ADD COLUMN description TEXT",
     ),
 )

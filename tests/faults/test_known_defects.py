@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opwitness.model.expectation import Expectation
-from support import neg, read_run, save, unary_target
+from support import case, neg, read_run, save, tensor, unary_target
 
 SLIGHT = "if x.dtype == torch.float32: y = y * 1.001"
 STRIDED = "if x.dtype == torch.float32 and x.numel() and not x.is_contiguous(): y = y + 1"
@@ -48,6 +48,23 @@ def test_a_small_defect_does_not_excuse_garbage(cli, fuzz):
     gate = cli("gate")
     assert gate.code == 1 and "was less wrong" in gate.out
     assert fuzz("--cases", 100)[0] == 1
+
+
+def test_a_small_defect_in_one_output_does_not_excuse_garbage_in_the_next(cli):
+    op = "aten.var_mean.correction"
+
+    def write_kernel(mean):
+        Path("k.py").write_text(
+            f"KERNELS = {{'{op}': lambda x, *_, **__: (x.var() * 1.001, {mean})}}"
+        )
+
+    write_kernel("x.mean()")
+    witness = save("a.json", case(op, self=tensor([1, 2])))
+    assert cli("corpus", "add", witness, "--target", "python:k.py").code == 0
+    assert cli("gate", "--target", "python:k.py", "--strict").code == 0
+    write_kernel("x.mean() + 40")
+    gate = cli("gate", "--target", "python:k.py")
+    assert gate.code == 1 and "was less wrong" in gate.out
 
 
 @pytest.mark.thorough
