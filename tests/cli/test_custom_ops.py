@@ -63,6 +63,7 @@ def test_a_case_describes_an_op_that_is_not_loaded(cli):
         assert cause in cli("corpus", "list").err
 
 
+@pytest.mark.thorough
 def test_correct_ops_of_many_kinds_give_no_finding(cli):
     flags = write_ops("""
         def op(name, mutates_args=()):
@@ -97,6 +98,7 @@ def test_correct_ops_of_many_kinds_give_no_finding(cli):
     assert "--target torch" in cli("fuzz", "noisy", *flags).err
 
 
+@pytest.mark.thorough
 def test_recorded_examples_reach_what_a_schema_cannot(cli):
     flags = write_ops("""
         @torch.library.custom_op("narrow::bags", mutates_args=())

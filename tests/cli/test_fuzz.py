@@ -121,6 +121,7 @@ def test_an_out_of_bounds_read_is_one_memory_finding_with_a_c_repro(cli):
         'assert weight.is_floating_point(), \'\\x1b[2J"""\\nimport x\'',
     ],
 )
+@pytest.mark.thorough
 def test_a_python_repro_fails_until_the_kernel_is_fixed(cli, body):
     target = python_target("k.py", body)
     assert cli("fuzz", "--target", target, "--cases", 300, "--seed", 1, "--out", "run").code == 1

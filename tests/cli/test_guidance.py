@@ -109,6 +109,7 @@ def test_mutate_tells_what_the_corpus_misses_and_leaves_the_source_alone(cli):
     assert "only C or C++" in cli("mutate", "neg", "--target", "torch").err
 
 
+@pytest.mark.thorough
 def test_a_far_tensor_shows_an_index_that_overflows_32_bits(cli):
     assert search(cli, *kernel(), "--far", out="sound") == []
     target = kernel("const int64_t place", "const int place")

@@ -112,6 +112,7 @@ def test_merged_shards_have_the_findings_of_one_run(cli):
     assert "numbered from 1" in cli("fuzz", "--shard", "0/2").err
 
 
+@pytest.mark.thorough
 def test_a_flaky_finding_is_marked_with_its_rate(cli):
     body = """
     with open("calls", "ab") as calls:
@@ -126,6 +127,7 @@ def test_a_flaky_finding_is_marked_with_its_rate(cli):
     assert "flaky (" in result.out
 
 
+@pytest.mark.thorough
 def test_a_full_disk_loses_nothing_that_was_reported(cli, monkeypatch):
     flags = [
         "--target",
@@ -155,6 +157,7 @@ def test_a_full_disk_loses_nothing_that_was_reported(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.thorough
 def test_a_killed_run_leaves_no_process_and_goes_on(cli, tmp_path, number):
     flags = ["--target", python_target("k.py", TWO_DEFECTS), "--out", "run"]
     process = subprocess.Popen(

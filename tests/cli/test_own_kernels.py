@@ -153,6 +153,7 @@ def test_a_mistake_in_an_adapter_is_named(cli, old, new, cause):
     assert result.code == 2 and cause in result.err
 
 
+@pytest.mark.thorough
 def test_a_kernel_that_prints_forks_exits_or_spins_disturbs_nothing(cli):
     mischief = """
       puts("{chatter}"), fflush(stdout);

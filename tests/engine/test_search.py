@@ -52,6 +52,7 @@ def test_two_defects_with_one_symptom_are_two_findings(cli):
     assert triggers == {"needs bfloat16 weight", "needs a storage offset in weight"}
 
 
+@pytest.mark.thorough
 def test_a_defect_on_plain_inputs_does_not_hide_one_in_a_layout(cli):
     body = """
     if len(weight) == 3: out = torch.ones_like(out)
@@ -72,6 +73,7 @@ def test_state_that_leaks_between_calls_is_one_stateful_finding(cli):
     assert finding["witness"].count("call ") == 2
 
 
+@pytest.mark.thorough
 def test_a_hang_is_shrunk_and_the_run_goes_on(cli):
     target = python_target("k.py", "if weight.dtype == torch.int8: time.sleep(60)")
     cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--timeout", 0.5, "--out", "run")
