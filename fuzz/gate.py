@@ -4,6 +4,8 @@ import datetime
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus import Listing, was_run_on
 from opwitness.fuzz.jobs import Bench, LocalJobs, results_in_order
@@ -156,7 +158,10 @@ def _compare(target: Target, path: Path, stored: CaseFile, verdict: Verdict) -> 
         _match(result, problem, stored, expected, target.tests(op, problem.symptom.path))
     is_judged = verdict.was_run or verdict.problems
     if not is_judged or (verdict.unsupported and not (result.failures or result.has_known_defect)):
-        return _not_run(result, verdict.conclusion(), was_run_on(stored, path, target.name))
+        # A record may be of a crash where eager never answered, so it proves no comparison.
+        is_eagers_doing = target.kernels and not verdict.unsupported
+        evidence = replace(stored, expect=()) if is_eagers_doing else stored
+        return _not_run(result, verdict.conclusion(), was_run_on(evidence, path, target.name))
     # A case that fails in another way, or was not compared, may hide what it records.
     if verdict.was_run and not result.failures:
         unseen = [entry for entry in expected if not _is_shown(entry, stored, verdict)]

@@ -26,7 +26,8 @@ _ILLEGAL_CALLS_PER_NOTE = 5
 
 
 def seconds_for(case: Case, time_limit: float) -> float:
-    return time_limit * (1 + case.elements / _ELEMENTS_PER_LIMIT)
+    """The calls of a sequence are timed together."""
+    return time_limit * (len(case.calls) + case.elements / _ELEMENTS_PER_LIMIT)
 
 
 def _why_unjudged(trial: Trial) -> str | None:

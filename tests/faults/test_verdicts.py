@@ -248,3 +248,9 @@ def test_a_slow_kernel_gets_no_more_calls_than_fit_in_the_time(cli):
     target = unary_target("open('calls', 'a').write('.'); time.sleep(1)")
     assert cli("fuzz", "--target", target, "--time", 2.5, "--jobs", 1, "--seed", 1).code == 0
     assert len(Path("calls").read_text()) <= 3
+
+
+def test_each_call_of_a_sequence_has_the_time_limit(cli):
+    target = unary_target("time.sleep(0.25)")
+    path = save("four.json", case("aten.neg.default", *neg([1]).calls * 4))
+    assert cli("replay", path, "--target", target, "--timeout", 0.8).code == 0
