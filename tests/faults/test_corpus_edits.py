@@ -65,6 +65,13 @@ def test_add_neither_erases_a_record_nor_excuses_a_regression(cli):
     assert (cli("corpus", "add", "case.json", "--excuse").code, cli("gate").code) == (0, 0)
 
 
+def test_another_targets_witness_can_record_our_defect_too(cli):
+    theirs = save("corpus/theirs.json", neg([1]), expect=THEIRS)
+    assert (cli("corpus", "add", theirs).code, cli("gate").code) == (0, 1)
+    assert (cli("corpus", "add", theirs, "--excuse").code, cli("gate").code) == (0, 0)
+    assert len(json.loads(theirs.read_text())["expect"]) == 2
+
+
 @pytest.mark.thorough
 def test_two_adds_at_once_keep_every_case(cli):
     for number in range(400):

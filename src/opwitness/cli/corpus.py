@@ -75,7 +75,7 @@ def add(
         return Exit.CLEAN
     meant = recording.as_regressions(setup, given) if regression else {}
     if not regression:
-        recording.record_what_they_show(setup, given)
+        recording.record_what_they_show(setup, given, may_excuse=excuse)
     remarks = {"reason": reason, "link": link, "expires": expires and expires.date()}
     remarks = {key: value for key, value in remarks.items() if value}
 

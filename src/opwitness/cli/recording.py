@@ -25,9 +25,19 @@ from opwitness.oracles.examiner import Examiner
 Replacements = list[tuple[Expectation, list[Expectation]]]
 
 
-def record_what_they_show(setup: Setup, given: Listing) -> None:
-    """Give each case that lists no defect the records of those that it shows."""
-    unjudged = Listing({path: each for path, each in given.cases.items() if not each.expect})
+def record_what_they_show(setup: Setup, given: Listing, *, may_excuse: bool) -> None:
+    """Give each case that lists no defect the records of those that it shows.
+
+    With `may_excuse`, a case outside a run's folder gains them even if it lists others.
+    """
+    runs_all = may_excuse and not session.has_default_target()
+    unjudged = Listing(
+        {
+            path: each
+            for path, each in given.cases.items()
+            if not each.expect or (runs_all and not session.run_of(path))
+        }
+    )
     if not unjudged.cases:
         return
     with setup.open() as examiner:
@@ -41,7 +51,7 @@ def record_what_they_show(setup: Setup, given: Listing) -> None:
             ]
             expect = [each for entry in bare for each in _precise(examiner, path, entry) or [entry]]
             targets = summary.targets if result.skipped else (*summary.targets, target.name)
-            given.cases[path] = replace(summary, expect=tuple(expect), targets=targets)
+            given.cases[path] = replace(summary, expect=(*summary.expect, *expect), targets=targets)
 
 
 def as_regressions(setup: Setup, given: Listing) -> dict[Path, str]:
