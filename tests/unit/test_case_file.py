@@ -214,6 +214,6 @@ def test_damage_anywhere_in_a_stored_case_is_read_or_refused_cleanly(text, value
         (Expectation("torch", "eager", "value", cpu=("avx2",)), True),
     ],
 )
-def test_where_an_expectation_applies(expectation, applies):
+def test_where_an_expectation_applies(expectation, applies, tmp_path):
     environment = Environment("python:k.py", {"torch": "2.13.0+cpu"}, "AVX2")
-    assert expectation.applies(environment) is applies
+    assert expectation.applies(environment, tmp_path / "case.json") is applies
