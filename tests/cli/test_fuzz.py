@@ -132,6 +132,7 @@ def test_a_python_repro_fails_until_the_kernel_is_fixed(cli, body):
     assert not any(map(script_fails, repros))
 
 
+@pytest.mark.thorough
 def test_a_seed_and_a_count_give_the_same_run_on_any_number_of_jobs(cli):
     target = python_target("k.py", "if weight.stride(1) != 1: out = torch.zeros_like(out)")
     runs = []
@@ -183,6 +184,7 @@ def test_comparing_nothing_is_not_a_pass(cli):
     assert "nothing was compared" in result.err
 
 
+@pytest.mark.thorough
 def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     process = subprocess.Popen(
         [*COMMAND, "fuzz", BAG, "--target", "torch", "--time", "10m", "--out", "run"],
@@ -207,6 +209,7 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     wait_for(lambda: not list(processes_in(tmp_path)))
 
 
+@pytest.mark.thorough
 def test_selftest(cli):
     result = cli("selftest", "scales-read", "fake-returns", "--seed", 1, "--json")
     rows = json.loads(result.out)["defects"]

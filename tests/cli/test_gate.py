@@ -15,6 +15,7 @@ FAKE_IS_WRONG = bag(offsets=tensor([0], "int32"))
 RECORDED = (Expectation("torch", "fake", "dtype"),)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("target", ["bundled", "torch"])
 def test_the_projects_corpus_passes(cli, target):
     result = cli("gate", CORPUS, "--target", target)

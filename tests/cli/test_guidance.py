@@ -45,6 +45,7 @@ def search(cli, *flags, out="run"):
     return [each for each in read_run(out)["findings"] if each["path"] == "kernel"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("condition", "witness"),
     [

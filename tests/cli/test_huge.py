@@ -53,6 +53,7 @@ def search(cli, file, source, *flags, out="run"):
     return target, [each for each in read_run(out)["findings"] if each["path"] == "kernel"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("file", "source", "kind"),
     [

@@ -39,6 +39,7 @@ PAST_A_LIMIT = {
 }
 
 
+@pytest.mark.thorough
 def test_each_limit_is_named_and_hides_no_other_case(tmp_path):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
@@ -57,6 +58,7 @@ def test_each_limit_is_named_and_hides_no_other_case(tmp_path):
         assert message in rows[name]["details"][0] and len(rows[name]["details"][0]) < 400
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("body", "detail"),
     [

@@ -183,6 +183,7 @@ def test_durations(text, seconds):
     assert Duration().convert(text, None, None) == seconds
 
 
+@pytest.mark.thorough
 def test_jobs_can_be_ended_halfway_through_sending_a_result():
     script = """
 import time, unittest.mock

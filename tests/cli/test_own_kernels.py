@@ -75,6 +75,7 @@ def test_an_adapter_compiles_cleanly_and_supports_its_own_corpus(pytorch, name):
     assert all(domain.admits(each.case) for each in calls)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("compiler", ["gcc", CLANG])
 def test_cpp_with_its_own_build_options_in_a_folder_with_spaces(cli, compiler):
     home = Path("my project")
@@ -96,6 +97,7 @@ def test_cpp_with_its_own_build_options_in_a_folder_with_spaces(cli, compiler):
     assert refusal["kind"] == "rejects-valid" and "too many" in refusal["detail"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("compiler", "flags", "site"),
     [

@@ -23,6 +23,7 @@ DIAGNOSES = {
 }
 # One of each kind of check that a C repro can make.
 COMPILED = ("02", "06", "09", "10", "13", "20", "21")
+QUICK = ("02", "05", "07")
 
 
 def c_repro_fails(finding, origin, folder):
@@ -32,7 +33,14 @@ def c_repro_fails(finding, origin, folder):
     return subprocess.run([folder / "a"], capture_output=True).returncode != 0
 
 
-@pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.name)
+@pytest.mark.parametrize(
+    "defect",
+    [
+        pytest.param(each, marks=() if each.name[:2] in QUICK else pytest.mark.thorough)
+        for each in DEFECTS
+    ],
+    ids=lambda defect: defect.name,
+)
 def test_the_gate_fails_under_the_edit(defect, bundled, monkeypatch, tmp_path):
     path = CORPUS / "selftest" / f"{defect.name}.json"
     stored, number = read_case_file(path, find_schema), defect.name[:2]

@@ -78,6 +78,7 @@ def test_empty_need_not_be_written_and_zeros_must(judge):
     assert judge(source, case("aten.zeros.default", size=(40,))) == {"unwritten"}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("op", "source"),
     [
