@@ -96,7 +96,9 @@ class KnownDefects:
             alike = replace(record, extent=None, is_recorded=False)
             is_alike = not finding.under_test and alike.absorbs(finding.signature, seen)
             if is_alike or record.explains(seen):
-                return replace(finding, known=True)
+                extent = record.extent if finding.under_test else None
+                signature = replace(finding.signature, extent=extent)
+                return replace(finding, known=True, signature=signature)
         return finding
 
 

@@ -58,6 +58,10 @@ def shrink_suspect(
     elif suspect.is_regression:
         finding = _regression(bench, op, suspect, deadline)
     else:
+        # If it proves stateful, it must not shrink into a recorded defect that does not reach it.
+        stateful = bench.known.witnesses(examiner, op, (op.name, path, "stateful"), deadline)
+        records = (each.record for each in stateful if each.record)
+        known = [*known, *(each for each in records if not each.reaches(suspect.occurrence))]
         finding = make_finding(
             examiner, op, suspect, known=known, deadline=deadline, surveys=is_under_test
         )

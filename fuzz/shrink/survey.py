@@ -19,6 +19,7 @@ from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink.feature_moves import dtype_slots, retype, subsets, with_distinct_values
 from opwitness.fuzz.shrink.passes import with_other_payloads
 from opwitness.fuzz.shrink.pursuit import Pursuit
+from opwitness.fuzz.shrink.state_survey import Retyping, survey_state
 from opwitness.model.case import Case, content_digest
 from opwitness.model.domain import Domain
 from opwitness.model.dtypes import DTYPES, HALVES
@@ -49,8 +50,10 @@ def survey(pursuit: Pursuit, signature: Signature, others: Sequence[Signature]) 
     op, case, problem = pursuit.op, pursuit.case, pursuit.problem
     witness = Occurrence.of(problem, features_of(op, case))
     extent = Extent.of(signature.routes[0], witness)
-    if problem.symptom.kind == "stateful":  # Which calls leave the state behind is chance.
-        return replace(extent, routes=({},), dtypes={})
+    if problem.symptom.kind == "stateful":
+        slots = dtype_slots(op, case.with_calls(case.calls[-1]))
+        pursuit.renew_budget(1)
+        return survey_state(pursuit, witness, [*_alike_slots(slots), *_retypings(pursuit, slots)])
     own: list[_Failure] = []
     if not (pursuit.is_frugal or problem.symptom.kind == "hang"):
         failures, passed = _sample(
@@ -190,10 +193,14 @@ def _with_other_dtypes(
     return extent
 
 
-def _retypings(pursuit: Pursuit, slots: dict[str, str]) -> Iterator[tuple[Sequence[str], str]]:
-    """For each dtype: all the tensors that share another, and the fewest that can change alone."""
+def _alike_slots(slots: dict[str, str]) -> Iterator[Retyping]:
     for own in dict.fromkeys(slots.values()):
-        alike = [slot for slot, dtype in slots.items() if dtype == own]
+        yield [slot for slot, dtype in slots.items() if dtype == own], own
+
+
+def _retypings(pursuit: Pursuit, slots: dict[str, str]) -> Iterator[Retyping]:
+    """For each dtype: all the tensors that share another, and the fewest that can change alone."""
+    for alike, own in _alike_slots(slots):
         for dtype in (each for each in DTYPES if each != own):
             groups = [
                 group

@@ -98,7 +98,10 @@ class _Investigation:
 
     def _unconfirmed(self, suspect: Suspect) -> Finding | None:
         examiner, op, path = self._examiner, self._op, suspect.symptom.path
-        has_state = any(each.symptom.key == (op.name, path, "stateful") for each in self._known)
+        has_state = any(
+            each.symptom.key == (op.name, path, "stateful") and each.reaches(suspect.occurrence)
+            for each in self._known
+        )
         is_explained = any(each.explains(suspect.occurrence) for each in self._known)
         if has_state or is_explained or not examiner.target.tests(op.name, path):
             return None

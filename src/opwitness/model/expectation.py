@@ -46,7 +46,7 @@ class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             symptom.rule,
             symptom.output,
             str(problem.check.got) if is_steady and is_metadata else None,
-            problem.error if is_steady and symptom.kind == "value" else None,
+            problem.error if is_steady and symptom.kind in ("value", "stateful") else None,
             flaky,
         )
 

@@ -75,7 +75,11 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         )
 
     def allows_error_of(self, occurrence: Occurrence) -> bool:
-        return not (self.limit and occurrence.error and occurrence.error.exceeds(self.limit, 1))
+        if self.limit is None:
+            return True
+        if occurrence.error is None:  # A crash is worse than any wrong value.
+            return occurrence.symptom.kind == "value"
+        return not occurrence.error.exceeds(self.limit, 1)
 
     def widened(self, occurrence: Occurrence) -> "Extent":
         """With a failure that is known to be the same defect, apart from the size of its error."""

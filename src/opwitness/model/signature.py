@@ -97,9 +97,14 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
             return extent.covers(occurrence)
         if not self._is_alike(symptom, occurrence.features):
             return False
-        if extent is None or self.has_one_cause:
-            return True
-        return extent.has_dtypes_of(occurrence) and extent.allows_error_of(occurrence)
+        return (self.has_one_cause and symptom.kind != "stateful") or self.reaches(occurrence)
+
+    def reaches(self, occurrence: Occurrence) -> bool:
+        """Whether the defect is seen in a failure's dtypes, and with as large an error."""
+        extent = self.extent
+        return not extent or (
+            extent.has_dtypes_of(occurrence) and extent.allows_error_of(occurrence)
+        )
 
     def _is_alike(self, symptom: Symptom, features: Features) -> bool:
         mine = self.symptom
