@@ -51,15 +51,7 @@ def test_a_small_defect_does_not_excuse_garbage(cli, fuzz):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "second",
-    [
-        "if is_repeat and x.dtype == torch.int64: y = y + 1",
-        "if is_repeat and x.dtype == torch.float32: y = y + 1e30",
-        "if is_repeat and x.dtype == torch.float32 and x.ndim == 2: os.abort()",
-    ],
-)
-def test_a_stateful_defect_excuses_no_other(cli, fuzz, second):
+def test_a_stateful_defect_excuses_no_other(cli, fuzz):
     first = (
         "is_repeat, state[x.shape] = x.shape in state, True\n"
         "if is_repeat and x.dtype == torch.float32: y = y * 0.999"
@@ -68,8 +60,13 @@ def test_a_stateful_defect_excuses_no_other(cli, fuzz, second):
     record(cli, fuzz)
     assert [fuzz(seed=seed)[0] for seed in (1, 2, 3)] == [0, 0, 0]
     assert cli("gate", "--strict").code == 0
-    unary_target(f"{first}\n{second}")
-    assert fuzz()[0] == 1
+    for second in (
+        "if is_repeat and x.dtype == torch.int64: y = y + 1",
+        "if is_repeat and x.dtype == torch.float32: y = y + 1e30",
+        "if is_repeat and x.dtype == torch.float32 and x.ndim == 2: os.abort()",
+    ):
+        unary_target(f"{first}\n{second}")
+        assert fuzz()[0] == 1, second
 
 
 def test_a_small_defect_in_one_output_does_not_excuse_garbage_in_the_next(cli):
