@@ -221,6 +221,8 @@ class Conditioned(Criterion):
             steepness = np.maximum(finite_size(given[0].numbers().astype(float)), size)
         else:
             steepness = np.maximum(max(map(_largest, given)), size)
+        if self.is_elementwise:
+            steepness = np.maximum(steepness, _largest_operand(args))
         relative = _wobble(eager.dtype, self.terms) + _sum_error(eager.dtype, self.positive_terms)
         cancelled = _cancelled(self.cancels, args, eager.shape)
         return np.asarray(relative * (4 * steepness * size + 3 * cancelled))
@@ -263,6 +265,14 @@ class Reordered(Measured):
             return map_floats(args, lambda x, dtype: np.where(_is_extreme(x, dtype), by, x))
 
         return replaced(0.5), replaced(math.nan)
+
+
+def _largest_operand(args: Args) -> float:
+    """Of the operands after the first. An infinite exponent makes a step of `pow` at 1."""
+    later = [each.numbers() if isinstance(each, Tensor) else each for each in args.values()][1:]
+    numbers = [each for each in later if isinstance(each, np.ndarray | int | float)]
+    sizes = (np.nanmax(np.abs(each, dtype=float), initial=0) for each in numbers)
+    return float(max(sizes, default=0))
 
 
 def _is_extreme(values: Array, dtype: str) -> Array:

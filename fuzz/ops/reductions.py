@@ -154,17 +154,17 @@ def _largest_to_square(dtype: str) -> float:
     return 2.0 ** (480 if dtype == "float64" else 56)
 
 
-def _has_no_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """With no degrees of freedom it is NaN or infinite, and squares may leave the dtype's range."""
-    correction = args["unbiased"] if "unbiased" in args else args["correction"]
-    if _terms(args) <= (1 if correction is None else correction):
-        return np.asarray(~np.isfinite(outputs[0].values))
+def _squares_leave_range(args: Args, outputs: Sequence[Tensor]) -> Array:
     is_large = np.abs(args["self"].values) > _largest_to_square(args["self"].dtype)
     return np.asarray(is_large.any(_reduced(args))).reshape(outputs[0].shape)
 
 
 def _variance(args: Args) -> Sequence[Criterion]:
-    return (Conditioned(terms=_terms(args), free=_has_no_variance),)
+    """With no degrees of freedom it is NaN or infinite, and no finite value is near either."""
+    correction = args["unbiased"] if "unbiased" in args else args["correction"]
+    if _terms(args) <= (1 if correction is None else correction):
+        return (Criterion(free=lambda _, outputs: ~np.isfinite(outputs[0].values)),)
+    return (Conditioned(terms=_terms(args), free=_squares_leave_range),)
 
 
 def _is_not_finite(args: Args, outputs: Sequence[Tensor]) -> Array:

@@ -115,6 +115,7 @@ def test_a_subnormal_excuses_only_what_it_reaches(cli, monkeypatch, added, code)
         ("aten.atanh.default", {"self": tensor([1])}, "x * 42"),
         ("aten.mean.default", {"self": tensor([])}, "x.sum()"),
         ("aten.var.correction", {"self": tensor([3])}, "x.sum()"),
+        ("aten.var.correction", {"self": tensor([1, 1]), "correction": 2}, "x.sum()"),
     ],
 )
 def test_a_result_that_is_open_in_part_is_still_judged(cli, op, args, wrong):
@@ -132,6 +133,12 @@ def test_a_result_that_is_open_in_part_is_still_judged(cli, op, args, wrong):
         (case("aten.prod.default", self=tensor([1e30, 1e30, 1e-30])), unjudged.EXCUSED),
         (case("aten.sum.dim_IntList", self=tensor([1e30, 1, -1e30]), dim=(0,)), unjudged.LOOSE),
         (case("aten.empty.memory_format", size=(2,)), unjudged.UNSPECIFIED),
+        (case("aten.pow.Tensor_Scalar", self=tensor([1]), exponent=-np.inf), unjudged.LOOSE),
+        (case("aten.pow.Tensor_Scalar", self=tensor([1]), exponent=2**24), unjudged.LOOSE),
+        (
+            case("aten.pow.Tensor_Tensor", self=tensor([1]), exponent=tensor([np.inf])),
+            unjudged.LOOSE,
+        ),
     ],
 )
 def test_the_reason_is_given_under_torch_too(pytorch, examined, reason):
