@@ -1,6 +1,7 @@
 """Ops that a mask or a tensor of counts steers, so that a size may depend on the data."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,18 +21,23 @@ from opwitness.fuzz.strategies.operands import (
 from opwitness.fuzz.strategies.payloads import below
 from opwitness.fuzz.strategies.tensors import Lanes, tensors
 from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES
+from opwitness.model.dtypes import INDEX_DTYPES, cast
 from opwitness.oracles.semantics import Rule
+
+
+def _mostly_selecting(draw: Draw, dtype: str, shape: Sequence[int]) -> Lanes:
+    """A tensor of zeros selects nothing and leaves no values to judge, so most such become ones."""
+    spec, rows = tensors(draw, dtype, shape)
+    is_zero = ~cast(rows, "float64").any(axis=1, keepdims=True)
+    is_replaced = is_zero & (draw.rng.random((len(rows), 1)) < 0.75)
+    return Lanes(spec, np.where(is_replaced, cast(np.ones(1), dtype), rows))
 
 
 def _masked_calls(draw: Draw) -> Args:
     dtype, shape, is_tight = draw.pick(ANY), any_shapes(draw), draw.chance(0.5)
     own = broadcasting_to(draw, shape) if draw.chance(0.3) else shape
     args = {"value": scalars(draw, dtype), "self": tensors(draw, dtype, own)}
-    spec, rows = tensors(draw, "bool", broadcasting_to(draw, shape))
-    # A mask that selects nothing leaves no values to judge, so most such are inverted.
-    is_inverted = ~rows.any(axis=1, keepdims=True) & (draw.rng.random((len(rows), 1)) < 0.75)
-    mask = Lanes(spec, rows ^ is_inverted)
+    mask = _mostly_selecting(draw, "bool", broadcasting_to(draw, shape))
     copies = math.prod(np.broadcast_shapes(own, mask.spec.shape)) // max(mask.spec.numel, 1)
     needed = (int(mask.values.sum(axis=1).max()) * copies,)
     return args | {"mask": mask, "source": tensors(draw, dtype, needed if is_tight else shape)}
@@ -66,7 +72,7 @@ OPS = (
     aten(
         "nonzero",
         "indexing",
-        lambda draw: {"self": tensors(draw, draw.pick(ANY), any_shapes(draw))},
+        lambda draw: {"self": _mostly_selecting(draw, draw.pick(ANY), any_shapes(draw))},
     ),
     aten("masked_select", "indexing", _masked_calls, _MASK_RULES),
     aten(
