@@ -1,8 +1,9 @@
 import os
 
-# Before torch and numpy load: a fork after their thread pools have started can hang.
-for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ[variable] = "1"
+from opwitness.system.environment import for_running_cases
+
+# Before torch and numpy load, and before pytest-xdist starts its workers.
+os.environ.update(for_running_cases())
 
 import pytest
 from hypothesis import HealthCheck, settings

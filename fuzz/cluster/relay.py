@@ -1,15 +1,12 @@
 """Runs inside a Dask worker, and hands each task to a job process. It imports no torch."""
 
-import os
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import BrokenExecutor
 
-from opwitness.system import child
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+from opwitness.system import child, environment
 
 _processes: dict[tuple[str, int], tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
@@ -40,7 +37,7 @@ def _ask(key: tuple[str, int], shipment: bytes, request: bytes) -> bytes:
                 str(far_end.fileno()),
             ]
             process = subprocess.Popen(
-                command, pass_fds=[far_end.fileno()], env=os.environ | _ONE_THREAD
+                command, pass_fds=[far_end.fileno()], env=environment.for_running_cases()
             )
         _processes[key] = process, channel
         child.send(channel, shipment)

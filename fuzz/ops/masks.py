@@ -33,6 +33,12 @@ def _mostly_selecting(draw: Draw, dtype: str, shape: Sequence[int]) -> Lanes:
     return Lanes(spec, np.where(is_replaced, cast(np.ones(1), dtype), rows))
 
 
+def _nonzero_calls(draw: Draw) -> Args:
+    # The result for a 0-d tensor has no columns, so that too is kept rare.
+    shape = any_shapes(draw, least=int(draw.chance(0.7)))
+    return {"self": _mostly_selecting(draw, draw.pick(ANY), shape)}
+
+
 def _masked_calls(draw: Draw) -> Args:
     dtype, shape, is_tight = draw.pick(ANY), any_shapes(draw), draw.chance(0.5)
     own = broadcasting_to(draw, shape) if draw.chance(0.3) else shape
@@ -69,11 +75,7 @@ _MASK_RULES = (
 )
 
 OPS = (
-    aten(
-        "nonzero",
-        "indexing",
-        lambda draw: {"self": _mostly_selecting(draw, draw.pick(ANY), any_shapes(draw))},
-    ),
+    aten("nonzero", "indexing", _nonzero_calls),
     aten("masked_select", "indexing", _masked_calls, _MASK_RULES),
     aten(
         "masked_fill.Scalar",

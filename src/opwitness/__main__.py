@@ -1,3 +1,14 @@
-from opwitness.cli.main import main
+"""Starts the `opwitness` command."""
 
-main()
+from opwitness.system.environment import restart_for_running_cases
+
+
+def main() -> None:
+    restart_for_running_cases()
+    from opwitness.cli import main as command  # Only now, so that it is not imported twice.
+
+    command.main()
+
+
+if __name__ == "__main__":
+    main()

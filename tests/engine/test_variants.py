@@ -42,9 +42,10 @@ def test_out_must_be_written_resized_and_keep_its_strides(judge):
     sliced = case("aten.neg.out", self=PAIR, out=tensor([0, 0], strides=(2,)))
     assert judge("lambda a, out: -a", sliced) == {"value"}
     assert judge("lambda a, out: out.set_(-a)", sliced) == {"stride"}
-    empty = case("aten.neg.out", self=PAIR, out=tensor([]))
+    # Too large for glibc's per-thread cache, which a pytest without workers still has.
+    empty = case("aten.neg.out", self=tensor([1] * 512), out=tensor([]))
     assert judge("lambda a, out: -a", empty) == {"shape"}
-    assert judge("lambda a, out: out.resize_(2)", empty) == {"unwritten"}
+    assert judge("lambda a, out: out.resize_(512)", empty) == {"unwritten"}
 
 
 def test_an_in_place_op_must_refuse_to_grow(judge):

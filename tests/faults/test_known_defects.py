@@ -1,14 +1,16 @@
 """A recorded defect excuses itself, on any seed and whenever time runs out, and nothing else."""
 
 import json
+import os
 import random
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from opwitness.model.expectation import Expectation
-from support import case, neg, read_run, save, tensor, unary_target
+from support import COMMAND, case, neg, read_run, save, tensor, unary_target
 
 SLIGHT = "if x.dtype == torch.float32: y = y * 1.001"
 STRIDED = "if x.dtype == torch.float32 and x.numel() and not x.is_contiguous(): y = y + 1"
@@ -179,3 +181,18 @@ def test_a_second_defect_is_new_and_the_first_alone_stays_known(cli, fuzz, seed)
     unary_target(f"{first}\n{second}", supports=supports)
     assert fuzz("--cases", 10_000, seed=2)[0] == 1
     assert cli("gate").code == 1
+
+
+@pytest.mark.thorough
+def test_an_unwritten_element_is_one_defect_whatever_block_the_allocator_reuses(tmp_path):
+    unary_target(
+        "if x.dtype == torch.float32 and x.numel():\n"
+        "    whole, y = y.flatten(), torch.empty(x.shape)\n"
+        "    y.view(-1)[1:] = whole[1:]",
+        path=tmp_path / "k.py",
+    )
+    flags = ["--target", "python:k.py", "--cases", "6000", "--seed", "0", "--jobs", "1"]
+    command = [*COMMAND, "fuzz", *flags, "--out", "run"]
+    plain = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    assert subprocess.run(command, cwd=tmp_path, env=plain).returncode == 1
+    assert [each["kind"] for each in read_run(tmp_path / "run")["findings"]] == ["unwritten"]

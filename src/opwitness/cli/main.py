@@ -15,6 +15,7 @@ from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mut
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
+from opwitness.system.environment import ONE_THREAD
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -94,9 +95,7 @@ def _forgiving(stream: TextIO | None) -> TextIO:
 
 
 def main() -> NoReturn:
-    # Thread pools do not survive a fork, and each job has a core to itself anyway.
-    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ[variable] = "1"
+    os.environ.update(ONE_THREAD)
     sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

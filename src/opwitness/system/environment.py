@@ -1,0 +1,24 @@
+"""The environment variables that a process needs from its start, if it is to run cases."""
+
+import os
+import sys
+
+# Thread pools do not survive a fork, and each job has a core to itself anyway.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# Blocks from glibc's per-thread cache are not filled, which would hide unwritten outputs.
+_NO_TCACHE = "glibc.malloc.tcache_count=0"
+_RESTARTED = "OPWITNESS_RESTARTED"
+
+
+def for_running_cases() -> dict[str, str]:
+    tunables = [each for each in os.environ.get("GLIBC_TUNABLES", "").split(":") if each]
+    if _NO_TCACHE not in tunables:
+        tunables.append(_NO_TCACHE)
+    return {**os.environ, **ONE_THREAD, "GLIBC_TUNABLES": ":".join(tunables)}
+
+
+def restart_for_running_cases() -> None:
+    """Run this program again, once, since glibc reads its tunables only as a process starts."""
+    if not os.environ.pop(_RESTARTED, None):
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(command[0], command, for_running_cases() | {_RESTARTED: "1"})
