@@ -28,6 +28,7 @@ def bag_run(tmp_path_factory):
     return result, folder / "run"
 
 
+@pytest.mark.thorough
 def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     result, folder = bag_run
     run = read_run(folder)
@@ -54,6 +55,7 @@ def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     assert "run/report.html" in result.stdout
 
 
+@pytest.mark.thorough
 def test_every_repro_fails_and_every_case_replays(bag_run, cli):
     _, folder = bag_run
     # Eager misreads strided offsets and then runs past the indices, into whatever the heap holds.
@@ -65,11 +67,13 @@ def test_every_repro_fails_and_every_case_replays(bag_run, cli):
     assert {(str(folder / f["case"]), f["path"], f["kind"]) for f in findings} <= replayed
 
 
+@pytest.mark.thorough
 def test_a_runs_witnesses_pass_the_gate_as_known_defects(bag_run, cli):
     assert cli("corpus", "add", bag_run[1]).code == 0
     assert cli("gate", "--target", "torch").code == 0
 
 
+@pytest.mark.thorough
 def test_reports(bag_run, cli):
     _, folder = bag_run
     findings = read_run(folder)["findings"]

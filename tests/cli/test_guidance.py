@@ -96,6 +96,7 @@ def test_pruning_keeps_the_coverage_and_whatever_a_person_recorded(cli):
     assert refused.code == 2 and "instrumented" in refused.err
 
 
+@pytest.mark.thorough
 def test_mutate_tells_what_the_corpus_misses_and_leaves_the_source_alone(cli):
     target = kernel()
     save("corpus/one.json", case(NEG, self=tensor([1, 2])))

@@ -99,6 +99,7 @@ def test_a_case_runs_only_a_loaded_record_and_imports_nothing(cli, document):
     assert result.code == 2 and "case.json" in result.err and not Path("made").exists()
 
 
+@pytest.mark.thorough
 def test_text_in_a_case_stays_text_in_a_repro_and_a_corpus(cli):
     Path("ops.py").write_text(
         "import torch\n"

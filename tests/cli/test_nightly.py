@@ -28,6 +28,7 @@ if indices.storage_offset(): os.abort()
 """
 
 
+@pytest.mark.thorough
 def test_history_follows_a_defect_from_new_to_regressed(cli):
     flags = ["--target", python_target("k.py", IN_HALF), "--history", "h.db", "--cases", 600]
     states = []

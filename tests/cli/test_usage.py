@@ -87,6 +87,7 @@ def test_a_compile_error_shows_the_compilers_message(cli):
     ],
     ids=["compiler", "runtime", "blind"],
 )
+@pytest.mark.thorough
 def test_a_toolchain_that_cannot_sanitize_says_what_to_install(cli, monkeypatch, script, message):
     compiler = Path("cc").absolute()
     if script:

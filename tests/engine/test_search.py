@@ -43,6 +43,7 @@ def kernel_findings(cli, body, op=EMBEDDING, cases=3000):
     return [each for each in read_run("run")["findings"] if each["path"] == "kernel"]
 
 
+@pytest.mark.thorough
 def test_two_defects_with_one_symptom_are_two_findings(cli):
     body = """
     if weight.dtype == torch.bfloat16: out = out + 1

@@ -114,6 +114,7 @@ def test_the_verdict_does_not_depend_on_when_time_runs_out(cli, fuzz, seed):
     assert code == any(key.startswith("int64") and each["wrong"] for key, each in support.items())
 
 
+@pytest.mark.thorough
 def test_a_refusal_stays_known_when_its_line_moves_and_not_when_its_function_changes(cli, fuzz):
     refusal = "if x.dtype == torch.half: raise ValueError('no')"
     unary_target(refusal)

@@ -128,6 +128,7 @@ def test_a_target_that_ends_as_it_loads_is_an_error(cli, corpus, line, cause):
     assert result.code == 2 and cause in result.err
 
 
+@pytest.mark.thorough
 def test_a_neighbour_wins_over_an_installed_copy_and_is_never_stale(cli, corpus, monkeypatch):
     write("installed/mylib.py", "relu = torch.relu")
     monkeypatch.syspath_prepend("installed")

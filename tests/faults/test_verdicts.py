@@ -112,6 +112,7 @@ def test_a_lucky_retry_does_not_overrule_a_wrong_value(cli):
     assert result.code == 1 and "flaky" in result.out
 
 
+@pytest.mark.thorough
 def test_a_failure_that_waits_to_be_shrunk_survives_the_end_of_its_run(cli, monkeypatch):
     target = unary_target("if x.dtype == torch.half: y = y + 1")
     flags = ["--target", target, "--cases", 700, "--seed", 1, "--jobs", 2, "--out", "run"]
@@ -166,6 +167,7 @@ def test_a_closed_pipe_changes_neither_the_status_nor_the_files(tmp_path):
     assert 'tests="1"' in (tmp_path / "junit.xml").read_text()
 
 
+@pytest.mark.thorough
 def test_what_was_made_for_one_target_does_not_pass_on_the_default(cli):
     Path("k.py").write_text(
         "import torch\nKERNELS = {'aten.mm': lambda a, b: a @ b + 1}\n"
