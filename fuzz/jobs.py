@@ -18,7 +18,7 @@ from opwitness.model.case import Args
 from opwitness.model.problem import PATHS
 from opwitness.model.scope import Scope
 from opwitness.oracles.examiner import Examiner
-from opwitness.system.child import follow_parent
+from opwitness.system.child import end_openmp_threads, follow_parent
 
 T = TypeVar("T")
 
@@ -74,6 +74,7 @@ class _Job:
         context = multiprocessing.get_context("fork")
         self.connection, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(bench, far_end))
+        end_openmp_threads()
         self.process.start()
         far_end.close()
 

@@ -5,7 +5,6 @@ The settings that it changes are put back, and are applied again only where its 
 
 import atexit
 import contextlib
-import ctypes
 import os
 import sys
 import time
@@ -26,13 +25,12 @@ from opwitness.oracles.user_code import (
     resolved,
     stdout_to_stderr,
 )
-from opwitness.system.child import flush_streams
+from opwitness.system.child import end_openmp_threads, flush_streams
 
 # Gives the op records by name, to tell which a user's code declares. It must be picklable.
 Records = Callable[[], Mapping[str, object]]
 
 _OUR_HOME = Path(__file__).parents[1]
-_OMP_PAUSE_SOFT = 1
 _SECONDS_FOR_THREADS_TO_END = 0.1
 
 
@@ -88,10 +86,8 @@ class Watch:
 
 
 def end_torch_threads() -> None:
-    """A fork would hang on them, and torch starts them again when it needs them."""
     torch.set_num_threads(1)
-    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
-        pause(_OMP_PAUSE_SOFT)
+    end_openmp_threads()
 
 
 @cache

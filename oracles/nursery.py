@@ -79,6 +79,7 @@ class ForkedNursery(Nursery):
 def fork(main: Callable[[], NoReturn]) -> int:
     """Run `main` in a fork of this process, and return its pid."""
     child.flush_streams()
+    child.end_openmp_threads()
     pid = os.fork()
     if pid == 0:
         try:

@@ -1,7 +1,10 @@
 """A test that uses the Python API passes only if something was compared."""
 
 import importlib
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -92,3 +95,20 @@ def test_a_kernel_may_use_its_modules_threads(tmp_path, monkeypatch):
     finally:
         module.POOL.shutdown()
         del sys.modules["pooled_kernel"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("target", ["torch.relu", "'python:k.py'"])
+def test_a_process_may_have_used_torchs_threads_before(tmp_path, target):
+    (tmp_path / "k.py").write_text("import torch\nKERNELS = {'aten.relu': torch.relu}")
+    script = (
+        "import torch, opwitness\n"
+        "from support import case, tensor\n"
+        "torch.set_num_threads(3)\n"
+        "torch.ones(1 << 20).exp()\n"
+        "large = case('aten.relu.default', self=tensor([1] * 100_000))\n"
+        f"opwitness.assert_conforms(large, {target})\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-c", script]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=200)

@@ -31,6 +31,7 @@ _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAX_MESSAGE_BYTES = 1 << 34
 _IONBF = 2
+_OMP_PAUSE_SOFT = 1
 
 Function = Callable[[Any, Any], object]
 
@@ -79,6 +80,14 @@ def flush_streams() -> None:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()  # type: ignore[union-attr]
     ctypes.CDLL(None).fflush(None)
+
+
+def end_openmp_threads() -> None:
+    """A fork would wait for them without end. They start again when they are needed."""
+    pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+    # A process with one thread has none to end, or is a fork that only believes it has.
+    if pause and len(list(Path("/proc/self/task").iterdir())) > 1:
+        pause(_OMP_PAUSE_SOFT)
 
 
 def keep_freed_memory() -> None:
