@@ -189,7 +189,15 @@ class Campaign:
         share = min(shares, key=lambda each: each.turn)
         is_first = not share.dealt
         number, size = share.deal()
-        chunk = partial(Chunk, share.op, seed, number, size, is_first=is_first, lanes=share.lanes)
+        chunk = partial(
+            Chunk,
+            share.op,
+            seed,
+            number,
+            size,
+            is_first=is_first,
+            seconds_per_call=share.seconds_per_call,
+        )
         if self._budget.cases:
             return chunk(deadline)
         # The first round over all ops takes a third of the time at most.

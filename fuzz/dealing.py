@@ -44,7 +44,7 @@ class Share:
     tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
     seconds: float = 0.0  # Spent on it.
     _forgiven: float = 0.0  # Of those, for showing something new.
-    lanes: int = 1  # The payloads that a structure may have in a timed run, at its pace so far.
+    seconds_per_call: float | None = None  # Its pace so far, in a timed run.
     features: set[tuple[str, str]] = field(default_factory=set)
     knowledge: Knowledge = field(default_factory=Knowledge)
     _structures: DistinctCounter = field(default_factory=DistinctCounter)
@@ -88,7 +88,7 @@ class Share:
 
     def take(self, number: int, result: ChunkResult) -> list[ChunkResult]:
         """The results that are now in order, which is how they are counted."""
-        self._finished[number], self.lanes = result, result.lanes
+        self._finished[number], self.seconds_per_call = result, result.seconds_per_call
         taken = []
         while (ready := self._finished.pop(self._number(self.tally.chunks), None)) is not None:
             if ready.features - self.features or ready.knowledge.edges - self.knowledge.edges:

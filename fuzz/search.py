@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import random
 import time
 from collections import deque
@@ -59,8 +60,7 @@ class Chunk(msgspec.Struct, frozen=True):
     seen: frozenset[tuple[str, str]] = frozenset()
     knowledge: Knowledge | None = None  # Likewise.
     stops_early: bool = False  # After the first round in which a kernel fails.
-    # With a deadline: the payloads that one structure may have, at the pace of the op so far.
-    lanes: int = LANES
+    seconds_per_call: float | None = None  # The op's pace so far, in a run with a deadline.
     spare_seconds: float = 0.0  # From its own deadline to the search's.
 
 
@@ -70,7 +70,7 @@ class ChunkResult(msgspec.Struct):
     suspects: list[Suspect] = []
     features: set[tuple[str, str]] = set()
     knowledge: Knowledge = msgspec.field(default_factory=Knowledge)
-    lanes: int = 1  # For the op's next chunk.
+    seconds_per_call: float | None = None  # For the op's next chunk.
 
 
 def search(
@@ -98,7 +98,7 @@ class _Search:
         self._guide = Guide(chunk.knowledge or Knowledge(), self._random, self._lanes)
         # A compilation costs the same for any number of payloads.
         self._is_paced = chunk.deadline is not None and not scope.is_lowered
-        self._most_lanes = chunk.lanes if self._is_paced else self._lanes
+        self._seconds_per_call = chunk.seconds_per_call
 
     def run(self) -> ChunkResult:
         drawn = self._huge() if self._scope.huge else self._drawn()
@@ -117,8 +117,9 @@ class _Search:
                 if not (left := left - len(batches[-1][0])):
                     break
             started = time.monotonic()
-            if not self._run_in_time(batches):
+            if not self._has_time_for(batches) or (judged := self._run_in_time(batches)) is None:
                 break
+            self._take(batches, judged)
             done += len(batches)
             # The size of a round depends on the clock, which a repeatable run must not.
             if self._chunk.knowledge or not done % period:
@@ -128,17 +129,38 @@ class _Search:
             if seconds < _ROUND_SECONDS / 2 and not self._scope.huge:
                 structures_per_round = min(2 * structures_per_round, _LARGEST_ROUND)
             if self._is_paced:
-                self._set_pace(seconds / sum(len(cases) for cases, _ in batches))
-        self._result.lanes = self._most_lanes
+                self._set_pace(seconds, batches, judged)
+        self._result.seconds_per_call = self._seconds_per_call
         self._result.suspects.sort(key=lambda each: (len(each.case.calls), each.case.elements))
         self._result.knowledge = self._guide.finish()
         return self._result
 
-    def _set_pace(self, seconds_per_case: float) -> None:
-        affordable = int(_LONGEST_STRUCTURE_SECONDS / max(seconds_per_case, 1e-6))
-        self._most_lanes = max(min(affordable, self._lanes), 1)
+    @property
+    def _most_lanes(self) -> int:
+        if not self._is_paced:
+            return self._lanes
+        affordable = _LONGEST_STRUCTURE_SECONDS / (self._seconds_per_call or math.inf)
+        return max(min(int(affordable), self._lanes), 1)
 
-    def _run_in_time(self, batches: list[_Drawn]) -> bool:
+    def _set_pace(self, seconds: float, batches: list[_Drawn], judged: list[list[Verdict]]) -> None:
+        """A refusal says nothing of how long a result takes, and one quick result says little."""
+        calls = sum(
+            len(cases[0].calls) * sum(each.compared or each.is_spared for each in verdicts)
+            for (cases, _), verdicts in zip(batches, judged, strict=True)
+        )
+        if calls:
+            self._seconds_per_call = max(seconds / calls, (self._seconds_per_call or 0) / 2)
+
+    def _has_time_for(self, batches: list[_Drawn]) -> bool:
+        """Whether the last call would start in time. One case may be a sequence of several."""
+        chunk = self._chunk
+        if not (chunk.deadline and self._seconds_per_call):
+            return True
+        calls = sum(len(case.calls) for cases, _ in batches for case in cases)
+        left = chunk.deadline + chunk.spare_seconds - time.time()
+        return (calls - 1) * self._seconds_per_call <= max(left, _LONGEST_STRUCTURE_SECONDS)
+
+    def _run_in_time(self, batches: list[_Drawn]) -> list[list[Verdict]] | None:
         """A round is given up one call's time limit after the search's deadline."""
         chunk, last_moment = self._chunk, None
         is_one_call = len(batches) == len(batches[0][0]) == 1
@@ -152,9 +174,7 @@ class _Search:
             time_limit=self._time_limit,
             epoch=self._epoch,
         )
-        if (judged := within_deadline(self._examiner, last_moment, examine)) is not None:
-            self._take(batches, judged)
-        return judged is not None
+        return within_deadline(self._examiner, last_moment, examine)
 
     def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
         """Of every few structures, the one with the most that is new for its size."""
