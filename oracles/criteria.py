@@ -271,7 +271,7 @@ def _largest_operand(args: Args) -> float:
     """Of the operands after the first. An infinite exponent makes a step of `pow` at 1."""
     later = [each.numbers() if isinstance(each, Tensor) else each for each in args.values()][1:]
     numbers = [each for each in later if isinstance(each, np.ndarray | int | float)]
-    sizes = (np.nanmax(np.abs(each, dtype=float), initial=0) for each in numbers)
+    sizes = (np.fmax.reduce(np.abs(each, dtype=float), None, initial=0) for each in numbers)
     return float(max(sizes, default=0))
 
 
