@@ -21,6 +21,7 @@ from opwitness.model.routes import (
     PAYLOAD_ASPECTS,
     RULE,
     SEPARATE,
+    VALUE_ASPECTS,
     Features,
     aspect_of,
 )
@@ -33,7 +34,6 @@ PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
 _SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset", "huge")
-_OF_VALUES = ("nan", "inf", "large", "tiny", "negative", "fraction")
 _MOST_PLAIN_ELEMENTS = 8
 
 
@@ -67,7 +67,7 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
 
 def structural(features: Features) -> set[tuple[str, str]]:
     """Those that another payload would have too."""
-    return {item for item in features.items() if aspect_of(item[0]) not in _OF_VALUES}
+    return {item for item in features.items() if aspect_of(item[0]) not in VALUE_ASPECTS}
 
 
 def reach_of(features: Features) -> set[str]:

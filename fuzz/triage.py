@@ -142,6 +142,8 @@ class Triage:
 
     def _is_worth_auditing(self, suspect: Suspect, explaining: list[Signature]) -> bool:
         """Whether to check that no other defect hides behind the ones that would explain it."""
+        if not self._is_frugal and any(each.is_recorded_for_some_values for each in explaining):
+            return True
         conditions = {name: (value,) for name, value in suspect.features.items()}
         if self._is_frugal or not all(
             each.can_hide_others and each.lacks_exact_condition(conditions) for each in explaining

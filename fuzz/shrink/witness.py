@@ -9,7 +9,12 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.op import Op
 from opwitness.fuzz.shrink import describe, unconfirmed
-from opwitness.fuzz.shrink.feature_moves import dtype_slots, edit_tensors, retype
+from opwitness.fuzz.shrink.feature_moves import (
+    dtype_slots,
+    edit_tensors,
+    retype,
+    with_distinct_values,
+)
 from opwitness.fuzz.shrink.passes import shrink
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.suspect import Suspect
@@ -66,13 +71,33 @@ class _Investigation:
 
     def run(self, suspect: Suspect) -> Finding | None:
         if not self._admits(suspect.case, suspect.occurrence):
-            return None
+            hidden = self._with_plain_values(suspect)
+            return self.run(hidden) if hidden else None
         if suspect.symptom.kind == "hang":
             return self._hang(suspect)
         if problem := self._confirm(suspect):
             confirmed = replace(suspect, problem=problem)
             return self._shrunk(confirmed) or self._unshrunk(confirmed, problem)
         return self._unconfirmed(suspect)
+
+    def _with_plain_values(self, suspect: Suspect) -> Suspect | None:
+        """A failure of the same structure that no known defect explains.
+
+        A structure is judged by its first failing payload, so a recorded defect that needs
+        certain values would hide one that needs only the structure.
+        """
+        if not any(each.is_recorded_for_some_values for each in self._known):
+            return None
+        examiner, op, symptom = self._examiner, self._op, suspect.symptom
+        plain = with_distinct_values(suspect.case)
+        examine = partial(examiner.examine, op.semantics, [plain], only=symptom.path)
+        for verdict in within_deadline(examiner, self._last_moment, examine) or ():
+            for problem in verdict.problems:
+                found = Suspect.of(op, plain, problem)
+                is_explained = any(each.explains(found.occurrence) for each in self._known)
+                if problem.symptom.key == symptom.key and not is_explained:
+                    return found
+        return None
 
     def _hang(self, suspect: Suspect) -> Finding | None:
         """Each check waits out the limit, so only the witness gets one, and only in good time."""

@@ -23,6 +23,7 @@ from opwitness.model.routes import (
     PAYLOAD_ASPECTS,
     RULE,
     TRAIT,
+    VALUE_ASPECTS,
     Features,
     Route,
     aspect_of,
@@ -193,6 +194,13 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
         Its route then matches far more cases than fail because of it.
         """
         return self.symptom.kind == "value"
+
+    @property
+    def is_recorded_for_some_values(self) -> bool:
+        """Whether it is a corpus's, and needs values that a plain payload does not have."""
+        return self.is_recorded and all(
+            any(aspect_of(name) in VALUE_ASPECTS for name in route) for route in self.routes
+        )
 
     def lacks_exact_condition(self, conditions: Mapping[str, Sequence[str]]) -> bool:
         """Whether there is a layout or half dtype here that this defect does not need.
