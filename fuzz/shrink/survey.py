@@ -16,7 +16,14 @@ from opwitness.fuzz.draw import RandomDraw
 from opwitness.fuzz.features import features_of
 from opwitness.fuzz.generate import draw_batch
 from opwitness.fuzz.op import Op
-from opwitness.fuzz.shrink.feature_moves import dtype_slots, retype, subsets, with_distinct_values
+from opwitness.fuzz.shrink.feature_moves import (
+    default_options,
+    dtype_slots,
+    plain_layouts,
+    retype,
+    subsets,
+    with_distinct_values,
+)
 from opwitness.fuzz.shrink.passes import with_other_payloads
 from opwitness.fuzz.shrink.pursuit import Pursuit
 from opwitness.fuzz.shrink.state_survey import Retyping, survey_state
@@ -187,10 +194,27 @@ def _with_other_dtypes(
                 continue
             if problem := pursuit.find(pursuit.examine([case])[0]):
                 seen = Occurrence.of(problem, features_of(op, case))
-                if extent.allows_error_of(seen) and not _is_far_smaller(seen.error, witness.error):
+                if (
+                    extent.allows_error_of(seen)
+                    and not _is_far_smaller(seen.error, witness.error)
+                    and not _fails_without_trigger(pursuit, case, extent)
+                ):
                     extent = replace(extent, dtypes=extent.widened(seen).dtypes)
                     break
     return extent
+
+
+def _fails_without_trigger(pursuit: Pursuit, case: Case, extent: Extent) -> bool:
+    """Then it is another defect that fails in this dtype, and the case says nothing of this one."""
+    if pursuit.is_frugal or pursuit.symptom.kind == "hang":
+        return False
+    op = pursuit.op
+    edits = itertools.chain(plain_layouts(op, case), default_options(op, case))
+    routes = [without_aspects(route, ("dtype",)) for route in extent.routes]
+    for edit in filter(pursuit.is_comparable, edits):
+        if not any(follows(route, features_of(op, edit)) for route in routes):
+            return pursuit.find(pursuit.examine([edit])[0]) is not None
+    return False
 
 
 def _alike_slots(slots: dict[str, str]) -> Iterator[Retyping]:

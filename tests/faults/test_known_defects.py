@@ -128,6 +128,15 @@ def test_a_refusal_stays_known_when_its_line_moves_and_not_when_its_function_cha
     assert gate.code == 1 and "was in kernel" in gate.out
 
 
+def test_a_record_gains_no_dtype_from_another_defect(cli):
+    target = unary_target(f"{STRIDED}\n{IN_INT64}")
+    expect = (Expectation(target, "kernel", "value"),)
+    save("corpus/a.json", neg([0, 0], strides=(0,)), expect=expect)
+    assert cli("corpus", "pin", "--target", target).code == 0
+    (record,) = json.loads(Path("corpus/a.json").read_text())["expect"]
+    assert record["trigger"]["dtypes"]["self"] == ["float32"]
+
+
 def test_a_record_that_states_only_a_kind_can_be_pinned(cli):
     target = unary_target(SLIGHT)
     save("corpus/a.json", neg([1]), expect=(Expectation(target, "kernel", "value", reason="r"),))
