@@ -62,7 +62,7 @@ def survey(pursuit: Pursuit, signature: Signature, others: Sequence[Signature]) 
         pursuit.renew_budget(1)
         return survey_state(pursuit, witness, [*_alike_slots(slots), *_retypings(pursuit, slots)])
     own: list[_Failure] = []
-    if not (pursuit.is_frugal or problem.symptom.kind == "hang"):
+    if not _is_too_slow_to_sample(pursuit):
         failures, passed = _sample(
             pursuit.examiner, op, case, extent.routes[0], problem.symptom.key
         )
@@ -99,6 +99,10 @@ def regressions(
         for problem in verdict.problems
         if problem.symptom.key == key and not problem.instead
     ]
+
+
+def _is_too_slow_to_sample(pursuit: Pursuit) -> bool:
+    return pursuit.is_frugal or pursuit.symptom.kind == "hang"
 
 
 def _sample(
@@ -182,7 +186,7 @@ def _with_other_dtypes(
 ) -> Extent:
     """Adds each dtype in which the witness, or another failure, shows an error of like size."""
     op, cases = pursuit.op, [pursuit.case]
-    if not (pursuit.is_frugal or pursuit.symptom.kind == "hang"):
+    if not _is_too_slow_to_sample(pursuit):
         small = [case for case in examples if case.elements <= _LARGEST_EXAMPLE]
         cases += [with_distinct_values(pursuit.case), *small[-_EXAMPLES_TO_RETYPE:]]
     slots = dtype_slots(op, pursuit.case)
@@ -206,7 +210,7 @@ def _with_other_dtypes(
 
 def _fails_without_trigger(pursuit: Pursuit, case: Case, extent: Extent) -> bool:
     """Then it is another defect that fails in this dtype, and the case says nothing of this one."""
-    if pursuit.is_frugal or pursuit.symptom.kind == "hang":
+    if _is_too_slow_to_sample(pursuit):
         return False
     op = pursuit.op
     edits = itertools.chain(plain_layouts(op, case), default_options(op, case))

@@ -94,8 +94,7 @@ class _Investigation:
         for verdict in within_deadline(examiner, self._last_moment, examine) or ():
             for problem in verdict.problems:
                 found = Suspect.of(op, plain, problem)
-                is_explained = any(each.explains(found.occurrence) for each in self._known)
-                if problem.symptom.key == symptom.key and not is_explained:
+                if problem.symptom.key == symptom.key and not self._explaining(found.occurrence):
                     return found
         return None
 
@@ -109,9 +108,12 @@ class _Investigation:
     def _has_time_for_a_hang(self) -> bool:
         return self._deadline is None or time.time() + self._examiner.time_limit < self._deadline
 
+    def _explaining(self, occurrence: Occurrence) -> list[Signature]:
+        return [each for each in self._known if each.explains(occurrence)]
+
     def _admits(self, case: Case, occurrence: Occurrence) -> bool:
         """Keeps a rare defect from sliding into a common one with the same symptom."""
-        explaining = [each for each in self._known if each.explains(occurrence)]
+        explaining = self._explaining(occurrence)
         return all(self._stands_apart(case, occurrence.symptom, each) for each in explaining)
 
     def _accepts(self, suspect: Suspect, problem: Problem) -> bool:
@@ -127,7 +129,7 @@ class _Investigation:
             each.symptom.key == (op.name, path, "stateful") and each.reaches(suspect.occurrence)
             for each in self._known
         )
-        is_explained = any(each.explains(suspect.occurrence) for each in self._known)
+        is_explained = bool(self._explaining(suspect.occurrence))
         if has_state or is_explained or not examiner.target.tests(op.name, path):
             return None
         if unconfirmed.is_not_the_codes_fault(examiner, op, suspect):

@@ -15,7 +15,6 @@ from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mut
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
-from opwitness.system.environment import ONE_THREAD
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -95,7 +94,6 @@ def _forgiving(stream: TextIO | None) -> TextIO:
 
 
 def main() -> NoReturn:
-    os.environ.update(ONE_THREAD)
     sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

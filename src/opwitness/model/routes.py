@@ -27,7 +27,7 @@ ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
 ODDLY_STRIDED = "oddly strided"
 MAGNITUDES = ("fraction", "large", "tiny")
-VALUE_ASPECTS = ("nan", "inf", "large", "tiny", "negative", "fraction")
+VALUE_ASPECTS = (*MAGNITUDES, "negative", "nan", "inf")
 PAYLOAD_ASPECTS = (*MAGNITUDES, "negative", "long")
 
 
