@@ -20,20 +20,22 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.fuzz.draw import RandomDraw
-from opwitness.fuzz.generate import LANES, draw_batch
-from opwitness.fuzz.op import Op
-from opwitness.fuzz.ops import all_ops, is_named_by
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.generate import PAYLOADS, draw_batch
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.registry import all_ops, is_named_by
 from opwitness.model.case import Case
 from opwitness.model.dtypes import Array, cast, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
-from opwitness.model.scope import Scope
+from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Tensor
-from opwitness.oracles import startup, unjudged
-from opwitness.oracles.examiner import Examiner
-from opwitness.oracles.targets.base import Kernels, Request, Target
-from opwitness.oracles.torch_paths import TorchPaths
+from opwitness.oracles import startup
+from opwitness.oracles.checks import unjudged
+from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.pytorch import TorchPaths
+from opwitness.oracles.targets.target import Target
 
 Garbage = Callable[[Array, np.random.Generator], Array]
 
@@ -62,7 +64,7 @@ def _spoiled(tensor: Tensor, garbage: Garbage, rng: np.random.Generator) -> Tens
     return tensor.with_parts(np.where(is_lucky, other, values))
 
 
-class GarbageKernels(Kernels):
+class GarbageExecutor(Executor):
     """Eager, or an op's reference, with garbage in the first output that is asked for."""
 
     def __init__(self) -> None:
@@ -75,7 +77,7 @@ class GarbageKernels(Kernels):
         self, schema: Schema, requests: Sequence[Request], fill: int
     ) -> list[list[tuple[Outcome, ...]]]:
         batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
-        results = self._torch.run("eager", all_ops()[schema.op].semantics, batches, fill)
+        results = self._torch.run("eager", all_ops()[schema.op].spec, batches, fill)
         return [
             [
                 tuple(map(self._spoil, outcomes, (call.get("output_mask") for call in case.calls)))
@@ -126,31 +128,31 @@ class Score:
         return f"{shares}; {len(self.missed)} missed"
 
 
-def open_examiner() -> Examiner:
+def open_runner() -> Runner:
     startup.prepare()
-    return Examiner(Target("garbage", GarbageKernels()))
+    return Runner(Target("garbage", GarbageExecutor()))
 
 
-def _sample(examiner: Examiner, op: Op, source: random.Random) -> list[list[Case]]:
+def _sample(runner: Runner, op: Op, source: random.Random) -> list[list[Case]]:
     drawn = (
-        draw_batch(RandomDraw(source, LANES), op, Scope(), examiner.results_of)
+        draw_batch(RandomDraw(source, PAYLOADS), op, SearchSpace(), runner.results_of)
         for _ in range(_STRUCTURES_AT_ONCE)
     )
     cases = [case for batch in drawn for case in batch if source.random() < _PAYLOAD_SHARE]
-    return [[case] for case in cases if not op.semantics.all_broken(case)]
+    return [[case] for case in cases if not op.spec.all_broken(case)]
 
 
-def measure(examiner: Examiner, op: Op, cases: int, seed: int) -> Score:
+def measure(runner: Runner, op: Op, cases: int, seed: int) -> Score:
     """Judge about so many compared cases, with each kind of garbage in turn."""
-    source, score, kernels = random.Random(f"{seed} {op.name}"), Score(), examiner.target.kernels
-    assert isinstance(kernels, GarbageKernels)
+    source, score, kernels = random.Random(f"{seed} {op.name}"), Score(), runner.target.executor
+    assert isinstance(kernels, GarbageExecutor)
     for _ in range(cases):
         if score.compared >= cases:
             break
-        sample = _sample(examiner, op, source)
+        sample = _sample(runner, op, source)
         for turn, kernels.garbage in enumerate(KINDS.values()):
             part = sample[turn :: len(KINDS)]
-            verdicts = examiner.examine_all(op.semantics, part, only="kernel")
+            verdicts = runner.run_all(op.spec, part, only="kernel")
             for (case,), (verdict,) in zip(part, verdicts, strict=True):
                 if not verdict.compared:
                     continue
@@ -176,9 +178,9 @@ def main() -> int:
         if not options.ops or any(is_named_by(each, name) for each in options.ops)
     ]
     total = specified = Score()
-    with open_examiner() as examiner:
+    with open_runner() as runner:
         for op in ops:
-            score = measure(examiner, op, options.cases, options.seed)
+            score = measure(runner, op, options.cases, options.seed)
             print(f"{op.name}: {score} {dict(score.unjudged)}", flush=True)
             total += score
             if score.is_specified:

@@ -114,17 +114,17 @@ def kills(folder: Path, seconds: float | None) -> None:
 
 
 def gate(folder: Path, seconds: float | None) -> None:
-    from opwitness.fuzz.draw import RandomDraw
-    from opwitness.fuzz.generate import draw_batch
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.generation.draw import RandomDraw
+    from opwitness.fuzz.generation.generate import draw_batch
+    from opwitness.fuzz.ops.registry import select_ops
     from opwitness.model.case_file import CaseFile, format_case_file
-    from opwitness.oracles.targets import load_target
+    from opwitness.oracles.targets.registry import load_target
 
     target, source = load_target("bundled"), random.Random(0)
     ops = select_ops((), target)
     for number in range(1000):
         op = ops[number % len(ops)]
-        case = draw_batch(RandomDraw(source, 1), op, target.scope)[0]
+        case = draw_batch(RandomDraw(source, 1), op, target.space)[0]
         (folder / f"{number}.json").write_text(format_case_file(CaseFile(case, op.schema)))
 
     def best_of_two(command: list) -> float:

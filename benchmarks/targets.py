@@ -19,20 +19,20 @@ def main() -> None:
     count = parser.parse_args().cases
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-    from opwitness.fuzz.ops import all_ops
-    from opwitness.fuzz.search import Chunk, search
-    from opwitness.oracles.startup import open_examiner
+    from opwitness.fuzz.engine.search import Chunk, search
+    from opwitness.fuzz.ops.registry import all_ops
+    from opwitness.oracles.startup import open_runner
 
     adopt_orphans()
-    examiners = {name: open_examiner(name, (), None) for name in ("bundled", "executorch")}
-    shared = frozenset.intersection(*(each.target.kernels.ops for each in examiners.values()))
+    runners = {name: open_runner(name, (), None) for name in ("bundled", "executorch")}
+    shared = frozenset.intersection(*(each.target.executor.ops for each in runners.values()))
     seconds, compared = Counter(), Counter()
     for op in sorted(shared):
-        for name, examiner in examiners.items():
+        for name, runner in runners.items():
             before = cpu_seconds()
-            with examiner:
+            with runner:
                 compared[name] += search(
-                    examiner, all_ops()[op], Chunk(op, 0, 0, count)
+                    runner, all_ops()[op], Chunk(op, 0, 0, count)
                 ).tally.compared
             seconds[name] += cpu_seconds() - before
     print(f"{len(shared)} ops, {count:,} cases each. Per CPU second:")

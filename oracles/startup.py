@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
-from opwitness.oracles.examiner import DEFAULT_TIME_LIMIT, Examiner
-from opwitness.oracles.fake_calls import warm_up, warm_up_tracing
-from opwitness.oracles.imports import Records, load_imports
-from opwitness.oracles.targets import load_target
+from opwitness.oracles.loading.imports import Records, load_imports
+from opwitness.oracles.pytorch.fake_calls import warm_up, warm_up_tracing
+from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
+from opwitness.oracles.targets.registry import load_target
 from opwitness.system.child import keep_freed_memory
 
 
@@ -23,18 +23,18 @@ def prepare() -> None:
     keep_freed_memory()
 
 
-def open_examiner(
+def open_runner(
     target: str,
     imports: Sequence[str],
     timeout: float | None,
     build: BuildOptions = DEFAULTS,
     records: Records = dict,
-) -> Examiner:
+) -> Runner:
     prepare()
     loaded = load_target(target, build, load_imports(imports, records))
-    examiner = Examiner(loaded, timeout or DEFAULT_TIME_LIMIT)
-    if examiner.target.scope.symbolic:
+    runner = Runner(loaded, timeout or DEFAULT_TIME_LIMIT)
+    if runner.target.space.symbolic:
         warm_up_tracing()
     torch.set_num_threads(1)  # Again, since a target's package may have raised it.
     gc.freeze()
-    return examiner
+    return runner

@@ -1,7 +1,7 @@
 """A finding as the record and the case file that are stored for it."""
 
 from opwitness.model.case_file import CaseFile
-from opwitness.model.expectation import Environment
+from opwitness.model.expectation import Platform
 from opwitness.model.finding import Finding
 from opwitness.model.run import Entry
 from opwitness.reports.words import describe_witness, printable
@@ -44,7 +44,7 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
     )
 
 
-def case_file_for(finding: Finding, environment: Environment) -> CaseFile:
+def case_file_for(finding: Finding, environment: Platform) -> CaseFile:
     symptom = finding.signature.symptom
     owner = finding.shows[0].target
     place = f"{owner} {environment.versions.get(owner, '')}".strip()

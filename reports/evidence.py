@@ -65,7 +65,7 @@ def evidence_for(finding: Finding, origin: Origin | None) -> Evidence:
 
 def _path_view(finding: Finding, path: str) -> PathView:
     outcome, blamed = finding.outcomes[path], finding.signature.symptom.path
-    focus = finding.problem.check.output or 0
+    focus = finding.problem.assertion.output or 0
     shown = sorted(range(len(outcome.outputs)), key=lambda at: at != focus)[:_MOST_OUTPUTS]
     judge = "reference" if "reference" in finding.outcomes else "eager"
     other = (
@@ -80,7 +80,7 @@ def _path_view(finding: Finding, path: str) -> PathView:
 def _output_view(
     finding: Finding, tensor: Tensor, output: int, other: Outcome | None
 ) -> OutputView:
-    check, schema, spec = finding.problem.check, finding.schema, tensor.spec
+    check, schema, spec = finding.problem.assertion, finding.schema, tensor.spec
     is_focus = other is not None and output == check.output
     first = max(check.position - _MOST_ELEMENTS // 2, 0) * (output == check.output)
     values = _numbers(tensor)[first : first + _MOST_ELEMENTS]

@@ -20,18 +20,18 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def bundled():
-    from opwitness.oracles.startup import open_examiner
+    from opwitness.oracles.startup import open_runner
 
-    with open_examiner("bundled", (), None) as examiner:
-        yield examiner
+    with open_runner("bundled", (), None) as runner:
+        yield runner
 
 
 @pytest.fixture(scope="session")
 def pytorch():
-    from opwitness.oracles.startup import open_examiner
+    from opwitness.oracles.startup import open_runner
 
-    with open_examiner("torch", (), None) as examiner:
-        yield examiner
+    with open_runner("torch", (), None) as runner:
+        yield runner
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def cli(tmp_path, monkeypatch, capfd, own_ops):
 @pytest.fixture
 def own_ops():
     """Forgets the ops that a test registers, so that others do not fuzz them."""
-    from opwitness.fuzz.ops import all_ops
+    from opwitness.fuzz.ops.registry import all_ops
 
     before = dict(all_ops())
     yield

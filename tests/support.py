@@ -13,14 +13,14 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from opwitness.fuzz.draw import RandomDraw
-from opwitness.fuzz.generate import draw_batch
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.selftest.planting import edit_file
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case
 from opwitness.model.case_file import CaseFile, format_case_file
-from opwitness.model.scope import Scope
+from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Spec, Tensor
 
 BAG = "aten._embedding_bag.default"
@@ -30,7 +30,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 COMMAND = [sys.executable, "-m", "opwitness"]
 # The records that are written out, and a few of those that are derived from them.
 DERIVED = ("aten.add.out", "aten.mul_.Tensor", "aten.max.dim_max", "aten.index_put_.default")
-RECORDS = [op for op in all_ops().values() if not op.semantics.variant or op.name in DERIVED]
+RECORDS = [op for op in all_ops().values() if not op.spec.variant or op.name in DERIVED]
 
 
 class Result(NamedTuple):
@@ -70,16 +70,16 @@ def save(path, stored, **fields):
     return path
 
 
-def batches(op, count, seed=0, lanes=4):
+def batches(op, count, seed=0, n_payloads=4):
     source = random.Random(seed)
     return [
-        draw_batch(RandomDraw(source, lanes), op, Scope(planned=True, symbolic=True))
+        draw_batch(RandomDraw(source, n_payloads), op, SearchSpace(planned=True, symbolic=True))
         for _ in range(count)
     ]
 
 
-def symptoms(examiner, examined, path=None):
-    (verdict,) = examiner.examine(all_ops()[examined.op].semantics, [examined])
+def symptoms(runner, given_case, path=None):
+    (verdict,) = runner.run(all_ops()[given_case.op].spec, [given_case])
     found = [problem.symptom for problem in verdict.problems]
     return {
         each.kind if path else (each.path, each.kind) for each in found if path in (None, each.path)

@@ -5,10 +5,10 @@ import statistics
 from msgspec.structs import replace
 
 from benchmarks.speed.session import Session, print_table
-from opwitness.fuzz.hunt import hunt
-from opwitness.fuzz.jobs import Bench
-from opwitness.fuzz.mutation.mutants import Mutant
-from opwitness.fuzz.mutation.workshop import Workshop
+from opwitness.fuzz.engine.first_failure import first_failure
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.mutation_testing.builder import MutantBuilder
+from opwitness.fuzz.mutation_testing.mutants import Mutant
 from opwitness.kernels_c.build import BUNDLED
 
 _SECONDS = 60
@@ -35,14 +35,16 @@ _DEFECTS = {
 }
 
 
-def _catch(bench: Bench, defect: str, guided: bool, seed: int) -> float | None:
+def _catch(context: WorkerContext, defect: str, guided: bool, seed: int) -> float | None:
     op, name, code, mistake = _DEFECTS[defect]
     at = (BUNDLED / name).read_text().index(code)
     mutant = Mutant(BUNDLED / name, defect, at, at, mistake, 0, 0, "", "")
-    with Workshop(bench.examiner.target, [op]).swapped_in(bench.examiner, mutant) as builds:
+    with MutantBuilder(context.runner.target, [op]).swapped_in(context.runner, mutant) as builds:
         assert builds
-        scope = replace(bench.examiner.target.scope, guided=guided)
-        found, seconds, _ = hunt(bench.examiner, {op: bench.ops[op]}, seed, _SECONDS, scope)
+        space = replace(context.runner.target.space, guided=guided)
+        found, seconds, _ = first_failure(
+            context.runner, {op: context.ops[op]}, seed, _SECONDS, space
+        )
     return seconds if found else None
 
 

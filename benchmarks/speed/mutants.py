@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.speed.session import Session, print_table
-from opwitness.fuzz.hunt import hunt
-from opwitness.fuzz.jobs import Bench
-from opwitness.fuzz.mutation.mutants import Mutant, mutants_of
-from opwitness.fuzz.mutation.workshop import Workshop
+from opwitness.fuzz.engine.first_failure import first_failure
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.mutation_testing.builder import MutantBuilder
+from opwitness.fuzz.mutation_testing.mutants import Mutant, mutants_of
 
 SECONDS = 10
 _SEED, _IN_A_HALF = 0, 260  # A few do not compile.
@@ -28,19 +28,21 @@ EQUIVALENT = {
 
 
 def half_of(session: Session) -> list[Mutant]:
-    every = mutants_of(Workshop(session.bench.examiner.target, session.bench.ops).files, _SEED)
+    every = mutants_of(
+        MutantBuilder(session.context.runner.target, session.context.ops).files, _SEED
+    )
     return every[session.half == "reported" :: 2][:_IN_A_HALF]
 
 
-def catch(bench: Bench, mutant: Mutant, seed: int, guided: bool = True) -> dict | None:
+def catch(context: WorkerContext, mutant: Mutant, seed: int, guided: bool = True) -> dict | None:
     """`None` if it does not compile."""
-    workshop = Workshop(bench.examiner.target, bench.ops)
-    with workshop.swapped_in(bench.examiner, mutant) as builds:
+    builder = MutantBuilder(context.runner.target, context.ops)
+    with builder.swapped_in(context.runner, mutant) as builds:
         if not builds:
             return None
-        ops = {name: bench.ops[name] for name in workshop.ops_of(mutant)}
-        scope = replace(bench.examiner.target.scope, guided=guided)
-        found, seconds, _ = hunt(bench.examiner, ops, seed, SECONDS, scope)
+        ops = {name: context.ops[name] for name in builder.ops_of(mutant)}
+        space = replace(context.runner.target.space, guided=guided)
+        found, seconds, _ = first_failure(context.runner, ops, seed, SECONDS, space)
     return {"seconds": seconds if found and seconds <= SECONDS else None}
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from benchmarks.speed import mutants
 from benchmarks.speed.samples import PEERS, Sample, samples_of
 from benchmarks.speed.session import FIVE_OPS, Session, print_table
-from opwitness.fuzz.jobs import Bench
-from opwitness.fuzz.mutation.mutants import Mutant
-from opwitness.fuzz.mutation.workshop import Workshop
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.mutation_testing.builder import MutantBuilder
+from opwitness.fuzz.mutation_testing.mutants import Mutant
 from opwitness.model.outcome import FILL
-from opwitness.oracles.targets.base import Request
+from opwitness.oracles.executor import Request
 
 COUNT = 60
 _MOMENTS = (0.1, 0.3, 1, 3, 10)
@@ -33,9 +33,9 @@ def _path(folder: Path, peer: str, file: str, seed: int) -> Path:
     return folder / f"{peer} {file} {seed}.samples"
 
 
-def _record(bench: Bench, folder: Path, peer: str, mutant: Mutant, seed: int) -> int:
-    ops, file = Workshop(bench.examiner.target, bench.ops).ops_of(mutant), mutant.file.name
-    samples = samples_of(bench, peer, file, ops, mutants.SECONDS, seed)
+def _record(context: WorkerContext, folder: Path, peer: str, mutant: Mutant, seed: int) -> int:
+    ops, file = MutantBuilder(context.runner.target, context.ops).ops_of(mutant), mutant.file.name
+    samples = samples_of(context, peer, file, ops, mutants.SECONDS, seed)
     _path(folder, peer, file, seed).write_bytes(pickle.dumps(samples))
     return len(samples)
 
@@ -45,26 +45,26 @@ def _recorded(path: Path) -> list[Sample]:
     return pickle.loads(path.read_bytes())
 
 
-def _first_failure(bench: Bench, samples: list[Sample]) -> float | None:
-    kernels = bench.examiner.target.kernels
+def _first_failure(context: WorkerContext, samples: list[Sample]) -> float | None:
+    kernels = context.runner.target.executor
     for at in range(0, len(samples), _SAMPLES_AT_ONCE):
         for op, alike in itertools.groupby(
             samples[at : at + _SAMPLES_AT_ONCE], lambda s: s.case.op
         ):
             some = list(alike)
             requests = [Request([each.case], each.planned, 3) for each in some]
-            answers = kernels.run(bench.ops[op].schema, requests, FILL)
+            answers = kernels.run(context.ops[op].schema, requests, FILL)
             for sample, [(outcome,)] in zip(some, answers, strict=True):
                 if sample.is_failed_by(outcome):
                     return sample.seconds
     return None
 
 
-def _replay(bench: Bench, folder: Path, mutant: Mutant, seeds: list[int]) -> dict:
-    with Workshop(bench.examiner.target, bench.ops).swapped_in(bench.examiner, mutant):
+def _replay(context: WorkerContext, folder: Path, mutant: Mutant, seeds: list[int]) -> dict:
+    with MutantBuilder(context.runner.target, context.ops).swapped_in(context.runner, mutant):
         return {
             peer: [
-                _first_failure(bench, _recorded(_path(folder, peer, mutant.file.name, s)))
+                _first_failure(context, _recorded(_path(folder, peer, mutant.file.name, s)))
                 for s in seeds
             ]
             for peer in PEERS

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.speed import plain_harness
-from opwitness.fuzz.custom.live_calls import UnholdableError, case_arguments
-from opwitness.fuzz.jobs import Bench
+from opwitness.errors import MALFORMED
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
 from opwitness.model.case import Case
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles import torch_internals
-from opwitness.oracles.semantics import MALFORMED
-from opwitness.oracles.targets.base import Request
-from opwitness.oracles.torch_tensors import from_torch, to_torch
+from opwitness.oracles.executor import Request
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.pytorch.tensors import from_torch, to_torch
 
 PEERS = ("plain harness", "OpInfo", *["FACTO"] * bool(importlib.util.find_spec("facto")))
 _OPINFO_NAMES = {
@@ -57,12 +57,12 @@ def _is_close(got: Tensor, expected: Tensor) -> bool:
     return True
 
 
-class Sampler(torch_internals.DispatchMode):
+class Sampler(internals.DispatchMode):
     """Judges each call to one of the ops, whether it is made directly or under this mode."""
 
-    def __init__(self, bench: Bench, ops: list[str]) -> None:
+    def __init__(self, context: WorkerContext, ops: list[str]) -> None:
         super().__init__()
-        self._bench, self._ops, self._started = bench, ops, time.monotonic()
+        self._context, self._ops, self._started = context, ops, time.monotonic()
         self.samples: list[Sample] = []
 
     @property
@@ -75,7 +75,7 @@ class Sampler(torch_internals.DispatchMode):
         return self.call(function, *args, **(kwargs or {}))
 
     def call(self, function, /, *args, **kwargs):
-        op = self._bench.ops[str(function)]
+        op = self._context.ops[str(function)]
         try:
             given = case_arguments(op.schema, args, kwargs)
         except UnholdableError:
@@ -84,7 +84,7 @@ class Sampler(torch_internals.DispatchMode):
             result = function(*args, **kwargs)
         except (RuntimeError, IndexError, ValueError):
             with contextlib.suppress(*MALFORMED, TypeError):  # The kernel must refuse it too.
-                self._judge(op, given, op.semantics.plan_illegal(given), ())
+                self._judge(op, given, op.spec.plan_illegal(given), ())
             raise
         returned = [from_torch(t.detach()) for t in (result if type(result) is tuple else [result])]
         after = case_arguments(op.schema, args, kwargs) if op.schema.written else {}
@@ -94,7 +94,7 @@ class Sampler(torch_internals.DispatchMode):
 
     def _judge(self, op, args, planned, eager) -> None:
         case = Case(op.name, (args,))
-        kernels = self._bench.examiner.target.kernels
+        kernels = self._context.runner.target.executor
         [[(outcome,)]] = kernels.run(op.schema, [Request([case], planned, 10)], FILL)
         pairs = enumerate(zip(outcome.outputs, eager, strict=False))
         expected = {at: right for at, (got, right) in pairs if _is_close(got, right)}
@@ -102,16 +102,18 @@ class Sampler(torch_internals.DispatchMode):
             self.samples.append(Sample(self.seconds, case, tuple(planned), outcome, expected))
 
 
-def samples_of(bench: Bench, peer: str, file: str, ops: list[str], seconds: float, seed: int):
+def samples_of(
+    context: WorkerContext, peer: str, file: str, ops: list[str], seconds: float, seed: int
+):
     """OpInfo and FACTO come to an end, and are then run again with other random values."""
     if peer == "OpInfo":
         importlib.import_module("torch.testing._internal.common_methods_invocations")
     elif peer == "FACTO":
         importlib.import_module("facto.specdb.db")
-    sampler = Sampler(bench, ops)
+    sampler = Sampler(context, ops)
     if peer == "plain harness":
         (name,) = plain_harness.STRATEGIES.keys() & ops
-        function = torch_internals.find_op(name)
+        function = internals.find_op(name)
         plain_harness.run(name, function, lambda a: sampler.call(function, **a), seconds, seed)
         return sampler.samples
     with warnings.catch_warnings(action="ignore"):
@@ -163,7 +165,7 @@ def _facto(sampler: Sampler, ops: list[str], seed: int):
     from facto.specdb.db import SpecDictDB
 
     def calls(name, is_valid):
-        function = torch_internals.find_op(name)
+        function = internals.find_op(name)
         generator = ArgumentTupleGenerator(SpecDictDB[name.removeprefix("aten.")])
         for args, kwargs, _ in generator.gen(valid=is_valid):
             yield lambda args=args, kwargs=kwargs: sampler.call(function, *args, **kwargs)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.cpu_time import adopt_orphans
-from opwitness.fuzz.jobs import Bench, LocalJobs
-from opwitness.fuzz.ops import all_ops
-from opwitness.oracles.startup import open_examiner
+from opwitness.fuzz.engine.jobs import LocalJobs, WorkerContext
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.oracles.startup import open_runner
 
 # Each with the file of its kernel.
 FIVE_OPS = {
@@ -29,9 +29,9 @@ class Session:
     def __init__(self, folder: Path, jobs: int, seeds: Sequence[int], half: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.seeds, self.half, self._jobs = folder, seeds, half, jobs
-        examiner = open_examiner("bundled", (), None)
-        ops = {name: all_ops()[name] for name in sorted(examiner.target.kernels.ops)}
-        self.bench = Bench(examiner, ops)
+        runner = open_runner("bundled", (), None)
+        ops = {name: all_ops()[name] for name in sorted(runner.target.executor.ops)}
+        self.context = WorkerContext(runner, ops)
         self._file = folder / "results.jsonl"
         lines = self._file.read_text().split("\n") if self._file.exists() else []
         # The last line of an interrupted run may be cut short.
@@ -40,7 +40,7 @@ class Session:
     def measure(self, task: Callable[..., Any], arguments: Mapping[str, tuple]) -> dict[str, Any]:
         """`task(bench, *each)` for each of the named arguments, unless its result is stored."""
         keys = {name: f"{task.__module__}.{task.__name__} {name}" for name in arguments}
-        pool = LocalJobs(self.bench, self._jobs)
+        pool = LocalJobs(self.context, self._jobs)
         try:
             futures = {
                 pool.submit(_on_one_core, None, task, self._jobs, *arguments[name]): key
@@ -64,14 +64,16 @@ def _is_whole(line: str) -> bool:
         return False
 
 
-def _on_one_core(bench: Bench, deadline: None, task: Callable, jobs: int, *arguments: Any) -> Any:
+def _on_one_core(
+    context: WorkerContext, deadline: None, task: Callable, jobs: int, *arguments: Any
+) -> Any:
     """So that seconds on the clock are CPU seconds, however the paths overlap."""
     if jobs > 1:
         number = int(multiprocessing.current_process().name.rpartition("-")[2])
         os.sched_setaffinity(0, [_CORES[number % len(_CORES)]])
     adopt_orphans()
-    bench.refresh(now=False)
-    return task(bench, *arguments)
+    context.refresh(now=False)
+    return task(context, *arguments)
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,31 +9,31 @@ import numpy as np
 
 from benchmarks.speed import mutants, peers, throughput
 from benchmarks.speed.session import FIVE_OPS, Session, print_table
-from opwitness.fuzz.hunt import hunt
-from opwitness.fuzz.jobs import Bench
-from opwitness.fuzz.mutation.mutants import Mutant
-from opwitness.fuzz.mutation.workshop import Workshop
-from opwitness.fuzz.shrink.passes import shrink
-from opwitness.fuzz.shrink.pursuit import Pursuit
-from opwitness.fuzz.shrink.witness import make_finding
+from opwitness.fuzz.engine.first_failure import first_failure
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.mutation_testing.builder import MutantBuilder
+from opwitness.fuzz.mutation_testing.mutants import Mutant
+from opwitness.fuzz.shrink.shrinker import shrink
+from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.witness import make_finding
 from opwitness.model.case import Case
 from opwitness.model.tensor import Tensor
 
 _ROWS = (500, 5000)  # Of 100 elements.
 
 
-def _shrink(bench: Bench, mutant: Mutant, seed: int) -> list[float] | None:
+def _shrink(context: WorkerContext, mutant: Mutant, seed: int) -> list[float] | None:
     """Seconds to shrink; seconds to confirm, shrink and describe; and the witness's elements."""
-    workshop, examiner = Workshop(bench.examiner.target, bench.ops), bench.examiner
-    with workshop.swapped_in(examiner, mutant), np.errstate(all="ignore"):
-        ops = {name: bench.ops[name] for name in workshop.ops_of(mutant)}
-        if not (found := hunt(examiner, ops, seed, mutants.SECONDS).suspect):
+    builder, runner = MutantBuilder(context.runner.target, context.ops), context.runner
+    with builder.swapped_in(runner, mutant), np.errstate(all="ignore"):
+        ops = {name: context.ops[name] for name in builder.ops_of(mutant)}
+        if not (found := first_failure(runner, ops, seed, mutants.SECONDS).candidate):
             return None
         op, started = ops[found.case.op], time.monotonic()
-        start = partial(Pursuit, examiner, op, found.case, found.problem, admits=lambda *_: True)
+        start = partial(Reproducer, runner, op, found.case, found.problem, admits=lambda *_: True)
         elements = shrink(start, found.recording).case.elements
         shrunk = time.monotonic()
-        make_finding(examiner, op, found)
+        make_finding(runner, op, found)
         return [shrunk - started, time.monotonic() - shrunk, elements]
 
 
@@ -65,16 +65,16 @@ def _call(name: str, rows: int) -> dict:
     }
 
 
-def _cost(bench: Bench, name: str, rows: int) -> list[float]:
+def _cost(context: WorkerContext, name: str, rows: int) -> list[float]:
     """Seconds to judge one case, and the most bytes that the job allocates meanwhile."""
-    op, times = bench.ops[name], []
+    op, times = context.ops[name], []
     case = Case(name, (op.schema.with_defaults(_call(name, rows)),))
     for _ in range(4):
         started = time.monotonic()
-        assert bench.examiner.examine(op.semantics, [case])[0].compared
+        assert context.runner.run(op.spec, [case])[0].compared
         times.append(time.monotonic() - started)
     tracemalloc.start()
-    bench.examiner.examine(op.semantics, [case])
+    context.runner.run(op.spec, [case])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return [min(times), peak]

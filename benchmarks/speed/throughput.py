@@ -15,59 +15,59 @@ from msgspec.structs import replace
 from benchmarks.cpu_time import cpu_seconds
 from benchmarks.speed.samples import samples_of
 from benchmarks.speed.session import FIVE_OPS, Session, print_table
-from opwitness.fuzz.draw import RandomDraw
-from opwitness.fuzz.generate import draw_batch
-from opwitness.fuzz.hunt import hunt
-from opwitness.fuzz.jobs import Bench
+from opwitness.fuzz.engine.first_failure import first_failure
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.generate import draw_batch
 from opwitness.model.case import map_tensors
 from opwitness.model.outcome import FILL
-from opwitness.oracles import torch_internals
-from opwitness.oracles.targets.base import Request
-from opwitness.oracles.torch_calls import Arguments, invoke, torch_arguments
-from opwitness.oracles.torch_tensors import allocate
+from opwitness.oracles.executor import Request
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.pytorch.real_calls import Arguments, invoke, torch_arguments
+from opwitness.oracles.pytorch.tensors import allocate
 
 _SECONDS = 8
 _FLOOR_CASES = 200
 
 
-def _rate(bench: Bench, name: str, side: str, seed: int) -> float:
+def _rate(context: WorkerContext, name: str, side: str, seed: int) -> float:
     if side == "floor":
-        return _floor(bench, name, seed)
-    bench.examiner.close()
+        return _floor(context, name, seed)
+    context.runner.close()
     before = cpu_seconds()
     if side == "plain":
-        judged = len(samples_of(bench, "plain harness", "", [name], _SECONDS, seed))
+        judged = len(samples_of(context, "plain harness", "", [name], _SECONDS, seed))
     else:
-        scope = replace(bench.examiner.target.scope, lanes=int(side))
-        (share,) = hunt(bench.examiner, {name: bench.ops[name]}, seed, _SECONDS, scope).shares
+        space = replace(context.runner.target.space, n_payloads=int(side))
+        (share,) = first_failure(
+            context.runner, {name: context.ops[name]}, seed, _SECONDS, space
+        ).shares
         judged = share.tally.compared + sum(share.tally.rules.values())
-    bench.examiner.close()
+    context.runner.close()
     return judged / (cpu_seconds() - before)
 
 
-def _floor(bench: Bench, name: str, seed: int) -> float:
+def _floor(context: WorkerContext, name: str, seed: int) -> float:
     """Eager, fake and C on prebuilt inputs. Only C is in another process, for ASan's sake."""
-    op, examiner, source = bench.ops[name], bench.examiner, random.Random(seed)
-    function, eager, fake, requests = torch_internals.find_op(name), [], [], []
+    op, runner, source = context.ops[name], context.runner, random.Random(seed)
+    function, eager, fake, requests = internals.find_op(name), [], [], []
     while len(requests) < _FLOOR_CASES:
-        case = draw_batch(RandomDraw(source, 1), op, examiner.target.scope)[0]
-        (verdict,) = examiner.examine(op.semantics, [case])
+        case = draw_batch(RandomDraw(source, 1), op, runner.target.space)[0]
+        (verdict,) = runner.run(op.spec, [case])
         if verdict.compared and not (case.is_dynamic or verdict.problems):
-            args = case.calls[0]
+            args = case.first_call
             eager.append(Arguments(op.schema, args))
-            fakes = map_tensors(
-                args, lambda _, t: torch_internals.as_fake(allocate(t.spec, "meta"))
-            )
+            fakes = map_tensors(args, lambda _, t: internals.as_fake(allocate(t.spec, "meta")))
             fake.append(torch_arguments(op.schema, fakes))
             requests.append(Request([case], verdict.answer.specs[: op.schema.returns], 10))
     torch.set_num_threads(1)
     started = time.perf_counter()
     for each in eager:
         function(*each.positional, **each.keywords)
-    with torch_internals.fake_mode():
+    with internals.fake_mode():
         for each in fake:
             invoke(function, op.schema, each)
-    examiner.target.kernels.run(op.schema, requests, FILL)
+    runner.target.executor.run(op.schema, requests, FILL)
     return _FLOOR_CASES / (time.perf_counter() - started)
 
 

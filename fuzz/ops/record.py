@@ -4,18 +4,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.op import Op, Trait
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Parameter
-from opwitness.oracles import torch_internals
-from opwitness.oracles.criteria import EXACT, Criterion
-from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
-from opwitness.oracles.torch_calls import Function
+from opwitness.oracles.numerics.reference_calls import contiguous, widened
+from opwitness.oracles.numerics.tolerances import EXACT, Tolerance
+from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
+from opwitness.oracles.pytorch import internals
 
-Criteria = Callable[[Args], Sequence[Criterion]]
+Tolerances = Callable[[Args], Sequence[Tolerance]]
 
 
 def _avoids(unusual: Collection[str], args: Args) -> bool:
@@ -32,7 +32,7 @@ _USUALLY_REAL = Rule(
 
 
 def parameters_of(name: str) -> dict[str, Parameter]:
-    schema = torch_internals.schema_of(overload_name(f"aten.{name}"))
+    schema = internals.schema_of(overload_name(f"aten.{name}"))
     return {parameter.name: parameter for parameter in schema.parameters}
 
 
@@ -41,35 +41,33 @@ def aten(
     family: str,
     draw: Callable[[Draw], Args],
     rules: Sequence[Rule] = (),
-    criteria: Criteria | None = None,
+    tolerances: Tolerances | None = None,
     *,
     traits: tuple[Trait, ...] = (),
     takes_complex: bool = False,
-    **semantics: Any,
+    **op_spec: Any,
 ) -> Op:
     """Without `criteria` the op only moves data: it is exact, and float64 has nothing to add."""
-    schema = torch_internals.schema_of(overload_name(f"aten.{name}"))
-    semantics["may_cast_output"] = True
-    semantics.setdefault("arbiter", widened if criteria else contiguous)
-    criteria = criteria or (lambda args: [EXACT])
-    sets = (family, "core") if torch_internals.is_core(schema.op) else (family,)
+    schema = internals.schema_of(overload_name(f"aten.{name}"))
+    op_spec["may_cast_output"] = True
+    op_spec.setdefault("reference_call", widened if tolerances else contiguous)
+    tolerances = tolerances or (lambda args: [EXACT])
+    sets = (family, "core") if internals.is_core(schema.op) else (family,)
     usual = _NO_FLOAT8 if takes_complex else _USUALLY_REAL
-    return Op(Semantics(schema, (usual, *rules), criteria, **semantics), draw, sets, traits)
+    return Op(OpSpec(schema, (usual, *rules), tolerances, **op_spec), draw, sets, traits)
 
 
 def quantized(
     signature: str,
     draw: Callable[[Draw], Args],
     rules: Sequence[Rule],
-    criteria: Criteria,
-    **semantics: Any,
+    tolerances: Tolerances,
+    **op_spec: Any,
 ) -> Op:
     """One of ExecuTorch's quantized ops. Torch alone lacks them, so `semantics` has stand-ins."""
-    semantics["may_cast_output"] = True
-    schema = torch_internals.parse_schema(f"quantized_decomposed::{signature}")
-    return Op(
-        Semantics(schema, (_USUALLY_REAL, *rules), criteria, **semantics), draw, ("quantized",)
-    )
+    op_spec["may_cast_output"] = True
+    schema = internals.parse_schema(f"quantized_decomposed::{signature}")
+    return Op(OpSpec(schema, (_USUALLY_REAL, *rules), tolerances, **op_spec), draw, ("quantized",))
 
 
 def library_op(
@@ -77,19 +75,18 @@ def library_op(
     draw: Callable[[Draw], Args],
     rules: Sequence[Rule],
     reference: Function,
-    criteria: Criteria = lambda args: [EXACT],
+    tolerances: Tolerances = lambda args: [EXACT],
     *,
     traits: tuple[Trait, ...] = (),
     enums: Mapping[str, tuple[str, ...]] | None = None,
-    arbiter: Callable[[Args], Args] = contiguous,
+    reference_call: Callable[[Args], Args] = contiguous,
 ) -> Op:
     """An op of FBGEMM's, or of torch's on its formats, which `reference` judges."""
-    semantics = Semantics(
-        torch_internals.parse_schema(signature),
+    op_spec = OpSpec(
+        internals.parse_schema(signature),
         (_USUALLY_REAL, *rules),
-        criteria,
-        reference=reference,
-        judges_namesake=True,
-        arbiter=arbiter,
+        tolerances,
+        stand_in=StandIn(reference, yields_to_namesake=True),
+        reference_call=reference_call,
     )
-    return Op(semantics, draw, ("fbgemm",), traits, enums or {})
+    return Op(op_spec, draw, ("fbgemm",), traits, enums or {})

@@ -9,7 +9,7 @@ class Defect:
     description: str
     op: str
     kind: str
-    file: str  # Under kernels_c/kernels or, for a fake kernel, fuzz/references.
+    file: str  # Under kernels_c/kernels or, for a fake kernel, fuzz/ops/executorch/references.
     edits: dict[str, str]  # Each text that occurs once in the file, with what replaces it.
     sanitized: bool = (
         True  # If not, it is built as a prebuilt library is, and guard pages check it.

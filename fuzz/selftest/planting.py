@@ -10,23 +10,23 @@ from functools import partial
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz import references
-from opwitness.fuzz.campaign import Campaign
-from opwitness.fuzz.dealing import Budget
-from opwitness.fuzz.jobs import Bench
-from opwitness.fuzz.known import KnownDefects
-from opwitness.fuzz.op import Op
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.corpus.known import KnownDefects
+from opwitness.fuzz.engine.campaign import Campaign
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.engine.scheduler import Budget
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.executorch import references
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.selftest.defects import Defect
 from opwitness.fuzz.selftest.live import LiveDefect
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.events import Found
 from opwitness.model.finding import Finding
-from opwitness.oracles.examiner import Examiner
-from opwitness.oracles.targets import load_target
-from opwitness.oracles.targets.base import Target
-from opwitness.oracles.targets.c import CKernels
-from opwitness.oracles.user_code import import_user_code
+from opwitness.oracles.loading.user_code import import_user_code
+from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.c import CExecutor
+from opwitness.oracles.targets.registry import load_target
+from opwitness.oracles.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def edit_file(path: Path, edits: Mapping[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def planted(defect: Defect) -> Iterator[tuple[Examiner, Op]]:
+def planted(defect: Defect) -> Iterator[tuple[Runner, Op]]:
     """An examiner and an op record in which the defect is live, and under test."""
     op = all_ops()[defect.op]
     is_kernel = defect.path == "kernel"
@@ -57,38 +57,40 @@ def planted(defect: Defect) -> Iterator[tuple[Examiner, Op]]:
         copy = Path(folder, defect.file)
         edit_file(copy, defect.edits)
         target = (
-            Target("bundled", CKernels(copy, sanitized=defect.sanitized))
+            Target("bundled", CExecutor(copy, sanitized=defect.sanitized))
             if is_kernel
             else Target("torch")
         )
-        with Examiner(target) as examiner:
-            yield examiner, op if is_kernel else _with_fake_from(copy, op)
+        with Runner(target) as runner:
+            yield runner, op if is_kernel else _with_fake_from(copy, op)
 
 
 def _with_fake_from(file: Path, op: Op) -> Op:
-    fake = op.semantics.fake
-    assert isinstance(fake, partial)
+    stand_in = op.spec.stand_in
+    assert stand_in and isinstance(stand_in.fake, partial)
+    fake = stand_in.fake
     edited = partial(getattr(import_user_code(str(file)), fake.func.__name__), *fake.args)
-    return dataclasses.replace(op, semantics=dataclasses.replace(op.semantics, fake=edited))
+    spec = dataclasses.replace(op.spec, stand_in=stand_in._replace(fake=edited))
+    return dataclasses.replace(op, spec=spec)
 
 
 @contextlib.contextmanager
-def _in_its_wheel(defect: LiveDefect) -> Iterator[tuple[Examiner, Op]]:
-    with Examiner(load_target(defect.target)) as examiner:
-        yield examiner, all_ops()[defect.op]
+def _in_its_wheel(defect: LiveDefect) -> Iterator[tuple[Runner, Op]]:
+    with Runner(load_target(defect.target)) as runner:
+        yield runner, all_ops()[defect.op]
 
 
-def hunt(defect: Defect | LiveDefect, budget: Budget) -> Attempt:
+def search_for_defect(defect: Defect | LiveDefect, budget: Budget) -> Attempt:
     """Run the ordinary search, with no corpus, until it reports the defect or time is up."""
     seconds = 0.0
     words = defect.words if isinstance(defect, LiveDefect) else ""
     with (
         _in_its_wheel(defect) if isinstance(defect, LiveDefect) else planted(defect) as (
-            examiner,
+            runner,
             op,
         )
     ):
-        campaign = Campaign(Bench(examiner, {op.name: op}, KnownDefects()), budget)
+        campaign = Campaign(WorkerContext(runner, {op.name: op}, KnownDefects()), budget)
         with contextlib.closing(campaign.run()) as events:
             for event in events:
                 seconds = event.seconds

@@ -11,15 +11,15 @@ from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.kernels_c.protocol import Placement
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
-from opwitness.model.domain import parse_domain
 from opwitness.model.names import overload_name
 from opwitness.model.origin import COrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Parameter, Schema
+from opwitness.model.supported import parse_supported
 from opwitness.model.tensor import Tensor
 from opwitness.model.trace import FileCoverage
-from opwitness.oracles.targets.base import Kernels, Request
-from opwitness.oracles.targets.native import Worker
+from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.targets.native_worker import Worker
 
 _PROBE_ARGUMENTS = (Parameter("self", "Tensor"), Parameter("place", "int"))
 _READ = Schema("opwitness.probe.read", _PROBE_ARGUMENTS, returns=0)
@@ -50,7 +50,7 @@ def _repro_steps(
     return (*steps, (*command, *objects, *cpp, *options.flags_for(is_cpp=True), *library.link))
 
 
-class CKernels(Kernels):
+class CExecutor(Executor):
     origin: COrigin
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
     plans_outputs = True
@@ -75,8 +75,8 @@ class CKernels(Kernels):
         names = [overload_name(name) for name, _, _ in entries]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise OpwitnessError(f"{source} registers two kernels for {twice}")
-        self.domains = {
-            overload_name(name): parse_domain(text, name) for name, _, text in entries if text
+        self.supported_by_op = {
+            overload_name(name): parse_supported(text, name) for name, _, text in entries if text
         }
         texts = {str(path): path.read_bytes() for path in library.sources}
         files = {op: _files_for(self._names[op], texts) for op in self.ops}
@@ -119,7 +119,7 @@ class CKernels(Kernels):
         return outcome.status == "memory"
 
     def can_express(self, case: Case) -> bool:
-        return super().can_express(case) and not has_alias(case.calls[0])
+        return super().can_express(case) and not has_alias(case.first_call)
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int

@@ -3,9 +3,9 @@
 import importlib.util
 
 from opwitness.errors import OpwitnessError
-from opwitness.oracles import torch_internals
-from opwitness.oracles.targets.base import Target
-from opwitness.oracles.user_code import import_quietly
+from opwitness.oracles.loading.user_code import import_quietly
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.targets.target import Target
 
 _MODULE = "fbgemm_gpu"
 _ADVICE = (
@@ -23,7 +23,7 @@ def load_fbgemm() -> Target:
         version = import_quietly(_MODULE).__version__
     except OpwitnessError as error:
         raise OpwitnessError(f"{error}\n{_ADVICE}") from None
-    names = torch_internals.registered_ops()
+    names = internals.registered_ops()
     own = frozenset(name for name in names if name.startswith("fbgemm."))
     return Target(
         "fbgemm",

@@ -12,11 +12,11 @@ from typing import Any
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.origin import PythonOrigin
-from opwitness.oracles.imports import Imports
-from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
-from opwitness.oracles.targets.base import Target
-from opwitness.oracles.targets.c import CKernels
+from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
+from opwitness.oracles.loading.imports import Imports
+from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.python import brings_ops, python_target, serve_kernels
+from opwitness.oracles.targets.target import Target
 
 
 def installed() -> dict[str, EntryPoint]:
@@ -27,9 +27,9 @@ def load(entry: EntryPoint, place: str, build: BuildOptions, imports: Imports) -
     """The entry is a function of the text after the colon, which returns its kernels."""
     name = f"{entry.name}:{place}".removesuffix(":")
     call = functools.partial(_call_entry, name, entry.module, entry.attr or "", place)
-    given, effects = LoadingNursery(name, call, imports).describe()
+    given, effects = LoadingForkServer(name, call, imports).describe()
     if isinstance(given, Path):
-        target = Target(name, CKernels(given, build), user_code=imports.with_files_of(effects))
+        target = Target(name, CExecutor(given, build), user_code=imports.with_files_of(effects))
     elif brings_ops(given, effects):
         target = python_target(name, call, imports.with_target(name, call), given, effects)
         target = dataclasses.replace(target, imports=(entry.module,))

@@ -11,19 +11,21 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.case import Args
-from opwitness.model.domain import parse_domain
 from opwitness.model.names import overload_name
 from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
-from opwitness.oracles.imports import Effects, Imports
-from opwitness.oracles.isolation import Sandbox
-from opwitness.oracles.loading_nursery import Loaded, LoadingNursery
-from opwitness.oracles.nursery import ForkedNursery, Nursery
-from opwitness.oracles.targets.base import Kernels, Request, Target
-from opwitness.oracles.torch_calls import Function, call_real, fill_new_memory
-from opwitness.oracles.torch_paths import run_cases
-from opwitness.oracles.user_code import import_user_code, names_a_file, resolved
+from opwitness.model.supported import parse_supported
+from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
+from opwitness.oracles.loading.imports import Effects, Imports
+from opwitness.oracles.loading.user_code import import_user_code, names_a_file, resolved
+from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch.real_calls import call_real, fill_new_memory
+from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
+from opwitness.oracles.sandbox.process import Sandbox
+from opwitness.oracles.targets.pytorch import run_cases
+from opwitness.oracles.targets.target import Target
 
 
 class Table(NamedTuple):
@@ -33,23 +35,25 @@ class Table(NamedTuple):
     supports: dict[str, str]
 
 
-class PythonKernels(Kernels):
+class PythonExecutor(Executor):
     runs_on_torch = True
 
-    def __init__(self, nursery: Nursery, table: Table) -> None:
-        self._sandbox = Sandbox(nursery)
+    def __init__(self, server: ForkServer, table: Table) -> None:
+        self._sandbox = Sandbox(server)
         self.origin, self.ops = table.origin, frozenset(table.origin.keys)
-        self.domains = {overload_name(k): parse_domain(v, k) for k, v in table.supports.items()}
+        self.supported_by_op = {
+            overload_name(k): parse_supported(v, k) for k, v in table.supports.items()
+        }
 
     @classmethod
-    def of_function(cls, op: str, function: Function, imports: Imports) -> "PythonKernels":
+    def of_function(cls, op: str, function: Function, imports: Imports) -> "PythonExecutor":
         origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
         loaded = serve_kernels({op: function}, {}, origin)
         if not imports.left_threads:
-            return cls(ForkedNursery(loaded.function), loaded.description)
+            return cls(WarmForkServer(loaded.function), loaded.description)
         # Unpickling imports the function's module, which must wait until after the last fork.
         load = partial(pickle.loads, pickle.dumps(loaded))
-        return cls(LoadingNursery(origin.module, load, imports), loaded.description)
+        return cls(LoadingForkServer(origin.module, load, imports), loaded.description)
 
     def run(
         self, schema: Schema, requests: Sequence[Request], fill: int
@@ -67,7 +71,7 @@ class PythonKernels(Kernels):
 def load_python(place: str, imports: Imports) -> Target:
     name, absolute = f"python:{place}", resolved(place)
     load = partial(_load_module, place, absolute, Path.cwd())
-    table, effects = LoadingNursery(name, load, imports).describe()
+    table, effects = LoadingForkServer(name, load, imports).describe()
     if not brings_ops(table, effects):
         imports = imports.with_target(absolute) if absolute in imports.places else imports
         return python_target(name, load, imports, table, effects)
@@ -87,8 +91,8 @@ def python_target(
 ) -> Target:
     """`load` has been tried in a process of its own, where it gave `table` and had `effects`."""
     imports = imports.with_files_of(effects)
-    nursery = LoadingNursery(name, load, imports, loads_late=effects.left_threads)
-    return Target(name, PythonKernels(nursery, table), user_code=imports)
+    server = LoadingForkServer(name, load, imports, loads_late=effects.left_threads)
+    return Target(name, PythonExecutor(server, table), user_code=imports)
 
 
 def _load_module(named: str, place: str, folder: Path) -> Loaded:

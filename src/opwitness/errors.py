@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+# What a rule or a trait may raise on a call that breaks an earlier rule.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 class OpwitnessError(Exception):
     """Bad usage, bad input, or a machine that cannot run the job."""

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import opwitness
-from opwitness.fuzz.custom.template import Template
-from opwitness.fuzz.draw import RandomDraw
-from opwitness.fuzz.strategies.tensors import split_lanes
-from opwitness.model.domain import parse_domain
-from opwitness.oracles.torch_internals import parse_schema
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.strategies.tensors import split_payloads
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.model.supported import parse_supported
+from opwitness.oracles.pytorch.internals import parse_schema
 from support import EXAMPLES, longs, read_run, script_fails, tensor
 
 SEEDED = ("--seed", 1, "--out", "run", "--target", "torch")
@@ -144,8 +144,8 @@ def test_a_template_keeps_sizes_and_integers_in_step():
     template, source, shapes = Template(schema, args), random.Random(0), set()
     for _ in range(200):
         draw = RandomDraw(source, 1)
-        draw.domain = parse_domain("contiguous", "t.f")
-        (call,) = split_lanes(template.vary(draw), 1)
+        draw.supported = parse_supported("contiguous", "t.f")
+        (call,) = split_payloads(template.vary(draw), 1)
         (rows, columns), ids = call["table"].shape, call["ids"].flat
         assert template.admits(call) and ids.max() < rows
         assert call["cuts"].flat[-1] == call["counts"].flat.sum() == len(ids)

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from opwitness.model.expectation import Environment, Expectation
+from opwitness.model.expectation import Expectation, Platform
 from opwitness.model.gate_result import CaseResult
-from opwitness.reports import github
+from opwitness.reports.formats import github
 from support import CORPUS, EMBEDDING, bag, case, longs, python_target, save, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2]]), indices=longs([0]))
@@ -133,8 +133,7 @@ def test_github_gets_no_more_than_it_would_show():
     assert [("unreadable" in line) for line in lines] == [True] * 10 + [False]
     assert (
         "510 more" in lines[-1]
-        and len(github.step_summary(results, Environment("t", {}, ""), strict=True).encode())
-        < 2**20
+        and len(github.step_summary(results, Platform("t", {}, ""), strict=True).encode()) < 2**20
     )
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.fuzz.hunt import hunt
-from opwitness.fuzz.large import draw_large
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.engine.first_failure import first_failure
+from opwitness.fuzz.generation.large import draw_large
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.expectation import Expectation
 from opwitness.model.limits import THREADED_ELEMENTS
-from opwitness.oracles.startup import open_examiner
+from opwitness.oracles.startup import open_runner
 from support import case, read_run, save, script_fails, tensor
 
 NEG = "aten.neg.default"
@@ -57,8 +57,8 @@ def test_guidance_meets_a_constant_and_without_it_the_report_shows_the_line(
     cli, condition, witness
 ):
     target = kernel(new=f"if ({condition})\n      value = value * (float)n + 1;")
-    with open_examiner(target[1], (), None) as examiner:
-        found = hunt(examiner, {NEG: all_ops()[NEG]}, seed=1, seconds=120).suspect
+    with open_runner(target[1], (), None) as runner:
+        found = first_failure(runner, {NEG: all_ops()[NEG]}, seed=1, seconds=120).candidate
     assert witness in format_case_file(CaseFile(found.case, all_ops()[NEG].schema))
     assert search(cli, *target, "--unguided") == []
     assert list(read_run("run")["lines"]["neg.c"]["missed"]) == ["9"]
@@ -69,9 +69,9 @@ def test_draws_that_reached_news_are_kept_for_the_next_night_even_if_damaged(cli
     def night():
         assert cli("fuzz", *kernel(), "--time", 0.5, "--jobs", 1, "--history", "h.db").code == 0
         with sqlite3.connect("h.db") as database:
-            ((op, genomes),) = database.execute("SELECT op, genomes FROM genomes")
+            ((op, saved_choices),) = database.execute("SELECT op, genomes FROM genomes")
             database.execute("UPDATE genomes SET genomes = '[{'")
-        return op, len(json.loads(genomes)) > 0
+        return op, len(json.loads(saved_choices)) > 0
 
     assert night() == night() == (NEG, True)
 
@@ -125,8 +125,8 @@ def test_a_far_tensor_shows_an_index_that_overflows_32_bits(cli):
 @pytest.mark.parametrize("name", ["aten.mm.default", "aten.sum.dim_IntList", "aten.cat.default"])
 def test_a_large_case_is_legal_and_gives_no_false_alarm_on_several_threads(bundled, name):
     op, source = all_ops()[name], random.Random(0)
-    grown = (draw_large(source, op, bundled.target.scope, bundled.results_of) for _ in range(3))
-    verdicts = [(c, bundled.examine(op.semantics, [c])[0]) for c, _ in filter(None, grown)]
+    grown = (draw_large(source, op, bundled.target.space, bundled.results_of) for _ in range(3))
+    verdicts = [(c, bundled.run(op.spec, [c])[0]) for c, _ in filter(None, grown)]
     assert any(verdict.compared for _, verdict in verdicts)
     for large, verdict in verdicts:
         assert max(large.largest, verdict.answer.outputs[0].numel) > THREADED_ELEMENTS

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Huge
 from support import case, read_run, script_fails, tensor
 
@@ -124,7 +124,7 @@ def test_the_repro_passes_once_the_kernel_is_mended(cli):
 def test_a_call_whose_answer_the_zeros_would_change_is_not_judged(pytorch, op, options):
     small = case(op, self=tensor([40.0], "float64"), **options)
     grown = small.with_plan(huge=Huge(("self",)))
-    plain, huge = (pytorch.examine(all_ops()[op].semantics, [c])[0] for c in (small, grown))
+    plain, huge = (pytorch.run(all_ops()[op].spec, [c])[0] for c in (small, grown))
     assert plain.compared and huge.unsupported and not (huge.compared or huge.problems)
 
 

@@ -69,9 +69,9 @@ def test_each_limit_is_named_and_hides_no_other_case(tmp_path):
     ids=["memory", "output", "result"],
 )
 def test_a_kernel_past_a_limit_is_a_finding(cli, monkeypatch, body, detail):
-    monkeypatch.setattr("opwitness.oracles.isolation.MAX_CALL_MEMORY", 64 << 20)
-    monkeypatch.setattr("opwitness.oracles.time_limits.GRACE_FACTOR", 1)
-    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 0)
+    monkeypatch.setattr("opwitness.oracles.sandbox.process.MAX_CALL_MEMORY", 64 << 20)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.GRACE_FACTOR", 1)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.LEAST_GRACE_SECONDS", 0)
     save("corpus/a.json", case(EMBEDDING, weight=tensor([[1]]), indices=longs([0])))
     timeout = 0.3 if "print" in body else 60
     result = cli("gate", "--target", python_target("k.py", body), "--timeout", timeout)

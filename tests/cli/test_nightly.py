@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwitness.cli.options import Duration
-from opwitness.fuzz.dealing import Budget, Share
-from opwitness.fuzz.search import ChunkResult
+from opwitness.fuzz.engine.scheduler import Budget, Share
+from opwitness.fuzz.engine.search import ChunkResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
-from opwitness.reports import run_folder
-from opwitness.reports.history import History, read_records
+from opwitness.reports.store import run_folder
+from opwitness.reports.store.history import History, read_records
 from support import COMMAND, EMBEDDING, processes_in, python_target, read_run, wait_for
 
 IN_HALF = "if weight.dtype == torch.half and os.path.exists('broken'): out = torch.zeros_like(out)"

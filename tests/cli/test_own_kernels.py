@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.custom.plain_calls import plain_calls
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.ops.inferred.plain_calls import plain_calls
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.kernels_c.build import INCLUDE
-from opwitness.model.domain import parse_domain
-from opwitness.reports.adapter import adapter_source
+from opwitness.model.supported import parse_supported
+from opwitness.reports.repro.adapter import adapter_source
 from support import COMMAND, EMBEDDING, EXAMPLES, case, longs, read_run, save, script_fails, tensor
 
 BUGGY = (EXAMPLES / "c_kernel" / "embedding.c").read_text()
@@ -71,8 +71,8 @@ def test_an_adapter_compiles_cleanly_and_supports_its_own_corpus(pytorch, name):
     for language in ("c", "c++"):
         flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{INCLUDE}", "-x", language]
         subprocess.run(["gcc", *flags, "-"], input=source.encode(), check=True)
-    domain = parse_domain(re.findall(r'"([^"]*legal)"', source)[-1], name)
-    assert all(domain.admits(each.case) for each in calls)
+    supported = parse_supported(re.findall(r'"([^"]*legal)"', source)[-1], name)
+    assert all(supported.admits(each.case) for each in calls)
 
 
 @pytest.mark.thorough
@@ -177,16 +177,18 @@ def test_a_kernel_that_prints_forks_exits_or_spins_disturbs_nothing(cli):
 
 
 def test_a_domain_reads_as_people_type_it():
-    domain = parse_domain(" Half, torch.float32  indices = long,int32 channels_last legal", "op")
-    assert domain.dtypes == ("float16", "float32")
-    assert domain.named == {"indices": ("int64", "int32")}
-    assert (domain.layouts, domain.is_trusting, domain.is_static) == (
+    supported = parse_supported(
+        " Half, torch.float32  indices = long,int32 channels_last legal", "op"
+    )
+    assert supported.dtypes == ("float16", "float32")
+    assert supported.named == {"indices": ("int64", "int32")}
+    assert (supported.layouts, supported.is_trusting, supported.is_static) == (
         ("channels-last",),
         True,
         False,
     )
     with pytest.raises(OpwitnessError, match="unknown dtype"):
-        parse_domain("self=contiguous", "op")
+        parse_supported("self=contiguous", "op")
 
 
 @pytest.mark.extras

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Case, Plan
 from opwitness.model.tensor import Spec
-from opwitness.oracles.plans import allocate
-from opwitness.oracles.startup import open_examiner
+from opwitness.oracles.planning.allocation import allocate
+from opwitness.oracles.startup import open_runner
 from support import BAG, EMBEDDING, bag, case, longs, python_target, symptoms, tensor
 
 LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))
@@ -19,10 +19,10 @@ LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))
 def judge(tmp_path):
     numbers = itertools.count()
 
-    def kinds(body, examined):
-        target = python_target(tmp_path / f"k{next(numbers)}.py", body, examined.op)
-        with open_examiner(target, (), 0.5 if "sleep" in body else None) as examiner:
-            return symptoms(examiner, examined, "kernel")
+    def kinds(body, given_case):
+        target = python_target(tmp_path / f"k{next(numbers)}.py", body, given_case.op)
+        with open_runner(target, (), 0.5 if "sleep" in body else None) as runner:
+            return symptoms(runner, given_case, "kernel")
 
     return kinds
 
@@ -58,8 +58,8 @@ def test_harmless_conduct(judge, body):
 
 def test_a_result_that_looks_like_the_fill_is_not_unwritten(bundled):
     lookalike = np.frombuffer(b"\x7b\x7b", np.float16).reshape(1, 1)
-    examined = case(EMBEDDING, weight=tensor(lookalike, "float16"), indices=longs([0]))
-    assert symptoms(bundled, examined) == set()
+    given_case = case(EMBEDDING, weight=tensor(lookalike, "float16"), indices=longs([0]))
+    assert symptoms(bundled, given_case) == set()
 
 
 def test_a_result_that_depends_on_an_earlier_call_is_stateful(judge):
@@ -86,57 +86,57 @@ REPLACE = "out = ({}, *out[1:])".format
 
 def test_sums_may_round_in_any_order(judge):
     values = np.random.default_rng(0).standard_normal((3000, 1)) * 1000
-    examined = bag(values, range(3000))
-    assert judge(REPLACE("weight[indices].flip(0).sum(0, True)"), examined) == set()
+    given_case = bag(values, range(3000))
+    assert judge(REPLACE("weight[indices].flip(0).sum(0, True)"), given_case) == set()
     assert judge(REPLACE("weight[indices].half().float().sum(0, True)"), bag(values[:3], range(3)))
 
 
 def test_a_long_sum_of_small_integers_is_exact(judge):
-    examined = bag([[1], [-4], [4]], [0] + [1, 2] * 4000)
-    assert judge(REPLACE("weight[indices[1:]].sum(0, True)"), examined) == {"value"}
+    given_case = bag([[1], [-4], [4]], [0] + [1, 2] * 4000)
+    assert judge(REPLACE("weight[indices[1:]].sum(0, True)"), given_case) == {"value"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
 def test_either_of_eagers_answers_to_a_short_last_offset_passes(judge, dtype):
-    examined = bag(tensor([[2], [7]], dtype), [0, 1], [0, 1], include_last_offset=True)
+    given_case = bag(tensor([[2], [7]], dtype), [0, 1], [0, 1], include_last_offset=True)
     for answer, expected in ((2, set()), (9, set()), (7, {"value"})):
-        assert judge(REPLACE(f"torch.full_like(out[0], {answer})"), examined) == expected
+        assert judge(REPLACE(f"torch.full_like(out[0], {answer})"), given_case) == expected
 
 
 def test_float64_can_blame_eager(bundled):
-    examined = bag([[2], [7]], [0, 1], [0, 1], include_last_offset=True)
-    assert symptoms(bundled, examined) == {("eager", "value")}
+    given_case = bag([[2], [7]], [0, 1], [0, 1], include_last_offset=True)
+    assert symptoms(bundled, given_case) == {("eager", "value")}
 
 
 def test_any_tied_row_is_a_valid_argmax(judge):
-    examined = bag([[5], [5], [1], [5]], [0, 1, 2], mode=2)
-    assert judge("out[3].fill_(1)", examined) == set()
-    assert judge("out[3].fill_(2)", examined) == judge("out[3].fill_(3)", examined) == {"value"}
+    given_case = bag([[5], [5], [1], [5]], [0, 1, 2], mode=2)
+    assert judge("out[3].fill_(1)", given_case) == set()
+    assert judge("out[3].fill_(2)", given_case) == judge("out[3].fill_(3)", given_case) == {"value"}
 
 
 def test_a_kernel_is_not_blamed_for_a_crash_that_it_inherits(judge, bundled):
-    examined = bag(offsets=[], mode=2)
-    assert judge("", examined) == set()
-    assert symptoms(bundled, examined) == {("eager", "crash")}
+    given_case = bag(offsets=[], mode=2)
+    assert judge("", given_case) == set()
+    assert symptoms(bundled, given_case) == {("eager", "crash")}
 
 
 def test_fake_alone_does_not_judge_a_kernels_metadata(bundled):
     args = bag(tensor([[0]], "float64"), include_last_offset=True).calls[0]
-    examined = Case("aten._embedding_bag_forward_only.default", (args,))
-    assert symptoms(bundled, examined.with_plan(bounds=(("offsets", (2,)),))) == {
+    given_case = Case("aten._embedding_bag_forward_only.default", (args,))
+    assert symptoms(bundled, given_case.with_plan(bounds=(("offsets", (2,)),))) == {
         ("eager", "crash")
     }
 
 
 def test_a_crash_of_the_float64_run_is_a_finding_about_that_call(pytorch):
-    (verdict,) = pytorch.examine(all_ops()[BAG].semantics, [bag(offsets=[])])
+    (verdict,) = pytorch.run(all_ops()[BAG].spec, [bag(offsets=[])])
     (problem,) = verdict.problems
     assert (problem.symptom.kind, problem.instead.calls[0]["weight"].dtype) == ("crash", "float64")
 
 
 def test_the_run_goes_on_after_a_crash(pytorch):
     structures = [[bag()], [bag(offsets=[], mode=2)] * 2, [bag()]]
-    verdicts = pytorch.examine_all(all_ops()[BAG].semantics, structures)
+    verdicts = pytorch.run_all(all_ops()[BAG].spec, structures)
     assert [[each.compared for each in batch] for batch in verdicts] == [
         [True],
         [False] * 2,
@@ -146,7 +146,7 @@ def test_the_run_goes_on_after_a_crash(pytorch):
 
 def test_an_output_planned_with_the_wrong_dtype_is_illegal(bundled):
     planned = LOOKUP.with_plan(dtypes=("float16",))
-    (verdict,) = bundled.examine(all_ops()[EMBEDDING].semantics, [planned])
+    (verdict,) = bundled.run(all_ops()[EMBEDDING].spec, [planned])
     assert (verdict.rule, verdict.rule_checked, verdict.problems) == ("output-dtype", True, ())
 
 
@@ -157,7 +157,7 @@ def test_bounds_change_the_planned_sizes_and_not_the_dtypes():
 
 def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
     ones = tensor([1])
-    examined = case(
+    given_case = case(
         "aten._native_batch_norm_legit.default",
         **dict.fromkeys(("weight", "bias", "running_mean", "running_var"), ones),
         input=tensor([[1]], "bfloat16"),
@@ -165,5 +165,5 @@ def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
         momentum=0.1,
         eps=0.1,
     )
-    assert symptoms(pytorch, examined) == {("fake", "dtype"), ("decomposition", "dtype")}
-    assert symptoms(bundled, examined) == {("fake", "dtype")}
+    assert symptoms(pytorch, given_case) == {("fake", "dtype"), ("decomposition", "dtype")}
+    assert symptoms(bundled, given_case) == {("fake", "dtype")}

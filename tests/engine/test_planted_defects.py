@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from opwitness.fuzz import gate
-from opwitness.fuzz.ops import all_ops, find_schema
+from opwitness.fuzz.engine import gate
+from opwitness.fuzz.ops.case_files import read_case
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.selftest.defects import DEFECTS
 from opwitness.fuzz.selftest.planting import planted
-from opwitness.fuzz.shrink.witness import findings_in
-from opwitness.model.case_file import read_case_file
-from opwitness.reports.repro_c import c_source
+from opwitness.fuzz.triage.witness import findings_in
+from opwitness.reports.repro.c import c_source
 from support import CORPUS
 
 DIAGNOSES = {
@@ -43,15 +43,15 @@ def c_repro_fails(finding, origin, folder):
 )
 def test_the_gate_fails_under_the_edit(defect, bundled, monkeypatch, tmp_path):
     path = CORPUS / "selftest" / f"{defect.name}.json"
-    stored, number = read_case_file(path, find_schema), defect.name[:2]
+    stored, number = read_case(path), defect.name[:2]
     assert gate.check_case(bundled, path, stored).status in ("passed", "known")
 
-    with planted(defect) as (examiner, op):
+    with planted(defect) as (runner, op):
         monkeypatch.setitem(all_ops(), op.name, op)
-        failures = gate.check_case(examiner, path, stored).failures
+        failures = gate.check_case(runner, path, stored).failures
         assert (defect.path, defect.kind) in {(p.symptom.path, p.symptom.kind) for p in failures}
 
-        findings = findings_in(examiner, op, stored.case)[1]
+        findings = findings_in(runner, op, stored.case)[1]
         finding = next(
             each
             for each in findings
@@ -60,7 +60,7 @@ def test_the_gate_fails_under_the_edit(defect, bundled, monkeypatch, tmp_path):
         assert finding.case.elements == stored.case.elements
         assert finding.diagnosis == tuple(filter(None, [DIAGNOSES.get(number)]))
         if number in COMPILED:
-            assert c_repro_fails(finding, examiner.target.kernels.origin, tmp_path)
+            assert c_repro_fails(finding, runner.target.executor.origin, tmp_path)
     if number in COMPILED:
-        with planted(dataclasses.replace(defect, edits={})) as (examiner, _):
-            assert not c_repro_fails(finding, examiner.target.kernels.origin, tmp_path)
+        with planted(dataclasses.replace(defect, edits={})) as (runner, _):
+            assert not c_repro_fails(finding, runner.target.executor.origin, tmp_path)

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from opwitness.fuzz.features import count_unusual, features_of
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.search import Chunk, search
-from opwitness.fuzz.shrink.value_moves import simpler_numbers
-from opwitness.fuzz.shrink.witness import findings_in
+from opwitness.fuzz.engine.search import Chunk, search
+from opwitness.fuzz.generation.features import count_unusual, features_of
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.shrink.value_passes import simpler_numbers
+from opwitness.fuzz.triage.witness import findings_in
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case, map_tensors, tensors_in
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.startup import open_examiner
+from opwitness.oracles.startup import open_runner
 from support import (
     BAG,
     EMBEDDING,
@@ -32,7 +32,7 @@ BUNDLED_OPS = [op for name, op in all_ops().items() if f'"{name}"' in BUNDLED_SO
 @pytest.mark.parametrize("op", BUNDLED_OPS, ids=lambda op: op.name)
 def test_bundled_kernels_pass(bundled, op):
     result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1000))
-    assert [each.problem for each in result.suspects if each.symptom.path == "kernel"] == []
+    assert [each.problem for each in result.candidates if each.symptom.path == "kernel"] == []
     assert result.tally.compared > 0.85 * result.tally.cases
     assert result.tally.rules
 
@@ -96,25 +96,25 @@ def smaller_by_one(witness):
 def test_any_failing_case_shrinks_to_a_minimal_witness(tmp_path, seed):
     op = all_ops()[BAG]
     body = "if args[4] == 1 and (weight < 0).any(): out = (out[0] + 1, *out[1:])"
-    with open_examiner(python_target(tmp_path / "k.py", body, BAG), (), None) as examiner:
-        drawn = (each for (each, *_) in batches(op, 200, seed, lanes=1) if not each.is_dynamic)
-        failing = next(each for each in drawn if "value" in symptoms(examiner, each, "kernel"))
-        _, findings = findings_in(examiner, op, failing)
+    with open_runner(python_target(tmp_path / "k.py", body, BAG), (), None) as runner:
+        drawn = (each for (each, *_) in batches(op, 200, seed, n_payloads=1) if not each.is_dynamic)
+        failing = next(each for each in drawn if "value" in symptoms(runner, each, "kernel"))
+        _, findings = findings_in(runner, op, failing)
         (finding,) = [
             each for each in findings if each.signature.symptom.kind == "value" and each.under_test
         ]
         assert finding.trigger == "needs mode=mean and a negative value in weight"
         assert (finding.case.elements, count_unusual(features_of(op, finding.case))) == (3, 1)
         for smaller in smaller_by_one(finding.case):
-            assert "value" not in symptoms(examiner, smaller, "kernel")
+            assert "value" not in symptoms(runner, smaller, "kernel")
 
 
 def test_a_long_witness_shrinks_to_the_shortest_length(tmp_path):
     body = "if len(indices) >= 257: out = out + 1"
     indices = np.random.default_rng(0).integers(0, 50, 4096)
     failing = case(EMBEDDING, weight=tensor(np.ones((50, 7))), indices=longs(indices))
-    with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
-        _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
+    with open_runner(python_target(tmp_path / "k.py", body), (), None) as runner:
+        _, (finding,) = findings_in(runner, all_ops()[EMBEDDING], failing)
     assert finding.case.calls[0]["indices"] == longs([0] * 257)
     assert finding.trigger == "needs 257 elements in indices"
 
@@ -143,8 +143,8 @@ def test_a_sequence_shrinks_to_the_call_that_fails(pytorch):
 )
 def test_a_diagnosis_is_given_only_if_it_predicts_the_result(tmp_path, body, weight, diagnosis):
     failing = case(EMBEDDING, weight=weight, indices=longs([0, 1]))
-    with open_examiner(python_target(tmp_path / "k.py", body), (), None) as examiner:
-        _, (finding,) = findings_in(examiner, all_ops()[EMBEDDING], failing)
+    with open_runner(python_target(tmp_path / "k.py", body), (), None) as runner:
+        _, (finding,) = findings_in(runner, all_ops()[EMBEDDING], failing)
     assert finding.diagnosis == diagnosis
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Alias
-from opwitness.oracles.startup import open_examiner
+from opwitness.oracles.startup import open_runner
 from support import case, longs, read_run, script_fails, symptoms, tensor
 
 PAIR = tensor([1, 2])
@@ -22,10 +22,10 @@ def write_kernel(path, op, source):
 def judge(tmp_path):
     numbers = itertools.count()
 
-    def kinds(source, examined):
-        target = write_kernel(tmp_path / f"k{next(numbers)}.py", examined.op, source)
-        with open_examiner(target, (), None) as examiner:
-            return symptoms(examiner, examined, "kernel")
+    def kinds(source, given_case):
+        target = write_kernel(tmp_path / f"k{next(numbers)}.py", given_case.op, source)
+        with open_runner(target, (), None) as runner:
+            return symptoms(runner, given_case, "kernel")
 
     return kinds
 

@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from opwitness.cli.session import setting_of
-from opwitness.fuzz.ops import all_ops, find_schema
-from opwitness.fuzz.shrink.witness import findings_in
+from opwitness.cli.session import repro_context
+from opwitness.fuzz.ops.case_files import read_case
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.witness import findings_in
 from opwitness.kernels_c import toolchain
 from opwitness.kernels_c.executorch import stack
 from opwitness.kernels_c.executorch.installation import find_installation
-from opwitness.model.case_file import read_case_file
 from opwitness.model.tensor import channels_last_spec
-from opwitness.oracles.startup import open_examiner
-from opwitness.reports.repro_python import python_repro
+from opwitness.oracles.startup import open_runner
+from opwitness.reports.repro.python import python_repro
 from support import CORPUS, case, longs, read_run, save, script_fails, symptoms, tensor
 
 pytestmark = pytest.mark.extras
@@ -27,12 +27,12 @@ pytestmark = pytest.mark.extras
 
 @pytest.fixture(scope="module")
 def wheel():
-    with open_examiner("executorch", (), None) as examiner:
-        yield examiner
+    with open_runner("executorch", (), None) as runner:
+        yield runner
 
 
-def verdict_on(examiner, examined):
-    return examiner.examine(all_ops()[examined.op].semantics, [examined])[0]
+def verdict_on(runner, given_case):
+    return runner.run(all_ops()[given_case.op].spec, [given_case])[0]
 
 
 def test_every_aten_and_quantized_kernel_is_fuzzed(cli):
@@ -53,10 +53,10 @@ def test_the_corpus_passes_and_its_recorded_defects_are_there(cli):
 
 @pytest.mark.parametrize("name", ["slice_scatter--kernel-value", "remainder-Tensor--kernel-value"])
 def test_a_cpp_repro_sees_the_very_value_that_the_fuzzer_did(wheel, name, tmp_path):
-    stored = read_case_file(CORPUS / "executorch" / f"{name}.json", find_schema)
+    stored = read_case(CORPUS / "executorch" / f"{name}.json")
     findings = findings_in(wheel, all_ops()[stored.case.op], stored.case)[1]
     (finding,) = [each for each in findings if each.under_test]
-    check, setting = finding.problem.check, setting_of(wheel, ())
+    check, setting = finding.problem.assertion, repro_context(wheel, ())
     for expected, fails in ((check.expected, True), (check.got, False)):
         problem = replace(finding.problem, check=replace(check, expected=expected))
         (tmp_path / "repro.py").write_text(python_repro(replace(finding, problem=problem), setting))
@@ -64,7 +64,7 @@ def test_a_cpp_repro_sees_the_very_value_that_the_fuzzer_did(wheel, name, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "examined",
+    "given_case",
     [
         case("aten.neg.default", self=tensor([[1, 2], [3, 4]], strides=(1, 2))),
         case("aten.gather.default", self=tensor([1]), dim=0, index=tensor([0], "int32")),
@@ -72,8 +72,8 @@ def test_a_cpp_repro_sees_the_very_value_that_the_fuzzer_did(wheel, name, tmp_pa
     ],
     ids=["a layout that is no dim order", "a dtype, in words", "a dtype, without a word"],
 )
-def test_a_clean_refusal_is_coverage(wheel, examined):
-    verdict = verdict_on(wheel, examined)
+def test_a_clean_refusal_is_coverage(wheel, given_case):
+    verdict = verdict_on(wheel, given_case)
     assert (verdict.unsupported, verdict.problems) == (True, ())
 
 
@@ -192,7 +192,7 @@ def test_a_folder_that_is_no_build(cli):
 
 
 def test_the_packages_own_fake_kernels_are_judged_only_under_its_target(wheel, bundled):
-    examined = case(
+    given_case = case(
         "quantized_decomposed.embedding_2bit.default",
         weight=tensor([[1]], "uint8"),
         weight_scales=tensor([1], "float16"),
@@ -201,8 +201,8 @@ def test_the_packages_own_fake_kernels_are_judged_only_under_its_target(wheel, b
         weight_quant_max=1,
         indices=longs([0]),
     )
-    assert symptoms(wheel, examined, "fake") == {"dtype"}
-    assert symptoms(bundled, examined) == set()
+    assert symptoms(wheel, given_case, "fake") == {"dtype"}
+    assert symptoms(bundled, given_case) == set()
 
 
 def channels_last(*shape):
@@ -237,9 +237,7 @@ def test_our_dim_order_is_exports_for_every_small_shape():
 
 
 def test_a_refusal_has_its_function(wheel):
-    stored = read_case_file(
-        CORPUS / "executorch/index_select--kernel-rejects-valid.json", find_schema
-    )
+    stored = read_case(CORPUS / "executorch/index_select--kernel-rejects-valid.json")
     (problem,) = verdict_on(wheel, stored.case).problems
     assert problem.symptom.function == "check_index_select_args"
 
@@ -248,9 +246,9 @@ def test_a_repro_of_separate_instances_plans_each_ones_outputs(cli):
     op = all_ops()["aten.neg.default"]
     calls = {"self": tensor([[1, 2], [3, 4]])}, {"self": tensor([5])}
     slip = "[&] { static auto rank = in.dim(); if (rank != in.dim()) from = copy; return 0; }()"
-    with open_examiner(own_build(Path("build"), slip), (), None) as examiner:
-        _, (finding,) = findings_in(examiner, op, case(op.name, *calls).with_plan(separate=True))
-        Path("repro.py").write_text(python_repro(finding, setting_of(examiner, ())))
+    with open_runner(own_build(Path("build"), slip), (), None) as runner:
+        _, (finding,) = findings_in(runner, op, case(op.name, *calls).with_plan(separate=True))
+        Path("repro.py").write_text(python_repro(finding, repro_context(runner, ())))
     assert finding.signature.symptom.kind == "stateful" and script_fails("repro.py")
     own_build(Path("build"), "0")
     assert not script_fails("repro.py")

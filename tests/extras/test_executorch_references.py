@@ -4,9 +4,9 @@ import importlib
 
 import pytest
 
-from opwitness.fuzz.ops import all_ops
-from opwitness.oracles.torch_calls import call_real
-from opwitness.oracles.torch_internals import find_op, schema_of
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.oracles.pytorch.internals import find_op, schema_of
+from opwitness.oracles.pytorch.real_calls import call_real
 from support import batches
 
 pytestmark = pytest.mark.extras
@@ -24,14 +24,14 @@ def executorch_ops():
 def test_executorch_agrees(op, pytorch):
     assert schema_of(op.name) == op.schema
     compared = 0
-    for args in (case.calls[0] for cases in batches(op, 250, lanes=2) for case in cases):
-        if op.semantics.broken_rule(args):
+    for args in (case.calls[0] for cases in batches(op, 250, n_payloads=2) for case in cases):
+        if op.spec.broken_rule(args):
             continue
         theirs = call_real(find_op(op.name), op.schema, args)
         # It refuses empty tables and groups of one column, and its `dtype` has no default.
         if theirs.ok:
-            ours = call_real(op.semantics.reference, op.schema, args)
+            ours = call_real(op.spec.stand_in.eager, op.schema, args)
             assert theirs.outputs[0].dtype == ours.outputs[0].dtype
-            assert pytorch.agrees(op.semantics, args, theirs.outputs, 0), args
+            assert pytorch.agrees(op.spec, args, theirs.outputs, 0), args
             compared += 1
     assert compared > 100

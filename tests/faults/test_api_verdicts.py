@@ -87,8 +87,8 @@ def test_a_kernel_may_use_its_modules_threads(tmp_path, monkeypatch):
         "def relu(x): return POOL.submit(x.relu).result()\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("opwitness.oracles.time_limits.GRACE_FACTOR", 1)
-    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 0)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.GRACE_FACTOR", 1)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.LEAST_GRACE_SECONDS", 0)
     module = importlib.import_module("pooled_kernel")
     try:
         opwitness.assert_conforms(CASE, module.relu)

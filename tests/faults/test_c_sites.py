@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from c_projects import compile_c
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.kernels_c.function_names import bare_name
 from opwitness.kernels_c.options import BuildOptions
-from opwitness.oracles.startup import open_examiner
+from opwitness.oracles.startup import open_runner
 from support import case, tensor
 
 SOURCE = """\
@@ -39,9 +39,9 @@ OW_KERNEL_FOR("aten.neg.default", adapter, "float32 contiguous static legal")
 
 def sites(target, counts, compiler=""):
     op = all_ops()["aten.neg.default"]
-    with open_examiner(target, (), None, BuildOptions(compiler)) as examiner:
+    with open_runner(target, (), None, BuildOptions(compiler)) as runner:
         for count in counts:
-            (verdict,) = examiner.examine(op.semantics, [case(op.name, self=tensor([1] * count))])
+            (verdict,) = runner.run(op.spec, [case(op.name, self=tensor([1] * count))])
             yield verdict.problems[0].symptom.site, verdict.problems[0].symptom.function
 
 

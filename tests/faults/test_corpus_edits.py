@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.fuzz import corpus_edits
+from opwitness.fuzz.corpus import edits
 from opwitness.model import case_file
 from opwitness.model.expectation import Expectation
 from support import COMMAND, neg, save, unary_target
@@ -102,8 +102,8 @@ def test_adding_looks_at_each_file_a_few_times(cli, monkeypatch):
         save(f"given/{number}.json", neg([number]), expect=THEIRS)
     looks, exists = [], Path.exists
     monkeypatch.setattr(Path, "exists", lambda path: looks.append(path) or exists(path))
-    digests, digest = [], corpus_edits.Summary.of
-    monkeypatch.setattr(corpus_edits.Summary, "of", lambda each: digests.append(0) or digest(each))
+    digests, digest = [], edits.Summary.of
+    monkeypatch.setattr(edits.Summary, "of", lambda each: digests.append(0) or digest(each))
     cli("corpus", "add", "given")
     assert len(files("corpus")) == 200 and len(looks) + len(digests) < 200 * 10
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opwitness.fuzz.custom.guesses import guess
-from opwitness.fuzz.custom.template import Template
-from opwitness.fuzz.draw import RandomDraw
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.strategies.tensors import elements_in
-from opwitness.oracles.torch_internals import parse_schema
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.strategies.tensors import elements_in
+from opwitness.fuzz.ops.inferred.guesses import guess
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.oracles.pytorch.internals import parse_schema
 from support import batches, read_run, tensor
 
 SEEDED = ("--seed", 1, "--jobs", 1, "--out", "run")
@@ -30,7 +30,7 @@ OW_KERNEL_FOR("aten.flip.default", flip, "float32 contiguous static")
 
 def test_an_illegal_rank_comes_with_any_sizes():
     op = all_ops()["aten._pdist_forward.default"]
-    shapes = {cases[0].calls[0]["self"].shape for cases in batches(op, 1500, lanes=1)}
+    shapes = {cases[0].calls[0]["self"].shape for cases in batches(op, 1500, n_payloads=1)}
     assert {len(shape) for shape in shapes} >= {0, 1, 2, 3, 4}
     assert {shape[2] for shape in shapes if len(shape) == 3 and min(shape[:2]) > 1} >= {0, 1, 2}
 
@@ -44,7 +44,7 @@ def test_the_search_finds_a_crash_that_needs_an_empty_extra_dimension(cli):
 
 @pytest.mark.parametrize(("dims", "rule"), [([2], "dims-in-range"), ([0, -2], "dims-distinct")])
 def test_a_c_kernel_faces_a_call_that_eager_and_fake_refuse(cli, dims, rule):
-    assert all_ops()["aten.flip.default"].semantics.plan_illegal is None
+    assert all_ops()["aten.flip.default"].spec.plan_illegal is None
     Path("flip.c").write_text(FLIP)
     args = {"self": {"dtype": "float32", "shape": [1, 2], "values": [0, 0]}, "dims": dims}
     Path("a.json").write_text(json.dumps({"op": "aten.flip.default", "args": args}))

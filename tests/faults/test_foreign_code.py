@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from opwitness.fuzz.custom.model_file import calls_in_model
+from opwitness.fuzz.ops.inferred.model_file import calls_in_model
 from support import read_run
 
 FUZZ = ("fuzz", "--target", "torch", "--cases", 5, "--seed", 1, "--jobs", 1, "--out", "run")

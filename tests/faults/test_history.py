@@ -9,8 +9,8 @@ import pytest
 
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.run import Entry, Run, format_json
-from opwitness.reports import history, merge
-from opwitness.reports.history import History
+from opwitness.reports.store import history, merge
+from opwitness.reports.store.history import History
 from support import EXAMPLES, all_ops, neg, read_run, unary_target
 
 IN_HALF = "if x.dtype == torch.half: y = y + 1"

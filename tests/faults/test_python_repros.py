@@ -13,11 +13,11 @@ import pytest
 
 from opwitness.cli import session
 from opwitness.cli.cases import replay
-from opwitness.fuzz.ops import all_ops, find_schema
-from opwitness.fuzz.shrink.witness import findings_in
-from opwitness.model.case_file import parse_case_file
-from opwitness.reports.python_literals import name_of
-from opwitness.reports.repro_python import python_repro
+from opwitness.fuzz.ops.case_files import parse_case
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.witness import findings_in
+from opwitness.reports.repro.python import python_repro
+from opwitness.reports.repro.python_literals import name_of
 from support import read_run, script_fails
 
 SEEDED = ("--seed", "1", "--jobs", "1", "--out", "run")
@@ -54,10 +54,10 @@ def repro_of(stored, target, *imports):
     """Judges a case in a fork, since what it loads stays loaded."""
 
     def write():
-        with click.Context(replay), session.setup_for(target, imports, None).open() as examiner:
-            case = parse_case_file(json.dumps(stored), find_schema).case
-            _, (finding,) = findings_in(examiner, all_ops()[case.op], case)
-            setting = session.setting_of(examiner, imports)
+        with click.Context(replay), session.options_for(target, imports, None).open() as runner:
+            case = parse_case(json.dumps(stored)).case
+            _, (finding,) = findings_in(runner, all_ops()[case.op], case)
+            setting = session.repro_context(runner, imports)
         Path("repro.py").write_text(python_repro(finding, setting))
 
     process = multiprocessing.get_context("fork").Process(target=write)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.fuzz.ops import all_ops
-from opwitness.oracles.startup import open_examiner
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.oracles.startup import open_runner
 from opwitness.system.deadline import OutOfTime, interrupting_at
 from support import case, save, tensor
 
@@ -53,7 +53,7 @@ def replay(cli, target, *flags, dtypes=("float32",)):
 
 @pytest.fixture
 def short_grace(monkeypatch):
-    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 0.4)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.LEAST_GRACE_SECONDS", 0.4)
 
 
 @pytest.mark.thorough
@@ -64,7 +64,7 @@ def test_a_kernel_may_compile_for_each_dtype_for_longer_than_the_limit(cli):
 
 @pytest.mark.thorough
 def test_a_compiler_at_work_extends_the_grace(cli, monkeypatch):
-    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 1.5)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.LEAST_GRACE_SECONDS", 1.5)
     compiler = "import time\\nwhile time.process_time() < 2: pass"
     body = f"if not seen: seen.append(subprocess.run([sys.executable, '-c', '{compiler}']))"
     assert not replay(cli, kernel(body), "--timeout", 0.1)
@@ -95,19 +95,19 @@ def test_waiting_for_a_core_is_not_a_hang(cli):
 
 @pytest.mark.thorough
 def test_a_deadline_leaves_the_sandbox_usable_and_loses_no_hang(cli, monkeypatch):
-    monkeypatch.setattr("opwitness.oracles.time_limits.LEAST_GRACE_SECONDS", 1.5)
+    monkeypatch.setattr("opwitness.oracles.sandbox.time_limits.LEAST_GRACE_SECONDS", 1.5)
 
-    def examine(value):
-        return examiner.examine(all_ops()[RELU].semantics, [case(RELU, self=tensor([value]))])[0]
+    def run(value):
+        return runner.run(all_ops()[RELU].spec, [case(RELU, self=tensor([value]))])[0]
 
-    with open_examiner(kernel("time.sleep(x.item())"), (), 60) as examiner:
-        assert examine(0).compared
+    with open_runner(kernel("time.sleep(x.item())"), (), 60) as runner:
+        assert run(0).compared
         with pytest.raises(OutOfTime), interrupting_at(time.time() + 0.1):
-            examine(1000)
-        assert examine(0).compared and not examine(0).problems
-        examiner.time_limit = 0.1
+            run(1000)
+        assert run(0).compared and not run(0).problems
+        runner.time_limit = 0.1
         with interrupting_at(time.time() + 1.2):
-            assert [each.symptom.kind for each in examine(1000).problems] == ["hang"]
+            assert [each.symptom.kind for each in run(1000).problems] == ["hang"]
 
 
 @pytest.mark.parametrize("line", ["torch.empty(1 << 50)", "bytearray(1 << 50)"])
@@ -133,8 +133,8 @@ def test_a_long_report_of_asans_keeps_its_head(cli):
 def test_a_refusal_is_placed_in_the_users_function_and_never_in_ours(cli):
     helper = "class Checks:\n    def positive(self): raise ValueError('no')"
     for body, function in (("Checks().positive()", "Checks.positive"), ("x.view(7)", "relu")):
-        with open_examiner(kernel(body, helper), (), None) as examiner:
-            (verdict,) = examiner.examine(all_ops()[RELU].semantics, [case(RELU, self=tensor([1]))])
+        with open_runner(kernel(body, helper), (), None) as runner:
+            (verdict,) = runner.run(all_ops()[RELU].spec, [case(RELU, self=tensor([1]))])
         assert verdict.problems[0].symptom.function == function
     ours = "from opwitness.model.dtypes import parse_dtype; parse_dtype('none', 'x')"
     assert replay(cli, kernel(ours))[0]["site"].startswith("k.py:")
@@ -159,11 +159,11 @@ static float work(float x) {{ kept = memset(malloc(1 << 23), 1, 1 << 23); {} ret
 )
 def test_a_process_that_keeps_growing_is_replaced(cli, write, source, leaks):
     cases = [case(RELU, self=tensor([number])) for number in range(25)]
-    with open_examiner(write(source), (), None) as examiner:
-        verdicts = examiner.examine_all(all_ops()[RELU].semantics, [cases] * 4)
-        leaked = examiner.take_leaks()
+    with open_runner(write(source), (), None) as runner:
+        verdicts = runner.run_all(all_ops()[RELU].spec, [cases] * 4)
+        leaked = runner.take_leaks()
         assert all(each.compared and not each.problems for batch in verdicts for each in batch)
-        assert leaked.keys() == ({"kernel"} if leaks else set()) and not examiner.take_leaks()
+        assert leaked.keys() == ({"kernel"} if leaks else set()) and not runner.take_leaks()
 
 
 @pytest.mark.parametrize("victim", ["os.getppid()", "os.getpid()"], ids=["nursery", "sandbox"])

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from c_projects import compile_c
-from opwitness.cli.session import setting_of
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.shrink.witness import findings_in
-from opwitness.oracles.startup import open_examiner
-from opwitness.reports.repro_python import python_repro
+from opwitness.cli.session import repro_context
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.witness import findings_in
+from opwitness.oracles.startup import open_runner
+from opwitness.reports.repro.python import python_repro
 from support import case, script_fails, tensor
 
 SOURCE = """\
@@ -33,9 +33,9 @@ def test_each_call_gets_outputs_of_its_own(cli, target):
     op = all_ops()["aten.neg.default"]
     calls = {"self": tensor([[1, 2], [3, 4]], "float64")}, {"self": tensor([5])}
     compile_c(SOURCE.replace("SLIP", "1"), "libk.so")
-    with open_examiner(target, (), None) as examiner:
-        _, (finding,) = findings_in(examiner, op, case(op.name, *calls).with_plan(separate=True))
-        Path("repro.py").write_text(python_repro(finding, setting_of(examiner, ())))
+    with open_runner(target, (), None) as runner:
+        _, (finding,) = findings_in(runner, op, case(op.name, *calls).with_plan(separate=True))
+        Path("repro.py").write_text(python_repro(finding, repro_context(runner, ())))
     assert finding.signature.symptom.kind == "stateful" and script_fails("repro.py")
     compile_c(SOURCE.replace("SLIP", "0"), "libk.so")
     assert not script_fails("repro.py")

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.search import Chunk, search
+from opwitness.fuzz.engine.search import Chunk, search
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Case
-from opwitness.oracles import unjudged
-from opwitness.oracles.targets.python import PythonKernels
+from opwitness.oracles.checks import unjudged
+from opwitness.oracles.targets.python import PythonExecutor
 from support import case, read_run, save, tensor
 
 SEEDED = ("--seed", 0, "--jobs", 1, "--out", "run")
@@ -98,7 +98,7 @@ def test_an_infinity_in_a_custom_op_excuses_only_what_it_reaches(cli, name, wron
 
 @pytest.mark.parametrize(("added", "code"), [(0, 0), (1, 1)])
 def test_a_subnormal_excuses_only_what_it_reaches(cli, monkeypatch, added, code):
-    monkeypatch.setattr(PythonKernels, "flushes_subnormals", True)
+    monkeypatch.setattr(PythonExecutor, "flushes_subnormals", True)
     op = "aten.mul.Tensor"
     save("case.json", case(op, self=tensor([1e-40, 3]), other=tensor([1e30, 2])))
     body = f"lambda a, b: a.where(a.abs() > 2e-38, 0) * b + torch.tensor([0, {added}])"
@@ -125,7 +125,7 @@ def test_a_result_that_is_open_in_part_is_still_judged(cli, op, args, wrong):
 
 
 @pytest.mark.parametrize(
-    ("examined", "reason"),
+    ("given_case", "reason"),
     [
         (case("aten.sin.default", self=tensor([1e30, 1])), None),
         (case("aten.sin.default", self=tensor([1e30] * 200)), unjudged.LOOSE),
@@ -141,8 +141,8 @@ def test_a_result_that_is_open_in_part_is_still_judged(cli, op, args, wrong):
         ),
     ],
 )
-def test_the_reason_is_given_under_torch_too(pytorch, examined, reason):
-    (verdict,) = pytorch.examine(all_ops()[examined.op].semantics, [examined])
+def test_the_reason_is_given_under_torch_too(pytorch, given_case, reason):
+    (verdict,) = pytorch.run(all_ops()[given_case.op].spec, [given_case])
     assert (verdict.compared, verdict.unjudged) == (True, reason)
 
 
@@ -186,14 +186,16 @@ def test_eager_may_not_contradict_itself_outside_the_rules(cli):
 )
 def test_the_search_finds_such_a_contradiction(pytorch, op, rule):
     chunks = (Chunk(op, 0, number, cases=500) for number in range(20))
-    found = (s.symptom for chunk in chunks for s in search(pytorch, all_ops()[op], chunk).suspects)
+    found = (
+        s.symptom for chunk in chunks for s in search(pytorch, all_ops()[op], chunk).candidates
+    )
     assert any((each.path, each.kind, each.rule) == ("eager", "value", rule) for each in found)
 
 
 @pytest.mark.parametrize(("channels", "kind"), [(1, "shape"), (2, "rejects-valid")])
 def test_fake_is_judged_on_an_illegal_call_that_eager_answers(cli, channels, kind):
     given, each = tensor(np.ones((2, channels))), tensor(np.ones(channels))
-    examined = case(
+    given_case = case(
         "aten._native_batch_norm_legit_no_training.default",
         input=given,
         weight=tensor([1, 2, 3]),
@@ -203,5 +205,5 @@ def test_fake_is_judged_on_an_illegal_call_that_eager_answers(cli, channels, kin
         running_mean=each,
         running_var=each,
     )
-    save("case.json", examined)
+    save("case.json", given_case)
     assert ("fake", kind) in kinds(cli("replay", "case.json", "--json", "--target", "torch"))

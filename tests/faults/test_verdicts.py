@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.reports import run_folder
+from opwitness.reports.store import run_folder
 from support import (
     COMMAND,
     CORPUS,

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opwitness.fuzz.corpus import read_corpus
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.corpus.files import read_corpus
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Alias, Case, structure_of
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.torch_tensors import TORCH_DTYPES, dtype_name, from_torch
+from opwitness.oracles.pytorch.tensors import TORCH_DTYPES, dtype_name, from_torch
 from support import CORPUS
 
 pytestmark = pytest.mark.thorough
@@ -139,7 +139,7 @@ def test_every_sample_passes_or_shows_a_defect_that_the_corpus_records(pytorch, 
     unexplained, compared = {}, collections.Counter()
     for name, cases in samples.cases.items():
         structures = [[case] for case in cases.values()]
-        verdicts = pytorch.examine_all(all_ops()[name].semantics, structures)
+        verdicts = pytorch.run_all(all_ops()[name].spec, structures)
         for (case,), (verdict,) in zip(structures, verdicts, strict=True):
             compared[name] += verdict.compared
             for problem in verdict.problems:

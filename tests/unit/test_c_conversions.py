@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from opwitness.fuzz.references import fp8
+from opwitness.fuzz.ops.fbgemm.references import fp8
 from opwitness.kernels_c import build, toolchain
 from opwitness.model.dtypes import DTYPES, FLOAT8S, HALVES, cast, float_limits
 

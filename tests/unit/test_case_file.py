@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
-from opwitness.fuzz.ops import find_schema
+from opwitness.fuzz.ops.case_files import parse_case, read_case
 from opwitness.model.case import Plan, content_digest
-from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file, read_case_file
+from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.expectation import Environment, Expectation
+from opwitness.model.expectation import Expectation, Platform
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.model.values import decode_values, encode_values
 from support import CORPUS, EMBEDDING, RECORDS, batches, case, longs, tensor
@@ -21,7 +21,7 @@ CLEAN = {"format": 1, "op": EMBEDDING, "args": {"weight": WEIGHT, "indices": IND
 
 
 def parse(document):
-    return parse_case_file(json.dumps(document), find_schema)
+    return parse_case(json.dumps(document))
 
 
 def with_weight(**changes):
@@ -41,9 +41,9 @@ def test_values_round_trip_bit_for_bit(dtype, data):
 
 @pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 def test_generated_cases_round_trip(op):
-    for first, *_ in batches(op, 10, lanes=1):
+    for first, *_ in batches(op, 10, n_payloads=1):
         text = format_case_file(CaseFile(first, op.schema, note='a "note"\né'))
-        stored = parse_case_file(text, find_schema)
+        stored = parse_case(text)
         assert (content_digest(stored.case), stored.note) == (content_digest(first), 'a "note"\né')
 
 
@@ -78,7 +78,7 @@ def test_other_spellings_read_like_the_clean_one(document):
 def test_encodings_and_line_ends(tmp_path, encoding):
     path = tmp_path / "case.json"
     path.write_bytes(json.dumps(CLEAN, indent=2).replace("\n", "\r\n").encode(encoding))
-    assert read_case_file(path, find_schema) == parse(CLEAN)
+    assert read_case(path) == parse(CLEAN)
 
 
 def test_bare_non_finite_numbers():
@@ -143,7 +143,7 @@ def test_faults_name_the_field_and_cause(document, message):
 )
 def test_broken_json(text, message):
     with pytest.raises(FieldError, match=message):
-        parse_case_file(text, find_schema)
+        parse_case(text)
 
 
 JSON = st.recursive(
@@ -166,9 +166,7 @@ def test_any_damage_is_read_or_refused_cleanly(key, value):
     except OpwitnessError as error:
         assert str(error)
     else:
-        assert (
-            parse_case_file(format_case_file(stored), find_schema).case.calls == stored.case.calls
-        )
+        assert parse_case(format_case_file(stored)).case.calls == stored.case.calls
 
 
 def leaves(value, path=()):
@@ -194,7 +192,7 @@ def test_damage_anywhere_in_a_stored_case_is_read_or_refused_cleanly(text, value
     except OpwitnessError as error:
         assert 0 < len(str(error)) < 600
     else:
-        again = parse_case_file(format_case_file(stored), find_schema)
+        again = parse_case(format_case_file(stored))
         assert (content_digest(again.case), again.expect) == (
             content_digest(stored.case),
             stored.expect,
@@ -215,5 +213,5 @@ def test_damage_anywhere_in_a_stored_case_is_read_or_refused_cleanly(text, value
     ],
 )
 def test_where_an_expectation_applies(expectation, applies, tmp_path):
-    environment = Environment("python:k.py", {"torch": "2.13.0+cpu"}, "AVX2")
+    environment = Platform("python:k.py", {"torch": "2.13.0+cpu"}, "AVX2")
     assert expectation.applies(environment, tmp_path / "case.json") is applies

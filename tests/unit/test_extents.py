@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opwitness.fuzz.ops import all_ops, find_schema
-from opwitness.model.case_file import CaseFile, format_case_file, parse_case_file
+from opwitness.fuzz.ops.case_files import parse_case
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.error_size import ErrorSize, limit_for
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.problem import Symptom
 from opwitness.model.signature import Signature
 from opwitness.model.target_names import holds_for, is_same_target
-from opwitness.oracles.error_measure import measure_error
+from opwitness.oracles.numerics.error_measure import measure_error
 from support import neg, tensor
 
 KEYS = """a-bag-of-only-padding a-last-offset-short-of-the-indices a-mask a-negative-amount
@@ -86,7 +87,7 @@ def test_an_extent_keeps_all_that_it_has_seen_through_a_case_file(first, others,
     shows = Showing("f", error=ErrorSize(0.5, 1e308, non_finite=True), flaky=True)
     record = Expectation("t", "kernel", "crash", reason='"},\n', shows=shows, trigger=extent)
     stored = CaseFile(neg([1]), all_ops()["aten.neg.default"].schema, "", (record,), ("t",))
-    assert parse_case_file(format_case_file(stored), find_schema) == stored
+    assert parse_case(format_case_file(stored)) == stored
     assert all(map(extent.covers, (first, *others, elsewhere)))
 
 

@@ -6,21 +6,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opwitness.fuzz import hypothesis_bridge
-from opwitness.fuzz.distinct import DistinctCounter
-from opwitness.fuzz.features import features_of
-from opwitness.fuzz.generate import LANES, draw_batch
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.strategies.layouts import layout_of, layouts, restride
-from opwitness.fuzz.strategies.tensors import shapes
+from opwitness.fuzz.engine.distinct import DistinctCounter
+from opwitness.fuzz.generation import hypothesis_bridge
+from opwitness.fuzz.generation.features import features_of
+from opwitness.fuzz.generation.generate import PAYLOADS, draw_batch
+from opwitness.fuzz.generation.strategies.layouts import layout_of, layouts, restride
+from opwitness.fuzz.generation.strategies.tensors import shapes
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import structure_of
-from opwitness.model.scope import Scope
+from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Tensor, positions
-from opwitness.oracles.torch_tensors import from_torch, to_torch
+from opwitness.oracles.pytorch.tensors import from_torch, to_torch
 from support import BAG, RECORDS, batches
 
 SPECS = hypothesis_bridge.as_strategy(
-    lambda draw: layouts(draw, "float32", shapes(draw, draw.integer(1, 4), most=100)), lanes=1
+    lambda draw: layouts(draw, "float32", shapes(draw, draw.integer(1, 4), most=100)), n_payloads=1
 )
 
 
@@ -37,12 +37,12 @@ def test_every_core_overload_has_a_record():
 def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
     unseen = set(op.breakable_rules)
     for seed in range(160):
-        for cases in batches(op, 25, seed, lanes=3):
-            broken = op.semantics.all_broken(cases[0])
+        for cases in batches(op, 25, seed, n_payloads=3):
+            broken = op.spec.all_broken(cases[0])
             assert sum(rule.enforced for rule in broken) <= 1
-            unseen.discard(op.semantics.broken_rule(cases[0].calls[0]))
+            unseen.discard(op.spec.broken_rule(cases[0].calls[0]))
             for other in cases[1:]:
-                assert op.semantics.all_broken(other) == broken
+                assert op.spec.all_broken(other) == broken
                 assert list(map(structure_of, other.calls)) == list(
                     map(structure_of, cases[0].calls)
                 )
@@ -53,7 +53,9 @@ def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
 
 def test_bags_reach_every_corner():
     op = all_ops()[BAG]
-    seen = {item for (c, *_) in batches(op, 2500, lanes=1) for item in features_of(op, c).items()}
+    seen = {
+        item for (c, *_) in batches(op, 2500, n_payloads=1) for item in features_of(op, c).items()
+    }
     names = {name for name, _ in seen}
     assert {trait.feature for trait in op.traits} <= names
     for argument in ("weight", "indices", "offsets", "per_sample_weights"):
@@ -65,20 +67,22 @@ def test_bags_reach_every_corner():
 
 
 def test_at_most_32_payloads_share_a_fake_call():
-    assert max(map(len, batches(all_ops()[BAG], 50, lanes=LANES))) == LANES <= 32
+    assert max(map(len, batches(all_ops()[BAG], 50, n_payloads=PAYLOADS))) == PAYLOADS <= 32
 
 
 def test_hypothesis_follows_the_seed_even_under_ci(monkeypatch):
     monkeypatch.setenv("CI", "true")
-    generate = partial(draw_batch, op=all_ops()[BAG], scope=Scope(planned=True))
-    search = partial(hypothesis_bridge.examples, hypothesis_bridge.as_strategy(generate, lanes=1))
+    generate = partial(draw_batch, op=all_ops()[BAG], space=SearchSpace(planned=True))
+    search = partial(
+        hypothesis_bridge.examples, hypothesis_bridge.as_strategy(generate, n_payloads=1)
+    )
     assert search(seed=1, most=8) == search(seed=1, most=8) != search(seed=2, most=8)
 
 
 def test_recorded_choices_reach_the_hypothesis_shrinker():
     strategy = hypothesis_bridge.as_strategy(
         lambda draw: (draw.integer(0, 10**6), draw.chance(0.5), draw.integer(0, 10**6)),
-        lanes=1,
+        n_payloads=1,
         payload_seed=0,
     )
     kept = []

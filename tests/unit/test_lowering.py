@@ -6,8 +6,9 @@ import pytest
 
 from opwitness.model.lowering import dynamic_dims, has_one_program, input_labels
 from opwitness.model.outcome import Outcome
-from opwitness.oracles.targets.lowered import executorch_pte, torch_mlir
-from opwitness.oracles.targets.lowered.stack import Failure, outcome_of
+from opwitness.oracles.targets.compilers.executorch_pte import target as executorch_pte
+from opwitness.oracles.targets.compilers.stack import Failure, outcome_of
+from opwitness.oracles.targets.compilers.torch_mlir import target as torch_mlir
 from support import EMBEDDING, case, longs, tensor
 
 PREAMBLE = 'MLIRError: Failure while executing pass pipeline:\nerror: "m.py":7:0: '

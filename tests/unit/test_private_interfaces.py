@@ -7,9 +7,8 @@ import pytest
 import torch
 
 import opwitness
-from opwitness.fuzz import hypothesis_bridge as bridge
-from opwitness.oracles import symbolic_sizes
-from opwitness.oracles import torch_internals as internals
+from opwitness.fuzz.generation import hypothesis_bridge as bridge
+from opwitness.oracles.pytorch import internals, symbolic_sizes
 
 ADD = "aten.add.Tensor"
 PRIVATE = re.compile(
@@ -23,7 +22,7 @@ def test_they_are_used_in_these_files_alone():
     files = [file for folder in home.iterdir() for file in folder.resolve().rglob("*.py")]
     sources = {file: re.sub(r"\bops\.\w+\.", "ops_", file.read_text()) for file in files}
     assert {file.name for file, source in sources.items() if PRIVATE.search(source)} == {
-        "torch_internals.py",
+        "internals.py",
         "symbolic_sizes.py",  # Apart, because repros hold a copy of it.
         "registrations.py",
         "hypothesis_bridge.py",
@@ -111,7 +110,7 @@ def test_hypothesis_shrinks_what_our_backend_replays():
     def generate(draw):
         return draw.chance(0.001), draw.integer(0, 10**6)
 
-    strategy = bridge.as_strategy(generate, lanes=1, payload_seed=0)
+    strategy = bridge.as_strategy(generate, n_payloads=1, payload_seed=0)
     bridge.shrink(strategy, [True, 123456], is_interesting)
     assert (True, 123456) in seen[:2], "a backend no longer gives the second example"
     assert (True, 7001) in seen, "a backend's failure is no longer shrunk"

@@ -16,30 +16,30 @@ from msgspec.structs import replace
 from opwitness.api.declaring import name_of
 from opwitness.api.examples_run import note_example
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz import hypothesis_bridge
-from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.generate import draw_batch
-from opwitness.fuzz.op import Op
-from opwitness.fuzz.ops import all_ops
-from opwitness.fuzz.setup import find_or_infer, with_its_ops
+from opwitness.fuzz.engine.target_options import find_or_infer, with_its_ops
+from opwitness.fuzz.generation import hypothesis_bridge
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.case_file import CaseFile, format_case_file
-from opwitness.model.domain import Domain, parse_domain
 from opwitness.model.problem import Problem, Verdict
-from opwitness.model.scope import Scope
+from opwitness.model.search_space import SearchSpace
+from opwitness.model.supported import SupportedInputs, parse_supported
 from opwitness.model.tensor import Spec
-from opwitness.oracles import torch_internals
 from opwitness.oracles.confirmation import confirm
-from opwitness.oracles.examiner import Examiner
-from opwitness.oracles.fake_calls import warm_up
-from opwitness.oracles.imports import Imports
-from opwitness.oracles.registrations import TORCH_PATHS
-from opwitness.oracles.semantics import Semantics
-from opwitness.oracles.targets import load_target
-from opwitness.oracles.targets.base import Target
-from opwitness.oracles.targets.python import PythonKernels
-from opwitness.oracles.torch_calls import torch_arguments
-from opwitness.oracles.torch_tensors import to_torch
+from opwitness.oracles.loading.imports import Imports
+from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.pytorch.fake_calls import warm_up
+from opwitness.oracles.pytorch.real_calls import torch_arguments
+from opwitness.oracles.pytorch.registrations import TORCH_PATHS
+from opwitness.oracles.pytorch.tensors import to_torch
+from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.python import PythonExecutor
+from opwitness.oracles.targets.registry import load_target
+from opwitness.oracles.targets.target import Target
 
 Kernel = Callable[..., Any]
 
@@ -58,32 +58,32 @@ def cases(op: object, *, supports: str = "", illegal: bool = False) -> st.Search
     `supports` narrows them, as in "float32 contiguous". With `illegal`, some break a rule.
     """
     record = find_or_infer(name_of(op))
-    given = parse_domain(supports, record.name)
+    given = parse_supported(supports, record.name)
     given.check_names(record.schema)
-    domain = Domain(
+    supported = SupportedInputs(
         given.dtypes, given.named, given.layouts, True, given.is_trusting or not illegal
     )
-    scope = Scope(domains={record.name: domain})
+    space = SearchSpace(supported_by_op={record.name: supported})
 
-    def results_of(semantics: Semantics, args: Args) -> tuple[Spec, ...]:
-        with _examining("torch", record) as examiner:
-            return examiner.results_of(semantics, args)
+    def results_of(op_spec: OpSpec, args: Args) -> tuple[Spec, ...]:
+        with _running("torch", record) as runner:
+            return runner.results_of(op_spec, args)
 
     def generate(draw: Draw) -> Case:
-        return draw_batch(draw, record, scope, results_of)[0]
+        return draw_batch(draw, record, space, results_of)[0]
 
     def is_wanted(case: Case) -> bool:
-        if not domain.admits(case) or (domain.is_trusting and record.semantics.all_broken(case)):
+        if not supported.admits(case) or (supported.is_trusting and record.spec.all_broken(case)):
             return False
-        must_ask = domain.is_trusting and record.semantics.eager_decides
-        return not must_ask or bool(results_of(record.semantics, case.calls[0]))
+        must_ask = supported.is_trusting and record.spec.eager_decides
+        return not must_ask or bool(results_of(record.spec, case.first_call))
 
-    return hypothesis_bridge.as_strategy(generate, lanes=1).filter(is_wanted)
+    return hypothesis_bridge.as_strategy(generate, n_payloads=1).filter(is_wanted)
 
 
 def arguments(case: Case) -> dict[str, Any]:
     """The case's arguments by name, as fresh torch tensors with their real strides."""
-    built = map_tensors(case.calls[0], lambda _, tensor: to_torch(tensor))
+    built = map_tensors(case.first_call, lambda _, tensor: to_torch(tensor))
     return torch_arguments(find_or_infer(case.op).schema, built)
 
 
@@ -96,14 +96,14 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
     """
     __tracebackhide__ = True
     record = find_or_infer(case.op)
-    with _examining(target, record) as examiner:
-        if not examiner.target.has(record.semantics):
-            raise OpwitnessError(f"the target {examiner.target.name} does not have {case.op}")
-        verdict, problems = _examine(examiner, record, case)
+    with _running(target, record) as runner:
+        if not runner.target.has(record.spec):
+            raise OpwitnessError(f"the target {runner.target.name} does not have {case.op}")
+        verdict, problems = _examine(runner, record, case)
     if _may_lack_its_threads(target, problems):
         _need_new_interpreter.add(target)
-        with _examining(target, record) as examiner:
-            verdict, problems = _examine(examiner, record, case)
+        with _running(target, record) as runner:
+            verdict, problems = _examine(runner, record, case)
     if problems:
         kinds = tuple((each.symptom.path, each.symptom.kind) for each in problems)
         raise ConformanceError(_describe(record, case, problems), kinds)
@@ -114,15 +114,15 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
         raise OpwitnessError(f"nothing was compared, since {verdict.why_unjudged}")
 
 
-def _examine(examiner: Examiner, record: Op, case: Case) -> tuple[Verdict, list[Problem]]:
+def _examine(runner: Runner, record: Op, case: Case) -> tuple[Verdict, list[Problem]]:
     """The verdict, and its problems in the code under test."""
-    (verdict,) = examiner.examine(record.semantics, [case])
+    (verdict,) = runner.run(record.spec, [case])
     problems = []
     for problem in verdict.problems:
         symptom = problem.symptom
-        if not examiner.target.tests(case.op, symptom.path):
+        if not runner.target.tests(case.op, symptom.path):
             continue
-        if confirm(examiner, record.semantics, problem.instead or case, symptom):
+        if confirm(runner, record.spec, problem.instead or case, symptom):
             problems.append(problem)
         elif symptom.kind != "hang":
             detail = f"it is right in a fresh process, but after earlier examples: {problem.detail}"
@@ -131,7 +131,7 @@ def _examine(examiner: Examiner, record: Op, case: Case) -> tuple[Verdict, list[
             )
     if verdict.rule:  # An illegal call may have damaged a heap, and the next must not be blamed.
         for path in ("eager", "kernel", "decomposition"):
-            examiner.restart(path)
+            runner.restart(path)
     return verdict, problems
 
 
@@ -162,34 +162,34 @@ def _describe(record: Op, case: Case, problems: list[Problem]) -> str:
     return "\n".join([*lines, "`opwitness shrink` can cut this case file down:", stored])
 
 
-_open: list[Examiner] = []
+_open: list[Runner] = []
 _need_new_interpreter: set[str | Kernel] = set()
 
 
 @contextlib.contextmanager
-def _examining(target: str | Kernel, record: Op) -> Iterator[Examiner]:
+def _running(target: str | Kernel, record: Op) -> Iterator[Runner]:
     """A child that is forked while torch has more than one thread could hang."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        examiner = _examiner(target, record, Path.cwd(), target in _need_new_interpreter)
-        if examiner not in _open:
-            _open.append(examiner)
+        runner = _runner(target, record, Path.cwd(), target in _need_new_interpreter)
+        if runner not in _open:
+            _open.append(runner)
         while len(_open) > 2:  # Each keeps several processes, and starts them again on demand.
             _open.pop(0).close()
-        yield examiner
+        yield runner
     finally:
         torch.set_num_threads(threads)
 
 
 @lru_cache(maxsize=16)
-def _examiner(target: str | Kernel, record: Op, folder: Path, spawns: bool) -> Examiner:
+def _runner(target: str | Kernel, record: Op, folder: Path, spawns: bool) -> Runner:
     """One for each op, since its processes know only what was defined when they were forked."""
     warm_up()
-    is_custom = torch_internals.has_op(record.name) and not torch_internals.is_built_in(record.name)
+    is_custom = internals.has_op(record.name) and not internals.is_built_in(record.name)
     own = frozenset((record.name, path) for path in TORCH_PATHS if is_custom and not spawns)
     imports = Imports(folder=folder, records=all_ops, kernels=own, left_threads=spawns)
     if isinstance(target, str):
-        return Examiner(with_its_ops(load_target(target, imports=imports)))
-    kernels = PythonKernels.of_function(record.name, target, imports)
-    return Examiner(Target("python", kernels, user_code=imports))
+        return Runner(with_its_ops(load_target(target, imports=imports)))
+    kernels = PythonExecutor.of_function(record.name, target, imports)
+    return Runner(Target("python", kernels, user_code=imports))

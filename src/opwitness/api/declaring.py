@@ -10,20 +10,21 @@ import torch
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.custom.inference import described_schema, guessed_op, with_examples
-from opwitness.fuzz.custom.live_calls import UnholdableError, case_arguments
-from opwitness.fuzz.custom.template import Template
-from opwitness.fuzz.draw import Draw
-from opwitness.fuzz.ops import register
-from opwitness.fuzz.strategies.indices import cuts, row_indices
-from opwitness.fuzz.strategies.tensors import tensors
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.ops.inferred.inference import described_schema, guessed_op, with_examples
+from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.fuzz.ops.registry import register
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, parse_dtype
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Schema
-from opwitness.oracles import torch_internals
-from opwitness.oracles.criteria import EXACT, Measured
-from opwitness.oracles.semantics import Rule, Semantics, contiguous, widened
+from opwitness.oracles.numerics.reference_calls import contiguous, widened
+from opwitness.oracles.numerics.tolerances import EXACT, Measured
+from opwitness.oracles.op_spec import OpSpec, Rule, StandIn
+from opwitness.oracles.pytorch import internals
 
 T = TypeVar("T")
 DType = str | torch.dtype
@@ -101,19 +102,18 @@ def declare_op(
     if compare not in ("close", "exact"):
         raise OpwitnessError(f"compare must be 'close' or 'exact', not {compare!r}")
     schema = _schema(op, has_reference=reference is not None)
-    semantics = Semantics(
+    op_spec = OpSpec(
         schema,
         [
             Rule(name, holds, enforced=False, is_declared=True)
             for name, holds in (rules or {}).items()
         ],
         lambda args: [Measured() if compare == "close" else EXACT],
-        reference=reference and _Inherited(schema.op, reference),
-        judges_namesake=True,
+        stand_in=reference and StandIn(_Inherited(schema.op, reference), yields_to_namesake=True),
         eager_decides=calls is None,
-        arbiter=widened if compare == "close" else contiguous,
+        reference_call=widened if compare == "close" else contiguous,
     )
-    record = guessed_op(semantics)
+    record = guessed_op(op_spec)
     if calls:
         record = dataclasses.replace(record, draw=lambda draw: _drawn(schema, calls(Drawer(draw))))
     try:
@@ -127,21 +127,21 @@ def declare_op(
 def _schema(op: object, *, has_reference: bool) -> Schema:
     if isinstance(op, str) and "(" in op:
         try:
-            schema = replace(torch_internals.parse_schema(op), text=op)
+            schema = replace(internals.parse_schema(op), text=op)
         except RuntimeError:
             raise OpwitnessError(f"{op!r} is not the schema of an op") from None
-        if not has_reference and not torch_internals.has_op(schema.op):
+        if not has_reference and not internals.has_op(schema.op):
             raise OpwitnessError(f"torch does not have {schema.op}, so it needs a reference")
         return schema
     name = name_of(op)
-    if not torch_internals.has_op(name):
+    if not internals.has_op(name):
         raise OpwitnessError(f"torch does not have {name}; register it first, or give its schema")
     return described_schema(name)
 
 
 def name_of(op: object) -> str:
     """Of a name, an overload, a packet of them, or a function that `custom_op` has decorated."""
-    return overload_name(str(torch_internals.unwrapped(op)))
+    return overload_name(str(internals.unwrapped(op)))
 
 
 def _drawn(schema: Schema, given: Mapping[str, object]) -> Args:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opwitness.fuzz.custom.recorder import Recorder
+from opwitness.fuzz.ops.inferred.recorder import Recorder
 
 
 @contextlib.contextmanager

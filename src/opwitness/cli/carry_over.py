@@ -7,11 +7,11 @@ import click
 
 from opwitness.cli.options import DEFAULT_HISTORY
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.guidance.knowledge import Knowledge
+from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.model.run import Run
 from opwitness.model.trace import merge_coverage
-from opwitness.oracles.targets.base import Target
-from opwitness.reports.history import History
+from opwitness.oracles.targets.target import Target
+from opwitness.reports.store.history import History
 
 
 def open_history(named: Path | None) -> History | None:
@@ -25,13 +25,13 @@ def open_history(named: Path | None) -> History | None:
         return None
 
 
-def recall(history: History, run: Run, knowledge: Mapping[str, Knowledge]) -> None:
-    for op, stored in history.genomes(run).items():
-        if op in knowledge:
-            knowledge[op].absorb(Knowledge.from_stored(stored))
+def recall(history: History, run: Run, feedback: Mapping[str, FeedbackState]) -> None:
+    for op, stored in history.saved_choices(run).items():
+        if op in feedback:
+            feedback[op].absorb(FeedbackState.from_stored(stored))
 
 
-def note_lines(run: Run, knowledge: Mapping[str, Knowledge], target: Target) -> None:
-    if target.kernels:
-        blocks = {block for known in knowledge.values() for block, _ in known.edges}
-        run.lines = merge_coverage(run.lines, target.kernels.line_coverage(knowledge, blocks))
+def note_lines(run: Run, feedback: Mapping[str, FeedbackState], target: Target) -> None:
+    if target.executor:
+        blocks = {block for known in feedback.values() for block, _ in known.edges}
+        run.lines = merge_coverage(run.lines, target.executor.line_coverage(feedback, blocks))

@@ -13,7 +13,7 @@ from opwitness.errors import OpwitnessError
 if TYPE_CHECKING:
     from opwitness.model.case_file import CaseFile
     from opwitness.model.finding import Finding
-    from opwitness.oracles.examiner import Examiner
+    from opwitness.oracles.runner import Runner
 
 
 class Judged(NamedTuple):
@@ -23,18 +23,18 @@ class Judged(NamedTuple):
     was_run: bool = False
 
 
-def _judge(examiner: "Examiner", stored: "CaseFile", *, surveys: bool = False) -> Judged:
-    from opwitness.fuzz.ops import all_ops
-    from opwitness.fuzz.shrink.witness import findings_in
+def _judge(runner: "Runner", stored: "CaseFile", *, surveys: bool = False) -> Judged:
+    from opwitness.fuzz.ops.registry import all_ops
+    from opwitness.fuzz.triage.witness import findings_in
 
-    op, target = all_ops().get(stored.case.op), examiner.target
+    op, target = all_ops().get(stored.case.op), runner.target
     if op is None:
         return Judged(
             "not-judged", f"{stored.case.op} is not loaded; --import or --target loads it"
         )
-    if not target.has(op.semantics):
+    if not target.has(op.spec):
         return Judged("unsupported", f"the target {target.name} does not have {op.name}")
-    verdict, findings = findings_in(examiner, op, stored.case, surveys=surveys)
+    verdict, findings = findings_in(runner, op, stored.case, surveys=surveys)
     if problems := [each.first_seen or each.problem for each in findings if each.under_test]:
         reason = "; ".join(f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in problems)
         return Judged("failed", reason, findings, was_run=True)
@@ -83,42 +83,43 @@ def replay(
     A run's folder is replayed on the run's own target, unless --target names another.
     """
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import list_cases
-    from opwitness.fuzz.features import features_of
-    from opwitness.fuzz.known import KnownDefects
-    from opwitness.fuzz.ops import all_ops, find_schema
-    from opwitness.model.case_file import read_case_file
+    from opwitness.fuzz.corpus.files import list_cases
+    from opwitness.fuzz.corpus.known import KnownDefects
+    from opwitness.fuzz.generation.features import features_of
+    from opwitness.fuzz.ops.case_files import read_case
+    from opwitness.fuzz.ops.registry import all_ops
     from opwitness.model.extent import Occurrence
     from opwitness.model.run import format_json
-    from opwitness.reports import terminal, words
+    from opwitness.reports import words
     from opwitness.reports.entries import entry_for
+    from opwitness.reports.formats import terminal
 
     if missing := [place for place in places if not place.exists()]:
         raise OpwitnessError(f"{missing[0]}: No such file or directory")
-    setup = session.setup_to_replay(places, target, imports, timeout)
+    setup = session.options_to_replay(places, target, imports, timeout)
     try:
-        examiner = setup.open()
+        runner = setup.open()
     except OpwitnessError as error:
         return _cannot_tell([str(error)], bisect)
     entries = []
-    with examiner:
+    with runner:
         given, known = list_cases(places), KnownDefects()
         if setup.target == target:
             session.require_fitting_target(given)
         if known_in:
             ops = {each.op for each in given.cases.values()}
-            known = session.known_defects(known_in, examiner, ops, named=True)
+            known = session.known_defects(known_in, runner, ops, named=True)
         unread = given.errors | given.without_record
         results = {path: Judged("not-judged", cause) for path, cause in unread.items()}
         for path in given.cases:
-            stored = read_case_file(path, find_schema)
-            result = _judge(examiner, stored)
+            stored = read_case(path)
+            result = _judge(runner, stored)
             for finding in result.findings:
                 op = all_ops()[stored.case.op]
                 seen = Occurrence.of(
                     finding.first_seen or finding.problem, features_of(op, stored.case)
                 )
-                marked = known.mark(examiner, op, finding, seen)
+                marked = known.mark(runner, op, finding, seen)
                 entries.append(entry_for(marked.as_given(stored.case), str(path)))
             results[path] = result._replace(findings=())
     rows = [{"case": str(p), "verdict": r.verdict, "reason": r.reason} for p, r in results.items()]
@@ -126,7 +127,7 @@ def replay(
         f"{path}: {results[path].reason}" for path in given.cases if not results[path].was_run
     ]
     errors = [*unread.values()] if results else [f"no case files in {', '.join(map(str, places))}"]
-    environment = examiner.target.environment
+    environment = runner.target.environment
     if as_json:
         about = {"target": environment.target, "checker": environment.checker}
         click.echo(format_json(about | {"findings": entries, "cases": rows}), nl=False)
@@ -160,19 +161,19 @@ def shrink(
     Of several defects it follows one that the case expects, or else the most serious.
     """
     from opwitness.cli import session
-    from opwitness.fuzz.ops import find_schema
-    from opwitness.model.case_file import format_case_file, read_case_file
-    from opwitness.reports import terminal
+    from opwitness.fuzz.ops.case_files import read_case
+    from opwitness.model.case_file import format_case_file
     from opwitness.reports.entries import case_file_for, entry_for
+    from opwitness.reports.formats import terminal
     from opwitness.system.files import write_atomically
 
-    with session.setup_to_replay([path], target, imports, timeout).open() as examiner:
-        stored = read_case_file(path, find_schema)
-        _, reason, findings, was_run = _judge(examiner, stored, surveys=True)
+    with session.options_to_replay([path], target, imports, timeout).open() as runner:
+        stored = read_case(path)
+        _, reason, findings, was_run = _judge(runner, stored, surveys=True)
     if not (findings or was_run):
         raise OpwitnessError(f"{path}: {reason}")
     if not findings:
-        name = examiner.target.name
+        name = runner.target.name
         raise OpwitnessError(f"{path} passes on {name}, so there is nothing to shrink")
 
     def priority(finding: "Finding") -> tuple[object, ...]:
@@ -180,7 +181,7 @@ def shrink(
         return not finding.blocking, not is_expected, entry_for(finding, "").rank
 
     finding = min(findings, key=priority)
-    text = format_case_file(case_file_for(finding, examiner.target.environment))
+    text = format_case_file(case_file_for(finding, runner.target.environment))
     if out_file:
         write_atomically(out_file, text)
     else:

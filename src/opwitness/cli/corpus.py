@@ -14,7 +14,7 @@ from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
-    from opwitness.fuzz.corpus import Summary
+    from opwitness.fuzz.corpus.files import Summary
 
 _positional_folder = click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
 
@@ -59,13 +59,13 @@ def add(
     from msgspec.structs import replace
 
     from opwitness.cli import recording, session
-    from opwitness.fuzz.corpus import list_cases
-    from opwitness.fuzz.corpus_edits import MustPassError, editing
+    from opwitness.fuzz.corpus.edits import MustPassError, editing
+    from opwitness.fuzz.corpus.files import list_cases
     from opwitness.reports.words import printable
 
     if regression and excuse:
         raise click.UsageError("--regression and --excuse are opposites")
-    setup = session.setup_for(target, imports, timeout)
+    setup = session.options_for(target, imports, timeout)
     setup.load_imports()
     given = list_cases(places)
     given.errors |= given.without_record
@@ -121,7 +121,7 @@ def promote(
     jobs: int,
 ) -> None:
     """Turn the recorded defects that the target has fixed into regression cases."""
-    from opwitness.fuzz.corpus_edits import editing
+    from opwitness.fuzz.corpus.edits import editing
     from opwitness.reports.words import printable
 
     folder = folder or corpus_folder
@@ -160,18 +160,18 @@ def pin(
     fails if the target stops running a case, or if a defect gets worse.
     """
     from opwitness.cli import recording, session
-    from opwitness.fuzz.corpus_edits import editing
+    from opwitness.fuzz.corpus.edits import editing
     from opwitness.reports.words import plural
 
     folder = folder or corpus_folder
     gated = gate_corpus(folder, only, target, imports, timeout, jobs)
-    with session.setup_for(target, imports, timeout).open() as examiner:
-        pinned = list(recording.pinned(examiner, gated.results, jobs))
+    with session.options_for(target, imports, timeout).open() as runner:
+        pinned = list(recording.pinned(runner, gated.results, jobs))
     count = 0
     with editing(folder) as editor:
         for path, records in pinned:
             twins = editor.twins_beside(path, gated.listing.cases[path])
-            count += sum(editor.pin(each, examiner.target.name, records) for each in twins)
+            count += sum(editor.pin(each, runner.target.name, records) for each in twins)
     click.echo(f"pinned {plural(count, 'case')}")
     gated.listing.require_readable()
 
@@ -184,7 +184,7 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
     """List the cases, and the defects that each records."""
     import msgspec
 
-    from opwitness.fuzz.corpus import list_corpus
+    from opwitness.fuzz.corpus.files import list_corpus
     from opwitness.reports.words import printable
 
     kept = list_corpus(folder or corpus_folder)
@@ -229,15 +229,15 @@ def prune(
 ) -> None:
     """Remove cases that repeat another in their folder, which takes over their notes."""
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import existing
-    from opwitness.fuzz.corpus_edits import editing, linked_files
-    from opwitness.fuzz.pruning import find_redundant
+    from opwitness.fuzz.corpus.edits import editing, linked_files
+    from opwitness.fuzz.corpus.files import existing
+    from opwitness.fuzz.corpus.pruning import find_redundant
     from opwitness.reports.words import printable
 
     folder, removed = folder or corpus_folder, "would remove" if dry_run else "removed"
     with contextlib.ExitStack() as stack:
-        setup = session.setup_for(target, imports, None)
-        examiner = stack.enter_context(setup.open()) if coverage else None
+        setup = session.options_for(target, imports, None)
+        runner = stack.enter_context(setup.open()) if coverage else None
         editor = stack.enter_context(editing(existing(folder)))
         editor.listing.require_readable()
         linked = linked_files(folder, corpus_folder)
@@ -251,9 +251,9 @@ def prune(
                 click.echo(printable(f"{removed} {repeat}, a repeat of {original}"))
         if not repeats:
             click.echo("no case repeats another in its folder with the same records")
-        if examiner:
+        if runner:
             redundant, count = (
-                find_redundant(examiner, editor.listing, linked),
+                find_redundant(runner, editor.listing, linked),
                 len(editor.listing.cases),
             )
             for path in redundant:

@@ -58,7 +58,7 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
     from opwitness.cli import session
     from opwitness.kernels_c import toolchain
 
-    build, scheme = session.setup_for(target, imports, None).build, target.partition(":")[0]
+    build, scheme = session.options_for(target, imports, None).build, target.partition(":")[0]
     needs_c = scheme in ("bundled", "c")
 
     def version(find: Callable[[], list[str]]) -> str:
@@ -77,7 +77,7 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
 
 
 def _torch() -> str:
-    from opwitness.oracles.targets.base import Target
+    from opwitness.oracles.targets.target import Target
 
     environment = Target("torch").environment
     return f"{environment.versions['torch']} on {environment.cpu}"
@@ -86,9 +86,9 @@ def _torch() -> str:
 def _sanitizers(compiler: str) -> str:
     from opwitness.kernels_c.build import BUNDLED
     from opwitness.kernels_c.options import BuildOptions
-    from opwitness.oracles.targets.c import CKernels
+    from opwitness.oracles.targets.c import CExecutor
 
-    CKernels(BUNDLED / "embedding.c", BuildOptions(compiler))
+    CExecutor(BUNDLED / "embedding.c", BuildOptions(compiler))
     return "each caught a planted fault"
 
 
@@ -100,12 +100,12 @@ def _line_numbers() -> str:
 
 def _target(target: str, imports: tuple[str, ...]) -> str:
     from opwitness.cli import session
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.ops.registry import select_ops
     from opwitness.reports.words import plural
 
-    with session.setup_for(target, imports, None).open() as examiner:
-        found = f"loads, with {plural(len(select_ops((), examiner.target)), 'op')} to fuzz"
-        checker = examiner.target.environment.checker
+    with session.options_for(target, imports, None).open() as runner:
+        found = f"loads, with {plural(len(select_ops((), runner.target)), 'op')} to fuzz"
+        checker = runner.target.environment.checker
     return found if checker == "none" else f"{found}; memory is checked by {checker}"
 
 

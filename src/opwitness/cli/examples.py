@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.corpus import read_cases
-from opwitness.fuzz.custom.model_file import calls_in_model
-from opwitness.fuzz.ops import all_ops
+from opwitness.fuzz.corpus.files import read_cases
+from opwitness.fuzz.ops.inferred.model_file import calls_in_model
+from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Args
-from opwitness.oracles.targets.base import Target
+from opwitness.oracles.targets.target import Target
 
 
 def read_examples(places: Sequence[Path]) -> dict[str, list[Args]]:
@@ -31,9 +31,9 @@ def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[
     for name in list(calls):
         op = all_ops().get(name)
         is_lacking = bool(
-            target.kernels and not target.is_lowered and name not in target.kernels.ops
+            target.executor and not target.is_lowered and name not in target.executor.ops
         )
-        if op is None or not target.has(op.semantics):
+        if op is None or not target.has(op.spec):
             is_lacking |= op is not None
             lacking[name] = (
                 "the target lacks it" if is_lacking else "opwitness has no record for it"

@@ -118,47 +118,47 @@ def fuzz(
     from opwitness.cli import carry_over, session
     from opwitness.cli.examples import read_examples, read_model
     from opwitness.cli.progress import ProgressDisplay
-    from opwitness.fuzz.campaign import Campaign
-    from opwitness.fuzz.cluster.dask_jobs import DaskJobs
-    from opwitness.fuzz.dealing import Budget
-    from opwitness.fuzz.declined import declined_ops
-    from opwitness.fuzz.jobs import Bench
-    from opwitness.fuzz.ops import select_ops, target_ops_without_records
+    from opwitness.fuzz.engine.campaign import Campaign
+    from opwitness.fuzz.engine.cluster.dask_jobs import DaskJobs
+    from opwitness.fuzz.engine.declined import declined_ops
+    from opwitness.fuzz.engine.jobs import WorkerContext
+    from opwitness.fuzz.engine.scheduler import Budget
+    from opwitness.fuzz.ops.registry import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
-    from opwitness.reports import terminal
-    from opwitness.reports.history import now
-    from opwitness.reports.run_folder import RunFolder, new_folder
+    from opwitness.reports.formats import terminal
+    from opwitness.reports.store.history import now
+    from opwitness.reports.store.run_folder import RunFolder, new_folder
 
     if resume and run_folder is None:
         raise click.UsageError("--resume needs --out, the folder of the run to go on with")
     if reachability and target != "executorch":
         raise click.UsageError("--reachability needs --target executorch")
-    setup = session.setup_for(target, imports, timeout)
-    examiner = setup.open()
-    scope = examiner.target.scope
-    if far and (scope.dim_orders or scope.is_lowered):
+    setup = session.options_for(target, imports, timeout)
+    runner = setup.open()
+    space = runner.target.space
+    if far and (space.dim_orders or space.is_lowered):
         raise click.UsageError("--far needs a target that takes tensors with free strides")
-    if huge and not examiner.target.takes_huge_tensors:
+    if huge and not runner.target.takes_huge_tensors:
         raise click.UsageError("--huge needs C or Python kernels, or a library of torch ops")
-    examples, chosen = read_examples(example_places), select_ops(patterns, examiner.target)
+    examples, chosen = read_examples(example_places), select_ops(patterns, runner.target)
     lacking: dict[str, str] = {}
     if model_file:
-        used, lacking = read_model(model_file, examiner.target)
+        used, lacking = read_model(model_file, runner.target)
         examples |= {name: [*examples.get(name, ()), *calls] for name, calls in used.items()}
         if not (chosen := [op for op in chosen if op.name in used]):
             raise OpwitnessError(f"{model_file} uses none of those ops")
     setup = dataclasses.replace(setup, examples=examples)
     ops = {op.name: setup.with_examples(op) for op in chosen}
-    if not (patterns or model_file) and (unknown := target_ops_without_records(examiner.target)):
+    if not (patterns or model_file) and (unknown := target_ops_without_records(runner.target)):
         click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
     known = session.known_defects(
-        corpus_folder or DEFAULT_CORPUS, examiner, ops, named=corpus_folder is not None
+        corpus_folder or DEFAULT_CORPUS, runner, ops, named=corpus_folder is not None
     )
 
-    setting = session.setting_of(examiner, imports)
+    setting = session.repro_context(runner, imports)
     run = Run(
-        target=examiner.target.name,
+        target=runner.target.name,
         seed=secrets.randbits(32) if seed is None else seed,
         versions=setting.environment.versions,
         cpu=setting.environment.cpu,
@@ -176,18 +176,18 @@ def fuzz(
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
     asked = {"meta": meta, "far": far, "huge": huge, "reachability": reachability}
-    bench = Bench(examiner, ops, known, replace(scope, guided=not unguided, **asked))
+    context = WorkerContext(runner, ops, known, replace(space, guided=not unguided, **asked))
     jobs = 1 if huge else jobs
     budget, remembered = (
         Budget(run.seed, seconds, cases, jobs, shard),
         history.witnesses(run) if history else (),
     )
-    campaign = Campaign(bench, budget, run.ops, run.findings, folder.pending, remembered)
+    campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
     is_learning = not (cases or unguided or huge)
     if history and is_learning:
-        carry_over.recall(history, run, campaign.knowledge)
-    on_cluster = partial(DaskJobs, scheduler, bench, setup) if scheduler else None
+        carry_over.recall(history, run, campaign.feedback)
+    on_cluster = partial(DaskJobs, scheduler, context, setup) if scheduler else None
 
     complete = False
     try:
@@ -200,11 +200,11 @@ def fuzz(
                 folder.handle(event)
                 display.handle(event)
             complete = True
-        carry_over.note_lines(run, campaign.knowledge, examiner.target)
+        carry_over.note_lines(run, campaign.feedback, runner.target)
         if is_learning:
-            folder.keep_genomes({op: each.stored() for op, each in campaign.knowledge.items()})
+            folder.keep_choices({op: each.stored() for op, each in campaign.feedback.items()})
         if complete and any(tally.compared for tally in run.ops.values()):
-            run.declined = declined_ops(bench, run.ops)
+            run.declined = declined_ops(context, run.ops)
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)

@@ -11,15 +11,15 @@ from opwitness.cli.options import DEFAULT_CORPUS, Exit
 from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
-    from opwitness.fuzz.corpus import Listing
-    from opwitness.model.expectation import Environment
+    from opwitness.fuzz.corpus.files import Listing
+    from opwitness.model.expectation import Platform
     from opwitness.model.gate_result import CaseResult
 
 
 class Gated(NamedTuple):
     listing: "Listing"
     results: "list[CaseResult]"
-    environment: "Environment"
+    environment: "Platform"
 
 
 only_ops = click.option(
@@ -40,14 +40,14 @@ def gate_corpus(
     jobs: int,
 ) -> Gated:
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import list_corpus
-    from opwitness.fuzz.gate import run_gate
-    from opwitness.fuzz.ops import all_ops, is_named_by, select_ops
+    from opwitness.fuzz.corpus.files import list_corpus
+    from opwitness.fuzz.engine.gate import run_gate
+    from opwitness.fuzz.ops.registry import all_ops, is_named_by, select_ops
 
-    with session.setup_for(target, imports, timeout).open() as examiner:
+    with session.options_for(target, imports, timeout).open() as runner:
         listing = list_corpus(folder)
         if only:
-            select_ops(only, examiner.target)  # It explains a name that selects nothing.
+            select_ops(only, runner.target)  # It explains a name that selects nothing.
             # Ops that the target lacks stay in, since it may have dropped one.
             listing.cases = {
                 path: each
@@ -57,7 +57,7 @@ def gate_corpus(
             }
             listing.without_record = {}
         session.require_fitting_target(listing)
-        return Gated(listing, run_gate(examiner, listing, jobs), examiner.target.environment)
+        return Gated(listing, run_gate(runner, listing, jobs), runner.target.environment)
 
 
 @click.command()
@@ -85,8 +85,8 @@ def gate(
 ) -> Exit:
     """Run a corpus, and fail on any defect that it does not record."""
     from opwitness.model.run import format_json
-    from opwitness.reports import terminal
-    from opwitness.reports.junit import format_junit
+    from opwitness.reports.formats import terminal
+    from opwitness.reports.formats.junit import format_junit
     from opwitness.reports.words import describe_result, plural, verdict_of
     from opwitness.system.files import write_atomically
 
@@ -116,8 +116,8 @@ def gate(
     return Exit.BLOCKED if any(result.fails(strict=strict) for result in results) else Exit.CLEAN
 
 
-def _tell_github(results: "list[CaseResult]", environment: "Environment", *, strict: bool) -> None:
-    from opwitness.reports import github
+def _tell_github(results: "list[CaseResult]", environment: "Platform", *, strict: bool) -> None:
+    from opwitness.reports.formats import github
 
     if os.environ.get("GITHUB_ACTIONS") == "true":
         for line in github.annotations(results, strict=strict):

@@ -41,22 +41,22 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     import os
 
     from opwitness.cli import session
-    from opwitness.fuzz.custom.plain_calls import plain_calls
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.ops.inferred.plain_calls import plain_calls
+    from opwitness.fuzz.ops.registry import select_ops
     from opwitness.model.case_file import CaseFile, format_case_file
-    from opwitness.oracles.user_code import names_a_file
-    from opwitness.reports.adapter import adapter_source, function_name
+    from opwitness.oracles.loading.user_code import names_a_file
+    from opwitness.reports.repro.adapter import adapter_source, function_name
     from opwitness.system.files import write_atomically
 
-    with session.setup_for("torch", imports, None).open() as examiner:
-        named = select_ops([name], examiner.target)
-        functional = [op for op in named if not op.semantics.variant] or named
+    with session.options_for("torch", imports, None).open() as runner:
+        named = select_ops([name], runner.target)
+        functional = [op for op in named if not op.spec.variant] or named
         usual = [op for op in functional if op.name.endswith((".default", ".Tensor"))]
         op, *others = usual if len(usual) == 1 else functional
         if others:
             listed = ", ".join(each.name for each in functional[:8])
             raise OpwitnessError(f"{name} names several ops; choose one, such as {listed}")
-        calls = plain_calls(examiner, op)
+        calls = plain_calls(runner, op)
 
     stem = function_name(op.schema).removeprefix("my_")
     adapter = home / "kernels" / f"{stem}.{'cpp' if cpp else 'c'}"

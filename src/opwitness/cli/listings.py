@@ -31,9 +31,9 @@ def report(
 ) -> None:
     """Write up one run, or several as one."""
     from opwitness.model.run import format_json, read_run
-    from opwitness.reports.html import format_html
-    from opwitness.reports.markdown import format_markdown
-    from opwitness.reports.merge import compare_runs, merge_runs
+    from opwitness.reports.formats.html import format_html
+    from opwitness.reports.formats.markdown import format_markdown
+    from opwitness.reports.store.merge import compare_runs, merge_runs
     from opwitness.system.files import write_atomically
 
     home = out_file.parent if out_file else Path()
@@ -59,7 +59,7 @@ def report(
 def history(history_file: Path, as_json: bool) -> None:
     """List every finding that runs have recorded, with its state and when it was seen."""
     from opwitness.model.run import format_json
-    from opwitness.reports.history import read_records
+    from opwitness.reports.store.history import read_records
     from opwitness.reports.words import printable
 
     if not history_file.is_file():
@@ -82,13 +82,13 @@ def history(history_file: Path, as_json: bool) -> None:
 def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: bool) -> None:
     """List the ops that the target has, with their sets and rules."""
     from opwitness.cli import session
-    from opwitness.fuzz.ops import kernels_left_out, select_ops
+    from opwitness.fuzz.ops.registry import kernels_left_out, select_ops
     from opwitness.model.run import format_json
     from opwitness.reports.words import plural, printable
 
-    loaded = session.setup_for(target, imports, None).open().target
+    loaded = session.options_for(target, imports, None).open().target
     chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
-    rules = {op.name: [rule.name for rule in op.semantics.rules if rule.enforced] for op in chosen}
+    rules = {op.name: [rule.name for rule in op.spec.rules if rule.enforced] for op in chosen}
     if as_json:
         rows = [{"name": op.name, "sets": op.sets, "rules": rules[op.name]} for op in chosen]
         click.echo(format_json({"ops": rows, "left_out": left_out}), nl=False)

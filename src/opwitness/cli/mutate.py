@@ -47,15 +47,15 @@ def mutate(
 ) -> None:
     """Make small mistakes in copies of a C target, and say how many its corpus catches."""
     from opwitness.cli import session
-    from opwitness.fuzz.corpus import read_cases, read_corpus
-    from opwitness.fuzz.jobs import Bench
-    from opwitness.fuzz.mutation.scoring import score_mutants
-    from opwitness.fuzz.ops import select_ops
+    from opwitness.fuzz.corpus.files import read_cases, read_corpus
+    from opwitness.fuzz.engine.jobs import WorkerContext
+    from opwitness.fuzz.mutation_testing.scoring import score_mutants
+    from opwitness.fuzz.ops.registry import select_ops
     from opwitness.model.run import format_json
-    from opwitness.reports import terminal
+    from opwitness.reports.formats import terminal
 
-    with session.setup_for(target, imports, timeout).open() as examiner:
-        ops = {op.name: op for op in select_ops(patterns, examiner.target)}
+    with session.options_for(target, imports, timeout).open() as runner:
+        ops = {op.name: op for op in select_ops(patterns, runner.target)}
         may_lack = search_seconds and corpus_folder == options.DEFAULT_CORPUS
         is_absent = may_lack and not corpus_folder.exists()
         corpus = read_cases([]) if is_absent else read_corpus(corpus_folder)
@@ -64,7 +64,12 @@ def mutate(
         if not (cases or search_seconds):
             raise OpwitnessError(f"{corpus_folder} has no case for these ops; --search needs none")
         scoring = score_mutants(
-            Bench(examiner, ops), cases, count=count, seed=seed, seconds=search_seconds, jobs=jobs
+            WorkerContext(runner, ops),
+            cases,
+            count=count,
+            seed=seed,
+            seconds=search_seconds,
+            jobs=jobs,
         )
         with click.progressbar(scoring, count, label="Mutants", file=sys.stderr) as progress:
             scores = list(progress)

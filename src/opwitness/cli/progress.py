@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opwitness.model.events import Event, Found, Progress
 from opwitness.model.run import Run
-from opwitness.reports.terminal import console, headline
+from opwitness.reports.formats.terminal import console, headline
 from opwitness.reports.words import plural
 
 _SECONDS_BETWEEN_LOG_LINES = 10.0

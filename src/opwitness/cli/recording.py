@@ -8,24 +8,24 @@ from msgspec.structs import replace
 
 from opwitness.cli import session
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.corpus import Listing
-from opwitness.fuzz.gate import run_gate
-from opwitness.fuzz.jobs import Bench, LocalJobs, results_in_order
-from opwitness.fuzz.known import precise_records
-from opwitness.fuzz.ops import all_ops, find_schema
-from opwitness.fuzz.setup import Setup
-from opwitness.fuzz.shrink.describe import records_for
-from opwitness.model.case_file import read_case_file
+from opwitness.fuzz.corpus.files import Listing
+from opwitness.fuzz.corpus.known import precise_records
+from opwitness.fuzz.engine.gate import run_gate
+from opwitness.fuzz.engine.jobs import LocalJobs, WorkerContext, results_in_order
+from opwitness.fuzz.engine.target_options import TargetOptions
+from opwitness.fuzz.ops.case_files import read_case
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.describe import records_for
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.target_names import located
-from opwitness.oracles.examiner import Examiner
+from opwitness.oracles.runner import Runner
 
 # A record that states no more than its path and kind, with those that take its place.
 Replacements = list[tuple[Expectation, list[Expectation]]]
 
 
-def record_what_they_show(setup: Setup, given: Listing, *, may_excuse: bool) -> None:
+def record_what_they_show(setup: TargetOptions, given: Listing, *, may_excuse: bool) -> None:
     """Give each case that lists no defect the records of those that it shows.
 
     With `may_excuse`, a case outside a run's folder gains them even if it lists others.
@@ -40,21 +40,21 @@ def record_what_they_show(setup: Setup, given: Listing, *, may_excuse: bool) -> 
     )
     if not unjudged.cases:
         return
-    with setup.open() as examiner:
-        for result in run_gate(examiner, unjudged):
-            path, summary, target = result.path, given.cases[result.path], examiner.target
+    with setup.open() as runner:
+        for result in run_gate(runner, unjudged):
+            path, summary, target = result.path, given.cases[result.path], runner.target
             if result.skipped and not result.others:
                 raise OpwitnessError(f"{path}: nothing was compared, because {result.skipped}")
             bare = [
                 replace(entry, shows=entry.shows and replace(entry.shows, flaky=result.is_flaky))
                 for entry in records_for(target, [*result.failures, *result.others])
             ]
-            expect = [each for entry in bare for each in _precise(examiner, path, entry) or [entry]]
+            expect = [each for entry in bare for each in _precise(runner, path, entry) or [entry]]
             targets = summary.targets if result.skipped else (*summary.targets, target.name)
             given.cases[path] = replace(summary, expect=(*summary.expect, *expect), targets=targets)
 
 
-def as_regressions(setup: Setup, given: Listing) -> dict[Path, str]:
+def as_regressions(setup: TargetOptions, given: Listing) -> dict[Path, str]:
     """The target on which each case is to pass. Notes in each case that the target has run it."""
     meant, unproven = {}, Listing()
     for path, summary in given.cases.items():
@@ -72,40 +72,40 @@ def as_regressions(setup: Setup, given: Listing) -> dict[Path, str]:
     return meant
 
 
-def _those_that_run(setup: Setup, listing: Listing) -> list[Path]:
+def _those_that_run(setup: TargetOptions, listing: Listing) -> list[Path]:
     if not listing.cases:
         return []
     try:
-        examiner = setup.open()
+        runner = setup.open()
     except OpwitnessError as error:
         advice = "`opwitness corpus pin` notes later which cases it runs"
         click.echo(f"warning: {setup.target} did not load; {advice}: {error}", err=True)
         return []
-    with examiner:
-        return [result.path for result in run_gate(examiner, listing) if not result.skipped]
+    with runner:
+        return [result.path for result in run_gate(runner, listing) if not result.skipped]
 
 
 def pinned(
-    examiner: Examiner, results: Sequence[CaseResult], jobs: int
+    runner: Runner, results: Sequence[CaseResult], jobs: int
 ) -> Iterator[tuple[Path, Replacements]]:
     """For each case that the gate ran."""
     ran = [result for result in results if not (result.skipped or result.error)]
-    pool = LocalJobs(Bench(examiner, all_ops()), jobs)
+    pool = LocalJobs(WorkerContext(runner, all_ops()), jobs)
     try:
         yield from zip((r.path for r in ran), results_in_order(pool, _pin, ran), strict=True)
     finally:
         pool.close()
 
 
-def _pin(bench: Bench, deadline: None, result: CaseResult) -> Replacements:
-    tests = bench.examiner.target.tests
+def _pin(context: WorkerContext, deadline: None, result: CaseResult) -> Replacements:
+    tests = context.runner.target.tests
     vague = [e for e in result.excuses if not e.trigger and tests(result.op, e.path)]
     vague = [entry for at, entry in enumerate(vague) if entry not in vague[:at]]
-    return [(entry, _precise(bench.examiner, result.path, entry)) for entry in vague]
+    return [(entry, _precise(context.runner, result.path, entry)) for entry in vague]
 
 
-def _precise(examiner: Examiner, path: Path, entry: Expectation) -> list[Expectation]:
-    stored = read_case_file(path, find_schema)
-    if not examiner.target.tests(stored.case.op, entry.path):
+def _precise(runner: Runner, path: Path, entry: Expectation) -> list[Expectation]:
+    stored = read_case(path)
+    if not runner.target.tests(stored.case.op, entry.path):
         return []
-    return precise_records(examiner, all_ops()[stored.case.op], stored, entry)
+    return precise_records(runner, all_ops()[stored.case.op], stored, entry)

@@ -46,10 +46,10 @@ def selftest(
     It shows that the compiler, the sanitizers and the search really detect on this machine, and
     exits with 1 if a defect is missed. NAME picks the defects whose names contain it.
     """
-    from opwitness.fuzz.dealing import Budget
+    from opwitness.fuzz.engine.scheduler import Budget
     from opwitness.fuzz.selftest.defects import DEFECTS, Defect
     from opwitness.fuzz.selftest.live import LIVE_DEFECTS, LiveDefect
-    from opwitness.fuzz.selftest.planting import hunt
+    from opwitness.fuzz.selftest.planting import search_for_defect
     from opwitness.model.run import format_json
     from opwitness.oracles import startup
 
@@ -74,7 +74,7 @@ def selftest(
     click.echo(f"{'defect':{width}}  {'found as':23}{'seconds':>8}{'elements':>10}", err=as_json)
     for defect in chosen:
         seconds = limit * (_LOWERING_IS_SLOWER if isinstance(defect, LiveDefect) else 1)
-        attempt = hunt(defect, Budget(seed, seconds, jobs=jobs))
+        attempt = search_for_defect(defect, Budget(seed, seconds, jobs=jobs))
         rows.append(row := _row(attempt))
         outcome = f"{defect.path} {defect.kind}" if row["found"] else "MISSED"
         figures = f"{row['seconds']:8.1f}{row['elements'] if row['found'] else '-':>10}"

@@ -8,20 +8,20 @@ import click
 from click.core import ParameterSource
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.corpus import Listing, is_run_folder, list_cases
-from opwitness.fuzz.known import KnownDefects
-from opwitness.fuzz.setup import Setup
+from opwitness.fuzz.corpus.files import Listing, is_run_folder, list_cases
+from opwitness.fuzz.corpus.known import KnownDefects
+from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.kernels_c.options import DEFAULTS
 from opwitness.model.run import read_run
 from opwitness.model.target_names import located, located_path, names_a_file
-from opwitness.oracles.examiner import Examiner
-from opwitness.reports.repro_common import Setting
+from opwitness.oracles.runner import Runner
+from opwitness.reports.repro.common import ReproContext
 
 
-def setup_for(target: str, imports: Sequence[str], timeout: float | None) -> Setup:
+def options_for(target: str, imports: Sequence[str], timeout: float | None) -> TargetOptions:
     """With the build options of the configuration, for which there are no flags."""
     configured = click.get_current_context().default_map or {}
-    return Setup(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
+    return TargetOptions(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
 
 
 def _source_of(parameter: str) -> ParameterSource | None:
@@ -41,17 +41,17 @@ def run_of(place: Path) -> Path | None:
     return folder if is_run_folder(folder) else None
 
 
-def setup_to_replay(
+def options_to_replay(
     places: Sequence[Path], target: str, imports: Sequence[str], timeout: float | None
-) -> Setup:
+) -> TargetOptions:
     """A run's witnesses replay on its own target, unless a flag names another."""
     folders = list(dict.fromkeys(filter(None, map(run_of, places))))
     if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
-        return setup_for(target, imports, timeout)
+        return options_for(target, imports, timeout)
     (own, own_imports), *others = dict.fromkeys(map(_code_of_run, folders))
     if others:
         raise OpwitnessError("these runs are of different targets; name one with --target")
-    return setup_for(own, imports or own_imports, timeout)
+    return options_for(own, imports or own_imports, timeout)
 
 
 def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
@@ -93,21 +93,21 @@ def require_fitting_target(listing: Listing) -> None:
         )
 
 
-def setting_of(examiner: Examiner, imports: Sequence[str]) -> Setting:
-    target = examiner.target
+def repro_context(runner: Runner, imports: Sequence[str]) -> ReproContext:
+    target = runner.target
     places = [
         str(Path(each).expanduser().resolve()) if names_a_file(each) else each for each in imports
     ]
-    return Setting(
+    return ReproContext(
         target.environment,
-        target.kernels.origin if target.kernels else None,
+        target.executor.origin if target.executor else None,
         tuple(places),
         target.imports,
     )
 
 
 def known_defects(
-    folder: Path, examiner: Examiner, ops: Collection[str], *, named: bool
+    folder: Path, runner: Runner, ops: Collection[str], *, named: bool
 ) -> KnownDefects:
     """A missing corpus only makes more findings new, so it is no error."""
     if named and not folder.is_dir():
@@ -118,4 +118,4 @@ def known_defects(
     # A folder that nobody named may be another tool's.
     for error in listing.errors.values():
         click.echo(f"warning: {error}", err=True)
-    return KnownDefects.listed_in(listing, examiner.target.environment, ops)
+    return KnownDefects.listed_in(listing, runner.target.environment, ops)

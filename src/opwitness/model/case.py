@@ -52,6 +52,16 @@ class Case(msgspec.Struct, frozen=True):
     plan: Plan = Plan()
 
     @property
+    def first_call(self) -> Args:
+        """It has the dtypes, ranks and options of every call to the same instance."""
+        return self.calls[0]
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The first call's tensors, by their labels."""
+        return dict(tensors_in(self.first_call))
+
+    @property
     def elements(self) -> int:
         return sum(tensor.numel for args in self.calls for _, tensor in tensors_in(args))
 
@@ -143,7 +153,7 @@ def planning_args(case: Case) -> Args:
     """What a kernel is planned with: the first call, with every input at its upper bound."""
     bounds = upper_bounds(case)
     return map_tensors(
-        case.calls[0], lambda label, t: Tensor(Spec.contiguous(t.dtype, bounds[label]), b"")
+        case.first_call, lambda label, t: Tensor(Spec.contiguous(t.dtype, bounds[label]), b"")
     )
 
 

@@ -11,13 +11,15 @@ from opwitness.errors import FieldError
 from opwitness.model.error_size import NEAR, ErrorSize
 from opwitness.model.extent import Extent
 from opwitness.model.fields import as_list, as_object, as_text
-from opwitness.model.problem import KINDS, PATHS, Problem, Symptom
+from opwitness.model.kinds import KINDS, kind_of
+from opwitness.model.paths import PATHS, path_of
+from opwitness.model.problem import Problem, Symptom
 from opwitness.model.target_names import holds_for
 
 T = TypeVar("T")
 
 
-class Environment(msgspec.Struct, frozen=True):
+class Platform(msgspec.Struct, frozen=True):
     """What a run's results may depend on, besides the case."""
 
     target: str
@@ -40,13 +42,13 @@ class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     def of(cls, problem: Problem, *, is_steady: bool = True, flaky: bool = False) -> "Showing":
         """Unless it `is_steady`, the wrong result differs from run to run and is left out."""
         symptom = problem.symptom
-        is_metadata = symptom.kind in ("dtype", "shape", "stride")
+        kind = kind_of(symptom)
         return cls(
             symptom.stable_site,
             symptom.rule,
             symptom.output,
-            str(problem.check.got) if is_steady and is_metadata else None,
-            problem.error if is_steady and symptom.kind in ("value", "stateful") else None,
+            str(problem.assertion.got) if is_steady and kind.is_metadata else None,
+            problem.error if is_steady and kind.has_error_size else None,
             flaky,
         )
 
@@ -85,9 +87,9 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     def has_expired(self, today: datetime.date) -> bool:
         return self.expires is not None and self.expires < today
 
-    def applies(self, environment: Environment, stored_in: Path) -> bool:
+    def applies(self, environment: Platform, stored_in: Path) -> bool:
         # PyTorch's own paths run, and are as wrong, under every target.
-        is_torchs = self.target == "torch" and self.path != "kernel"
+        is_torchs = self.target == "torch" and path_of(self).is_pytorch
         return (
             (is_torchs or holds_for(self.target, environment.target, stored_in))
             and (not self.cpu or environment.cpu.upper() in map(str.upper, self.cpu))
@@ -126,7 +128,7 @@ def decode_expectation(raw: object, field: str) -> Expectation:
     return Expectation(
         scheme.lower() + colon + place,
         as_text(given["path"], f"{field}.path", PATHS),
-        as_text(given["kind"], f"{field}.kind", KINDS),
+        as_text(given["kind"], f"{field}.kind", KINDS.by_name),
         versions,
         tuple(
             as_text(cpu, f"{field}.cpu") for cpu in as_list(given.get("cpu", []), f"{field}.cpu")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.error_size import ErrorSize
+from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem, Symptom
 from opwitness.model.routes import RESULT_DTYPE, Features, Route, follows, has, unplaced
 
@@ -47,7 +48,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     rules: tuple[str | None, ...] = (None,)
     outputs: tuple[int | None, ...] = (None,)
     limit: ErrorSize | None = None  # The worst error that is still this defect's.
-    # Which cases of the survey passed, as `DIGEST:BITS`. See fuzz/shrink/survey.py.
+    # Which cases of the survey passed, as `DIGEST:BITS`. See fuzz/triage/survey.py.
     passed: str = ""
 
     @classmethod
@@ -78,7 +79,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         if self.limit is None:
             return True
         if occurrence.error is None:  # A crash is worse than any wrong value.
-            return occurrence.symptom.kind == "value"
+            return kind_of(occurrence.symptom).depends_on_payload
         return not occurrence.error.exceeds(self.limit, 1)
 
     def widened(self, occurrence: Occurrence) -> "Extent":

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
+from opwitness.model import argument_roles
 from opwitness.model.case import Args, Case, tensors_in, upper_bounds
 from opwitness.model.dtypes import is_float
-
-_PARAMETER = ("weight", "bias", "running_")
 
 
 def parameter_labels(case: Case) -> list[str]:
     """The tensors that the model holds, and so is not given."""
     if case.plan.lowering not in ("frozen", "trainable"):
         return []
-    given = tensors_in(case.calls[0])
-    return [label for label, _ in given if label.startswith(_PARAMETER) and "[" not in label]
+    given = case.tensors.items()
+    return [label for label, _ in given if argument_roles.is_module_state(label)]
 
 
 def with_one_set_of_parameters(cases: Sequence[Case]) -> list[Case]:
     """Parameters are part of the program, so each call takes the first one's where they fit."""
-    first, held = cases[0].calls[0], parameter_labels(cases[0])
+    first, held = cases[0].first_call, parameter_labels(cases[0])
 
     def shared(args: Args) -> Args:
         return args | {name: first[name] for name in held if args[name].shape == first[name].shape}
@@ -27,13 +26,13 @@ def with_one_set_of_parameters(cases: Sequence[Case]) -> list[Case]:
 
 
 def is_trained(case: Case, label: str) -> bool:
-    is_learnt = label in ("weight", "bias") and is_float(case.calls[0][label].dtype)
+    is_learnt = argument_roles.is_learned(label) and is_float(case.first_call[label].dtype)
     return case.plan.lowering == "trainable" and is_learnt
 
 
 def input_labels(case: Case) -> list[str]:
     held = parameter_labels(case)
-    return [label for label, _ in tensors_in(case.calls[0]) if label not in held]
+    return [label for label in case.tensors if label not in held]
 
 
 def dynamic_dims(case: Case) -> dict[str, dict[int, int]]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from opwitness.model import argument_roles
 from opwitness.model.case import Args
 from opwitness.model.limits import MAX_CALL_MEMORY, MAX_ELEMENTS
 from opwitness.model.schema import Schema
@@ -72,7 +73,7 @@ def in_their_places(outputs: Sequence[Tensor | None], schema: Schema) -> Sequenc
 
 def masked(outputs: Sequence[Tensor | None], args: Args) -> tuple[Tensor, ...]:
     """A backward op may return anything, or nothing, for a gradient that is not asked for."""
-    if mask := args.get("output_mask"):
+    if mask := argument_roles.wanted_outputs(args):
         pairs = zip(outputs, mask, strict=False)
         outputs = [
             *(each if wanted else _MASKED_OFF for each, wanted in pairs),

@@ -10,24 +10,6 @@ from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.tensor import Spec
 
-PATHS = ("kernel", "eager", "fake", "decomposition")
-
-# Most serious first.
-KINDS = (
-    "memory",
-    "value",
-    "unwritten",
-    "stateful",
-    "mutates-input",
-    "crash",
-    "hang",
-    "dtype",
-    "shape",
-    "stride",
-    "accepts-invalid",
-    "rejects-valid",
-)
-
 SymptomKey = tuple[str, str, str]  # An op, a path and a kind.
 
 
@@ -52,7 +34,7 @@ class Symptom(msgspec.Struct, frozen=True):
         return self.function or (self.site and re.sub(r"(?<=\w):\d+\b", "", self.site))
 
 
-class Check(msgspec.Struct, frozen=True):
+class Assertion(msgspec.Struct, frozen=True):
     """What a repro asserts: that `aspect` of the call's result is as expected."""
 
     # A kind, or "alias"; for a `stateful` problem, the kind that the later call shows.
@@ -71,7 +53,7 @@ class Check(msgspec.Struct, frozen=True):
 class Problem(msgspec.Struct, frozen=True):
     symptom: Symptom
     detail: str
-    check: Check
+    assertion: Assertion
     call: int = 0
     plan: PlanSource | None = None  # Set if only this source's plan shows the problem.
     planned: tuple[Spec, ...] = ()  # The outputs that the kernel was handed.

@@ -8,10 +8,13 @@ Corpora store these names and ids hash them, so they never change.
 import re
 from collections.abc import Mapping, Sequence
 
+from opwitness.model.dtypes import FLOAT8S, HALVES, float8_family
+
 Features = Mapping[str, str]
 Route = dict[str, tuple[str, ...]]
 
 # Features are named `argument.aspect`; the op's own are `key.trait` and `name.rule`.
+PRESENT = "yes"  # The value of a feature that a case either has or lacks.
 TRAIT = "trait"
 RULE = "rule"
 BROADCASTING = "broadcasting"
@@ -27,6 +30,7 @@ ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
 ODDLY_STRIDED = "oddly strided"
 MAGNITUDES = ("fraction", "large", "tiny")
+LAYOUT_ASPECTS = ("layout", "offset")
 VALUE_ASPECTS = (*MAGNITUDES, "negative", "nan", "inf")
 PAYLOAD_ASPECTS = (*MAGNITUDES, "negative", "long")
 
@@ -50,6 +54,37 @@ def has(features: Features, name: str, values: Sequence[str]) -> bool:
 
 def without_aspects(route: Route, aspects: Sequence[str]) -> Route:
     return {name: values for name, values in route.items() if aspect_of(name) not in aspects}
+
+
+def essential(route: Route) -> Route:
+    """With a dtype in it, the route needs no particular payload: many lose precision alike."""
+    has_dtype = any(aspect_of(name) == "dtype" for name in route)
+    return without_aspects(route, (*PAYLOAD_ASPECTS, "rank") if has_dtype else ())
+
+
+def layouts_in(route: Route) -> tuple[str, ...]:
+    """The layouts in a route that the code may be misreading."""
+    return tuple(
+        name
+        for name, values in sorted(route.items())
+        if aspect_of(name) in LAYOUT_ASPECTS and values[0] != ODDLY_STRIDED
+    )
+
+
+def derived_call_in(route: Route) -> str | None:
+    """The feature of a derived call that fails where the call that it came from passes."""
+    return next((k for k, v in route.items() if k.startswith("call.") and v == (PRESENT,)), None)
+
+
+def family(feature: str, values: tuple[str, ...]) -> str:
+    """A name for a condition's values that related values share, such as "half"."""
+    return "" if aspect_of(feature) == "layout" else min(map(_dtype_family, values))
+
+
+def _dtype_family(value: str) -> str:
+    if value in FLOAT8S:
+        return float8_family(value)
+    return "half" if value in HALVES else value
 
 
 def unplaced(text: str) -> str:

@@ -10,8 +10,9 @@ import msgspec
 from opwitness.errors import OpwitnessError
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.extent import Extent, Occurrence
+from opwitness.model.kinds import seriousness
 from opwitness.model.limits import MAX_FILE_BYTES
-from opwitness.model.problem import KINDS, Symptom
+from opwitness.model.problem import Symptom
 from opwitness.model.routes import TRAIT, Route, aspect_of
 from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
@@ -80,12 +81,11 @@ class Entry(msgspec.Struct, dict=True):
     @property
     def rank(self) -> tuple[object, ...]:
         """Sorts the most urgent first."""
-        seriousness = KINDS.index(self.kind) if self.kind in KINDS else len(KINDS)
         return (
             not self.under_test,
             not self.is_news,
             not self.blocking,
-            seriousness,
+            seriousness(self),
             self.op,
             self.id,
         )

@@ -5,6 +5,7 @@ import re
 
 from opwitness.model.error_size import FAR
 from opwitness.model.expectation import Expectation
+from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem
 
 _NUMBER = r"(-?(?:\d[\d.e+-]*|inf|nan))"
@@ -19,13 +20,15 @@ def change_in(note: str, entry: Expectation, problem: Problem) -> str | None:
     """How a problem of the record's path and kind is not the recorded one, if it is not."""
     if entry.shows:
         return entry.shows.change_in(problem)
-    if entry.kind != "value" or not _is_about(note, entry) or not (found := _VALUES.search(note)):
+    if not kind_of(entry).depends_on_payload:
+        return None
+    if not (_is_about(note, entry) and (found := _VALUES.search(note))):
         return None
     try:
         before = _relative_error(_number(found[1]), _number(found[2]))
     except ValueError:
         return None
-    now = _relative_error(problem.check.got, problem.check.expected)
+    now = _relative_error(problem.assertion.got, problem.assertion.expected)
     # A gross error may come of stray memory, and so differ from run to run.
     is_worse = 0 < before * FAR < min(1, now)
     return f"was less wrong: {found[1]} for {found[2]}" if is_worse else None

@@ -1,0 +1,1 @@
+"""Reads and edits a corpus, and matches failures against the defects that it records."""

@@ -1,0 +1,141 @@
+"""The run's side of a cluster. Dask itself runs a lost worker's tasks again, a few times."""
+
+import contextlib
+import pickle
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import BrokenExecutor, CancelledError, Future
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.engine.cluster import relay, sources
+from opwitness.fuzz.engine.cluster.shipment import Shipment, differs
+from opwitness.fuzz.engine.jobs import Task, WorkerContext
+from opwitness.fuzz.engine.target_options import TargetOptions
+from opwitness.oracles.loading.import_log import digest_of
+
+T = TypeVar("T")
+
+_SECONDS_TO_CONNECT = 20
+_SECONDS_BETWEEN_COUNTS = 2.0
+
+
+class DaskJobs:
+    def __init__(self, address: str, context: WorkerContext, setup: TargetOptions) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise OpwitnessError(
+                "--scheduler needs Dask: `pip install '.[dask]'` from a checkout"
+            ) from None
+        context.runner.close()
+        shipment = Shipment.of(context, setup)
+        self._find = cache(partial(sources.find_module, context.runner.target))
+        self._digest = cache(digest_of)
+        self._counted_at, self._count = 0.0, 1
+        self._tokens: list[str] = []
+        self._lock = threading.Lock()  # Results arrive in a thread of Dask's.
+        try:
+            self._client: Any = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            hint = "; docs/cluster.md shows how to set up TLS" if "tls" in address else ""
+            cause = f"cannot reach a Dask scheduler at {address}: {error}{hint}"
+            raise OpwitnessError(cause) from None
+        try:
+            self._client.wait_for_workers(1, timeout=3 * _SECONDS_TO_CONNECT)
+        except TimeoutError:
+            self._client.close()
+            raise OpwitnessError(f"the Dask scheduler at {address} has no workers") from None
+        self._send(shipment)
+
+    def _send(self, shipment: Shipment) -> None:
+        # A task and not scattered data, so that it can be made again if its worker is lost.
+        self._sent = self._client.submit(bytes, pickle.dumps(shipment), pure=False)
+        self._shipment = shipment
+        self._tokens.append(shipment.token)
+
+    @property
+    def count(self) -> int:
+        """Workers may come and go. With none, one task waits for the next to come."""
+        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
+            self._count = max(sum(self._client.nthreads().values()), 1)
+            self._counted_at = time.monotonic()
+        return self._count
+
+    def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
+        """The future raises `BrokenExecutor` if the task is lost."""
+        future: Future[T] = Future()
+        self._start(future, (task, deadline, arguments))
+        return future
+
+    def _start(
+        self, future: "Future[Any]", request: tuple[Task[Any], float | None, object]
+    ) -> None:
+        task, deadline, arguments = request
+        # Machines' clocks differ, so a deadline travels as the time that is left.
+        body = pickle.dumps((task, None if deadline is None else deadline - time.time(), arguments))
+        with self._lock:
+            try:
+                if self._sent.status in ("error", "cancelled"):
+                    self._send(self._shipment)
+                shipment = self._shipment
+                remote = self._client.submit(
+                    relay.perform, shipment.token, self._sent, body, pure=False
+                )
+            except Exception as error:
+                raise OpwitnessError(f"the Dask scheduler is lost: {error!r:.300}") from None
+
+        def deliver(finished: Any) -> None:
+            try:
+                result, modules = _answer(finished)
+                if self._lacked_modules(shipment, modules):
+                    self._start(future, request)
+                    return
+            except Exception as error:
+                result = error
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
+
+        remote.add_done_callback(deliver)
+
+    def _lacked_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
+        """Whether the task ran without a module that a kernel imports only when it is called.
+
+        That module is sent from now on. If the worker has another copy of one that cannot be sent,
+        this raises `OpwitnessError`.
+        """
+        ours = {name: self._find(name) for name in modules}
+        wrong = {name: file for name, file in ours.items() if self._digest(file) != modules[name]}
+        lacking: list[Path] = []
+        for file in filter(None, wrong.values()):
+            if sources.is_sendable(file) and not shipment.has(file):
+                lacking.append(file)
+        if wrong and not lacking:
+            raise OpwitnessError(differs(f"module {min(wrong)}"))
+        with self._lock:
+            if not all(map(self._shipment.has, lacking)):
+                self._send(self._shipment.with_files(lacking))
+        return bool(lacking)
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._client.run(relay.stop_all, self._tokens, on_error="ignore")
+        self._client.close()
+
+
+def _answer(finished: Any) -> tuple[object, dict[str, str | None]]:
+    """A task's result, and the digest of each module that the user's code has imported there."""
+    from distributed import KilledWorker
+
+    try:
+        answer: tuple[object, dict[str, str | None]] = pickle.loads(finished.result())
+    except (BrokenExecutor, CancelledError, KilledWorker) as error:
+        raise BrokenExecutor(f"the cluster lost a task: {error!r:.300}") from None
+    except BaseException as error:
+        raise OpwitnessError(f"the cluster could not run a task: {error!r:.300}") from None
+    return answer

@@ -1,0 +1,76 @@
+"""Loads a target together with the ops that it and the user bring."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.inferred import fbgemm_examples
+from opwitness.fuzz.ops.inferred.inference import inferred_op, why_not_inferred, with_examples
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.fuzz.ops.registry import all_ops, find_schema, register
+from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.model.case import Args
+from opwitness.model.names import overload_name
+from opwitness.oracles import startup
+from opwitness.oracles.loading.imports import load_imports
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.target import Target
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    target: str
+    imports: tuple[str, ...] = ()
+    timeout: float | None = None
+    build: BuildOptions = DEFAULTS
+    examples: Mapping[str, Sequence[Args]] = field(default_factory=dict)
+
+    def load_imports(self) -> None:
+        """For a command that needs their ops, and no target."""
+        if self.imports:
+            startup.prepare()
+            _infer(sorted(load_imports(self.imports, all_ops).ops))
+
+    def open(self) -> Runner:
+        runner = startup.open_runner(self.target, self.imports, self.timeout, self.build, all_ops)
+        runner.target = with_its_ops(runner.target)
+        return runner
+
+    def with_examples(self, op: Op) -> Op:
+        templates = [Template(op.schema, args) for args in self.examples.get(op.name, ())]
+        return with_examples(op, templates) if templates else op
+
+
+def _infer(names: Iterable[str]) -> dict[str, str]:
+    left_out = {}
+    for name in (name for name in names if name not in all_ops()):
+        if reason := why_not_inferred(name):
+            left_out[name] = reason
+        else:
+            register(inferred_op(name))
+    return left_out
+
+
+def with_its_ops(target: Target) -> Target:
+    """Register the target's ops that lack a record. It comes back knowing those left out."""
+    left_out, kernels = _infer(sorted(target.user_code.ops)), target.executor
+    if target.name == "fbgemm":
+        left_out |= fbgemm_examples.register_ops(target.own_ops)
+    if kernels:
+        foreign = (name for name in sorted(kernels.ops) if not internals.is_built_in(name))
+        left_out |= _infer(filter(internals.has_op, foreign))
+        for name in kernels.supported_by_op.keys() & all_ops().keys():
+            kernels.supported_by_op[name].check_names(all_ops()[name].schema)
+    return dataclasses.replace(target, left_out=left_out)
+
+
+def find_or_infer(name: str) -> Op:
+    """The record for one overload, which is inferred if it is a custom op that has none."""
+    name = overload_name(name)
+    if internals.has_op(name) and not internals.is_built_in(name):
+        for reason in _infer([name]).values():
+            raise OpwitnessError(f"{name} cannot be fuzzed, since {reason}")
+    return all_ops()[find_schema(name).op]

@@ -1,0 +1,154 @@
+"""What a campaign asks of its jobs."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from opwitness.errors import OpwitnessError
+from opwitness.fuzz.corpus.known import Recalled
+from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.engine.reachability import with_reachability
+from opwitness.fuzz.engine.search import Chunk, ChunkResult, search
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.case_files import parse_case
+from opwitness.fuzz.shrink.sort_key import sort_key
+from opwitness.fuzz.triage import describe
+from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.witness import make_finding
+from opwitness.model.case import Case
+from opwitness.model.events import WitnessState
+from opwitness.model.finding import Finding, Remembered
+from opwitness.model.problem import Problem, SymptomKey, Verdict
+from opwitness.model.signature import Signature
+from opwitness.oracles.confirmation import FLAKY_TRIES, run_afresh, within_deadline
+
+
+class Replayed(NamedTuple):
+    """What an earlier run's witness shows now."""
+
+    state: WitnessState | None  # `None` if there was no time to tell.
+    finding: Finding | None = None
+    candidates: Sequence[Candidate] = ()  # Its other failures.
+
+
+def search_chunk(
+    context: WorkerContext, deadline: float | None, chunk: Chunk, repeatable: bool
+) -> ChunkResult:
+    context.refresh(now=repeatable)
+    chunk, op = replace(chunk, deadline=deadline), context.ops[chunk.op]
+    result = search(context.runner, op, chunk, context.space, context.recent_calls(op.name))
+    result.tally.leaked = context.runner.take_leaks()
+    return result
+
+
+def recall(context: WorkerContext, deadline: float | None, key: SymptomKey) -> Recalled:
+    return context.known.recall(context.runner, context.ops[key[0]], key, deadline)
+
+
+def shrink_candidate(
+    context: WorkerContext, deadline: float | None, candidate: Candidate, known: Sequence[Signature]
+) -> Finding | None:
+    runner, op, path = context.runner, context.ops[candidate.case.op], candidate.symptom.path
+    is_under_test = runner.target.tests(op.name, path)
+    if candidate.record:
+        finding: Finding | None = _known_finding(context, op, candidate, candidate.record, deadline)
+    elif candidate.is_regression:
+        finding = _regression(context, op, candidate, deadline)
+    else:
+        # If it proves stateful, it must not shrink into a recorded defect that does not reach it.
+        stateful = context.known.witnesses(runner, op, (op.name, path, "stateful"), deadline)
+        records = (each.record for each in stateful if each.record)
+        known = [*known, *(each for each in records if not each.reaches(candidate.occurrence))]
+        finding = make_finding(
+            runner, op, candidate, known=known, deadline=deadline, surveys=is_under_test
+        )
+        # Triage has not held it against the records, or held it against those of another kind.
+        if finding and (not is_under_test or finding.problem.symptom.key != candidate.symptom.key):
+            finding = context.known.mark(runner, op, finding, finding.occurrence)
+    return _with_reachability(context, op, finding)
+
+
+def _known_finding(
+    context: WorkerContext, op: Op, witness: Candidate, record: Signature, deadline: float | None
+) -> Finding:
+    finding = make_finding(context.runner, op, witness, deadline=deadline)
+    if not (finding and finding.shrunk and record.explains(finding.occurrence)):
+        target = context.runner.target
+        finding = describe.as_recorded(target, op, witness.case, witness.problem, record)
+    return replace(finding, known=True, signature=replace(finding.signature, extent=record.extent))
+
+
+def _regression(
+    context: WorkerContext, op: Op, candidate: Candidate, deadline: float | None
+) -> Finding | None:
+    """No trigger keeps it from shrinking into the recorded defect, so it may stay unshrunk."""
+    finding = make_finding(context.runner, op, candidate, deadline=deadline, surveys=True)
+    if finding is None:
+        return None
+    recorded = context.known.witnesses(context.runner, op, candidate.symptom.key)
+    if sort_key(finding.case, finding.features) in (
+        sort_key(each.case, each.features) for each in recorded
+    ):
+        extent = finding.signature.extent
+        finding = describe.as_it_is(context.runner.target, op, candidate.case, candidate.problem)
+        signature = replace(finding.signature, extent=extent and replace(extent, passed=""))
+        finding = replace(finding, signature=signature)
+    words = "passed when a defect with a like trigger was recorded"
+    return replace(finding, diagnosis=(*finding.diagnosis, words))
+
+
+def _with_reachability(context: WorkerContext, op: Op, finding: Finding | None) -> Finding | None:
+    is_asked = context.space and context.space.reachability
+    return with_reachability(op, finding) if finding and is_asked else finding
+
+
+def replay(context: WorkerContext, deadline: float | None, remembered: Remembered) -> Replayed:
+    runner, op = context.runner, context.ops[remembered.symptom.op]
+    try:
+        case = parse_case(remembered.case_file).case
+    except OpwitnessError:  # The op's schema has changed.
+        return Replayed("unsupported")
+    last_moment = deadline and deadline + runner.time_limit
+    seen = within_deadline(runner, last_moment, partial(_seen_again, context, op, case, remembered))
+    if seen is None:
+        return Replayed(None)
+    verdict, problem = seen
+    others = [Candidate.of(op, case, each) for each in verdict.problems if each is not problem]
+    if problem is None:
+        has_passed = verdict.was_run and not verdict.unsupported
+        return Replayed("passes" if has_passed else "unsupported", None, others)
+    finding = _finding_again(context, op, Candidate.of(op, case, problem), remembered, deadline)
+    finding = finding and context.known.mark(runner, op, finding, finding.occurrence)
+    return Replayed("fails", _with_reachability(context, op, finding), others)
+
+
+def _seen_again(
+    context: WorkerContext, op: Op, case: Case, remembered: Remembered
+) -> tuple[Verdict, Problem | None]:
+    """Lines move between versions, so any problem of the same path and kind will do."""
+    symptom, description = remembered.symptom, remembered.description
+    tries = FLAKY_TRIES if description and description.shows.flaky else 2
+    for _ in range(tries if remembered.is_open else 1):
+        verdict = run_afresh(context.runner, op.spec, case, symptom.path)
+        if alike := [each for each in verdict.problems if each.symptom.key == symptom.key]:
+            return verdict, min(alike, key=lambda each: each.symptom.output != symptom.output)
+    return verdict, None
+
+
+def _finding_again(
+    context: WorkerContext,
+    op: Op,
+    candidate: Candidate,
+    remembered: Remembered,
+    deadline: float | None,
+) -> Finding | None:
+    """A witness that fails just as it did is not shrunk again."""
+    runner, description, problem = context.runner, remembered.description, candidate.problem
+    surveys = runner.target.tests(op.name, problem.symptom.path)
+    if description is None or description.shows.change_in(problem):
+        return make_finding(runner, op, candidate, deadline=deadline, surveys=surveys)
+    finding = describe.as_described(runner.target, op, candidate.case, problem, description)
+    evidence = partial(describe.with_evidence, runner, op, finding)
+    return within_deadline(runner, deadline, evidence) or finding

@@ -1,0 +1,1 @@
+"""Draws cases from an op's generator."""

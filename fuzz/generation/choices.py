@@ -1,0 +1,121 @@
+"""A structure's draws, kept so that they can be replayed with a few of them changed."""
+
+import random
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from opwitness.fuzz.generation.draw import Draw, RandomDraw
+
+# Of the sizes that are out of the ordinary. Mutations pile up, as fresh draws hardly ever do.
+_LARGEST_PRODUCT = 1 << 14
+_LARGEST_FORCED = 1 << 13
+_SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
+_PAST_A_BYTE = (130, 258)  # Fresh draws seldom get there in more than a tensor's longest size.
+_REDRAWN = float("nan")
+
+
+class Choices(msgspec.Struct, frozen=True):
+    """Only a hint: any genome gives a case, also under a later generator."""
+
+    steps: bytes  # `Draw.steps`, as doubles.
+    sizes: tuple[int, ...]  # `Draw.sizes`.
+    forced: tuple[tuple[int, int], ...] = ()  # Positions in `sizes`, each with the size to give.
+
+    @classmethod
+    def of(cls, draw: Draw) -> "Choices":
+        forced = tuple(draw.forced.items()) if isinstance(draw, ReplayDraw) else ()
+        return cls(array("d", draw.steps).tobytes(), tuple(draw.sizes), forced)
+
+    def with_size(self, position: int, size: int) -> "Choices":
+        return Choices(
+            self.steps, self.sizes, tuple((dict(self.forced) | {position: size}).items())
+        )
+
+    def with_only_its_sizes(self) -> "Choices":
+        """Everything else is drawn afresh, as a condition on a size often has another half."""
+        return Choices(b"", self.sizes, self.forced)
+
+    @property
+    def resizable(self) -> list[int]:
+        return [position for position, size in enumerate(self.sizes) if size >= 0]
+
+    def mutated(self, source: random.Random, constants: Sequence[int]) -> "Choices":
+        if self.forced and source.random() < 0.3:
+            return self.with_only_its_sizes()
+        steps, forced = array("d", self.steps), dict(self.forced)
+        for _ in range(source.choice((1, 2, 2, 3, 5)) if steps else 0):
+            at = 3 * source.randrange(len(steps) // 3)
+            is_chance = steps[at] == 0 and steps[at + 1] < 1
+            # Flipping every rare chance would leave few cases that are small and legal.
+            flips = is_chance and source.random() < 0.25 + 2 * steps[at + 1]
+            steps[at + 2] = not steps[at + 2] if flips else _REDRAWN
+        if forced and source.random() < 0.15:
+            del forced[source.choice(list(forced))]
+        if self.resizable and source.random() < 0.15:
+            near = constants if constants and source.random() < 0.5 else _PAST_A_BYTE
+            size = source.choice(near) + source.choice((0, 0, 1, -1))
+            forced[source.choice(self.resizable)] = size
+        return Choices(steps.tobytes(), self.sizes, tuple(forced.items()))
+
+    def aimed(self, constant: int, operand: int) -> Iterator["Choices"]:
+        """The kernel compared these two, so make whichever draw gave the operand give the other."""
+        for position, size in enumerate(self.sizes):
+            scale = operand // size if size > 0 and not operand % size else 0
+            if scale and (scale in _SCALES or scale in self.sizes):
+                # A compiler turns `>= 96` into `> 95`.
+                for wanted in (constant // scale, constant // scale + 1):
+                    yield self.with_size(position, wanted)
+        steps = array("d", self.steps)
+        for at in range(0, len(steps), 3):
+            if steps[at + 2] == operand and steps[at] <= constant <= steps[at + 1]:
+                aimed = steps[: at + 2] + array("d", [constant]) + steps[at + 3 :]
+                yield Choices(aimed.tobytes(), self.sizes, self.forced)
+
+
+class ReplayDraw(RandomDraw):
+    """Choices are matched by their bounds, so one that takes another branch disturbs few others."""
+
+    def __init__(self, source: random.Random, n_payloads: int, choices: Choices) -> None:
+        super().__init__(source, n_payloads)
+        self._queues: dict[tuple[float, float], list[float]] = {}
+        steps = array("d", choices.steps)
+        for at in range(len(steps) - 3, -1, -3):
+            self._queues.setdefault((steps[at], steps[at + 1]), []).append(steps[at + 2])
+        self._wanted: Mapping[int, int] = dict(choices.forced)
+        self._product = 1
+        self.forced: dict[int, int] = {}
+
+    @property
+    def can_be_replayed(self) -> bool:
+        return not (self.forced or self.constants)
+
+    def _integer(self, low: int, high: int) -> int:
+        queue = self._queues.get((low, high))
+        if queue and low <= (choice := queue.pop()) <= high:
+            return int(choice)
+        return super()._integer(low, high)
+
+    def _chance(self, probability: float) -> bool:
+        queue = self._queues.get((0, probability))
+        if queue and (choice := queue.pop()) >= 0:
+            return bool(choice)
+        return super()._chance(probability)
+
+    def size(
+        self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
+    ) -> int:
+        position = len(self.sizes)
+        size = drawn = super().size(usual=usual, empty=empty, wide=wide, long=long)
+        if self.sizes[position] < 0:
+            return size
+        wanted = self._wanted.get(position, 0)
+        if wanted > 0 and (self.is_large or wanted <= _LARGEST_FORCED):
+            size = wanted
+        if size > usual and not self.is_large:
+            size = size if self._product * size <= _LARGEST_PRODUCT else usual
+            self._product *= size
+        if size != drawn:
+            self.sizes[position] = self.forced[position] = size
+        return size

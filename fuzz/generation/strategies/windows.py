@@ -1,0 +1,55 @@
+"""Lists with a size for each spatial dimension, as convolution and pooling take them."""
+
+from collections.abc import Callable, Sequence
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, with_shape
+from opwitness.model.case import Args
+
+
+def size_lists(draw: Draw, count: int, choices: Sequence[int]) -> tuple[int, ...]:
+    return tuple(draw.pick(choices) for _ in range(count))
+
+
+def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
+    """The batch, if there is one, and the channels."""
+    channels = draw.size(usual=3, empty=0, wide=0.06)
+    return (draw.size(usual=2, wide=0.01), channels) if batched else (channels,)
+
+
+def only_batch_empty(name: str, spatial: int) -> BreakableRule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        shape = args[name].shape
+        return {name: with_shape(args[name], (*shape[: -spatial - 1], 0, *shape[-spatial:]))}
+
+    return rule("only-the-batch-empty", lambda args: all(args[name].shape[-spatial - 1 :]), breaks)
+
+
+def abbreviated(draw: Draw, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """One size may stand for all."""
+    return sizes[:1] if draw.chance(0.3) and len(set(sizes)) == 1 else sizes
+
+
+def per_dim(sizes: tuple[int, ...], count: int) -> tuple[int, ...]:
+    return sizes * count if len(sizes) == 1 else sizes
+
+
+def extent(kernel: int, dilation: int) -> int:
+    return dilation * (kernel - 1) + 1
+
+
+def size_rules(
+    name: str, least: int, count: Callable[[Args], int], *, may_be_empty: bool = False
+) -> list[BreakableRule]:
+    return [
+        rule(
+            f"{label(name)}-length",
+            lambda args: len(args[name]) in (1, count(args)) or (may_be_empty and not args[name]),
+            lambda draw, args: {name: (max(least, 1),) * (count(args) + 1)},
+        ),
+        rule(
+            f"{label(name)}-{'positive' if least else 'not-negative'}",
+            lambda args: min(args[name], default=least) >= least,
+            lambda draw, args: {name: (*args[name][1:], least - 1)},
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""Records of ATen ops."""

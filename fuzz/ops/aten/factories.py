@@ -1,0 +1,207 @@
+"""Ops that make a tensor from sizes and numbers."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies.dims import rank_of_self
+from opwitness.fuzz.generation.strategies.illegal import rule, sizes_not_negative
+from opwitness.fuzz.generation.strategies.layouts import layouts
+from opwitness.fuzz.generation.strategies.operands import (
+    ANY,
+    NUMERIC,
+    any_shapes,
+    fits,
+    result_dtype,
+    scalars,
+)
+from opwitness.fuzz.generation.strategies.tensor_options import (
+    NOT_PINNED,
+    format_fits,
+    memory_formats,
+    tensor_options,
+)
+from opwitness.fuzz.ops.aten.one_tensor import moving
+from opwitness.fuzz.ops.record import aten
+from opwitness.model.case import Args
+from opwitness.model.dtypes import Array, is_float
+from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.tensor import Shape, Spec
+from opwitness.oracles.numerics.reference_calls import contiguous
+from opwitness.oracles.numerics.tolerances import EXACT, UNINITIALIZED, Rounded, Tolerance
+from opwitness.oracles.op_spec import Rule
+
+
+def sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
+    options = tensor_options(draw, dtypes)
+    value, size = scalars(draw, options["dtype"] or draw.pick(ANY)), any_shapes(draw)
+    options["memory_format"] = memory_formats(draw, len(size), preserves=False)
+    return options | {"size": size, "fill_value": value, "s": value}
+
+
+def _strided_calls(draw: Draw) -> Args:
+    args = sized_calls(ANY, draw)
+    return args | {"stride": layouts(draw, "bool", args["size"]).strides}
+
+
+def _like_calls(draw: Draw, dtype: str, shape: Shape) -> Args:
+    options = tensor_options(draw, ANY, default=0.6)
+    value = scalars(draw, options["dtype"] or dtype)
+    return options | {"fill_value": value, "memory_format": memory_formats(draw, len(shape))}
+
+
+def _value_fits(name: str) -> Rule:
+    def holds(args: Args) -> bool:
+        return fits(args[name], args["dtype"] or result_dtype(args.get("self", args[name])))
+
+    return Rule("value-fits-dtype", holds, enforced=False)
+
+
+def _plan(args: Args) -> Sequence[Spec]:
+    dtype = args["dtype"] or result_dtype(args.get("fill_value", 0.0))
+    return (Spec.contiguous(dtype, [max(size, 0) for size in args["size"]]),)
+
+
+def sized(
+    name: str, *rules: Rule, dtypes: Sequence[str] = ANY, family: str = "factory", **more: Any
+) -> Op:
+    rules = (sizes_not_negative("size"), *rules, NOT_PINNED)
+    return aten(
+        name,
+        family,
+        partial(sized_calls, dtypes),
+        rules,
+        reference_call=contiguous,
+        plan_illegal=_plan,
+        **more,
+    )
+
+
+def _range_calls(has_start: bool, draw: Draw) -> Args:
+    options = tensor_options(draw, NUMERIC, default=0.4)
+    dtype = options["dtype"] or draw.pick(("int64", "float32"))
+    is_whole = not is_float(dtype) or draw.chance(0.3)
+    starts = (0, 1, -3, 7, 2**24 + 1, 2**53 + 1) if is_whole else (0.0, 0.5, -2.25, 0.1, 1000.0)
+    start, step = (
+        draw.pick(starts),
+        draw.pick((1, 2, -1, 3, -5) if is_whole else (1.0, 0.5, -0.25, 0.1, 1.5)),
+    )
+    if not has_start or not fits(start, dtype):
+        start, step = 0, 1
+    count, short = draw.size(usual=6, long=0.03), draw.chance(0.4)
+    while not fits(start + count * step, dtype):
+        count //= 2
+    shortfall = (step - (1 if step > 0 else -1) if is_whole else step / 2) * (short and count > 0)
+    return options | {"start": start, "step": step, "end": start + count * step - shortfall}
+
+
+def _range(args: Args) -> tuple[float, float, float]:
+    return args.get("start", 0), args["end"], args.get("step", 1)
+
+
+def _range_dtype(args: Args) -> str:
+    return str(args["dtype"] or result_dtype(0, *_range(args)))
+
+
+def _is_usual_range(args: Args) -> bool:
+    """Eager truncates fractions for an integer dtype before it counts the elements."""
+    dtype, (start, end, step) = _range_dtype(args), _range(args)
+    is_whole = all(type(each) is int for each in (start, end, step))
+    is_held = fits(start, dtype) and fits(end, dtype) and (end - start) / step <= MAX_ELEMENTS
+    # In any dtype but int64, it counts them in float64.
+    is_countable = dtype == "int64" or max(abs(start), abs(end)) < 2**53
+    return dtype != "bool" and (is_whole or is_float(dtype)) and is_held and is_countable
+
+
+def _range_terms(args: Args) -> Array:
+    return np.asarray(2.0 * (abs(_range(args)[0]) + abs(args["end"])))
+
+
+def _range_tolerances(args: Args) -> Sequence[Tolerance]:
+    dtype = _range_dtype(args)
+    through = "float64" if dtype == "float64" else "float32"
+    return (Rounded(through=through, steps=2, cancels=_range_terms) if is_float(dtype) else EXACT,)
+
+
+def _range_op(name: str, has_start: bool) -> Op:
+    rules = (
+        rule(
+            "ends-finite",
+            lambda a: all(map(math.isfinite, _range(a))),
+            lambda draw, a: {"end": draw.pick((math.nan, math.inf))},
+        ),
+        *[rule("step-not-zero", lambda a: a["step"], lambda draw, a: {"step": 0})] * has_start,
+        rule(
+            "steps-towards-end",
+            lambda args: (args["end"] - _range(args)[0]) * _range(args)[2] >= 0,
+            lambda draw, args: {"end": _range(args)[0] - 2 * _range(args)[2]},
+        ),
+        Rule("usual-range", _is_usual_range, enforced=False),
+        NOT_PINNED,
+    )
+
+    def in_float64(args: Args) -> Args:
+        return args | {"dtype": "float64"} if is_float(_range_dtype(args)) else args
+
+    return aten(
+        name,
+        "factory",
+        partial(_range_calls, has_start),
+        rules,
+        _range_tolerances,
+        reference_call=in_float64,
+    )
+
+
+def _uninitialized(args: Args) -> Sequence[Tolerance]:
+    return (UNINITIALIZED,)
+
+
+OPS = (
+    sized("ones"),
+    sized("zeros"),
+    sized("full", _value_fits("fill_value")),
+    sized(
+        "empty.memory_format",
+        format_fits(lambda args: len(args["size"]), preserves=False),
+        tolerances=_uninitialized,
+    ),
+    aten(
+        "empty_strided",
+        "factory",
+        _strided_calls,
+        (
+            sizes_not_negative("size"),
+            rule(
+                "a-stride-for-each-size",
+                lambda args: len(args["size"]) == len(args["stride"]),
+                lambda draw, args: {"stride": (*args["stride"], 1)},
+            ),
+            Rule("usual-strides", lambda a: min(a["stride"], default=0) >= 0, enforced=False),
+            NOT_PINNED,
+        ),
+        _uninitialized,
+        reference_call=contiguous,
+    ),
+    aten(
+        "scalar_tensor",
+        "factory",
+        partial(sized_calls, ANY),
+        (
+            Rule(
+                "value-fits-dtype", lambda a: fits(a["s"], a["dtype"] or "float32"), enforced=False
+            ),
+            NOT_PINNED,
+        ),
+    ),
+    *moving(
+        "full_like", _like_calls, format_fits(rank_of_self), _value_fits("fill_value"), NOT_PINNED
+    ),
+    _range_op("arange", has_start=False),
+    _range_op("arange.start_step", has_start=True),
+)

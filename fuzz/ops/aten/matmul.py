@@ -1,0 +1,139 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.operands import NUMERIC, broadcasting_to, broadcasts_to
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.ops.record import aten
+from opwitness.model.case import Args
+from opwitness.model.dtypes import Array, is_float
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance, absolute_values
+from opwitness.oracles.op_spec import Rule
+
+_FACTORS = ("alpha", "beta")
+
+
+def _sizes(draw: Draw) -> tuple[int, int, int]:
+    rows, inner, columns = draw.size(), draw.size(long=0.06), draw.size()
+    if inner > 130:
+        return min(rows, 2), inner, min(columns, 3)
+    return rows, inner, columns
+
+
+def _calls(left: str, rank: int, draw: Draw) -> Args:
+    dtype = draw.pick(NUMERIC)
+    factors = (1, 1, 2, 0, 0.5, -1) if is_float(dtype) else (1, 1, 2, 0)
+    args: Args = {name: draw.pick(factors) for name in _FACTORS}
+    batch = [draw.size(usual=3, wide=0) for _ in range(rank - 2)]
+    rows, inner, columns = _sizes(draw)
+    args["self"] = tensors(draw, dtype, broadcasting_to(draw, (rows, columns)))
+    args[left] = tensors(draw, dtype, (*batch, rows, inner))
+    return args | {"mat2": tensors(draw, dtype, (*batch, inner, columns))}
+
+
+def _absolute(args: Args) -> Args:
+    return absolute_values(args) | {name: abs(args[name]) for name in _FACTORS if name in args}
+
+
+def _scaled_away(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """With an `alpha` of 0, BLAS may skip the product, and so the NaNs and overflows in it."""
+    if args.get("alpha") != 0:
+        return np.zeros((), bool)
+    sizes = np.concatenate([np.abs(args[name].numbers()) for name in ("mat1", "mat2")])
+    return np.asarray(not (sizes < 2.0**56).all())
+
+
+_SUMS = Accumulated(terms=lambda a: a["mat2"].shape[-2] + 3, absolute=_absolute, free=_scaled_away)
+
+
+def _tolerances(args: Args) -> Sequence[Tolerance]:
+    return (_SUMS if is_float(args["mat2"].dtype) else EXACT,)
+
+
+def _product_spec(left: str, args: Args) -> Spec:
+    return Spec.contiguous(args[left].dtype, (*args[left].shape[:-1], *args["mat2"].shape[-1:]))
+
+
+def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
+    def sizes_match(args: Args) -> bool:
+        first, second = args[left].shape, args["mat2"].shape
+        return {len(first), len(second)} != {rank} or second[:-1] == (*first[:-2], first[-1])
+
+    general = (
+        illegal.has_rank(left, rank),
+        illegal.has_rank("mat2", rank),
+        illegal.shares_dtype("mat2", left),
+        rule(
+            "sizes-match",
+            sizes_match,
+            lambda draw, a: {"mat2": with_other_size(draw, a["mat2"], draw.integer(0, rank - 2))},
+        ),
+    )
+    not_bool = Rule("usually-not-bool", lambda args: args[left].dtype != "bool", enforced=False)
+    return aten(
+        name,
+        "matmul",
+        partial(_calls, left, rank),
+        (*general, *rules, not_bool),
+        _tolerances,
+        plan_illegal=lambda args: (_product_spec(left, args),),
+    )
+
+
+def _linear_calls(draw: Draw) -> Args:
+    has_bias, leading = draw.chance(0.6), draw.pick((1, 1, 2, 0, 3))
+    dtype, (rows, inner, columns) = draw.pick(NUMERIC), _sizes(draw)
+    batch = (*(draw.size(usual=3, wide=0) for _ in range(leading - 1)), rows)[:leading]
+    return {
+        "input": tensors(draw, dtype, (*batch, inner)),
+        "weight": tensors(draw, dtype, (columns, inner)),
+        "bias": tensors(draw, dtype, (columns,)) if has_bias else None,
+    }
+
+
+_LINEAR_SUMS = Accumulated(terms=lambda args: args["weight"].shape[-1] + 1)
+_LINEAR_RULES = (
+    rule(
+        "no-scalars",
+        lambda args: args["input"].ndim and args["weight"].ndim,
+        lambda draw, args: {"input": with_shape(args["input"], ())},
+    ),
+    illegal.has_rank("weight", 2, enforced=False),
+    illegal.shares_dtype("weight", "input"),
+    rule(
+        "sizes-match",
+        lambda args: args["input"].shape[-1] == args["weight"].shape[-1],
+        lambda draw, args: {"weight": with_other_size(draw, args["weight"], 1)},
+    ),
+    # Eager broadcasts or promotes other biases on some of its routes.
+    illegal.has_shape("bias", lambda args: args["weight"].shape[:1], enforced=False),
+    Rule("usual-bias-dtype", illegal.shares_dtype("bias", "input").holds, enforced=False),
+    Rule("usually-not-bool", lambda args: args["input"].dtype != "bool", enforced=False),
+)
+
+OPS = (
+    _product("mm", "self", 2),
+    _product("bmm", "self", 3),
+    _product(
+        "addmm",
+        "mat1",
+        2,
+        illegal.shares_dtype("self", "mat1"),
+        broadcasts_to("self", lambda args: _product_spec("mat1", args).shape),
+    ),
+    aten(
+        "linear",
+        "matmul",
+        _linear_calls,
+        _LINEAR_RULES,
+        lambda args: (_LINEAR_SUMS if is_float(args["input"].dtype) else EXACT,),
+    ),
+)

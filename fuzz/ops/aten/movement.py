@@ -1,0 +1,96 @@
+"""Ops that copy the elements of one tensor into another order."""
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies.dims import dim_in_range, dim_lists, dims_distinct
+from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving
+from opwitness.model.case import Args
+from opwitness.model.tensor import Shape
+from opwitness.oracles.op_spec import Rule
+
+
+def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:
+    rank = len(shape) + draw.chance(0.3)
+    counts = (0 if draw.chance(0.02) else draw.pick((1, 1, 1, 2, 2, 2, 3)) for _ in range(rank))
+    return {"repeats": tuple(counts)}
+
+
+def _rolls(draw: Draw, dtype: str, shape: Shape) -> Args:
+    chosen = dim_lists(draw, len(shape), least=0)[: len(shape)]
+    return {"shifts": tuple(draw.integer(-9, 9) for _ in chosen or (0,)), "dims": chosen}
+
+
+def _shuffles(draw: Draw, dtype: str, shape: Shape) -> Args:
+    factor, (*batch, channels, height, width) = draw.pick((2, 2, 3, 1)), shape
+    shape = (*batch, channels * factor**2, height, width)
+    return {"self": tensors(draw, dtype, shape), "upscale_factor": factor}
+
+
+def _unshuffles(draw: Draw, dtype: str, shape: Shape) -> Args:
+    factor, (*leading, height, width) = draw.pick((2, 2, 3, 1)), shape
+    shape = (*leading, height * factor, width * factor)
+    return {"self": tensors(draw, dtype, shape), "downscale_factor": factor}
+
+
+def _unshuffled_shape(args: Args) -> Shape:
+    factor, (*batch, channels, height, width) = args["downscale_factor"], args["self"].shape
+    return (*batch, channels * factor**2, height // factor, width // factor)
+
+
+OPS = (
+    *moving(
+        "flip",
+        lambda draw, dtype, shape: {"dims": dim_lists(draw, len(shape), least=0)},
+        dim_in_range("dims"),
+        dims_distinct("dims"),
+    ),
+    *moving(
+        "repeat",
+        _repeats,
+        rule(
+            "a-count-for-each",
+            lambda a: len(a["repeats"]) >= a["self"].ndim,
+            lambda draw, a: {"repeats": a["repeats"][2:]},
+        ),
+        sizes_not_negative("repeats"),
+        grows=True,
+    ),
+    *moving(
+        "roll",
+        _rolls,
+        rule(
+            "a-shift-for-each",
+            lambda a: len(a["shifts"]) == max(len(a["dims"]), 1),
+            lambda draw, a: {"shifts": (*a["shifts"], 1)},
+        ),
+        dim_in_range("dims"),
+        Rule("no-dims-for-a-scalar", lambda a: a["self"].ndim or not a["dims"], enforced=False),
+    ),
+    *moving("tril", lambda draw, dtype, shape: {"diagonal": draw.pick(DIAGONALS)}, least=2),
+    *moving(
+        "pixel_shuffle",
+        _shuffles,
+        at_least("upscale_factor", 1),
+        rule(
+            "factor-squared-divides-channels",
+            lambda args: args["self"].shape[-3] % args["upscale_factor"] ** 2 == 0,
+            lambda draw, args: {"upscale_factor": args["upscale_factor"] + 1},
+        ),
+        least=3,
+        grows=True,
+    ),
+    *moving(
+        "pixel_unshuffle",
+        _unshuffles,
+        at_least("downscale_factor", 1),
+        rule(
+            "factor-divides-sizes",
+            lambda a: not any(size % a["downscale_factor"] for size in a["self"].shape[-2:]),
+            lambda draw, args: {"downscale_factor": args["downscale_factor"] + 1},
+        ),
+        least=3,
+        grows=True,
+        shape=_unshuffled_shape,
+    ),
+)

@@ -1,0 +1,48 @@
+"""What ops that move the elements of one tensor, and compute nothing, have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies.illegal import rule, with_shape
+from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.ops.record import aten
+from opwitness.model.case import Args
+from opwitness.model.tensor import Shape
+from opwitness.oracles.op_spec import Rule
+
+# Draws the arguments other than `self`, given its dtype and shape. It may replace `self` too.
+Options = Callable[[Draw, str, Shape], Args]
+
+DIAGONALS = (0, 1, -1, 2, -3, 200)
+
+
+def no_options(draw: Draw, dtype: str, shape: Shape) -> Args:
+    return {}
+
+
+def moving(
+    names: str,
+    options: Options,
+    *rules: Rule,
+    least: int = 0,
+    grows: bool = False,
+    **op_spec: Any,
+) -> list[Op]:
+    """`least` is the lowest rank that they take. One that `grows` its input gets small ones."""
+
+    def calls(draw: Draw) -> Args:
+        dtype = draw.pick(ANY)
+        shape = any_shapes(draw, least, most=100, long=0) if grows else any_shapes(draw, least)
+        args = options(draw, dtype, shape)
+        return args if "self" in args else args | {"self": tensors(draw, dtype, shape)}
+
+    has_rank = rule(
+        "self-rank",
+        lambda args: args["self"].ndim >= least,
+        lambda draw, args: {"self": with_shape(args["self"], args["self"].shape[: least - 1])},
+    )
+    rules = (has_rank, *rules) if least else rules
+    return [aten(name, "movement", calls, rules, **op_spec) for name in names.split()]

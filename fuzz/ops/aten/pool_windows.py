@@ -1,0 +1,121 @@
+"""The geometry of pooling over the last few dimensions: its calls, rules and windows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.operands import FLOATING
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.generation.strategies.windows import (
+    abbreviated,
+    extent,
+    leading_sizes,
+    only_batch_empty,
+    per_dim,
+    size_lists,
+    size_rules,
+)
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, Array
+from opwitness.model.tensor import Shape
+from opwitness.oracles.op_spec import Rule
+
+USUALLY_FLOATS = illegal.has_dtype("self", FLOATS, ("int32",), enforced=False)
+
+
+@dataclass(frozen=True)
+class Pool:
+    dims: int
+    dilates: bool = False
+    kernel_must_fit: bool = False  # Within the input before it is padded.
+
+    def calls(self, draw: Draw) -> Args:
+        dtype, batched, has_stride = draw.pick(FLOATING), draw.chance(0.75), draw.chance(0.7)
+        kernel = size_lists(draw, self.dims, (1, 2, 2, 3, 4) if self.dims < 3 else (1, 2, 2, 3))
+        stride = size_lists(draw, self.dims, (1, 2, 2, 3))
+        padding = tuple(draw.integer(0, size // 2) for size in kernel)
+        dilation = size_lists(draw, self.dims, (1, 1, 2) if self.dilates else (1,))
+        args: Args = {
+            "kernel_size": abbreviated(draw, kernel),
+            "stride": abbreviated(draw, stride) if has_stride else (),
+            "padding": abbreviated(draw, padding),
+            "dilation": abbreviated(draw, dilation),
+            "ceil_mode": draw.chance(0.4),
+            "count_include_pad": not draw.chance(0.4),
+            "divisor_override": draw.pick((None, None, None, 2, 3)),
+        }
+        sizes = [
+            max(extent(k, d) - 2 * p * (not self.kernel_must_fit), 1)
+            - 1
+            + draw.size(usual=5 if self.dims < 3 else 3, empty=0, wide=0.1 / self.dims**2)
+            for k, p, d in zip(kernel, padding, dilation, strict=True)
+        ]
+        return args | {
+            "self": tensors(draw, dtype, (*leading_sizes(draw, batched=batched), *sizes))
+        }
+
+    def axes(self, args: Args) -> Iterator[tuple[int, ...]]:
+        """For each spatial axis: its size, kernel, stride, padding and dilation."""
+        kernel = args["kernel_size"]
+        lists = (kernel, args["stride"] or kernel, args["padding"], args.get("dilation", (1,)))
+        sizes = args["self"].spec.shape[-self.dims :]
+        return zip(sizes, *(per_dim(each, self.dims) for each in lists), strict=True)
+
+    def pooled_sizes(self, args: Args) -> list[int]:
+        sizes = []
+        for size, kernel, stride, padding, dilation in self.axes(args):
+            room = size + 2 * padding - extent(kernel, dilation) + (stride - 1) * args["ceil_mode"]
+            count = room // stride + 1
+            # The last window must start inside the input or its leading padding.
+            sizes.append(count - (args["ceil_mode"] and (count - 1) * stride >= size + padding))
+        return sizes
+
+    def pooled_shape(self, args: Args) -> Shape:
+        return (*args["self"].spec.shape[: -self.dims], *self.pooled_sizes(args))
+
+    def members(self, args: Args) -> Array:
+        """Whether each window, by row, holds each place of an input plane, by column."""
+        members = np.ones((1, 1), bool)
+        for axis, count in zip(self.axes(args), self.pooled_sizes(args), strict=True):
+            size, kernel, stride, padding, dilation = axis
+            taps = np.add.outer(np.arange(count) * stride - padding, np.arange(kernel) * dilation)
+            members = np.kron(members, (taps[..., None] == np.arange(size)).any(axis=1))
+        return members
+
+    def rules(self, *more: Rule) -> Sequence[Rule]:
+        def count(args: Args) -> int:
+            return self.dims
+
+        kernel_fits = Rule(
+            "kernel-within-input",
+            lambda args: all(kernel <= size for size, kernel, *_ in self.axes(args)),
+            enforced=False,
+        )
+        return (
+            illegal.has_rank("self", self.dims + 1, self.dims + 2),
+            *size_rules("kernel_size", 1, count),
+            *size_rules("stride", 1, count, may_be_empty=True),
+            *size_rules("padding", 0, count),
+            *(size_rules("dilation", 1, count) if self.dilates else ()),
+            only_batch_empty("self", self.dims),
+            rule(
+                "padding-within-half-a-kernel",
+                lambda args: all(pad <= kernel // 2 for _, kernel, _, pad, _ in self.axes(args)),
+                lambda draw, args: {"padding": (max(args["kernel_size"]) // 2 + 1,)},
+            ),
+            rule(
+                "output-not-empty",
+                lambda args: min(self.pooled_sizes(args)) > 0,
+                lambda draw, args: {
+                    "kernel_size": (max(args["self"].shape[-self.dims :]) + 8,),
+                    "ceil_mode": False,
+                },
+            ),
+            *more,
+            *[kernel_fits] * self.kernel_must_fit,
+            USUALLY_FLOATS,
+        )

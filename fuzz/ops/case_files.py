@@ -1,0 +1,14 @@
+"""Reads case files with the ops and the derived calls that are registered."""
+
+from pathlib import Path
+
+from opwitness.fuzz.ops.registry import find_schema
+from opwitness.model.case_file import CaseFile, parse_case_file, read_case_file
+
+
+def read_case(path: Path) -> CaseFile:
+    return read_case_file(path, find_schema)
+
+
+def parse_case(text: str) -> CaseFile:
+    return parse_case_file(text, find_schema)

@@ -1,0 +1,1 @@
+"""Records of ExecuTorch's quantized ops."""

@@ -1,0 +1,238 @@
+"""Quantizing and dequantizing with a scale for the tensor, for each channel or for each token."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims
+from opwitness.fuzz.generation.strategies.grids import (
+    CODE_DTYPES,
+    SCALES,
+    code_ranges,
+    is_near_a_tie,
+    range_fits,
+)
+from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.operands import any_shapes
+from opwitness.fuzz.generation.strategies.payloads import below, choose
+from opwitness.fuzz.generation.strategies.tensors import tensors
+from opwitness.fuzz.ops.executorch.references import affine as references
+from opwitness.fuzz.ops.record import quantized
+from opwitness.model.case import Args
+from opwitness.model.dtypes import FLOATS, HALVES, INDEX_DTYPES, Array, float_limits
+from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.oracles.numerics.reference_calls import contiguous, widened
+from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
+from opwitness.oracles.op_spec import Function, Rule, StandIn
+
+_VALUE_DTYPES = ("float32", *HALVES)
+_RANGE = "int quant_min, int quant_max, ScalarType dtype"
+_OUT_DTYPE = ", *, ScalarType? out_dtype=None"
+
+
+def _names(args: Args) -> tuple[str, str]:
+    return ("scale", "zero_point") if "scale" in args else ("scales", "zero_points")
+
+
+def _grid_shape(kind: str, shape: Shape, axis: int) -> Shape:
+    return {"channel": shape[axis:][:1], "token": (*shape[:-1], 1)}.get(kind, (1,))
+
+
+def _calls(kind: str, quantizes: bool, draw: Draw) -> Args:
+    dtype, low, high = code_ranges(draw)
+    value_dtype = draw.pick(("float32", *_VALUE_DTYPES))
+    scale_dtype, zero_dtype = (
+        draw.pick(("float64", "float64", "float32")),
+        draw.pick(("int64", *INDEX_DTYPES)),
+    )
+    shape = any_shapes(draw, int(kind in ("channel", "token")))
+    axis = dims(draw, len(shape))
+    args: Args = {
+        "quant_min": low,
+        "quant_max": high,
+        "dtype": dtype,
+        "axis": axis,
+        "output_dtype": value_dtype,
+    }
+    args["out_dtype"] = None if draw.chance(0.5) else value_dtype
+    if kind == "number":
+        args |= {
+            "scale": draw.pick(SCALES),
+            "zero_point": draw.pick((max(low, 0), high, low, low + 1)),
+        }
+    else:
+        own = _grid_shape(kind, shape, axis)
+        size = (draw.n_payloads, math.prod(own))
+        scales = tensors(draw, scale_dtype, own, choose(draw.rng, size, np.array(SCALES)))
+        zeros = tensors(draw, zero_dtype, own, low + below(draw.rng, size, high - low + 1))
+        is_symmetric = kind == "channel" and not quantizes and draw.chance(0.3)
+        args |= (
+            {"scale": scales, "zero_point": zeros}
+            if kind == "tensor"
+            else {"scales": scales, "zero_points": None if is_symmetric else zeros}
+        )
+    return args | {"input": tensors(draw, value_dtype if quantizes else dtype, shape)}
+
+
+def _broadcast(args: Args, name: str) -> Array:
+    given, rank = args[name], args["input"].ndim
+    if not isinstance(given, Tensor):
+        return np.asarray(given or 0)
+    if "axis" in args:
+        return given.numbers().reshape(-1, *[1] * (rank - 1 - args["axis"] % rank))
+    return given.values.reshape(()) if given.numel == 1 else given.values
+
+
+def _has_no_one_code(kind: str, args: Args, outputs: Sequence[Tensor]) -> Array:
+    scale, zero = (_broadcast(args, name) for name in _names(args))
+    steps = args["input"].values / scale
+    # Dividing by a power of two is exact, and the tie then goes to the even step. For tokens, torch
+    # adds the zero point first, and so takes the even code.
+    is_exact = (np.frexp(scale)[0] == 0.5) & (kind != "token")
+    return np.asarray(
+        np.isnan(steps) | (is_near_a_tie(steps, np.abs(steps) + np.abs(zero)) & ~is_exact)
+    )
+
+
+def _result_dtype(args: Args) -> str:
+    return str(args.get("out_dtype") or args.get("output_dtype") or "float32")
+
+
+def _dequantized(args: Args) -> Sequence[Tolerance]:
+    """The code and the zero point may each be rounded to the result's dtype first."""
+    dtype = _result_dtype(args)
+
+    def rounded_first(wide: Args) -> Array:
+        scale, zero = (_broadcast(wide, name) for name in _names(wide))
+        sizes = np.abs(wide["input"].values) + np.abs(zero)
+        return np.asarray(sizes * scale * (sizes * float_limits(dtype).eps > 1))
+
+    through = "float32" if dtype == "float64" else dtype
+    return (Rounded(through=through, steps=3, cancels=rounded_first, free=_wraps_off_its_grid),)
+
+
+def _wraps_off_its_grid(args: Args, outputs: Sequence[Tensor]) -> Array:
+    """No quantizer gives a code outside the stated range, so int32 may be used to subtract."""
+    codes = args["input"].values
+    is_off_grid = (codes < args["quant_min"]) | (codes > args["quant_max"])
+    return np.asarray(is_off_grid & (np.abs(codes - _broadcast(args, _names(args)[1])) >= 2**31))
+
+
+def _in_float64(args: Args) -> Args:
+    return widened(args) | {
+        name: "float64" for name in ("out_dtype", "output_dtype") if name in args
+    }
+
+
+def _has_usual_grid(args: Args) -> bool:
+    scale, zero = (args[name] for name in _names(args))
+    if isinstance(scale, Tensor) and (
+        scale.dtype not in FLOATS[:2] or (zero and zero.dtype not in INDEX_DTYPES)
+    ):
+        return False
+    scales, zeros = (
+        each.numbers() if isinstance(each, Tensor) else np.asarray([] if each is None else each)
+        for each in (scale, zero)
+    )
+    return bool(
+        ((scales >= 2**-20) & (scales <= 2**20)).all()
+        and ((args["quant_min"] <= zeros) & (zeros <= args["quant_max"])).all()
+    )
+
+
+def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
+    rules: list[Rule] = [
+        Rule("usual-code-dtype", lambda args: args["dtype"] in CODE_DTYPES, enforced=False)
+    ]
+    if kind in ("channel", "token"):
+        rules.append(Rule("input-not-scalar", lambda args: args["input"].ndim, enforced=False))
+    if kind == "channel":
+        rules.append(dim_in_range("axis", lambda args: args["input"].ndim))
+    for name in {"number": (), "tensor": ("scale", "zero_point")}.get(
+        kind, ("scales", "zero_points")
+    ):
+        # Torch's own kernels broadcast, or reshape, some others.
+        rules.append(
+            illegal.has_shape(
+                name,
+                lambda a: _grid_shape(kind, a["input"].shape, a.get("axis", 0)),
+                enforced=False,
+            )
+        )
+    if quantizes:
+        rules += [
+            range_fits(enforced=True),
+            illegal.has_dtype("input", _VALUE_DTYPES, ("int32", "float64"), enforced=False),
+        ]
+    else:
+        breaks = lambda draw, args: {"input": args["input"].astype(draw.pick(CODE_DTYPES))}  # noqa: E731
+        rules += [
+            rule(
+                "input-has-dtype",
+                lambda a: a["input"].dtype == a["dtype"],
+                breaks,
+                enforced=kind != "token",
+            ),
+            range_fits(enforced=False),
+            Rule("usual-result-dtype", lambda args: _result_dtype(args) in FLOATS, enforced=False),
+        ]
+    return (*rules, Rule("usual-grid", _has_usual_grid, enforced=False))
+
+
+def _quantize(name: str, kind: str, grid: str, reference: Function) -> Op:
+    tolerances = (Tolerance(free=partial(_has_no_one_code, kind)),)
+    return quantized(
+        f"quantize_{name}(Tensor input, {grid}, {_RANGE}) -> Tensor",
+        partial(_calls, kind, True),
+        _rules(kind, True),
+        lambda args: tolerances,
+        stand_in=StandIn(reference, references.fake_quantize),
+        reference_call=contiguous,
+        plan_illegal=lambda args: (Spec.contiguous(args["dtype"], args["input"].shape),),
+    )
+
+
+def _dequantize(name: str, kind: str, grid: str, reference: Function) -> Op:
+    is_token = kind == "token"
+    result = ", ScalarType output_dtype" if is_token else _OUT_DTYPE
+    return quantized(
+        f"dequantize_{name}(Tensor input, {grid}, {_RANGE}{result}) -> Tensor",
+        partial(_calls, kind, False),
+        _rules(kind, False),
+        _dequantized,
+        # With the dtype last and by position, it looks like the opposite op.
+        stand_in=StandIn(
+            reference, references.fake_quantize if is_token else references.fake_dequantize
+        ),
+        reference_call=_in_float64,
+        plan_illegal=lambda args: (Spec.contiguous(_result_dtype(args), args["input"].shape),),
+    )
+
+
+_SHARED = (
+    ("per_tensor", "number", "float scale, int zero_point"),
+    ("per_tensor.tensor", "tensor", "Tensor scale, Tensor zero_point"),
+    ("per_token", "token", "Tensor scales, Tensor zero_points"),
+)
+
+OPS = (
+    *(_quantize(*each, references.quantize) for each in _SHARED),
+    *(_dequantize(*each, references.dequantize) for each in _SHARED),
+    _quantize(
+        "per_channel",
+        "channel",
+        "Tensor scales, Tensor zero_points, int axis",
+        references.quantize_channels,
+    ),
+    _dequantize(
+        "per_channel",
+        "channel",
+        "Tensor scales, Tensor? zero_points, int axis",
+        references.dequantize_channels,
+    ),
+)

@@ -1,0 +1,1 @@
+"""References for FBGEMM's ops."""

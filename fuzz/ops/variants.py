@@ -1,0 +1,139 @@
+"""Derives the records of an op's `out=` and in-place forms from its own."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Op, Trait
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.generation.strategies.tensors import Payloads, split_payloads, tensors
+from opwitness.model import argument_roles
+from opwitness.model.case import Alias, Args, has_alias, without_aliases
+from opwitness.model.schema import Schema
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.op_spec import OpSpec, Rule, Variant
+from opwitness.oracles.pytorch import internals
+
+
+def variants_of(op: Op) -> Iterator[Op]:
+    schema = op.schema
+    # A gradient that is masked off has nothing to write, and a list needs a list to go into.
+    is_derivable = schema.returned == "tensors" and argument_roles.OUTPUT_MASK not in schema.names
+    if not (op.spec.is_torch_op and schema.returns and is_derivable):
+        return
+    packet = op.name.rpartition(".")[0]
+    for other in map(internals.schema_of, internals.overloads_of(packet)):
+        if other.is_out_form_of(schema):
+            yield _derive(op, other, other.outs)
+    for name in internals.overloads_of(f"{packet}_"):
+        other = internals.schema_of(name)
+        if other.inputs == schema.inputs and not internals.changes_only_metadata(name):
+            yield _derive(op, other, other.written[:1])
+
+
+def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
+    variant = Variant(op.spec, destinations)
+    is_elementwise = "pointwise" in op.sets
+    rules = [
+        *(_adapted(each, variant, schema) for each in op.spec.rules),
+        *map(_does_not_overlap_itself, destinations),
+        # Other ops read an element after they have written it, and few of them check.
+        Rule("only-elementwise-ops-alias", lambda a: is_elementwise or not has_alias(a), False),
+    ]
+    if argument_roles.has_size_and_layout(schema.names):
+        rules.append(
+            Rule(
+                "out-gives-the-layout",
+                lambda a: not argument_roles.memory_format(a),
+                enforced=False,
+            )
+        )
+    sets = [name for name in op.sets if name != "core"] + ["out" if schema.outs else "in-place"]
+    return Op(
+        OpSpec(schema, rules, op.spec.tolerances, variant=variant),
+        partial(_with_outs if schema.outs else _in_place, op, destinations, is_elementwise),
+        (*sets, *["core"] * internals.is_core(schema.op)),
+        tuple(_adapted_trait(trait, variant) for trait in op.traits),
+        op.enums,
+    )
+
+
+def _adapted_trait(trait: Trait, variant: Variant) -> Trait:
+    return dataclasses.replace(trait, holds=lambda args: trait.holds(variant.call(args)))
+
+
+def _adapted(original: Rule, variant: Variant, schema: Schema) -> Rule:
+    adapted = dataclasses.replace(original, holds=lambda args: original.holds(variant.call(args)))
+    if not isinstance(original, BreakableRule):
+        return adapted
+
+    def breaks(draw: Draw, args: Args) -> Args:
+        changes = original.breaks(draw, variant.call(args)) or {}
+        return {name: value for name, value in changes.items() if name in schema.names}
+
+    repairs = original.repairs and (lambda args: original.repairs(variant.call(args)))  # type: ignore[misc]
+    return dataclasses.replace(adapted, breaks=breaks, repairs=repairs)  # type: ignore[call-arg]
+
+
+def _does_not_overlap_itself(name: str) -> Rule:
+    def breaks(draw: Draw, args: Args) -> Args:
+        given = without_aliases(args)[name]
+        shape = given.shape if given.numel > 1 else (2,)
+        spec = Spec(given.dtype, shape, (0,) * len(shape))
+        return {name: Tensor.laid_out(spec, np.resize(given.flat, spec.numel))}
+
+    def holds(args: Args) -> bool:
+        return not without_aliases(args)[name].spec.may_overlap
+
+    return rule(f"{name.replace('_', '-')}-does-not-overlap-itself", holds, breaks, enforced=False)
+
+
+def _results(op: Op, draw: Draw, args: Args) -> Sequence[Spec]:
+    return draw.results_of(op.spec, split_payloads(args, 1)[0]) if draw.results_of else ()
+
+
+def _twins(op: Op, args: Args, dtype: str, shape: tuple[int, ...]) -> list[str]:
+    """The arguments that a tensor of this dtype and shape could stand for."""
+    given = {p.name: args[p.name] for p in op.schema.parameters if not p.optional}
+    specs = {name: value.spec for name, value in given.items() if type(value) is Payloads}
+    return [name for name, spec in specs.items() if (spec.dtype, spec.shape) == (dtype, shape)]
+
+
+def _alias_chance(draw: Draw, is_elementwise: bool) -> bool:
+    return not draw.space.planned and draw.chance(0.25 if is_elementwise else 0.05)
+
+
+def _with_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    is_aliased, is_empty = _alias_chance(draw, is_elementwise), draw.chance(0.2)
+    other_dtype = draw.pick(("float32", "float64", "int64")) if draw.chance(0.04) else None
+    args = op.schema.with_defaults(op.draw(draw))
+    results = _results(op, draw, args) or [Spec.contiguous("float32", (0,))] * len(outs)
+    chosen: Args = {}
+    for name, result in zip(outs, results, strict=False):
+        twins = _twins(op, args, result.dtype, result.shape)
+        if is_aliased and twins and not chosen:
+            chosen[name] = Alias(draw.pick(twins))
+        else:
+            shape = (0,) if is_empty else result.shape
+            chosen[name] = tensors(draw, other_dtype or result.dtype, shape, writable=True)
+    return args | chosen
+
+
+def _in_place(op: Op, written: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    is_aliased, may_misfit = _alias_chance(draw, is_elementwise), draw.chance(0.15)
+    args = op.schema.with_defaults(op.draw(draw))
+    name = written[0]
+    spec, values = args[name]
+    dtype, shape = spec.dtype, spec.shape
+    if not may_misfit and (results := _results(op, draw, args)):
+        dtype, shape = dtype if results[0].dtype == "bool" else results[0].dtype, results[0].shape
+    if (dtype, shape) != (spec.dtype, spec.shape) or spec.may_overlap:
+        rows = np.stack([np.resize(row, int(np.prod(shape))) for row in values])
+        args[name] = tensors(draw, dtype, shape, rows, writable=True)
+    twins = [other for other in _twins(op, args, dtype, shape) if other != name]
+    if is_aliased and twins:
+        args[draw.pick(twins)] = Alias(name)
+    return args

@@ -1,0 +1,1 @@
+"""Turns failures into findings: confirms, shrinks, describes and deduplicates them."""

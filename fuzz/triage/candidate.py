@@ -1,0 +1,47 @@
+"""A failure on its way to becoming a finding."""
+
+import msgspec
+
+from opwitness.fuzz.generation.features import features_of
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.shrinker import Recording
+from opwitness.model.case import Args, Case
+from opwitness.model.extent import Occurrence
+from opwitness.model.problem import Problem, Symptom
+from opwitness.model.routes import Features
+from opwitness.model.signature import Signature
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    """A case that failed, perhaps only because of what ran before it."""
+
+    case: Case
+    problem: Problem
+    features: Features
+    recording: Recording | None = None
+    earlier: tuple[Args, ...] = ()  # Calls that its process had run, the latest last.
+    record: Signature | None = None  # Set if it is the corpus's witness of this defect.
+    # It passed when a defect with its trigger was recorded, so that record does not excuse it.
+    is_regression: bool = False
+    is_hasty: bool = False  # It was taken for a hang under the short limit that follows another.
+
+    @classmethod
+    def of(
+        cls,
+        op: Op,
+        case: Case,
+        problem: Problem,
+        recording: Recording | None = None,
+        earlier: tuple[Args, ...] = (),
+    ) -> "Candidate":
+        if problem.instead:
+            case, recording = problem.instead, None
+        return cls(case, problem, features_of(op, case), recording, earlier)
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.problem.symptom
+
+    @property
+    def occurrence(self) -> Occurrence:
+        return Occurrence.of(self.problem, self.features)

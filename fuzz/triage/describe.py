@@ -1,0 +1,131 @@
+"""Puts together what a finding says of its witness."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from opwitness.fuzz.generation.features import features_of, is_unusual
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.triage.diagnosis import diagnose, reads_stray_memory
+from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.survey import survey
+from opwitness.fuzz.triage.trigger import find_trigger
+from opwitness.fuzz.triage.trigger_words import Trigger, listing
+from opwitness.model.case import Case
+from opwitness.model.expectation import Expectation, Showing
+from opwitness.model.extent import Occurrence
+from opwitness.model.finding import Description, Finding
+from opwitness.model.problem import Problem
+from opwitness.model.routes import Features, Route
+from opwitness.model.signature import Signature
+from opwitness.oracles.confirmation import reproduction_rate
+from opwitness.oracles.pytorch.internals import decomposition_tables
+from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.target import Target
+
+NOT_SHRUNK = "not fully shrunk"
+
+
+def describe(reproducer: Reproducer, problem: Problem) -> Finding:
+    """The finding for a shrunk witness. `problem` is what a fresh process showed for it."""
+    runner, op = reproducer.runner, reproducer.op
+    trigger = find_trigger(reproducer)
+    case = reproducer.case.with_plan(source=problem.plan or reproducer.case.plan.source)
+    is_stray = not reproducer.is_frugal and reads_stray_memory(runner, op, case, problem)
+    rate = reproduction_rate(runner, op.spec, case, problem.symptom)
+    is_steady = not is_stray and problem.error == reproducer.problem.error
+    description = Description(
+        Signature.of(trigger.route, Occurrence.of(problem, trigger.features)),
+        Showing.of(problem, is_steady=is_steady, flaky=rate < 1),
+        trigger.words(op, case) if reproducer.is_minimal else NOT_SHRUNK,
+        (
+            *(diagnose(runner, op, case, problem) if reproducer.is_minimal else ()),
+            *_tables(problem),
+        ),
+        is_stray,
+        rate,
+    )
+    return with_evidence(runner, op, as_described(runner.target, op, case, problem, description))
+
+
+def _tables(problem: Problem) -> list[str]:
+    """For a decomposition: who uses it."""
+    if problem.symptom.path != "decomposition":
+        return []
+    if tables := decomposition_tables(problem.symptom.op):
+        return [f"is in the default table of {listing(tables)}"]
+    return ["is in neither export's default table nor Inductor's"]
+
+
+def with_extent(reproducer: Reproducer, finding: Finding, others: Sequence[Signature]) -> Finding:
+    extent = survey(reproducer, finding.signature, others)
+    shows = finding.shows[0].shows
+    if finding.rate < 1 or finding.reads_stray_memory:  # That a case passed may then be luck.
+        extent = replace(extent, passed="")
+    if not (shows and shows.error):
+        extent = replace(extent, limit=None)
+    return replace(finding, signature=replace(finding.signature, extent=extent))
+
+
+def unusual_route(features: Features) -> Route:
+    return {name: (value,) for name, value in features.items() if is_unusual(name, value)}
+
+
+def as_it_is(target: Target, op: Op, case: Case, problem: Problem, rate: float = 1.0) -> Finding:
+    """The finding for a case that was not shrunk. It runs nothing."""
+    features = features_of(op, case)
+    signature = Signature.of(unusual_route(features), Occurrence.of(problem, features))
+    shows = Showing.of(problem, is_steady=rate == 1, flaky=rate < 1)
+    description = Description(signature, shows, NOT_SHRUNK, rate=rate)
+    return as_described(target, op, case, problem, description)
+
+
+def as_recorded(target: Target, op: Op, case: Case, problem: Problem, record: Signature) -> Finding:
+    """The finding for a corpus's witness, from its record alone. It runs nothing."""
+    words = Trigger(record.routes[0], {}, features_of(op, case)).words(op, case)
+    description = Description(record, Showing.of(problem, is_steady=False), words)
+    return as_described(target, op, case, problem, description)
+
+
+def as_described(
+    target: Target, op: Op, case: Case, problem: Problem, description: Description
+) -> Finding:
+    symptom = problem.symptom
+    owner = target.owner(op.name, symptom.path)
+    return Finding(
+        replace(description.signature, symptom=symptom, is_recorded=False),
+        case,
+        op.schema,
+        problem,
+        description.trigger,
+        features_of(op, case),
+        shows=(Expectation(owner, symptom.path, symptom.kind, shows=description.shows),),
+        diagnosis=description.diagnosis,
+        reads_stray_memory=description.reads_stray_memory,
+        rate=description.rate,
+        is_illegal=any(op.spec.broken_rules(case)) or bool(symptom.rule or case.plan.dtypes),
+        shrunk=description.trigger != NOT_SHRUNK,
+        under_test=target.tests(op.name, symptom.path),
+    )
+
+
+def with_evidence(runner: Runner, op: Op, finding: Finding) -> Finding:
+    """Adds what each path gives for the witness, and whatever else is wrong with it."""
+    case, problem = finding.case, finding.problem
+    if problem.symptom.kind == "hang" or case.plan.huge:  # It would cost its whole limit again.
+        return finding
+    others = runner.run(op.spec, [case])[0].problems
+    more = records_for(runner.target, (p for p in others if p.symptom != problem.symptom))
+    outcomes = {} if case.plan.separate else runner.outcomes(op.spec, case, problem)
+    return replace(finding, shows=(finding.shows[0], *more), outcomes=outcomes)
+
+
+def records_for(target: Target, problems: Iterable[Problem]) -> tuple[Expectation, ...]:
+    """For problems that were seen once. A gross error in PyTorch may come of stray memory."""
+    records = []
+    for problem in problems:
+        op, path, kind = problem.symptom.key
+        is_steady = path == "kernel" or not (problem.error and problem.error.is_gross)
+        shows = Showing.of(problem, is_steady=is_steady)
+        records.append(Expectation(target.owner(op, path), path, kind, shows=shows))
+    return tuple(records)

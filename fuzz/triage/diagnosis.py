@@ -1,0 +1,151 @@
+"""Names the mistake behind a wrong result, where a hypothesis predicts that result.
+
+A witness is so small that it can fit by chance, so each hypothesis must also predict what the code
+gives for other values in the witness's structure.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
+from opwitness.fuzz.triage.trigger_words import listing
+from opwitness.model.case import Args, Case, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, FLOAT8_TWINS, FLOATS, float8_family, is_float
+from opwitness.model.outcome import FILL
+from opwitness.model.problem import Problem
+from opwitness.model.tensor import Spec, Tensor, positions
+from opwitness.oracles.runner import Runner
+
+Misreading = Callable[[Tensor], Tensor]
+_Sample = tuple[Args, Sequence[Tensor]]
+
+_OTHER_PAYLOADS = 3
+_MAY_BE_STRAY = ("value", "crash", "accepts-invalid", "rejects-valid")
+
+
+def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str, ...]:
+    symptom = problem.symptom
+    if symptom.kind not in ("value", "accepts-invalid") or len(case.calls) > 1:
+        return ()
+    if case.plan.huge or any(tensor.spec.is_far for tensor in case.tensors.values()):
+        return ()  # Its storage is too large to be read in other ways.
+    cases = [case, *(_with_other_values(case, seed) for seed in range(_OTHER_PAYLOADS))]
+    outcomes = [runner.observe(op.spec, each, problem) for each in cases]
+    samples = [(c.first_call, o.outputs) for c, o in zip(cases, outcomes, strict=True) if o.ok]
+    if len(samples) < len(cases):
+        return ()
+
+    def predicts(labels: Sequence[str], misread: Misreading) -> bool:
+        for args, outputs in samples:
+            seen = map_tensors(args, lambda label, t: misread(t) if label in labels else t)
+            if not runner.agrees(op.spec, seen, outputs, symptom.output or 0):
+                return False
+        return True
+
+    kernels = runner.target.executor
+    gap_byte = kernels.gap_byte if kernels and symptom.path == "kernel" else None
+    found = list(_declared(op, samples)) if symptom.kind == "value" else []
+    for words, labels, misread, control in _misreadings(*samples[0], gap_byte):
+        if predicts(labels, misread) and not predicts(labels, control):
+            found.append(words)
+            break
+    return tuple(found)
+
+
+def reads_stray_memory(runner: Runner, op: Op, case: Case, problem: Problem) -> bool:
+    """Whether code on torch's allocator answers differently once new memory holds zeros."""
+    symptom = problem.symptom
+    is_planned = symptom.path == "kernel" and runner.target.plans_outputs
+    if is_planned or symptom.path == "fake" or symptom.kind not in _MAY_BE_STRAY:
+        return False
+    alone, answers = case.with_calls(case.calls[problem.call]), []
+    for fill in (FILL, 0):
+        runner.restart(symptom.path)
+        outcome = runner.observe(op.spec, alone, problem, fill)
+        answers.append((outcome.status, outcome.outputs if symptom.kind == "value" else ()))
+    return answers[0] != answers[1]
+
+
+def _with_other_values(case: Case, seed: int) -> Case:
+    rng = np.random.default_rng(seed)
+    labels = [label for label, tensor in case.tensors.items() if is_float(tensor.dtype)]
+    return edit_tensors(
+        case, labels, lambda t: Tensor.laid_out(t.spec, rng.uniform(0.5, 4, t.numel))
+    )
+
+
+def _declared(op: Op, samples: Sequence[_Sample]) -> Iterator[str]:
+    for diagnosis in op.diagnoses:
+        answers = {diagnosis(*sample) for sample in samples}
+        if len(answers) == 1 and (words := answers.pop()):
+            yield words
+
+
+def _misreadings(
+    args: Args, outputs: Sequence[Tensor], gap_byte: int | None
+) -> Iterator[tuple[str, Sequence[str], Misreading, Misreading]]:
+    """Each with its words, the tensors that it affects, and the faithful reading to rule out."""
+    tensors = dict(tensors_in(args))
+    for label, tensor in tensors.items():
+        spec = tensor.spec
+        if spec.strides != tensor.contiguous().spec.strides:
+            dense = replace(tensor.contiguous().spec, offset=spec.offset)
+            yield (
+                f"matches eager if {_subject([label])} read as contiguous",
+                [label],
+                partial(_read, gap_byte, dense),
+                Tensor.contiguous,
+            )
+        if spec.offset:
+            words = f"matches eager if the storage offset of {label} is ignored"
+            yield (
+                words,
+                [label],
+                partial(_read, gap_byte, replace(spec, offset=0)),
+                Tensor.contiguous,
+            )
+        if twin := FLOAT8_TWINS.get(spec.dtype):
+            words = taken_for_twin(spec.dtype)
+            yield words, [label], partial(_reinterpret, twin, twin), Tensor.contiguous
+
+    dtypes = dict.fromkeys(t.dtype for t in (*tensors.values(), *outputs) if t.dtype in DTYPES)
+    for own in dtypes:
+        alike = [label for label, tensor in tensors.items() if tensor.dtype == own]
+        for other in dtypes:
+            if (
+                other == own
+                or is_float(other) != is_float(own)
+                or DTYPES[other].size > DTYPES[own].size
+            ):
+                continue
+            for labels in reversed(list(subsets(alike))):
+                words = f"matches eager if {_subject(labels)} read as {other}"
+                # The call is legal with them in their own dtype or, if it was not, in the other.
+                for held_as in (own, other) if own in FLOATS else (other,):
+                    control = partial(Tensor.astype, dtype=held_as)
+                    yield words, labels, partial(_reinterpret, other, held_as), control
+
+
+def taken_for_twin(dtype: str) -> str:
+    twin = FLOAT8_TWINS[dtype]
+    return f"matches if the bytes are {float8_family(twin)} and not {float8_family(dtype)}"
+
+
+def _subject(labels: Sequence[str]) -> str:
+    is_plural = len(labels) > 1 or (labels[0].endswith("s") and labels[0] != "bias")
+    return f"{listing(labels)} {'are' if is_plural else 'is'}"
+
+
+def _read(gap_byte: int | None, spec: Spec, tensor: Tensor) -> Tensor:
+    """What code that assumes `spec` finds in the tensor's storage."""
+    storage = np.frombuffer(tensor.storage(gap_byte), DTYPES[spec.dtype].bits)
+    values = np.take(storage, positions(spec), mode="clip") if storage.size else storage
+    return Tensor(Spec.contiguous(spec.dtype, spec.shape), values.tobytes())
+
+
+def _reinterpret(dtype: str, held_as: str, tensor: Tensor) -> Tensor:
+    return _read(None, replace(tensor.spec, dtype=dtype), tensor).astype(held_as)

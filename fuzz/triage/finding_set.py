@@ -1,0 +1,143 @@
+"""The findings of a run so far, of which each is one defect."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from opwitness.fuzz.shrink.sort_key import sort_key
+from opwitness.model.extent import Extent, Occurrence
+from opwitness.model.finding import Finding
+from opwitness.model.problem import SymptomKey
+from opwitness.model.run import Entry
+from opwitness.model.signature import Signature
+
+
+class Added(NamedTuple):
+    finding: Finding
+    replaces: list[str]  # The ids of findings that turn out to be special cases of it.
+    is_first: bool  # No finding had its id.
+
+
+class FindingSet:
+    def __init__(self, earlier: Iterable[Entry] = ()) -> None:
+        """`earlier` are the findings from before the run was resumed."""
+        self._earlier = {entry.id: entry for entry in earlier}
+        self._by_key: dict[SymptomKey, dict[str, Finding]] = {}
+        self._widened: dict[str, SymptomKey] = {}
+        self.is_blocked = any(entry.blocking for entry in self._earlier.values())
+
+    def __iter__(self) -> Iterator[Finding]:
+        return (finding for alike in self._by_key.values() for finding in alike.values())
+
+    def _alike(self, key: SymptomKey) -> dict[str, Finding]:
+        return self._by_key.setdefault(key, {})
+
+    def _standings(self, key: SymptomKey) -> Iterator[tuple[Signature, bool]]:
+        """Each signature of this op, path and kind, and whether it is known."""
+        for entry in self._earlier.values():
+            if (entry.op, entry.path, entry.kind) == key:
+                yield entry.signature, entry.status == "known"
+        yield from ((each.signature, each.known) for each in self._alike(key).values())
+
+    def signatures(self, key: SymptomKey, *, with_known: bool) -> list[Signature]:
+        return [each for each, is_known in self._standings(key) if with_known or not is_known]
+
+    def has_known(self, occurrence: Occurrence) -> bool:
+        standings = self._standings(occurrence.symptom.key)
+        return any(is_known and each.explains(occurrence) for each, is_known in standings)
+
+    def has_twin_symptom(self, finding: Finding) -> bool:
+        symptom = finding.signature.symptom
+        return any(
+            each.symptom == symptom and is_known == finding.known
+            for each, is_known in self._standings(symptom.key)
+        )
+
+    def absorbing(self, finding: Finding) -> Finding | None:
+        alike = self._alike(finding.signature.symptom.key).values()
+        is_same = (
+            e for e in alike if _is_same(e.signature, e.known, finding) and e.absorbs(finding)
+        )
+        return next(is_same, None)
+
+    def add(self, finding: Finding, source: Occurrence | None = None) -> Added | None:
+        """`source` is the failure that was shrunk. `None` if the run had it before it stopped."""
+        finding = self._with_free_id(finding)
+        alike = self._alike(finding.signature.symptom.key)
+        if finding.signature.id in self._earlier:
+            return None
+        if twin := alike.pop(finding.signature.id, None):
+            finding = _merged(twin, finding)
+            if source and (extent := finding.signature.extent):
+                finding = _with_extent(finding, extent.widened(source))
+        replaced = [each for each in alike.values() if finding.absorbs(each)]
+        for each in replaced:
+            del alike[each.signature.id]
+            finding = _with_extent(finding, _joined_extent(finding, each))
+        alike[finding.signature.id] = finding
+        self.is_blocked |= finding.blocking
+        if source:
+            self.widen(source)
+        finding = alike[finding.signature.id]
+        return Added(finding, [each.signature.id for each in replaced], twin is None)
+
+    def _with_free_id(self, finding: Finding) -> Finding:
+        """Another defect may have its id: one on another line, or one that is recorded."""
+        taken = {
+            each.id: (each, known) for each, known in self._standings(finding.problem.symptom.key)
+        }
+        signature = finding.signature
+        for number in itertools.count(2):
+            if signature.id not in taken or _is_same(*taken[signature.id], finding):
+                break
+            signature = replace(finding.signature, marks=(*finding.signature.marks, str(number)))
+        return replace(finding, signature=signature)
+
+    def widen(self, occurrence: Occurrence) -> None:
+        """Add a failure to the extent of the new finding that explains it, if no extent has it."""
+        key = occurrence.symptom.key
+        explaining = [
+            (each, extent)
+            for each in self._alike(key).values()
+            if not each.known and (extent := each.signature.extent)
+            if each.signature.explains(occurrence)
+        ]
+        if explaining and not any(extent.covers(occurrence) for _, extent in explaining):
+            finding, extent = explaining[0]
+            if (wider := extent.widened(occurrence)) != extent:
+                self._alike(key)[finding.signature.id] = _with_extent(finding, wider)
+                self._widened[finding.signature.id] = key
+
+    def take_widened(self) -> list[Finding]:
+        """The findings whose extent has grown since the last time that this was asked."""
+        widened, self._widened = self._widened, {}
+        return [self._alike(key)[id] for id, key in widened.items() if id in self._alike(key)]
+
+
+def _is_same(signature: Signature, is_known: bool, finding: Finding) -> bool:
+    mine, theirs = signature.symptom, finding.signature.symptom
+    is_elsewhere = mine.site != theirs.site and mine.stable_site == theirs.stable_site
+    return is_known == finding.known and not (is_elsewhere and signature.has_one_cause)
+
+
+def _merged(old: Finding, new: Finding) -> Finding:
+    best, other = sorted((old, new), key=lambda e: (not e.shrunk, sort_key(e.case, e.features)))
+    routes = list(best.signature.routes)
+    routes += [route for route in other.signature.routes if route not in routes]
+    best = replace(best, signature=replace(best.signature, routes=tuple(routes)))
+    return _with_extent(best, _joined_extent(best, other))
+
+
+def _joined_extent(finding: Finding, other: Finding) -> Extent | None:
+    mine, theirs = finding.signature.extent, other.signature.extent
+    if mine and theirs:
+        return mine.joined(theirs)
+    if mine:
+        return mine.widened(other.occurrence)
+    return theirs and replace(theirs, passed="").widened(finding.occurrence)
+
+
+def _with_extent(finding: Finding, extent: Extent | None) -> Finding:
+    return replace(finding, signature=replace(finding.signature, extent=extent))

@@ -1,0 +1,249 @@
+"""Measures how far a defect reaches, on a fixed sample of cases around its witness.
+
+The sample depends on nothing but the witness and its trigger. So a later run can draw it again,
+and a case that passed then and fails now proves a regression that the trigger cannot tell apart.
+"""
+
+import hashlib
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.features import features_of
+from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.feature_passes import (
+    default_options,
+    dtype_slots,
+    plain_layouts,
+    retype,
+    subsets,
+    with_distinct_values,
+)
+from opwitness.fuzz.shrink.shrinker import with_other_payloads
+from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.state_survey import Retyping, survey_state
+from opwitness.model.case import Case, content_digest
+from opwitness.model.dtypes import DTYPES, HALVES
+from opwitness.model.error_size import FAR, ErrorSize, limit_for
+from opwitness.model.extent import Extent, Occurrence
+from opwitness.model.outcome import DEATHS
+from opwitness.model.problem import Problem, SymptomKey, Verdict
+from opwitness.model.routes import PAYLOAD_ASPECTS, Route, follows, without_aspects
+from opwitness.model.signature import Signature
+from opwitness.model.supported import SupportedInputs
+from opwitness.oracles.runner import Runner
+from opwitness.system import deadline
+
+_MOST_CASES, _ROUND = 256, 16
+# A failure costs many times what a pass does, and a death most.
+_ENOUGH_FAILURES, _ENOUGH_DEATHS = 48, 16
+_TRIES_TO_FOLLOW = 6
+_OTHER_PAYLOADS = 8
+_EXAMPLES_TO_RETYPE, _LARGEST_EXAMPLE = 4, 2000
+
+
+class _Failure(NamedTuple):
+    case: Case
+    occurrence: Occurrence
+
+
+def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signature]) -> Extent:
+    """The extent of the defect that `pursuit` has shrunk. `others` are defects found before it."""
+    op, case, problem = reproducer.op, reproducer.case, reproducer.problem
+    witness = Occurrence.of(problem, features_of(op, case))
+    extent = Extent.of(signature.routes[0], witness)
+    if problem.symptom.kind == "stateful":
+        slots = dtype_slots(op, case.with_calls(case.calls[-1]))
+        reproducer.renew_budget(1)
+        return survey_state(
+            reproducer, witness, [*_alike_slots(slots), *_retypings(reproducer, slots)]
+        )
+    own: list[_Failure] = []
+    if not _is_too_slow_to_sample(reproducer):
+        failures, passed = _sample(
+            reproducer.runner, op, case, extent.routes[0], problem.symptom.key
+        )
+        own = [each for each in failures if _is_own(each.occurrence, signature, extent, others)]
+        extent = replace(extent, passed=passed)
+    if witness.error:
+        extent = replace(extent, limit=_limit(witness, witness.error, extent, own))
+    own = [each for each in own if extent.allows_error_of(each.occurrence)]
+    for each in own:
+        if signature.has_one_cause or extent.has_dtypes_of(each.occurrence):
+            extent = extent.widened(each.occurrence)
+    if case.plan.huge:
+        return extent
+    examples = [each.case for each in own if extent.covers(each.occurrence)]
+    return _with_other_dtypes(reproducer, extent, witness, examples)
+
+
+def regressions(
+    runner: Runner, op: Op, witness: Case, key: SymptomKey, extent: Extent
+) -> list[tuple[Case, Problem]]:
+    """The sample's cases that passed when the defect was surveyed, and now fail as it does."""
+    digest, _, bits = extent.passed.partition(":")
+    try:
+        passed = bin(int(bits, 16))[3:]
+    except ValueError:
+        return []
+    cases = list(itertools.islice(_nearby(runner, op, witness, extent.routes[0]), len(passed)))
+    if _digest(runner, cases) != digest:  # The generators or the processor have changed.
+        return []
+    cases = [case for case, bit in zip(cases, passed, strict=False) if bit == "1"]
+    return [
+        (case, problem)
+        for case, verdict in _judged(runner, op, iter(cases), key[1])
+        for problem in verdict.problems
+        if problem.symptom.key == key and not problem.instead
+    ]
+
+
+def _is_too_slow_to_sample(reproducer: Reproducer) -> bool:
+    return reproducer.is_frugal or reproducer.symptom.kind == "hang"
+
+
+def _sample(
+    runner: Runner, op: Op, witness: Case, route: Route, key: SymptomKey
+) -> tuple[list[_Failure], str]:
+    """The failures of this path and kind, and which cases passed, for `Extent.passed`."""
+    failures, cases, bits, cost = [], [], "1", 0.0
+    for case, verdict in _judged(runner, op, _nearby(runner, op, witness, route), key[1]):
+        problems = [each for each in verdict.problems if each.symptom.path == key[1]]
+        cases.append(case)
+        bits += "1" if verdict.was_run and not problems else "0"
+        for problem in problems:
+            cost += 1 / (_ENOUGH_DEATHS if problem.symptom.kind in DEATHS else _ENOUGH_FAILURES)
+            if problem.symptom.key == key and not problem.instead:
+                failures.append(_Failure(case, Occurrence.of(problem, features_of(op, case))))
+        if cost >= 1:
+            break
+    runner.restart(key[1])
+    return failures, f"{_digest(runner, cases)}:{int(bits, 2):x}"
+
+
+def _judged(
+    runner: Runner, op: Op, cases: Iterator[Case], path: str
+) -> Iterator[tuple[Case, Verdict]]:
+    while batch := list(itertools.islice(cases, _ROUND)):
+        deadline.check()
+        verdicts = runner.run_all(op.spec, [[case] for case in batch], only=path)
+        yield from ((case, each[0]) for case, each in zip(batch, verdicts, strict=True))
+
+
+def _nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Case]:
+    """The witness with other values, then fresh calls. Every second one is made to be like it."""
+    is_legal = not op.spec.all_broken(witness)
+    for case in with_other_payloads(witness.with_plan(source=None))[:_OTHER_PAYLOADS]:
+        if case.calls != witness.calls and not (is_legal and op.spec.all_broken(case)):
+            yield case
+    anything = SupportedInputs(is_static=not witness.is_dynamic, is_trusting=is_legal)
+    alike = replace(anything, dtypes=tuple(dict.fromkeys(dtype_slots(op, witness).values())))
+    space = replace(runner.target.space, symbolic=witness.plan.inference == "symbolic")
+    structure, source = without_aspects(route, PAYLOAD_ASPECTS), random.Random(0)
+
+    def draw(supported: SupportedInputs) -> Case:
+        narrowed = replace(space, supported_by_op={op.name: supported})
+        return draw_batch(RandomDraw(source, 1), op, narrowed, runner.results_of)[0]
+
+    for _ in range((_MOST_CASES - _OTHER_PAYLOADS) // 2):
+        attempts = (draw(alike) for _ in range(_TRIES_TO_FOLLOW))
+        yield from itertools.islice(
+            (case for case in attempts if follows(structure, features_of(op, case))), 1
+        )
+        yield draw(anything)
+
+
+def _digest(runner: Runner, cases: Sequence[Case]) -> str:
+    parts = [runner.target.environment.cpu, *map(content_digest, cases)]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:8]
+
+
+def _is_own(
+    occurrence: Occurrence, signature: Signature, extent: Extent, others: Sequence[Signature]
+) -> bool:
+    if not signature.explains(occurrence):
+        return False
+    return extent.covers(occurrence) or not any(each.explains(occurrence) for each in others)
+
+
+def _limit(
+    witness: Occurrence, error: ErrorSize, extent: Extent, own: Sequence[_Failure]
+) -> ErrorSize:
+    errors = [
+        each.occurrence.error
+        for each in own
+        if each.occurrence.error and extent.has_dtypes_of(each.occurrence)
+    ]
+    is_half = any(dtype in HALVES for dtypes in witness.dtypes.values() for dtype in dtypes)
+    return limit_for(error, errors, may_overflow=is_half)
+
+
+def _with_other_dtypes(
+    reproducer: Reproducer, extent: Extent, witness: Occurrence, examples: Sequence[Case]
+) -> Extent:
+    """Adds each dtype in which the witness, or another failure, shows an error of like size."""
+    op, cases = reproducer.op, [reproducer.case]
+    if not _is_too_slow_to_sample(reproducer):
+        small = [case for case in examples if case.elements <= _LARGEST_EXAMPLE]
+        cases += [with_distinct_values(reproducer.case), *small[-_EXAMPLES_TO_RETYPE:]]
+    slots = dtype_slots(op, reproducer.case)
+    reproducer.renew_budget(1)
+    for group, dtype in _retypings(reproducer, slots):
+        deadline.check()
+        for case in (retype(each, group, dtype) for each in cases):
+            if not reproducer.is_comparable(case):
+                continue
+            if problem := reproducer.find(reproducer.run([case])[0]):
+                seen = Occurrence.of(problem, features_of(op, case))
+                if (
+                    extent.allows_error_of(seen)
+                    and not _is_far_smaller(seen.error, witness.error)
+                    and not _fails_without_trigger(reproducer, case, extent)
+                ):
+                    extent = replace(extent, dtypes=extent.widened(seen).dtypes)
+                    break
+    return extent
+
+
+def _fails_without_trigger(reproducer: Reproducer, case: Case, extent: Extent) -> bool:
+    """Then it is another defect that fails in this dtype, and the case says nothing of this one."""
+    if _is_too_slow_to_sample(reproducer):
+        return False
+    op = reproducer.op
+    edits = itertools.chain(plain_layouts(op, case), default_options(op, case))
+    routes = [without_aspects(route, ("dtype",)) for route in extent.routes]
+    for edit in filter(reproducer.is_comparable, edits):
+        if not any(follows(route, features_of(op, edit)) for route in routes):
+            return reproducer.find(reproducer.run([edit])[0]) is not None
+    return False
+
+
+def _alike_slots(slots: dict[str, str]) -> Iterator[Retyping]:
+    for own in dict.fromkeys(slots.values()):
+        yield [slot for slot, dtype in slots.items() if dtype == own], own
+
+
+def _retypings(reproducer: Reproducer, slots: dict[str, str]) -> Iterator[Retyping]:
+    """For each dtype: all the tensors that share another, and the fewest that can change alone."""
+    for alike, own in _alike_slots(slots):
+        for dtype in (each for each in DTYPES if each != own):
+            groups = [
+                group
+                for group in subsets(alike)
+                if reproducer.is_comparable(retype(reproducer.case, group, dtype))
+            ]
+            fewest = [group for group in groups if len(group) == len(groups[-1])]
+            chosen = groups[:1] if reproducer.is_frugal else dict.fromkeys(groups[:1] + fewest)
+            yield from ((group, dtype) for group in chosen)
+
+
+def _is_far_smaller(error: ErrorSize | None, witness: ErrorSize | None) -> bool:
+    if error is None or witness is None or error.non_finite:
+        return False
+    is_same_offset = FAR * (error.absolute or 0) >= (witness.absolute or 0)
+    return not is_same_offset and FAR * error.relative < witness.relative

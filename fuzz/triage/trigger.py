@@ -1,0 +1,153 @@
+"""Finds what a shrunk witness needs in order to fail, by changing one thing at a time."""
+
+from collections.abc import Iterator
+
+from opwitness.fuzz.generation.features import choices_for, features_of, is_unusual, spell
+from opwitness.fuzz.generation.strategies.layouts import FAR, LAYOUTS
+from opwitness.fuzz.shrink.feature_passes import (
+    dtype_slots,
+    edit_tensors,
+    retype,
+    set_option,
+    subsets,
+)
+from opwitness.fuzz.shrink.size_passes import lower_ranks
+from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.trigger_words import Trigger
+from opwitness.model.case import Case, tensors_in
+from opwitness.model.dtypes import DTYPES, HALVES
+from opwitness.model.limits import MAX_RANK
+from opwitness.model.routes import ANY_LAYOUT, DYNAMIC, HUGE, SEPARATE, Route, aspect_of
+from opwitness.model.schema import Parameter
+from opwitness.model.tensor import Tensor
+
+
+def find_trigger(reproducer: Reproducer) -> Trigger:
+    if reproducer.case.plan.huge:  # The small call passes, and each probe could take a minute.
+        features = features_of(reproducer.op, reproducer.case)
+        return Trigger({HUGE: (features[HUGE],)}, {}, features)
+    if reproducer.case.plan.separate:  # Its calls differ, so that no feature is the case's.
+        features = features_of(reproducer.op, reproducer.case)
+        return Trigger({SEPARATE: (features[SEPARATE],)}, {}, features)
+    reproducer.renew_budget(0.3)
+    return _Prober(reproducer).trigger()
+
+
+class _Prober:
+    def __init__(self, reproducer: Reproducer) -> None:
+        self._reproducer = reproducer
+        self._op, self._case = reproducer.op, reproducer.case
+        self._features = features_of(self._op, self._case)
+
+    def trigger(self) -> Trigger:
+        slots = dtype_slots(self._op, self._case)
+        route: Route = {}
+        for name, value in self._features.items():
+            values = self._dtypes(name, slots) if name in slots else self._values(name, value)
+            if values:
+                route[name] = values
+        implied = {
+            name for trait in self._op.traits if trait.feature in route for name in trait.implies
+        }
+        route = {name: values for name, values in route.items() if name not in implied}
+        route.pop(ANY_LAYOUT, None)
+        if layout := self._interchangeable_layout(route):
+            route[ANY_LAYOUT] = (self._features[ANY_LAYOUT],)
+            del route[layout]
+        context = dict(self._contrasting_dtypes(route, slots))
+        return Trigger(route, context | dict(self._needed_defaults()), self._features)
+
+    def _shows(self, case: Case, *, same_answer: bool = False) -> bool | None:
+        """`None` if the edit makes a case that says nothing either way."""
+        reproducer = self._reproducer
+        if not reproducer.is_comparable(case):
+            return None
+        (verdict,) = reproducer.run([case])
+        if problem := reproducer.find(verdict):
+            # Two modes that are wrong in different ways are more likely two defects than one.
+            mine, theirs = reproducer.problem.assertion, problem.assertion
+            return not same_answer or repr(mine.got) == repr(theirs.got)
+        is_legal_now = reproducer.symptom.rule and not verdict.rule
+        return None if verdict.unsupported or is_legal_now else False
+
+    def _values(self, name: str, value: str) -> tuple[str, ...]:
+        aspect = aspect_of(name)
+        if aspect == "layout" and value != FAR:
+            return tuple(dict.fromkeys((value, *LAYOUTS)))
+        if aspect == "rank" and value != "0":
+            return self._ranks(name.removesuffix(".rank"), int(value))
+        if name == DYNAMIC:
+            return tuple(dict.fromkeys((value, "sequence")))
+        parameter = next((p for p in self._op.schema.parameters if p.name == name), None)
+        if parameter and parameter.name in self._op.enums:
+            return (value, *self._other_choices(parameter))
+        return (value,)
+
+    def _interchangeable_layout(self, route: Route) -> str | None:
+        """The one layout in the route, if slicing another input gives the same wrong value."""
+        names = [name for name in route if aspect_of(name) == "layout"]
+        if len(names) != 1 or self._reproducer.symptom.kind != "value":
+            return None
+        own = names[0].removesuffix(".layout")
+        plain = edit_tensors(self._case, [own], Tensor.contiguous)
+        others = [label for label, _ in tensors_in(plain.first_call) if label != own]
+        moved = (edit_tensors(plain, [label], Tensor.sliced) for label in others)
+        return names[0] if any(self._shows(case, same_answer=True) for case in moved) else None
+
+    def _ranks(self, label: str, rank: int) -> tuple[str, ...]:
+        """Shrinking has tried a lower rank. It is a condition only if the op allows one."""
+        for case in lower_ranks(self._op, self._case):
+            is_lower = case.tensors[label].ndim < rank
+            if is_lower and not any(self._op.spec.broken_rules(case)):
+                has_layout = f"{label}.layout" in self._features
+                return () if has_layout else tuple(map(str, range(rank, MAX_RANK + 1)))
+        return ()
+
+    def _other_choices(self, parameter: Parameter) -> Iterator[str]:
+        is_value = self._reproducer.symptom.kind == "value"
+        for choice in choices_for(self._op, parameter):
+            if choice != self._case.first_call[parameter.name] and not parameter.is_default(choice):
+                case = set_option(self._case, parameter.name, choice)
+                if self._shows(case, same_answer=is_value):
+                    yield spell(self._op, parameter, choice)
+
+    def _dtypes(self, slot: str, slots: dict[str, str]) -> tuple[str, ...]:
+        """The dtypes that show the defect, if there is one that does not."""
+        own = slots[slot]
+        if not is_unusual(slot, own):
+            return ()
+        if (
+            self._reproducer.is_frugal
+        ):  # Shrinking has tried the plain dtype, and the others cost too much.
+            return (own, *(half for half in HALVES if own in HALVES and half != own))
+        others = [name for name in slots if name != slot and slots[name] == own]
+        groups = [(slot, *group) for group in (*subsets(others), ())][::-1]
+        results = {}
+        for dtype in DTYPES:
+            if dtype != own and DTYPES[dtype].kind == DTYPES[own].kind:
+                attempts = (self._shows(retype(self._case, group, dtype)) for group in groups)
+                results[dtype] = next((shown for shown in attempts if shown is not None), None)
+        if False not in results.values():
+            return ()
+        return (own, *(dtype for dtype, shown in results.items() if shown))
+
+    def _contrasting_dtypes(self, route: Route, slots: dict[str, str]) -> Iterator[tuple[str, str]]:
+        """Plain dtypes that matter because they differ from an unusual one."""
+        unusual = {route[slot][0] for slot in slots if slot in route}
+        for slot, own in slots.items():
+            kin = [dtype for dtype in unusual if DTYPES[dtype].kind == DTYPES[own].kind]
+            if slot not in route and own not in unusual and kin:
+                group = [name for name in slots if slots[name] == own and name not in route]
+                attempts = (self._shows(retype(self._case, g, min(kin))) for g in ([slot], group))
+                if next((shown for shown in attempts if shown is not None), None) is False:
+                    yield slot, own
+
+    def _needed_defaults(self) -> Iterator[tuple[str, str]]:
+        """Modes that are at their default, and under no other value of which the defect shows."""
+        for parameter in self._op.schema.parameters:
+            own = self._case.first_call[parameter.name]
+            if parameter.name in self._op.enums and parameter.name not in self._features:
+                others = [choice for choice in choices_for(self._op, parameter) if choice != own]
+                cases = [set_option(self._case, parameter.name, choice) for choice in others]
+                if all(self._shows(case) is False for case in cases):
+                    yield parameter.name, spell(self._op, parameter, own)

@@ -1,0 +1,98 @@
+"""A trigger, and how to say it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opwitness.fuzz.generation.op import Op
+from opwitness.model.case import Case, upper_bounds
+from opwitness.model.routes import (
+    DYNAMIC,
+    HUGE,
+    INFERENCE,
+    LOWERING,
+    PRESENT,
+    RULE,
+    SEPARATE,
+    Features,
+    Route,
+    aspect_of,
+)
+
+_PHRASES = {
+    RULE: "a call that breaks `{}`",
+    "strided": "{} that is not contiguous",
+    "offset": "a storage offset in {}",
+    "empty": "empty {}",
+    "sized": "{} of the right size",
+    "nan": "NaN in {}",
+    "inf": "an infinity in {}",
+    "negative": "a negative value in {}",
+    "fraction": "a fraction in {}",
+    "large": "a large value in {}",
+    "tiny": "a tiny value in {}",
+}
+
+
+@dataclass(frozen=True)
+class Trigger:
+    route: Route
+    # Plain dtypes and default modes that the witness needs. They are worth telling, but may be
+    # needed only because it is so small, so other cases are not matched against them.
+    context: dict[str, str]
+    features: Features
+
+    def words(self, op: Op, case: Case) -> str:
+        conditions = {name: (value,) for name, value in self.context.items()} | self.route
+        dtypes = {
+            name: conditions.pop(name)
+            for name in self.features
+            if aspect_of(name) == "dtype" and name in conditions
+        }
+        phrases = [_dtype_phrase(dtypes)] if dtypes else []
+        traits = {trait.feature: trait.words for trait in op.traits}
+        for name, values in conditions.items():
+            # "float16 bias" has already said that there is one.
+            if aspect_of(name) or not any(
+                other.startswith(f"{name}.") for other in (*dtypes, *conditions)
+            ):
+                phrases.append(traits.get(name) or self._phrase(name, values, case))
+        if case.plan.source:
+            phrases.append(f"outputs planned from {case.plan.source}")
+        return f"needs {listing(phrases)}" if phrases else "shows on plain inputs"
+
+    def _phrase(self, name: str, values: Sequence[str], case: Case) -> str:
+        aspect, subject = aspect_of(name), name.rpartition(".")[0]
+        if name == DYNAMIC:
+            count = len(case.calls)
+            return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
+        if name == SEPARATE:
+            return f"{len(case.calls)} calls in one process"
+        if name == HUGE:
+            return "a tensor of more than 2^31 elements"
+        if name == INFERENCE:
+            return "symbolic sizes" if values[0] == "symbolic" else "the bare meta device"
+        if name == LOWERING:
+            is_own = values[0] == "own-decompositions"
+            return "the stack's own decompositions" if is_own else f"{values[0]} parameters"
+        if aspect == "layout":
+            return f"{values[0]} {subject}"
+        if aspect == "rank":
+            return f"{values[0]}-D {subject}"
+        if aspect == "long":
+            count = math.prod(shape := upper_bounds(case)[subject])
+            return f"{count} elements in {subject}" if count else f"{subject} of shape {[*shape]}"
+        if aspect:
+            return _PHRASES[aspect].format(subject)
+        return name if values[0] == PRESENT else f"{name}={' or '.join(values)}"
+
+
+def _dtype_phrase(dtypes: Route) -> str:
+    subjects: dict[tuple[str, ...], list[str]] = {}
+    for name, values in dtypes.items():
+        subjects.setdefault(values, []).append(name.removesuffix(".dtype").removeprefix("the "))
+    return " with ".join(f"{' or '.join(key)} {listing(names)}" for key, names in subjects.items())
+
+
+def listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

@@ -1,0 +1,218 @@
+"""From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.feature_passes import (
+    dtype_slots,
+    edit_tensors,
+    retype,
+    with_distinct_values,
+)
+from opwitness.fuzz.shrink.shrinker import shrink
+from opwitness.fuzz.triage import describe, unconfirmed
+from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.model.case import Case
+from opwitness.model.dtypes import HALVES
+from opwitness.model.extent import Occurrence
+from opwitness.model.finding import Finding
+from opwitness.model.problem import Problem, Symptom, Verdict
+from opwitness.model.routes import ANY_LAYOUT
+from opwitness.model.signature import Signature
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.confirmation import (
+    TRIES,
+    confirm,
+    reproduction_rate,
+    run_afresh,
+    within_deadline,
+)
+from opwitness.oracles.runner import Runner
+
+# Shrinking stops at the deadline. Describing what it has reached may take this much longer.
+_SECONDS_TO_DESCRIBE = 0.5
+
+
+def make_finding(
+    runner: Runner,
+    op: Op,
+    candidate: Candidate,
+    *,
+    known: Sequence[Signature] = (),
+    deadline: float | None = None,
+    surveys: bool = False,
+) -> Finding | None:
+    """`None` if the suspect fails only as a `known` defect does, or by no fault of the code's.
+
+    With `surveys`, the finding also gets the extent that a record of it needs.
+    """
+    with np.errstate(all="ignore"):
+        return _Investigation(runner, op, known, deadline, surveys).run(candidate)
+
+
+class _Investigation:
+    def __init__(
+        self,
+        runner: Runner,
+        op: Op,
+        known: Sequence[Signature],
+        deadline: float | None,
+        surveys: bool,
+    ) -> None:
+        self._runner, self._op, self._known = runner, op, known
+        self._deadline, self._surveys = deadline, surveys
+        self._last_moment = deadline and deadline + _SECONDS_TO_DESCRIBE
+
+    def run(self, candidate: Candidate) -> Finding | None:
+        if not self._admits(candidate.case, candidate.occurrence):
+            hidden = self._with_plain_values(candidate)
+            return self.run(hidden) if hidden else None
+        if candidate.symptom.kind == "hang":
+            return self._hang(candidate)
+        if problem := self._confirm(candidate):
+            confirmed = replace(candidate, problem=problem)
+            return self._shrunk(confirmed) or self._unshrunk(confirmed, problem)
+        return self._unconfirmed(candidate)
+
+    def _with_plain_values(self, candidate: Candidate) -> Candidate | None:
+        """A failure of the same structure that no known defect explains.
+
+        A structure is judged by its first failing payload, so a recorded defect that needs
+        certain values would hide one that needs only the structure.
+        """
+        if not any(each.is_recorded_for_some_values for each in self._known):
+            return None
+        runner, op, symptom = self._runner, self._op, candidate.symptom
+        plain = with_distinct_values(candidate.case)
+        examine = partial(runner.run, op.spec, [plain], only=symptom.path)
+        for verdict in within_deadline(runner, self._last_moment, examine) or ():
+            for problem in verdict.problems:
+                found = Candidate.of(op, plain, problem)
+                if problem.symptom.key == symptom.key and not self._explaining(found.occurrence):
+                    return found
+        return None
+
+    def _hang(self, candidate: Candidate) -> Finding | None:
+        """Each check waits out the limit, so only the witness gets one, and only in good time."""
+        if self._has_time_for_a_hang() and (finding := self._shrunk(candidate)):
+            return finding
+        is_to_check = candidate.is_hasty or self._has_time_for_a_hang()
+        return self._unshrunk(
+            candidate, self._confirm(candidate) if is_to_check else candidate.problem
+        )
+
+    def _has_time_for_a_hang(self) -> bool:
+        return self._deadline is None or time.time() + self._runner.time_limit < self._deadline
+
+    def _explaining(self, occurrence: Occurrence) -> list[Signature]:
+        return [each for each in self._known if each.explains(occurrence)]
+
+    def _admits(self, case: Case, occurrence: Occurrence) -> bool:
+        """Keeps a rare defect from sliding into a common one with the same symptom."""
+        explaining = self._explaining(occurrence)
+        return all(self._stands_apart(case, occurrence.symptom, each) for each in explaining)
+
+    def _accepts(self, candidate: Candidate, problem: Problem) -> bool:
+        return self._admits(candidate.case, Occurrence.of(problem, candidate.features))
+
+    def _confirm(self, candidate: Candidate) -> Problem | None:
+        case, accepts = candidate.case, partial(self._accepts, candidate)
+        return confirm(self._runner, self._op.spec, case, candidate.symptom, TRIES, accepts)
+
+    def _unconfirmed(self, candidate: Candidate) -> Finding | None:
+        runner, op, path = self._runner, self._op, candidate.symptom.path
+        has_state = any(
+            each.symptom.key == (op.name, path, "stateful") and each.reaches(candidate.occurrence)
+            for each in self._known
+        )
+        is_explained = bool(self._explaining(candidate.occurrence))
+        if has_state or is_explained or not runner.target.tests(op.name, path):
+            return None
+        if unconfirmed.is_not_the_codes_fault(runner, op, candidate):
+            return None
+        pursue = partial(
+            unconfirmed.pursue, runner, op, candidate, partial(self._accepts, candidate)
+        )
+        if pursued := within_deadline(runner, self._last_moment, pursue):
+            return self._shrunk(pursued) or self._unshrunk(pursued, pursued.problem)
+        return describe.as_it_is(runner.target, op, candidate.case, candidate.problem, rate=0.0)
+
+    def _unshrunk(self, candidate: Candidate, problem: Problem | None) -> Finding | None:
+        if problem is None:
+            return None
+        return describe.as_it_is(self._runner.target, self._op, candidate.case, problem)
+
+    def _shrunk(self, candidate: Candidate) -> Finding | None:
+        """`None` if time runs out, or if what it shrinks to passes in a fresh process."""
+        in_time = partial(within_deadline, self._runner, self._last_moment)
+        if (shrunk := in_time(partial(self._shrink, candidate))) is None:
+            return None
+        reproducer, problem = shrunk
+        finding = in_time(partial(describe.describe, reproducer, problem))
+        if finding is None:
+            return describe.as_it_is(self._runner.target, self._op, reproducer.case, problem)
+        if self._surveys and finding.shrunk:
+            finding = (
+                in_time(partial(describe.with_extent, reproducer, finding, self._known)) or finding
+            )
+        return replace(finding, first_seen=candidate.problem)
+
+    def _shrink(self, candidate: Candidate) -> tuple[Reproducer, Problem] | None:
+        runner, op, case, symptom = self._runner, self._op, candidate.case, candidate.symptom
+        is_hang, is_slow = symptom.kind == "hang", runner.target.is_slow_on(case)
+        is_flaky = not is_slow and reproduction_rate(runner, op.spec, case, symptom) < 1
+        start = partial(
+            Reproducer,
+            runner,
+            op,
+            case,
+            candidate.problem,
+            deadline=self._deadline,
+            admits=self._admits,
+            tries=2 * TRIES if is_flaky else 1,
+        )
+        # Sharing a process between attempts is quick, but a step may then owe its failure to it.
+        for fresh in (False,) if is_hang or is_slow else (False, True):
+            recording = None if is_hang else candidate.recording
+            reproducer = shrink(partial(start, always_fresh=fresh), recording)
+            tries = 4 * TRIES if is_flaky else TRIES
+            if final := confirm(runner, op.spec, reproducer.case, reproducer.symptom, tries):
+                return reproducer, final
+        return None
+
+    def _stands_apart(self, case: Case, symptom: Symptom, known: Signature) -> bool:
+        """Whether the same values pass in a plain layout and dtype, unlike the known defect's."""
+        if not known.kind.depends_on_payload:
+            return False
+        needed = {name for route in known.routes for name in route}
+        labels = list(case.tensors)
+        free = [label for label in labels if not needed & {f"{label}.layout", f"{label}.offset"}]
+        plain = edit_tensors(case, () if ANY_LAYOUT in needed else free, Tensor.contiguous)
+        slots = dtype_slots(self._op, case)
+        if needed.isdisjoint(slots):
+            halves = [slot for slot, dtype in slots.items() if dtype in HALVES]
+            plain = retype(plain, halves, "float32")
+        if plain == case:
+            return False
+        (verdict,) = self._runner.run(self._op.spec, [plain], only=symptom.path)
+        return verdict.compared and all(p.symptom.path != symptom.path for p in verdict.problems)
+
+
+def findings_in(
+    runner: Runner, op: Op, case: Case, *, surveys: bool = False
+) -> tuple[Verdict, list[Finding]]:
+    """Judge a user's case, and shrink each of its problems."""
+    verdict = run_afresh(runner, op.spec, case)
+    candidates = [Candidate.of(op, case, problem) for problem in verdict.problems]
+    tests = runner.target.tests
+    findings = (
+        make_finding(runner, op, each, surveys=surveys and tests(op.name, each.symptom.path))
+        for each in candidates
+    )
+    return verdict, [finding for finding in findings if finding]

@@ -1,0 +1,1 @@
+"""The checks. Each asks one question of an observation."""

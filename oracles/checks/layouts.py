@@ -1,0 +1,65 @@
+"""Compares eager with itself in another layout, on a call that breaks one of the op's rules.
+
+No formula says what such a call gives, but the answer must not depend on where the values lie.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from opwitness.errors import MALFORMED
+from opwitness.model.case import Args, has_alias, map_tensors, tensors_in
+from opwitness.model.dtypes import Array
+from opwitness.model.tensor import Spec, Tensor, dense_strides
+from opwitness.oracles.numerics.reference_calls import as_given, contiguous
+from opwitness.oracles.numerics.tolerances import Reordered, Tolerance, Unspecified, Within
+from opwitness.oracles.op_spec import OpSpec
+
+
+def against_itself(op_spec: OpSpec) -> OpSpec:
+    """The op with no rules, and with its own answer for contiguous tensors as the reference."""
+    return op_spec.against_itself(partial(_tolerances, op_spec), contiguous)
+
+
+def _tolerances(op_spec: OpSpec, args: Args) -> Sequence[Tolerance]:
+    """What the record leaves open stays so, if it can make sense of the call."""
+    with contextlib.suppress(*MALFORMED):
+        call = op_spec.variant.call(args) if op_spec.variant else args
+        return [_loosened(each, call, at) for at, each in enumerate(op_spec.tolerances(call))]
+    return [Reordered()]
+
+
+def _loosened(own: Tolerance, call: Args, output: int) -> Tolerance:
+    if isinstance(own, Unspecified | Within):
+        return Unspecified()
+
+    def free(args: Args, outputs: Sequence[Tensor]) -> Array:
+        with contextlib.suppress(*MALFORMED):
+            if own.free:
+                return np.broadcast_to(own.free(call, outputs), outputs[output].parts.shape)
+        return np.zeros((), bool)
+
+    return Reordered(free=free)
+
+
+def strided_forms(op_spec: OpSpec, args: Args) -> list[Args]:
+    """The call if it is strided, and the same values in layouts that take other loops.
+
+    Slices take a kernel's scalar loops, and padded rows its vector loops but not its dense path.
+    There are none if the layout has a meaning.
+    """
+    written = [args[name] for name in op_spec.schema.written]
+    if op_spec.reference_op.reference_call is as_given or has_alias(args):
+        return []
+    if any(tensor in written and tensor.spec.may_overlap for _, tensor in tensors_in(args)):
+        return []
+    forms = [args, map_tensors(args, lambda _, t: t.sliced()), map_tensors(args, _with_padded_rows)]
+    plain = contiguous(args)
+    return [form for form in forms if form != plain]
+
+
+def _with_padded_rows(_: str, tensor: Tensor) -> Tensor:
+    padded = (*tensor.shape[:-1], *(size + 1 for size in tensor.shape[-1:]))
+    return Tensor(Spec(tensor.dtype, tensor.shape, dense_strides(padded)), tensor.data)

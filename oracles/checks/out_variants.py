@@ -1,0 +1,51 @@
+"""Rules on the tensors that an `out=` or in-place op writes, given the results they receive."""
+
+from msgspec.structs import replace
+
+from opwitness.model.case import Args, without_aliases
+from opwitness.model.dtypes import DTYPES, is_float
+from opwitness.model.outcome import Outcome
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.op_spec import Rule, Variant
+
+
+def _rule(name: str, *, enforced: bool) -> Rule:
+    """The arguments alone do not show whether it holds, so it has no test of its own."""
+    return Rule(name, lambda _: True, enforced)
+
+
+_HAS_RESULTS = _rule("functional-form-answers", enforced=False)
+_FITS_SELF = _rule("result-has-shape-of-self", enforced=True)
+_CASTS_TO_SELF = _rule("no-float-result-in-integer-self", enforced=True)
+# Ops variously refuse another dtype, cast to it, or compute in it.
+_SAME_DTYPE = _rule("destination-has-result-dtype", enforced=False)
+# Torch still resizes an `out` that has elements, but warns that it will stop.
+_SAME_SHAPE = _rule("out-is-empty-or-has-result-shape", enforced=False)
+
+
+def broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | None:
+    if not functional.ok:
+        return _HAS_RESULTS
+    resolved = without_aliases(args)
+    for name, result in zip(variant.destinations, functional.outputs, strict=False):
+        given, is_in_place = resolved[name], name in variant.functional.schema.names
+        if given.shape != result.shape:
+            if is_in_place:
+                return _FITS_SELF
+            if given.data or given is not args[name]:
+                return _SAME_SHAPE
+        # A comparison in place leaves 0 and 1 in whichever dtype `self` has.
+        if given.dtype != result.dtype and not (is_in_place and result.dtype == "bool"):
+            narrows = is_float(result.dtype) and DTYPES[given.dtype].kind in ("int", "bool")
+            return _CASTS_TO_SELF if is_in_place and narrows else _SAME_DTYPE
+    return None
+
+
+def delivered(variant: Variant, args: Args, functional: Outcome) -> Outcome:
+    """The results with the dtypes and strides of their destinations, which an op must keep."""
+    resolved, outputs = without_aliases(args), list(functional.outputs)
+    for at, (name, result) in enumerate(zip(variant.destinations, outputs, strict=False)):
+        given = resolved[name]
+        strides = given.spec.strides if given.shape == result.shape else result.spec.strides
+        outputs[at] = Tensor(Spec(given.dtype, result.shape, strides), b"")
+    return replace(functional, outputs=tuple(outputs))

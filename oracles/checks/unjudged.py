@@ -1,0 +1,104 @@
+"""Tells the calls in which no wrong value could be caught, so that they are not taken for passes.
+
+The first result decides, since the others are by-products such as indices and statistics.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from opwitness.model.dtypes import DTYPES, Array, is_float
+from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.numerics.sensitivity import finite_size
+from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within
+from opwitness.oracles.observation import Judge
+
+# These are stored in `run.json`.
+EMPTY = "the result is empty"
+UNREADABLE = "the result's dtype cannot be read"
+UNSPECIFIED = "the values are unspecified"
+RANDOM = "the values are random"
+EXCUSED = "no element has one right value"
+FLUSHED = "a subnormal reaches every element"
+EXTREME = "an extreme input reaches every element"
+NO_REFERENCE = "the reference gives no answer"
+LOOSE = "the error bound admits any value"
+
+# After so many perturbations, further ones are taken to raise a spread by less than this factor.
+_MARGINS = {1: 128, 2: 8, 4: 2, 8: 1}
+
+
+def why_unjudged(judge: Judge) -> str | None:
+    """For a legal call that eager has answered."""
+    outputs, mask = judge.eager.outputs, judge.args.get("output_mask")
+    output = mask.index(True) if mask and True in mask else 0
+    if output >= len(outputs) or not outputs[output].data:
+        return EMPTY
+    if outputs[output].dtype not in DTYPES:
+        return UNREADABLE
+    arbiter = judge.arbiter
+    tolerance = arbiter.tolerance(output)
+    if isinstance(tolerance, Unspecified):
+        return UNSPECIFIED
+    if arbiter.is_unforeseeable:
+        return RANDOM
+    if isinstance(tolerance, Within):
+        wrong = _with_garbage(outputs, output)
+        return None if tolerance.mismatch(arbiter.args, wrong, output) else EXCUSED
+    if not (tolerance.rounds or tolerance.free or judge.flushed):
+        return None
+    excused: Array = np.zeros(outputs[output].parts.numel, bool)
+    # Some elements are excused only for certain values, as an index is if it points at a tie.
+    if tolerance.free:
+        excused = arbiter.free_elements(_with_garbage(outputs, output), output)
+        if excused.all():
+            return EXCUSED
+    if judge.flushed and (excused := excused | judge.flushed[output]).all():
+        return FLUSHED
+    extreme = arbiter.reached_by_extremes(output)
+    if extreme is not None and (excused := excused | extreme).all():
+        return EXTREME
+    if tolerance.rounds and is_float(outputs[output].parts.dtype):
+        return _why_bound_is_useless(judge, output, ~excused)
+    return None
+
+
+def _why_bound_is_useless(judge: Judge, output: int, judged: Array) -> str | None:
+    arbiter, eager = judge.arbiter, judge.eager.outputs[output].parts
+    tolerance, values = arbiter.tolerance(output), eager.numbers()
+    rough = tolerance.rough_bound(arbiter.args, eager)
+    if (judged & (rough < _useful_bound(finite_size(values))) & ~np.isinf(values)).any():
+        return None
+    sensitivity = arbiter.sensitivity(output, eager.dtype)
+    if sensitivity is None or sensitivity.exact.size != eager.numel:
+        return NO_REFERENCE
+    limit = np.where(
+        np.isfinite(sensitivity.exact), _useful_bound(np.abs(sensitivity.exact)), np.inf
+    )
+    least = tolerance.bound(sensitivity, 0)
+    if not (judged := judged & (least < limit)).any():
+        return LOOSE
+    for effort, margin in _MARGINS.items() if isinstance(tolerance, Conditioned) else ():
+        bound = tolerance.bound(sensitivity, effort)
+        if not (judged := judged & (bound < limit)).any():
+            return LOOSE
+        is_safe = judged & (least + margin * (bound - least) < limit)
+        # A few of many ill-conditioned elements stay put by chance.
+        if is_safe.sum() > judged.size / 10:
+            break
+    return None
+
+
+def _useful_bound(sizes: Array) -> Array:
+    """A bound must be below this to tell a result of this size from an arbitrary number."""
+    return np.asarray(np.maximum(sizes, 1) / 2)
+
+
+def _with_garbage(outputs: Sequence[Tensor], output: int) -> list[Tensor]:
+    return [*outputs[:output], _garbage(outputs[output].spec), *outputs[output + 1 :]]
+
+
+@lru_cache(maxsize=1)
+def _garbage(spec: Spec) -> Tensor:
+    return Tensor.laid_out(spec, np.full(spec.numel, 113))

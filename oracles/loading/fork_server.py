@@ -1,0 +1,166 @@
+"""A nursery that loads a user's code, so that nothing which the loading does reaches the run.
+
+It is a fork of this process, and its sandboxes are forks of it. Threads do not survive a fork, so
+code that starts any as it loads is loaded by each sandbox instead. If this process has loaded such
+code itself, the nursery is a new interpreter.
+"""
+
+import gc
+import os
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from opwitness.errors import OpwitnessError
+from opwitness.oracles.loading.import_log import ImportLog
+from opwitness.oracles.loading.imports import Effects, Imports, Watch, end_torch_threads
+from opwitness.oracles.pytorch.fake_calls import warm_up
+from opwitness.oracles.sandbox.fork_server import (
+    ForkServer,
+    describe_exit,
+    end_process,
+    fork,
+    receive_from,
+)
+from opwitness.system import child
+
+_MAIN = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from opwitness.oracles.loading.fork_server import main; main(int(sys.argv[1]))"
+)
+
+
+class Loaded(NamedTuple):
+    function: child.Function
+    description: Any = None  # For the parent, so it must be picklable.
+
+
+class _Recipe(NamedTuple):
+    load: Callable[[], Loaded]
+    imports: Imports
+    is_reference: bool
+    folder: Path
+    loads_late: bool = False  # In each sandbox.
+    reports: bool = False  # It shows what the code prints, and sends its description and effects.
+
+
+class LoadingForkServer(ForkServer):
+    """`load` runs after `imports`, and must be picklable. `name` says in errors what it loads."""
+
+    def __init__(
+        self,
+        name: str,
+        load: Callable[[], Loaded],
+        imports: Imports,
+        *,
+        is_reference: bool = False,
+        spawns: bool = False,
+        loads_late: bool = False,
+    ) -> None:
+        super().__init__()
+        self._name, self._spawns = name, spawns or imports.left_threads
+        loads_late = loads_late or imports.left_threads
+        self._recipe = _Recipe(load, imports, is_reference, Path.cwd(), loads_late)
+
+    def describe(self) -> tuple[Any, Effects]:
+        """Load the code in a process that then ends. Returns its description, and what it did."""
+        control, far_end = socket.socketpair()
+        with control, far_end:
+            recipe = self._recipe._replace(loads_late=False, reports=True)
+            pid, report = self._run(recipe, control, far_end)
+            end_process(pid)
+        description, effects = report
+        return description, effects
+
+    def _spawn(self, far_end: socket.socket) -> int:
+        return self._run(self._recipe, self._control, far_end)[0]
+
+    def _run(
+        self, recipe: _Recipe, control: socket.socket, far_end: socket.socket
+    ) -> tuple[int, Any]:
+        """Returns the process's pid and its first message, once it is ready."""
+        pid = _new_interpreter(far_end) if self._spawns else fork(lambda: _serve(recipe, far_end))
+        far_end.close()
+        try:
+            if self._spawns:
+                child.send(
+                    control, (recipe, [f for f in sys.meta_path if isinstance(f, ImportLog)])
+                )
+            return pid, _unless_error(receive_from(pid, control))
+        except (EOFError, ConnectionError):
+            ending = describe_exit(end_process(pid))
+            raise OpwitnessError(f"{self._name} {ending} as it loaded") from None
+        except BaseException:
+            end_process(pid)
+            raise
+
+    def await_ready(self, channel: socket.socket, pid: int) -> None:
+        if self._recipe.loads_late:
+            try:
+                _unless_error(receive_from(pid, channel))
+            except EOFError:
+                return  # Waiting for its first call will show how it died.
+
+
+def _unless_error(message: Any) -> Any:
+    if isinstance(message, OpwitnessError):
+        raise message
+    return message
+
+
+def _new_interpreter(far_end: socket.socket) -> int:
+    far_end.set_inheritable(True)
+    command = [sys.executable, "-P", "-c", _MAIN, str(far_end.fileno()), *sys.path]
+    # In its own group, so that Ctrl-C cannot reach it before it ignores that.
+    return os.posix_spawn(command[0], command, os.environ, setpgroup=0)
+
+
+def main(descriptor: int) -> NoReturn:
+    child.follow_parent()
+    control = socket.socket(fileno=descriptor)
+    control.set_inheritable(False)
+    recipe, logs = child.receive(control)
+    sys.meta_path[:0] = logs
+    warm_up()
+    recipe.imports.records()
+    child.keep_freed_memory()
+    _serve(recipe, control)
+
+
+def _serve(recipe: _Recipe, control: socket.socket) -> NoReturn:
+    child.follow_parent()
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    if not recipe.reports:
+        os.dup2(nowhere, 2)
+    os.dup2(2, 1)
+    if recipe.loads_late:
+        gc.freeze()
+        child.send(control, None)
+        child.fork_and_load(lambda channel: _load(recipe, channel), control)
+    function = _load(recipe, control)
+    gc.freeze()
+    child.fork_on_request(function, control)
+
+
+def _load(recipe: _Recipe, channel: socket.socket) -> child.Function:
+    """Tells the parent when it is done, or why it failed."""
+    try:
+        os.chdir(recipe.folder)
+        recipe.imports.enter(is_reference=recipe.is_reference)
+        watch = Watch(recipe.imports.records, custom_ops_only=True) if recipe.reports else None
+        loaded = recipe.load()
+        if not recipe.loads_late:
+            end_torch_threads()
+        report = watch and (loaded.description, watch.effects())
+    except BaseException as error:
+        is_ours = isinstance(error, OpwitnessError)
+        cause = str(error) if is_ours else f"loading raised {type(error).__name__}: {error}"
+        child.flush_streams()
+        child.send(channel, OpwitnessError(cause))
+        os._exit(1)
+    child.flush_streams()
+    child.send(channel, report)
+    return loaded.function

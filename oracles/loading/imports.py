@@ -1,0 +1,277 @@
+"""The user's code that the generators need, and so must be loaded in the run's own process.
+
+The settings that it changes are put back, and are applied again only where its kernels run.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from opwitness.oracles.loading import process_settings
+from opwitness.oracles.loading.user_code import (
+    file_of,
+    import_user_code,
+    is_installed,
+    resolved,
+    stdout_to_stderr,
+)
+from opwitness.oracles.pytorch import internals, registrations
+from opwitness.system.child import end_openmp_threads, flush_streams
+
+# Gives the op records by name, to tell which a user's code declares. It must be picklable.
+Records = Callable[[], Mapping[str, object]]
+
+_OUR_HOME = Path(__file__).parents[2]
+_SECONDS_FOR_THREADS_TO_END = 0.1
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What loading some code did."""
+
+    kernels: frozenset[tuple[str, str]]  # Each op and path that it registered a kernel for.
+    declared: frozenset[str]
+    modules: Mapping[str, Path]  # The file of each module that it loaded.
+    scripts: frozenset[Path]  # Files that it ran, as with `runpy`.
+    libraries: frozenset[Path]  # Shared libraries that it loaded, other than torch's.
+    left_threads: bool  # Which no fork would have.
+    patched_torch: bool
+
+
+class Watch:
+    """Notes the state of this process before some code is loaded."""
+
+    def __init__(self, records: Records, *, custom_ops_only: bool = False) -> None:
+        self._records, self._before = records, dict(records())
+        self._torch = registrations.Snapshot(custom_ops_only=custom_ops_only)
+        self._modules, self._threads = dict(sys.modules), _threads()
+        self._libraries = _libraries()
+        _scripts().clear()
+
+    def effects(self) -> Effects:
+        registrations.forget_ops()
+        declared = (op for op, each in self._records().items() if self._before.get(op) is not each)
+        modules = {
+            name: file
+            for name, module in sys.modules.copy().items()
+            if module is not self._modules.get(name)
+            and (file := file_of(module))
+            and name.partition(".")[0] != "opwitness"
+        }
+        scripts = {file for file in map(Path, _scripts()) if not file.is_relative_to(_OUR_HOME)}
+        return Effects(
+            self._torch.new_kernels(),
+            frozenset(declared),
+            modules,
+            frozenset(map(Path.absolute, scripts - set(modules.values()))),
+            frozenset(_libraries() - self._libraries - set(map(Path.resolve, modules.values()))),
+            self._has_left_threads(),
+            self._torch.is_patched(),
+        )
+
+    def _has_left_threads(self) -> bool:
+        end_torch_threads()
+        if _threads() - self._threads:
+            time.sleep(_SECONDS_FOR_THREADS_TO_END)
+        return bool(_threads() - self._threads)
+
+
+def end_torch_threads() -> None:
+    torch.set_num_threads(1)
+    end_openmp_threads()
+
+
+@cache
+def _scripts() -> set[str]:
+    """Fills with the file of all code that is run. A hook cannot be removed, so there is one."""
+    files: set[str] = set()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            files.add(getattr(arguments[0], "co_filename", ""))
+
+    sys.addaudithook(note)
+    return files
+
+
+def _libraries() -> set[Path]:
+    rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
+    files = {Path(row[5]) for row in rows if "x" in row[1] and row[5:] and row[5].startswith("/")}
+    return {each for each in files if not each.is_relative_to(Path(torch.__file__).parent)}
+
+
+def _threads() -> set[str]:
+    return {each.name for each in Path("/proc/self/task").iterdir()}
+
+
+@dataclass(frozen=True)
+class Imports:
+    places: tuple[str, ...] = ()  # Absolute paths, and the names of modules.
+    folder: Path | None = None  # Where those modules are looked for first.
+    records: Records = dict
+    ops: frozenset[str] = frozenset()  # The custom ops that `--import` registers.
+    kernels: frozenset[tuple[str, str]] = frozenset()  # Ops and paths that are the user's own.
+    declared: frozenset[str] = frozenset()
+    modules: Mapping[str, Path] = field(default_factory=dict)
+    scripts: frozenset[Path] = frozenset()
+    libraries: frozenset[Path] = frozenset()
+    left_threads: bool = False
+    target: str | None = None  # The place that is the target too, if one is.
+    load_plugin: Callable[[], object] | None = None  # Loads that place, if it is a plug-in's name.
+    target_changed_torch: bool = False  # So no fork of this process can serve as a reference.
+
+    def with_target(self, place: str, load_plugin: Callable[[], object] | None = None) -> "Imports":
+        """For a target that is one of the places, or that brings ops and so must become one."""
+        places = tuple(dict.fromkeys((*self.places, place)))
+        imports = _load(replace(self, places=places, target=place, load_plugin=load_plugin))
+        return replace(imports, ops=self.ops)
+
+    def with_files_of(self, effects: Effects) -> "Imports":
+        return replace(
+            self,
+            modules={**self.modules, **effects.modules},
+            scripts=self.scripts | effects.scripts,
+            libraries=self.libraries | effects.libraries,
+        )
+
+    def without_target(self) -> "Imports":
+        return replace(self, places=tuple(each for each in self.places if each != self.target))
+
+    def enter(self, *, is_reference: bool) -> None:
+        """Where the code will run: load it if need be, and apply the settings that it made."""
+        before = process_settings.current()
+        for place in self.places:
+            process_settings.apply((_loaded.get(self._key(place)) or self._import(place)).settings)
+        if is_reference:
+            process_settings.apply(process_settings.numerics_of(before))
+
+    def _key(self, place: str) -> tuple[str, Path | None]:
+        return place, None if Path(place).is_absolute() else self.folder
+
+    def _import(self, place: str) -> "_Loaded":
+        watch, before = Watch(self.records), process_settings.current()
+        if self.load_plugin and place == self.target:
+            with stdout_to_stderr():
+                self.load_plugin()
+        else:
+            import_user_code(place, self.folder)
+        settings, effects = process_settings.changed_since(before), watch.effects()
+        own = {name: file for name, file in effects.modules.items() if not is_installed(file)}
+        loaded = _loaded[self._key(place)] = _Loaded(
+            effects,
+            settings,
+            {name: sys.modules[name] for name in own},
+            {file: _content(file) for file in own.values()},
+            {op: self.records()[op] for op in effects.declared},
+        )
+        return loaded
+
+
+NO_IMPORTS = Imports()
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    effects: Effects
+    settings: process_settings.Settings
+    modules: Mapping[str, ModuleType]  # Those that are not installed.
+    sources: Mapping[Path, int | None]
+    records: Mapping[str, object]
+
+    def is_current(self, records: Records) -> bool:
+        is_declared = all(records().get(op) is each for op, each in self.records.items())
+        return is_declared and all(_content(file) == was for file, was in self.sources.items())
+
+
+# Code that registers ops may not run twice, so it is loaded again only once it has changed.
+_loaded: dict[tuple[str, Path | None], _Loaded] = {}
+
+
+def _content(file: Path) -> int | None:
+    return hash(file.read_bytes()) if file.is_file() else None
+
+
+def load_imports(places: Sequence[str], records: Records = dict) -> Imports:
+    """Load what `--import` names, and forget the modules that an earlier command loaded."""
+    for earlier in _loaded.values():
+        for name, module in earlier.modules.items():
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+    return _load(Imports(tuple(dict.fromkeys(map(resolved, places))), Path.cwd(), records))
+
+
+def _load(imports: Imports) -> Imports:
+    effects = {}
+    with _settings_kept(keeps_environment=imports.target is None):
+        for place in imports.places:
+            loaded = _loaded.get(imports._key(place))
+            if not (loaded and loaded.is_current(imports.records)):
+                with _without_exit_hooks() if place == imports.target else contextlib.nullcontext():
+                    loaded = imports._import(place)
+                atexit.register(_silence_stdout)
+            sys.modules.update(loaded.modules)
+            process_settings.apply(loaded.settings)
+            effects[place] = loaded.effects
+            imports = imports.with_files_of(loaded.effects)
+    kernels = frozenset().union(*(each.kernels for each in effects.values()))
+    changed_torch = False
+    if imports.target:
+        # The target's kernel for one of torch's own ops must not become its reference.
+        own = effects[imports.target]
+        replaced = {(op, path) for op, path in own.kernels if internals.is_built_in(op)}
+        kernels -= {(op, path) for op, path in replaced if path == "eager"}
+        changed_torch = own.patched_torch or bool(replaced)
+    return replace(
+        imports,
+        ops=frozenset(op for op, _ in kernels if not internals.is_built_in(op)),
+        kernels=kernels,
+        declared=frozenset().union(*(each.declared for each in effects.values())),
+        left_threads=any(each.left_threads for each in effects.values()),
+        target_changed_torch=changed_torch,
+    )
+
+
+@contextlib.contextmanager
+def _settings_kept(*, keeps_environment: bool) -> Iterator[None]:
+    """`--import` may set variables for a compiler. Its folders stay on the path, but come last."""
+    before, streams = process_settings.current(), (sys.stdin, sys.stdout, sys.stderr)
+    try:
+        yield
+    finally:
+        before["path"] = list(dict.fromkeys([*before["path"], *sys.path]))
+        if keeps_environment:
+            del before["environment"]
+        process_settings.apply(before)
+        sys.stdin, sys.stdout, sys.stderr = streams
+
+
+@contextlib.contextmanager
+def _without_exit_hooks() -> Iterator[None]:
+    """Drops those that a target's own files register. Libraries need theirs, to clean up."""
+    register = atexit.register
+
+    def register_if_installed(hook: Any, /, *args: Any, **keywords: Any) -> Any:
+        is_librarys = is_installed(Path(sys._getframe(1).f_code.co_filename))
+        return register(hook, *args, **keywords) if is_librarys else hook
+
+    atexit.register = register_if_installed
+    try:
+        yield
+    finally:
+        atexit.register = register
+
+
+def _silence_stdout() -> None:
+    """Runs before the user's exit hooks and destructors, which would print after our results."""
+    flush_streams()
+    os.dup2(2, 1)

@@ -1,0 +1,268 @@
+"""Compares a path's values with the reference, which is usually eager again in float64."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from opwitness.errors import MALFORMED
+from opwitness.model.case import Args, map_tensors, tensors_in
+from opwitness.model.dtypes import DTYPES, Array, is_float
+from opwitness.model.outcome import Outcome
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.numerics.error_measure import measure_error
+from opwitness.oracles.numerics.reference_calls import contiguous, widened
+from opwitness.oracles.numerics.sensitivity import Sensitivity, same
+from opwitness.oracles.numerics.tolerances import (
+    EXACT,
+    Mismatch,
+    Tolerance,
+    Unspecified,
+    Within,
+    differing,
+    plainly_agree,
+)
+
+# Runs on larger inputs are not kept, since a bound takes dozens of them.
+_LARGEST_KEPT = 1 << 16
+
+
+def _output_of(outcome: Outcome, output: int) -> Tensor | None:
+    return outcome.outputs[output].parts if output < len(outcome.outputs) else None
+
+
+class ReferenceRules(NamedTuple):
+    """How one op's reference is run and compared. `OpSpec` explains the first three."""
+
+    tolerances: Callable[[Args], Sequence[Tolerance]]
+    call: Callable[[Args], Args] = widened
+    readings: Callable[[Args], Sequence[Args]] = lambda _: ()
+    translate: Callable[[Args], Args] | None = None  # If the reference takes other arguments.
+    is_another_op: bool = False  # The reference is not the op's own eager kernel.
+    is_inferred: bool = False  # The op has no record, so nothing says whether it is random.
+    judges_metadata: bool = False  # Eager's shapes and dtypes must match it too.
+
+
+class Reference:
+    """The right answer to one legal call. It is computed only when a disagreement needs it."""
+
+    def __init__(
+        self, rules: ReferenceRules, args: Args, eager: Outcome, run: Callable[[Args], Outcome]
+    ) -> None:
+        """`eager` is what the op gave for the call, and `run` runs the reference on any call."""
+        self.rules = rules
+        self._eager = eager
+        self._run_eager = run
+        self._runs = [] if rules.is_another_op else [(args, eager)]
+        self._sensitivities: dict[tuple[int, str, bool], Sensitivity] = {}
+        self._settled: dict[tuple[int, Tensor], bool] = {}
+        self.args = rules.translate(args) if rules.translate else args
+        self.consulted = False
+
+    def remember(self, args: Args, outcome: Outcome) -> None:
+        """Store a run of the reference that was made in advance, in a batch with others."""
+        self._runs.append((args, outcome))
+
+    def run(self, args: Args) -> Outcome:
+        for earlier, outcome in self._runs:
+            if earlier == args:
+                return outcome
+        self.remember(args, self._run_eager(args))
+        return self._runs[-1][1]
+
+    @cached_property
+    def _tolerances(self) -> Sequence[Tolerance]:
+        return self.rules.tolerances(self.args)
+
+    def tolerance(self, output: int) -> Tolerance:
+        """An output's tolerance. The last one applies to the rest of a list."""
+        return self._tolerances[min(output, len(self._tolerances) - 1)]
+
+    @cached_property
+    def wide_args(self) -> Args:
+        return self.rules.call(self.args)
+
+    @cached_property
+    def wide(self) -> Outcome:
+        self.consulted = True
+        return self._eager if self._eager.died else self.run(self.wide_args)
+
+    def check_eager(self, output: int) -> Mismatch | None:
+        """How eager's output contradicts the float64 run, if it does."""
+        outputs = self._eager.outputs
+        if self._is_unjudged(outputs[output], output):
+            return None
+        if isinstance(tolerance := self.tolerance(output), Within):
+            return self._out_of_range(tolerance, outputs, output)
+        exact = self._exact(outputs[output].parts, output)
+        return None if exact is None else self._mismatch(outputs, output, exact)
+
+    def is_settled(self, got: Tensor, output: int) -> bool:
+        """Whether an output passes without the float64 run."""
+        eager = self._eager.outputs[output]
+        if got.data == eager.data and got.spec.dtype == eager.spec.dtype:
+            return True
+        if (output, got) not in self._settled:
+            self._settled[output, got] = self._is_unjudged(got, output) or (
+                got.shape == eager.shape
+                and plainly_agree(got.parts, eager.parts, self.tolerance(output))
+            )
+        return self._settled[output, got]
+
+    def check(
+        self, outputs: Sequence[Tensor], output: int, excused: Array | None = None
+    ) -> Mismatch | None:
+        """How another path's output is wrong, if it matches none of eager's answers."""
+        if self.is_settled(outputs[output], output):
+            return None
+        if isinstance(tolerance := self.tolerance(output), Within):
+            return self._out_of_range(tolerance, outputs, output)
+        got, eager = outputs[output].parts, self._eager.outputs[output].parts
+        against = partial(
+            self._mismatch, outputs, output, excused=excused if got.shape == eager.shape else None
+        )
+        exact = self._exact(got, output)
+        if exact is None:
+            can_use_eager = eager.shape == got.shape and not tolerance.rounds
+            return against(eager) if can_use_eager else None
+        mismatch = against(exact)
+        if mismatch is None:
+            return None
+        for opinion in self._other_opinions():
+            answer = _output_of(opinion, output)
+            if (
+                answer is not None
+                and answer.shape == got.shape
+                and self._mismatch(opinion.outputs, output, exact, got.dtype)
+                and not against(answer)
+            ):
+                return None
+        return mismatch
+
+    @property
+    def is_unforeseeable(self) -> bool:
+        """Whether an op that has no record drew from torch's generator."""
+        return self.rules.is_inferred and self._eager.is_random
+
+    def must_be_stated(self, output: int) -> bool:
+        """Whether a repro cannot get the right answer by running the op on widened tensors."""
+        rules, wide = self.rules, self.wide_args
+        if rules.is_inferred or rules.is_another_op or isinstance(self.tolerance(output), Within):
+            return True
+        has_same_options = all(wide[k] == v for k, v in self.args.items() if isinstance(v, str))
+        return wide != widened(self.args) or not has_same_options or not self.wide.ok
+
+    def _is_unjudged(self, got: Tensor, output: int) -> bool:
+        if not got.data or got.dtype not in DTYPES or self.is_unforeseeable:
+            return True
+        return isinstance(self.tolerance(output), Unspecified)
+
+    def _out_of_range(
+        self, within: Within, outputs: Sequence[Tensor], output: int
+    ) -> Mismatch | None:
+        return (
+            within.mismatch(self.args, outputs, output) if self._is_well_formed(outputs) else None
+        )
+
+    def _is_well_formed(self, outputs: Sequence[Tensor]) -> bool:
+        mine, eagers = (
+            [(t.dtype, t.shape) for t in each] for each in (outputs, self._eager.outputs)
+        )
+        return mine == eagers
+
+    def _exact(self, got: Tensor, output: int) -> Tensor | None:
+        exact = _output_of(self.wide, output)
+        return exact if exact is not None and exact.shape == got.shape else None
+
+    def _other_opinions(self) -> Iterator[Outcome]:
+        yield self._eager
+        yield self.run(contiguous(self.args))
+        yield self.run(
+            map_tensors(self.wide_args, lambda _, t: t.sliced() if is_float(t.dtype) else t)
+        )
+        yield from map(self.run, self.rules.readings(self.wide_args))
+
+    def _mismatch(
+        self,
+        outputs: Sequence[Tensor],
+        output: int,
+        expected: Tensor,
+        dtype: str | None = None,
+        excused: Array | None = None,
+    ) -> Mismatch | None:
+        got, tolerance = outputs[output].parts, self.tolerance(output)
+        if got.dtype == expected.dtype and got.data == expected.data:
+            return None
+        # A correctly rounded result needs no bound.
+        wrong = differing(got, expected, EXACT if tolerance.rounds else tolerance, 0.0)
+        if excused is not None:
+            wrong &= ~excused
+        if wrong.any():
+            wrong &= ~self.free_elements(outputs, output)
+        if wrong.any() and (reached := self.reached_by_extremes(output)) is not None:
+            wrong &= ~reached
+        is_eagers = outputs is self._eager.outputs or any(
+            outputs is outcome.outputs for _, outcome in self._runs
+        )
+        bound: Array | float = 0.0
+        for effort in tolerance.efforts:
+            if tolerance.rounds and is_float(got.dtype) and wrong.any():
+                sensitivity = self.sensitivity(output, dtype or got.dtype, is_eagers=is_eagers)
+                bound = tolerance.bound(sensitivity, effort) if sensitivity else np.inf
+                wrong &= differing(got, expected, tolerance, bound)
+        if not wrong.any():
+            return None
+        at = int(wrong.argmax())
+        allowed = float(np.broadcast_to(bound, wrong.shape)[at])
+        rounded = expected.astype(got.dtype).numbers()[at]
+        answer = expected.numbers()[at] if tolerance.rounds and np.isfinite(rounded) else rounded
+        error = measure_error(self.args, got, expected, wrong, bound)
+        return Mismatch(at, got.numbers()[at].item(), answer.item(), allowed, error)
+
+    def free_elements(self, outputs: Sequence[Tensor], output: int) -> Array:
+        """The flat elements of a path's output that the op's record excuses."""
+        got, free = outputs[output].parts, self.tolerance(output).free
+        try:
+            return np.broadcast_to(free(self.args, outputs) if free else False, got.shape).ravel()
+        except MALFORMED:
+            # It may rest on another output, whose wrong metadata is a finding already.
+            if self._is_well_formed(outputs):
+                raise
+            return np.ones(got.numel, bool)
+
+    def reached_by_extremes(self, output: int) -> Array | None:
+        """`None` if no input excuses the elements that depend on it."""
+        calls = self.tolerance(output).without_extremes(self.args)
+        if not calls:
+            return None
+        changed = self.changed_by(calls, output)
+        return np.ones((), bool) if changed is None else changed
+
+    def changed_by(self, calls: Sequence[Args], output: int) -> Array | None:
+        """The flat elements that differ in any of these calls; `None` if more than values does."""
+        exact = self._exact(self._eager.outputs[output].parts, output)
+        if exact is None:
+            return None
+        changed = np.zeros(exact.numel, bool)
+        for call in calls:
+            other = self._rerun(output, self.rules.call(call))
+            if other is None or other.shape != exact.shape:
+                return None
+            changed |= ~same(other.numbers(), exact.numbers())
+        return changed
+
+    def sensitivity(
+        self, output: int, dtype: str, *, is_eagers: bool = False
+    ) -> Sensitivity | None:
+        """For judging an output of this dtype; `None` if the reference gives no such output."""
+        exact, key = _output_of(self.wide, output), (output, dtype, is_eagers)
+        if exact is not None and key not in self._sensitivities:
+            eager = None if is_eagers else self._eager.outputs[output].parts
+            rerun = partial(self._rerun, output)
+            self._sensitivities[key] = Sensitivity(self.wide_args, exact, rerun, dtype, eager)
+        return self._sensitivities.get(key)
+
+    def _rerun(self, output: int, args: Args) -> Tensor | None:
+        is_large = any(tensor.numel > _LARGEST_KEPT for _, tensor in tensors_in(args))
+        return _output_of(self._run_eager(args) if is_large else self.run(args), output)

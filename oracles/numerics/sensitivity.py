@@ -1,0 +1,136 @@
+"""What running the reference on other inputs shows about each element of one output."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from opwitness.model.case import Args, map_tensors, tensors_in
+from opwitness.model.dtypes import FLOATS, Array, FloatLimits, cast, float_limits
+from opwitness.model.tensor import Tensor
+
+
+def accumulator_of(dtype: str) -> FloatLimits:
+    """Of the type that a good kernel computes in."""
+    return float_limits("float64" if dtype == "float64" else "float32")
+
+
+def finite_size(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def same(first: Array, second: Array) -> Array:
+    """Equality, where NaN equals NaN."""
+    return np.asarray((first == second) | ((first != first) & (second != second)))
+
+
+def map_floats(args: Args, change: Callable[[Array, str], Array]) -> Args:
+    """A copy of `args` with `change(values, dtype)` in each float or complex tensor."""
+
+    def changed(_: str, tensor: Tensor) -> Tensor:
+        parts = tensor.parts
+        if parts.dtype not in FLOATS:
+            return tensor
+        values = change(parts.numbers(), parts.dtype)
+        return Tensor(tensor.spec, cast(values, parts.dtype).tobytes())
+
+    return map_tensors(args, changed)
+
+
+class Sensitivity:
+    """The reference's values for one output, and the means to run it again on other inputs."""
+
+    def __init__(
+        self,
+        args: Args,
+        reference: Tensor,
+        run: Callable[[Args], Tensor | None],
+        dtype: str,
+        eager: Tensor | None = None,
+    ) -> None:
+        """`dtype` is that of the output being judged. Leave out `eager` if it is eager's."""
+        self.args = args  # As the reference takes them, which is usually in float64.
+        self.shape = reference.shape
+        self.exact = reference.numbers()  # Flat.
+        self.dtype = dtype
+        self.accumulator = accumulator_of(dtype)
+        self.eager_error: Array | float = 0.0
+        if eager is not None and eager.numel == self.exact.size:
+            self.eager_error = finite_size(eager.numbers() - self.exact)
+        self._run = run
+        self._spreads: dict[float, tuple[int, Array]] = {}
+
+    def rerun(self, args: Args) -> Array | None:
+        tensor = self._run(args)
+        return None if tensor is None or tensor.numel != self.exact.size else tensor.numbers()
+
+    def spread(self, wobble: float, tries: int) -> Array:
+        """How far each element goes, in at least `tries` runs on inputs moved by this fraction."""
+        done, spread = self._spreads.get(wobble) or (0, np.zeros_like(self.exact))
+        for seed in range(done, tries):
+            result = self.rerun(self._perturbed(wobble, seed))
+            if result is None:
+                return np.full_like(self.exact, np.inf)
+            # Stepping out of the op's domain says nothing about its slope.
+            is_still = (result == self.exact) | np.isnan(result)
+            change = np.abs(result - self.exact)
+            spread = np.maximum(
+                spread, np.where(is_still, 0, np.where(np.isnan(change), np.inf, change))
+            )
+        self._spreads[wobble] = max(done, tries), spread
+        return spread
+
+    def _perturbed(self, wobble: float, seed: int) -> Args:
+        rng, smallest = np.random.default_rng(seed), float_limits(self.dtype).smallest
+
+        def perturb(values: Array, dtype: str) -> Array:
+            # A reference that runs in the call's own dtypes would round a smaller change away.
+            fraction = max(wobble, 2 * float_limits(dtype).eps)
+            reach = fraction * finite_size(values) + smallest * (values != 0)
+            return np.asarray(values + reach * rng.uniform(-1, 1, values.size))
+
+        return map_floats(self.args, perturb)
+
+    @cached_property
+    def fan_in(self) -> Array:
+        """About how many input elements each element depends on.
+
+        The inputs are dealt at random into groups, each holding 1/sqrt(2) as many as the last, and
+        one group at a time is changed. An element that depends on `n` inputs moves with about
+        `2 * log2(n)` of the groups, and never with more than `n`.
+        """
+        floats = [t.parts for _, t in tensors_in(self.args) if t.parts.dtype in FLOATS]
+        total = sum(tensor.numel for tensor in floats)
+        groups = (-2 * np.log2(1 - np.random.default_rng(0).random(total))).astype(np.int64)
+        moves = np.zeros(self.exact.size)
+        for group in np.unique(groups):
+            result = self.rerun(self._shaken(groups == group))
+            moves += True if result is None else ~same(result, self.exact)
+        return np.asarray(
+            np.maximum(np.minimum(2 * 2 ** (moves / 2), total), self._longest_index())
+        )
+
+    def _shaken(self, chosen: Array) -> Args:
+        """`chosen` marks elements of all the float inputs, laid end to end."""
+        rng, start = np.random.default_rng(0), 0
+
+        def shake(values: Array, dtype: str) -> Array:
+            nonlocal start
+            at = np.flatnonzero(chosen[start : start + values.size])
+            start += values.size
+            shaken = values.copy()
+            shaken[at] = np.where(values[at] == 0, 0.25, values[at]) * rng.uniform(
+                0.5, 0.75, at.size
+            )
+            return shaken
+
+        return map_floats(self.args, shake)
+
+    def _longest_index(self) -> int:
+        """The longest dimension of integers that the op may sum over, as it does a bag's indices.
+
+        Kernels trust their indices, so these cannot be changed to find out.
+        """
+        integers = [t for _, t in tensors_in(self.args) if t.parts.dtype not in FLOATS and t.data]
+        consumed = [tensor for tensor in integers if self.exact.size % tensor.numel]
+        return max((n for t in consumed for n in t.shape if n not in self.shape), default=1)

@@ -1,0 +1,1 @@
+"""Plans the outputs that a caller allocates for a kernel."""

@@ -1,0 +1,235 @@
+"""Calls a function on real torch tensors. This runs inside a sandbox."""
+
+import ctypes
+import errno
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from opwitness.model import argument_roles
+from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
+from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
+from opwitness.model.outcome import FAILED_ALLOCATION, Outcome, in_their_places, masked
+from opwitness.model.schema import NAMED_VALUES, Schema
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch.tensors import (
+    TORCH_DTYPES,
+    FarInput,
+    from_huge,
+    from_torch,
+    input_for,
+    spec_of,
+)
+from opwitness.system.child import memory_limit
+
+_Views = tuple[tuple[str, int] | None, ...]
+
+_M_PERTURB = -6
+_LIBC = ctypes.CDLL(None)
+_LIBRARIES = frozenset({"opwitness", "torch", "numpy"})
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
+_PARTICULARS = re.compile(
+    r"\b(torch\.\w+|Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool)\b"
+    r"|[(\[][-\d, ]*[)\]]|-?\d[\d.e+-]*"
+)
+_BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc")
+_SPARE_BYTES = 1 << 30
+_MAX_MESSAGE = 400
+
+
+@lru_cache(maxsize=1)
+def fill_new_memory(byte: int) -> None:
+    """Have glibc fill what it allocates, so that `torch.empty` memory can be recognised."""
+    _LIBC.mallopt(_M_PERTURB, byte ^ 0xFF)
+
+
+_use_threads = lru_cache(maxsize=1)(torch.set_num_threads)
+
+
+def torch_arguments(schema: Schema, built: Args) -> Args:
+    """The arguments as torch takes them. `built` holds torch tensors already."""
+    args = without_aliases(built) if schema.writes_result else built
+    converted = {}
+    for parameter in schema.parameters:
+        value = args[parameter.name]
+        if value is not None:
+            if parameter.is_list:
+                value = list(value)
+            elif parameter.type == "ScalarType":
+                value = TORCH_DTYPES[value]
+            elif parameter.type in NAMED_VALUES:
+                value = torch.device(value) if parameter.type == "Device" else getattr(torch, value)
+        converted[parameter.name] = value
+    return converted
+
+
+def invoke(function: Function, schema: Schema, args: Args) -> Any:
+    """Call `function` as the dispatcher would."""
+    positional = [args[p.name] for p in schema.parameters if not p.keyword_only]
+    return function(
+        *positional, **{p.name: args[p.name] for p in schema.parameters if p.keyword_only}
+    )
+
+
+class Arguments:
+    """One call's arguments as torch takes them."""
+
+    def __init__(self, schema: Schema, args: Args) -> None:
+        self.inputs = {label: input_for(tensor) for label, tensor in tensors_in(args)}
+        self.tensors = {label: given.tensor for label, given in self.inputs.items()}
+        self.built = torch_arguments(schema, map_tensors(args, lambda k, _: self.tensors[k]))
+        self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
+        self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
+        largest = max((given.spec.numel for given in self.inputs.values()), default=0)
+        self.threads = THREADS if largest >= THREADED_ELEMENTS else 1
+        self.is_huge = largest > MAX_ELEMENTS
+        self.is_far = any(type(each) is FarInput for each in self.inputs.values())
+        self.returns_new_tensors = False  # As an earlier payload has shown.
+        self._structure = structure_of(args)
+
+    def refill(self, args: Args) -> bool:
+        """Take another payload of the same structure, which is quicker than building anew."""
+        if structure_of(args) != self._structure:
+            return False
+        for label, tensor in tensors_in(args):
+            self.inputs[label].fill(tensor)
+        return True
+
+
+def _with_little_memory(function: Function) -> Function:
+    """Some ops copy an input's whole storage, which for a far one would take all there is."""
+
+    def call(*positional: object, **keywords: object) -> object:
+        with memory_limit(_SPARE_BYTES):
+            return function(*positional, **keywords)
+
+    return call
+
+
+def call_real(
+    function: Function, schema: Schema, args: Args, spare: list[Arguments] | None = None
+) -> Outcome:
+    """`spare` keeps arguments between the calls of a batch, for a function that keeps none."""
+    if not (spare and (given := spare.pop()).refill(args)):
+        given = Arguments(schema, args)
+    _use_threads(given.threads)
+    if schema.is_random:
+        torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
+    try:
+        result = (_with_little_memory(function) if given.is_far else function)(
+            *given.positional, **given.keywords
+        )
+    except Exception as error:
+        outcome = refusal(error)
+        if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_huge):
+            return Outcome("unsupported", message=outcome.message)
+        return outcome
+    if result is NotImplemented:
+        return Outcome("unsupported", message="returned NotImplemented")
+    changed = [label for label, each in given.inputs.items() if each.changed()]
+    written = [given.built[name] for name in schema.written] if changed else []
+    unasked = [k for k in changed if not any(given.tensors[k] is each for each in written)]
+    if schema.returned == "scalar" and isinstance(result, int | float):
+        result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
+    if given.returns_new_tensors:
+        outputs = tuple(map(_read_whole, result if type(result) is tuple else (result,)))
+        views: _Views = (None,) * len(outputs)
+    else:
+        read = from_huge if given.is_huge else _read
+        outputs, views = read_results(result, schema, given.built, given.tensors, read)
+    is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
+    if (
+        spare is not None
+        and not (unasked or schema.outs)
+        and all(each.is_in_place for each in map(given.inputs.__getitem__, changed))
+    ):
+        is_plain = type(result) in (tuple, torch.Tensor) and not schema.written
+        is_whole = argument_roles.OUTPUT_MASK not in args and len(outputs) == len(views)
+        given.returns_new_tensors = is_plain and is_whole and not any(views)
+        spare.append(given)
+    mutated = unasked[0] if unasked else None
+    return Outcome("ok", outputs, mutated=mutated, views=views, is_random=is_random)
+
+
+@cache
+def _seeded_state() -> torch.Tensor:
+    return torch.Generator().manual_seed(0).get_state()
+
+
+def _read(tensor: torch.Tensor) -> Tensor | None:
+    return _read_whole(tensor) if tensor.is_cpu else None
+
+
+def _read_whole(tensor: torch.Tensor) -> Tensor:
+    """Past the limit, its shape alone is enough to judge a kernel by, or to refuse the case."""
+    return from_torch(tensor) if tensor.numel() <= MAX_ELEMENTS else Tensor(spec_of(tensor), b"")
+
+
+def read_results(
+    result: object,
+    schema: Schema,
+    built: Args,
+    inputs: Mapping[str, torch.Tensor],
+    read: Callable[[torch.Tensor], Tensor | None],
+) -> tuple[tuple[Tensor, ...], _Views]:
+    """The outputs of an outcome, and which input each returned tensor is a view of."""
+    results = result if isinstance(result, tuple | list) else [result]
+    returned = [_if_readable(each) for each in results]
+    views = tuple([None if each is None else _viewed(each, inputs) for each in returned])
+    outputs = [*returned * (not schema.writes_result), *(built[name] for name in schema.written)]
+    tensors = [None if each is None else read(each) for each in outputs]
+    return masked(in_their_places(tensors, schema), built), views
+
+
+def _if_readable(value: object) -> torch.Tensor | None:
+    return value if isinstance(value, torch.Tensor) and value.layout is torch.strided else None
+
+
+def _viewed(tensor: torch.Tensor, inputs: Mapping[str, torch.Tensor]) -> tuple[str, int] | None:
+    storage = tensor.untyped_storage()
+    for label, given in inputs.items():
+        if given.untyped_storage() is storage:
+            return label, int(tensor.storage_offset())
+    return None
+
+
+def refusal(error: Exception) -> Outcome:
+    text = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
+    message = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if isinstance(error, NotImplementedError):
+        return Outcome("unsupported", message=message)
+    if _is_failed_allocation(error):
+        said = _BUILD_PATH.sub("", message)
+        return Outcome("crash", message=f"failed to allocate: {said}", site=FAILED_ALLOCATION)
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_users(frame):
+            code = frame.f_code
+            site = f"{Path(code.co_filename).name}:{line}"
+            return Outcome("rejected", message=message, site=site, function=code.co_qualname)
+    # Within torch, the site is the message without its particulars.
+    site = _PARTICULARS.sub("_", _BUILD_PATH.sub("", message))[:80]
+    return Outcome("rejected", message=message, site=site)
+
+
+def _is_failed_allocation(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def _is_users(frame: FrameType) -> bool:
+    """Told by the module's name, which stays the same wherever its file is put."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    file = Path(frame.f_code.co_filename)
+    is_standard = package in sys.stdlib_module_names and file.is_relative_to(_STANDARD_LIBRARY)
+    return package not in _LIBRARIES and not is_standard and file.is_file()

@@ -1,0 +1,1 @@
+"""Child processes that run calls, and the fork servers that start them."""

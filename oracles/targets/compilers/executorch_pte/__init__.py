@@ -1,0 +1,1 @@
+"""Whole ExecuTorch programs, with or without a delegate."""

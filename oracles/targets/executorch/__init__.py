@@ -1,0 +1,1 @@
+"""ExecuTorch's kernels, called directly through its registry."""

@@ -1,0 +1,57 @@
+"""Pairs each kernel in ExecuTorch's registry with the functional op that it implements."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from opwitness.model.names import overload_name
+from opwitness.model.origin import Binding
+from opwitness.model.schema import Schema
+from opwitness.oracles.pytorch import internals
+
+_JUDGED_NAMESPACES = ("aten", "quantized_decomposed")
+_KEYED, _ONLY_KEYED = "\tkeyed", "it is registered only under keys for some dtypes and dim orders"
+
+
+def bind_kernels(
+    kernels: Iterable[str], package: Path
+) -> tuple[dict[str, Binding], dict[str, str]]:
+    """The binding of each op, and the reason for each kernel that has none."""
+    declared = _declared_schemas(package)
+    bindings, left_out = {}, {}
+    names = set(kernels)
+    for kernel in sorted({name.removesuffix(_KEYED) for name in names}):
+        found = _bind(kernel, declared) if kernel in names else _ONLY_KEYED
+        if isinstance(found, str):
+            left_out[kernel] = found
+        else:
+            bindings[found[0]] = found[1]
+    return bindings, left_out
+
+
+def _declared_schemas(package: Path) -> dict[str, Schema]:
+    """Torch does not know the `out` forms of the quantized ops, but the package declares them."""
+    file = package / "kernels/quantized/quantized.yaml"
+    texts = re.findall(r"^- func: (.*)$", file.read_text(), re.MULTILINE) if file.is_file() else []
+    return {schema.op: schema for schema in map(internals.parse_schema, texts)}
+
+
+def _bind(kernel: str, declared: Mapping[str, Schema]) -> tuple[str, Binding] | str:
+    name = overload_name(kernel)
+    if not name.startswith(_JUDGED_NAMESPACES):
+        return "it serves the runtime itself, and is neither an ATen nor a quantized op"
+    if ".sym_" in name:
+        return "it reads a size, and computes no tensor"
+    if name not in declared and not internals.has_op(name):
+        return "neither torch nor the package declares its schema"
+    schema = declared.get(name) or internals.schema_of(name)
+    packet = name.rpartition(".")[0]
+    others = map(internals.schema_of, internals.overloads_of(packet))
+    op = (
+        next((each.op for each in others if schema.is_out_form_of(each)), None)
+        if schema.outs
+        else name
+    )
+    if op is None:
+        return "no functional op takes the same arguments"
+    return op, Binding(kernel, schema.parameters, internals.depends_on_data(op))

@@ -1,1 +1,0 @@
-"""Targets that lower an op through a compiler or a delegate before they run it."""

@@ -1,0 +1,220 @@
+"""A process that loads a library of kernels through cffi, apart from torch."""
+
+import os
+import re
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from msgspec.structs import replace
+
+import opwitness
+from opwitness.errors import OpwitnessError
+from opwitness.kernels_c import protocol, sanitizer_log
+from opwitness.kernels_c.protocol import Placement
+from opwitness.kernels_c.toolchain import INSTALL_HINT
+from opwitness.model.case import Case
+from opwitness.model.huge import memory_for
+from opwitness.model.outcome import Outcome
+from opwitness.oracles.executor import Request
+from opwitness.oracles.sandbox.fork_server import ForkServer
+from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+from opwitness.system import child
+
+# Python never frees everything, so leaks are off. We symbolize afterwards, once per stack.
+_SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": (
+        "detect_leaks=0:symbolize=0:print_legend=0:color=never:handle_abort=1:handle_sigill=1:"
+        "handle_sigtrap=1:redzone=64:quarantine_size_mb=8:malloc_context_size=0:"
+        "allocator_may_return_null=1"
+    ),
+    "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0:color=never",
+}
+START_SECONDS = 30.0  # For the interpreter to start, and again for the library to load.
+_LOG_BYTES = 16_384
+
+# What a sandbox gives for a case: the driver's words, bytes and trace, or how the process ended.
+_Answer = Outcome | tuple[bytes, bytes, bytes]
+
+
+class _WorkerForkServer(ForkServer):
+    """A new interpreter, since a sanitizer's runtime must be loaded before anything else."""
+
+    def __init__(self, library: Path, runtimes: Sequence[Path], hint: str) -> None:
+        super().__init__()
+        self._library, self._runtimes, self._hint = library, runtimes, hint
+        self.kernel_names: list[bytes] = []
+
+    def _spawn(self, far_end: socket.socket) -> int:
+        environment = {
+            name: value for name, value in os.environ.items() if name not in _SANITIZER_OPTIONS
+        }
+        environment["PYTHONPATH"] = os.pathsep.join(
+            [str(Path(opwitness.__file__).parents[1]), *sys.path]
+        )
+        if self._runtimes:
+            environment |= _SANITIZER_OPTIONS | {"LD_PRELOAD": ":".join(map(str, self._runtimes))}
+        module = [sys.executable, "-P", "-m", "opwitness.kernels_c.worker"]
+        command = [*module, str(self._library), str(far_end.fileno())]
+        far_end.set_inheritable(True)
+        with tempfile.TemporaryFile() as log:
+            redirections = [(os.POSIX_SPAWN_DUP2, log.fileno(), stream) for stream in (1, 2)]
+            # In its own group, so that Ctrl-C cannot reach it before it ignores that.
+            pid = os.posix_spawn(
+                command[0], command, environment, file_actions=redirections, setpgroup=0
+            )
+            far_end.close()
+            try:
+                self._await(log, is_loading=False)
+                self.kernel_names = self._await(log, is_loading=True)
+            except BaseException:
+                os.killpg(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+                raise
+        return pid
+
+    def _await(self, log: IO[bytes], *, is_loading: bool) -> Any:
+        """The worker's next message. It sends one before it loads the library, and one after."""
+        self._control.settimeout(START_SECONDS)
+        try:
+            return child.receive(self._control)
+        except TimeoutError:
+            how = f"stalled for {START_SECONDS:g} s"
+            advice = "A constructor or a static initializer has not returned." if is_loading else ""
+        except (EOFError, ConnectionError):
+            how, advice = "died", self._hint if is_loading else ""
+        finally:
+            self._control.settimeout(None)
+        said = _last_words(log)
+        if "AddressSanitizer:DEADLYSIGNAL" in said and not is_loading:
+            advice = "An old ASan does this unless `sysctl vm.mmap_rnd_bits` is at most 28."
+        elif re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
+            advice = INSTALL_HINT
+        stage = "while it loaded the kernels" if is_loading else "before it loaded the kernels"
+        lines = (f"the kernels' worker did not start: it {how} {stage}.", said, advice)
+        raise OpwitnessError("\n".join(filter(None, lines)))
+
+
+def _last_words(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    text = os.pread(log.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0)).decode(errors="replace")
+    report = sanitizer_log.parse_report(text)
+    return report.summary if report else "\n".join(text.splitlines()[-3:])
+
+
+class Worker:
+    """`runtimes` are preloaded. `sources` are the libraries whose frames a report should name.
+
+    `hint` is the advice for a library that ends the process as it loads.
+    """
+
+    def __init__(
+        self, library: Path, runtimes: Sequence[Path], sources: Sequence[Path], hint: str = ""
+    ) -> None:
+        server = _WorkerForkServer(library, runtimes, hint)
+        self._sources = tuple(sources)
+        self._locate = partial(sanitizer_log.site_of_throw, library)
+        self.sandbox = Sandbox(server)
+        server.start()
+        self.kernel_names = [name.decode() for name in server.kernel_names]
+
+    def run(
+        self,
+        kernel: str,
+        requests: Sequence[Request],
+        encode: Callable[[Request], bytes],
+        fill: int,
+        placements: Placement,
+    ) -> list[list[tuple[Outcome, ...]]]:
+        """Each case runs once in each of the `placements`."""
+        batches = [
+            Batch(
+                (kernel.encode(), encode(each), fill, each.epoch, int(placements)),
+                list(map(protocol.encode_payload, each.cases)),
+                each.seconds,
+                memory_for(each.cases[0].first_call),
+            )
+            for each in requests
+        ]
+        results = self.sandbox.run(batches)
+        if Placement.FLUSH_END in placements:
+            results = [
+                self._without_misalignment(batch, answers, placements)
+                for batch, answers in zip(batches, results, strict=True)
+            ]
+        if Placement.ON_HEAP | Placement.GUARDED in placements:
+            results = list(map(self._in_asans_words, batches, results))
+        return [
+            [
+                per_call(self._interpret(case, answer), len(case.calls))
+                for case, answer in zip(request.cases, answers, strict=True)
+            ]
+            for request, answers in zip(requests, results, strict=True)
+        ]
+
+    def _without_misalignment(
+        self, batch: Batch, answers: list[_Answer], placements: Placement
+    ) -> list[_Answer]:
+        """A kernel may rely on alignment, so a crash with flush ends is tried with aligned ones."""
+        at = next((at for at, each in enumerate(answers) if _is_crash(each)), None)
+        if at is None or _touched_guard(answers[at]):
+            return answers
+        (flush,) = self._rerun(batch._replace(items=[batch.items[at]]), Placement.FLUSH_END)
+        if _touched_guard(flush):  # What it read past an end led to the crash.
+            return [*answers[:at], flush, *answers[at + 1 :]]
+        if not _is_crash(flush):
+            return answers
+        return self._rerun(batch, placements & ~Placement.FLUSH_END | Placement.ALIGNED_END)
+
+    def _in_asans_words(self, batch: Batch, answers: list[_Answer]) -> list[_Answer]:
+        """If instrumented code touched the guard, ASan alone can give the file and line."""
+        at = next((at for at, each in enumerate(answers) if _touched_guard(each)), None)
+        if at is None:
+            return answers
+        (alone,) = self._rerun(batch._replace(items=[batch.items[at]]), Placement.ON_HEAP)
+        self.sandbox.stop()  # Code that ASan does not see may have damaged the heap.
+        if isinstance(alone, Outcome):
+            is_better = self._explain(alone).site is not None
+        else:
+            is_better = protocol.changed_an_input(alone[0])
+        return [*answers[:at], alone, *answers[at + 1 :]] if is_better else answers
+
+    def _rerun(self, batch: Batch, placements: Placement) -> list[_Answer]:
+        assert isinstance(batch.shared, tuple)
+        shared = (*batch.shared[:-1], int(placements))
+        return self.sandbox.run([batch._replace(shared=shared)])[0]
+
+    def _interpret(self, case: Case, answer: _Answer) -> Outcome | tuple[Outcome, ...]:
+        if isinstance(answer, Outcome):
+            return self._explain(answer)
+        words, data, trace = answer
+        outcomes = protocol.decode_reply(case, words, data, self._locate)
+        return (replace(outcomes[0], trace=trace), *outcomes[1:]) if trace else outcomes
+
+    def _explain(self, death: Outcome) -> Outcome:
+        report = sanitizer_log.parse_report(death.log)
+        if report is None:
+            return death
+        stack = sanitizer_log.kernel_stack(report, self._sources)
+        site, function = sanitizer_log.crash_site(stack)
+        return Outcome(
+            "memory" if report.is_memory_error else "crash",
+            message=f"{report.summary} at {site}" if site else report.summary,
+            site=site,
+            function=function,
+            log="\n".join([report.summary, *sanitizer_log.format_stack(stack)]),
+        )
+
+
+def _is_crash(answer: _Answer) -> bool:
+    return isinstance(answer, Outcome) and answer.status == "crash"
+
+
+def _touched_guard(answer: _Answer) -> bool:
+    report = sanitizer_log.parse_report(answer.log) if isinstance(answer, Outcome) else None
+    return report is not None and report.touched_guard

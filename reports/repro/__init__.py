@@ -1,0 +1,1 @@
+"""Writes a finding as a program that needs no opwitness."""

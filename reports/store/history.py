@@ -1,0 +1,233 @@
+"""What earlier runs found, in an SQLite file that runs may share while they are at work."""
+
+import contextlib
+import datetime
+import json
+import random
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.events import WitnessState
+from opwitness.model.finding import Description, Remembered
+from opwitness.model.problem import Symptom
+from opwitness.model.run import Entry, Fixed, Night, Run, StillOpen
+from opwitness.reports.store import history_schema
+
+_SECONDS_TO_WAIT_FOR_OTHERS = 10
+_NIGHTS_IN_A_REPORT = 60
+_ROWS_OF_TARGET = "FROM findings WHERE target = :target"
+
+
+class Record(msgspec.Struct, frozen=True):
+    target: str
+    id: str
+    symptom: Symptom
+    trigger: str
+    state: str  # new, known, regressed, unsupported or fixed
+    first_seen: str
+    first_versions: dict[str, str]
+    last_seen: str
+    last_versions: dict[str, str]
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+@contextlib.contextmanager
+def _transaction(path: Path, *, writes: bool = True) -> Iterator[sqlite3.Connection]:
+    """With a connection of its own, since one must not be open when this process forks."""
+    try:
+        database = sqlite3.connect(path, _SECONDS_TO_WAIT_FOR_OTHERS, isolation_level=None)
+        with contextlib.closing(database), database:
+            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield database
+    except sqlite3.Error as error:
+        raise OpwitnessError(f"{path}: {error}") from None
+
+
+def read_records(path: Path) -> list[Record]:
+    """Every finding in a history of any format, which is left as it is."""
+    query = """SELECT f.target, id, symptom, trigger, state,
+            first.started, first.versions, last.started, last.versions
+        FROM findings AS f JOIN runs AS first ON first.token = first_seen_in
+            JOIN runs AS last ON last.token = last_seen_in
+        ORDER BY f.target, first.rowid, id"""
+    with _transaction(path, writes=False) as database:
+        rows = (
+            database.execute(query).fetchall() if history_schema.format_of(database, path) else []
+        )
+    parsed = ([json.loads(v) if at in (2, 6, 8) else v for at, v in enumerate(row)] for row in rows)
+    return [
+        msgspec.convert(dict(zip(Record.__struct_fields__, row, strict=True)), Record)
+        for row in parsed
+    ]
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _transaction(path) as database:
+            history_schema.bring_up_to_date(database, path)
+
+    def begin(self, run: Run) -> None:
+        row = (run.token, run.target, run.started, json.dumps(run.versions))
+        with _transaction(self._path) as database:
+            database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", row)
+
+    def witnesses(self, run: Run) -> list[Remembered]:
+        """Those of the run's target and ops that it has not seen yet.
+
+        Each seed orders them differently, so short runs come to all of them in time.
+        """
+        query = f"""SELECT id, symptom, case_file, state != 'fixed', blocking, description
+            {_ROWS_OF_TARGET} AND last_seen_in != :run ORDER BY id"""
+        with _transaction(self._path, writes=False) as database:
+            rows = database.execute(query, _about(run)).fetchall()
+        found = [
+            Remembered(
+                key, _symptom(symptom), text, bool(is_open), bool(blocks), _description(more)
+            )
+            for key, symptom, text, is_open, blocks, more in rows
+        ]
+        random.Random(run.seed).shuffle(found)
+        return [each for each in found if each.symptom.op in run.ops]
+
+    def saved_choices(self, run: Run) -> dict[str, str]:
+        """By op: the draws that reached something new in earlier runs on its target."""
+        with _transaction(self._path, writes=False) as database:
+            query = "SELECT op, genomes FROM genomes WHERE target = ?"
+            return dict(database.execute(query, (run.target,)))
+
+    def keep_choices(self, run: Run, saved_choices: Mapping[str, str]) -> None:
+        rows = [(run.target, op, text) for op, text in saved_choices.items() if text]
+        with _transaction(self._path) as database:
+            database.executemany("INSERT OR REPLACE INTO genomes VALUES (?, ?, ?)", rows)
+
+    def record(
+        self,
+        run: Run,
+        entry: Entry,
+        case_file: str,
+        former_ids: Sequence[str] = (),
+        description: Description | None = None,
+    ) -> None:
+        """Note that the run has found this, and tell the entry its state."""
+        row = _about(run) | {
+            "id": entry.id,
+            "symptom": msgspec.json.encode(entry.signature.symptom).decode(),
+            "trigger": entry.trigger,
+            "case_file": case_file,
+            "blocking": entry.blocking,
+            "description": description and msgspec.json.encode(description).decode(),
+        }
+        with _transaction(self._path) as database:
+            _join(database, run, entry.id, former_ids)
+            database.execute(
+                """INSERT INTO findings VALUES (:target, :id, :symptom, :trigger, :case_file, 'new',
+                    :run, :run, :run, :blocking, :description)
+                ON CONFLICT (target, id) DO UPDATE SET symptom = :symptom, trigger = :trigger,
+                    case_file = :case_file, blocking = :blocking, description = :description""",
+                row,
+            )
+            _see(database, run, entry.id)
+            query = """SELECT state, started FROM findings JOIN runs ON token = first_seen_in
+                WHERE findings.target = :target AND id = :id"""
+            entry.history, entry.first_seen = database.execute(query, row).fetchone()
+
+    def revisited(self, run: Run, key: str, state: WitnessState) -> None:
+        with _transaction(self._path) as database:
+            if state == "fails":
+                _see(database, run, key)
+                return
+            database.execute(
+                """UPDATE findings SET state = :state, changed_in = :run
+                WHERE target = :target AND id = :id
+                    AND state != 'fixed' AND last_seen_in != :run""",
+                _about(run) | {"id": key, "state": "fixed" if state == "passes" else state},
+            )
+
+    def finish(self, run: Run) -> None:
+        """Tell the run what it found fixed, what else is open, and the counts over the nights."""
+        mine = _about(run) | {"most": _NIGHTS_IN_A_REPORT}
+        with _transaction(self._path) as database:
+            database.execute(
+                f"""INSERT OR REPLACE INTO counts SELECT :run, total(state != 'fixed'),
+                    total(state IN ('new', 'regressed') AND changed_in = :run),
+                    total(state = 'fixed' AND changed_in = :run) {_ROWS_OF_TARGET}""",
+                mine,
+            )
+            rows = database.execute(
+                f"""SELECT id, symptom, trigger, state, changed_in = :run, blocking
+                {_ROWS_OF_TARGET} ORDER BY id""",
+                mine,
+            ).fetchall()
+            nights = database.execute(
+                "SELECT started, open, new, fixed FROM counts JOIN runs USING (token) "
+                "WHERE target = :target ORDER BY runs.rowid DESC LIMIT :most",
+                mine,
+            ).fetchall()
+        run.nights, run.fixed, run.still_open = [Night(*row) for row in reversed(nights)], [], []
+        reported = {entry.id for entry in run.findings}
+        for key, symptom, trigger, state, has_changed, has_blocked in rows:
+            op, path, kind = _symptom(symptom).key
+            if state == "fixed" and has_changed:
+                run.fixed.append(Fixed(key, op, path, kind, trigger))
+            elif state != "fixed" and key not in reported:
+                reason, blocks = _why_open(state, op in run.ops)
+                is_blocking = blocks and bool(has_blocked)
+                run.still_open.append(StillOpen(key, op, path, kind, trigger, reason, is_blocking))
+
+
+def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:
+    """In words, and whether a defect that blocked before then still does."""
+    if state == "unsupported":
+        return "now unsupported: the target does not run its witness", False
+    if not was_fuzzed:
+        return "its op was not fuzzed", False
+    return "its witness was not replayed", True
+
+
+def _about(run: Run) -> dict[str, object]:
+    return {"run": run.token, "target": run.target}
+
+
+def _symptom(text: str) -> Symptom:
+    return msgspec.json.decode(text, type=Symptom)
+
+
+def _description(text: str | None) -> Description | None:
+    return msgspec.json.decode(text, type=Description) if text else None
+
+
+def _join(database: sqlite3.Connection, run: Run, key: str, former_ids: Sequence[str]) -> None:
+    """Rows that turn out to be one defect become one, with the id `key` and the oldest date."""
+    ids = list(dict.fromkeys((key, *former_ids)))
+    rows = database.execute(
+        f"""SELECT id FROM findings JOIN runs ON token = first_seen_in
+        WHERE findings.target = ? AND id IN ({", ".join("?" * len(ids))})
+        ORDER BY runs.rowid""",
+        (run.target, *ids),
+    ).fetchall()
+    delete = "DELETE FROM findings WHERE target = ? AND id = ?"
+    database.executemany(delete, [(run.target, later) for (later,) in rows[1:]])
+    rename = "UPDATE findings SET id = ? WHERE target = ? AND id = ?"
+    database.executemany(rename, [(key, run.target, oldest) for (oldest,) in rows[:1]])
+
+
+def _see(database: sqlite3.Connection, run: Run, key: str) -> None:
+    # A defect whose old witness passes, but which this very run finds again, was never fixed.
+    database.execute(
+        """UPDATE findings SET last_seen_in = :run, changed_in = :run, state = CASE
+            WHEN state = 'fixed' AND changed_in != :run THEN 'regressed'
+            WHEN state IN ('new', 'regressed') AND changed_in = :run THEN state
+            WHEN first_seen_in = :run THEN 'new'
+            ELSE 'known' END
+        WHERE target = :target AND id = :id""",
+        _about(run) | {"id": key},
+    )

@@ -1,0 +1,230 @@
+"""Keeps a run's folder up to date as events come in."""
+
+import contextlib
+import copy
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from opwitness.errors import OpwitnessError
+from opwitness.model.case_file import format_case_file
+from opwitness.model.events import Event, Found, Progress, Revisited
+from opwitness.model.finding import Pending
+from opwitness.model.origin import COrigin, ExecuTorchOrigin
+from opwitness.model.run import Run, format_json, read_run
+from opwitness.reports.entries import case_file_for, entry_for
+from opwitness.reports.evidence import evidence_for
+from opwitness.reports.formats.html import format_html
+from opwitness.reports.formats.markdown import format_markdown
+from opwitness.reports.repro.c import c_repro
+from opwitness.reports.repro.common import ReproContext
+from opwitness.reports.repro.cpp import cpp_repro
+from opwitness.reports.repro.gtest import gtest_case
+from opwitness.reports.repro.python import python_repro
+from opwitness.reports.store.history import History
+from opwitness.system.files import write_atomically
+
+DEFAULT_PARENT = Path("opwitness-runs")
+
+_SECONDS_BETWEEN_SAVES = 1.0
+_TRIES_TO_LOCK = 20
+_PENDING = "pending.json"
+_OUR_FILES = (_PENDING, "run.json", "report.md", "report.html", "findings")
+
+
+def new_folder() -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        folder = DEFAULT_PARENT / (stamp if number == 1 else f"{stamp}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+class RunFolder:
+    def __init__(
+        self,
+        path: Path,
+        run: Run,
+        setting: ReproContext,
+        *,
+        resume: bool = False,
+        history: History | None = None,
+    ) -> None:
+        """Claim `path` for `run` or, with `resume`, for the run that is already there."""
+        if path.exists() and not path.is_dir():
+            raise OpwitnessError(f"{path} is a file; --out needs a folder")
+        path.mkdir(parents=True, exist_ok=True)
+        self.path, self._setting, self._history = path, setting, history
+        self._history_writes: deque[Callable[[], None]] = deque()
+        self._is_history_locked = False
+        self.warnings: list[str] = []
+        self._lock()
+        try:
+            self.run = _run_to_keep(path, run, resume)
+        except OpwitnessError:
+            self._unlock()
+            raise
+        self._earlier_seconds = self.run.seconds
+        for leftover in path.rglob(".*.partial") if resume else ():
+            leftover.unlink()
+        self._counted_at = time.monotonic()
+        self.pending = _read_pending(path) if resume else []
+        self._save()
+        self._tell_history(lambda history: history.begin(self.run))
+
+    def _lock(self) -> None:
+        self._descriptor = os.open(self.path, os.O_RDONLY)
+        # The workers of a run that was killed hold its lock for the moment that they take to die.
+        for _ in range(_TRIES_TO_LOCK):
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.1)
+                continue
+            except OSError:
+                pass  # Some network file systems cannot lock a folder.
+            return
+        raise OpwitnessError(f"another run is writing to {self.path}")
+
+    def _unlock(self) -> None:
+        # Closing is not enough while a worker that inherited the descriptor is still dying.
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        os.close(self._descriptor)
+
+    def handle(self, event: Event) -> None:
+        self.run.seconds = round(self._earlier_seconds + event.seconds, 2)
+        if isinstance(event, Found):
+            self._store(event)
+        elif isinstance(event, Revisited):
+            self._tell_history(lambda history: history.revisited(self.run, event.id, event.state))
+        elif event.is_last or time.monotonic() - self._counted_at > _SECONDS_BETWEEN_SAVES:
+            self._count(event)
+
+    def _count(self, progress: Progress) -> None:
+        """Cases are counted only once their failures are on disk, since they will not run again."""
+        if (pending := progress.pending()) != self.pending:
+            self.pending = pending
+            if pending:
+                write_atomically(self.path / _PENDING, format_json(pending))
+            else:
+                (self.path / _PENDING).unlink(missing_ok=True)
+        self.run.ops.update({op: copy.copy(tally) for op, tally in progress.tallies.items()})
+        self.run.unexamined = progress.unexamined
+        self._save()
+        self._counted_at = time.monotonic()
+
+    def finish(self, *, complete: bool) -> None:
+        self.run.complete = complete
+        try:
+            self._save()
+            self._is_history_locked = False
+            self._tell_history(lambda history: history.finish(self.run))
+            self.run.findings.sort(key=lambda each: each.rank)
+            self._save()
+            write_atomically(self.path / "report.md", format_markdown(self.run, self.path))
+            write_atomically(self.path / "report.html", format_html(self.run, self.path))
+        finally:
+            self._unlock()
+
+    def keep_choices(self, saved_choices: Mapping[str, str]) -> None:
+        self._tell_history(lambda history: history.keep_choices(self.run, saved_choices))
+
+    def _tell_history(self, write: Callable[[History], None]) -> None:
+        """If history cannot be written, the run goes on, and tries once more as it ends."""
+        if self._history is None:
+            return
+        self._history_writes.append(partial(write, self._history))
+        while self._history_writes and not self._is_history_locked:
+            try:
+                self._history_writes[0]()
+            except OpwitnessError as error:
+                self._is_history_locked = True
+                self.warnings = [f"history lacks some of this run: {error}"]
+                return
+            self._history_writes.popleft()
+            self.warnings = []
+
+    def _store(self, event: Found) -> None:
+        finding, setting = event.finding, self._setting
+        home = f"findings/{finding.signature.id}"
+        entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
+        entry.evidence = f"{home}/evidence.json"
+        files = {
+            entry.evidence: format_json(evidence_for(finding, setting.origin)),
+            entry.case: format_case_file(case_file_for(finding, setting.environment)),
+            f"{home}/repro.py": python_repro(finding, setting),
+        }
+        if entry.path == "kernel" and isinstance(setting.origin, COrigin):
+            entry.repro_c = f"{home}/repro.c"
+            files[entry.repro_c] = c_repro(finding, setting, setting.origin)
+        if entry.path == "kernel" and isinstance(setting.origin, ExecuTorchOrigin):
+            entry.repro_c = f"{home}/{setting.origin.SOURCE}"
+            files[entry.repro_c] = cpp_repro(finding, setting, setting.origin)
+            if test := gtest_case(finding, setting, setting.origin):
+                entry.test = f"{home}/test.cpp"
+                files[entry.test] = test
+        for name, text in files.items():
+            write_atomically(self.path / name, text)
+
+        gone = (entry.id, *event.replaces)
+        earlier = [old for old in self.run.findings if old.id in gone]
+        entry.seconds = min((old.seconds for old in earlier), default=self.run.seconds)
+        former = [event.remembered_as, *(key for old in earlier for key in old.former_ids)]
+        entry.former_ids = tuple(dict.fromkeys(key for key in former if key and key != entry.id))
+        self.run.findings = [*(old for old in self.run.findings if old.id not in gone), entry]
+        self._save()
+        ids = [*event.replaces, *filter(None, [event.remembered_as])]
+        self._tell_history(
+            lambda history: history.record(
+                self.run, entry, files[entry.case], ids, finding.description
+            )
+        )
+        self.run.findings.sort(key=lambda each: each.rank)
+        for replaced in event.replaces:
+            shutil.rmtree(self.path / "findings" / replaced, ignore_errors=True)
+
+    def _save(self) -> None:
+        write_atomically(self.path / "run.json", format_json(self.run))
+
+
+def _read_pending(path: Path) -> list[Pending]:
+    if not (file := path / _PENDING).exists():
+        return []
+    try:
+        return msgspec.convert(json.loads(file.read_bytes()), list[Pending])
+    except ValueError as error:
+        raise OpwitnessError(f"{file}: {error}") from None
+
+
+def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
+    taken = [name for name in _OUR_FILES if (path / name).exists()]
+    if not taken:
+        return wanted
+    if not resume:
+        advice = "choose another --out, or go on with --resume"
+        raise OpwitnessError(f"{path} already holds a run ({taken[0]}); {advice}")
+    stored = read_run(path)
+    if stored.target != wanted.target:
+        raise OpwitnessError(
+            f"cannot resume a run on {stored.target} with --target {wanted.target}"
+        )
+    if stored.shard != wanted.shard:
+        raise OpwitnessError("cannot resume shard {}/{} as another".format(*stored.shard))
+    stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
+    stored.ops = wanted.ops | stored.ops
+    stored.complete, stored.checker, stored.declined = False, wanted.checker, []
+    return stored

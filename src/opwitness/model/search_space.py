@@ -1,0 +1,22 @@
+"""Which kinds of case are worth drawing for a target."""
+
+import msgspec
+
+from opwitness.model.case import Lowering
+from opwitness.model.supported import SupportedInputs
+
+
+class SearchSpace(msgspec.Struct, frozen=True):
+    planned: bool = False  # The caller allocates the outputs.
+    dim_orders: bool = False  # A tensor is contiguous or channels-last, and has no offset.
+    symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
+    meta: bool = False  # The bare `meta` device stands in for fake in some cases.
+    reachability: bool = False  # Each witness is also run as an exported model.
+    far: bool = False  # Some tensors span more than 2^32 elements.
+    huge: bool = False  # Every call is run again past 2^31 elements.
+    guided: bool = True
+    n_payloads: int | None = None  # The most payloads for one structure, if not the usual number.
+    is_lowered: bool = False  # Each structure costs a compilation, so they are small and chosen.
+    lowerings: tuple[Lowering | None, ...] = ()  # To draw from, so a likelier one is repeated.
+    supported: SupportedInputs | None = None  # Of the ops that are not in `domains`.
+    supported_by_op: dict[str, SupportedInputs] = {}  # By op.
