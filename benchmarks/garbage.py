@@ -15,6 +15,10 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from opwitness.model.paths import EAGER
+from opwitness.oracles.executor import Results
+from opwitness.oracles.op_spec import OpSpec
+
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
@@ -27,14 +31,13 @@ from opwitness.fuzz.ops.registry import all_ops, is_named_by
 from opwitness.model.case import Case
 from opwitness.model.dtypes import Array, cast, float_limits, is_float
 from opwitness.model.outcome import Outcome
-from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Tensor
 from opwitness.oracles import startup
 from opwitness.oracles.checks import unjudged
 from opwitness.oracles.executor import Executor, Request
 from opwitness.oracles.runner import Runner
-from opwitness.oracles.targets.pytorch import TorchPaths
+from opwitness.oracles.targets.pytorch import PyTorchExecutor
 from opwitness.oracles.targets.target import Target
 
 Garbage = Callable[[Array, np.random.Generator], Array]
@@ -70,14 +73,12 @@ class GarbageExecutor(Executor):
     def __init__(self) -> None:
         self.ops = frozenset(all_ops())
         self.garbage = KINDS["constant"]
-        self._torch = TorchPaths()
+        self._eager = PyTorchExecutor(EAGER)
+        self.sandboxes = self._eager.sandboxes
         self._rng = np.random.default_rng(0)
 
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
-        results = self._torch.run("eager", all_ops()[schema.op].spec, batches, fill)
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        results = self._eager.run(op, requests)
         return [
             [
                 tuple(map(self._spoil, outcomes, (call.get("output_mask") for call in case.calls)))
@@ -91,12 +92,6 @@ class GarbageExecutor(Executor):
         if outputs and outputs[first].data:
             outputs[first] = _spoiled(outputs[first], self.garbage, self._rng)
         return replace(outcome, outputs=tuple(outputs))
-
-    def restart(self) -> None:
-        self._torch.restart("eager")
-
-    def close(self) -> None:
-        self._torch.close()
 
 
 @dataclasses.dataclass

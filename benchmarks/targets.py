@@ -19,7 +19,8 @@ def main() -> None:
     count = parser.parse_args().cases
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-    from opwitness.fuzz.engine.search import Chunk, search
+    from opwitness.fuzz.engine.chunk import Chunk
+    from opwitness.fuzz.engine.search import search
     from opwitness.fuzz.ops.registry import all_ops
     from opwitness.oracles.startup import open_runner
 

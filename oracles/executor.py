@@ -1,47 +1,85 @@
-"""What the engine asks of a system under test."""
+"""The interface of an executor, which runs cases on one path."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
-from opwitness.model.case import Case
+from opwitness.model.case import Args, Case, upper_bounds
+from opwitness.model.effort import FULL, Effort
+from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.origin import Origin
-from opwitness.model.outcome import Outcome
+from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 from opwitness.model.tensor import Spec
 from opwitness.model.trace import FileCoverage
-from opwitness.oracles.planning import allocation
-from opwitness.oracles.planning.allocation import Specs
+from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.planning.allocation import Specs, allocate
+from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+
+# An outcome for each call, of each case, of each request.
+Results = list[list[tuple[Outcome, ...]]]
 
 _ANYTHING = SupportedInputs()
 
 
 class Request(NamedTuple):
     cases: Sequence[Case]  # They differ only in their payloads.
-    outputs: Sequence[Spec]  # Empty unless the kernels' outputs are planned for them.
+    outputs: Sequence[Spec]  # Empty unless the caller plans the outputs.
     seconds: float  # What each case may take.
+    fill: int = FILL  # The byte that output memory holds until it is written.
     epoch: int = 0  # If not 0, instrumented code reports what is new since the epoch changed.
+    memory: int = MAX_CALL_MEMORY  # The bytes that each case may add to its process.
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What an executor takes, how it behaves, and what a call costs."""
+
+    checker: str = "none"  # What checks its use of memory, as in "ASan and UBSan".
+    plans_outputs: bool = False  # The caller allocates the outputs.
+    gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
+    takes_any_size: bool = True  # Tensors may have any strides, and any number of elements.
+    flushes_subnormals: bool = False  # By design, so the elements that one reaches are excused.
+    runs_on_torch: bool = False  # Its kernels call ATen, and so crash where ATen does.
+    compiles: bool = False  # Each structure costs a compilation, which its process then keeps.
+    effort: Effort = FULL
 
 
 class Executor(ABC):
-    """A set of kernels, run in a process that starts on demand."""
+    """Runs cases in sandboxes, which start on demand."""
 
-    ops: frozenset[str]
-    origin: Origin
+    capabilities = Capabilities()
+    sandboxes: Collection[Sandbox] = ()
+    origin: Origin | None = None  # How a repro calls the code. It is data, so needs no torch.
+    ops: frozenset[str] = frozenset()  # Empty for one that takes any op.
     left_out: Mapping[str, str] = {}  # Kernels that implement no op, each with the reason.
-    supported_by_op: Mapping[
-        str, SupportedInputs
-    ] = {}  # What the kernels declare that they support.
-    checker = "none"  # What checks their use of memory, as in "ASan and UBSan".
-    plans_outputs = False  # The caller allocates the outputs.
-    gap_byte: int | None = None  # What lies between an input's elements, if not torch's filler.
-    flushes_subnormals = False  # By design, so a case that has or gives any is unsupported.
-    runs_on_torch = False  # The kernels call ATen, and so die where it does.
+    supported_by_op: Mapping[str, SupportedInputs] = {}
 
-    # For kernels that are compiled for each structure: how many new ones a shrink may try.
-    shrinking_budget: int | None = None
+    @abstractmethod
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        """Run every case. One that kills its process gives an outcome that says how."""
+
+    def submit(self, op: OpSpec, requests: Sequence[Request]) -> Callable[[], Results]:
+        """Returns a function that waits for the results. An executor may start work at once."""
+        return partial(self.run, op, requests)
+
+    def run_one(self, op: OpSpec, seconds: float, args: Args, fill: int = FILL) -> Outcome:
+        request = Request([Case(op.schema.op, (args,))], (), seconds, fill)
+        return self.run(op, [request])[0][0][0]
+
+    def restart(self) -> None:
+        """Run the next case in a fresh process."""
+        for sandbox in self.sandboxes:
+            sandbox.stop()
+
+    def close(self) -> None:
+        """End every process. A later `run` starts them again."""
+        for sandbox in self.sandboxes:
+            sandbox.close()
 
     def implements(self, schema: Schema) -> bool:
         return schema.op in self.ops
@@ -49,31 +87,33 @@ class Executor(ABC):
     def supported(self, op: str) -> SupportedInputs:
         return self.supported_by_op.get(op, _ANYTHING)
 
-    def program_of(self, case: Case) -> str:
-        """With a `shrinking_budget`: equal for cases that one compilation serves."""
-        return ""
-
     @property
     def space(self) -> SearchSpace:
-        return SearchSpace(planned=self.plans_outputs, supported_by_op=dict(self.supported_by_op))
+        """Which cases are worth drawing for it."""
+        planned = self.capabilities.plans_outputs
+        return SearchSpace(planned=planned, supported_by_op=dict(self.supported_by_op))
 
     def can_express(self, case: Case) -> bool:
-        """Whether the kernels' interface has a way to pass these arguments."""
+        """Whether its interface has a way to pass these arguments."""
         supported = self.supported(case.op)
         return supported is _ANYTHING or supported.admits(case)
 
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
         """The outputs to allocate, given those that each call needs; `None` if there are none."""
-        outputs, supported = (
-            allocation.allocate(needs, case.plan),
-            self.supported_by_op.get(case.op),
-        )
-        if outputs is None or supported is None:
-            return outputs
-        return tuple(
+        outputs, supported = allocate(needs, case.plan), self.supported(case.op)
+        return outputs and tuple(
             spec if supported.admits_layout(spec) else Spec.contiguous(spec.dtype, spec.shape)
             for spec in outputs
         )
+
+    def with_call_first(self, case: Case, call: int) -> Case | None:
+        """A case that makes this call first, on an instance that is planned alike."""
+        bounds = tuple(upper_bounds(case).items())
+        return case.with_calls(case.calls[call]).with_plan(bounds=bounds)
+
+    def program_of(self, case: Case) -> str:
+        """A key that is equal for cases that one compilation serves; empty if it needs none."""
+        return ""
 
     def line_coverage(
         self, ops: Collection[str], blocks: Collection[int]
@@ -81,19 +121,15 @@ class Executor(ABC):
         """For instrumented code: the lines of these ops' files, and those outside the blocks."""
         return {}
 
-    @abstractmethod
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        """An outcome for each call of each case of each request.
 
-        Output memory holds the byte `fill` until it is written.
-        """
+def as_batch(request: Request, shared: object) -> Batch:
+    """For a sandbox whose function takes `shared` and one case's calls."""
+    return Batch(shared, [case.calls for case in request.cases], request.seconds, request.memory)
 
-    @abstractmethod
-    def restart(self) -> None:
-        """Run the next case in a fresh process."""
 
-    @abstractmethod
-    def close(self) -> None:
-        """End every process. A later `run` starts them again."""
+def as_results(requests: Sequence[Request], answers: Sequence[Sequence[Any]]) -> Results:
+    """A sandbox's answers, with an outcome for every call."""
+    return [
+        [per_call(answer, len(request.cases[0].calls)) for answer in answered]
+        for request, answered in zip(requests, answers, strict=True)
+    ]

@@ -11,7 +11,7 @@ from opwitness.model.case import Args, Case, without_aliases
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec
 from opwitness.oracles.numerics.reference import ReferenceRules
-from opwitness.oracles.numerics.reference_calls import widened
+from opwitness.oracles.numerics.reference_calls import as_given, widened
 from opwitness.oracles.numerics.tolerances import Tolerance
 
 Function = Callable[..., Any]
@@ -96,7 +96,7 @@ class OpSpec:
             source.tolerances,
             source.reference_call,
             source.readings,
-            translate=self.variant.call if self.variant else None,
+            translate=self.variant.call if self.variant else as_given,
             is_another_op=source is not self,
             is_inferred=source.eager_decides,
             judges_metadata=bool(self.judged_by or self.eager_decides),

@@ -1,171 +1,232 @@
-"""Runs cases on every path and gathers the judge's verdicts."""
+"""Runs cases on every path, runs the checks on the outcomes, and returns the verdicts."""
 
 import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from types import TracebackType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from opwitness.fuzz.derived.huge.check import HugeCall
-from opwitness.model.case import Args, Case
-from opwitness.model.outcome import FILL, SKIPPED, Outcome
+from opwitness.model.case import Args, Case, Derivation
+from opwitness.model.effort import FULL, Effort
+from opwitness.model.kinds import kind_of
+from opwitness.model.outcome import FILL, PAST_LIMITS, SKIPPED, Outcome
+from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, KERNEL, PATHS, ExecutionPath, path_of
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.checks.stateful import run_in_turn
-from opwitness.oracles.executor import Request
-from opwitness.oracles.numerics.reference import Reference
-from opwitness.oracles.op_spec import OpSpec, Variant
+from opwitness.oracles.checks import out_variants, stateful
+from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.observation import Call
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.sandbox import process, time_limits
-from opwitness.oracles.stages.pytorch import Hearing, seconds_for
-from opwitness.oracles.stages.trial import Trial
-from opwitness.oracles.targets.pytorch import TorchPaths
+from opwitness.oracles.stages import pytorch
+from opwitness.oracles.stages.kernel import KernelStage
+from opwitness.oracles.stages.round import CaseState, Round, Structure
+from opwitness.oracles.targets.pytorch import PyTorchExecutor, has_decomposition
 from opwitness.oracles.targets.target import Target
 
 DEFAULT_TIME_LIMIT = 3.0
+# A call gets its time limit once more for every so many input elements.
+_ELEMENTS_PER_LIMIT = 20_000
 
 new_epoch = itertools.count(1).__next__
 
 
+class RunOptions(NamedTuple):
+    only: str | None = None  # A path. Those that are not needed to judge it are left out.
+    time_limit: float | None = None  # A shorter one than the runner's, with no grace.
+    epoch: int = 0  # From `new_epoch`: verdicts then carry what instrumented code first did in it.
+
+
+class DerivedRun(Derivation, frozen=True):
+    """A derived call that runs and checks its own cases."""
+
+    def run(self, runner: "Runner", op: OpSpec, case: Case, options: RunOptions) -> Verdict:
+        """`case` is the one that it is derived from, and so lacks this derivation."""
+        raise NotImplementedError
+
+
 class Runner:
-    """Owns the processes in which cases run. They start on demand, also after `close`."""
+    """Owns an executor for each path. Their processes start on demand, also after `close`."""
 
     def __init__(self, target: Target, time_limit: float = DEFAULT_TIME_LIMIT) -> None:
         self.target = target
         self.time_limit = time_limit
-        self._torch = TorchPaths(target.user_code, serves_kernels=target.executor is not None)
+        pytorchs = partial(
+            PyTorchExecutor, imports=target.user_code, serves_kernels=bool(target.executor)
+        )
+        self.executors: dict[ExecutionPath, Executor] = {
+            path: pytorchs(path) for path in (EAGER, FAKE)
+        }
+        # Decompositions are tested with PyTorch itself, and not beside another kernel.
+        if target.executor:
+            self.executors[KERNEL] = target.executor
+        else:
+            self.executors[DECOMPOSITION] = pytorchs(DECOMPOSITION)
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._torch.close()
-        if self.target.executor:
-            self.target.executor.close()
+        for executor in self.executors.values():
+            executor.close()
 
-    def restart(self, path: str) -> None:
-        """Give a path a fresh process, free of what earlier cases did to its memory and state."""
-        if path == "kernel" and self.target.executor:
-            self.target.executor.restart()
-        else:
-            self._torch.restart(path)
+    def restart(self, *paths: str) -> None:
+        """Give these paths, or else all, a fresh process that earlier cases have not touched."""
+        for path, executor in self.executors.items():
+            if not paths or path.name in paths:
+                executor.restart()
 
     def take_leaks(self) -> dict[str, int]:
         """By path: the bytes that calls had kept in processes replaced since the last take."""
         return process.take_leaks()
 
-    def run(
-        self,
-        op_spec: OpSpec,
-        cases: Sequence[Case],
-        *,
-        only: str | None = None,
-        time_limit: float | None = None,
-    ) -> list[Verdict]:
-        """Judge cases that differ in nothing but their payloads, and are equally legal.
+    def effort_for(self, case: Case, path: str = KERNEL.name) -> Effort:
+        if case.plan.derived:
+            return case.plan.derived[-1].effort
+        return FULL if PATHS[path].is_pytorch else self.target.capabilities.effort
 
-        With `only`, paths that are not needed to judge that one are left out.
-        """
-        return self.run_all(op_spec, [cases], only=only, time_limit=time_limit)[0]
+    def run(self, op: OpSpec, cases: Sequence[Case], **options: Any) -> list[Verdict]:
+        """Check cases that differ only in their payloads. `options` are those of `RunOptions`."""
+        return self.run_all(op, [cases], **options)[0]
 
     def run_all(
-        self,
-        op_spec: OpSpec,
-        structures: Sequence[Sequence[Case]],
-        *,
-        only: str | None = None,
-        time_limit: float | None = None,
-        epoch: int = 0,
+        self, op: OpSpec, structures: Sequence[Sequence[Case]], **options: Any
     ) -> list[list[Verdict]]:
-        """`examine` for many structures at once, which is twice as quick as one at a time.
+        """`run` for many structures at once, which is twice as quick as one at a time."""
+        given = RunOptions(**options)
+        together = iter(self.run_round(op, [s for s in structures if not _runs_alone(s[0])], given))
+        return [
+            [self._run_alone(op, case, given) for case in cases]
+            if _runs_alone(cases[0])
+            else [state.verdict() for state in next(together)]
+            for cases in structures
+        ]
 
-        With an epoch from `new_epoch`, verdicts carry what instrumented kernels first did in it.
-        """
-        if any(cases[0].plan.separate for cases in structures):
-            return [[run_in_turn(self, op_spec, case, only) for case in c] for c in structures]
-        own = self.target.adopt(op_spec)
-        hearing = Hearing(own, self._torch, self.target, only, epoch)
+    def _run_alone(self, op: OpSpec, case: Case, options: RunOptions) -> Verdict:
+        def in_one_process(cases: Sequence[Case]) -> list[Verdict]:
+            self.restart(*filter(None, [options.only]))
+            return [self.run(op, [each], only=options.only)[0] for each in cases]
+
+        if not case.plan.derived:
+            return stateful.run_in_turn(case, in_one_process)
+        *inner, outer = case.plan.derived
+        assert isinstance(outer, DerivedRun)
         with np.errstate(all="ignore"):
-            with time_limits.hasty() if time_limit else contextlib.nullcontext():
-                trials = hearing.hold(structures, time_limit or self.time_limit)
-            for trial in itertools.chain(*(each for each in trials if each[0].case.plan.huge)):
-                with time_limits.hasty():  # A huge call's limits are set by its rehearsal.
-                    HugeCall(trial, own, self._torch, self.target).hold(only)
-        if op_spec.variant:
-            for each in trials:
-                self._excuse_inherited(op_spec.variant, each)
-        return [[trial.verdict() for trial in each] for each in trials]
+            return outer.run(self, op, case.with_plan(derived=tuple(inner)), options)
 
-    def _excuse_inherited(self, variant: Variant, trials: Sequence[Trial]) -> None:
-        """In PyTorch, a variant is blamed only for what its functional form gets right."""
-        for trial in trials:
-            paths = {problem.symptom.path for problem in trial.problems} - {"kernel"}
-            if paths:
-                calls = tuple(map(variant.call, trial.case.calls))
-                case = Case(variant.functional.schema.op, calls, trial.case.plan)
-                verdicts = [self.run(variant.functional, [case], only=path)[0] for path in paths]
-                shown = {_kind_of(problem) for each in verdicts for problem in each.problems}
-                trial.problems = [p for p in trial.problems if _kind_of(p) not in shown]
+    def run_round(
+        self, op: OpSpec, structures: Sequence[Sequence[Case]], options: RunOptions
+    ) -> list[Structure]:
+        """Take ordinary cases through the stages."""
+        own, limit = self.target.adopt(op), options.time_limit or self.time_limit
+        states = [self._start(own, cases, limit) for cases in structures]
+        only = PATHS[options.only] if options.only else None
+        haste = time_limits.hasty() if options.time_limit else contextlib.nullcontext()
+        with np.errstate(all="ignore"), haste:
+            self._run_stages(Round(own, states, self.executors, only, options.epoch))
 
-    def observe(self, op_spec: OpSpec, case: Case, like: Problem, fill: int = FILL) -> Outcome:
+        def run_on(functional: OpSpec, case: Case, path: str) -> Verdict:
+            return self.run(functional, [case], only=path)[0]
+
+        for state in itertools.chain(*states):
+            if state.problems:
+                state.problems = out_variants.without_inherited(
+                    op, state.case, state.problems, run_on
+                )
+        return states
+
+    def _start(self, op: OpSpec, cases: Sequence[Case], time_limit: float) -> Structure:
+        seconds, eager = _seconds_for(cases[0], time_limit), self.executors[EAGER]
+
+        def run_eager(op: OpSpec, args: Args, fill: int) -> Outcome:
+            return eager.run_one(op, seconds, args, fill)
+
+        rules = list(enumerate(op.broken_rules(cases[0])))  # They hold for every payload alike.
+        return [
+            CaseState(
+                case, [Call(op, at, case.calls[at], r, run_eager) for at, r in rules], seconds
+            )
+            for case in cases
+        ]
+
+    def _run_stages(self, round_: Round) -> None:
+        tests = partial(self.target.tests, round_.op.schema.op)
+        pytorch.run_eager_and_fake(round_, tests_fake=tests(FAKE.name))
+        within_limits = [
+            s for s in round_.structures if all(c.eager != PAST_LIMITS for c in s[0].calls)
+        ]
+        round_ = round_._replace(structures=within_limits)
+        pytorch.check_eager_and_fake(round_)
+        has_kernel = KERNEL in self.executors
+        is_wanted = not has_kernel or tests(EAGER.name)
+        tests_eager = round_.only is EAGER or (round_.only is None and is_wanted)
+        if tests_eager:
+            round_.run_reference(lambda call: call.eager.ok and not call.rule)
+        if round_.judges(KERNEL):
+            KernelStage(round_).run()
+        if round_.judges(DECOMPOSITION) and has_decomposition(round_.op):
+            pytorch.check_decomposition(round_)
+        if round_.judges(EAGER):
+            pytorch.check_eager_values(round_, is_under_test=tests_eager)
+        if not has_kernel:
+            pytorch.count_eager_as_tested(round_)
+        pytorch.check_compared(round_)
+
+    def outcome_like(self, op: OpSpec, case: Case, like: Problem, fill: int = FILL) -> Outcome:
         """What the path that showed a problem gives for a similar case of one call."""
-        path, kernels = like.symptom.path, self.target.executor
-        seconds = seconds_for(case, self.time_limit)
-        if path == "kernel" and kernels:
-            if not kernels.can_express(case):
-                return SKIPPED
-            request = Request([case], like.planned, seconds)
-            return kernels.run(op_spec.schema, [request], fill)[0][0][0]
-        return self._torch.run_one(path, self.target.adopt(op_spec), seconds, fill, case.first_call)
+        executor, seconds = (
+            self.executors[path_of(like.symptom)],
+            _seconds_for(case, self.time_limit),
+        )
+        if not executor.can_express(case):
+            return SKIPPED
+        request = Request([case], like.planned, seconds, fill)
+        return executor.run(self.target.adopt(op), [request])[0][0][0]
 
-    def outcomes(self, op_spec: OpSpec, case: Case, problem: Problem) -> dict[str, Outcome]:
+    def outcomes(self, op: OpSpec, case: Case, problem: Problem) -> dict[str, Outcome]:
         """What each path gives for the call that shows a problem, to be set side by side."""
-        own, args = self.target.adopt(op_spec), case.calls[problem.call]
-        seconds = seconds_for(case, self.time_limit)
-        calls = [([case.calls], seconds)]
-        found = {
-            "fake": self._torch.run("fake", own, calls, inference=case.plan.inference)[0][0][
-                problem.call
-            ]
-        }
-        if own.is_torch_op or not op_spec.broken_rule(args):
-            found["eager"] = self._torch.run_one("eager", own, seconds, FILL, args)
-        if problem.symptom.path == "decomposition":
-            found["decomposition"] = self._torch.run_one("decomposition", own, seconds, FILL, args)
-        elif problem.symptom.path == "kernel" and (kernels := self.target.executor):
-            if not self.target.is_lowered:
-                kernels.restart()
-            request = Request([case], problem.planned, seconds)
-            found["kernel"] = kernels.run(own.schema, [request], FILL)[0][0][problem.call]
-        elif problem.symptom.kind == "value":
-            wide = own.reference_op.reference_call(own.variant.call(args) if own.variant else args)
-            found["reference"] = self._torch.run_one("eager", own.reference_op, seconds, FILL, wide)
+        own, args, path = self.target.adopt(op), case.calls[problem.call], path_of(problem.symptom)
+        request = Request([case], problem.planned, _seconds_for(case, self.time_limit))
+        found = {FAKE.name: self.executors[FAKE].run(own, [request])[0][0][problem.call]}
+        if own.is_torch_op or not op.broken_rule(args):
+            found[EAGER.name] = self.executors[EAGER].run_one(own, request.seconds, args)
+        if path in (KERNEL, DECOMPOSITION):
+            if not (executor := self.executors[path]).capabilities.compiles:
+                executor.restart()
+            found[path.name] = executor.run(own, [request])[0][0][problem.call]
+        elif kind_of(problem.symptom).depends_on_payload:
+            wide = own.reference_rules.call(own.reference_rules.translate(args))
+            found["reference"] = self.executors[EAGER].run_one(
+                own.reference_op, request.seconds, wide
+            )
         return found
 
-    def results_of(self, op_spec: OpSpec, args: Args) -> tuple[Spec, ...]:
+    def results_of(self, op: OpSpec, args: Args) -> tuple[Spec, ...]:
         """What eager returns for a call; nothing if it gives no answer."""
-        return self._torch.run_one("eager", op_spec, self.time_limit, FILL, args).specs
+        return self.executors[EAGER].run_one(op, self.time_limit, args).specs
 
-    def agrees(self, op_spec: OpSpec, args: Args, outputs: Sequence[Tensor], output: int) -> bool:
+    def agrees(self, op: OpSpec, args: Args, outputs: Sequence[Tensor], output: int) -> bool:
         """Whether `args` is a legal call, and one of `outputs` is a right answer to it."""
-        if op_spec.broken_rule(args):
+        (call,) = self._start(op, [Case(op.schema.op, (args,))], self.time_limit)[0].calls
+        if call.rule:
             return False
-        run = partial(self._torch.run_one, "eager", op_spec.reference_op, self.time_limit, FILL)
-        eager = self._torch.run_one("eager", op_spec, self.time_limit, FILL, args)
-        if (
-            len(eager.outputs) != len(outputs)
-            or eager.outputs[output].shape != outputs[output].shape
-        ):
+        call.eager = call.run_eager(op, args, FILL)
+        right = call.eager.outputs
+        if len(right) != len(outputs) or right[output].shape != outputs[output].shape:
             return False
         with np.errstate(all="ignore"):
-            return (
-                Reference(op_spec.reference_rules, args, eager, run).check(outputs, output) is None
-            )
+            return call.reference.check(outputs, output) is None
 
 
-def _kind_of(problem: Problem) -> tuple[str, str]:
-    return problem.symptom.path, problem.symptom.kind
+def _runs_alone(case: Case) -> bool:
+    return case.plan.separate or bool(case.plan.derived)
+
+
+def _seconds_for(case: Case, time_limit: float) -> float:
+    """The calls of a sequence are timed together."""
+    return time_limit * (len(case.calls) + case.elements / _ELEMENTS_PER_LIMIT)

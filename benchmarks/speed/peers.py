@@ -14,7 +14,6 @@ from benchmarks.speed.session import FIVE_OPS, Session, print_table
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.mutation_testing.builder import MutantBuilder
 from opwitness.fuzz.mutation_testing.mutants import Mutant
-from opwitness.model.outcome import FILL
 from opwitness.oracles.executor import Request
 
 COUNT = 60
@@ -53,7 +52,7 @@ def _first_failure(context: WorkerContext, samples: list[Sample]) -> float | Non
         ):
             some = list(alike)
             requests = [Request([each.case], each.planned, 3) for each in some]
-            answers = kernels.run(context.ops[op].schema, requests, FILL)
+            answers = kernels.run(context.ops[op].spec, requests)
             for sample, [(outcome,)] in zip(some, answers, strict=True):
                 if sample.is_failed_by(outcome):
                     return sample.seconds

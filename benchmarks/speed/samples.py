@@ -18,7 +18,7 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
 from opwitness.model.case import Case
-from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.executor import Request
 from opwitness.oracles.pytorch import internals
@@ -95,7 +95,7 @@ class Sampler(internals.DispatchMode):
     def _judge(self, op, args, planned, eager) -> None:
         case = Case(op.name, (args,))
         kernels = self._context.runner.target.executor
-        [[(outcome,)]] = kernels.run(op.schema, [Request([case], planned, 10)], FILL)
+        [[(outcome,)]] = kernels.run(op.spec, [Request([case], planned, 10)])
         pairs = enumerate(zip(outcome.outputs, eager, strict=False))
         expected = {at: right for at, (got, right) in pairs if _is_close(got, right)}
         if outcome.status == ("ok" if eager else "rejected"):

@@ -13,8 +13,7 @@ from opwitness.fuzz.engine.first_failure import first_failure
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.mutation_testing.builder import MutantBuilder
 from opwitness.fuzz.mutation_testing.mutants import Mutant
-from opwitness.fuzz.shrink.shrinker import shrink
-from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.reproducer import Reproducer, shrink
 from opwitness.fuzz.triage.witness import make_finding
 from opwitness.model.case import Case
 from opwitness.model.tensor import Tensor

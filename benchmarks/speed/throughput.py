@@ -20,7 +20,6 @@ from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_batch
 from opwitness.model.case import map_tensors
-from opwitness.model.outcome import FILL
 from opwitness.oracles.executor import Request
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.real_calls import Arguments, invoke, torch_arguments
@@ -67,7 +66,7 @@ def _floor(context: WorkerContext, name: str, seed: int) -> float:
     with internals.fake_mode():
         for each in fake:
             invoke(function, op.schema, each)
-    runner.target.executor.run(op.schema, requests, FILL)
+    runner.target.executor.run(op.spec, requests)
     return _FLOOR_CASES / (time.perf_counter() - started)
 
 

@@ -12,7 +12,7 @@ from opwitness.fuzz.corpus.files import Listing, read_case_text
 from opwitness.fuzz.generation.features import count_unusual
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.case_files import parse_case
-from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.describe import unusual_route
 from opwitness.fuzz.triage.survey import regressions
 from opwitness.fuzz.triage.witness import make_finding
@@ -34,13 +34,6 @@ _SECONDS_TO_RECALL = 5.0
 class Record(NamedTuple):
     case_file: str
     entry: Expectation
-
-
-class Recalled(NamedTuple):
-    """The records of one op, path and kind, once they have been checked against the code."""
-
-    witnesses: list[Candidate]  # Of those that still hold, each with its `record`.
-    regressions: list[Candidate]  # Cases that have begun to fail since.
 
 
 class KnownDefects:

@@ -8,6 +8,7 @@ from opwitness.fuzz.corpus.files import Listing
 from opwitness.fuzz.ops.case_files import read_case
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Case
+from opwitness.model.paths import KERNEL
 from opwitness.model.target_names import is_same_target
 from opwitness.model.trace import parse_trace
 from opwitness.oracles.runner import Runner, new_epoch
@@ -60,7 +61,7 @@ def _reach(runner: Runner, case: Case) -> _Reach:
     op = all_ops().get(case.op)
     if op is None or not runner.target.has(op.spec):
         return set()
-    [[verdict]] = runner.run_all(op.spec, [[case]], only="kernel", epoch=new_epoch())
-    if verdict.unsupported or any(each.symptom.path == "kernel" for each in verdict.problems):
+    [[verdict]] = runner.run_all(op.spec, [[case]], only=KERNEL.name, epoch=new_epoch())
+    if verdict.unsupported or verdict.has_kernel_problem:
         return set()
     return {(op.name, *edge) for edge in parse_trace(verdict.trace).edges}

@@ -1,7 +1,6 @@
-"""A whole run: deals out chunks, shrinks and replays to the jobs, and reports events."""
+"""A whole run: hands out chunks, shrinks and replays to the jobs, and reports events."""
 
 import copy
-import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -11,16 +10,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from opwitness.fuzz.corpus.known import Recalled
 from opwitness.fuzz.engine import tasks
+from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.jobs import TRIES_PER_TASK, Jobs, LocalJobs, Task, WorkerContext
 from opwitness.fuzz.engine.replays import Replays
-from opwitness.fuzz.engine.scheduler import Budget, Share
-from opwitness.fuzz.engine.search import Chunk, ChunkResult
+from opwitness.fuzz.engine.scheduler import Budget, Scheduler, Shrinking, finite
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.ops.case_files import parse_case
-from opwitness.fuzz.triage.candidate import Candidate
-from opwitness.fuzz.triage.describe import as_it_is
+from opwitness.fuzz.triage.candidate import Candidate, Recalled
+from opwitness.fuzz.triage.describe import as_unshrunk
 from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.fuzz.triage.queue import Triage
 from opwitness.model.case_file import CaseFile, format_case_file
@@ -29,14 +27,6 @@ from opwitness.model.finding import Finding, Pending, Remembered
 from opwitness.model.problem import SymptomKey
 from opwitness.model.run import Entry
 from opwitness.model.tally import Tally
-
-_LONGEST_CHUNK_SECONDS = 1.5
-# The end of the time is kept for shrinking what the last chunks found.
-_RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
-# Shrinking may run on for this long after the deadline. Then failures are only confirmed.
-_GRACE_SECONDS = 1.0
-_HEAD_START_SECONDS = 5.0
-_SECONDS_ELSEWHERE = 30.0
 
 
 @dataclass
@@ -49,7 +39,7 @@ class _Work:
     take: Callable[[Any, float], Iterator[Event]]  # Given the result, and the seconds it took.
     if_lost: Callable[[], object]  # The result if its job is killed on every try.
     tries: int = 0
-    dealt_at: float = 0.0
+    sent_at: float = 0.0
 
 
 class Campaign:
@@ -68,26 +58,19 @@ class Campaign:
         """
         self._context, self._budget, self._target = context, budget, context.runner.target
         self._findings = FindingSet(earlier)
-        self._triage = Triage(
-            self._findings,
-            self._target.tests,
-            context.known.keys,
-            is_frugal=self._target.is_lowered,
-        )
-        self._shares = {
-            op: Share(op, budget, copy.deepcopy((tallies or {}).get(op)) or Tally())
-            for op in context.ops
-        }
+        effort = self._target.capabilities.effort
+        self._triage = Triage(self._findings, self._target.tests, context.known.keys, effort)
+        tallies = {op: copy.deepcopy((tallies or {}).get(op)) or Tally() for op in context.ops}
+        self._scheduler = Scheduler(tallies, budget, effort)
+        self._shares = self._scheduler.shares
         self._triage.add(_candidates(context, pending))
         self._of_other_ops = [
             each for each in pending if each.problem.symptom.op not in context.ops
         ]
         self._replays = Replays(remembered, budget.seconds and budget.seconds * budget.jobs)
         self._replaying = 0
-        self._elsewhere = 0.0  # Seconds spent on shrinking defects outside the code under test.
-        self._shrinking = self._searching = 0.0
         self._running: dict[Future[Any], _Work] = {}
-        self._stored: dict[int, tuple[Candidate, Pending]] = {}  # By the suspect's `id`.
+        self._stored: dict[int, tuple[Candidate, Pending]] = {}  # By the candidate's `id`.
 
     @property
     def feedback(self) -> dict[str, FeedbackState]:
@@ -96,19 +79,13 @@ class Campaign:
 
     def run(self, start_jobs: Callable[[], Jobs] | None = None) -> Generator[Event, None, None]:
         self._jobs = start_jobs() if start_jobs else LocalJobs(self._context, self._budget.jobs)
-        self._started = time.time()
-        self._deadline = self._search_deadline = self._last_moment = None
-        if seconds := self._budget.seconds:
-            self._deadline = self._started + seconds
-            reserved = min(seconds * _RESERVED_SHARE, _MOST_RESERVED_SECONDS)
-            self._search_deadline = self._deadline - reserved
-            self._last_moment = self._deadline + _GRACE_SECONDS
+        self._scheduler.start(time.time())
         try:
-            while self._deal():
+            while self._dispatch():
                 events: list[Event] = []
                 for future in wait(self._running, 0.2, FIRST_COMPLETED).done:
                     events += self._finish(future)
-                self._deal()  # Before the listeners write to disk, so that no job waits for that.
+                self._dispatch()  # First, so that no job waits while the listeners write.
                 yield from (*events, *self._widened())
                 yield self._progress()
             yield from self._widened()
@@ -116,14 +93,14 @@ class Campaign:
         finally:
             self._jobs.close()
 
-    def _deal(self) -> bool:
+    def _dispatch(self) -> bool:
         """Give every idle job a task. Returns whether any is at work."""
         while len(self._running) < self._jobs.count and (work := self._next_work(time.time())):
             self._submit(work)
         return bool(self._running)
 
     def _submit(self, work: _Work) -> None:
-        work.tries, work.dealt_at = work.tries + 1, time.time()
+        work.tries, work.sent_at = work.tries + 1, time.time()
         self._running[self._jobs.submit(work.task, work.deadline, *work.arguments)] = work
 
     def _finish(self, future: Future[Any]) -> Iterator[Event]:
@@ -135,11 +112,11 @@ class Campaign:
                 self._submit(work)
                 return
             result = work.if_lost()
-        yield from work.take(result, time.time() - work.dealt_at)
+        yield from work.take(result, time.time() - work.sent_at)
 
     def _next_work(self, now: float) -> _Work | None:
-        is_late, last = now > (self._deadline or math.inf), self._last_moment
-        if now > (last or math.inf):
+        is_late, last = now > self._scheduler.deadline, finite(self._scheduler.last_moment)
+        if now > self._scheduler.last_moment:
             self._replays.drop_urgent()
         if remembered := self._replays.take(is_late=is_late):
             self._replaying += 1
@@ -148,12 +125,14 @@ class Campaign:
         task = self._triage.next_task(self._due(now), is_late=is_late)
         if isinstance(task, Candidate):
             arguments = task, self._triage.signatures_for(task)
-            take, lost = partial(self._take_finding, task), partial(self._as_it_is, task)
+            take, lost = partial(self._take_finding, task), partial(self._as_unshrunk, task)
             return _Work(tasks.shrink_candidate, last, arguments, take, lost)
         if task:
             take = partial(self._take_recalled, task)
             return _Work(tasks.recall, last, (task,), take, partial(Recalled, [], []))
-        if chunk := self._next_chunk(now):
+        if chunk := self._scheduler.next_chunk(now, self._jobs.count):
+            if not self._budget.cases:
+                chunk = replace(chunk, costly=self._triage.costly_routes(chunk.op))
             take, is_repeatable = partial(self._take_chunk, chunk), bool(self._budget.cases)
             return _Work(
                 tasks.search_chunk, chunk.deadline, (chunk, is_repeatable), take, _lost_chunk
@@ -161,67 +140,16 @@ class Campaign:
         return None
 
     def _due(self, now: float) -> Callable[[str, str], bool]:
-        """Whose suspects to shrink now, by op and path.
-
-        Every op is touched, and history replayed, before anything is shrunk. Defects outside the
-        code under test get neither the start of the run nor any overtime, and of the rest at most
-        half at first and a twentieth later. Overtime goes on only if it could fail the run.
-        """
-        seconds, elapsed = self._budget.seconds or math.inf, now - self._started
-        shares, is_lowered = self._open_shares(), self._target.is_lowered
-        is_searching = bool(shares) and now < (self._search_deadline or math.inf)
-        is_touching = is_searching and not all(share.dealt for share in shares)
-        is_over = now > (self._last_moment or math.inf) and self._findings.is_blocked
-        # Where each step is a compilation, a few shrinks could use up the whole run.
-        is_hogging = is_lowered and self._shrinking > self._searching and self._budget.seconds
-        if is_touching or is_over or self._replaying or (is_hogging and is_searching):
+        """Whose candidates to shrink now, by op and path. History is replayed first."""
+        allowed = self._scheduler.shrinking(
+            now, self._jobs.count, is_blocked=self._findings.is_blocked
+        )
+        if self._replaying or allowed is Shrinking.NOTHING:
             return lambda op, path: False
-        allowance = (elapsed - min(seconds / 6, _HEAD_START_SECONDS)) * self._jobs.count
-        allowance = (
-            allowance / 8 if is_lowered else min(allowance / 2, _SECONDS_ELSEWHERE + allowance / 20)
-        )
-        if elapsed > seconds or (is_searching and self._elsewhere > allowance):
-            return self._target.tests
-        return lambda op, path: True
-
-    def _open_shares(self) -> list[Share]:
-        return [share for share in self._shares.values() if share.is_open]
-
-    def _next_chunk(self, now: float) -> Chunk | None:
-        deadline, shares, seed = self._search_deadline, self._open_shares(), self._budget.seed
-        if not shares or (deadline is not None and now > deadline):
-            return None
-        share = min(shares, key=lambda each: each.turn)
-        is_first = not share.dealt
-        number, size = share.deal()
-        chunk = partial(
-            Chunk,
-            share.op,
-            seed,
-            number,
-            size,
-            is_first=is_first,
-            seconds_per_call=share.seconds_per_call,
-        )
-        if self._budget.cases:
-            return chunk(deadline)
-        # The first round over all ops takes a third of the time at most.
-        seconds = (self._budget.seconds or math.inf) * self._jobs.count / len(self._shares) / 3
-        own_deadline = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline or math.inf)
-        return chunk(
-            own_deadline,
-            self._triage.costly_routes(share.op),
-            seen=frozenset(share.features),
-            feedback=share.feedback.lend(),
-            spare_seconds=(deadline or math.inf) - own_deadline,
-        )
+        return self._target.tests if allowed is Shrinking.UNDER_TEST else lambda op, path: True
 
     def _take_chunk(self, chunk: Chunk, result: ChunkResult, seconds: float) -> Iterator[Event]:
-        share = self._shares[chunk.op]
-        share.seconds += seconds
-        self._searching += seconds
-        for ready in share.take(chunk.number, result):
-            self._triage.add(ready.candidates)
+        self._triage.add(self._scheduler.take(chunk, result, seconds))
         yield from ()
 
     def _take_recalled(self, key: SymptomKey, result: Recalled, seconds: float) -> Iterator[Event]:
@@ -246,9 +174,8 @@ class Campaign:
         self, candidate: Candidate, finding: Finding | None, seconds: float
     ) -> Iterator[Event]:
         share = self._shares[candidate.case.op]
-        self._shrinking += seconds
-        if not self._target.tests(*candidate.symptom.key[:2]):
-            self._elsewhere += seconds
+        is_under_test = self._target.tests(*candidate.symptom.key[:2])
+        self._scheduler.count_shrink(seconds, is_under_test=is_under_test)
         if finding is None and not self._triage.is_explained(candidate):
             share.tally.unconfirmed += 1
         if settled := self._triage.settle(candidate, finding):
@@ -256,18 +183,18 @@ class Campaign:
             self._replays.hasten(settled[0].signature.symptom.key)
             yield Found(settled[0], self._elapsed, tuple(settled[1]))
 
-    def _as_it_is(self, candidate: Candidate) -> Finding | None:
+    def _as_unshrunk(self, candidate: Candidate) -> Finding | None:
         if candidate.record or self._triage.is_explained(candidate):
             return None
         op = self._context.ops[candidate.case.op]
-        return as_it_is(self._target, op, candidate.case, candidate.problem)
+        return as_unshrunk(self._target, op, candidate.case, candidate.problem)
 
     def _widened(self) -> list[Event]:
         return [Found(finding, self._elapsed) for finding in self._findings.take_widened()]
 
     @property
     def _elapsed(self) -> float:
-        return time.time() - self._started
+        return time.time() - self._scheduler.started
 
     def _progress(self, *, is_last: bool = False) -> Progress:
         tallies = {op: share.tally for op, share in self._shares.items()}

@@ -8,6 +8,7 @@ from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_legal_call
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.origin import COrigin, PythonOrigin
+from opwitness.model.paths import KERNEL
 from opwitness.model.tally import Tally
 from opwitness.oracles.runner import Runner
 
@@ -15,9 +16,9 @@ _CALLS_TO_TRY = 500
 
 
 def declined_ops(context: WorkerContext, tallies: Mapping[str, Tally]) -> list[str]:
-    """A library or a compiler may lack an op, but a kernel that a user has listed must run some."""
-    kernels = context.runner.target.executor
-    if not (kernels and isinstance(kernels.origin, COrigin | PythonOrigin)):
+    """The ops that a user has listed a kernel for, and whose kernel declines every call."""
+    executor = context.runner.target.executor
+    if not (executor and isinstance(executor.origin, COrigin | PythonOrigin)):
         return []
     idle = [op for name, op in context.ops.items() if _was_only_declined(tallies[name])]
     with context.runner as runner:
@@ -29,11 +30,11 @@ def _was_only_declined(tally: Tally) -> bool:
 
 
 def _declines_everything(runner: Runner, op: Op) -> bool:
-    """A short run may only have missed what the kernel supports."""
+    """Try more calls, since a short run may only have missed what the kernel supports."""
     source, space = random.Random(0), runner.target.space
     for _ in range(_CALLS_TO_TRY):
         if case := draw_legal_call(RandomDraw(source, 1), op, space, runner.results_of):
-            (verdict,) = runner.run(op.spec, [case], only="kernel")
-            if verdict.compared or any(p.symptom.path == "kernel" for p in verdict.problems):
+            (verdict,) = runner.run(op.spec, [case], only=KERNEL.name)
+            if verdict.compared or verdict.has_kernel_problem:
                 return False
     return True

@@ -4,8 +4,10 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from opwitness.fuzz.engine.scheduler import Budget, Share
-from opwitness.fuzz.engine.search import Chunk, search
+from msgspec.structs import replace
+
+from opwitness.fuzz.engine.scheduler import Budget, Scheduler, Share
+from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.model.search_space import SearchSpace
@@ -29,18 +31,16 @@ def first_failure(
     seconds: float,
     space: SearchSpace | None = None,
 ) -> SearchResult:
-    shares, started = [Share(op, Budget(seed), Tally()) for op in ops], time.time()
-    while (now := time.time()) < started + seconds:
-        share = min(shares, key=lambda each: each.turn)
-        number, size = share.deal()
+    scheduler = Scheduler({op: Tally() for op in ops}, Budget(seed))
+    shares, started = list(scheduler.shares.values()), time.time()
+    while (now := time.time()) < started + seconds and (chunk := scheduler.next_chunk(now, 1)):
+        # Short chunks at first, so that no op waits long for its turn.
         length = min(_SHORTEST_CHUNK_SECONDS + (now - started) / len(ops), _LONGEST_CHUNK_SECONDS)
-        deadline, feedback = min(now + length, started + seconds), share.feedback.lend()
-        chunk = Chunk(share.op, seed, number, size, deadline, feedback=feedback, stops_early=True)
-        result = search(runner, ops[share.op], chunk, space)
-        share.seconds += (ended := time.time()) - now
-        share.take(number, result)
-        for candidate in result.candidates:
-            op_spec, symptom = ops[share.op].spec, candidate.symptom
-            if symptom.path == "kernel" and confirm(runner, op_spec, candidate.case, symptom):
+        deadline, op = min(now + length, started + seconds), ops[chunk.op]
+        chunk = replace(chunk, deadline=deadline, is_first=False, stops_early=True, spare_seconds=0)
+        result, ended = search(runner, op, chunk, space), time.time()
+        for candidate in scheduler.take(chunk, result, ended - now):
+            symptom = candidate.symptom
+            if symptom.is_in_kernel and confirm(runner, op.spec, candidate.case, symptom):
                 return SearchResult(candidate, ended - started, shares)
     return SearchResult(None, time.time() - started, shares)

@@ -13,13 +13,14 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.case_files import read_case
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.candidate import Candidate
-from opwitness.fuzz.triage.unconfirmed import is_not_the_codes_fault
+from opwitness.fuzz.triage.unconfirmed import has_outside_cause
 from opwitness.model import witness_notes
 from opwitness.model.case_file import CaseFile
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
+from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem, Verdict
-from opwitness.oracles.confirmation import FLAKY_TRIES, run_afresh
+from opwitness.oracles.confirmation import run_afresh
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.target import Target
 
@@ -81,7 +82,7 @@ class _Lot:
         self._may_be_damaged = False
 
     def check(self, batch: _Batch) -> Iterator[CaseResult]:
-        """For cases of one op."""
+        """Check cases of one op."""
         op = all_ops().get(batch[0][1].case.op) if batch else None
         if op is None or not self._target.has(op.spec):
             why = ("unsupported", "the target lacks its op") if op else _NOT_LOADED
@@ -108,7 +109,7 @@ class _Lot:
         result = _compare(self._target, path, stored, self._afresh(op, stored))
         doubts = [each for each in first.failures if not _may_vary(each, result)]
         is_in_doubt = not result.failures and (doubts or any(e.is_flaky for e in result.fixed))
-        tries = 1 if self._target.is_slow_on(stored.case) else FLAKY_TRIES
+        tries = self._runner.effort_for(stored.case).flaky_tries
         for _ in range(tries if is_in_doubt else 0):
             again = _compare(self._target, path, stored, self._afresh(op, stored))
             if again.failures:
@@ -118,7 +119,7 @@ class _Lot:
         if result.failures or not doubts:
             return result
         candidates = (Candidate.of(op, stored.case, problem) for problem in doubts)
-        if all(is_not_the_codes_fault(self._runner, op, each) for each in candidates):
+        if all(has_outside_cause(self._runner, op, each) for each in candidates):
             return result
         if self._may_be_damaged:
             result.remark = "it failed once, after a case that may have damaged its process"
@@ -128,22 +129,20 @@ class _Lot:
 
 
 def _may_vary(failure: Problem, fresh: CaseResult) -> bool:
-    """A slow call is no hang, and a recorded read of stray memory shows in several ways."""
+    """Whether a failure that did not repeat was a slow call, or another form of a recorded one."""
     alike = [entry for entry in fresh.excuses if entry.path == failure.symptom.path]
-    return failure.symptom.kind == "hang" or any(map(_is_unsteady, alike))
+    return kind_of(failure.symptom).is_timeout or any(map(_is_unsteady, alike))
 
 
 def _is_unsteady(entry: Expectation) -> bool:
-    """A wrong value that is the same each time has its error on record."""
-    has_no_error = not (entry.shows and entry.shows.error)
-    return entry.kind in ("crash", "memory", "unwritten") or (
-        entry.kind == "value" and has_no_error
-    )
+    """Whether a recorded defect shows in several ways. A steady wrong value has a known error."""
+    kind, has_error = kind_of(entry), entry.shows and entry.shows.error
+    return kind.is_unsteady or (kind.depends_on_payload and not has_error)
 
 
 def _may_damage_memory(verdict: Verdict) -> bool:
-    """An illegal call that torch lets through, or a defect of its own, may write out of bounds."""
-    return any(each.symptom.path != "kernel" for each in verdict.problems) or bool(
+    """Whether torch may have written out of bounds, by its own defect or on an illegal call."""
+    return any(not each.symptom.is_in_kernel for each in verdict.problems) or bool(
         verdict.rule and verdict.answer.ok
     )
 
@@ -186,7 +185,7 @@ def _match(
     expected: Sequence[Expectation],
     is_under_test: bool,
 ) -> None:
-    """Put the problem down as known, or as a failure beside the records that do not excuse it."""
+    """File the problem as known, or as a failure beside the records that do not excuse it."""
     alike = [entry for entry in stored.expect if entry.matches(problem.symptom)]
     changes = [
         (e, witness_notes.change_in(stored.note, e, problem)) for e in alike if e in expected

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.finding import Finding
+from opwitness.model.paths import KERNEL
 from opwitness.model.problem import Problem
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.registry import load_target
@@ -17,16 +18,16 @@ def _programs() -> Runner:
 
 
 def with_reachability(op: Op, finding: Finding) -> Finding:
-    """Nothing is said of an illegal call, which no program is given."""
-    if finding.signature.symptom.path != "kernel" or finding.is_illegal:
+    """The finding, saying whether a model reaches it. No model makes an illegal call."""
+    if not finding.problem.symptom.is_in_kernel or finding.is_illegal:
         return finding
     problems: tuple[Problem, ...] = ()
     if _programs().target.has(op.spec):
-        _programs().restart("kernel")
-        (verdict,) = _programs().run(op.spec, [finding.case], only="kernel")
+        _programs().restart(KERNEL.name)
+        (verdict,) = _programs().run(op.spec, [finding.case], only=KERNEL.name)
         problems = verdict.problems
     # A failure before execution is another defect, which keeps a model from reaching this one.
-    symptoms = (each.symptom for each in problems if each.symptom.path == "kernel")
+    symptoms = (each.symptom for each in problems if each.symptom.path == KERNEL.name)
     shows = any((each.site or "execution").startswith("execution") for each in symptoms)
     words = "is reachable from" if shows else "does not show through"
     return replace(

@@ -1,21 +1,35 @@
-"""Cuts each op's cases into seeded chunks, and says whose turn it is."""
+"""The scheduler: cuts each op's cases into seeded chunks, and shares out a run's time."""
 
+import enum
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.distinct import DistinctCounter
-from opwitness.fuzz.engine.search import ChunkResult
 from opwitness.fuzz.feedback.state import FeedbackState
+from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.model.effort import FULL, Effort
 from opwitness.model.tally import Tally
 
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
 _FIRST_CHUNK, _DOUBLINGS = 256, 5
-# Time is shared by how many features each op's cases have shown, and news earns an op more.
+# An op gets time by how many features its cases have shown, and more for showing something new.
 # Both are bounded, since an op with a list of tensors never runs out of new features.
 _FEATURES_OF_ANY_OP, _MOST_FEATURES = 20, 100
 _KEPT_AFTER_NEWS, _LEAST_KEPT = 0.7, 0.4
 _PENALTY_FOR_NO_SUPPORT = 4
+
+_LONGEST_CHUNK_SECONDS = 1.5
+# The end of the time is kept for shrinking what the last chunks found.
+_RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
+# Shrinking may run on for this long after the deadline. Then failures are only confirmed.
+_GRACE_SECONDS = 1.0
+_HEAD_START_SECONDS = 5.0
+_SECONDS_ELSEWHERE = 30.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,7 @@ class Share:
     budget: Budget
     tally: Tally  # Of the chunks that have been taken in, an earlier run's included.
     seconds: float = 0.0  # Spent on it.
-    _forgiven: float = 0.0  # Of those, for showing something new.
+    _forgiven: float = 0.0  # Those that do not count, since they showed something new.
     seconds_per_call: float | None = None  # Its pace so far, in a timed run.
     features: set[tuple[str, str]] = field(default_factory=set)
     feedback: FeedbackState = field(default_factory=FeedbackState)
@@ -51,8 +65,8 @@ class Share:
     _finished: dict[int, ChunkResult] = field(default_factory=dict)  # Ahead of an earlier chunk.
 
     def __post_init__(self) -> None:
-        self.dealt = self.tally.chunks
-        self._dealt_cases = self.tally.cases
+        self.started = self.tally.chunks
+        self._started_cases = self.tally.cases
         self._earlier_structures = self.tally.structures
 
     def _number(self, turn: int) -> int:
@@ -63,7 +77,7 @@ class Share:
     @property
     def _cases_left(self) -> float:
         is_alone = self.budget.shard[1] == 1
-        done = self._dealt_cases if is_alone else _cases_before(self._number(self.dealt))
+        done = self._started_cases if is_alone else _cases_before(self._number(self.started))
         return (self.budget.cases or math.inf) - done
 
     @property
@@ -71,19 +85,19 @@ class Share:
         return self._cases_left > 0
 
     @property
-    def turn(self) -> tuple[bool, float]:
+    def priority(self) -> tuple[bool, float]:
         """The op with the lowest goes next."""
         is_lacking = self.tally.unsupported and not self.tally.compared
         seconds = (self.seconds - self._forgiven) * (_PENALTY_FOR_NO_SUPPORT if is_lacking else 1)
         weight = min(max(len(self.features), _FEATURES_OF_ANY_OP), _MOST_FEATURES)
-        return self.dealt > 0, seconds / weight
+        return self.started > 0, seconds / weight
 
-    def deal(self) -> tuple[int, int]:
+    def next_chunk(self) -> tuple[int, int]:
         """The number and size of its next chunk."""
-        number = self._number(self.dealt)
-        size = int(min(_size(number if self.budget.cases else self.dealt), self._cases_left))
-        self.dealt += 1
-        self._dealt_cases += size
+        number = self._number(self.started)
+        size = int(min(_size(number if self.budget.cases else self.started), self._cases_left))
+        self.started += 1
+        self._started_cases += size
         return number, size
 
     def take(self, number: int, result: ChunkResult) -> list[ChunkResult]:
@@ -104,3 +118,95 @@ class Share:
     def reward(self) -> None:
         kept = (self.seconds - self._forgiven) * _KEPT_AFTER_NEWS
         self._forgiven = self.seconds - max(kept, self.seconds * _LEAST_KEPT)
+
+
+class Shrinking(enum.Enum):
+    """Whose failures may be shrunk at the moment."""
+
+    NOTHING = enum.auto()
+    UNDER_TEST = enum.auto()
+    ANYTHING = enum.auto()
+
+
+class Scheduler:
+    """Chooses the next chunk, and says when to shrink. It is told the time, and runs nothing."""
+
+    def __init__(self, tallies: Mapping[str, Tally], budget: Budget, effort: Effort = FULL) -> None:
+        """`tallies` has each op to search, with what earlier parts of the run did for it."""
+        self.shares = {op: Share(op, budget, tally) for op, tally in tallies.items()}
+        self._budget, self._effort = budget, effort
+        self._searching = self._shrinking = self._elsewhere = 0.0  # The jobs' seconds.
+        self.start(0.0)
+
+    def start(self, now: float) -> None:
+        seconds = self._budget.seconds or math.inf
+        self.started, self.deadline = now, now + seconds
+        self._search_deadline = self.deadline - min(
+            seconds * _RESERVED_SHARE, _MOST_RESERVED_SECONDS
+        )
+        self.last_moment = self.deadline + _GRACE_SECONDS
+
+    def next_chunk(self, now: float, jobs: int) -> Chunk | None:
+        if not (shares := self._open_shares(now)):
+            return None
+        share = min(shares, key=lambda each: each.priority)
+        is_first, deadline = not share.started, self._search_deadline
+        chunk = Chunk(
+            share.op,
+            self._budget.seed,
+            *share.next_chunk(),
+            finite(deadline),
+            is_first=is_first,
+            seconds_per_call=share.seconds_per_call,
+        )
+        if self._budget.cases:  # It must be repeatable, so it learns nothing from other chunks.
+            return chunk
+        # The first round over all ops takes a third of the time at most.
+        seconds = (self.deadline - self.started) * jobs / len(self.shares) / 3
+        end = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline)
+        seen, feedback = frozenset(share.features), share.feedback.lend()
+        return replace(
+            chunk, deadline=end, seen=seen, feedback=feedback, spare_seconds=deadline - end
+        )
+
+    def take(self, chunk: Chunk, result: ChunkResult, seconds: float) -> list[Candidate]:
+        """Count a finished chunk. Returns the failures whose earlier chunks have all finished."""
+        share = self.shares[chunk.op]
+        share.seconds += seconds
+        self._searching += seconds
+        return [each for ready in share.take(chunk.number, result) for each in ready.candidates]
+
+    def count_shrink(self, seconds: float, *, is_under_test: bool) -> None:
+        self._shrinking += seconds
+        if not is_under_test:
+            self._elsewhere += seconds
+
+    def shrinking(self, now: float, jobs: int, *, is_blocked: bool) -> Shrinking:
+        """Every op gets a chunk before anything is shrunk.
+
+        Defects outside the code under test get neither the start of the run nor any overtime.
+        Overtime goes on only while the run might still pass.
+        """
+        shares, elapsed = self._open_shares(now), now - self.started
+        takes_too_long = self._shrinking > self._searching * self._effort.shrinking_ratio
+        if (
+            not all(share.started for share in shares)
+            or (now > self.last_moment and is_blocked)
+            or (shares and takes_too_long and self._budget.seconds)
+        ):
+            return Shrinking.NOTHING
+        seconds = (elapsed - min((self.deadline - self.started) / 6, _HEAD_START_SECONDS)) * jobs
+        early, late = self._effort.share_elsewhere
+        allowance = min(seconds * early, _SECONDS_ELSEWHERE + seconds * late)
+        if now > self.deadline or (shares and self._elsewhere > allowance):
+            return Shrinking.UNDER_TEST
+        return Shrinking.ANYTHING
+
+    def _open_shares(self, now: float) -> list[Share]:
+        is_searching = now <= self._search_deadline
+        return [share for share in self.shares.values() if is_searching and share.is_open]
+
+
+def finite(moment: float) -> float | None:
+    """A deadline as tasks take it."""
+    return moment if math.isfinite(moment) else None

@@ -11,23 +11,24 @@ from functools import partial
 
 import msgspec
 
+from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.feedback.mutator import Mutator
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.generation import hypothesis_bridge
-from opwitness.fuzz.generation.draw import Draw, RandomDraw
+from opwitness.fuzz.generation.derived import derived_calls
+from opwitness.fuzz.generation.draw import Draw, RandomDraw, Recording
 from opwitness.fuzz.generation.features import features_of, reach_of, structural, support_key
 from opwitness.fuzz.generation.generate import PAYLOADS, draw_batch, illegal_calls
-from opwitness.fuzz.generation.large import draw_huge, draw_large
+from opwitness.fuzz.generation.large import draw_large
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
-from opwitness.fuzz.shrink.shrinker import Recording
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.model.case import Args, Case, structure_of
-from opwitness.model.outcome import DEATHS
+from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem, Symptom, Verdict
-from opwitness.model.routes import Route, follows
+from opwitness.model.routes import follows
 from opwitness.model.search_space import SearchSpace
-from opwitness.model.tally import Support, Tally
+from opwitness.model.tally import Support
 from opwitness.oracles.confirmation import within_deadline
 from opwitness.oracles.runner import Runner, new_epoch
 from opwitness.oracles.sandbox.process import SHORT_TIME_LIMIT
@@ -37,40 +38,13 @@ _HYPOTHESIS_SHARE = 0.04
 _ROUND_SECONDS, _LONGEST_STRUCTURE_SECONDS = 0.3, 0.5
 _LARGEST_RECENT = 2000  # Elements.
 _LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
-_CANDIDATES, _SMALL_CASE = 5, 100
+_SMALL_CASE = 100
 # A large case costs as much as a hundred structures.
 _LARGE_SHARE = 1 / 1500
 _RULES_PER_TURN = 2
 _FIRST_TRIES, _FIRST_TRIES_SECONDS = 4 * PAYLOADS, 0.7
 
 _Drawn = tuple[list[Case], Draw]
-
-
-class Chunk(msgspec.Struct, frozen=True):
-    op: str
-    seed: int
-    number: int
-    cases: int
-    deadline: float | None = None
-    # Only in a run that need not be repeatable: where known defects cost a process or a wait,
-    # each with the share of such structures to pass over.
-    costly: tuple[tuple[Route, float], ...] = ()
-    is_first: bool = False  # Of its op, in this run.
-    # Only in a run that need not be repeatable: the features of its op's cases so far.
-    seen: frozenset[tuple[str, str]] = frozenset()
-    feedback: FeedbackState | None = None  # Likewise.
-    stops_early: bool = False  # After the first round in which a kernel fails.
-    seconds_per_call: float | None = None  # The op's pace so far, in a run with a deadline.
-    spare_seconds: float = 0.0  # From its own deadline to the search's.
-
-
-class ChunkResult(msgspec.Struct):
-    tally: Tally = msgspec.field(default_factory=lambda: Tally(chunks=1))
-    structures: set[int] = set()
-    candidates: list[Candidate] = []
-    features: set[tuple[str, str]] = set()
-    feedback: FeedbackState = msgspec.field(default_factory=FeedbackState)
-    seconds_per_call: float | None = None  # For the op's next chunk.
 
 
 def search(
@@ -96,16 +70,16 @@ class _Search:
         self._time_limit: float | None = None
         self._n_payloads, self._epoch = space.n_payloads or PAYLOADS, new_epoch()
         self._mutator = Mutator(chunk.feedback or FeedbackState(), self._random, self._n_payloads)
-        # A compilation costs the same for any number of payloads.
-        self._is_paced = chunk.deadline is not None and not space.is_lowered
+        self._effort = runner.target.capabilities.effort
+        self._is_paced = chunk.deadline is not None and self._effort.pays_per_payload
         self._seconds_per_call = chunk.seconds_per_call
 
     def run(self) -> ChunkResult:
-        drawn = self._huge() if self._space.huge else self._drawn()
+        drawn = self._on_request() if self._space.derived else self._drawn()
         wanted: Iterator[_Drawn] = (
             batch for batch in drawn if self._is_late() or not self._is_costly(batch[0][0])
         )
-        wanted = self._novel(wanted) if self._space.is_lowered else wanted
+        wanted = self._novel(wanted) if self._effort.draws_per_structure > 1 else wanted
         wanted = itertools.chain(self._seed_call(), wanted)
         structures_per_round, done = 1, 0
         period = _LARGEST_ROUND if self._chunk.feedback else _REPEATABLE_ROUND
@@ -126,7 +100,7 @@ class _Search:
                 self._mutator.take_stock()
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             seconds = time.monotonic() - started
-            if seconds < _ROUND_SECONDS / 2 and not self._space.huge:
+            if seconds < _ROUND_SECONDS / 2 and not self._space.derived:
                 structures_per_round = min(2 * structures_per_round, _LARGEST_ROUND)
             if self._is_paced:
                 self._set_pace(seconds, batches, judged)
@@ -143,7 +117,7 @@ class _Search:
         return max(min(int(affordable), self._n_payloads), 1)
 
     def _set_pace(self, seconds: float, batches: list[_Drawn], judged: list[list[Verdict]]) -> None:
-        """A refusal says nothing of how long a result takes, and one quick result says little."""
+        """Update the time per call. Refusals do not count, and it falls by half at most."""
         calls = sum(
             len(cases[0].calls) * sum(each.compared or each.is_spared for each in verdicts)
             for (cases, _), verdicts in zip(batches, judged, strict=True)
@@ -161,42 +135,42 @@ class _Search:
         return (calls - 1) * self._seconds_per_call <= max(left, _LONGEST_STRUCTURE_SECONDS)
 
     def _run_in_time(self, batches: list[_Drawn]) -> list[list[Verdict]] | None:
-        """A round is given up one call's time limit after the search's deadline."""
+        """Run a round. `None` if it lasts one call's time limit past the search's deadline."""
         chunk, last_moment = self._chunk, None
         is_one_call = len(batches) == len(batches[0][0]) == 1
         if chunk.deadline and self._is_paced and not is_one_call:
             last_moment = chunk.deadline + chunk.spare_seconds + self._runner.time_limit
         structures = [cases for cases, _ in batches]
-        examine = partial(
+        run = partial(
             self._runner.run_all,
             self._op.spec,
             structures,
             time_limit=self._time_limit,
             epoch=self._epoch,
         )
-        return within_deadline(self._runner, last_moment, examine)
+        return within_deadline(self._runner, last_moment, run)
 
     def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
         """Of every few structures, the one with the most that is new for its size."""
-        seen, kernels = set(self._chunk.seen), self._runner.target.executor
-        assert kernels
+        seen, executor = set(self._chunk.seen), self._runner.target.executor
+        assert executor
 
         def features(batch: _Drawn) -> set[tuple[str, str]]:
             return structural(features_of(self._op, batch[0][0]))
 
         def merit(batch: _Drawn) -> tuple[bool, int, bool]:
             case, news = batch[0][0], len(features(batch) - seen)
-            return kernels.can_express(case), min(news, 2), 1 < case.elements < _SMALL_CASE
+            return executor.can_express(case), min(news, 2), 1 < case.elements < _SMALL_CASE
 
         while True:
-            best = max(itertools.islice(drawn, _CANDIDATES), key=merit)
+            best = max(itertools.islice(drawn, self._effort.draws_per_structure), key=merit)
             seen |= features(best)
             yield best
 
     def _may_go_on(self) -> bool:
-        """However short an op's first chunk is, it tries to compare something."""
+        """Whether to run another round. An op's first chunk overruns until it compares a case."""
         tally, candidates = self._result.tally, self._result.candidates
-        if self._chunk.stops_early and any(each.symptom.path == "kernel" for each in candidates):
+        if self._chunk.stops_early and any(each.symptom.is_in_kernel for each in candidates):
             return False
         is_untouched = self._chunk.is_first and not tally.compared and tally.cases < _FIRST_TRIES
         return not self._is_late(_FIRST_TRIES_SECONDS * is_untouched)
@@ -215,7 +189,7 @@ class _Search:
             yield [Case(self._op.name, (call,))], RandomDraw(self._random, 1)
 
     def _from_hypothesis(self) -> Iterator[_Drawn]:
-        """A few at first, since a chunk may be short. Its first example is always the same."""
+        """Hypothesis's examples, in growing lots. Its first is always the same, so it runs once."""
         strategy = hypothesis_bridge.as_strategy(self._draw, n_payloads=self._n_payloads)
         for turn in itertools.count():
             seed, most = self._random.getrandbits(64), 3 << min(turn, 4)
@@ -228,7 +202,7 @@ class _Search:
         illegal = illegal_calls(source, self._op, space, self._runner.results_of)
         for turn in itertools.count():
             yield from itertools.islice(illegal, _RULES_PER_TURN if turn > 1 else 0)
-            if (dice := source.random()) < _LARGE_SHARE and not space.is_lowered:
+            if (dice := source.random()) < _LARGE_SHARE * space.size_odds[2]:
                 if large := draw_large(source, self._op, space, self._runner.results_of):
                     yield [large[0]], large[1]
             elif dice < _HYPOTHESIS_SHARE:
@@ -238,11 +212,13 @@ class _Search:
             else:
                 yield self._draw(RandomDraw(source, self._n_payloads))
 
-    def _huge(self) -> Iterator[_Drawn]:
-        """With an ordinary structure where none comes, so that every op's chunks end."""
-        source = self._random
-        while True:
-            case = draw_huge(source, self._op, self._space, self._runner.results_of)
+    def _on_request(self) -> Iterator[_Drawn]:
+        """The derived calls that flags ask for, or else an ordinary draw, so that chunks end."""
+        source, results_of = self._random, self._runner.results_of
+        for derived in itertools.cycle(
+            derived_calls().by_name[name] for name in self._space.derived
+        ):
+            case = derived.draw_on_request(source, self._op, self._space, results_of)
             draw = RandomDraw(source, 1)  # No recording leads to it, and it is never mutated.
             yield ([case], draw) if case else self._draw(draw)
 
@@ -267,9 +243,11 @@ class _Search:
             self._result.candidates += [
                 self._candidate(cases, draw, *each) for each in first.values()
             ]
-            if any(symptom.kind == "hang" for symptom in first):
+            if any(kind_of(symptom).is_timeout for symptom in first):
                 self._time_limit = SHORT_TIME_LIMIT
-            if cases[0].elements <= _LARGEST_RECENT and not any(s.kind in DEATHS for s in first):
+            if cases[0].elements <= _LARGEST_RECENT and not any(
+                kind_of(s).kills_process for s in first
+            ):
                 self._recent += cases[0].calls
 
     def _candidate(
@@ -280,7 +258,7 @@ class _Search:
             payloads = cases[max(payload - 2, 0) : payload]
             earlier = (*self._recent, *(args for case in payloads for args in case.calls))
         candidate = Candidate.of(self._op, cases[payload], problem, self._recording(draw), earlier)
-        is_hasty = problem.symptom.kind == "hang" and self._time_limit is not None
+        is_hasty = kind_of(problem.symptom).is_timeout and self._time_limit is not None
         return msgspec.structs.replace(candidate, is_hasty=is_hasty)
 
     def _recording(self, draw: Draw) -> Recording | None:

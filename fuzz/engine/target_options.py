@@ -56,14 +56,14 @@ def _infer(names: Iterable[str]) -> dict[str, str]:
 
 def with_its_ops(target: Target) -> Target:
     """Register the target's ops that lack a record. It comes back knowing those left out."""
-    left_out, kernels = _infer(sorted(target.user_code.ops)), target.executor
+    left_out, executor = _infer(sorted(target.user_code.ops)), target.executor
     if target.name == "fbgemm":
         left_out |= fbgemm_examples.register_ops(target.own_ops)
-    if kernels:
-        foreign = (name for name in sorted(kernels.ops) if not internals.is_built_in(name))
+    if executor:
+        foreign = (name for name in sorted(executor.ops) if not internals.is_built_in(name))
         left_out |= _infer(filter(internals.has_op, foreign))
-        for name in kernels.supported_by_op.keys() & all_ops().keys():
-            kernels.supported_by_op[name].check_names(all_ops()[name].schema)
+        for name in executor.supported_by_op.keys() & all_ops().keys():
+            executor.supported_by_op[name].check_names(all_ops()[name].schema)
     return dataclasses.replace(target, left_out=left_out)
 
 

@@ -7,19 +7,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.corpus.known import Recalled
+from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.reachability import with_reachability
-from opwitness.fuzz.engine.search import Chunk, ChunkResult, search
+from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.fuzz.triage import describe
-from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.witness import make_finding
 from opwitness.model.case import Case
 from opwitness.model.events import WitnessState
 from opwitness.model.finding import Finding, Remembered
+from opwitness.model.kinds import as_stateful
 from opwitness.model.problem import Problem, SymptomKey, Verdict
 from opwitness.model.signature import Signature
 from opwitness.oracles.confirmation import FLAKY_TRIES, run_afresh, within_deadline
@@ -58,13 +59,13 @@ def shrink_candidate(
         finding = _regression(context, op, candidate, deadline)
     else:
         # If it proves stateful, it must not shrink into a recorded defect that does not reach it.
-        stateful = context.known.witnesses(runner, op, (op.name, path, "stateful"), deadline)
+        stateful = context.known.witnesses(runner, op, as_stateful(candidate.symptom).key, deadline)
         records = (each.record for each in stateful if each.record)
         known = [*known, *(each for each in records if not each.reaches(candidate.occurrence))]
         finding = make_finding(
             runner, op, candidate, known=known, deadline=deadline, surveys=is_under_test
         )
-        # Triage has not held it against the records, or held it against those of another kind.
+        # Triage has not matched it with the records, or only with those of another kind.
         if finding and (not is_under_test or finding.problem.symptom.key != candidate.symptom.key):
             finding = context.known.mark(runner, op, finding, finding.occurrence)
     return _with_reachability(context, op, finding)
@@ -83,7 +84,7 @@ def _known_finding(
 def _regression(
     context: WorkerContext, op: Op, candidate: Candidate, deadline: float | None
 ) -> Finding | None:
-    """No trigger keeps it from shrinking into the recorded defect, so it may stay unshrunk."""
+    """The finding for a regression. It stays unshrunk if it shrinks into the recorded defect."""
     finding = make_finding(context.runner, op, candidate, deadline=deadline, surveys=True)
     if finding is None:
         return None
@@ -92,7 +93,7 @@ def _regression(
         sort_key(each.case, each.features) for each in recorded
     ):
         extent = finding.signature.extent
-        finding = describe.as_it_is(context.runner.target, op, candidate.case, candidate.problem)
+        finding = describe.as_unshrunk(context.runner.target, op, candidate.case, candidate.problem)
         signature = replace(finding.signature, extent=extent and replace(extent, passed=""))
         finding = replace(finding, signature=signature)
     words = "passed when a defect with a like trigger was recorded"
@@ -127,7 +128,7 @@ def replay(context: WorkerContext, deadline: float | None, remembered: Remembere
 def _seen_again(
     context: WorkerContext, op: Op, case: Case, remembered: Remembered
 ) -> tuple[Verdict, Problem | None]:
-    """Lines move between versions, so any problem of the same path and kind will do."""
+    """Replay a witness. Lines move between versions, so its path and kind are enough to match."""
     symptom, description = remembered.symptom, remembered.description
     tries = FLAKY_TRIES if description and description.shows.flaky else 2
     for _ in range(tries if remembered.is_open else 1):

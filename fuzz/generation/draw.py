@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from opwitness.model.case import Args
@@ -25,15 +26,26 @@ Results = Callable[[OpSpec, Args], Sequence[Spec]]
 _VECTOR_WIDTHS = (8, 16, 32, 64, 128)
 
 
+class Recording(msgspec.Struct, frozen=True):
+    """What it takes to draw a batch again."""
+
+    choices: tuple[int, ...]
+    seed: int
+    n_payloads: int
+    space: SearchSpace
+
+
 class Draw(ABC):
-    """Choices decide a case's structure. Its payloads come from `rng`, `lanes` at a time."""
+    """Choices decide a case's structure. Its payloads come from `rng`, `n_payloads` at a time."""
 
     space = SearchSpace()
     supported = SupportedInputs()
     dtypes: frozenset[str] = frozenset()  # If any, `pick` prefers them to other dtypes.
     results_of: Results | None = None
     prefers_channels_last = False  # Where dim orders are all there is, tensors mostly share one.
-    constants: Sequence[float] = ()  # Found in the kernel, to be strewn over the payloads.
+    constants: Sequence[float] = ()  # Found in the kernel, and to be put into the payloads.
+    # Whether to draw a sequence of calls, if that was decided beforehand.
+    in_sequence: bool | None = None
     is_large = False  # Generators leave its sizes as they are drawn.
 
     def __init__(self, n_payloads: int, seed: int) -> None:
@@ -91,8 +103,8 @@ class Draw(ABC):
         return size
 
     def _size(self, usual: int, empty: float, wide: float, long: float) -> int:
-        if self.space.is_lowered:
-            empty, wide, long = empty / 2, wide / 2, 0.0
+        odds = self.space.size_odds
+        empty, wide, long = empty * odds[0], wide * odds[1], long * odds[2]
         if self.chance(min(empty * self.emptiness, 0.5)):
             return 0
         if self.chance(long):
@@ -114,62 +126,3 @@ class RandomDraw(Draw):
 
     def _chance(self, probability: float) -> bool:
         return self._random() < probability
-
-
-class ResizingDraw(Draw):
-    """Lets a generator run again with its first run's choices, but other sizes."""
-
-    def __init__(self, parent: Draw, *, symbolic: bool = False) -> None:
-        """A trace makes constants of 0 and 1, so with `symbolic` they are rare and stay put."""
-        self.space, self.results_of, self._symbolic = parent.space, parent.results_of, symbolic
-        self.supported, self.dtypes = parent.supported, parent.dtypes
-        self.prefers_channels_last = parent.prefers_channels_last
-        self.n_payloads, self.seed, self.rng = parent.n_payloads, parent.seed, parent.rng
-        self.steps, self.constants = [], parent.constants
-        self._parent = parent
-        # An empty call between two others is what stale state most often trips on.
-        parent.emptiness = 3
-        self._script: list[int] = []
-        self._sizes: list[int] = []
-        self._at = self._size_at = 0
-        self._is_dynamic: dict[int, bool] = {}
-
-    def _changes(self, at: int) -> bool:
-        if not self._symbolic:
-            return self._parent.chance(0.5)
-        if at not in self._is_dynamic:
-            self._is_dynamic[at] = self._sizes[at] > 1 and self._parent.chance(0.6)
-        return self._is_dynamic[at]
-
-    def rewind(self) -> None:
-        self._at = self._size_at = 0
-
-    def integer(self, low: int, high: int) -> int:
-        return self._integer(low, high)
-
-    def _integer(self, low: int, high: int) -> int:
-        if self._at == len(self._script):
-            self._script.append(self._parent.integer(low, high))
-        self._at += 1
-        return max(min(self._script[self._at - 1], high), low)
-
-    def _chance(self, probability: float) -> bool:
-        if self._at == len(self._script):
-            self._script.append(self._parent.chance(probability))
-        self._at += 1
-        return bool(self._script[self._at - 1])
-
-    def size(
-        self, *, usual: int = 4, empty: float = 0.05, wide: float = 0.1, long: float = 0.0
-    ) -> int:
-        at, self._size_at = self._size_at, self._size_at + 1
-        is_first = at >= len(self._sizes)
-        if not is_first and not self._changes(at):
-            return self._sizes[at]
-        if self._symbolic and not (is_first and self._parent.chance(0.1)):
-            size = self._parent.integer(2, usual + 4)
-        else:
-            size = self._parent.size(usual=usual, empty=empty, wide=wide, long=long)
-        if is_first:
-            self._sizes.append(size)
-        return size

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwitness.errors import MALFORMED
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.dims import listed
 from opwitness.fuzz.generation.strategies.layouts import layout_of
@@ -15,18 +16,15 @@ from opwitness.model.case import Alias, Args, Case, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.routes import (
     ANY_LAYOUT,
-    DYNAMIC,
-    HUGE,
-    INFERENCE,
     LOWERING,
     ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     PRESENT,
     RULE,
-    SEPARATE,
     VALUE_ASPECTS,
     Features,
     aspect_of,
+    is_derived_call,
 )
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Tensor
@@ -34,7 +32,7 @@ from opwitness.model.tensor import Tensor
 PLANNED_DTYPE = "the planned output.dtype"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
-_SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset", "huge")
+_SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
 _MOST_PLAIN_ELEMENTS = 8
 
 
@@ -51,16 +49,10 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
         features.update(_traits(op, args))
     if any(aspect_of(name) == "layout" for name in features):
         features[ANY_LAYOUT] = PRESENT
-    if case.is_dynamic:
-        features[DYNAMIC] = "sequence" if len(case.calls) > 1 else "bounds"
-    if case.plan.separate:
-        features[SEPARATE] = PRESENT
-    if case.plan.inference:
-        features[INFERENCE] = case.plan.inference
+    for derived in derived_calls():
+        features.update(derived.features(case))
     if case.plan.lowering:
         features[LOWERING] = case.plan.lowering
-    if case.plan.huge:
-        features[HUGE] = PRESENT
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features
@@ -78,7 +70,7 @@ def reach_of(features: Features) -> set[str]:
         aspect = aspect_of(name)
         if aspect in ("dtype", "rank", "layout"):
             reached.add(f"{aspect} {value}")
-        elif aspect in _SPECIAL_ASPECTS:
+        elif aspect in _SPECIAL_ASPECTS or is_derived_call(name, value):
             reached.add(f"special {aspect}")
         if aspect == "rank" and f"{name.removesuffix('rank')}layout" not in features:
             reached.add("layout contiguous")

@@ -1,4 +1,4 @@
-"""Cases past the sizes at which ATen turns to threads and to blocked algorithms, or past 2^31."""
+"""Cases past the sizes at which ATen turns to threads and to blocked algorithms."""
 
 import random
 
@@ -8,11 +8,9 @@ from opwitness.fuzz.generation.choices import Choices, ReplayDraw
 from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
 from opwitness.fuzz.generation.generate import draw_legal_call
 from opwitness.fuzz.generation.op import Op
-from opwitness.model.case import Case, Huge
-from opwitness.model.huge import can_grow, can_shift
+from opwitness.model.case import Case
 from opwitness.model.limits import THREADED_ELEMENTS
 from opwitness.model.search_space import SearchSpace
-from opwitness.oracles.numerics.reference_calls import contiguous
 
 _MOST_ELEMENTS = 8 * THREADED_ELEMENTS
 _MOST_STEPS = 16
@@ -22,7 +20,7 @@ _MOST_STARTS = 4
 def draw_large(
     source: random.Random, op: Op, space: SearchSpace, results_of: Results
 ) -> tuple[Case, Draw] | None:
-    """Grows one size at a time, since only a run tells how an op's result grows with it."""
+    """A large call. It grows one size at a time, since only a run tells how the result grows."""
     space = replace(space, symbolic=False, meta=False, far=False)
     for _ in range(_MOST_STARTS):
         draw: Draw = RandomDraw(source, 1)
@@ -48,20 +46,3 @@ def draw_large(
             if max(case.largest, *outputs) > THREADED_ELEMENTS:
                 return case, draw
     return None
-
-
-def draw_huge(
-    source: random.Random, op: Op, space: SearchSpace, results_of: Results
-) -> Case | None:
-    """Guesses which tensors share their rows. Eager rejects a wrong guess before it costs much."""
-    if (case := draw_legal_call(RandomDraw(source, 1), op, space, results_of)) is None:
-        return None
-    case = case.with_calls(contiguous(case.first_call))
-    tensors = case.tensors
-    if not (labels := [label for label, tensor in tensors.items() if can_grow(tensor)]):
-        return None
-    first = source.choice(labels)
-    alike = [k for k in labels if k != first and tensors[k].shape[0] == tensors[first].shape[0]]
-    padded = (first, *source.sample(alike, source.randint(0, len(alike))))
-    indices = [k for k, tensor in tensors.items() if k not in padded and can_shift(tensor)]
-    return case.with_plan(huge=Huge(padded, source.choice([None, *indices])))

@@ -1,1 +1,1 @@
-"""Turns a failing case into a witness: the smallest case, and what it needs to fail."""
+"""Finds the simplest case for which a predicate holds. Nothing here runs a case."""

@@ -1,4 +1,4 @@
-"""Edits that take a feature away from a case and leave its size alone."""
+"""Passes that take a feature away from a case and leave its size alone."""
 
 import itertools
 import math
@@ -8,12 +8,18 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.features import PLANNED_DTYPE, choices_for
-from opwitness.fuzz.generation.generate import tidy_bounds
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.illegal import with_shape
 from opwitness.fuzz.generation.strategies.layouts import restride
-from opwitness.model.case import Case, map_tensors, tensors_in, upper_bounds, without_aliases
+from opwitness.model.case import (
+    Case,
+    map_tensors,
+    tensors_in,
+    tidy_bounds,
+    without_aliases,
+)
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 
@@ -40,24 +46,13 @@ def set_option(case: Case, name: str, value: object) -> Case:
     return tidy_bounds(case.with_calls(*({**args, name: value} for args in case.calls)))
 
 
-def fewer_calls(op: Op, case: Case) -> Iterator[Case]:
-    if case.plan.inference:
-        yield case.with_plan(inference=None)
+def plain_plans(op: Op, case: Case) -> Iterator[Case]:
     if case.plan.lowering:
         yield case.with_plan(lowering=None)
-    if case.plan.bounds:
-        yield case.with_plan(bounds=())
     if case.plan.dtypes or case.plan.shapes:
         yield case.with_plan(dtypes=(), shapes=())
-    calls = case.calls
-    if len(calls) > 1:
-        alone = [(call,) for call in calls]
-        for kept in alone + [calls[:at] + calls[at + 1 :] for at in range(len(calls))]:
-            yield tidy_bounds(case.with_calls(*kept))
-        # A call may matter only for the size that it made the plan.
-        for kept in alone:
-            bounds = tuple(upper_bounds(case).items())
-            yield tidy_bounds(case.with_calls(*kept).with_plan(bounds=bounds))
+    for derived in reversed(list(derived_calls())):
+        yield from derived.simplify(case)
 
 
 def plain_destinations(op: Op, case: Case) -> Iterator[Case]:
@@ -165,7 +160,7 @@ def with_distinct_values(case: Case) -> Case:
 
 
 FEATURE_PASSES = (
-    fewer_calls,
+    plain_plans,
     plain_destinations,
     plain_layouts,
     default_options,

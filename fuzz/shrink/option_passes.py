@@ -1,4 +1,4 @@
-"""Edits to options that name dimensions, and to lists of options or tensors."""
+"""Passes on options that name dimensions, and on lists of options or tensors."""
 
 from collections.abc import Iterator
 

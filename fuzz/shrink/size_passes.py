@@ -1,4 +1,4 @@
-"""Edits that take elements or dimensions away.
+"""Passes that take elements or dimensions away.
 
 They know nothing of any op. They try dimensions of equal size together, and with or without
 renumbering the integers that may point into them; the op's rules reject the wrong guesses.
@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.generate import tidy_bounds
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
-from opwitness.model.case import Args, Case, map_tensors, tensors_in
+from opwitness.model.case import Args, Case, map_tensors, tensors_in, tidy_bounds
 from opwitness.model.dtypes import INDEX_DTYPES, Array
 from opwitness.model.tensor import Spec, Tensor
 
@@ -23,10 +22,10 @@ _WINDOWS_PER_WIDTH = 8
 _SHORT_ENOUGH_TO_TRY_ALL = 64
 
 
-def per_call(move: Callable[[Op, Args], Iterator[Args]]) -> Callable[[Op, Case], Iterator[Case]]:
+def per_call(edit: Callable[[Op, Args], Iterator[Args]]) -> Callable[[Op, Case], Iterator[Case]]:
     def on_each_call(op: Op, case: Case) -> Iterator[Case]:
         for at, args in enumerate(case.calls):
-            for edited in move(op, args):
+            for edited in edit(op, args):
                 yield tidy_bounds(case.with_calls(*case.calls[:at], edited, *case.calls[at + 1 :]))
 
     return on_each_call

@@ -1,17 +1,21 @@
-"""Edits that make numbers easier to read."""
+"""Passes that make numbers easier to read."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.shrink.feature_passes import set_option
+from opwitness.fuzz.generation.strategies.payloads import FLOAT_RECIPES, Recipe
+from opwitness.fuzz.shrink.feature_passes import edit_tensors, set_option
 from opwitness.fuzz.shrink.size_passes import per_call, windows
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import Array, is_float
+from opwitness.model.tensor import Tensor
 
 _SHORT_ENOUGH_FOR_EACH_ELEMENT = 40
+_PAYLOADS_PER_RECIPE = 3
 _EXACT = 1 << 13
 
 
@@ -76,6 +80,19 @@ def simpler_numbers(value: float) -> list[float]:
         simpler += [math.ldexp(*pair) for pair in [(mantissa, exponent // 2), *rounded]]
         simpler.append(float(round(value)))
     return simpler
+
+
+def with_other_payloads(case: Case) -> list[Case]:
+    labels = [label for label, tensor in case.tensors.items() if is_float(tensor.dtype)]
+    rng = np.random.default_rng(0)
+    return [
+        edit_tensors(case, labels, partial(_refill, recipe, rng))
+        for recipe in FLOAT_RECIPES * _PAYLOADS_PER_RECIPE
+    ]
+
+
+def _refill(recipe: Recipe, rng: np.random.Generator, tensor: Tensor) -> Tensor:
+    return Tensor.laid_out(tensor.spec, recipe(rng, (1, tensor.numel), tensor.dtype))
 
 
 VALUE_PASSES = (simpler_payloads, simpler_options, simpler_elements)

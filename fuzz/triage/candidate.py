@@ -1,10 +1,12 @@
-"""A failure on its way to becoming a finding."""
+"""A candidate: a failure that has not been confirmed and shrunk yet."""
+
+from typing import NamedTuple
 
 import msgspec
 
+from opwitness.fuzz.generation.draw import Recording
 from opwitness.fuzz.generation.features import features_of
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.shrink.shrinker import Recording
 from opwitness.model.case import Args, Case
 from opwitness.model.extent import Occurrence
 from opwitness.model.problem import Problem, Symptom
@@ -45,3 +47,10 @@ class Candidate(msgspec.Struct, frozen=True):
     @property
     def occurrence(self) -> Occurrence:
         return Occurrence.of(self.problem, self.features)
+
+
+class Recalled(NamedTuple):
+    """The records of one op, path and kind, once they have been checked against the code."""
+
+    witnesses: list[Candidate]  # Of those that still hold, each with its `record`.
+    regressions: list[Candidate]  # Cases that have begun to fail since.

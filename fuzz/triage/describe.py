@@ -4,17 +4,20 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from opwitness.errors import listing
 from opwitness.fuzz.generation.features import features_of, is_unusual
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.triage.diagnosis import diagnose, reads_stray_memory
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.survey import survey
 from opwitness.fuzz.triage.trigger import find_trigger
-from opwitness.fuzz.triage.trigger_words import Trigger, listing
+from opwitness.fuzz.triage.trigger_words import Trigger
 from opwitness.model.case import Case
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Description, Finding
+from opwitness.model.kinds import kind_of
+from opwitness.model.paths import path_of
 from opwitness.model.problem import Problem
 from opwitness.model.routes import Features, Route
 from opwitness.model.signature import Signature
@@ -31,15 +34,15 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     runner, op = reproducer.runner, reproducer.op
     trigger = find_trigger(reproducer)
     case = reproducer.case.with_plan(source=problem.plan or reproducer.case.plan.source)
-    is_stray = not reproducer.is_frugal and reads_stray_memory(runner, op, case, problem)
+    is_stray = reproducer.effort.samples and reads_stray_memory(runner, op, case, problem)
     rate = reproduction_rate(runner, op.spec, case, problem.symptom)
     is_steady = not is_stray and problem.error == reproducer.problem.error
     description = Description(
         Signature.of(trigger.route, Occurrence.of(problem, trigger.features)),
         Showing.of(problem, is_steady=is_steady, flaky=rate < 1),
-        trigger.words(op, case) if reproducer.is_minimal else NOT_SHRUNK,
+        trigger.words(op, case) if reproducer.shrinker.is_minimal else NOT_SHRUNK,
         (
-            *(diagnose(runner, op, case, problem) if reproducer.is_minimal else ()),
+            *(diagnose(runner, op, case, problem) if reproducer.shrinker.is_minimal else ()),
             *_tables(problem),
         ),
         is_stray,
@@ -49,8 +52,8 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
 
 
 def _tables(problem: Problem) -> list[str]:
-    """For a decomposition: who uses it."""
-    if problem.symptom.path != "decomposition":
+    """For a decomposition: the tables that use it."""
+    if not path_of(problem.symptom).is_composite:
         return []
     if tables := decomposition_tables(problem.symptom.op):
         return [f"is in the default table of {listing(tables)}"]
@@ -71,7 +74,7 @@ def unusual_route(features: Features) -> Route:
     return {name: (value,) for name, value in features.items() if is_unusual(name, value)}
 
 
-def as_it_is(target: Target, op: Op, case: Case, problem: Problem, rate: float = 1.0) -> Finding:
+def as_unshrunk(target: Target, op: Op, case: Case, problem: Problem, rate: float = 1.0) -> Finding:
     """The finding for a case that was not shrunk. It runs nothing."""
     features = features_of(op, case)
     signature = Signature.of(unusual_route(features), Occurrence.of(problem, features))
@@ -110,9 +113,9 @@ def as_described(
 
 
 def with_evidence(runner: Runner, op: Op, finding: Finding) -> Finding:
-    """Adds what each path gives for the witness, and whatever else is wrong with it."""
+    """Add what each path gives for the witness, and whatever else is wrong with it."""
     case, problem = finding.case, finding.problem
-    if problem.symptom.kind == "hang" or case.plan.huge:  # It would cost its whole limit again.
+    if kind_of(problem.symptom).is_timeout or not runner.effort_for(case).explains:
         return finding
     others = runner.run(op.spec, [case])[0].problems
     more = records_for(runner.target, (p for p in others if p.symptom != problem.symptom))
@@ -121,11 +124,12 @@ def with_evidence(runner: Runner, op: Op, finding: Finding) -> Finding:
 
 
 def records_for(target: Target, problems: Iterable[Problem]) -> tuple[Expectation, ...]:
-    """For problems that were seen once. A gross error in PyTorch may come of stray memory."""
+    """The records for problems that were seen once."""
     records = []
     for problem in problems:
         op, path, kind = problem.symptom.key
-        is_steady = path == "kernel" or not (problem.error and problem.error.is_gross)
+        # A gross error in PyTorch may come from stray memory, and so differ the next time.
+        is_steady = problem.symptom.is_in_kernel or not (problem.error and problem.error.is_gross)
         shows = Showing.of(problem, is_steady=is_steady)
         records.append(Expectation(target.owner(op, path), path, kind, shows=shows))
     return tuple(records)

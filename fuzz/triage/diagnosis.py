@@ -10,12 +10,14 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from opwitness.errors import listing
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
-from opwitness.fuzz.triage.trigger_words import listing
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, FLOAT8_TWINS, FLOATS, float8_family, is_float
+from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import FILL
+from opwitness.model.paths import path_of
 from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor, positions
 from opwitness.oracles.runner import Runner
@@ -24,17 +26,16 @@ Misreading = Callable[[Tensor], Tensor]
 _Sample = tuple[Args, Sequence[Tensor]]
 
 _OTHER_PAYLOADS = 3
-_MAY_BE_STRAY = ("value", "crash", "accepts-invalid", "rejects-valid")
 
 
 def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str, ...]:
-    symptom = problem.symptom
-    if symptom.kind not in ("value", "accepts-invalid") or len(case.calls) > 1:
+    symptom, kind = problem.symptom, kind_of(problem.symptom)
+    if not (kind.may_be_misread and runner.effort_for(case).explains) or len(case.calls) > 1:
         return ()
-    if case.plan.huge or any(tensor.spec.is_far for tensor in case.tensors.values()):
+    if any(tensor.spec.is_far for tensor in case.tensors.values()):
         return ()  # Its storage is too large to be read in other ways.
     cases = [case, *(_with_other_values(case, seed) for seed in range(_OTHER_PAYLOADS))]
-    outcomes = [runner.observe(op.spec, each, problem) for each in cases]
+    outcomes = [runner.outcome_like(op.spec, each, problem) for each in cases]
     samples = [(c.first_call, o.outputs) for c, o in zip(cases, outcomes, strict=True) if o.ok]
     if len(samples) < len(cases):
         return ()
@@ -46,9 +47,8 @@ def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str,
                 return False
         return True
 
-    kernels = runner.target.executor
-    gap_byte = kernels.gap_byte if kernels and symptom.path == "kernel" else None
-    found = list(_declared(op, samples)) if symptom.kind == "value" else []
+    gap_byte = runner.executors[path_of(symptom)].capabilities.gap_byte
+    found = list(_declared(op, samples)) if kind.depends_on_payload else []
     for words, labels, misread, control in _misreadings(*samples[0], gap_byte):
         if predicts(labels, misread) and not predicts(labels, control):
             found.append(words)
@@ -58,15 +58,15 @@ def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str,
 
 def reads_stray_memory(runner: Runner, op: Op, case: Case, problem: Problem) -> bool:
     """Whether code on torch's allocator answers differently once new memory holds zeros."""
-    symptom = problem.symptom
-    is_planned = symptom.path == "kernel" and runner.target.plans_outputs
-    if is_planned or symptom.path == "fake" or symptom.kind not in _MAY_BE_STRAY:
+    symptom, kind, path = problem.symptom, kind_of(problem.symptom), path_of(problem.symptom)
+    is_planned = runner.executors[path].capabilities.plans_outputs
+    if is_planned or not (path.has_values and kind.may_be_stray_read):
         return False
     alone, answers = case.with_calls(case.calls[problem.call]), []
     for fill in (FILL, 0):
         runner.restart(symptom.path)
-        outcome = runner.observe(op.spec, alone, problem, fill)
-        answers.append((outcome.status, outcome.outputs if symptom.kind == "value" else ()))
+        outcome = runner.outcome_like(op.spec, alone, problem, fill)
+        answers.append((outcome.status, outcome.outputs if kind.depends_on_payload else ()))
     return answers[0] != answers[1]
 
 

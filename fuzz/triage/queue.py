@@ -1,6 +1,6 @@
 """Decides which failing cases are worth shrinking, and hands the findings to `FindingSet`.
 
-Suspects of one op, path and kind are taken one at a time and in the order of their chunks, so the
+Candidates of one op, path and kind are taken one at a time and in the order of their chunks, so the
 findings do not depend on how the work was scheduled.
 """
 
@@ -8,22 +8,21 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from opwitness.fuzz.corpus.known import Recalled
-from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.finding_set import FindingSet
+from opwitness.model.effort import FULL, Effort
 from opwitness.model.finding import Finding
+from opwitness.model.kinds import as_stateful
+from opwitness.model.paths import PATHS
 from opwitness.model.problem import SymptomKey
 from opwitness.model.routes import Route
 from opwitness.model.signature import Signature
 
-# After this many shrinks of one symptom that brought no new finding, suspects are only sampled.
-_PATIENCE = 4
 # While the run may yet pass, at least one in 2 to this power is still examined.
 _MOST_HALVINGS_UNBLOCKED = 4
 _AUDITS_BEFORE_SAMPLING = 16
 _TRIES_WHEN_LATE = 3
-_SKIPPED_SHARE = {"hang": 1.0, "crash": 0.8, "memory": 0.8}
-_SKIPPED_IF_FRUGAL = 0.8
+_SKIPPED_CRASHES = 0.8
 _STRUCTURE = (".dtype", ".layout")
 _PENDING_TO_LOOK_AT, _PENDING_PER_QUEUE = 400, 24
 
@@ -34,14 +33,10 @@ class Triage:
         findings: FindingSet,
         tests: Callable[[str, str], bool],
         recorded: Collection[SymptomKey] = (),
-        *,
-        is_frugal: bool = False,
+        effort: Effort = FULL,
     ) -> None:
-        """`tests` says whether an op's path is under test, and `recorded` what the corpus has.
-
-        `is_frugal` is for a target whose every structure costs a compilation.
-        """
-        self._findings, self._tests, self._is_frugal = findings, tests, is_frugal
+        """`tests` says whether an op's path is under test, and `recorded` what the corpus has."""
+        self._findings, self._tests, self._effort = findings, tests, effort
         self._to_recall = {key for key in recorded if tests(*key[:2])}
         self._records: dict[SymptomKey, list[Signature]] = {}
         self._unreported: dict[SymptomKey, list[Candidate]] = {}  # The records' witnesses.
@@ -59,22 +54,28 @@ class Triage:
             self._waiting.setdefault(candidate.symptom.key, deque()).append(candidate)
 
     def costly_routes(self, op: str) -> tuple[tuple[Route, float], ...]:
+        """The triggers of found defects that are slow to hit, with the share of cases to skip."""
+        signatures = [each.signature for each in self._findings if each.case.op == op]
         return tuple(
-            (route, _SKIPPED_SHARE.get(symptom.kind, _SKIPPED_IF_FRUGAL))
-            for finding in self._findings
-            if (symptom := finding.signature.symptom).op == op
-            and (symptom.kind in _SKIPPED_SHARE or (self._is_frugal and symptom.path == "kernel"))
-            for route in finding.signature.routes
+            (route, share)
+            for signature in signatures
+            if (share := self._skipped_share(signature))
+            for route in signature.routes
             if route
         )
+
+    def _skipped_share(self, signature: Signature) -> float:
+        if signature.kind.kills_process:
+            return 1.0 if signature.kind.is_timeout else _SKIPPED_CRASHES
+        return self._effort.skipped_share if signature.symptom.is_in_kernel else 0.0
 
     def next_task(
         self, is_due: Callable[[str, str], bool], *, is_late: bool
     ) -> Candidate | SymptomKey | None:
-        """A suspect to shrink for `settle`, or the key of records to check for `take_recalled`."""
+        """A candidate to shrink and `settle`, or the key of records for `take_recalled`."""
         idle = [k for k, waiting in self._waiting.items() if waiting and k not in self._busy]
         # Taking turns keeps one op's many findings from using up a short run.
-        for key in sorted(idle, key=lambda k: (k[1] != "kernel", self._turns[k], k)):
+        for key in sorted(idle, key=lambda k: (PATHS[k[1]].is_pytorch, self._turns[k], k)):
             if not is_due(*key[:2]):
                 continue
             if key in self._to_recall:
@@ -130,7 +131,7 @@ class Triage:
         """The defects that it could be. Under test, a known one stands only for its record."""
         op, path, _ = key = candidate.symptom.key
         found = self._findings.signatures(key, with_known=not self._tests(op, path))
-        stateful = self._findings.signatures((op, path, "stateful"), with_known=True)
+        stateful = self._findings.signatures(as_stateful(candidate.symptom).key, with_known=True)
         return [*self._records.get(key, ()), *found, *(s for s in stateful if s.symptom.key != key)]
 
     def _explaining(self, candidate: Candidate) -> list[Signature]:
@@ -142,10 +143,12 @@ class Triage:
 
     def _is_worth_auditing(self, candidate: Candidate, explaining: list[Signature]) -> bool:
         """Whether to check that no other defect hides behind the ones that would explain it."""
-        if not self._is_frugal and any(each.is_recorded_for_some_values for each in explaining):
+        if not self._effort.samples:
+            return False
+        if any(each.is_recorded_for_some_values for each in explaining):
             return True
         conditions = {name: (value,) for name, value in candidate.features.items()}
-        if self._is_frugal or not all(
+        if not all(
             each.kind.depends_on_payload and each.lacks_exact_condition(conditions)
             for each in explaining
         ):
@@ -163,14 +166,14 @@ class Triage:
         return self._late_turns[key] <= _TRIES_WHEN_LATE
 
     def _has_its_turn(self, candidate: Candidate) -> bool:
-        effort = _effort_key(candidate)
-        halvings = max(self._fruitless[effort] - (0 if self._is_frugal else _PATIENCE), 0)
+        sampling = _sampling_key(candidate)
+        halvings = max(self._fruitless[sampling] - self._effort.patience, 0)
         if self._tests(*candidate.symptom.key[:2]) and not self._findings.is_blocked:
             halvings = min(halvings, _MOST_HALVINGS_UNBLOCKED)
-        self._passed_over[effort] += 1
-        if self._passed_over[effort] < 2**halvings:
+        self._passed_over[sampling] += 1
+        if self._passed_over[sampling] < 2**halvings:
             return False
-        self._passed_over[effort] = 0
+        self._passed_over[sampling] = 0
         return True
 
     def settle(
@@ -180,19 +183,19 @@ class Triage:
         key = candidate.symptom.key
         del self._busy[key]
         if finding is None:
-            self._fruitless[_effort_key(candidate)] += not self.is_explained(candidate)
+            self._fruitless[_sampling_key(candidate)] += not self.is_explained(candidate)
             return None
         is_ordinary = finding.problem.symptom.key == key and not (
             candidate.record or candidate.is_regression
         )
         # A witness whose shrinking was cut short has a trigger that would pass for another defect.
         if is_ordinary and not finding.shrunk and self._findings.has_twin_symptom(finding):
-            self._fruitless[_effort_key(candidate)] += 1
+            self._fruitless[_sampling_key(candidate)] += 1
             self._left.setdefault(key, []).append(candidate)
             return None
         added = self._findings.add(finding, candidate.occurrence if is_ordinary else None)
         if added is None or not added.is_first:
-            self._fruitless[_effort_key(candidate)] += 1
+            self._fruitless[_sampling_key(candidate)] += 1
         elif is_ordinary and not self.is_explained(candidate):
             # It shrank into another defect than its own, which is still to be found.
             self._waiting[key].appendleft(candidate)
@@ -210,7 +213,7 @@ class Triage:
             yield from itertools.islice(sorts.values(), _PENDING_PER_QUEUE)
 
 
-def _effort_key(candidate: Candidate) -> object:
+def _sampling_key(candidate: Candidate) -> object:
     # State that leaks between cases makes single calls fail that only a sequence can confirm.
     return candidate.symptom, len(candidate.case.calls) > 1
 

@@ -28,9 +28,7 @@ def survey_state(
     for group, dtype in retypings:
         for case in _sequences(reproducer, group, dtype):
             deadline.check()
-            if reproducer.is_comparable(case) and (
-                problem := reproducer.find(reproducer.run([case])[0])
-            ):
+            if problem := reproducer.problem_in(case):
                 extent = extent.widened(Occurrence.of(problem, features_of(reproducer.op, case)))
                 errors.append(problem.error)
                 break

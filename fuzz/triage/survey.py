@@ -1,4 +1,4 @@
-"""Measures how far a defect reaches, on a fixed sample of cases around its witness.
+"""Measures which cases show a defect, on a fixed sample of cases around its witness.
 
 The sample depends on nothing but the witness and its trigger. So a later run can draw it again,
 and a case that passed then and fails now proves a regression that the trigger cannot tell apart.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import features_of
 from opwitness.fuzz.generation.generate import draw_batch
@@ -24,14 +25,14 @@ from opwitness.fuzz.shrink.feature_passes import (
     subsets,
     with_distinct_values,
 )
-from opwitness.fuzz.shrink.shrinker import with_other_payloads
+from opwitness.fuzz.shrink.value_passes import with_other_payloads
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.state_survey import Retyping, survey_state
 from opwitness.model.case import Case, content_digest
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.error_size import FAR, ErrorSize, limit_for
 from opwitness.model.extent import Extent, Occurrence
-from opwitness.model.outcome import DEATHS
+from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem, SymptomKey, Verdict
 from opwitness.model.routes import PAYLOAD_ASPECTS, Route, follows, without_aspects
 from opwitness.model.signature import Signature
@@ -40,7 +41,7 @@ from opwitness.oracles.runner import Runner
 from opwitness.system import deadline
 
 _MOST_CASES, _ROUND = 256, 16
-# A failure costs many times what a pass does, and a death most.
+# A failure costs many times what a pass does, and a crash most.
 _ENOUGH_FAILURES, _ENOUGH_DEATHS = 48, 16
 _TRIES_TO_FOLLOW = 6
 _OTHER_PAYLOADS = 8
@@ -53,13 +54,13 @@ class _Failure(NamedTuple):
 
 
 def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signature]) -> Extent:
-    """The extent of the defect that `pursuit` has shrunk. `others` are defects found before it."""
+    """The extent of the defect that `reproducer` has shrunk. `others` were found before it."""
     op, case, problem = reproducer.op, reproducer.case, reproducer.problem
     witness = Occurrence.of(problem, features_of(op, case))
     extent = Extent.of(signature.routes[0], witness)
-    if problem.symptom.kind == "stateful":
+    if reproducer.kind.needs_earlier_calls:
         slots = dtype_slots(op, case.with_calls(case.calls[-1]))
-        reproducer.renew_budget(1)
+        reproducer.budget.renew(1)
         return survey_state(
             reproducer, witness, [*_alike_slots(slots), *_retypings(reproducer, slots)]
         )
@@ -76,7 +77,7 @@ def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signat
     for each in own:
         if signature.has_one_cause or extent.has_dtypes_of(each.occurrence):
             extent = extent.widened(each.occurrence)
-    if case.plan.huge:
+    if not reproducer.effort.explains:
         return extent
     examples = [each.case for each in own if extent.covers(each.occurrence)]
     return _with_other_dtypes(reproducer, extent, witness, examples)
@@ -104,7 +105,7 @@ def regressions(
 
 
 def _is_too_slow_to_sample(reproducer: Reproducer) -> bool:
-    return reproducer.is_frugal or reproducer.symptom.kind == "hang"
+    return reproducer.kind.is_timeout or not reproducer.effort.samples
 
 
 def _sample(
@@ -117,7 +118,9 @@ def _sample(
         cases.append(case)
         bits += "1" if verdict.was_run and not problems else "0"
         for problem in problems:
-            cost += 1 / (_ENOUGH_DEATHS if problem.symptom.kind in DEATHS else _ENOUGH_FAILURES)
+            cost += 1 / (
+                _ENOUGH_DEATHS if kind_of(problem.symptom).kills_process else _ENOUGH_FAILURES
+            )
             if problem.symptom.key == key and not problem.instead:
                 failures.append(_Failure(case, Occurrence.of(problem, features_of(op, case))))
         if cost >= 1:
@@ -143,7 +146,9 @@ def _nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Cas
             yield case
     anything = SupportedInputs(is_static=not witness.is_dynamic, is_trusting=is_legal)
     alike = replace(anything, dtypes=tuple(dict.fromkeys(dtype_slots(op, witness).values())))
-    space = replace(runner.target.space, symbolic=witness.plan.inference == "symbolic")
+    space = runner.target.space
+    for derived in derived_calls():
+        space = derived.space_around(witness, space)
     structure, source = without_aspects(route, PAYLOAD_ASPECTS), random.Random(0)
 
     def draw(supported: SupportedInputs) -> Case:
@@ -186,19 +191,17 @@ def _limit(
 def _with_other_dtypes(
     reproducer: Reproducer, extent: Extent, witness: Occurrence, examples: Sequence[Case]
 ) -> Extent:
-    """Adds each dtype in which the witness, or another failure, shows an error of like size."""
+    """Add each dtype in which the witness, or another failure, shows an error of like size."""
     op, cases = reproducer.op, [reproducer.case]
     if not _is_too_slow_to_sample(reproducer):
         small = [case for case in examples if case.elements <= _LARGEST_EXAMPLE]
         cases += [with_distinct_values(reproducer.case), *small[-_EXAMPLES_TO_RETYPE:]]
     slots = dtype_slots(op, reproducer.case)
-    reproducer.renew_budget(1)
+    reproducer.budget.renew(1)
     for group, dtype in _retypings(reproducer, slots):
         deadline.check()
         for case in (retype(each, group, dtype) for each in cases):
-            if not reproducer.is_comparable(case):
-                continue
-            if problem := reproducer.find(reproducer.run([case])[0]):
+            if problem := reproducer.problem_in(case):
                 seen = Occurrence.of(problem, features_of(op, case))
                 if (
                     extent.allows_error_of(seen)
@@ -211,7 +214,7 @@ def _with_other_dtypes(
 
 
 def _fails_without_trigger(reproducer: Reproducer, case: Case, extent: Extent) -> bool:
-    """Then it is another defect that fails in this dtype, and the case says nothing of this one."""
+    """Whether the case fails without its trigger too, and so shows another defect."""
     if _is_too_slow_to_sample(reproducer):
         return False
     op = reproducer.op
@@ -219,7 +222,7 @@ def _fails_without_trigger(reproducer: Reproducer, case: Case, extent: Extent) -
     routes = [without_aspects(route, ("dtype",)) for route in extent.routes]
     for edit in filter(reproducer.is_comparable, edits):
         if not any(follows(route, features_of(op, edit)) for route in routes):
-            return reproducer.find(reproducer.run([edit])[0]) is not None
+            return reproducer.problem_in(edit) is not None
     return False
 
 
@@ -229,7 +232,7 @@ def _alike_slots(slots: dict[str, str]) -> Iterator[Retyping]:
 
 
 def _retypings(reproducer: Reproducer, slots: dict[str, str]) -> Iterator[Retyping]:
-    """For each dtype: all the tensors that share another, and the fewest that can change alone."""
+    """The dtype changes to try: of all tensors that share a dtype, and of the fewest that can."""
     for alike, own in _alike_slots(slots):
         for dtype in (each for each in DTYPES if each != own):
             groups = [
@@ -238,7 +241,7 @@ def _retypings(reproducer: Reproducer, slots: dict[str, str]) -> Iterator[Retypi
                 if reproducer.is_comparable(retype(reproducer.case, group, dtype))
             ]
             fewest = [group for group in groups if len(group) == len(groups[-1])]
-            chosen = groups[:1] if reproducer.is_frugal else dict.fromkeys(groups[:1] + fewest)
+            chosen = dict.fromkeys(groups[:1] + fewest) if reproducer.effort.samples else groups[:1]
             yield from ((group, dtype) for group in chosen)
 
 

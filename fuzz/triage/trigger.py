@@ -17,19 +17,17 @@ from opwitness.fuzz.triage.trigger_words import Trigger
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
-from opwitness.model.routes import ANY_LAYOUT, DYNAMIC, HUGE, SEPARATE, Route, aspect_of
+from opwitness.model.routes import ANY_LAYOUT, DYNAMIC, Route, aspect_of, is_derived_call
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Tensor
 
 
 def find_trigger(reproducer: Reproducer) -> Trigger:
-    if reproducer.case.plan.huge:  # The small call passes, and each probe could take a minute.
-        features = features_of(reproducer.op, reproducer.case)
-        return Trigger({HUGE: (features[HUGE],)}, {}, features)
-    if reproducer.case.plan.separate:  # Its calls differ, so that no feature is the case's.
-        features = features_of(reproducer.op, reproducer.case)
-        return Trigger({SEPARATE: (features[SEPARATE],)}, {}, features)
-    reproducer.renew_budget(0.3)
+    features = features_of(reproducer.op, reproducer.case)
+    for name, value in features.items():
+        if is_derived_call(name, value):  # Each call passes without it, so it is the whole trigger.
+            return Trigger({name: (value,)}, {}, features)
+    reproducer.budget.renew(0.3)
     return _Prober(reproducer).trigger()
 
 
@@ -58,7 +56,7 @@ class _Prober:
         return Trigger(route, context | dict(self._needed_defaults()), self._features)
 
     def _shows(self, case: Case, *, same_answer: bool = False) -> bool | None:
-        """`None` if the edit makes a case that says nothing either way."""
+        """Whether an edit still fails. `None` if it says nothing either way."""
         reproducer = self._reproducer
         if not reproducer.is_comparable(case):
             return None
@@ -86,7 +84,7 @@ class _Prober:
     def _interchangeable_layout(self, route: Route) -> str | None:
         """The one layout in the route, if slicing another input gives the same wrong value."""
         names = [name for name in route if aspect_of(name) == "layout"]
-        if len(names) != 1 or self._reproducer.symptom.kind != "value":
+        if len(names) != 1 or not self._reproducer.kind.depends_on_payload:
             return None
         own = names[0].removesuffix(".layout")
         plain = edit_tensors(self._case, [own], Tensor.contiguous)
@@ -95,7 +93,7 @@ class _Prober:
         return names[0] if any(self._shows(case, same_answer=True) for case in moved) else None
 
     def _ranks(self, label: str, rank: int) -> tuple[str, ...]:
-        """Shrinking has tried a lower rank. It is a condition only if the op allows one."""
+        """The ranks that fail. Shrinking has tried a lower one, if the op allows that."""
         for case in lower_ranks(self._op, self._case):
             is_lower = case.tensors[label].ndim < rank
             if is_lower and not any(self._op.spec.broken_rules(case)):
@@ -104,7 +102,7 @@ class _Prober:
         return ()
 
     def _other_choices(self, parameter: Parameter) -> Iterator[str]:
-        is_value = self._reproducer.symptom.kind == "value"
+        is_value = self._reproducer.kind.depends_on_payload
         for choice in choices_for(self._op, parameter):
             if choice != self._case.first_call[parameter.name] and not parameter.is_default(choice):
                 case = set_option(self._case, parameter.name, choice)
@@ -116,9 +114,8 @@ class _Prober:
         own = slots[slot]
         if not is_unusual(slot, own):
             return ()
-        if (
-            self._reproducer.is_frugal
-        ):  # Shrinking has tried the plain dtype, and the others cost too much.
+        # Shrinking has tried the plain dtype, and the others may cost too much.
+        if not self._reproducer.effort.samples:
             return (own, *(half for half in HALVES if own in HALVES and half != own))
         others = [name for name in slots if name != slot and slots[name] == own]
         groups = [(slot, *group) for group in (*subsets(others), ())][::-1]

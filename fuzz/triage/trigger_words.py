@@ -1,19 +1,17 @@
-"""A trigger, and how to say it."""
+"""A trigger, and its wording."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from opwitness.errors import listing
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.case import Case, upper_bounds
 from opwitness.model.routes import (
-    DYNAMIC,
-    HUGE,
-    INFERENCE,
     LOWERING,
     PRESENT,
     RULE,
-    SEPARATE,
     Features,
     Route,
     aspect_of,
@@ -63,15 +61,9 @@ class Trigger:
 
     def _phrase(self, name: str, values: Sequence[str], case: Case) -> str:
         aspect, subject = aspect_of(name), name.rpartition(".")[0]
-        if name == DYNAMIC:
-            count = len(case.calls)
-            return f"{count} calls to one instance" if count > 1 else "a plan for larger inputs"
-        if name == SEPARATE:
-            return f"{len(case.calls)} calls in one process"
-        if name == HUGE:
-            return "a tensor of more than 2^31 elements"
-        if name == INFERENCE:
-            return "symbolic sizes" if values[0] == "symbolic" else "the bare meta device"
+        for derived in derived_calls():
+            if words := derived.phrase(name, case):
+                return words
         if name == LOWERING:
             is_own = values[0] == "own-decompositions"
             return "the stack's own decompositions" if is_own else f"{values[0]} parameters"
@@ -92,7 +84,3 @@ def _dtype_phrase(dtypes: Route) -> str:
     for name, values in dtypes.items():
         subjects.setdefault(values, []).append(name.removesuffix(".dtype").removeprefix("the "))
     return " with ".join(f"{' or '.join(key)} {listing(names)}" for key, names in subjects.items())
-
-
-def listing(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

@@ -14,14 +14,14 @@ from opwitness.fuzz.shrink.feature_passes import (
     retype,
     with_distinct_values,
 )
-from opwitness.fuzz.shrink.shrinker import shrink
 from opwitness.fuzz.triage import describe, unconfirmed
 from opwitness.fuzz.triage.candidate import Candidate
-from opwitness.fuzz.triage.reproducer import Reproducer
+from opwitness.fuzz.triage.reproducer import Reproducer, shrink
 from opwitness.model.case import Case
 from opwitness.model.dtypes import HALVES
 from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Finding
+from opwitness.model.kinds import as_stateful, kind_of
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.routes import ANY_LAYOUT
 from opwitness.model.signature import Signature
@@ -48,15 +48,15 @@ def make_finding(
     deadline: float | None = None,
     surveys: bool = False,
 ) -> Finding | None:
-    """`None` if the suspect fails only as a `known` defect does, or by no fault of the code's.
+    """`None` if the candidate fails only as a `known` defect does, or by no fault of the code's.
 
     With `surveys`, the finding also gets the extent that a record of it needs.
     """
     with np.errstate(all="ignore"):
-        return _Investigation(runner, op, known, deadline, surveys).run(candidate)
+        return _FindingMaker(runner, op, known, deadline, surveys).run(candidate)
 
 
-class _Investigation:
+class _FindingMaker:
     def __init__(
         self,
         runner: Runner,
@@ -73,7 +73,7 @@ class _Investigation:
         if not self._admits(candidate.case, candidate.occurrence):
             hidden = self._with_plain_values(candidate)
             return self.run(hidden) if hidden else None
-        if candidate.symptom.kind == "hang":
+        if kind_of(candidate.symptom).is_timeout:
             return self._hang(candidate)
         if problem := self._confirm(candidate):
             confirmed = replace(candidate, problem=problem)
@@ -99,7 +99,7 @@ class _Investigation:
         return None
 
     def _hang(self, candidate: Candidate) -> Finding | None:
-        """Each check waits out the limit, so only the witness gets one, and only in good time."""
+        """Confirming a hang takes the whole limit, so it is done at most once."""
         if self._has_time_for_a_hang() and (finding := self._shrunk(candidate)):
             return finding
         is_to_check = candidate.is_hasty or self._has_time_for_a_hang()
@@ -114,7 +114,7 @@ class _Investigation:
         return [each for each in self._known if each.explains(occurrence)]
 
     def _admits(self, case: Case, occurrence: Occurrence) -> bool:
-        """Keeps a rare defect from sliding into a common one with the same symptom."""
+        """Whether no known defect explains it, so a rare one cannot shrink into a common one."""
         explaining = self._explaining(occurrence)
         return all(self._stands_apart(case, occurrence.symptom, each) for each in explaining)
 
@@ -128,25 +128,26 @@ class _Investigation:
     def _unconfirmed(self, candidate: Candidate) -> Finding | None:
         runner, op, path = self._runner, self._op, candidate.symptom.path
         has_state = any(
-            each.symptom.key == (op.name, path, "stateful") and each.reaches(candidate.occurrence)
+            each.symptom.key == as_stateful(candidate.symptom).key
+            and each.reaches(candidate.occurrence)
             for each in self._known
         )
         is_explained = bool(self._explaining(candidate.occurrence))
         if has_state or is_explained or not runner.target.tests(op.name, path):
             return None
-        if unconfirmed.is_not_the_codes_fault(runner, op, candidate):
+        if unconfirmed.has_outside_cause(runner, op, candidate):
             return None
-        pursue = partial(
-            unconfirmed.pursue, runner, op, candidate, partial(self._accepts, candidate)
+        search = partial(
+            unconfirmed.make_repeatable, runner, op, candidate, partial(self._accepts, candidate)
         )
-        if pursued := within_deadline(runner, self._last_moment, pursue):
-            return self._shrunk(pursued) or self._unshrunk(pursued, pursued.problem)
-        return describe.as_it_is(runner.target, op, candidate.case, candidate.problem, rate=0.0)
+        if repeatable := within_deadline(runner, self._last_moment, search):
+            return self._shrunk(repeatable) or self._unshrunk(repeatable, repeatable.problem)
+        return describe.as_unshrunk(runner.target, op, candidate.case, candidate.problem, rate=0.0)
 
     def _unshrunk(self, candidate: Candidate, problem: Problem | None) -> Finding | None:
         if problem is None:
             return None
-        return describe.as_it_is(self._runner.target, self._op, candidate.case, problem)
+        return describe.as_unshrunk(self._runner.target, self._op, candidate.case, problem)
 
     def _shrunk(self, candidate: Candidate) -> Finding | None:
         """`None` if time runs out, or if what it shrinks to passes in a fresh process."""
@@ -156,7 +157,7 @@ class _Investigation:
         reproducer, problem = shrunk
         finding = in_time(partial(describe.describe, reproducer, problem))
         if finding is None:
-            return describe.as_it_is(self._runner.target, self._op, reproducer.case, problem)
+            return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
         if self._surveys and finding.shrunk:
             finding = (
                 in_time(partial(describe.with_extent, reproducer, finding, self._known)) or finding
@@ -165,7 +166,10 @@ class _Investigation:
 
     def _shrink(self, candidate: Candidate) -> tuple[Reproducer, Problem] | None:
         runner, op, case, symptom = self._runner, self._op, candidate.case, candidate.symptom
-        is_hang, is_slow = symptom.kind == "hang", runner.target.is_slow_on(case)
+        is_hang, is_slow = (
+            kind_of(symptom).is_timeout,
+            not runner.effort_for(case, symptom.path).samples,
+        )
         is_flaky = not is_slow and reproduction_rate(runner, op.spec, case, symptom) < 1
         start = partial(
             Reproducer,

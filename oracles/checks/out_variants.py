@@ -1,12 +1,19 @@
-"""Rules on the tensors that an `out=` or in-place op writes, given the results they receive."""
+"""What is legal for an `out=` or in-place op, and what it inherits from its functional form."""
+
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, without_aliases
+from opwitness.model.case import Args, Case, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.outcome import Outcome
+from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.op_spec import Rule, Variant
+from opwitness.oracles.observation import Call
+from opwitness.oracles.op_spec import OpSpec, Rule, Variant
+
+# Runs every call of a round on eager, given the op and a change to each call's arguments.
+RunCalls = Callable[[OpSpec, Callable[[Args], Args]], list[Outcome]]
 
 
 def _rule(name: str, *, enforced: bool) -> Rule:
@@ -23,7 +30,29 @@ _SAME_DTYPE = _rule("destination-has-result-dtype", enforced=False)
 _SAME_SHAPE = _rule("out-is-empty-or-has-result-shape", enforced=False)
 
 
-def broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | None:
+def prepare(op: OpSpec, calls: Iterable[Call], run: RunCalls) -> None:
+    """Run the functional form, since its results decide whether the destinations are legal."""
+    if variant := op.variant:
+        results = run(variant.functional, variant.call)
+        for call, functional in zip(calls, results, strict=True):
+            call.delivered = _delivered(variant, call.args, functional)
+            call.rule = call.rule or _broken_rule(variant, call.args, functional)
+
+
+def without_inherited(
+    op: OpSpec, case: Case, problems: list[Problem], run: Callable[[OpSpec, Case, str], Verdict]
+) -> list[Problem]:
+    """On PyTorch's paths, a variant is blamed only for what its functional form gets right."""
+    paths = {each.symptom.path for each in problems if not each.symptom.is_in_kernel}
+    if not (paths and (variant := op.variant)):
+        return problems
+    functional = Case(variant.functional.schema.op, tuple(map(variant.call, case.calls)), case.plan)
+    verdicts = [run(variant.functional, functional, path) for path in paths]
+    shown = {(p.symptom.path, p.symptom.kind) for each in verdicts for p in each.problems}
+    return [each for each in problems if (each.symptom.path, each.symptom.kind) not in shown]
+
+
+def _broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | None:
     if not functional.ok:
         return _HAS_RESULTS
     resolved = without_aliases(args)
@@ -41,7 +70,7 @@ def broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | Non
     return None
 
 
-def delivered(variant: Variant, args: Args, functional: Outcome) -> Outcome:
+def _delivered(variant: Variant, args: Args, functional: Outcome) -> Outcome:
     """The results with the dtypes and strides of their destinations, which an op must keep."""
     resolved, outputs = without_aliases(args), list(functional.outputs)
     for at, (name, result) in enumerate(zip(variant.destinations, outputs, strict=False)):

@@ -1,4 +1,4 @@
-"""Tells the calls in which no wrong value could be caught, so that they are not taken for passes.
+"""Skips the calls in which no wrong value could be caught, so that they do not count as passes.
 
 The first result decides, since the others are by-products such as indices and statistics.
 """
@@ -8,11 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from opwitness.model import argument_roles
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.sensitivity import finite_size
 from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within
-from opwitness.oracles.observation import Judge
+from opwitness.oracles.observation import Call, Observation, Skip
 
 # These are stored in `run.json`.
 EMPTY = "the result is empty"
@@ -29,48 +30,52 @@ LOOSE = "the error bound admits any value"
 _MARGINS = {1: 128, 2: 8, 4: 2, 8: 1}
 
 
-def why_unjudged(judge: Judge) -> str | None:
-    """For a legal call that eager has answered."""
-    outputs, mask = judge.eager.outputs, judge.args.get("output_mask")
+def can_be_judged(seen: Observation) -> list[Skip]:
+    reason = _why_unjudged(seen.call)
+    return [Skip(reason)] if reason else []
+
+
+def _why_unjudged(call: Call) -> str | None:
+    outputs, mask = call.eager.outputs, argument_roles.wanted_outputs(call.args)
     output = mask.index(True) if mask and True in mask else 0
     if output >= len(outputs) or not outputs[output].data:
         return EMPTY
     if outputs[output].dtype not in DTYPES:
         return UNREADABLE
-    arbiter = judge.arbiter
-    tolerance = arbiter.tolerance(output)
+    reference = call.reference
+    tolerance = reference.tolerance(output)
     if isinstance(tolerance, Unspecified):
         return UNSPECIFIED
-    if arbiter.is_unforeseeable:
+    if reference.is_unforeseeable:
         return RANDOM
     if isinstance(tolerance, Within):
         wrong = _with_garbage(outputs, output)
-        return None if tolerance.mismatch(arbiter.args, wrong, output) else EXCUSED
-    if not (tolerance.rounds or tolerance.free or judge.flushed):
+        return None if tolerance.mismatch(reference.args, wrong, output) else EXCUSED
+    if not (tolerance.rounds or tolerance.free or call.flushed):
         return None
     excused: Array = np.zeros(outputs[output].parts.numel, bool)
     # Some elements are excused only for certain values, as an index is if it points at a tie.
     if tolerance.free:
-        excused = arbiter.free_elements(_with_garbage(outputs, output), output)
+        excused = reference.free_elements(_with_garbage(outputs, output), output)
         if excused.all():
             return EXCUSED
-    if judge.flushed and (excused := excused | judge.flushed[output]).all():
+    if call.flushed and (excused := excused | call.flushed[output]).all():
         return FLUSHED
-    extreme = arbiter.reached_by_extremes(output)
+    extreme = reference.reached_by_extremes(output)
     if extreme is not None and (excused := excused | extreme).all():
         return EXTREME
     if tolerance.rounds and is_float(outputs[output].parts.dtype):
-        return _why_bound_is_useless(judge, output, ~excused)
+        return _why_bound_is_useless(call, output, ~excused)
     return None
 
 
-def _why_bound_is_useless(judge: Judge, output: int, judged: Array) -> str | None:
-    arbiter, eager = judge.arbiter, judge.eager.outputs[output].parts
-    tolerance, values = arbiter.tolerance(output), eager.numbers()
-    rough = tolerance.rough_bound(arbiter.args, eager)
+def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
+    reference, eager = call.reference, call.eager.outputs[output].parts
+    tolerance, values = reference.tolerance(output), eager.numbers()
+    rough = tolerance.rough_bound(reference.args, eager)
     if (judged & (rough < _useful_bound(finite_size(values))) & ~np.isinf(values)).any():
         return None
-    sensitivity = arbiter.sensitivity(output, eager.dtype)
+    sensitivity = reference.sensitivity(output, eager.dtype)
     if sensitivity is None or sensitivity.exact.size != eager.numel:
         return NO_REFERENCE
     limit = np.where(

@@ -12,7 +12,7 @@ from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.error_measure import measure_error
-from opwitness.oracles.numerics.reference_calls import contiguous, widened
+from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
 from opwitness.oracles.numerics.sensitivity import Sensitivity, same
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
@@ -38,7 +38,7 @@ class ReferenceRules(NamedTuple):
     tolerances: Callable[[Args], Sequence[Tolerance]]
     call: Callable[[Args], Args] = widened
     readings: Callable[[Args], Sequence[Args]] = lambda _: ()
-    translate: Callable[[Args], Args] | None = None  # If the reference takes other arguments.
+    translate: Callable[[Args], Args] = as_given  # From the op's arguments to the reference's.
     is_another_op: bool = False  # The reference is not the op's own eager kernel.
     is_inferred: bool = False  # The op has no record, so nothing says whether it is random.
     judges_metadata: bool = False  # Eager's shapes and dtypes must match it too.
@@ -57,7 +57,7 @@ class Reference:
         self._runs = [] if rules.is_another_op else [(args, eager)]
         self._sensitivities: dict[tuple[int, str, bool], Sensitivity] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
-        self.args = rules.translate(args) if rules.translate else args
+        self.args = rules.translate(args)
         self.consulted = False
 
     def remember(self, args: Args, outcome: Outcome) -> None:

@@ -37,23 +37,23 @@ def _may_have_subnormal_terms(tensor: Tensor) -> Array:
     return np.asarray((sizes > 0) & (sizes < limits.smallest_normal / limits.eps))
 
 
-def reached_by_flushing(arbiter: Reference, outputs: Sequence[Tensor]) -> list[Array] | None:
+def reached_by_flushing(reference: Reference, outputs: Sequence[Tensor]) -> list[Array] | None:
     """A flat mask for each of eager's outputs, or no masks if the call meets no subnormal.
 
     `None` if flushing changes more than values, such as the shape of `nonzero`'s result.
     """
-    labels = [label for label, tensor in tensors_in(arbiter.args) if _is_subnormal(tensor).any()]
+    labels = [label for label, tensor in tensors_in(reference.args) if _is_subnormal(tensor).any()]
     if not labels and not any(_is_subnormal(tensor).any() for tensor in outputs):
         return []
     # A kernel may flush one operand as it loads it, and only copy another.
     choices = [labels, *([label] for label in labels)]
-    calls = [_flushed(arbiter.args, chosen) for chosen in choices]
+    calls = [_flushed(reference.args, chosen) for chosen in choices]
     masks = []
     for output, tensor in enumerate(outputs):
-        reached = arbiter.changed_by(calls, output)
+        reached = reference.changed_by(calls, output)
         if reached is None:
             return None
-        if arbiter.tolerance(output).rounds:
+        if reference.tolerance(output).rounds:
             reached |= _may_have_subnormal_terms(tensor)
         masks.append(reached | _is_subnormal(tensor))
     return masks

@@ -14,9 +14,10 @@ from torch._library.simple_registry import singleton
 from torch._subclasses.fake_impls import op_implementations_dict
 
 from opwitness.model.names import overload_name
+from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE
 from opwitness.oracles.pytorch import internals
 
-TORCH_PATHS = ("eager", "fake", "decomposition")
+TORCH_PATHS = (EAGER.name, FAKE.name, DECOMPOSITION.name)
 
 # The paths that a kernel serves, by the start of its dispatch key's name.
 _PATHS_OF_KEY = {"CPU": ("eager",), "Meta": ("fake",), "Composite": ("eager", "fake")}

@@ -1,170 +1,150 @@
-"""Runs the kernel under test once for each way of planning its outputs."""
+"""The stage that runs and checks the target's kernel, once for each way to plan its outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from opwitness.model.case import Case, PlanSource, upper_bounds
-from opwitness.model.outcome import FILL, OTHER_FILL, SKIPPED, Outcome
-from opwitness.model.problem import Problem, Symptom
-from opwitness.oracles.executor import Executor, Request
+from opwitness.model.case import Case
+from opwitness.model.kinds import kind_of
+from opwitness.model.outcome import FILL, SKIPPED, Outcome
+from opwitness.model.paths import KERNEL
+from opwitness.model.problem import Problem
+from opwitness.oracles.checks.registry import checks_for
+from opwitness.oracles.checks.stateful import blame_earlier_calls
+from opwitness.oracles.checks.values import needs_reference
+from opwitness.oracles.executor import Request
 from opwitness.oracles.numerics.subnormals import reached_by_flushing
-from opwitness.oracles.observation import Judge
-from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.observation import Call, Observation
 from opwitness.oracles.planning.allocation import Specs
-from opwitness.oracles.stages.output_plans import plans_for
-from opwitness.oracles.stages.trial import Trial
+from opwitness.oracles.stages.output_plans import OutputPlan, OutputPlanner
+from opwitness.oracles.stages.round import CaseState, Round, Structure, request_for, with_outcomes
 
-# Plans differ in metadata, so the second needs only a few payloads.
-_LANES_ON_BOTH_PLANS = 4
-_MAY_BE_STATE = ("value", "dtype", "shape", "stride", "unwritten", "rejects-valid")
-
-_Answer = tuple[Trial, Sequence[Outcome]]
+# Plans differ only in metadata, so the second needs only a few payloads.
+_PAYLOADS_ON_BOTH_PLANS = 4
 
 
-class KernelRounds:
-    def __init__(self, kernels: Executor, op_spec: OpSpec) -> None:
-        self._kernels = kernels
-        self._op_spec = op_spec
-        self._rounds: list[tuple[list[_Answer], Specs, PlanSource | None]] = []
+class KernelStage:
+    def __init__(self, round_: Round) -> None:
+        self._round, self._executor = round_, round_.executors[KERNEL]
+        self._capabilities = self._executor.capabilities
+        self._checks = checks_for(KERNEL)
+        self._checks_on_usual = [check for check in self._checks if not check.needs_difference]
 
-    def run(self, structures: Sequence[Sequence[Trial]], epoch: int) -> None:
-        rounds: list[tuple[list[Trial], Specs, PlanSource | None]] = []
-        supported = self._kernels.supported(self._op_spec.schema.op)
-        for trials in structures:
-            if not self._kernels.can_express(trials[0].case):
-                for trial in trials:
-                    trial.unsupported = True
-                continue
-            by_plan: dict[tuple[Specs, PlanSource | None], list[Trial]] = {}
-            known: dict[object, list[tuple[Specs, PlanSource | None]]] = {}
-            for payload, trial in enumerate(trials):
-                if supported.is_trusting and any(judge.rule for judge in trial.judges):
-                    trial.unsupported = True
-                    continue
-                if self._kernels.flushes_subnormals and not all(map(_excuse_flushed, trial.judges)):
-                    trial.unsupported = True
-                    continue
-                if self._kernels.shrinking_budget and not all(j.eager.ok for j in trial.judges):
-                    continue  # With nothing to compare with, it is not worth a compilation.
-                key = tuple([judge.eager.specs for judge in trial.judges])
-                if key not in known:
-                    known[key] = plans_for(self._kernels, self._op_spec, trial)
-                for plan in known[key][: None if payload < _LANES_ON_BOTH_PLANS else 1]:
-                    if supported.admits_outputs(plan[0]):
-                        by_plan.setdefault(plan, []).append(trial)
-                    else:
-                        trial.unsupported = True
-            rounds += [(group, outputs, source) for (outputs, source), group in by_plan.items()]
-        requests = [
-            Request([trial.case for trial in group], outputs, group[0].seconds, epoch)
-            for group, outputs, _ in rounds
-        ]
-        results = self._kernels.run(self._op_spec.schema, requests, FILL)
-        self._rounds = [
-            (
-                [pair for pair in zip(group, answers, strict=True) if pair[1][0] is not SKIPPED],
-                outputs,
-                source,
-            )
-            for (group, outputs, source), answers in zip(rounds, results, strict=True)
-        ]
-
-    def in_doubt(self) -> set[Judge]:
-        return {
-            judge
-            for answers, _, _ in self._rounds
-            for trial, outcomes in answers
-            for judge, outcome in zip(trial.judges, outcomes, strict=True)
-            if outcome.outputs != judge.eager.outputs and judge.is_in_doubt(outcome)
+    def run(self) -> None:
+        round_ = self._round
+        planned = [each for states in round_.structures for each in self._by_plan(states).items()]
+        requests = [request_for(states, plan.outputs, round_.epoch) for plan, states in planned]
+        results = self._executor.run(round_.op, requests)
+        in_doubt = {
+            call
+            for _, call, outcome in with_outcomes([states for _, states in planned], results)
+            if outcome.outputs != call.eager.outputs and needs_reference(call, outcome)
         }
-
-    def judge(self) -> None:
-        for answers, outputs, source in self._rounds:
+        round_.run_reference(in_doubt.__contains__)
+        for (plan, states), answers in zip(planned, results, strict=True):
             is_wrong = False
-            for trial, outcomes in answers:
-                trial.trace += outcomes[0].trace
+            for state, outcomes in zip(states, answers, strict=True):
+                if outcomes[0] is SKIPPED:
+                    continue
+                state.trace += outcomes[0].trace
                 # Proving a value wrong takes dozens of runs, and one payload is enough to show it.
                 if is_wrong and all(outcome.ok for outcome in outcomes):
-                    trial.is_spared = True
-                    continue
-                self._record(trial, outcomes, outputs, source)
-                is_wrong |= bool(trial.problems) and any(
-                    p.symptom.kind == "value" and p.symptom.path == "kernel" for p in trial.problems
+                    state.is_spared = True
+                else:
+                    self._check_case(state, outcomes, plan)
+                    is_wrong |= state.has_wrong_kernel_value
+
+    def _by_plan(self, states: Structure) -> dict[OutputPlan, Structure]:
+        """The cases to run with each plan. Those that the kernel does not take are marked."""
+        supported = self._executor.supported(self._round.op.schema.op)
+        planner = OutputPlanner(self._round, states)
+        can_express = self._executor.can_express(states[0].case)
+        by_plan: dict[OutputPlan, Structure] = {}
+        for payload, state in enumerate(states):
+            if (
+                not can_express
+                or (supported.is_trusting and not state.is_legal)
+                or (
+                    self._capabilities.flushes_subnormals
+                    and not all(map(_excuse_flushed, state.calls))
                 )
+            ):
+                state.unsupported = True
+            # With nothing to compare it with, a result is not worth a compilation.
+            elif not self._capabilities.compiles or all(call.eager.ok for call in state.calls):
+                for plan in planner.plans(state)[
+                    : None if payload < _PAYLOADS_ON_BOTH_PLANS else 1
+                ]:
+                    if supported.admits_outputs(plan.outputs):
+                        by_plan.setdefault(plan, []).append(state)
+                    else:
+                        state.unsupported = True
+        return by_plan
 
-    def _run_one(self, trial: Trial, case: Case, outputs: Specs, fill: int) -> Sequence[Outcome]:
-        request = Request([case], outputs, trial.seconds)
-        return self._kernels.run(self._op_spec.schema, [request], fill)[0][0]
-
-    def _record(
-        self, trial: Trial, outcomes: Sequence[Outcome], outputs: Specs, source: PlanSource | None
-    ) -> None:
-        trial.answered, trial.planned = True, trial.planned or outputs
-        for call, (judge, outcome) in enumerate(zip(trial.judges, outcomes, strict=True)):
-            trial.unsupported |= outcome.status == "unsupported"
-            trial.compared |= outcome.ok and judge.eager.ok
-            if judge.is_plainly_right(outcome):
+    def _check_case(self, state: CaseState, outcomes: Sequence[Outcome], plan: OutputPlan) -> None:
+        state.answered, state.planned = True, state.planned or plan.outputs
+        for call, outcome in zip(state.calls, outcomes, strict=True):
+            is_compared = outcome.ok and call.eager.ok
+            state.unsupported |= outcome.status == "unsupported"
+            state.compared |= is_compared
+            is_usual = is_compared and not (call.rule or outcome.mutated)
+            is_usual = is_usual and outcome.outputs == call.eager.outputs
+            checks = self._checks_on_usual if is_usual else self._checks
+            if not checks or self._is_inherited(state, call, outcome):
                 continue
-            for problem in list(self._problems(trial, trial.case, call, judge, outcome, outputs)):
-                if len(outcomes) > 1 and problem.symptom.kind in _MAY_BE_STATE:
-                    problem = self._blame_state(trial, problem, outputs)
-                self._add(trial, replace(problem, planned=outputs, plan=source))
+            seen = self._observe(state, state.case, call.index, call, outcome, plan.outputs)
+            for problem in state.check(checks, seen):
+                may_be_state = len(outcomes) > 1 and kind_of(problem.symptom).may_be_state
+                if may_be_state and self._is_right_alone(state, call, plan.outputs):
+                    problem = blame_earlier_calls(problem, "on a fresh instance")
+                _add(state, replace(problem, planned=plan.outputs, plan=plan.source))
 
-    def _problems(
-        self, trial: Trial, case: Case, call: int, judge: Judge, outcome: Outcome, outputs: Specs
-    ) -> Iterator[Problem]:
-        if self._kernels.runs_on_torch and _is_inherited(trial, judge, outcome):
-            return
-        is_bounded = case.is_dynamic or bool(case.plan.shapes or judge.fake.least)
-        resized = self._kernels.plans_outputs and is_bounded
-        yield from judge.kernel_problems(
-            outcome, lambda: self._run_one(trial, case, outputs, OTHER_FILL)[call], resized=resized
+    def _observe(
+        self, state: CaseState, case: Case, at: int, call: Call, outcome: Outcome, outputs: Specs
+    ) -> Observation:
+        """`outcome` is of `call`, which is at position `at` in `case`."""
+        is_bounded = case.is_dynamic or bool(case.plan.shapes or call.fake.least)
+        resized = self._capabilities.plans_outputs and is_bounded
+        request = Request([case], outputs, state.seconds)
+        return Observation(call, KERNEL, outcome, partial(self._run_one, request, at), resized)
+
+    def _run_one(self, request: Request, at: int, fill: int) -> Outcome:
+        return self._executor.run(self._round.op, [request._replace(fill=fill)])[0][0][at]
+
+    def _is_right_alone(self, state: CaseState, call: Call, outputs: Specs) -> bool:
+        if (alone := self._executor.with_call_first(state.case, call.index)) is None:
+            return False
+        self._executor.restart()
+        outcome = self._run_one(Request([alone], outputs, state.seconds), 0, FILL)
+        seen = self._observe(state, alone, 0, call, outcome, outputs)
+        return outcome.ok and not state.check(self._checks, seen)
+
+    def _is_inherited(self, state: CaseState, call: Call, outcome: Outcome) -> bool:
+        """A kernel that is written in torch ops gets their crashes and missing checks with them."""
+        if not self._capabilities.runs_on_torch:
+            return False
+        if not outcome.died:
+            return bool(call.rule) and outcome == call.eager
+        return any(
+            each.eager.died or each.eager is SKIPPED or (not each.rule and each.reference.wide.died)
+            for each in state.calls
         )
 
-    def _blame_state(self, trial: Trial, problem: Problem, outputs: Specs) -> Problem:
-        """Call it `stateful` if a fresh instance, planned alike, gets the same call right."""
-        judge = trial.judges[problem.call]
-        bounds = tuple(upper_bounds(trial.case).items())
-        alone = trial.case.with_calls(judge.args).with_plan(bounds=bounds)
-        if self._kernels.shrinking_budget:  # The other calls decide which sizes are dynamic.
-            if not problem.call:
-                return problem
-            alone = alone.with_calls(judge.args, *trial.case.calls)
-        self._kernels.restart()
-        outcome = self._run_one(trial, alone, outputs, FILL)[0]
-        if not outcome.ok or any(self._problems(trial, alone, 0, judge, outcome, outputs)):
-            return problem
-        detail = f"call {problem.call + 1} is right on a fresh instance, but here: {problem.detail}"
-        symptom = Symptom(trial.case.op, "kernel", "stateful")
-        return replace(problem, symptom=symptom, detail=detail)
 
-    @staticmethod
-    def _add(trial: Trial, problem: Problem) -> None:
-        for at, earlier in enumerate(trial.problems):
-            if earlier.symptom == problem.symptom:
-                if (
-                    earlier.plan != problem.plan
-                ):  # Both plans show it, so the plan is not the cause.
-                    trial.problems[at] = replace(earlier, plan=None)
-                return
-        trial.problems.append(problem)
+def _add(state: CaseState, problem: Problem) -> None:
+    for at, earlier in enumerate(state.problems):
+        if earlier.symptom == problem.symptom:
+            if earlier.plan != problem.plan:  # Both plans show it, so the plan is not the cause.
+                state.problems[at] = replace(earlier, plan=None)
+            return
+    state.problems.append(problem)
 
 
-def _excuse_flushed(judge: Judge) -> bool:
+def _excuse_flushed(call: Call) -> bool:
     """Excuse the elements that a subnormal can reach. False if it can change more than values."""
-    if judge.rule or not judge.eager.ok:
+    if call.rule or not call.eager.ok:
         return True
-    masks = reached_by_flushing(judge.arbiter, judge.eager.outputs)
-    judge.flushed = masks or ()
+    masks = reached_by_flushing(call.reference, call.eager.outputs)
+    call.flushed = masks or ()
     return masks is not None
-
-
-def _is_inherited(trial: Trial, judge: Judge, outcome: Outcome) -> bool:
-    """A kernel that is written in torch ops gets their crashes and missing checks with them."""
-    if not outcome.died:
-        return bool(judge.rule) and outcome == judge.eager
-    return any(
-        judge.eager.died or judge.eager is SKIPPED or (not judge.rule and judge.arbiter.wide.died)
-        for judge in trial.judges
-    )

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
-from opwitness.errors import OpwitnessError
+from opwitness.errors import OpwitnessError, listing
 from opwitness.kernels_c import build, protocol
 from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
@@ -13,17 +14,18 @@ from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
 from opwitness.model.names import overload_name
 from opwitness.model.origin import COrigin
-from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.supported import parse_supported
 from opwitness.model.tensor import Tensor
 from opwitness.model.trace import FileCoverage
-from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.executor import Capabilities, Executor, Request, Results
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.targets.native_worker import Worker
 
 _PROBE_ARGUMENTS = (Parameter("self", "Tensor"), Parameter("place", "int"))
 _READ = Schema("opwitness.probe.read", _PROBE_ARGUMENTS, returns=0)
 _UNDEFINED = Schema("opwitness.probe.undefined", _PROBE_ARGUMENTS, returns=0)
+_GAP_BYTE = 0x6D  # OW_GAP_BYTE in the harness.
 _REGISTERS = re.compile(rb"_KERNEL(_FOR)?\(")
 
 
@@ -53,8 +55,6 @@ def _repro_steps(
 class CExecutor(Executor):
     origin: COrigin
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
-    plans_outputs = True
-    gap_byte = 0x6D  # OW_GAP_BYTE
 
     def __init__(
         self, source: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True
@@ -63,6 +63,7 @@ class CExecutor(Executor):
         self.place, self.options = source.resolve(), options
         self.inputs = library.inputs
         self._worker = Worker(library.path, library.runtimes, [library.path, *library.binaries])
+        self.sandboxes = [self._worker.sandbox]
         entries = [line.partition("\t") for line in self._worker.kernel_names]
         self._names = {overload_name(name): name for name, _, _ in entries}
         try:
@@ -87,7 +88,7 @@ class CExecutor(Executor):
         self.origin = COrigin(steps, files, self._names, is_guarded)
 
     def _choose_checkers(self) -> None:
-        """Names a checker only once it has caught a planted fault."""
+        """Choose the memory checkers. Each must first catch a planted fault."""
         library, checkers = self.library, []
         self._placements = Placement(0)
         if library.runtimes and self._sanitizer_catches(_READ, "overflow"):
@@ -103,7 +104,7 @@ class CExecutor(Executor):
                 )
             checkers.append("guard pages")
             self._placements |= Placement.GUARDED
-        self.checker = " and ".join(filter(None, [", ".join(checkers[:-1]), checkers[-1]]))
+        self.capabilities = Capabilities(listing(checkers), plans_outputs=True, gap_byte=_GAP_BYTE)
 
     def _sanitizer_catches(self, probe: Schema, fault: str) -> bool:
         """A miss is an error, unless the user's own flags ask for it."""
@@ -115,24 +116,18 @@ class CExecutor(Executor):
 
     def _catches(self, probe: Schema, place: int, placements: Placement) -> bool:
         case = Case(probe.op, ({"self": Tensor.of([1, 2], "float32"), "place": place},))
-        [[(outcome,)]] = self._run(probe, [Request([case], (), seconds=60)], 0, placements)
+        [[(outcome,)]] = self._run(probe, [Request([case], (), 60, fill=0)], placements)
         return outcome.status == "memory"
 
     def can_express(self, case: Case) -> bool:
         return super().can_express(case) and not has_alias(case.first_call)
 
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        return self._run(schema, requests, fill, self._placements)
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        return self._run(op.schema, requests, self._placements)
 
-    def _run(
-        self, schema: Schema, requests: Sequence[Request], fill: int, placements: Placement
-    ) -> list[list[tuple[Outcome, ...]]]:
-        def encode(request: Request) -> bytes:
-            return protocol.encode_program(schema, request.cases[0], request.outputs)
-
-        return self._worker.run(self._names[schema.op], requests, encode, fill, placements)
+    def _run(self, schema: Schema, requests: Sequence[Request], placements: Placement) -> Results:
+        encode = partial(protocol.encode_program, schema)
+        return self._worker.run(self._names[schema.op], requests, encode, placements)
 
     def files_of(self, ops: Iterable[str]) -> list[Path]:
         return list(dict.fromkeys(Path(file) for op in ops for file in self.origin.sources[op]))
@@ -144,9 +139,3 @@ class CExecutor(Executor):
         files = self.files_of(self.ops.intersection(ops))
         headers = build.headers_beside(files) if self.ops <= set(ops) else []
         return line_coverage(self.library.path, blocks, files + headers) if blocks else {}
-
-    def restart(self) -> None:
-        self._worker.sandbox.stop()
-
-    def close(self) -> None:
-        self._worker.sandbox.close()

@@ -19,9 +19,9 @@ from opwitness.kernels_c import protocol, sanitizer_log
 from opwitness.kernels_c.protocol import Placement
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case
-from opwitness.model.huge import memory_for
 from opwitness.model.outcome import Outcome
-from opwitness.oracles.executor import Request
+from opwitness.model.tensor import Spec
+from opwitness.oracles.executor import Request, Results
 from opwitness.oracles.sandbox.fork_server import ForkServer
 from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
 from opwitness.system import child
@@ -90,7 +90,7 @@ class _WorkerForkServer(ForkServer):
             how, advice = "died", self._hint if is_loading else ""
         finally:
             self._control.settimeout(None)
-        said = _last_words(log)
+        said = _end_of_log(log)
         if "AddressSanitizer:DEADLYSIGNAL" in said and not is_loading:
             advice = "An old ASan does this unless `sysctl vm.mmap_rnd_bits` is at most 28."
         elif re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
@@ -100,7 +100,7 @@ class _WorkerForkServer(ForkServer):
         raise OpwitnessError("\n".join(filter(None, lines)))
 
 
-def _last_words(log: IO[bytes]) -> str:
+def _end_of_log(log: IO[bytes]) -> str:
     size = os.fstat(log.fileno()).st_size
     text = os.pread(log.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0)).decode(errors="replace")
     report = sanitizer_log.parse_report(text)
@@ -127,17 +127,22 @@ class Worker:
         self,
         kernel: str,
         requests: Sequence[Request],
-        encode: Callable[[Request], bytes],
-        fill: int,
+        encode: Callable[[Case, Sequence[Spec]], bytes],
         placements: Placement,
-    ) -> list[list[tuple[Outcome, ...]]]:
+    ) -> Results:
         """Each case runs once in each of the `placements`."""
         batches = [
             Batch(
-                (kernel.encode(), encode(each), fill, each.epoch, int(placements)),
+                (
+                    kernel.encode(),
+                    encode(each.cases[0], each.outputs),
+                    each.fill,
+                    each.epoch,
+                    int(placements),
+                ),
                 list(map(protocol.encode_payload, each.cases)),
                 each.seconds,
-                memory_for(each.cases[0].first_call),
+                each.memory,
             )
             for each in requests
         ]
@@ -148,7 +153,7 @@ class Worker:
                 for batch, answers in zip(batches, results, strict=True)
             ]
         if Placement.ON_HEAP | Placement.GUARDED in placements:
-            results = list(map(self._in_asans_words, batches, results))
+            results = list(map(self._as_asan_reports, batches, results))
         return [
             [
                 per_call(self._interpret(case, answer), len(case.calls))
@@ -171,7 +176,7 @@ class Worker:
             return answers
         return self._rerun(batch, placements & ~Placement.FLUSH_END | Placement.ALIGNED_END)
 
-    def _in_asans_words(self, batch: Batch, answers: list[_Answer]) -> list[_Answer]:
+    def _as_asan_reports(self, batch: Batch, answers: list[_Answer]) -> list[_Answer]:
         """If instrumented code touched the guard, ASan alone can give the file and line."""
         at = next((at for at, each in enumerate(answers) if _touched_guard(each)), None)
         if at is None:

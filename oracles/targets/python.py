@@ -16,15 +16,21 @@ from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.supported import parse_supported
-from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.executor import (
+    Capabilities,
+    Executor,
+    Request,
+    Results,
+    as_batch,
+    as_results,
+)
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, names_a_file, resolved
-from opwitness.oracles.op_spec import Function
+from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch.real_calls import call_real, fill_new_memory
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
-from opwitness.oracles.targets.pytorch import run_cases
 from opwitness.oracles.targets.target import Target
 
 
@@ -36,10 +42,11 @@ class Table(NamedTuple):
 
 
 class PythonExecutor(Executor):
-    runs_on_torch = True
+    capabilities = Capabilities(runs_on_torch=True)
 
     def __init__(self, server: ForkServer, table: Table) -> None:
         self._sandbox = Sandbox(server)
+        self.sandboxes = [self._sandbox]
         self.origin, self.ops = table.origin, frozenset(table.origin.keys)
         self.supported_by_op = {
             overload_name(k): parse_supported(v, k) for k, v in table.supports.items()
@@ -55,17 +62,9 @@ class PythonExecutor(Executor):
         load = partial(pickle.loads, pickle.dumps(loaded))
         return cls(LoadingForkServer(origin.module, load, imports), loaded.description)
 
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        batches = [([case.calls for case in each.cases], each.seconds) for each in requests]
-        return run_cases(self._sandbox, (schema, fill), batches)
-
-    def restart(self) -> None:
-        self._sandbox.stop()
-
-    def close(self) -> None:
-        self._sandbox.close()
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        batches = [as_batch(each, (op.schema, each.fill)) for each in requests]
+        return as_results(requests, self._sandbox.run(batches))
 
 
 def load_python(place: str, imports: Imports) -> Target:
@@ -123,9 +122,9 @@ def serve_kernels(table: Mapping[str, Function], supports: object, origin: Pytho
 
 def _call(
     functions: Mapping[str, Function],
-    request: tuple[tuple[Schema, int], object],
+    request: tuple[Schema, int],
     calls: Sequence[Args],
 ) -> tuple[Outcome, ...]:
-    (schema, fill), _ = request
+    schema, fill = request
     fill_new_memory(fill)
     return tuple([call_real(functions[schema.op], schema, args) for args in calls])

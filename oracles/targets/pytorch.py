@@ -1,19 +1,20 @@
-"""PyTorch's own paths, each in a process of its own."""
+"""The executors of PyTorch's own paths: eager, fake and decomposition."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
 import msgspec
 
 from opwitness.model.case import Args, Inference
-from opwitness.model.huge import memory_for
 from opwitness.model.limits import MAX_ELEMENTS
-from opwitness.model.outcome import FAILED_ALLOCATION, FILL, PAST_LIMITS, Outcome
+from opwitness.model.outcome import FAILED_ALLOCATION, PAST_LIMITS, Outcome
+from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, ExecutionPath
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.executor import Executor, Request, Results, as_batch, as_results
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import Function, OpSpec
@@ -21,11 +22,10 @@ from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real, fill_new_memory
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
-from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+from opwitness.oracles.sandbox.process import Sandbox
 
 Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
-TimedCases = tuple[Sequence[Calls], float]  # Of one structure, with the seconds that each may take.
 
 _STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size must be > 1")
 
@@ -95,8 +95,8 @@ def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     return tuple(_as_reference(schema, outcome) for outcome in outcomes)
 
 
-def has_decomposition(op_spec: OpSpec) -> bool:
-    return op_spec.is_torch_op and bool(internals.find_decomposition(op_spec.schema.op))
+def has_decomposition(op: OpSpec) -> bool:
+    return op.is_torch_op and bool(internals.find_decomposition(op.schema.op))
 
 
 def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:
@@ -113,62 +113,58 @@ def _no_fake(*_: object, **__: object) -> None:
     raise NotImplementedError("the op has no fake kernel")
 
 
-def _batches(shared: object, batches: Sequence[TimedCases]) -> list[Batch]:
-    return [
-        Batch((shared, []), cases, seconds, memory_for(cases[0][0])) for cases, seconds in batches
-    ]
-
-
-def run_cases(
-    sandbox: Sandbox, shared: object, batches: Sequence[TimedCases]
-) -> list[list[Outcomes]]:
-    results = sandbox.run(_batches(shared, batches))
-    return [
-        [per_call(answer, len(cases[0])) for answer in answers]
-        for (cases, _), answers in zip(batches, results, strict=True)
-    ]
-
-
-def _shared(path: str, op_spec: OpSpec, fill: int, inference: Inference | None) -> object:
-    stand_in = op_spec.stand_in and op_spec.stand_in.eager
-    if path == "fake" and op_spec.stand_in:
-        stand_in = op_spec.stand_in.fake or _no_fake
-    return stand_in, op_spec.schema, fill, inference
-
-
-_RUNNERS = {"eager": _run_eager, "fake": _run_fake, "decomposition": _run_decomposition}
-_USERS_RUNNERS = _RUNNERS | {"eager": _run_users_eager}
+_FUNCTIONS = {EAGER: _run_eager, FAKE: _run_fake, DECOMPOSITION: _run_decomposition}
+_USERS_FUNCTIONS = _FUNCTIONS | {EAGER: _run_users_eager}
 
 # Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
 # is a reference too, where the target has another kernel for its op.
 _Role = Literal["torch", "reference", "own", "own reference"]
 
 
-class TorchPaths:
-    """Apart, so that memory which one corrupts cannot make another look wrong."""
+class PyTorchExecutor(Executor):
+    """One of PyTorch's paths, with a process for each owner of the code that it runs.
 
-    def __init__(self, imports: Imports = NO_IMPORTS, *, serves_kernels: bool = False) -> None:
-        self._imports, self._serves_kernels = imports, serves_kernels
-        self._sandboxes: dict[tuple[str, _Role], Sandbox] = {}
+    Memory that one of them corrupts then cannot make another look wrong.
+    """
 
-    def _sandbox(self, path: str, op_spec: OpSpec) -> Sandbox:
-        key = path, self._role(path, op_spec)
-        if key not in self._sandboxes:
-            self._sandboxes[key] = self._new_sandbox(*key)
-        return self._sandboxes[key]
+    def __init__(
+        self, path: ExecutionPath, imports: Imports = NO_IMPORTS, *, serves_kernels: bool = False
+    ) -> None:
+        self._path, self._imports, self._serves_kernels = path, imports, serves_kernels
+        self._by_role: dict[_Role, Sandbox] = {}
+        self.sandboxes = self._by_role.values()
 
-    def _role(self, path: str, op_spec: OpSpec) -> _Role:
-        op = op_spec.schema.op
-        if op_spec.stand_in:
-            return "reference" if op in self._imports.declared else "torch"
-        if (op, path) not in self._imports.kernels:
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        return self.submit(op, requests)()
+
+    def submit(self, op: OpSpec, requests: Sequence[Request]) -> Callable[[], Results]:
+        stand_in = op.stand_in and op.stand_in.eager
+        if op.stand_in and not self._path.has_values:
+            stand_in = op.stand_in.fake or _no_fake
+        batches = [
+            as_batch(each, ((stand_in, op.schema, each.fill, each.cases[0].plan.inference), []))
+            for each in requests
+        ]
+        sandbox = self._sandbox(op)
+        sandbox.start(batches)
+        return lambda: as_results(requests, sandbox.run(batches))
+
+    def _sandbox(self, op: OpSpec) -> Sandbox:
+        if (role := self._role(op)) not in self._by_role:
+            self._by_role[role] = self._new_sandbox(role)
+        return self._by_role[role]
+
+    def _role(self, op: OpSpec) -> _Role:
+        if op.stand_in:
+            return "reference" if op.schema.op in self._imports.declared else "torch"
+        if (op.schema.op, self._path.name) not in self._imports.kernels:
             return "torch"
-        return "own reference" if self._serves_kernels and not op_spec.judged_by else "own"
+        return "own reference" if self._serves_kernels and not op.judged_by else "own"
 
-    def _new_sandbox(self, path: str, role: _Role) -> Sandbox:
-        """Only the user's own kernels are said to leak, since torch's caches grow by design."""
+    def _new_sandbox(self, role: _Role) -> Sandbox:
         imports, is_own = self._imports, role in ("own", "own reference")
-        load = partial(Loaded, (_USERS_RUNNERS if is_own else _RUNNERS)[path])
+        function = (_USERS_FUNCTIONS if is_own else _FUNCTIONS)[self._path]
+        load = partial(Loaded, function)
         server: ForkServer
         if role != "torch":
             server = LoadingForkServer("--import", load, imports, is_reference=role != "own")
@@ -176,36 +172,7 @@ class TorchPaths:
             others = imports.without_target()
             server = LoadingForkServer("--import", load, others, is_reference=True, spawns=True)
         else:
-            server = WarmForkServer(_RUNNERS[path])
-        return Sandbox(server, may_compile=role != "torch", leaks_as=path if is_own else None)
-
-    def run(
-        self,
-        path: str,
-        op_spec: OpSpec,
-        batches: Sequence[TimedCases],
-        fill: int = FILL,
-        inference: Inference | None = None,
-    ) -> list[list[Outcomes]]:
-        shared = _shared(path, op_spec, fill, inference)
-        return run_cases(self._sandbox(path, op_spec), shared, batches)
-
-    def start_fake(
-        self, op_spec: OpSpec, batches: Sequence[TimedCases], inference: Inference | None
-    ) -> None:
-        """Let it work while eager does. The next `run` on its path must be of the same batches."""
-        self._sandbox("fake", op_spec).start(
-            _batches(_shared("fake", op_spec, FILL, inference), batches)
-        )
-
-    def run_one(self, path: str, op_spec: OpSpec, seconds: float, fill: int, args: Args) -> Outcome:
-        return self.run(path, op_spec, [([(args,)], seconds)], fill)[0][0][0]
-
-    def restart(self, path: str) -> None:
-        for (its_path, _), sandbox in self._sandboxes.items():
-            if its_path == path:
-                sandbox.stop()
-
-    def close(self) -> None:
-        for sandbox in self._sandboxes.values():
-            sandbox.close()
+            server = WarmForkServer(function)
+        # Only the user's own kernels are said to leak, since torch's caches grow by design.
+        leaks_as = self._path.name if is_own else None
+        return Sandbox(server, may_compile=role != "torch", leaks_as=leaks_as)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from opwitness.errors import OpwitnessError, suggestion
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
+from opwitness.model.registry import Registry
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.targets import plugins
 from opwitness.oracles.targets.c import CExecutor
@@ -18,21 +20,33 @@ from opwitness.oracles.targets.fbgemm import load_fbgemm
 from opwitness.oracles.targets.python import load_python
 from opwitness.oracles.targets.target import Target
 
-# A name that ends in a colon is followed by a place, which its loader receives.
-_LOADERS: dict[str, Callable[[str, BuildOptions, Imports], Target]] = {
-    "bundled": lambda *_: Target("bundled", CExecutor(BUNDLED)),
-    "torch": lambda *_: Target("torch"),
-    "executorch": lambda place, *_: load_executorch(place),
-    "executorch:": lambda place, *_: load_executorch(place),
-    "fbgemm": lambda *_: load_fbgemm(),
-    "executorch-pte": lambda place, *_: load_executorch_pte(place),
-    "executorch-pte:": lambda place, *_: load_executorch_pte(place),
-    "torch-mlir": lambda *_: load_torch_mlir(),
-    "compile": lambda place, _, imports: load_torch_compile(place, imports),
-    "compile:": lambda place, _, imports: load_torch_compile(place, imports),
-    "python:": lambda place, _, imports: load_python(place, imports),
-    "c:": lambda place, build, _: Target(f"c:{place}", CExecutor(Path(place).expanduser(), build)),
-}
+
+class Loader(NamedTuple):
+    """How to load the target `name`, or `name:PLACE`."""
+
+    name: str
+    load: Callable[[str, BuildOptions, Imports], Target]  # Given the place, which may be empty.
+    place: Literal["none", "optional", "required"] = "none"
+
+
+def _load_c(place: str, build: BuildOptions, imports: Imports) -> Target:
+    return Target(f"c:{place}", CExecutor(Path(place).expanduser(), build))
+
+
+TARGETS = Registry(
+    "target",
+    [
+        Loader("bundled", lambda *_: Target("bundled", CExecutor(BUNDLED))),
+        Loader("torch", lambda *_: Target("torch")),
+        Loader("executorch", lambda place, *_: load_executorch(place), "optional"),
+        Loader("fbgemm", lambda *_: load_fbgemm()),
+        Loader("executorch-pte", lambda place, *_: load_executorch_pte(place), "optional"),
+        Loader("torch-mlir", lambda *_: load_torch_mlir()),
+        Loader("compile", lambda place, _, imports: load_torch_compile(place, imports), "optional"),
+        Loader("python", lambda place, _, imports: load_python(place, imports), "required"),
+        Loader("c", _load_c, "required"),
+    ],
+)
 
 
 def load_target(name: str, build: BuildOptions = DEFAULTS, imports: Imports = NO_IMPORTS) -> Target:
@@ -42,14 +56,15 @@ def load_target(name: str, build: BuildOptions = DEFAULTS, imports: Imports = NO
 
 def _load(name: str, build: BuildOptions, imports: Imports) -> Target:
     scheme, colon, place = name.partition(":")
-    if f"{scheme}:" in _LOADERS and not place and name not in _LOADERS.keys() - {f"{scheme}:"}:
-        raise OpwitnessError(f"the target {name!r} needs a place, as in {scheme}:PATH")
-    if scheme + colon in _LOADERS:
-        return _LOADERS[scheme + colon](place, build, imports)
+    loader = TARGETS.by_name.get(scheme)
+    if loader and (loader.place != "none" or not colon):
+        if not place and (colon or loader.place == "required"):
+            raise OpwitnessError(f"the target {name!r} needs a place, as in {scheme}:PATH")
+        return loader.load(place, build, imports)
     installed = plugins.installed()
     if scheme in installed:
         return plugins.load(installed[scheme], place, build, imports)
-    schemes = [*_LOADERS, *installed]
-    hint = suggestion(scheme + colon, schemes) or "."
-    known = ", ".join(key + "..." * key.endswith(":") for key in schemes)
+    forms = {"none": "", "optional": "[:...]", "required": ":..."}
+    hint = suggestion(scheme, [*TARGETS.by_name, *installed]) or "."
+    known = ", ".join([*(each.name + forms[each.place] for each in TARGETS), *installed])
     raise OpwitnessError(f"unknown target {name!r}{hint} The targets are {known}.")

@@ -10,11 +10,10 @@ import numpy as np
 from opwitness.model.case import Args, planning_args, tensors_in
 from opwitness.model.dtypes import cast
 from opwitness.model.finding import Finding
-from opwitness.model.huge import tail_of
 from opwitness.model.origin import COrigin
 from opwitness.model.outcome import DEATHS, FILL
 from opwitness.model.schema import Parameter
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Spec, Tensor, tail_of
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro.common import ReproContext, as_run, hang_seconds, header, variable
 from opwitness.reports.repro.instances import Instance, instances, scoped

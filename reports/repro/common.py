@@ -1,5 +1,6 @@
 """What the Python and C repros share."""
 
+import math
 import re
 import textwrap
 from collections.abc import Collection
@@ -9,8 +10,6 @@ from msgspec.structs import replace
 
 from opwitness.model.expectation import Platform
 from opwitness.model.finding import Finding
-from opwitness.model.huge import padded
-from opwitness.model.limits import HUGE_TIME_FACTOR
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import DEATHS
 from opwitness.reports.words import printable
@@ -48,10 +47,11 @@ def header(finding: Finding, setting: ReproContext) -> list[str]:
 
 
 def as_run(finding: Finding) -> Finding:
-    """With the tensors that the code was given, which for a huge call are not the witness's."""
-    case, times = finding.case, finding.problem.times
-    args = case.plan.huge and times and padded(case.first_call, case.plan.huge, times)
-    return replace(finding, case=case.with_calls(args).with_plan(huge=None)) if args else finding
+    """The finding with the calls that the code was given, which a derived call may have grown."""
+    case = finding.case.with_plan(derived=())
+    for derivation in finding.case.plan.derived:
+        case = derivation.as_run(case, finding.problem.scale)
+    return replace(finding, case=case.with_plan(derived=finding.case.plan.derived))
 
 
 def variable(label: str, reserved: Collection[str]) -> str:
@@ -63,8 +63,8 @@ def variable(label: str, reserved: Collection[str]) -> str:
 
 
 def hang_seconds(finding: Finding) -> int:
-    """How long a repro waits. A call past 2^31 elements is slow even when it is right."""
-    return HANG_SECONDS * HUGE_TIME_FACTOR if finding.problem.times else HANG_SECONDS
+    """How long a repro waits for a call."""
+    return HANG_SECONDS * math.prod(each.time_factor for each in finding.case.plan.derived)
 
 
 def calls_to_make(finding: Finding) -> range:

@@ -11,9 +11,8 @@ import numpy as np
 
 from opwitness.model.case import Alias, Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
-from opwitness.model.huge import tail_of
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
-from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
+from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor, tail_of
 from opwitness.model.values import Element, runs
 from opwitness.reports.repro.common import variable
 

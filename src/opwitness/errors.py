@@ -1,7 +1,7 @@
 """Errors that the user can mend. Commands show them without a traceback and exit with 2."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # What a rule or a trait may raise on a call that breaks an earlier rule.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -22,3 +22,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """A clause to append to an error about `word`; empty if nothing is close."""
     close = difflib.get_close_matches(word[:200], sorted(choices), n=1, cutoff=0.6)
     return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def listing(items: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

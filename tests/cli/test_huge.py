@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from opwitness.fuzz.derived.huge.settings import Huge
 from opwitness.fuzz.ops.registry import all_ops
-from opwitness.model.case import Huge
 from support import case, read_run, script_fails, tensor
 
 EMBEDDING = """\
@@ -101,12 +101,12 @@ def test_a_call_that_needs_more_memory_than_is_free_is_not_run(cli, monkeypatch)
     plan = {"huge": {"padded": ["self"]}}
     Path("a.json").write_text(json.dumps({"op": "aten.neg.default", "args": args, "plan": plan}))
     assert cli("replay", "a.json", "--target", "c:neg.c").code == 1
-    monkeypatch.setattr("opwitness.model.huge.free_memory", lambda: 1 << 30)
+    monkeypatch.setattr("opwitness.fuzz.derived.huge.check.free_memory", lambda: 1 << 30)
     result = cli("replay", "a.json", "--target", "c:neg.c")
     assert result.code == 2 and "nothing was compared" in result.err
 
 
-def test_the_repro_passes_once_the_kernel_is_mended(cli):
+def test_the_repro_passes_once_the_kernel_is_fixed(cli):
     _, findings = search(cli, "lookup.py", IN_PYTHON, "--huge")
     (finding,) = [each for each in findings if "2^31" in each["trigger"]]
     Path("lookup.py").write_text(IN_PYTHON.replace(".int()", ""))
@@ -123,7 +123,7 @@ def test_the_repro_passes_once_the_kernel_is_mended(cli):
 )
 def test_a_call_whose_answer_the_zeros_would_change_is_not_judged(pytorch, op, options):
     small = case(op, self=tensor([40.0], "float64"), **options)
-    grown = small.with_plan(huge=Huge(("self",)))
+    grown = small.with_plan(derived=(Huge(("self",)),))
     plain, huge = (pytorch.run(all_ops()[op].spec, [c])[0] for c in (small, grown))
     assert plain.compared and huge.unsupported and not (huge.compared or huge.problems)
 

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwitness.cli.options import Duration
+from opwitness.fuzz.engine.chunk import ChunkResult
 from opwitness.fuzz.engine.scheduler import Budget, Share
-from opwitness.fuzz.engine.search import ChunkResult
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.reports.store import run_folder
@@ -92,7 +92,7 @@ def test_shards_deal_every_chunk_once(cases, count):
     def chunks(shard):
         share = Share(EMBEDDING, Budget(0, cases=cases, shard=shard), Tally())
         while share.is_open:
-            yield share.deal()
+            yield share.next_chunk()
 
     whole = list(chunks((1, 1)))
     assert sum(size for _, size in whole) == cases
@@ -203,8 +203,8 @@ for pause in range(1, 9):
 def test_an_op_that_always_has_news_cannot_starve_the_others():
     restless, *plain = shares = [Share(str(op), Budget(0), Tally()) for op in range(20)]
     for turn in range(2000):
-        share = min(shares, key=lambda each: each.turn)
-        number, _ = share.deal()
+        share = min(shares, key=lambda each: each.priority)
+        number, _ = share.next_chunk()
         share.seconds += 1
         share.take(number, ChunkResult(features={(str(turn), "")} if share is restless else set()))
     assert 2 * plain[0].seconds < restless.seconds < 13 * plain[0].seconds

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from opwitness.fuzz.engine.search import Chunk, search
+from opwitness.fuzz.engine.chunk import Chunk
+from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.generation.features import count_unusual, features_of
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.shrink.value_passes import simpler_numbers

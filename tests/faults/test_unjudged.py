@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opwitness.fuzz.engine.search import Chunk, search
+from opwitness.fuzz.engine.chunk import Chunk
+from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Case
 from opwitness.oracles.checks import unjudged

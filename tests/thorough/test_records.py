@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from opwitness.fuzz.corpus.files import read_corpus
-from opwitness.fuzz.engine.search import Chunk, search
+from opwitness.fuzz.engine.chunk import Chunk
+from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_batch
 from opwitness.fuzz.ops.registry import all_ops, select_ops

@@ -1,8 +1,9 @@
-"""Any functional op, as a stack lowers it."""
+"""The executor of a compiler stack, which takes any functional op."""
 
 import os
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -11,18 +12,20 @@ from opwitness.errors import OpwitnessError
 from opwitness.model import argument_roles
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
+from opwitness.model.effort import SPARING
 from opwitness.model.lowering import has_one_program
 from opwitness.model.origin import LoweredOrigin
-from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 from opwitness.model.tensor import Spec, Tensor, channels_last_spec
-from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.executor import Capabilities, Executor, Request, Results, as_results
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
-from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+from opwitness.oracles.sandbox.process import Batch, Sandbox
 from opwitness.oracles.targets.compilers.programs import (
     IR_MARK,
     STAGE_MARK,
@@ -33,6 +36,16 @@ from opwitness.oracles.targets.compilers.stack import Failure, Stack, outcome_of
 
 _PROBE = "aten.add.Tensor"
 _PROBE_SECONDS = 600
+_EFFORT = replace(
+    SPARING,
+    draws_per_structure=5,
+    pays_per_payload=False,
+    skipped_share=0.8,
+    patience=0,
+    shrinking_ratio=1,
+    share_elsewhere=(1 / 8, 1 / 8),
+)
+_SIZE_ODDS = (0.5, 0.5, 0)  # Small structures compile sooner.
 
 
 def _has_usual_strides(spec: Spec) -> bool:
@@ -40,11 +53,14 @@ def _has_usual_strides(spec: Spec) -> bool:
 
 
 class CompilerExecutor(Executor):
-    ops = frozenset[str]()
-
     def __init__(self, stack: Stack, imports: Imports = NO_IMPORTS) -> None:
-        self._stack, self.shrinking_budget = stack, stack.shrinking_budget
-        self.flushes_subnormals = stack.flushes_subnormals
+        self._stack = stack
+        self.capabilities = Capabilities(
+            takes_any_size=False,
+            flushes_subnormals=stack.flushes_subnormals,
+            compiles=True,
+            effort=replace(_EFFORT, programs=stack.shrinking_budget),
+        )
         # Lowered code trusts its inputs, as the model's own checks have been traced away.
         self._supported = SupportedInputs(layouts=stack.layouts, is_trusting=True)
         self.origin = LoweredOrigin(
@@ -56,6 +72,7 @@ class CompilerExecutor(Executor):
             leaks_as=None,  # A compiler's caches grow by design.
             headings=[STAGE_MARK.strip().encode()],
         )
+        self.sandboxes = [self._sandbox]
         self._warm_up()
 
     def _warm_up(self) -> None:
@@ -78,7 +95,9 @@ class CompilerExecutor(Executor):
         torch.set_num_threads(1)
         if outcome is None:
             try:
-                [[(outcome,)]] = self.run(schema, [Request([case], (), _PROBE_SECONDS)], FILL)
+                outcome = self.run_one(
+                    OpSpec(schema, (), lambda _: ()), _PROBE_SECONDS, case.first_call
+                )
             finally:
                 self.close()
         if not outcome.ok:
@@ -96,9 +115,8 @@ class CompilerExecutor(Executor):
 
     @property
     def space(self) -> SearchSpace:
-        return SearchSpace(
-            supported=self._supported, is_lowered=True, lowerings=self._stack.lowerings
-        )
+        lowerings = self._stack.lowerings or (None,)
+        return SearchSpace(supported=self._supported, size_odds=_SIZE_ODDS, lowerings=lowerings)
 
     def can_express(self, case: Case) -> bool:
         args = case.first_call
@@ -118,23 +136,22 @@ class CompilerExecutor(Executor):
         is_beyond = is_odd or updates or is_laid_out or is_exotic or is_planned
         return super().can_express(case) and not is_beyond and has_one_program(case)
 
-    def program_of(self, case: Case) -> str:
-        return structure_key(case)
+    def with_call_first(self, case: Case, call: int) -> Case | None:
+        """The other calls stay, since they decide which sizes are dynamic."""
+        alone = super().with_call_first(case, call) if call else None
+        return alone and alone.with_calls(*alone.calls, *case.calls)
 
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        # One at a time, since a hang would cut the time of the batches after it.
-        batches = [
-            Batch((schema, fill), r.cases, r.seconds + self._stack.seconds) for r in requests
-        ]
-        return [
-            [
-                per_call(self._placed(answer), len(case.calls))
-                for case, answer in zip(request.cases, self._sandbox.run([batch])[0], strict=True)
-            ]
-            for request, batch in zip(requests, batches, strict=True)
-        ]
+    def program_of(self, case: Case) -> str:
+        return structure_key(case) if self.can_express(case) else ""
+
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        return as_results(requests, [self._run(op.schema, each) for each in requests])
+
+    def _run(self, schema: Schema, request: Request) -> list[Outcome | tuple[Outcome, ...]]:
+        """One request at a time, since a hang would cut the time limit of those after it."""
+        seconds = request.seconds + self._stack.seconds
+        (answers,) = self._sandbox.run([Batch((schema, request.fill), request.cases, seconds)])
+        return list(map(self._placed, answers))
 
     def _placed(self, answer: Outcome | tuple[Outcome, ...]) -> Outcome | tuple[Outcome, ...]:
         if not isinstance(answer, Outcome) or not answer.died:
@@ -144,9 +161,3 @@ class CompilerExecutor(Executor):
         known = stage if stage in self._stack.stages else "an unknown stage"
         failure = Failure(known, "", printed, ir)
         return outcome_of(self._stack, failure, self._stack.explain(failure), answer)
-
-    def restart(self) -> None:
-        self._sandbox.stop()
-
-    def close(self) -> None:
-        self._sandbox.close()

@@ -1,6 +1,7 @@
 """ExecuTorch's kernels, called by name through its registry."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,12 +14,13 @@ from opwitness.kernels_c.protocol import Placement
 from opwitness.model.case import Case, has_alias, map_tensors, tensors_in
 from opwitness.model.dtypes import is_float
 from opwitness.model.origin import Binding, ExecuTorchOrigin
-from opwitness.model.outcome import FILL, Outcome
-from opwitness.model.schema import Parameter, Schema
+from opwitness.model.outcome import Outcome
+from opwitness.model.schema import Parameter
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Spec, Tensor, channels_last_spec
-from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.executor import Capabilities, Executor, Request, Results
 from opwitness.oracles.loading.user_code import import_quietly
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.planning import allocation
 from opwitness.oracles.planning.allocation import Specs
 from opwitness.oracles.pytorch import internals
@@ -49,14 +51,13 @@ def load_executorch(place: str) -> Target:
 
 
 class ExecuTorchExecutor(Executor):
-    plans_outputs = True
-
     def __init__(self, folder: Path | None) -> None:
         installation = find_installation(folder)
         is_sanitized = installation.is_sanitized
         compiler = toolchain.cxx_compiler()
         runtimes = toolchain.sanitizer_runtimes(compiler, with_cpp=True) if is_sanitized else ()
         self._worker = Worker(build_shim(installation), runtimes, installation.libraries, _HINT)
+        self.sandboxes = [self._worker.sandbox]
         try:
             # The probe reads at an offset from an input of 8 bytes, and writes at offset 0.
             for offset in (8, -1, 0):
@@ -65,23 +66,20 @@ class ExecuTorchExecutor(Executor):
                 self._prove("ASan", _HEAP_PROBE, 8)
         finally:
             self.close()
-        self.checker = "ASan and guard pages" if is_sanitized else "guard pages"
+        checker = "ASan and guard pages" if is_sanitized else "guard pages"
+        self.capabilities = Capabilities(checker, plans_outputs=True, takes_any_size=False)
         import_quietly(_PYTHON_SIDE)
         self._bindings, self.left_out = bind_kernels(
             self._worker.kernel_names, installation.package
         )
         self.ops, self.versions = frozenset(self._bindings), installation.versions
-        sanitizer = ["-fsanitize=address"] * is_sanitized
-        command = (
-            *compiler,
-            *sanitizer,
-            *installation.command(ExecuTorchOrigin.SOURCE),
-        )
+        sanitizer = ["-fsanitize=address"] if is_sanitized else []
+        command = (*compiler, *sanitizer, *installation.command(ExecuTorchOrigin.SOURCE))
         self.origin = ExecuTorchOrigin(command, self._bindings)
 
     def _prove(self, checker: str, probe: Binding, offset: int) -> None:
         case = Case(probe.kernel, ({"self": Tensor.of([1, 2], "float32"), "offset": offset},))
-        [[(outcome,)]] = self._run(probe, [Request([case], (), seconds=60)], FILL)
+        [[(outcome,)]] = self._run(probe, [Request([case], (), seconds=60)])
         if outcome.status != "memory" and not outcome.mutated:
             raise OpwitnessError(
                 f"{checker} missed a planted fault, so its silence would mean nothing"
@@ -126,13 +124,11 @@ class ExecuTorchExecutor(Executor):
             for spec, needed in zip(outputs, zip(*needs, strict=True), strict=True)
         )
 
-    def run(
-        self, schema: Schema, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        if schema.returned == "scalar":
+    def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
+        if op.schema.returned == "scalar":
             requests = [request._replace(outputs=()) for request in requests]
-        binding = self._bindings[schema.op]
-        results = self._run(binding, list(filter(_has_dim_orders, requests)), fill)
+        binding = self._bindings[op.schema.op]
+        results = self._run(binding, list(filter(_has_dim_orders, requests)))
         for at, request in enumerate(requests):
             if not _has_dim_orders(request):
                 results.insert(at, [(_OTHER_ORDER,) * len(case.calls) for case in request.cases])
@@ -162,37 +158,18 @@ class ExecuTorchExecutor(Executor):
             return Request([case.with_calls(*calls)], outputs, request.seconds)
 
         # The quantized kernels take their scales in float64.
-        answers = self._run(binding, [plainer("float32"), plainer("float64")], FILL)
+        answers = self._run(binding, [plainer("float32"), plainer("float64")])
         return any(outcomes[0].status != "rejected" for (outcomes,) in answers)
 
-    def _run(
-        self, binding: Binding, requests: Sequence[Request], fill: int
-    ) -> list[list[tuple[Outcome, ...]]]:
-        def encode(request: Request) -> bytes:
-            return stack.encode_program(binding, request.cases[0], request.outputs)
+    def _run(self, binding: Binding, requests: Sequence[Request]) -> Results:
+        encode = partial(stack.encode_program, binding)
+        results = self._worker.run(binding.kernel, requests, encode, Placement.GUARDED)
+        return [[tuple(map(_interpreted, outcomes)) for outcomes in each] for each in results]
 
-        return [
-            [
-                tuple(
-                    [
-                        kernel_log.interpret(o)
-                        if "\t" in o.message or o.status == "rejected"
-                        else o
-                        for o in outcomes
-                    ]
-                )
-                for outcomes in answers
-            ]
-            for answers in self._worker.run(
-                binding.kernel, requests, encode, fill, Placement.GUARDED
-            )
-        ]
 
-    def restart(self) -> None:
-        self._worker.sandbox.stop()
-
-    def close(self) -> None:
-        self._worker.sandbox.close()
+def _interpreted(outcome: Outcome) -> Outcome:
+    has_log = "\t" in outcome.message or outcome.status == "rejected"
+    return kernel_log.interpret(outcome) if has_log else outcome
 
 
 def _has_dim_orders(request: Request) -> bool:

@@ -24,6 +24,8 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.kinds import as_stateful, kind_of
+from opwitness.model.paths import PATHS
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs, parse_supported
@@ -99,11 +101,11 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
     with _running(target, record) as runner:
         if not runner.target.has(record.spec):
             raise OpwitnessError(f"the target {runner.target.name} does not have {case.op}")
-        verdict, problems = _examine(runner, record, case)
+        verdict, problems = _check(runner, record, case)
     if _may_lack_its_threads(target, problems):
         _need_new_interpreter.add(target)
         with _running(target, record) as runner:
-            verdict, problems = _examine(runner, record, case)
+            verdict, problems = _check(runner, record, case)
     if problems:
         kinds = tuple((each.symptom.path, each.symptom.kind) for each in problems)
         raise ConformanceError(_describe(record, case, problems), kinds)
@@ -114,7 +116,7 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
         raise OpwitnessError(f"nothing was compared, since {verdict.why_unjudged}")
 
 
-def _examine(runner: Runner, record: Op, case: Case) -> tuple[Verdict, list[Problem]]:
+def _check(runner: Runner, record: Op, case: Case) -> tuple[Verdict, list[Problem]]:
     """The verdict, and its problems in the code under test."""
     (verdict,) = runner.run(record.spec, [case])
     problems = []
@@ -124,14 +126,11 @@ def _examine(runner: Runner, record: Op, case: Case) -> tuple[Verdict, list[Prob
             continue
         if confirm(runner, record.spec, problem.instead or case, symptom):
             problems.append(problem)
-        elif symptom.kind != "hang":
+        elif not kind_of(symptom).is_timeout:
             detail = f"it is right in a fresh process, but after earlier examples: {problem.detail}"
-            problems.append(
-                replace(problem, symptom=replace(symptom, kind="stateful"), detail=detail)
-            )
+            problems.append(replace(problem, symptom=as_stateful(symptom), detail=detail))
     if verdict.rule:  # An illegal call may have damaged a heap, and the next must not be blamed.
-        for path in ("eager", "kernel", "decomposition"):
-            runner.restart(path)
+        runner.restart(*(name for name, path in PATHS.items() if path.has_values))
     return verdict, problems
 
 
@@ -145,7 +144,7 @@ def _identity(target: str | Kernel) -> Hashable:
 
 def _may_lack_its_threads(target: str | Kernel, problems: list[Problem]) -> bool:
     """A fork has none of this process's threads. A new interpreter can import the kernel again."""
-    hangs = any((p.symptom.path, p.symptom.kind) == ("kernel", "hang") for p in problems)
+    hangs = any(p.symptom.is_in_kernel and kind_of(p.symptom).is_timeout for p in problems)
     if not hangs or threading.active_count() == 1 or target in _need_new_interpreter:
         return False
     if isinstance(target, str):

@@ -31,7 +31,7 @@ def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[
     for name in list(calls):
         op = all_ops().get(name)
         is_lacking = bool(
-            target.executor and not target.is_lowered and name not in target.executor.ops
+            target.executor and target.executor.ops and name not in target.executor.ops
         )
         if op is None or not target.has(op.spec):
             is_lacking |= op is not None

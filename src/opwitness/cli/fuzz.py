@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,15 @@ import click
 from opwitness.cli import options
 from opwitness.cli.options import DEFAULT_CORPUS, DEFAULT_HISTORY, Exit
 from opwitness.errors import OpwitnessError
+from opwitness.fuzz.derived import FLAGS
 
 _DEFAULT_SECONDS = 30.0
+
+
+def _derived_call_flags(command: Callable[..., Exit]) -> Callable[..., Exit]:
+    for name, text in FLAGS.items():
+        command = click.option(f"--{name}", is_flag=True, help=text)(command)
+    return command
 
 
 @click.command()
@@ -76,11 +84,7 @@ _DEFAULT_SECONDS = 30.0
     is_flag=True,
     help="Spread some tensors over more than 2^32 places, for index overflow.",
 )
-@click.option(
-    "--huge",
-    is_flag=True,
-    help="Grow the calls past 2^31 elements, on one job. Each may take a minute and 10 GiB.",
-)
+@_derived_call_flags
 @click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
 def fuzz(
@@ -104,9 +108,9 @@ def fuzz(
     meta: bool,
     reachability: bool,
     far: bool,
-    huge: bool,
     unguided: bool,
     notes: bool,
+    **derived_flags: bool,
 ) -> Exit:
     """Search for defects, and shrink each to a witness.
 
@@ -123,6 +127,7 @@ def fuzz(
     from opwitness.fuzz.engine.declined import declined_ops
     from opwitness.fuzz.engine.jobs import WorkerContext
     from opwitness.fuzz.engine.scheduler import Budget
+    from opwitness.fuzz.generation.derived import derived_calls
     from opwitness.fuzz.ops.registry import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
@@ -136,11 +141,11 @@ def fuzz(
         raise click.UsageError("--reachability needs --target executorch")
     setup = session.options_for(target, imports, timeout)
     runner = setup.open()
-    space = runner.target.space
-    if far and (space.dim_orders or space.is_lowered):
-        raise click.UsageError("--far needs a target that takes tensors with free strides")
-    if huge and not runner.target.takes_huge_tensors:
-        raise click.UsageError("--huge needs C or Python kernels, or a library of torch ops")
+    derived = [derived_calls().by_name[name] for name in FLAGS if derived_flags[name]]
+    needing = ["far"] if far else [each.name for each in derived if each.needs_any_size]
+    if needing and not runner.target.capabilities.takes_any_size:
+        takers = "C or Python kernels, or a library of torch ops, which take tensors of any strides"
+        raise click.UsageError(f"--{needing[0]} needs {takers}")
     examples, chosen = read_examples(example_places), select_ops(patterns, runner.target)
     lacking: dict[str, str] = {}
     if model_file:
@@ -175,16 +180,23 @@ def fuzz(
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)
     run = folder.run
     seconds = seconds or (None if cases else _DEFAULT_SECONDS)
-    asked = {"meta": meta, "far": far, "huge": huge, "reachability": reachability}
-    context = WorkerContext(runner, ops, known, replace(space, guided=not unguided, **asked))
-    jobs = 1 if huge else jobs
+    space = replace(
+        runner.target.space,
+        guided=not unguided,
+        meta=meta,
+        far=far,
+        reachability=reachability,
+        derived=tuple(each.name for each in derived),
+    )
+    context = WorkerContext(runner, ops, known, space)
+    jobs = 1 if derived else jobs
     budget, remembered = (
         Budget(run.seed, seconds, cases, jobs, shard),
         history.witnesses(run) if history else (),
     )
     campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
-    is_learning = not (cases or unguided or huge)
+    is_learning = not (cases or unguided or derived)
     if history and is_learning:
         carry_over.recall(history, run, campaign.feedback)
     on_cluster = partial(DaskJobs, scheduler, context, setup) if scheduler else None
@@ -210,10 +222,11 @@ def fuzz(
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)
     for warning in folder.warnings:
         click.echo(f"warning: {warning}", err=True)
-    if huge and (
-        small := [op for op, tally in run.ops.items() if "special huge" not in tally.reach]
-    ):
-        click.echo(f"warning: no huge call was compared for {', '.join(small)}", err=True)
+    for each in derived:
+        if ops_left := ", ".join(
+            op for op, tally in run.ops.items() if not each.was_compared(tally)
+        ):
+            click.echo(f"warning: no {each.name} call was compared for {ops_left}", err=True)
 
     if not complete:
         return Exit.INTERRUPTED

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from opwitness.model.effort import FULL, Effort
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
@@ -24,15 +25,20 @@ class Alias(msgspec.Struct, frozen=True):
     name: str
 
 
-class Huge(msgspec.Struct, frozen=True):
-    """How a small call is grown past 2^31 elements."""
+class Derivation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The settings with which a derived call changes a case. A case file has them in its plan."""
 
-    padded: tuple[str, ...]  # The inputs that get rows of zeros in front.
-    shifted: str | None = None  # Indices that follow the first one's rows to their new place.
+    key: ClassVar[str]
+    effort: ClassVar[Effort] = FULL
+    time_factor: ClassVar[int] = 1  # How much longer than the case a right kernel may take.
+
+    def as_run(self, case: "Case", scale: int) -> "Case":
+        """The calls that the code was really given, for a repro. `scale` is the problem's."""
+        return case
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """How a caller allocates the outputs. What is left out comes from `source`."""
+    """How a case is run, and how a caller allocates its outputs if not as `source` gives them."""
 
     source: PlanSource | None = None  # `None` tries both.
     dtypes: tuple[str | None, ...] = ()
@@ -41,7 +47,7 @@ class Plan(msgspec.Struct, frozen=True):
     # How the fake path infers, if not with FakeTensor at each call's own sizes.
     inference: Inference | None = None
     lowering: Lowering | None = None  # How a target that lowers the op does so, if not as usual.
-    huge: Huge | None = None
+    derived: tuple[Derivation, ...] = ()  # Each applies to the result of those before it.
     # Each call has an instance of its own, so they share only the process, and may differ freely.
     separate: bool = False
 
@@ -82,9 +88,26 @@ class Case(msgspec.Struct, frozen=True):
         return Case(self.op, self.calls, msgspec.structs.replace(self.plan, **changes))
 
 
+def plan_fields(plan: Plan) -> dict[str, Any]:
+    """The fields that are set, under their keys in a case file."""
+    fields = {
+        "from": plan.source,
+        "dtypes": plan.dtypes,
+        "shapes": plan.shapes,
+        "bounds": dict(plan.bounds),
+        "inference": plan.inference,
+        "lowering": plan.lowering,
+        **{each.key: msgspec.to_builtins(each) for each in plan.derived},
+        "separate": plan.separate,
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
 def content_digest(case: Case) -> str:
     """Equal for cases that are equal to the bit."""
-    digest = hashlib.sha256(repr((case.op, case.plan, *map(structure_of, case.calls))).encode())
+    digest = hashlib.sha256(
+        repr((case.op, plan_fields(case.plan), *map(structure_of, case.calls))).encode()
+    )
     for args in case.calls:
         for _, tensor in tensors_in(args):
             digest.update(tensor.data)
@@ -147,6 +170,15 @@ def upper_bounds(case: Case) -> dict[str, Shape]:
         for label, tensor in tensors_in(args):
             bounds[label] = tuple(map(max, bounds.get(label, tensor.shape), tensor.shape))
     return bounds
+
+
+def tidy_bounds(case: Case) -> Case:
+    """Keep only the bounds that exceed what the calls need."""
+    if not case.plan.bounds:
+        return case
+    bounds, needed = upper_bounds(case), upper_bounds(case.with_plan(bounds=()))
+    extra = [(label, bounds[label]) for label, shape in needed.items() if bounds[label] != shape]
+    return case.with_plan(bounds=tuple(extra))
 
 
 def planning_args(case: Case) -> Args:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -14,29 +14,30 @@ from opwitness.model.arguments import ArgumentReader, encode_args
 from opwitness.model.case import (
     Args,
     Case,
-    Huge,
+    Derivation,
     Inference,
     Lowering,
     Plan,
     PlanSource,
     first_difference,
+    plan_fields,
     tensors_in,
 )
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, parse_nested
-from opwitness.model.huge import unfit
 from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape
 from opwitness.system.files import read_text
 
 FORMAT = 1
-_SOURCES = ("eager", "fake")
-_INFERENCES = ("symbolic", "meta")
+_PLAN_KEYS = ("from", "dtypes", "shapes", "bounds", "inference", "lowering", "separate")
 
 # Given an op's name, and the text of its schema if the file has one.
 FindSchema = Callable[[str, str], Schema]
+# By its key in a plan: how to read a derived call's settings for a case.
+DerivedFields = Mapping[str, Callable[[object, Case], Derivation]]
 
 
 class CaseFile(msgspec.Struct, frozen=True):
@@ -47,15 +48,15 @@ class CaseFile(msgspec.Struct, frozen=True):
     targets: tuple[str, ...] = ()  # Those that have run it, besides the ones in `expect`.
 
 
-def read_case_file(path: Path, find_schema: FindSchema) -> CaseFile:
+def read_case_file(path: Path, find_schema: FindSchema, derived: DerivedFields) -> CaseFile:
     text = read_text(path, max_bytes=MAX_FILE_BYTES)
     try:
-        return parse_case_file(text, find_schema)
+        return parse_case_file(text, find_schema, derived)
     except FieldError as error:
         raise OpwitnessError(f"{path}: {error}") from None
 
 
-def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
+def parse_case_file(text: str, find_schema: FindSchema, derived: DerivedFields) -> CaseFile:
     raw = _parse_json(text)
     # Checked first, since a newer format's fields would be reported as misspelt.
     if isinstance(raw, dict) and as_integer(raw.get("format", FORMAT), "format", 1) > FORMAT:
@@ -68,12 +69,12 @@ def parse_case_file(text: str, find_schema: FindSchema) -> CaseFile:
     )
     schema = find_schema(as_text(given["op"], "op"), as_text(given.get("schema") or "", "schema"))
     calls = _decode_calls(given, schema)
-    plan = _decode_plan(given.get("plan"), schema, calls)
-    if not plan.separate:
+    case = _with_plan(Case(schema.op, calls), given.get("plan"), schema, derived)
+    if not case.plan.separate:
         _require_one_instance(schema, calls)
     expect = as_list(given.get("expect") or [], "expect")
     return CaseFile(
-        Case(schema.op, calls, plan),
+        case,
         schema,
         as_text(given.get("note") or "", "note"),
         tuple(decode_expectation(entry, f"expect[{at}]") for at, entry in enumerate(expect)),
@@ -132,24 +133,20 @@ def _require_one_instance(schema: Schema, calls: tuple[Args, ...]) -> None:
             raise FieldError(f"calls[{at}].{name}", cause)
 
 
-def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
+def _with_plan(case: Case, raw: object, schema: Schema, derived: DerivedFields) -> Case:
     if raw is None:
-        return Plan()
-    given = as_object(
-        {"from": raw} if isinstance(raw, str) else raw,
-        "plan",
-        optional=(
-            "from",
-            "dtypes",
-            "shapes",
-            "bounds",
-            "inference",
-            "lowering",
-            "huge",
-            "separate",
-        ),
-    )
-    source = as_text(given["from"], "plan.from", _SOURCES) if "from" in given else None
+        return case
+    raw = {"from": raw} if isinstance(raw, str) else raw
+    given = as_object(raw, "plan", optional=(*_PLAN_KEYS, *derived))
+    case = Case(case.op, case.calls, _decode_plan(given, schema, case.calls))
+    for key, decode in derived.items():
+        if given.get(key) is not None:
+            case = case.with_plan(derived=(*case.plan.derived, decode(given[key], case)))
+    return case
+
+
+def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...]) -> Plan:
+    source = as_text(given["from"], "plan.from", get_args(PlanSource)) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
     if max(len(dtypes), len(shapes)) > schema.returns and schema.returned != "list":
         raise FieldError("plan", f"lists more outputs than the op's {schema.returns}")
@@ -160,7 +157,9 @@ def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
         if len(sizes) != ranks[label]:
             raise FieldError(f"plan.bounds.{label}", f"needs {ranks[label]} entries")
     inference = given.get("inference")
-    inference = None if inference is None else as_text(inference, "plan.inference", _INFERENCES)
+    inference = (
+        None if inference is None else as_text(inference, "plan.inference", get_args(Inference))
+    )
     lowering = given.get("lowering")
     lowering = None if lowering is None else as_text(lowering, "plan.lowering", get_args(Lowering))
     return Plan(
@@ -170,8 +169,7 @@ def _decode_plan(raw: object, schema: Schema, calls: tuple[Args, ...]) -> Plan:
         tuple(bounds),
         cast("Inference | None", inference),
         cast("Lowering | None", lowering),
-        None if given.get("huge") is None else _decode_huge(given, calls),
-        _decode_separate(given),
+        separate=_decode_separate(given),
     )
 
 
@@ -184,20 +182,6 @@ def _decode_separate(plan: dict[str, Any]) -> bool:
     return separate
 
 
-def _decode_huge(plan: dict[str, Any], calls: tuple[Args, ...]) -> Huge:
-    if len(calls) > 1 or any(plan[key] for key in plan.keys() - {"huge", "from"}):
-        raise FieldError("plan.huge", "needs a single call, and no other plan")
-    given = as_object(plan["huge"], "plan.huge", required=("padded",), optional=("shifted",))
-    labels = tuple(label for label, _ in tensors_in(calls[0]))
-    listed = as_list(given["padded"], "plan.huge.padded")
-    padded = tuple(dict.fromkeys(as_text(each, "plan.huge.padded", labels) for each in listed))
-    shifted = given.get("shifted")
-    huge = Huge(padded, None if shifted is None else as_text(shifted, "plan.huge.shifted", labels))
-    if cause := unfit(calls[0], huge) if padded else "names no tensor to pad":
-        raise FieldError("plan.huge", cause)
-    return huge
-
-
 def _planned_shape(raw: object, field: str) -> Shape:
     shape = as_sizes(raw, field)
     if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
@@ -206,17 +190,7 @@ def _planned_shape(raw: object, field: str) -> Shape:
 
 
 def encode_plan(plan: Plan) -> object:
-    fields = {
-        "from": plan.source,
-        "dtypes": plan.dtypes,
-        "shapes": plan.shapes,
-        "bounds": dict(plan.bounds),
-        "inference": plan.inference,
-        "lowering": plan.lowering,
-        "huge": plan.huge and {k: v for k, v in msgspec.structs.asdict(plan.huge).items() if v},
-        "separate": plan.separate,
-    }
-    given = {key: value for key, value in fields.items() if value}
+    given = plan_fields(plan)
     return plan.source if set(given) <= {"from"} else given
 
 
@@ -233,12 +207,13 @@ def rewrite_case_file(original: str, stored: CaseFile) -> str:
     """
     raw = cast("dict[str, Any]", _parse_json(original))
     calls = raw["calls"] if "calls" in raw else [raw["args"]]
+    derived = {each.key: lambda *_, each=each: each for each in stored.case.plan.derived}
     for separators in ((", ", ": "), (",", ":")):
         text = _format(
             stored, calls, partial(json.dumps, ensure_ascii=False, separators=separators)
         )
         if len(text.encode(errors="backslashreplace")) <= MAX_FILE_BYTES:
-            parse_case_file(text, lambda *_: stored.schema)
+            parse_case_file(text, lambda *_: stored.schema, derived)
             return text
     raise FieldError("", f"would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
 

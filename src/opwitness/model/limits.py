@@ -12,8 +12,8 @@ MAX_LIST_ITEMS = 1 << 12  # Of an argument, or of `expect`.
 MAX_TEXT = 1 << 16  # The characters of any string.
 # What a process that runs calls may hold, beyond what it had before them.
 MAX_CALL_MEMORY = 2 << 30
-# A call past 2^31 elements: how many at a tensor's end are given or judged, and what it may use.
-HUGE_TAIL, HUGE_TIME_FACTOR, MAX_HUGE_MEMORY = 128, 20, 10 << 30
+# A tensor past `MAX_ELEMENTS` is sent as this many last elements. The others are zeros.
+HUGE_TAIL = 128
 
 # No limit: ATen splits its loops among threads from this many elements on, so we give it some.
 THREADED_ELEMENTS, THREADS = 1 << 15, 3

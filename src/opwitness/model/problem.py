@@ -1,4 +1,4 @@
-"""What the judge saw wrong in one case."""
+"""What the checks found wrong with one case."""
 
 import re
 from typing import Any
@@ -8,6 +8,7 @@ import msgspec
 from opwitness.model.case import Case, PlanSource
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.model.paths import path_of
 from opwitness.model.tensor import Spec
 
 SymptomKey = tuple[str, str, str]  # An op, a path and a kind.
@@ -27,6 +28,11 @@ class Symptom(msgspec.Struct, frozen=True):
     @property
     def key(self) -> "SymptomKey":
         return self.op, self.path, self.kind
+
+    @property
+    def is_in_kernel(self) -> bool:
+        """Whether it is on the target's own path, and not on one of PyTorch's."""
+        return not path_of(self).is_pytorch
 
     @property
     def stable_site(self) -> str | None:
@@ -61,19 +67,17 @@ class Problem(msgspec.Struct, frozen=True):
     planned_before: tuple[tuple[Spec, ...], ...] = ()
     log: str = ""
     instead: Case | None = None  # Set if it was a variant of the case that failed.
-    times: int = 0  # For a huge call: the factor by which its padded tensors had grown.
+    scale: int = 0  # For a derived call: by how much it had grown the case's tensors.
     error: ErrorSize | None = None  # For a wrong value that a reference predicts.
     result_dtype: str | None = None  # Of eager's first output.
 
 
 class Verdict(msgspec.Struct, gc=False):
-    """The judgement of one case."""
+    """The result of checking one case."""
 
     rule: str | None = None  # The rule that it breaks, if it is illegal.
     compared: bool = False  # It is legal, and its outputs were judged.
-    unjudged: str | None = (
-        None  # Why no wrong value could have been caught, though it was compared.
-    )
+    unjudged: str | None = None  # Why no wrong value could have been caught all the same.
     rule_checked: bool = False  # It is illegal, and the code under test had to refuse it.
     is_outside_contract: bool = False  # It breaks a rule that need not be enforced.
     unsupported: bool = False
@@ -88,6 +92,10 @@ class Verdict(msgspec.Struct, gc=False):
     def was_run(self) -> bool:
         """Whether the code under test gave an answer, or a refusal, that could be checked."""
         return self.compared or self.rule_checked
+
+    @property
+    def has_kernel_problem(self) -> bool:
+        return any(each.symptom.is_in_kernel for each in self.problems)
 
     def conclusion(self) -> tuple[str, str]:
         """For a case that did not fail: passed, unsupported or not-judged, with the reason."""

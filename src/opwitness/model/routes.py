@@ -20,10 +20,8 @@ RULE = "rule"
 BROADCASTING = "broadcasting"
 MIXED_DTYPES = "mixed-dtypes"
 DYNAMIC = "call.dynamic"
-SEPARATE = "call.separate"
 INFERENCE = "fake.inference"
 LOWERING = "call.lowering"
-HUGE = "call.huge"
 RESULT_DTYPE = "the result.dtype"
 # Stands for one input's layout where another's would do as well: it only selects a code path.
 ANY_LAYOUT = "any input.strided"
@@ -71,9 +69,13 @@ def layouts_in(route: Route) -> tuple[str, ...]:
     )
 
 
+def is_derived_call(feature: str, value: str) -> bool:
+    """Whether the feature is a derived call that fails only where its original passes."""
+    return value == PRESENT and feature.startswith("call.")
+
+
 def derived_call_in(route: Route) -> str | None:
-    """The feature of a derived call that fails where the call that it came from passes."""
-    return next((k for k, v in route.items() if k.startswith("call.") and v == (PRESENT,)), None)
+    return next((name for name, values in route.items() if is_derived_call(name, values[0])), None)
 
 
 def family(feature: str, values: tuple[str, ...]) -> str:

@@ -13,10 +13,11 @@ class SearchSpace(msgspec.Struct, frozen=True):
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
     reachability: bool = False  # Each witness is also run as an exported model.
     far: bool = False  # Some tensors span more than 2^32 elements.
-    huge: bool = False  # Every call is run again past 2^31 elements.
+    derived: tuple[str, ...] = ()  # The derived calls whose flags were given.
     guided: bool = True
     n_payloads: int | None = None  # The most payloads for one structure, if not the usual number.
-    is_lowered: bool = False  # Each structure costs a compilation, so they are small and chosen.
-    lowerings: tuple[Lowering | None, ...] = ()  # To draw from, so a likelier one is repeated.
-    supported: SupportedInputs | None = None  # Of the ops that are not in `domains`.
+    size_odds: tuple[float, float, float] = (1, 1, 1)  # Factors for empty, wide and long sizes.
+    # For a compiler: the ways to lower a case, with the likelier ones repeated.
+    lowerings: tuple[Lowering | None, ...] = ()
+    supported: SupportedInputs | None = None  # Of the ops that are not in `supported_by_op`.
     supported_by_op: dict[str, SupportedInputs] = {}  # By op.

@@ -208,6 +208,10 @@ class Tensor(msgspec.Struct, frozen=True, gc=False):
     def bits(self) -> Array:
         return np.frombuffer(self.data, DTYPES[self.spec.dtype].bits)
 
+    def element_at(self, position: int) -> tuple[int, ...]:
+        """The index of the element at this position in row-major order."""
+        return tuple(int(index) for index in np.unravel_index(position, self.shape))
+
     def numbers(self) -> Array:
         """The flat values in the widest dtype of their kind, which holds them exactly."""
         return cast(self.flat, _WIDEST[DTYPES[self.spec.dtype].kind])
@@ -249,3 +253,13 @@ class Tensor(msgspec.Struct, frozen=True, gc=False):
     def astype(self, dtype: str) -> "Tensor":
         spec = msgspec.structs.replace(self.spec, dtype=dtype)
         return Tensor(spec, cast(self.numbers(), dtype).tobytes())
+
+
+def last_part(tensor: Tensor, like: Spec) -> Tensor:
+    return Tensor(like, tensor.data[len(tensor.data) - like.numel * DTYPES[like.dtype].size :])
+
+
+def tail_of(tensor: Tensor) -> Tensor:
+    """The elements that it holds, from the first that is not zero."""
+    count = -(-len(tensor.data.lstrip(b"\0")) // DTYPES[tensor.dtype].size)
+    return last_part(tensor, Spec.contiguous(tensor.dtype, (count or 1,)))

@@ -7,6 +7,7 @@ from opwitness.model.kinds.legality import AcceptsInvalid, RejectsValid
 from opwitness.model.kinds.memory import Memory, Stateful
 from opwitness.model.kinds.metadata import Dtype, Shape, Stride
 from opwitness.model.kinds.value import Value
+from opwitness.model.problem import Symptom
 from opwitness.model.registry import Registry
 
 # Most serious first, which is how reports sort them.
@@ -46,6 +47,11 @@ class OfAKind(Protocol):
 def kind_of(item: OfAKind) -> Kind:
     """The kind of a symptom, a record or a run's entry. A run may hold one that is not loaded."""
     return KINDS.by_name.get(item.kind) or Kind(item.kind)
+
+
+def as_stateful(symptom: Symptom) -> Symptom:
+    """The symptom of the same op and path, if earlier calls turn out to be its cause."""
+    return Symptom(symptom.op, symptom.path, STATEFUL.name)
 
 
 def seriousness(item: OfAKind) -> int:

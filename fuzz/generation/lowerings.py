@@ -1,0 +1,47 @@
+"""Adapts drawn cases to a target that compiles each of them."""
+
+import math
+
+from opwitness.model.case import Case, Lowering, upper_bounds
+from opwitness.model.lowering import (
+    dynamic_dims,
+    has_one_program,
+    parameter_labels,
+    with_one_set_of_parameters,
+)
+
+SEQUENCE_SHARE = 0.25
+HEADROOMS = (1, 2, 8, 8)
+_LARGEST_BOUND = 12_000
+
+
+def with_headroom(cases: list[Case], factor: int) -> list[Case]:
+    """A model is planned for the longest input that it may ever get, not for the usual ones."""
+    dims = dynamic_dims(cases[0])
+    bounds = tuple(
+        (
+            label,
+            tuple(size * factor if at in dims[label] else size for at, size in enumerate(shape)),
+        )
+        for label, shape in upper_bounds(cases[0]).items()
+        if dims.get(label)
+    )
+    if factor == 1 or any(math.prod(shape) > _LARGEST_BOUND for _, shape in bounds):
+        return cases
+    return [case.with_plan(bounds=bounds) for case in cases]
+
+
+def can_be_lowered(case: Case) -> bool:
+    """A sequence is worth its lowering only if some size changes."""
+    return has_one_program(case) and (len(case.calls) == 1 or any(dynamic_dims(case).values()))
+
+
+def lowered(cases: list[Case], lowering: Lowering | None) -> list[Case]:
+    if lowering is None:
+        return cases
+    chosen = [case.with_plan(lowering=lowering) for case in cases]
+    if lowering == "own-decompositions":
+        return chosen
+    if not parameter_labels(chosen[0]):
+        return cases
+    return with_one_set_of_parameters(chosen)

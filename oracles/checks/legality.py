@@ -1,0 +1,36 @@
+"""Checks that a path answers legal calls, and refuses illegal ones."""
+
+from collections.abc import Iterator
+
+from opwitness.model import kinds
+from opwitness.model.problem import Problem
+from opwitness.oracles.observation import Observation, breaking
+
+
+def refuses_illegal_calls(seen: Observation) -> Iterator[Problem]:
+    rule = seen.call.rule
+    # A decomposition inherits what eager lets through, which is then eager's defect.
+    is_inherited = seen.path.is_composite and seen.call.eager.ok
+    if rule and rule.enforced and seen.outcome.ok and not is_inherited:
+        detail = f"accepted a call that breaks the rule `{rule.name}`"
+        yield seen.problem(kinds.ACCEPTS_INVALID, detail, rule=rule.name)
+
+
+def answers_legal_calls(seen: Observation) -> Iterator[Problem]:
+    if seen.outcome.status == "rejected" and not seen.call.rule and _is_answered_elsewhere(seen):
+        yield seen.located(kinds.REJECTS_VALID, f"refused a legal call: {seen.outcome.message}")
+
+
+def _is_answered_elsewhere(seen: Observation) -> bool:
+    call = seen.call
+    if seen.path.is_baseline:
+        return call.reference.wide.ok
+    return call.eager.ok or (call.eager.died and not seen.path.is_pytorch)
+
+
+def traces_what_eager_runs(seen: Observation) -> Iterator[Problem]:
+    """A program that runs must export, even if one of its calls breaks a rule of ours."""
+    rule, outcome = seen.call.rule, seen.outcome
+    if rule and not rule.is_declared and seen.call.eager.ok and outcome.status == "rejected":
+        detail = f"refused a call that eager answers: {outcome.message}"
+        yield breaking(rule, seen.problem(kinds.REJECTS_VALID, detail))

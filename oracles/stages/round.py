@@ -1,0 +1,114 @@
+"""A round: many cases of one op, which go through each path in one round trip."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opwitness.model.case import Case
+from opwitness.model.kinds import kind_of
+from opwitness.model.outcome import Outcome
+from opwitness.model.paths import EAGER, ExecutionPath
+from opwitness.model.problem import Problem, Verdict
+from opwitness.oracles.checks.registry import Check, run_checks
+from opwitness.oracles.executor import Executor, Request, Results
+from opwitness.oracles.observation import Call, Observation
+from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.planning.allocation import Specs
+
+
+@dataclass(slots=True, eq=False)
+class CaseState:
+    """What has been learned about one case so far."""
+
+    case: Case
+    calls: list[Call]
+    seconds: float  # Its time limit on each path.
+    problems: list[Problem] = field(default_factory=list)
+    skips: dict[int, str] = field(default_factory=dict)  # By call: why a check could not judge it.
+    answered: bool = False  # The code under test was run.
+    compared: bool = False
+    unsupported: bool = False
+    is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
+    trace: bytes = b""
+    planned: Specs = ()
+
+    @property
+    def is_legal(self) -> bool:
+        return not any(call.rule for call in self.calls)
+
+    @property
+    def has_wrong_kernel_value(self) -> bool:
+        return bool(self.problems) and any(
+            each.symptom.is_in_kernel and kind_of(each.symptom).depends_on_payload
+            for each in self.problems
+        )
+
+    def check(self, checks: Iterable[Check], seen: Observation) -> list[Problem]:
+        """Run the checks and note any skip. The caller keeps the problems that it returns."""
+        if skip := run_checks(checks, seen):
+            self.skips.setdefault(seen.call.index, skip.reason)
+        return seen.problems
+
+    def verdict(self) -> Verdict:
+        verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
+        verdict.is_spared, verdict.trace, verdict.planned = self.is_spared, self.trace, self.planned
+        verdict.answer = self.calls[0].eager
+        for call in self.calls:
+            if call.rule:
+                verdict.rule, verdict.compared = call.rule.name, False
+                verdict.rule_checked = self.answered and not self.unsupported
+                verdict.is_outside_contract = not call.rule.enforced
+                verdict.fake_accepts_invalid = call.rule.enforced and call.fake.ok
+                break
+        # A sequence is judged if any of its calls is.
+        if self.skips and verdict.compared:
+            reasons = [self.skips.get(call.index) for call in self.calls if call.eager.ok]
+            verdict.unjudged = reasons[-1] if all(reasons) else None
+        if self.problems:
+            distinct = {problem.symptom: problem for problem in reversed(self.problems)}
+            verdict.problems = tuple(reversed(distinct.values()))
+        return verdict
+
+
+Structure = list[CaseState]  # Cases that differ only in their payloads.
+
+
+class Round(NamedTuple):
+    op: OpSpec
+    structures: list[Structure]
+    executors: Mapping[ExecutionPath, Executor]
+    only: ExecutionPath | None  # If set, the paths that are not needed to judge it are left out.
+    epoch: int
+
+    def judges(self, path: ExecutionPath) -> bool:
+        return path in self.executors and self.only in (None, path)
+
+    def run_reference(self, wanted: Callable[[Call], bool]) -> None:
+        """Run the reference for many calls at once, so that their checks need not wait for it."""
+        groups = [
+            (references, states[0].seconds)
+            for states in self.structures
+            if (references := [c.reference for each in states for c in each.calls if wanted(c)])
+        ]
+        op = self.op.reference_op
+        requests = [
+            Request([Case(op.schema.op, (each.wide_args,)) for each in references], (), seconds)
+            for references, seconds in groups
+        ]
+        results = self.executors[EAGER].run(op, requests)
+        for (references, _), answers in zip(groups, results, strict=True):
+            for reference, (outcome,) in zip(references, answers, strict=True):
+                reference.remember(reference.wide_args, outcome)
+
+
+def request_for(states: Sequence[CaseState], outputs: Specs = (), epoch: int = 0) -> Request:
+    return Request([each.case for each in states], outputs, states[0].seconds, epoch=epoch)
+
+
+def with_outcomes(
+    structures: Sequence[Structure], results: Results
+) -> Iterator[tuple[CaseState, Call, Outcome]]:
+    for states, answers in zip(structures, results, strict=True):
+        for state, outcomes in zip(states, answers, strict=True):
+            for call, outcome in zip(state.calls, outcomes, strict=True):
+                yield state, call, outcome
