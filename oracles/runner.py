@@ -4,11 +4,11 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from opwitness.model.case import Args, Case, Derivation
+from opwitness.model.case import Args, Case
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import FILL, PAST_LIMITS, SKIPPED, Outcome
@@ -22,7 +22,7 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.sandbox import process, time_limits
 from opwitness.oracles.stages import pytorch
 from opwitness.oracles.stages.kernel import KernelStage
-from opwitness.oracles.stages.round import CaseState, Round, Structure
+from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round, Structure
 from opwitness.oracles.targets.pytorch import PyTorchExecutor, has_decomposition
 from opwitness.oracles.targets.target import Target
 
@@ -31,20 +31,6 @@ DEFAULT_TIME_LIMIT = 3.0
 _ELEMENTS_PER_LIMIT = 20_000
 
 new_epoch = itertools.count(1).__next__
-
-
-class RunOptions(NamedTuple):
-    only: str | None = None  # A path. Those that are not needed to judge it are left out.
-    time_limit: float | None = None  # A shorter one than the runner's, with no grace.
-    epoch: int = 0  # From `new_epoch`: verdicts then carry what instrumented code first did in it.
-
-
-class DerivedRun(Derivation, frozen=True):
-    """A derived call that runs and checks its own cases."""
-
-    def run(self, runner: "Runner", op: OpSpec, case: Case, options: RunOptions) -> Verdict:
-        """`case` is the one that it is derived from, and so lacks this derivation."""
-        raise NotImplementedError
 
 
 class Runner:
@@ -90,55 +76,56 @@ class Runner:
             return case.plan.derived[-1].effort
         return FULL if PATHS[path].is_pytorch else self.target.capabilities.effort
 
-    def run(self, op: OpSpec, cases: Sequence[Case], **options: Any) -> list[Verdict]:
-        """Check cases that differ only in their payloads. `options` are those of `RunOptions`."""
-        return self.run_all(op, [cases], **options)[0]
+    def run(
+        self,
+        op: OpSpec,
+        cases: Sequence[Case],
+        *,
+        only: str | None = None,
+        time_limit: float | None = None,
+    ) -> list[Verdict]:
+        """Check cases that differ only in their payloads, and are equally legal.
+
+        With `only`, the paths that are not needed to judge that one are left out.
+        """
+        return self.run_all(op, [cases], only=only, time_limit=time_limit)[0]
 
     def run_all(
-        self, op: OpSpec, structures: Sequence[Sequence[Case]], **options: Any
+        self,
+        op: OpSpec,
+        structures: Sequence[Sequence[Case]],
+        *,
+        only: str | None = None,
+        time_limit: float | None = None,
+        epoch: int = 0,
     ) -> list[list[Verdict]]:
-        """`run` for many structures at once, which is twice as quick as one at a time."""
-        given = RunOptions(**options)
-        together = iter(self.run_round(op, [s for s in structures if not _runs_alone(s[0])], given))
-        return [
-            [self._run_alone(op, case, given) for case in cases]
-            if _runs_alone(cases[0])
-            else [state.verdict() for state in next(together)]
-            for cases in structures
-        ]
+        """`run` for many structures at once, which is twice as quick as one at a time.
 
-    def _run_alone(self, op: OpSpec, case: Case, options: RunOptions) -> Verdict:
-        def in_one_process(cases: Sequence[Case]) -> list[Verdict]:
-            self.restart(*filter(None, [options.only]))
-            return [self.run(op, [each], only=options.only)[0] for each in cases]
-
-        if not case.plan.derived:
-            return stateful.run_in_turn(case, in_one_process)
-        *inner, outer = case.plan.derived
-        assert isinstance(outer, DerivedRun)
-        with np.errstate(all="ignore"):
-            return outer.run(self, op, case.with_plan(derived=tuple(inner)), options)
-
-    def run_round(
-        self, op: OpSpec, structures: Sequence[Sequence[Case]], options: RunOptions
-    ) -> list[Structure]:
-        """Take ordinary cases through the stages."""
-        own, limit = self.target.adopt(op), options.time_limit or self.time_limit
+        `time_limit` is a shorter one than the runner's, and has no grace. With an epoch from
+        `new_epoch`, verdicts carry what instrumented kernels first did in it.
+        """
+        if any(cases[0].plan.separate for cases in structures):
+            in_one_process = partial(self._run_in_one_process, op, only)
+            return [[stateful.run_in_turn(c, in_one_process) for c in each] for each in structures]
+        own, limit = self.target.adopt(op), time_limit or self.time_limit
         states = [self._start(own, cases, limit) for cases in structures]
-        only = PATHS[options.only] if options.only else None
-        haste = time_limits.hasty() if options.time_limit else contextlib.nullcontext()
-        with np.errstate(all="ignore"), haste:
-            self._run_stages(Round(own, states, self.executors, only, options.epoch))
+        round_ = Round(own, states, self.executors, PATHS[only] if only else None, epoch)
+        with np.errstate(all="ignore"):
+            with time_limits.hasty() if time_limit else contextlib.nullcontext():
+                self._run_stages(round_)
+            for state in itertools.chain(*states):
+                for derivation in state.case.plan.derived:
+                    assert isinstance(derivation, CheckedDerivation)
+                    derivation.check(state, round_)
+                if state.problems:
+                    out_variants.drop_inherited(op, state.case, state.problems, self.run)
+        return [[state.verdict() for state in each] for each in states]
 
-        def run_on(functional: OpSpec, case: Case, path: str) -> Verdict:
-            return self.run(functional, [case], only=path)[0]
-
-        for state in itertools.chain(*states):
-            if state.problems:
-                state.problems = out_variants.without_inherited(
-                    op, state.case, state.problems, run_on
-                )
-        return states
+    def _run_in_one_process(
+        self, op: OpSpec, only: str | None, cases: Sequence[Case]
+    ) -> list[Verdict]:
+        self.restart(*filter(None, [only]))
+        return [self.run(op, [case], only=only)[0] for case in cases]
 
     def _start(self, op: OpSpec, cases: Sequence[Case], time_limit: float) -> Structure:
         seconds, eager = _seconds_for(cases[0], time_limit), self.executors[EAGER]
@@ -221,10 +208,6 @@ class Runner:
             return False
         with np.errstate(all="ignore"):
             return call.reference.check(outputs, output) is None
-
-
-def _runs_alone(case: Case) -> bool:
-    return case.plan.separate or bool(case.plan.derived)
 
 
 def _seconds_for(case: Case, time_limit: float) -> float:

@@ -39,17 +39,16 @@ def prepare(op: OpSpec, calls: Iterable[Call], run: RunCalls) -> None:
             call.rule = call.rule or _broken_rule(variant, call.args, functional)
 
 
-def without_inherited(
-    op: OpSpec, case: Case, problems: list[Problem], run: Callable[[OpSpec, Case, str], Verdict]
-) -> list[Problem]:
+def drop_inherited(
+    op: OpSpec, case: Case, problems: list[Problem], run: Callable[..., list[Verdict]]
+) -> None:
     """On PyTorch's paths, a variant is blamed only for what its functional form gets right."""
     paths = {each.symptom.path for each in problems if not each.symptom.is_in_kernel}
-    if not (paths and (variant := op.variant)):
-        return problems
-    functional = Case(variant.functional.schema.op, tuple(map(variant.call, case.calls)), case.plan)
-    verdicts = [run(variant.functional, functional, path) for path in paths]
-    shown = {(p.symptom.path, p.symptom.kind) for each in verdicts for p in each.problems}
-    return [each for each in problems if (each.symptom.path, each.symptom.kind) not in shown]
+    if paths and (variant := op.variant):
+        plain = Case(variant.functional.schema.op, tuple(map(variant.call, case.calls)), case.plan)
+        verdicts = [run(variant.functional, [plain], only=path)[0] for path in paths]
+        shown = {problem.symptom.key[1:] for each in verdicts for problem in each.problems}
+        problems[:] = [each for each in problems if each.symptom.key[1:] not in shown]
 
 
 def _broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | None:

@@ -67,7 +67,10 @@ def call_traced(
         returned = [*result] if isinstance(result, tuple | list) else [result]
         if not schema.is_aten:
             returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
-        return [*returned * (not schema.writes_result), *(args[name] for name in schema.written)]
+        return [
+            *(() if schema.writes_result else returned),
+            *(args[name] for name in schema.written),
+        ]
 
     try:
         evaluate = symbolic_sizes.trace(with_written, built[0], sizes, symbolic)

@@ -1,12 +1,11 @@
 """Calls a function on real torch tensors. This runs inside a sandbox."""
 
-import ctypes
 import errno
 import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -21,19 +20,17 @@ from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch.tensors import (
+    HOST,
     TORCH_DTYPES,
     FarInput,
+    Memory,
     from_huge,
-    from_torch,
-    input_for,
     spec_of,
 )
 from opwitness.system.child import memory_limit
 
 _Views = tuple[tuple[str, int] | None, ...]
 
-_M_PERTURB = -6
-_LIBC = ctypes.CDLL(None)
 _LIBRARIES = frozenset({"opwitness", "torch", "numpy"})
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 _PARTICULARS = re.compile(
@@ -44,12 +41,6 @@ _BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc")
 _SPARE_BYTES = 1 << 30
 _MAX_MESSAGE = 400
-
-
-@lru_cache(maxsize=1)
-def fill_new_memory(byte: int) -> None:
-    """Have glibc fill what it allocates, so that `torch.empty` memory can be recognised."""
-    _LIBC.mallopt(_M_PERTURB, byte ^ 0xFF)
 
 
 _use_threads = lru_cache(maxsize=1)(torch.set_num_threads)
@@ -83,8 +74,8 @@ def invoke(function: Function, schema: Schema, args: Args) -> Any:
 class Arguments:
     """One call's arguments as torch takes them."""
 
-    def __init__(self, schema: Schema, args: Args) -> None:
-        self.inputs = {label: input_for(tensor) for label, tensor in tensors_in(args)}
+    def __init__(self, schema: Schema, args: Args, memory: Memory) -> None:
+        self.inputs = {label: memory.upload(tensor) for label, tensor in tensors_in(args)}
         self.tensors = {label: given.tensor for label, given in self.inputs.items()}
         self.built = torch_arguments(schema, map_tensors(args, lambda k, _: self.tensors[k]))
         self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
@@ -106,7 +97,7 @@ class Arguments:
 
 
 def _with_little_memory(function: Function) -> Function:
-    """Some ops copy an input's whole storage, which for a far one would take all there is."""
+    """Limit a call's memory, since some ops copy the whole storage of a far input."""
 
     def call(*positional: object, **keywords: object) -> object:
         with memory_limit(_SPARE_BYTES):
@@ -116,11 +107,15 @@ def _with_little_memory(function: Function) -> Function:
 
 
 def call_real(
-    function: Function, schema: Schema, args: Args, spare: list[Arguments] | None = None
+    function: Function,
+    schema: Schema,
+    args: Args,
+    spare: list[Arguments] | None = None,
+    memory: Memory = HOST,
 ) -> Outcome:
-    """`spare` keeps arguments between the calls of a batch, for a function that keeps none."""
+    """Make one call. `spare` reuses its tensors in a batch, if the function holds on to none."""
     if not (spare and (given := spare.pop()).refill(args)):
-        given = Arguments(schema, args)
+        given = Arguments(schema, args, memory)
     _use_threads(given.threads)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
@@ -141,10 +136,12 @@ def call_real(
     if schema.returned == "scalar" and isinstance(result, int | float):
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
     if given.returns_new_tensors:
-        outputs = tuple(map(_read_whole, result if type(result) is tuple else (result,)))
+        outputs = tuple(
+            [_read_whole(memory, each) for each in (result if type(result) is tuple else (result,))]
+        )
         views: _Views = (None,) * len(outputs)
     else:
-        read = from_huge if given.is_huge else _read
+        read = from_huge if given.is_huge else partial(_read, memory)
         outputs, views = read_results(result, schema, given.built, given.tensors, read)
     is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
     if (
@@ -165,13 +162,15 @@ def _seeded_state() -> torch.Tensor:
     return torch.Generator().manual_seed(0).get_state()
 
 
-def _read(tensor: torch.Tensor) -> Tensor | None:
-    return _read_whole(tensor) if tensor.is_cpu else None
+def _read(memory: Memory, tensor: torch.Tensor) -> Tensor | None:
+    return _read_whole(memory, tensor) if tensor.device.type == memory.device else None
 
 
-def _read_whole(tensor: torch.Tensor) -> Tensor:
-    """Past the limit, its shape alone is enough to judge a kernel by, or to refuse the case."""
-    return from_torch(tensor) if tensor.numel() <= MAX_ELEMENTS else Tensor(spec_of(tensor), b"")
+def _read_whole(memory: Memory, tensor: torch.Tensor) -> Tensor:
+    """A result. Past the size limit only its metadata is read, which is enough to judge it."""
+    return (
+        memory.download(tensor) if tensor.numel() <= MAX_ELEMENTS else Tensor(spec_of(tensor), b"")
+    )
 
 
 def read_results(
@@ -185,7 +184,10 @@ def read_results(
     results = result if isinstance(result, tuple | list) else [result]
     returned = [_if_readable(each) for each in results]
     views = tuple([None if each is None else _viewed(each, inputs) for each in returned])
-    outputs = [*returned * (not schema.writes_result), *(built[name] for name in schema.written)]
+    outputs = [
+        *(() if schema.writes_result else returned),
+        *(built[name] for name in schema.written),
+    ]
     tensors = [None if each is None else read(each) for each in outputs]
     return masked(in_their_places(tensors, schema), built), views
 
@@ -228,7 +230,7 @@ def _is_failed_allocation(error: Exception) -> bool:
 
 
 def _is_users(frame: FrameType) -> bool:
-    """Told by the module's name, which stays the same wherever its file is put."""
+    """Whether a frame is in the user's code. It goes by the module's name, not by its folder."""
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     file = Path(frame.f_code.co_filename)
     is_standard = package in sys.stdlib_module_names and file.is_relative_to(_STANDARD_LIBRARY)

@@ -1,8 +1,10 @@
-"""Our plain tensors to torch's and back, with their real strides, offsets and gaps."""
+"""Converts our plain tensors to torch's and back, with their real strides, offsets and gaps."""
 
 import ctypes
 import mmap
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 
@@ -12,6 +14,7 @@ from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+_M_PERTURB = -6
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -133,3 +136,21 @@ def from_huge(tensor: torch.Tensor) -> Tensor:
         return from_torch(tensor)
     last = torch.unravel_index(torch.arange(spec.numel - HUGE_TAIL, spec.numel), spec.shape)
     return Tensor(spec, from_torch(tensor[last]).data)
+
+
+@lru_cache(maxsize=1)
+def _fill_new_memory(byte: int) -> None:
+    """Have glibc fill what it allocates, so that `torch.empty` memory can be recognised."""
+    ctypes.CDLL(None).mallopt(_M_PERTURB, byte ^ 0xFF)
+
+
+class Memory(NamedTuple):
+    """How tensors reach the place where a kernel runs, and come back."""
+
+    upload: Callable[[Tensor], Input]  # With the tensor's strides, offset and gaps.
+    download: Callable[[torch.Tensor], Tensor]
+    poison: Callable[[int], None]  # From now on, new memory holds this byte.
+    device: str = "cpu"
+
+
+HOST = Memory(input_for, from_torch, _fill_new_memory)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opwitness.model.case import Case
+from opwitness.model.case import Case, Derivation
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import Outcome
 from opwitness.model.paths import EAGER, ExecutionPath
@@ -99,6 +99,14 @@ class Round(NamedTuple):
         for (references, _), answers in zip(groups, results, strict=True):
             for reference, (outcome,) in zip(references, answers, strict=True):
                 reference.remember(reference.wide_args, outcome)
+
+
+class CheckedDerivation(Derivation, frozen=True):
+    """A derived call with a check of its own."""
+
+    def check(self, state: CaseState, round_: Round) -> None:
+        """Add to `state`, which has been through the stages as if it were not derived."""
+        raise NotImplementedError
 
 
 def request_for(states: Sequence[CaseState], outputs: Specs = (), epoch: int = 0) -> Request:

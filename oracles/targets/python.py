@@ -28,7 +28,8 @@ from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, names_a_file, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
-from opwitness.oracles.pytorch.real_calls import call_real, fill_new_memory
+from opwitness.oracles.pytorch.real_calls import call_real
+from opwitness.oracles.pytorch.tensors import HOST
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets.target import Target
@@ -126,5 +127,5 @@ def _call(
     calls: Sequence[Args],
 ) -> tuple[Outcome, ...]:
     schema, fill = request
-    fill_new_memory(fill)
+    HOST.poison(fill)
     return tuple([call_real(functions[schema.op], schema, args) for args in calls])

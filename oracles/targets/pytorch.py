@@ -20,7 +20,8 @@ from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
-from opwitness.oracles.pytorch.real_calls import Arguments, call_real, fill_new_memory
+from opwitness.oracles.pytorch.real_calls import Arguments, call_real
+from opwitness.oracles.pytorch.tensors import HOST
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 
@@ -36,7 +37,7 @@ _Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arg
 def _run_eager(request: _Request, calls: Calls) -> Outcomes:
     (reference, schema, fill, _), spare = request
     is_atens = schema.is_aten and not reference
-    fill_new_memory(fill)
+    HOST.poison(fill)
     function = reference or internals.find_op(schema.op)
     outcomes = [call_real(function, schema, args, spare if is_atens else None) for args in calls]
     return tuple([_within_limits(o) if o.ok else _as_reference(schema, o) for o in outcomes])
@@ -49,7 +50,7 @@ def _as_reference(schema: Schema, failure: Outcome) -> Outcome:
 def _run_users_eager(request: _Request, calls: Calls) -> Outcomes:
     """A failed allocation is the kernel's defect, unless the call may ask for a vast result."""
     (_, schema, fill, _), _ = request
-    fill_new_memory(fill)
+    HOST.poison(fill)
     function, outcomes = internals.find_op(schema.op), []
     for args in calls:
         outcome = call_real(function, schema, args)
@@ -88,7 +89,7 @@ def _run_fake(request: _Request, calls: Calls) -> Outcomes:
 
 def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     (_, schema, fill, _), _ = request
-    fill_new_memory(fill)
+    HOST.poison(fill)
     function = internals.find_decomposition(schema.op)
     assert function is not None
     outcomes = (call_real(function, schema.as_dispatched(args), args) for args in calls)

@@ -9,14 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from opwitness.cli.options import Duration
-from opwitness.fuzz.engine.chunk import ChunkResult
-from opwitness.fuzz.engine.scheduler import Budget, Share
 from opwitness.model.run import Entry, Run
-from opwitness.model.tally import Tally
 from opwitness.reports.store import run_folder
 from opwitness.reports.store.history import History, read_records
 from support import COMMAND, EMBEDDING, processes_in, python_target, read_run, wait_for
@@ -85,18 +80,6 @@ def test_a_file_that_is_no_history_is_left_alone(cli):
         before = Path(name).read_bytes()
         result = cli("history", name)
         assert (result.code, cause in result.err, Path(name).read_bytes()) == (2, True, before)
-
-
-@given(st.integers(1, 60_000), st.integers(1, 9))
-def test_shards_deal_every_chunk_once(cases, count):
-    def chunks(shard):
-        share = Share(EMBEDDING, Budget(0, cases=cases, shard=shard), Tally())
-        while share.is_open:
-            yield share.next_chunk()
-
-    whole = list(chunks((1, 1)))
-    assert sum(size for _, size in whole) == cases
-    assert sorted(each for at in range(count) for each in chunks((at + 1, count))) == whole
 
 
 @pytest.mark.thorough
@@ -198,13 +181,3 @@ for pause in range(1, 9):
     jobs.close()
 """
     subprocess.run([COMMAND[0], "-c", script], check=True, timeout=120)
-
-
-def test_an_op_that_always_has_news_cannot_starve_the_others():
-    restless, *plain = shares = [Share(str(op), Budget(0), Tally()) for op in range(20)]
-    for turn in range(2000):
-        share = min(shares, key=lambda each: each.priority)
-        number, _ = share.next_chunk()
-        share.seconds += 1
-        share.take(number, ChunkResult(features={(str(turn), "")} if share is restless else set()))
-    assert 2 * plain[0].seconds < restless.seconds < 13 * plain[0].seconds

@@ -1,7 +1,7 @@
 """Reruns a call past 2^31 elements, and judges the last rows by the small call's answer."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,8 @@ from opwitness.model.paths import FAKE, ExecutionPath
 from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor, last_part
 from opwitness.oracles.checks import conduct, metadata, unwritten, values
-from opwitness.oracles.executor import Request
+from opwitness.oracles.executor import Executor, Request
 from opwitness.oracles.observation import Observation
-from opwitness.oracles.runner import Runner
 from opwitness.oracles.stages.round import CaseState
 from opwitness.system.memory import free_memory
 
@@ -37,8 +36,14 @@ Grow = Callable[[Args, int], Args | None]  # Gives a call so many times as many 
 class HugeCheck:
     """Checks the grown form of a small call that has passed on `path`."""
 
-    def __init__(self, runner: Runner, path: ExecutionPath, small: CaseState, grow: Grow) -> None:
-        self._executors, self._path, self._small, self._grow = runner.executors, path, small, grow
+    def __init__(
+        self,
+        executors: Mapping[ExecutionPath, Executor],
+        path: ExecutionPath,
+        small: CaseState,
+        grow: Grow,
+    ) -> None:
+        self._executors, self._path, self._small, self._grow = executors, path, small, grow
         self._call = small.calls[0]
         self._patience = small.seconds * TIME_FACTOR
         # The rest of what is free is for ASan's shadow, and because memory is sampled late.

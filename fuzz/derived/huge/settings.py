@@ -10,14 +10,12 @@ from opwitness.fuzz.derived.huge.check import TIME_FACTOR, HugeCheck
 from opwitness.model.case import Args, Case, Plan
 from opwitness.model.effort import SPARING
 from opwitness.model.fields import as_list, as_object, as_text
-from opwitness.model.paths import EAGER, KERNEL
-from opwitness.model.problem import Verdict
-from opwitness.oracles.op_spec import OpSpec
-from opwitness.oracles.runner import DerivedRun, Runner, RunOptions
+from opwitness.model.paths import EAGER, KERNEL, path_of
 from opwitness.oracles.sandbox import time_limits
+from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round
 
 
-class Huge(DerivedRun, frozen=True):
+class Huge(CheckedDerivation, frozen=True):
     padded: tuple[str, ...]  # The inputs that get rows of zeros in front.
     shifted: str | None = None  # Indices that follow the first one's rows to their new place.
 
@@ -32,21 +30,26 @@ class Huge(DerivedRun, frozen=True):
         args = scale and self.grow(case.first_call, scale)
         return case.with_calls(args) if args else case
 
-    def run(self, runner: Runner, op: OpSpec, case: Case, options: RunOptions) -> Verdict:
+    def check(self, state: CaseState, round_: Round) -> None:
         """The small call's problems stay its own, so that a huge finding needs the size."""
-        [[small]] = runner.run_round(op, [[case]], options)
-        small.problems = [replace(each, instead=each.instead or case) for each in small.problems]
-        path = KERNEL if KERNEL in runner.executors else EAGER
-        has_passed = all(each.symptom.path != path.name for each in small.problems)
-        if has_passed and small.compared and small.is_legal and options.only in (None, path.name):
-            problems, can_grow = None, not growing.unfit(case.first_call, self.padded, self.shifted)
-            if can_grow and runner.target.capabilities.takes_any_size and not op.schema.written:
-                check = HugeCheck(runner, path, small, self.grow)
-                with time_limits.hasty():  # Its time limits come from a rehearsal.
-                    problems = check.problems([case.tensors[label] for label in self.padded])
-            small.problems += problems or []
-            small.compared, small.unsupported = problems is not None, problems is None
-        return small.verdict()
+        small, path = (
+            state.case.with_plan(derived=()),
+            KERNEL if KERNEL in round_.executors else EAGER,
+        )
+        state.problems = [replace(each, instead=each.instead or small) for each in state.problems]
+        has_passed = all(path_of(each.symptom) is not path for each in state.problems)
+        if not (has_passed and state.compared and state.is_legal and round_.judges(path)):
+            return
+        can_run = (
+            round_.executors[path].capabilities.takes_any_size and not round_.op.schema.written
+        )
+        problems = None
+        if can_run and not growing.unfit(small.first_call, self.padded, self.shifted):
+            check = HugeCheck(round_.executors, path, state, self.grow)
+            with time_limits.hasty():  # Its time limits come from a rehearsal.
+                problems = check.problems([small.tensors[label] for label in self.padded])
+        state.problems += problems or []
+        state.compared, state.unsupported = problems is not None, problems is None
 
 
 def decode(raw: object, case: Case) -> Huge:

@@ -17,8 +17,8 @@ from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.pytorch import internals
-from opwitness.oracles.pytorch.real_calls import call_real, fill_new_memory, torch_arguments
-from opwitness.oracles.pytorch.tensors import to_torch
+from opwitness.oracles.pytorch.real_calls import call_real, torch_arguments
+from opwitness.oracles.pytorch.tensors import HOST, to_torch
 from opwitness.oracles.targets.compilers.stack import Failure, Stack, outcome_of
 
 # Written to the log at every stage, so that a death can be placed.
@@ -167,7 +167,7 @@ class Programs:
         if program.failure:
             cause = self._explain(schema, case, program.failure)
             return (outcome_of(self._stack, program.failure, cause),)
-        fill_new_memory(fill)
+        HOST.poison(fill)
         outcomes = tuple(program.call(args) for args in case.calls)
         if outcomes[0].status == "rejected" and self._takes_plainer_form(schema, case):
             return (replace(outcomes[0], status="unsupported"),)

@@ -57,3 +57,31 @@ def test_what_two_symptoms_share(first, second, shared):
         assert shared == "finding"
     else:
         assert shared == ("group" if first.group == second.group else "nothing")
+
+
+@pytest.mark.parametrize(
+    ("signature", "id_", "group"),
+    [
+        (wrong(), "9bce0034", "64699ff1"),
+        (wrong("self.long", "self.nan"), "40f69943", "3c724bc5"),
+        (wrong("mixed-dtypes.trait"), "e9732bb9", "292a8547"),
+        (wrong("call.huge"), "fa9307fc", "462b0557"),
+        (seen("eager", "value", SLICED), "43752503", "00ac0b2f"),
+        (
+            seen("kernel", "value", {"self.dtype": "float16", "self.large": "yes"}),
+            "d74627e9",
+            "6b3438e3",
+        ),
+        (lax("decomposition", "rank"), "81cea743", "ebfc8ef2"),
+        (lax("kernel", "rank"), "8664cb5f", "2aeda554"),
+        (refusal("fake", SYMBOLIC, "x"), "0a1201e6", "be758faf"),
+        (seen("kernel", "memory", site="k.c:3", function="f"), "60d927a9", "010fc02c"),
+        (seen("kernel", "crash", {"rank.rule": "yes"}), "13b2f6bc", "2aeda554"),
+        (seen("kernel", "stateful", SEQUENCE), "1d29559b", "5479ad6a"),
+        (seen("fake", "stride", SYMBOLIC, output=0), "700d5e41", "f0e0390a"),
+        (seen("kernel", "dtype", {"self.dtype": "bfloat16"}, output=0), "feaef853", "db5c544d"),
+        (seen("decomposition", "shape", {"empty-bag.trait": "yes"}), "2a9ed052", "9d2d6ee4"),
+    ],
+)
+def test_ids_and_groups_are_those_that_runs_have_stored(signature, id_, group):
+    assert (signature.id, signature.group) == (id_, group)

@@ -1,0 +1,85 @@
+"""Each seam has one home: few files outside it know a kind, a path or a mode by its name."""
+
+import ast
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from opwitness.fuzz.derived import FLAGS
+from opwitness.model.kinds import KINDS
+from opwitness.model.paths import PATHS
+
+ROOT = Path(__file__).parents[2]
+MOST_FILES = 5
+
+
+@cache
+def sources():
+    folders = ("fuzz", "oracles", "kernels_c", "reports", "src")
+    files = {file.resolve() for folder in folders for file in (ROOT / folder).rglob("*.py")}
+    return {str(file.relative_to(ROOT.resolve())): file.read_text() for file in files}
+
+
+@cache
+def comparisons(name):
+    """Each comparison in a file, as text. One of an outcome's status or a dtype is left out."""
+    nodes = [node for node in ast.walk(ast.parse(sources()[name])) if isinstance(node, ast.Compare)]
+    return [text for text in map(ast.unparse, nodes) if not re.search(r"\.status\b|aspect", text)]
+
+
+def named_in_a_comparison(names):
+    constants = "|".join(name.upper().replace("-", "_") for name in names)
+    pattern = re.compile(rf"'({'|'.join(names)})'|\b({constants})\b")
+    return lambda name: any(map(pattern.search, comparisons(name)))
+
+
+def mentions(pattern):
+    return lambda name: re.search(pattern, sources()[name])
+
+
+ROWS = {
+    "a kind": (named_in_a_comparison(KINDS.by_name), ["src/opwitness/model/kinds/"]),
+    "a path": (named_in_a_comparison(PATHS), ["src/opwitness/model/paths.py"]),
+    "a derived call with a flag": (
+        mentions(rf"(?i)(?<![a-z])({'|'.join(FLAGS) or '(?!)'})"),
+        ["fuzz/derived/"],
+    ),
+    "whether a target compiles": (
+        mentions(r"\.compiles\b|space\.lowerings|\.programs or|\.in_sequence"),
+        ["oracles/targets/compilers/"],
+    ),
+    "who the reference is": (
+        mentions(r"\.(stand_in|judged_by|variant|eager_decides|yields_to_namesake)\b"),
+        ["oracles/op_spec.py"],
+    ),
+    "an argument": (
+        mentions(r'"(output_mask|memory_format|training|running_mean|condition|weight)"'),
+        ["src/opwitness/model/argument_roles.py", "fuzz/ops/", "fuzz/generation/strategies/"],
+    ),
+}
+
+
+def outside_home(row):
+    is_tested_in, homes = ROWS[row]
+    return sorted(
+        name for name in sources() if not name.startswith((*homes,)) and is_tested_in(name)
+    )
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_few_files_outside_a_home_know_a_name(row):
+    assert len(outside_home(row)) <= MOST_FILES, outside_home(row)
+
+
+def test_the_parts_are_tested_without_torch():
+    modules = ", ".join(file.stem for file in Path(__file__).parent.glob("test_*.py"))
+    program = (
+        f"import sys, {modules}\n"
+        "test_shrinker.test_it_keeps_only_what_the_predicate_needs(0)\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-B", "-c", program], cwd=Path(__file__).parent, check=True)
