@@ -149,7 +149,7 @@ class Runner:
         ]
         round_ = round_._replace(structures=within_limits)
         pytorch.check_eager_and_fake(round_)
-        has_kernel = KERNEL in self.executors
+        has_kernel = round_.main_path is KERNEL
         is_wanted = not has_kernel or tests(EAGER.name)
         tests_eager = round_.only is EAGER or (round_.only is None and is_wanted)
         if tests_eager:

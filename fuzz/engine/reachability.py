@@ -27,7 +27,7 @@ def with_reachability(op: Op, finding: Finding) -> Finding:
         (verdict,) = _programs().run(op.spec, [finding.case], only=KERNEL.name)
         problems = verdict.problems
     # A failure before execution is another defect, which keeps a model from reaching this one.
-    symptoms = (each.symptom for each in problems if each.symptom.path == KERNEL.name)
+    symptoms = (each.symptom for each in problems if each.symptom.is_in_kernel)
     shows = any((each.site or "execution").startswith("execution") for each in symptoms)
     words = "is reachable from" if shows else "does not show through"
     return replace(

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from opwitness.errors import MALFORMED
 from opwitness.model.case import Plan, PlanSource, planning_args
-from opwitness.model.paths import FAKE, KERNEL
+from opwitness.model.paths import FAKE, KERNEL, PATHS, ExecutionPath
 from opwitness.oracles.checks.metadata import within_bounds
 from opwitness.oracles.observation import Call
 from opwitness.oracles.planning.allocation import Specs, broken_by_plan
@@ -47,14 +47,15 @@ class OutputPlanner:
     def _distinct_plans(self, state: CaseState) -> list[OutputPlan]:
         found: dict[Specs, PlanSource] = {}
         for source in [state.case.plan.source] if state.case.plan.source else get_args(PlanSource):
-            if (outputs := self._plan(state, from_fake=source == FAKE.name)) is not None:
+            if (outputs := self._plan(state, PATHS[source])) is not None:
                 found[outputs] = source
         if len(found) > 1:
             return [OutputPlan(*each) for each in found.items()]
         outputs = next(iter(found)) if found else self._plan_as_if_legal(state)
         return [] if outputs is None else [OutputPlan(outputs)]
 
-    def _plan(self, state: CaseState, *, from_fake: bool) -> Specs | None:
+    def _plan(self, state: CaseState, source: ExecutionPath) -> Specs | None:
+        from_fake = not source.has_values
         if not self._op.schema.returns:
             return ()
         needs = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opwitness.model.case import Case, Derivation
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import Outcome
-from opwitness.model.paths import EAGER, ExecutionPath
+from opwitness.model.paths import EAGER, KERNEL, ExecutionPath
 from opwitness.model.problem import Problem, Verdict
 from opwitness.oracles.checks.registry import Check, run_checks
 from opwitness.oracles.executor import Executor, Request, Results
@@ -79,6 +79,11 @@ class Round(NamedTuple):
     executors: Mapping[ExecutionPath, Executor]
     only: ExecutionPath | None  # If set, the paths that are not needed to judge it are left out.
     epoch: int
+
+    @property
+    def main_path(self) -> ExecutionPath:
+        """The path whose outputs make a case count as compared."""
+        return KERNEL if KERNEL in self.executors else EAGER
 
     def judges(self, path: ExecutionPath) -> bool:
         return path in self.executors and self.only in (None, path)

@@ -26,15 +26,15 @@ def sources():
 
 @cache
 def comparisons(name):
-    """Each comparison in a file, as text. One of an outcome's status or a dtype is left out."""
-    nodes = [node for node in ast.walk(ast.parse(sources()[name])) if isinstance(node, ast.Compare)]
-    return [text for text in map(ast.unparse, nodes) if not re.search(r"\.status\b|aspect", text)]
+    tree = ast.parse(sources()[name])
+    return [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Compare)]
 
 
-def named_in_a_comparison(names):
+def compared_with(names, subject=""):
+    """Finds the files that compare something with one of these strings, or with its constant."""
     constants = "|".join(name.upper().replace("-", "_") for name in names)
     pattern = re.compile(rf"'({'|'.join(names)})'|\b({constants})\b")
-    return lambda name: any(map(pattern.search, comparisons(name)))
+    return lambda name: any(pattern.search(c) and re.search(subject, c) for c in comparisons(name))
 
 
 def mentions(pattern):
@@ -42,8 +42,8 @@ def mentions(pattern):
 
 
 ROWS = {
-    "a kind": (named_in_a_comparison(KINDS.by_name), ["src/opwitness/model/kinds/"]),
-    "a path": (named_in_a_comparison(PATHS), ["src/opwitness/model/paths.py"]),
+    "a kind": (compared_with(KINDS.by_name, r"kind|\.aspect"), ["src/opwitness/model/kinds/"]),
+    "a path": (compared_with(PATHS), ["src/opwitness/model/paths.py"]),
     "a derived call with a flag": (
         mentions(rf"(?i)(?<![a-z])({'|'.join(FLAGS) or '(?!)'})"),
         ["fuzz/derived/"],

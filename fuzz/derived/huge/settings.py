@@ -10,7 +10,7 @@ from opwitness.fuzz.derived.huge.check import TIME_FACTOR, HugeCheck
 from opwitness.model.case import Args, Case, Plan
 from opwitness.model.effort import SPARING
 from opwitness.model.fields import as_list, as_object, as_text
-from opwitness.model.paths import EAGER, KERNEL, path_of
+from opwitness.model.paths import path_of
 from opwitness.oracles.sandbox import time_limits
 from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round
 
@@ -32,10 +32,7 @@ class Huge(CheckedDerivation, frozen=True):
 
     def check(self, state: CaseState, round_: Round) -> None:
         """The small call's problems stay its own, so that a huge finding needs the size."""
-        small, path = (
-            state.case.with_plan(derived=()),
-            KERNEL if KERNEL in round_.executors else EAGER,
-        )
+        small, path = state.case.with_plan(derived=()), round_.main_path
         state.problems = [replace(each, instead=each.instead or small) for each in state.problems]
         has_passed = all(path_of(each.symptom) is not path for each in state.problems)
         if not (has_passed and state.compared and state.is_legal and round_.judges(path)):
