@@ -41,7 +41,7 @@ def confirm(
 
 
 def within_deadline(runner: Runner, deadline: float | None, work: Callable[[], T]) -> T | None:
-    """`None` if the deadline passes while the work waits for a call."""
+    """The work's result; `None` if the deadline passes while it waits for a call."""
     try:
         with interrupting_at(deadline):
             return work()

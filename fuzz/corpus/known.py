@@ -37,7 +37,7 @@ class Record(NamedTuple):
 
 
 class KnownDefects:
-    """A record counts only while its case shows the defect, and shows it no worse.
+    """A corpus's records. Each counts only while its case shows the defect, and no worse.
 
     A case that records no defect is a regression test: if it fails again, that is news.
     """
@@ -163,7 +163,7 @@ def _worked_out(
 
 
 def _has_spread(stored: CaseFile, entry: Expectation, before: Candidate, now: Finding) -> bool:
-    """A witness could not be made plainer when it was stored. If it can now, more calls fail."""
+    """Whether a fully shrunk witness can now be made plainer, so that more calls fail."""
     is_plainer = count_unusual(now.features) < count_unusual(before.features)
     return is_plainer and witness_notes.is_shrunk_witness(stored.note, entry)
 

@@ -17,7 +17,7 @@ _Reach = set[tuple[str, int, int]]  # Edges, each with the op that took it.
 
 
 def find_redundant(runner: Runner, listing: Listing, linked: Collection[Path]) -> list[Path]:
-    """Each folder keeps its own edges, since it may be gated alone.
+    """The cases that add no edge to their folder, which may be gated alone.
 
     A case stays if it records a defect, has a note, fails, does not run on the target, serves
     another target, or is `linked` to.
@@ -46,7 +46,7 @@ def find_redundant(runner: Runner, listing: Listing, linked: Collection[Path]) -
 
 
 def _cover(reach: dict[Path, _Reach]) -> set[Path]:
-    """The smallest cover is hard to find, so cases are chosen greedily, and then thinned."""
+    """Cases that reach every edge. They are chosen greedily and then thinned."""
     missing, chosen = set().union(*reach.values()), list[Path]()
     while missing:
         chosen.append(max(reach, key=lambda path: len(reach[path] & missing)))

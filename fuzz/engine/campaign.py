@@ -74,7 +74,7 @@ class Campaign:
 
     @property
     def feedback(self) -> dict[str, FeedbackState]:
-        """By op. What an earlier run learned can be added to it before this one starts."""
+        """The feedback state of each op. An earlier run's can be added before this one starts."""
         return {op: share.feedback for op, share in self._shares.items()}
 
     def run(self, start_jobs: Callable[[], Jobs] | None = None) -> Generator[Event, None, None]:

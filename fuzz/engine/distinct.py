@@ -8,7 +8,7 @@ _EXACT_UP_TO = 1 << 15
 
 
 class DistinctCounter:
-    """Exact up to 32,768. Past that it keeps the smallest hashes, and errs by about 0.6%."""
+    """A count that is exact up to 32,768. Past that it is estimated, to within about 0.6%."""
 
     def __init__(self) -> None:
         self._smallest = np.empty(0, np.uint64)

@@ -103,7 +103,7 @@ class _Lot:
         return run_afresh(self._runner, op.spec, stored.case)
 
     def _settled(self, op: Op, path: Path, stored: CaseFile, first: CaseResult) -> CaseResult:
-        """Anything but a pass is tried again in a fresh process."""
+        """The final result. Anything but a pass is first tried again in a fresh process."""
         if not (first.failures or first.fixed or first.is_dropped):
             return first
         result = _compare(self._target, path, stored, self._afresh(op, stored))

@@ -31,7 +31,7 @@ class Replays:
         return self._waiting.popleft() if self.seconds < share * self._job_seconds else None
 
     def hasten(self, key: SymptomKey) -> None:
-        """The search has found such a defect, which may be one of these under another id."""
+        """Replay witnesses with this key next, since a new finding may be one under another id."""
         alike = [each for each in self._waiting if each.symptom.key == key]
         for each in alike[:_HASTENED_PER_FINDING]:
             self._waiting.remove(each)

@@ -54,7 +54,7 @@ def search(
     space: SearchSpace | None = None,
     recent: deque[Args] | None = None,
 ) -> ChunkResult:
-    """`recent` holds the op's latest calls in these processes, and is kept up to date."""
+    """Run a chunk. `recent` holds the op's latest calls in these processes, and is updated."""
     recent = deque(maxlen=0) if recent is None else recent
     return _Search(runner, op, chunk, space or runner.target.space, recent).run()
 
@@ -173,7 +173,7 @@ class _Search:
         if self._chunk.stops_early and any(each.symptom.is_in_kernel for each in candidates):
             return False
         is_untouched = self._chunk.is_first and not tally.compared and tally.cases < _FIRST_TRIES
-        return not self._is_late(_FIRST_TRIES_SECONDS * is_untouched)
+        return not self._is_late(_FIRST_TRIES_SECONDS if is_untouched else 0)
 
     def _is_late(self, grace: float = 0.0) -> bool:
         return self._chunk.deadline is not None and time.time() > self._chunk.deadline + grace

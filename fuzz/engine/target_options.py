@@ -29,7 +29,7 @@ class TargetOptions:
     examples: Mapping[str, Sequence[Args]] = field(default_factory=dict)
 
     def load_imports(self) -> None:
-        """For a command that needs their ops, and no target."""
+        """Load the imports alone, for a command that needs their ops and no target."""
         if self.imports:
             startup.prepare()
             _infer(sorted(load_imports(self.imports, all_ops).ops))
@@ -55,7 +55,7 @@ def _infer(names: Iterable[str]) -> dict[str, str]:
 
 
 def with_its_ops(target: Target) -> Target:
-    """Register the target's ops that lack a record. It comes back knowing those left out."""
+    """Register the target's ops that lack a record. Returns it with the rest as `left_out`."""
     left_out, executor = _infer(sorted(target.user_code.ops)), target.executor
     if target.name == "fbgemm":
         left_out |= fbgemm_examples.register_ops(target.own_ops)

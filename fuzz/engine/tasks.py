@@ -145,7 +145,7 @@ def _finding_again(
     remembered: Remembered,
     deadline: float | None,
 ) -> Finding | None:
-    """A witness that fails just as it did is not shrunk again."""
+    """The finding for a replayed witness. If it fails as before, it is not shrunk again."""
     runner, description, problem = context.runner, remembered.description, candidate.problem
     surveys = runner.target.tests(op.name, problem.symptom.path)
     if description is None or description.shows.change_in(problem):

@@ -36,7 +36,7 @@ class Recording(msgspec.Struct, frozen=True):
 
 
 class Draw(ABC):
-    """Choices decide a case's structure. Its payloads come from `rng`, `n_payloads` at a time."""
+    """A source of choices, which decide a structure. Its payloads come from `rng`."""
 
     space = SearchSpace()
     supported = SupportedInputs()
@@ -63,7 +63,7 @@ class Draw(ABC):
 
     @property
     def can_be_replayed(self) -> bool:
-        """From its choices and its seed alone."""
+        """Whether its choices and its seed are enough to draw the same case again."""
         return True
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Draw(ABC):
     def _chance(self, probability: float) -> bool: ...
 
     def integer(self, low: int, high: int) -> int:
-        """From `low` to `high`, both included."""
+        """An integer from `low` to `high`, both included."""
         if low >= high:
             return low
         self.steps += low, high, (choice := self._integer(low, high))
@@ -86,7 +86,7 @@ class Draw(ABC):
         return choice
 
     def pick(self, options: Sequence[T]) -> T:
-        """List the simplest option first, and repeat an option to make it likelier."""
+        """One of the options. List the simplest first, and repeat one to make it likelier."""
         if self.dtypes:
             options = [each for each in options if not self._is_unsupported(each)] or options
         return options[self.integer(0, len(options) - 1)]

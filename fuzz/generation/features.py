@@ -37,7 +37,7 @@ _MOST_PLAIN_ELEMENTS = 8
 
 
 def features_of(op: Op, case: Case) -> dict[str, str]:
-    """Dtypes and ranks are always listed; the rest only where they are out of the ordinary."""
+    """A case's features: every dtype and rank, and whatever else is out of the ordinary."""
     features: dict[str, str] = {}
     for args in case.calls:
         for parameter in op.schema.parameters:
@@ -59,7 +59,7 @@ def features_of(op: Op, case: Case) -> dict[str, str]:
 
 
 def structural(features: Features) -> set[tuple[str, str]]:
-    """Those that another payload would have too."""
+    """The features that another payload would have too."""
     return {item for item in features.items() if aspect_of(item[0]) not in VALUE_ASPECTS}
 
 
@@ -137,7 +137,7 @@ def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
 
 
 def _out_aspects(tensor: Tensor) -> list[tuple[str, str]]:
-    """The plainest `out` is an empty one, which the op resizes."""
+    """The features of an `out`. The plainest is an empty one, which the op resizes."""
     if not tensor.data:
         return [("dtype", tensor.dtype)]
     kept = [each for each in _aspects(tensor) if each[0] in ("dtype", "layout", "offset")]

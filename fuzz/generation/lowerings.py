@@ -16,7 +16,7 @@ _LARGEST_BOUND = 12_000
 
 
 def with_headroom(cases: list[Case], factor: int) -> list[Case]:
-    """A model is planned for the longest input that it may ever get, not for the usual ones."""
+    """Plan for larger inputs than the calls have, as a model is for the longest it may get."""
     dims = dynamic_dims(cases[0])
     bounds = tuple(
         (
@@ -32,7 +32,7 @@ def with_headroom(cases: list[Case], factor: int) -> list[Case]:
 
 
 def can_be_lowered(case: Case) -> bool:
-    """A sequence is worth its lowering only if some size changes."""
+    """Whether one program serves the case and, for a sequence, some size changes."""
     return has_one_program(case) and (len(case.calls) == 1 or any(dynamic_dims(case).values()))
 
 

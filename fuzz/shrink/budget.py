@@ -12,7 +12,7 @@ _SLOW_SECONDS = 0.5
 
 
 class ShrinkBudget:
-    """`program_of` is equal for cases that one compilation serves, and empty if they need none."""
+    """Counts a shrink's runs and compilations. `program_of` is the executor's."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class ShrinkBudget:
         return time.time() > self._deadline or self._runs >= _MOST_RUNS
 
     def can_afford(self, case: Case, best: Case) -> bool:
-        """Once the compilations are used up, only the values of the best case may change."""
+        """Whether to run a case. With no compilations left, it must use the best case's program."""
         if self._slow_runs >= (self._effort.slow_runs or math.inf):
             return False
         has_programs_left = len(self._programs) < (self._effort.programs or math.inf)

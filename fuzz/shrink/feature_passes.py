@@ -29,7 +29,7 @@ _MOST_SUBSETS_OF_A_SIZE = 40
 
 
 def subsets(items: Sequence[T]) -> Iterator[tuple[T, ...]]:
-    """Largest first. Of many items, only the subsets that take or leave just a few."""
+    """Subsets, largest first. Of many items, only those that take or leave just a few."""
     for size in range(len(items), 0, -1):
         if math.comb(len(items), size) <= _MOST_SUBSETS_OF_A_SIZE or size == 1:
             yield from itertools.combinations(items, size)
@@ -56,7 +56,7 @@ def plain_plans(op: Op, case: Case) -> Iterator[Case]:
 
 
 def plain_destinations(op: Op, case: Case) -> Iterator[Case]:
-    """Without aliases, and with an empty `out`, whose size need not follow the inputs'."""
+    """Remove aliases, and make `out` empty so that its size need not follow the inputs'."""
     if not op.schema.writes_result:
         return
     copied = case.with_calls(*map(without_aliases, case.calls))
@@ -152,7 +152,7 @@ def _fill(tensor: Tensor) -> Tensor:
 
 
 def with_distinct_values(case: Case) -> Case:
-    """Shrunk values are mostly 0 and 1, and can hide a defect that an edit has left in place."""
+    """Give the floats distinct values, since shrunk ones are mostly 0 and 1 and hide defects."""
     labels = [label for label, tensor in case.tensors.items() if is_float(tensor.dtype)]
     return edit_tensors(
         case, labels, lambda t: Tensor.laid_out(t.spec, np.arange(t.numel) % 61 + 2)

@@ -11,7 +11,7 @@ from opwitness.model.case import Args, Case, tensors_in
 
 
 def _shorter(items: tuple[object, ...]) -> Iterator[tuple[object, ...]]:
-    """Without one item, or without a pair, as in a list of paddings."""
+    """The list without one item, or without a pair, as in a list of paddings."""
     for width in (1, 2):
         yield from (items[:at] + items[at + width :] for at in range(0, len(items), width))
 
@@ -52,7 +52,7 @@ def dims_from_the_front(op: Op, case: Case) -> Iterator[Case]:
 
 
 def lower_ranks_with_options(op: Op, case: Case) -> Iterator[Case]:
-    """Options that count or list dimensions must follow when one goes."""
+    """Remove a dimension, and adjust the options that count or list dimensions."""
     dimensions, lists = _dimensions(case.first_call), _lists(case.first_call)
     for lower in lower_ranks(op, case) if dimensions or lists else ():
         for name, value in dimensions.items():

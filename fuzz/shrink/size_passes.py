@@ -114,7 +114,7 @@ def _renumbered(op: Op, args: Args, window: range, inside: int, size: int) -> Ar
 
 
 def merge_dimensions(tensor: Tensor, dim: int) -> Tensor:
-    """One rank lower, with `dim` merged into the dimension before it."""
+    """The tensor with `dim` merged into the dimension before it."""
     if not 0 < dim < tensor.ndim:
         return tensor
     spec = tensor.spec

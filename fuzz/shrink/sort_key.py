@@ -17,7 +17,7 @@ _READ_AT_A_GLANCE = 16
 
 
 def sort_key(case: Case, features: Features) -> SortKey:
-    """Features count before size: a tensor is empty in a witness only if the defect needs that."""
+    """Lower is simpler. Features count before size, so a tensor is empty only if it must be."""
     tensors = [tensor for args in case.calls for _, tensor in tensors_in(args)]
     options = [value for args in case.calls for value in args.values()]
     planned = [shape for _, shape in case.plan.bounds] + [s for s in case.plan.shapes if s]
@@ -41,7 +41,7 @@ def _irregularity(tensor: Tensor) -> int:
 
 
 def _changes(tensor: Tensor) -> int:
-    """A long payload is short on the page if its values come in runs."""
+    """How often a long payload changes value. One with few changes is short on the page."""
     bits = tensor.parts.bits
     return int((bits[1:] != bits[:-1]).sum()) if bits.size > _READ_AT_A_GLANCE else 0
 

@@ -88,7 +88,7 @@ def _declared(op: Op, samples: Sequence[_Sample]) -> Iterator[str]:
 def _misreadings(
     args: Args, outputs: Sequence[Tensor], gap_byte: int | None
 ) -> Iterator[tuple[str, Sequence[str], Misreading, Misreading]]:
-    """Each with its words, the tensors that it affects, and the faithful reading to rule out."""
+    """Ways to misread the inputs: the words, the tensors, the misreading and its control."""
     tensors = dict(tensors_in(args))
     for label, tensor in tensors.items():
         spec = tensor.spec

@@ -63,7 +63,7 @@ class FindingSet:
         return next(is_same, None)
 
     def add(self, finding: Finding, source: Occurrence | None = None) -> Added | None:
-        """`source` is the failure that was shrunk. `None` if the run had it before it stopped."""
+        """Add the finding that `source` shrank to. `None` if the run had it before it resumed."""
         finding = self._with_free_id(finding)
         alike = self._alike(finding.signature.symptom.key)
         if finding.signature.id in self._earlier:
@@ -84,7 +84,7 @@ class FindingSet:
         return Added(finding, [each.signature.id for each in replaced], twin is None)
 
     def _with_free_id(self, finding: Finding) -> Finding:
-        """Another defect may have its id: one on another line, or one that is recorded."""
+        """The finding, with a mark added if another defect has its id."""
         taken = {
             each.id: (each, known) for each, known in self._standings(finding.problem.symptom.key)
         }

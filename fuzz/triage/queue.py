@@ -114,7 +114,7 @@ class Triage:
         return None
 
     def _unreported_witness_of(self, candidate: Candidate) -> Candidate | None:
-        """A recorded defect is reported by its own witness, once the search has met it."""
+        """The corpus's witness for the candidate's defect, if that has not been reported yet."""
         witnesses = self._unreported.get(candidate.symptom.key, [])
         for witness in list(witnesses):
             if witness.record and witness.record.explains(candidate.occurrence):

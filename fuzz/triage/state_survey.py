@@ -49,5 +49,5 @@ def _sequences(reproducer: Reproducer, group: Sequence[str], dtype: str) -> Iter
 
 
 def _with_many_digits(tensor: Tensor) -> Tensor:
-    """Shrunk values are mostly 0 and 1, which survive a stale buffer of any dtype."""
+    """Values that a stale buffer of a narrower dtype would spoil, unlike 0 and 1."""
     return Tensor.laid_out(tensor.spec, (np.arange(tensor.numel) % 7 + 1) * 1001.001)

@@ -48,9 +48,9 @@ def make_finding(
     deadline: float | None = None,
     surveys: bool = False,
 ) -> Finding | None:
-    """`None` if the candidate fails only as a `known` defect does, or by no fault of the code's.
+    """Confirm, shrink and describe a candidate. With `surveys`, also measure its extent.
 
-    With `surveys`, the finding also gets the extent that a record of it needs.
+    `None` if it fails only as a `known` defect does, or by no fault of the code's.
     """
     with np.errstate(all="ignore"):
         return _FindingMaker(runner, op, known, deadline, surveys).run(candidate)
@@ -99,7 +99,7 @@ class _FindingMaker:
         return None
 
     def _hang(self, candidate: Candidate) -> Finding | None:
-        """Confirming a hang takes the whole limit, so it is done at most once."""
+        """The finding for a hang. Confirming it takes the whole limit, so that is done once."""
         if self._has_time_for_a_hang() and (finding := self._shrunk(candidate)):
             return finding
         is_to_check = candidate.is_hasty or self._has_time_for_a_hang()
@@ -150,7 +150,7 @@ class _FindingMaker:
         return describe.as_unshrunk(self._runner.target, self._op, candidate.case, problem)
 
     def _shrunk(self, candidate: Candidate) -> Finding | None:
-        """`None` if time runs out, or if what it shrinks to passes in a fresh process."""
+        """The shrunk finding; `None` if time runs out, or it passes in a fresh process."""
         in_time = partial(within_deadline, self._runner, self._last_moment)
         if (shrunk := in_time(partial(self._shrink, candidate))) is None:
             return None

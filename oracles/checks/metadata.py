@@ -54,7 +54,7 @@ def fake_metadata(seen: Observation) -> Iterator[Problem]:
 
 
 def against_reference(seen: Observation) -> Problem | None:
-    """Outside ATen, eager's shapes and dtypes are judged too. A reference may use float64."""
+    """A wrong shape or dtype of eager's, outside ATen. The reference may use float64."""
     reference = seen.call.reference
     if not (reference.rules.judges_metadata and reference.wide.ok):
         return None
@@ -95,7 +95,7 @@ def _eagers(call: Call) -> list[Outcome]:
 
 
 def _compare(seen: Observation, got: Outcome, allowed: Sequence[Outcome]) -> Iterator[Problem]:
-    """At most one problem of each kind. An output may follow any one of the allowed outcomes."""
+    """Compare metadata, with at most one problem of each kind. Any allowed outcome will do."""
     count = len(allowed[0].outputs)
     if len(got.outputs) != count:
         detail = f"returned {len(got.outputs)} tensors; eager returns {count}"

@@ -17,7 +17,7 @@ RunCalls = Callable[[OpSpec, Callable[[Args], Args]], list[Outcome]]
 
 
 def _rule(name: str, *, enforced: bool) -> Rule:
-    """The arguments alone do not show whether it holds, so it has no test of its own."""
+    """A rule with no test of its own, since the arguments alone do not show whether it holds."""
     return Rule(name, lambda _: True, enforced)
 
 
@@ -42,7 +42,7 @@ def prepare(op: OpSpec, calls: Iterable[Call], run: RunCalls) -> None:
 def drop_inherited(
     op: OpSpec, case: Case, problems: list[Problem], run: Callable[..., list[Verdict]]
 ) -> None:
-    """On PyTorch's paths, a variant is blamed only for what its functional form gets right."""
+    """Remove the problems on PyTorch's paths that the functional form has too."""
     paths = {each.symptom.path for each in problems if not each.symptom.is_in_kernel}
     if paths and (variant := op.variant):
         plain = Case(variant.functional.schema.op, tuple(map(variant.call, case.calls)), case.plan)

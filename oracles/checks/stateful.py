@@ -10,7 +10,7 @@ from opwitness.model.problem import Problem, Verdict
 
 
 def blame_earlier_calls(problem: Problem, where: str) -> Problem:
-    """The problem as `stateful`. `where` the call is right, as in "on a fresh instance"."""
+    """The problem as `stateful`. `where` says where the call is right."""
     detail = f"call {problem.call + 1} is right {where}, but here: {problem.detail}"
     return replace(problem, symptom=as_stateful(problem.symptom), detail=detail)
 

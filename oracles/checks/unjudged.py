@@ -96,7 +96,7 @@ def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
 
 
 def _useful_bound(sizes: Array) -> Array:
-    """A bound must be below this to tell a result of this size from an arbitrary number."""
+    """The largest bound that still tells a result of this size from an arbitrary number."""
     return np.asarray(np.maximum(sizes, 1) / 2)
 
 

@@ -16,7 +16,7 @@ from opwitness.oracles.observation import Call, Observation, shown_by
 
 
 def matches_eager(seen: Observation) -> Iterator[Problem]:
-    """Where a path differs from eager, the reference says whether that is within tolerance."""
+    """Check that a path's values are eager's, or else within tolerance of the reference."""
     if not seen.has_contents:
         return
     call, problems = seen.call, []
@@ -39,7 +39,7 @@ def needs_reference(call: Call, outcome: Outcome) -> bool:
 
 
 def matches_reference(seen: Observation) -> Iterator[Problem]:
-    """Eager's own values, against float64 or the op that defines them."""
+    """Check eager's own values, against float64 or the op that defines them."""
     if not seen.is_answer:
         return
     call, reference = seen.call, seen.call.reference

@@ -232,7 +232,7 @@ class Reference:
             return np.ones(got.numel, bool)
 
     def reached_by_extremes(self, output: int) -> Array | None:
-        """`None` if no input excuses the elements that depend on it."""
+        """The elements that an extreme input excuses; `None` if there is no such input."""
         calls = self.tolerance(output).without_extremes(self.args)
         if not calls:
             return None
@@ -255,7 +255,7 @@ class Reference:
     def sensitivity(
         self, output: int, dtype: str, *, is_eagers: bool = False
     ) -> Sensitivity | None:
-        """For judging an output of this dtype; `None` if the reference gives no such output."""
+        """How an output moves with the inputs; `None` if the reference gives no such output."""
         exact, key = _output_of(self.wide, output), (output, dtype, is_eagers)
         if exact is not None and key not in self._sensitivities:
             eager = None if is_eagers else self._eager.outputs[output].parts

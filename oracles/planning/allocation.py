@@ -39,7 +39,7 @@ def allocate(needs: Sequence[Specs], plan: Plan) -> Specs | None:
 
 
 def _can_be_held(spec: Spec) -> bool:
-    """Eager answers some illegal calls with a negative size."""
+    """Whether such a tensor can exist. Eager answers some illegal calls with a negative size."""
     return min(spec.shape, default=0) >= 0 and spec.numel <= MAX_ELEMENTS and spec.dtype in DTYPES
 
 

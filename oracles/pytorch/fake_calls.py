@@ -119,6 +119,6 @@ def warm_up() -> None:
 
 
 def warm_up_tracing() -> None:
-    """Half a second more, which only a run that traces with symbols earns back."""
+    """Also warm up tracing with symbols, which takes half a second."""
     args = {"self": torch.empty(2, 3), "other": torch.empty(3)}
     symbolic_sizes.trace(internals.find_op("aten.add.Tensor"), args, (), symbolic=True)(args)

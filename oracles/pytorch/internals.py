@@ -83,7 +83,7 @@ def _export_table(op_count: int) -> dict[Any, Callable[..., Any]]:
 
 @cache
 def _inductor_decompositions() -> dict[Any, Callable[..., Any]]:
-    """Imported on first use, since that is slow and registers ops."""
+    """Inductor's table. It is imported on first use, since that is slow and registers ops."""
     from torch._inductor.decomposition import select_decomp_table
 
     return select_decomp_table()
@@ -124,7 +124,7 @@ def changes_only_metadata(name: str) -> bool:
 
 
 def is_dispatched(name: str) -> bool:
-    """Unlike TorchScript's own ops, which no mode can keep from running."""
+    """Whether the op goes through the dispatcher. TorchScript's own ops bypass any mode."""
     return bool(torch._C._dispatch_has_kernel(_qualified(name)))
 
 
@@ -150,7 +150,7 @@ def registered_ops() -> set[str]:
 
 
 def is_built_in(name: str) -> bool:
-    """Torch registers some of its own ops only as a module of its is first imported."""
+    """Whether an op is torch's own, by its namespace, since some are registered late."""
     return name.partition(".")[0] in _OWN_NAMESPACES
 
 
@@ -175,7 +175,7 @@ def usual_value(size: Any) -> int:
 
 
 def compile_on_one_thread() -> None:
-    """Inductor's pool of threads would not survive a fork."""
+    """Turn off Inductor's pool of threads, which would not survive a fork."""
     from torch._inductor import config
 
     config.compile_threads = 1
@@ -259,7 +259,7 @@ def _parameter(argument: Any) -> Parameter:
 
 @cache
 def fake_mode() -> FakeTensorMode:
-    """One mode for all calls: a new one costs several calls, and its cache would only grow."""
+    """The one mode for all calls, since a new one costs as much as several calls."""
     # It logs every exception from a fake kernel, and we provoke many.
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
     mode = FakeTensorMode()
@@ -269,14 +269,14 @@ def fake_mode() -> FakeTensorMode:
 
 @contextlib.contextmanager
 def faking() -> Iterator[None]:
-    """Calls run as export and compile trace them, with kernels in Python before those in C++."""
+    """Run calls as export and compile trace them, with Python kernels before those in C++."""
     with fake_mode(), enable_python_dispatcher():
         yield
 
 
 @contextlib.contextmanager
 def functionalizing(below: TorchDispatchMode) -> Iterator[None]:
-    """New tensors are fake, and `below` sees each write as the functional calls that replace it."""
+    """Make new tensors fake, and show `below` each write as the calls that replace it."""
     fake_mode()  # It silences the log.
     fake = FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False)
     without_mkldnn = torch.backends.mkldnn.flags(enabled=False)  # Export expands an LSTM too.
@@ -311,7 +311,7 @@ def as_fake(meta_tensor: torch.Tensor) -> torch.Tensor:
 
 
 def has_op(name: str) -> bool:
-    """Looks the name up as text, so that a case file cannot reach other attributes of torch."""
+    """Whether torch has the op. It goes by text, so a case file reaches no other attribute."""
     namespace, _, rest = name.partition(".")
     packet = rest.partition(".")[0]
     if not (name.isascii() and namespace.isidentifier() and packet.isidentifier()):

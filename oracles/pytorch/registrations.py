@@ -62,7 +62,7 @@ class Snapshot:
 
 
 def forget_ops() -> None:
-    """An op that is defined again is another object, and may have another schema."""
+    """Clear the caches, since an op that is defined again may have another schema."""
     for value in vars(internals).values():
         if hasattr(value, "cache_clear") and value is not internals.fake_mode:
             value.cache_clear()
@@ -114,6 +114,6 @@ def _functions() -> Iterator[tuple[tuple[str, str], object]]:
 
 
 def _modes() -> tuple[int, ...]:
-    """A method that is set on `Tensor` hides one of its base class's, and so replaces nothing."""
+    """Counts of active modes and of `Tensor`'s attributes, which a new override adds to."""
     stacks = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
     return *stacks, torch.is_inference_mode_enabled(), len(vars(torch.Tensor))

@@ -80,7 +80,7 @@ def trace(
         return any(now.is_number and float(now) != float(before) for now, before in pairs)
 
     def has_like_results(args: dict[str, Any]) -> bool:
-        """A size must be pinned if it decides how many results there are, or their ranks."""
+        """Whether the results have the same count and ranks. A size may be pinned for those."""
         own = trace(op, args, sizes, symbolic=False)(args) or []
         ranks = [each.ndim if isinstance(each, torch.Tensor) else 0 for each in results]
         return ranks == [len(each.shape) if each else 0 for each in own]

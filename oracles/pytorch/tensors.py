@@ -35,7 +35,7 @@ def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
 
 
 def _memory_at(address: int, size: int) -> "ctypes.Array[ctypes.c_char]":
-    """Several times as quick to read and write as through `string_at` and `memmove`."""
+    """A view of memory, which is several times as quick as `string_at` and `memmove`."""
     return _array_of(size).from_address(address) if size else _array_of(0)()
 
 
@@ -72,7 +72,7 @@ class Input:
 
 
 class FarInput(Input):
-    """Only its elements are written and watched."""
+    """An input with far strides. Only its elements are written and watched, not its gaps."""
 
     def __init__(self, source: Tensor) -> None:
         self.spec, self.tensor = source.spec, allocate(source.spec)

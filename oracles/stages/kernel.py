@@ -103,7 +103,7 @@ class KernelStage:
     def _observe(
         self, state: CaseState, case: Case, at: int, call: Call, outcome: Outcome, outputs: Specs
     ) -> Observation:
-        """`outcome` is of `call`, which is at position `at` in `case`."""
+        """The observation of `call`, which is at position `at` in `case`."""
         is_bounded = case.is_dynamic or bool(case.plan.shapes or call.fake.least)
         resized = self._capabilities.plans_outputs and is_bounded
         request = Request([case], outputs, state.seconds)
@@ -121,7 +121,7 @@ class KernelStage:
         return outcome.ok and not state.check(self._checks, seen)
 
     def _is_inherited(self, state: CaseState, call: Call, outcome: Outcome) -> bool:
-        """A kernel that is written in torch ops gets their crashes and missing checks with them."""
+        """Whether a kernel that is written in torch ops only repeats their crash or laxness."""
         if not self._capabilities.runs_on_torch:
             return False
         if not outcome.died:

@@ -19,7 +19,7 @@ class OutputPlan(NamedTuple):
 
 
 class OutputPlanner:
-    """For one structure. It also marks the calls whose own plan is illegal."""
+    """Plans the outputs of one structure, and marks the calls whose own plan is illegal."""
 
     def __init__(self, round_: Round, states: Structure) -> None:
         self._op, self._executor = round_.op, round_.executors[KERNEL]
@@ -78,7 +78,7 @@ class OutputPlanner:
         return None
 
     def _plan_as_if_legal(self, state: CaseState) -> Specs | None:
-        """An illegal call that nothing answers gets the outputs of a legal call close to it."""
+        """For an illegal call that nothing answers: the outputs of a legal call close to it."""
         needs = []
         for call in state.calls:
             legal = call.rule and nearby_legal_call(self._op, call.args)

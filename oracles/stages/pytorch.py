@@ -90,7 +90,7 @@ def _is_too_large(call: Call, death: Outcome) -> bool:
 
 
 def check_eager_and_fake(round_: Round) -> None:
-    """One payload of a structure is enough to show what is wrong with either."""
+    """Check both. One payload of a structure is enough to show what is wrong with either."""
     on_eager, on_fake = checks_for(EAGER), checks_for(FAKE)
     on_usual = [check for check in on_eager if not check.needs_difference]
     for states in round_.structures:
@@ -131,7 +131,7 @@ def check_decomposition(round_: Round) -> None:
 
 
 def check_eager_values(round_: Round, *, is_under_test: bool) -> None:
-    """Unless eager is under test, only where another path has needed the reference anyway."""
+    """Check eager's values: all if it is under test, or else where the reference has run."""
     checks = checks_for(EAGER, Stage.REFERENCE)
     for states in round_.structures:
         if not is_under_test:
@@ -151,7 +151,7 @@ def check_eager_values(round_: Round, *, is_under_test: bool) -> None:
 
 
 def count_eager_as_tested(round_: Round) -> None:
-    """For a target with no kernel path."""
+    """Count the cases by eager's outcomes, for a target with no kernel path."""
     for state in (each for states in round_.structures for each in states):
         first = state.calls[0].eager
         state.compared = all(call.eager.ok for call in state.calls)

@@ -30,7 +30,7 @@ _REGISTERS = re.compile(rb"_KERNEL(_FOR)?\(")
 
 
 def _files_for(name: str, texts: dict[str, bytes]) -> tuple[str, ...]:
-    """Leaves out the files of other kernels, which would only slow a repro's build."""
+    """The files that a kernel needs. Those of other kernels would slow a repro's build."""
     own = [path for path, text in texts.items() if f'"{name}"'.encode() in text]
     shared = [path for path, text in texts.items() if not _REGISTERS.search(text)]
     return tuple(dict.fromkeys(own + shared if own else texts))
@@ -107,7 +107,7 @@ class CExecutor(Executor):
         self.capabilities = Capabilities(listing(checkers), plans_outputs=True, gap_byte=_GAP_BYTE)
 
     def _sanitizer_catches(self, probe: Schema, fault: str) -> bool:
-        """A miss is an error, unless the user's own flags ask for it."""
+        """Whether the probe is caught. A miss is an error, unless the user's flags cause it."""
         is_caught = self._catches(probe, 2, Placement.ON_HEAP)
         if not is_caught and not self.options.sanitizer_flags:
             cause = f"the sanitizers missed a planted {fault}, so their silence would mean nothing"
@@ -135,7 +135,7 @@ class CExecutor(Executor):
     def line_coverage(
         self, ops: Collection[str], blocks: Collection[int]
     ) -> dict[str, FileCoverage]:
-        """A header serves every op, so it counts only if all were run."""
+        """The lines of the ops' files. A header serves every op, so it counts only if all ran."""
         files = self.files_of(self.ops.intersection(ops))
         headers = build.headers_beside(files) if self.ops <= set(ops) else []
         return line_coverage(self.library.path, blocks, files + headers) if blocks else {}

@@ -43,7 +43,7 @@ _Answer = Outcome | tuple[bytes, bytes, bytes]
 
 
 class _WorkerForkServer(ForkServer):
-    """A new interpreter, since a sanitizer's runtime must be loaded before anything else."""
+    """A fork server in a new interpreter, since a sanitizer's runtime must be loaded first."""
 
     def __init__(self, library: Path, runtimes: Sequence[Path], hint: str) -> None:
         super().__init__()
@@ -108,9 +108,9 @@ def _end_of_log(log: IO[bytes]) -> str:
 
 
 class Worker:
-    """`runtimes` are preloaded. `sources` are the libraries whose frames a report should name.
+    """Calls a library's kernels in a sandbox, with the sanitizer `runtimes` preloaded.
 
-    `hint` is the advice for a library that ends the process as it loads.
+    Reports name frames in `sources`. `hint` is the advice if the library dies as it loads.
     """
 
     def __init__(
@@ -130,7 +130,7 @@ class Worker:
         encode: Callable[[Case, Sequence[Spec]], bytes],
         placements: Placement,
     ) -> Results:
-        """Each case runs once in each of the `placements`."""
+        """Run each case once in each of the `placements`."""
         batches = [
             Batch(
                 (
@@ -165,7 +165,7 @@ class Worker:
     def _without_misalignment(
         self, batch: Batch, answers: list[_Answer], placements: Placement
     ) -> list[_Answer]:
-        """A kernel may rely on alignment, so a crash with flush ends is tried with aligned ones."""
+        """Retry a crash with aligned buffers, since a kernel may rely on alignment."""
         at = next((at for at, each in enumerate(answers) if _is_crash(each)), None)
         if at is None or _touched_guard(answers[at]):
             return answers
@@ -177,7 +177,7 @@ class Worker:
         return self._rerun(batch, placements & ~Placement.FLUSH_END | Placement.ALIGNED_END)
 
     def _as_asan_reports(self, batch: Batch, answers: list[_Answer]) -> list[_Answer]:
-        """If instrumented code touched the guard, ASan alone can give the file and line."""
+        """Retry a touch of a guard page under ASan alone, which can give the file and line."""
         at = next((at for at, each in enumerate(answers) if _touched_guard(each)), None)
         if at is None:
             return answers

@@ -24,7 +24,7 @@ def installed() -> dict[str, EntryPoint]:
 
 
 def load(entry: EntryPoint, place: str, build: BuildOptions, imports: Imports) -> Target:
-    """The entry is a function of the text after the colon, which returns its kernels."""
+    """Load a plug-in, whose entry takes the text after the colon and returns its kernels."""
     name = f"{entry.name}:{place}".removesuffix(":")
     call = functools.partial(_call_entry, name, entry.module, entry.attr or "", place)
     given, effects = LoadingForkServer(name, call, imports).describe()

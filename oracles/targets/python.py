@@ -89,7 +89,7 @@ def brings_ops(table: Table, effects: Effects) -> bool:
 def python_target(
     name: str, load: Callable[[], Loaded], imports: Imports, table: Table, effects: Effects
 ) -> Target:
-    """`load` has been tried in a process of its own, where it gave `table` and had `effects`."""
+    """The target for `load`, whose trial in another process gave `table` and `effects`."""
     imports = imports.with_files_of(effects)
     server = LoadingForkServer(name, load, imports, loads_late=effects.left_threads)
     return Target(name, PythonExecutor(server, table), user_code=imports)

@@ -48,7 +48,7 @@ def _as_reference(schema: Schema, failure: Outcome) -> Outcome:
 
 
 def _run_users_eager(request: _Request, calls: Calls) -> Outcomes:
-    """A failed allocation is the kernel's defect, unless the call may ask for a vast result."""
+    """Run a user's op. A failed allocation is its defect, unless the result may be vast."""
     (_, schema, fill, _), _ = request
     HOST.poison(fill)
     function, outcomes = internals.find_op(schema.op), []
@@ -101,7 +101,7 @@ def has_decomposition(op: OpSpec) -> bool:
 
 
 def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:
-    """ATen takes any strides, but a library may ask for contiguous tensors, or wider groups."""
+    """Mark a refusal as unsupported if it is of a dtype, or states a library's limit."""
     message = outcome.message
     if " not implemented for '" in message or (
         not schema.is_aten and _STATED_LIMIT.search(message)

@@ -24,7 +24,7 @@ class HugeCalls(DerivedCall):
     def draw_on_request(
         self, source: random.Random, op: Op, space: SearchSpace, results_of: Results
     ) -> Case | None:
-        """It guesses which tensors share their rows. A wrong guess is rejected cheaply."""
+        """Draw a call, and guess which tensors share their rows. A wrong guess costs little."""
         if (case := draw_legal_call(RandomDraw(source, 1), op, space, results_of)) is None:
             return None
         case = case.with_calls(contiguous(case.first_call))

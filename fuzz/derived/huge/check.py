@@ -50,7 +50,7 @@ class HugeCheck:
         self._memory = min(_MOST_MEMORY, free_memory() * 2 // 3)
 
     def problems(self, padded: Sequence[Tensor]) -> list[Problem] | None:
-        """`padded` are the inputs that grow. `None` if the grown call cannot be judged."""
+        """The grown call's problems, or `None` if it cannot be judged. `padded` are what grows."""
         if (grows := self._growing_outputs()) is None:
             return None
         results, seconds = self._call.eager.specs, self._small.seconds
@@ -104,7 +104,7 @@ class HugeCheck:
         return reference.run(reference.rules.call(args)).outputs
 
     def _fake_agrees(self, args: Args, grows: Sequence[bool], times: int) -> bool:
-        """An output may stop growing at a size that eager was not shown, as a slice does."""
+        """Whether fake predicts the grown shapes. A slice, for one, stops growing at its end."""
         fake = partial(self._executors[FAKE].run_one, self._call.op, self._small.seconds)
         small = fake(self._call.args)
         if small.least is not None or len(small.outputs) != len(grows):
@@ -198,6 +198,6 @@ def _bytes_of(outputs: Sequence[Spec]) -> int:
 
 
 def _is_beyond_it(outcome: Outcome) -> bool:
-    """A kernel may refuse such a size, or need more time or memory than there is."""
+    """Whether the kernel refused the size, or needed more time or memory than there is."""
     was_stopped = outcome.site == OUT_OF_MEMORY.site or "SIGKILL" in outcome.message
     return was_stopped or outcome.status not in ("ok", "memory", "crash")

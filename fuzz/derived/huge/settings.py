@@ -31,7 +31,7 @@ class Huge(CheckedDerivation, frozen=True):
         return case.with_calls(args) if args else case
 
     def check(self, state: CaseState, round_: Round) -> None:
-        """The small call's problems stay its own, so that a huge finding needs the size."""
+        """Check the grown call if the small one passes. The small one's problems stay its own."""
         small, path = state.case.with_plan(derived=()), round_.main_path
         state.problems = [replace(each, instead=each.instead or small) for each in state.problems]
         has_passed = all(path_of(each.symptom) is not path for each in state.problems)

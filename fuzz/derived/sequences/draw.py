@@ -11,7 +11,7 @@ _MOST_CALLS = 4
 
 
 def draw_sequences(draw: Draw, op: Op, plan: Plan, *, symbolic: bool) -> list[Case]:
-    """With `symbolic`, one trace must serve all the calls of each."""
+    """Sequences of one structure. With `symbolic`, one trace must serve all their calls."""
     resizing = ResizingDraw(draw, symbolic=symbolic)
     drawn: list[Args] = []
     for _ in range(draw.integer(2, _MOST_CALLS)):
@@ -34,7 +34,7 @@ class ResizingDraw(Draw):
     """Lets a generator run again with its first run's choices, but other sizes."""
 
     def __init__(self, parent: Draw, *, symbolic: bool = False) -> None:
-        """A trace makes constants of 0 and 1, so with `symbolic` they are rare and stay put."""
+        """With `symbolic`, sizes of 0 and 1 are rare and fixed, since a trace hard-codes them."""
         self.space, self.results_of, self._symbolic = parent.space, parent.results_of, symbolic
         self.supported, self.dtypes = parent.supported, parent.dtypes
         self.prefers_channels_last = parent.prefers_channels_last

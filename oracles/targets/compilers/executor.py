@@ -76,7 +76,7 @@ class CompilerExecutor(Executor):
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """A first lowering imports for seconds, so it is made here, and every fork inherits that.
+        """Lower an addition here, so that every fork inherits the seconds of imports.
 
         A stack that cannot add two tensors would otherwise pass by supporting nothing.
         """
@@ -137,7 +137,7 @@ class CompilerExecutor(Executor):
         return super().can_express(case) and not is_beyond and has_one_program(case)
 
     def with_call_first(self, case: Case, call: int) -> Case | None:
-        """The other calls stay, since they decide which sizes are dynamic."""
+        """The call, and then the whole sequence, which decides which sizes are dynamic."""
         alone = super().with_call_first(case, call) if call else None
         return alone and alone.with_calls(*alone.calls, *case.calls)
 
@@ -148,7 +148,7 @@ class CompilerExecutor(Executor):
         return as_results(requests, [self._run(op.schema, each) for each in requests])
 
     def _run(self, schema: Schema, request: Request) -> list[Outcome | tuple[Outcome, ...]]:
-        """One request at a time, since a hang would cut the time limit of those after it."""
+        """Run one request alone, since a hang would cut the time limit of those after it."""
         seconds = request.seconds + self._stack.seconds
         (answers,) = self._sandbox.run([Batch((schema, request.fill), request.cases, seconds)])
         return list(map(self._placed, answers))

@@ -29,7 +29,7 @@ _LONGEST_IR = 6000
 
 
 def structure_key(case: Case) -> str:
-    """Equal for cases that one lowering serves."""
+    """A key that is equal for cases that one lowering serves."""
     held = parameter_labels(case)
     weights = [hash(tensor.data) for label, tensor in case.tensors.items() if label in held]
     plan = case.plan.bounds, case.plan.lowering
@@ -141,7 +141,7 @@ class _Program:
         return outcome
 
     def _check_guards(self, inputs: Sequence[torch.Tensor]) -> None:
-        """Export may have tied a dynamic size to another, or to its example's value."""
+        """Decline sizes that export excluded, by tying one to another or to its example."""
         if self._is_dynamic and self._exported:
             try:
                 self._exported.module()(*(each.clone() for each in inputs))
@@ -201,7 +201,7 @@ class Programs:
         return self._kept[key]
 
     def _explain(self, schema: Schema, case: Case, failure: Failure) -> str | None:
-        """An op that the stack lacks is coverage, unless it has it for trainable parameters."""
+        """The cause of a failure; `None` if the stack lacks the op, also when it is trainable."""
         cause = self._stack.explain(failure)
         trainable = case.with_plan(lowering="trainable")
         can_train = any(is_trained(trainable, label) for label in parameter_labels(case))

@@ -30,7 +30,7 @@ def bind_kernels(
 
 
 def _declared_schemas(package: Path) -> dict[str, Schema]:
-    """Torch does not know the `out` forms of the quantized ops, but the package declares them."""
+    """The `out` forms of the quantized ops, which the package declares and torch lacks."""
     file = package / "kernels/quantized/quantized.yaml"
     texts = re.findall(r"^- func: (.*)$", file.read_text(), re.MULTILINE) if file.is_file() else []
     return {schema.op: schema for schema in map(internals.parse_schema, texts)}

@@ -111,7 +111,7 @@ class ExecuTorchExecutor(Executor):
         return is_held and len(orders) == 1 and not has_alias(case.first_call)
 
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
-        """A tensor's rank never changes, and its dim order is the one that export gives it."""
+        """Outputs in the dim order that export gives them; `None` if a rank would change."""
         outputs = allocation.allocate(needs, case.plan)
         if (
             outputs is None

@@ -47,7 +47,7 @@ Kernel = Callable[..., Any]
 
 
 class ConformanceError(AssertionError):
-    """`kinds` holds each defect's path and kind, such as `("fake", "dtype")`."""
+    """A case shows defects. `kinds` has each one's path and kind, as in `("fake", "dtype")`."""
 
     def __init__(self, message: str, kinds: tuple[tuple[str, str], ...] = ()) -> None:
         super().__init__(message)
@@ -135,7 +135,7 @@ def _check(runner: Runner, record: Op, case: Case) -> tuple[Verdict, list[Proble
 
 
 def _identity(target: str | Kernel) -> Hashable:
-    """A function that is defined inside a test is another object in each example."""
+    """A key for a target that stays the same if a test defines it anew for each example."""
     if isinstance(target, str):
         return target
     function: object = target.func if isinstance(target, partial) else target
@@ -143,7 +143,7 @@ def _identity(target: str | Kernel) -> Hashable:
 
 
 def _may_lack_its_threads(target: str | Kernel, problems: list[Problem]) -> bool:
-    """A fork has none of this process's threads. A new interpreter can import the kernel again."""
+    """Whether a hang may be because a fork lacks threads, which a new interpreter would have."""
     hangs = any(p.symptom.is_in_kernel and kind_of(p.symptom).is_timeout for p in problems)
     if not hangs or threading.active_count() == 1 or target in _need_new_interpreter:
         return False
@@ -167,7 +167,7 @@ _need_new_interpreter: set[str | Kernel] = set()
 
 @contextlib.contextmanager
 def _running(target: str | Kernel, record: Op) -> Iterator[Runner]:
-    """A child that is forked while torch has more than one thread could hang."""
+    """A runner, with torch held to one thread, since a fork could otherwise hang."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -183,7 +183,7 @@ def _running(target: str | Kernel, record: Op) -> Iterator[Runner]:
 
 @lru_cache(maxsize=16)
 def _runner(target: str | Kernel, record: Op, folder: Path, spawns: bool) -> Runner:
-    """One for each op, since its processes know only what was defined when they were forked."""
+    """An op's own runner, since its processes know only what was defined before their fork."""
     warm_up()
     is_custom = internals.has_op(record.name) and not internals.is_built_in(record.name)
     own = frozenset((record.name, path) for path in TORCH_PATHS if is_custom and not spawns)

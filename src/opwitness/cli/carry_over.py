@@ -15,7 +15,7 @@ from opwitness.reports.store.history import History
 
 
 def open_history(named: Path | None) -> History | None:
-    """A run in a folder that cannot be written to goes on without the history that nobody named."""
+    """Open the history. If the default one cannot be written, the run goes on without it."""
     try:
         return History(named or DEFAULT_HISTORY)
     except (OpwitnessError, OSError) as error:

@@ -88,7 +88,7 @@ def _those_that_run(setup: TargetOptions, listing: Listing) -> list[Path]:
 def pinned(
     runner: Runner, results: Sequence[CaseResult], jobs: int
 ) -> Iterator[tuple[Path, Replacements]]:
-    """For each case that the gate ran."""
+    """The precise records for each case that the gate ran."""
     ran = [result for result in results if not (result.skipped or result.error)]
     pool = LocalJobs(WorkerContext(runner, all_ops()), jobs)
     try:

@@ -19,7 +19,7 @@ from opwitness.reports.repro.common import ReproContext
 
 
 def options_for(target: str, imports: Sequence[str], timeout: float | None) -> TargetOptions:
-    """With the build options of the configuration, for which there are no flags."""
+    """The options of a target, with the build options from the configuration."""
     configured = click.get_current_context().default_map or {}
     return TargetOptions(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
 
@@ -44,7 +44,7 @@ def run_of(place: Path) -> Path | None:
 def options_to_replay(
     places: Sequence[Path], target: str, imports: Sequence[str], timeout: float | None
 ) -> TargetOptions:
-    """A run's witnesses replay on its own target, unless a flag names another."""
+    """The options for replaying. A run's witnesses use its own target, unless a flag is given."""
     folders = list(dict.fromkeys(filter(None, map(run_of, places))))
     if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
         return options_for(target, imports, timeout)
@@ -55,7 +55,7 @@ def options_to_replay(
 
 
 def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
-    """A run may come from anywhere, so it may name only code that is the user's own."""
+    """A run's target and imports. It may come from anywhere, so they must be the user's own."""
     run, file = read_run(folder), folder / "run.json"
     target = located(run.target, file)
     imports = tuple(
@@ -76,7 +76,7 @@ def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
 
 
 def require_fitting_target(listing: Listing) -> None:
-    """With no target named, cases that were made for another would pass on the bundled kernels."""
+    """Refuse another target's cases if none is named, since the bundled one would pass them."""
     if not has_default_target():
         return
     # PyTorch's own defects are recorded against it under every target.
@@ -109,7 +109,7 @@ def repro_context(runner: Runner, imports: Sequence[str]) -> ReproContext:
 def known_defects(
     folder: Path, runner: Runner, ops: Collection[str], *, named: bool
 ) -> KnownDefects:
-    """A missing corpus only makes more findings new, so it is no error."""
+    """The corpus's defects. A missing corpus only makes more findings new, so it is no error."""
     if named and not folder.is_dir():
         click.echo(f"warning: {folder} is not a folder, so no defect is known", err=True)
     listing = list_cases([folder] if folder.is_dir() else [])

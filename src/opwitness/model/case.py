@@ -59,7 +59,7 @@ class Case(msgspec.Struct, frozen=True):
 
     @property
     def first_call(self) -> Args:
-        """It has the dtypes, ranks and options of every call to the same instance."""
+        """The first call. Other calls to one instance share its dtypes, ranks and options."""
         return self.calls[0]
 
     @property
@@ -104,7 +104,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
 
 
 def content_digest(case: Case) -> str:
-    """Equal for cases that are equal to the bit."""
+    """A hash that is equal for cases that are equal to the bit."""
     digest = hashlib.sha256(
         repr((case.op, plan_fields(case.plan), *map(structure_of, case.calls))).encode()
     )

@@ -95,7 +95,7 @@ def _parse_json(text: str) -> object:
 
 
 def _slip(text: str, at: int) -> str | None:
-    """What people type that JSON does not allow, where its own message would not say."""
+    """Name a common typing mistake, where the JSON parser's own message would not."""
     if text.startswith(("//", "/*", "#"), at):
         return 'it has no comments; a case takes a "note"'
     if text.startswith(("]", "}"), at) and text[:at].rstrip().endswith(","):
@@ -195,7 +195,7 @@ def encode_plan(plan: Plan) -> object:
 
 
 def format_case_file(stored: CaseFile) -> str:
-    """One argument a line, so that a diff shows which one changed."""
+    """The file's text, with one argument a line so that a diff shows which one changed."""
     calls = [encode_args(stored.schema, args) for args in stored.case.calls]
     return _format(stored, calls, _inline)
 

@@ -74,5 +74,5 @@ def limit_for(witness: ErrorSize, others: Sequence[ErrorSize], *, may_overflow: 
 
 
 def rounded(size: float) -> float:
-    """To three digits, which is how a case file shows it."""
+    """Round to three digits, as a case file shows it."""
     return min(float(f"{size:.3g}"), sys.float_info.max)

@@ -40,7 +40,7 @@ class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     @classmethod
     def of(cls, problem: Problem, *, is_steady: bool = True, flaky: bool = False) -> "Showing":
-        """Unless it `is_steady`, the wrong result differs from run to run and is left out."""
+        """How a problem shows. Unless it `is_steady`, the wrong result varies and is left out."""
         symptom = problem.symptom
         kind = kind_of(symptom)
         return cls(

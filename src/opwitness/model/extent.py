@@ -30,7 +30,7 @@ class Occurrence(msgspec.Struct, frozen=True):
 
     @property
     def dtypes(self) -> Route:
-        """By argument. A list of tensors may have several."""
+        """The dtypes of each argument. A list of tensors may have several."""
         found: Route = {}
         for name, value in self.features.items():
             if value in DTYPES:
@@ -40,7 +40,7 @@ class Occurrence(msgspec.Struct, frozen=True):
 
 
 class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """All of it has been observed: nothing here is assumed from the witness alone."""
+    """The routes, dtypes, sites and errors with which a defect has really been seen."""
 
     routes: tuple[Route, ...]  # A failure follows one of them.
     dtypes: Route = {}  # By argument. One that is not listed may have any.
@@ -83,7 +83,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         return not occurrence.error.exceeds(self.limit, 1)
 
     def widened(self, occurrence: Occurrence) -> "Extent":
-        """With a failure that is known to be the same defect, apart from the size of its error."""
+        """The extent with one more failure of the same defect. The error's limit stays."""
         features, symptom, routes = occurrence.features, occurrence.symptom, self.routes
         if not any(follows(route, features) for route in routes):
             shared = ({k: v for k, v in route.items() if has(features, k, v)} for route in routes)
@@ -99,7 +99,7 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         )
 
     def joined(self, other: "Extent") -> "Extent":
-        """For two witnesses of one defect. The survey is this one's."""
+        """The union of two extents of one defect. It keeps this one's survey."""
         shared = [name for name in self.dtypes if name in other.dtypes]
         return replace(
             self,

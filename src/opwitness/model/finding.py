@@ -42,7 +42,7 @@ class Finding(msgspec.Struct, frozen=True):
 
     @property
     def description(self) -> "Description | None":
-        """`None` if there is more to find out."""
+        """What shrinking and surveying found out; `None` if they did not finish."""
         is_complete = self.shrunk and (self.signature.extent or not self.under_test)
         if not (is_complete and (shows := self.shows[0].shows)):
             return None

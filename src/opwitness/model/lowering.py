@@ -16,7 +16,7 @@ def parameter_labels(case: Case) -> list[str]:
 
 
 def with_one_set_of_parameters(cases: Sequence[Case]) -> list[Case]:
-    """Parameters are part of the program, so each call takes the first one's where they fit."""
+    """Give every call the first one's parameters where they fit, as one program holds them."""
     first, held = cases[0].first_call, parameter_labels(cases[0])
 
     def shared(args: Args) -> Args:

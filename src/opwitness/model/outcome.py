@@ -67,12 +67,12 @@ _MASKED_OFF = Tensor(Spec.contiguous("float32", (0,)), b"")
 
 
 def in_their_places(outputs: Sequence[Tensor | None], schema: Schema) -> Sequence[Tensor | None]:
-    """Outside ATen, a result may be `None` or a number, and later ones keep their positions."""
+    """Put placeholders for results that are not tensors, which ops outside ATen return."""
     return outputs if schema.is_aten else [each or _MASKED_OFF for each in outputs]
 
 
 def masked(outputs: Sequence[Tensor | None], args: Args) -> tuple[Tensor, ...]:
-    """A backward op may return anything, or nothing, for a gradient that is not asked for."""
+    """The outputs, with a placeholder for each gradient that was not asked for."""
     if mask := argument_roles.wanted_outputs(args):
         pairs = zip(outputs, mask, strict=False)
         outputs = [

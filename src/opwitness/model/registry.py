@@ -15,7 +15,7 @@ T = TypeVar("T", bound=Named)
 
 
 class Registry(Generic[T]):
-    """It iterates in the order of registration. `noun` names an entry in errors."""
+    """Entries by name, in the order of registration. `noun` names an entry in errors."""
 
     def __init__(self, noun: str, entries: Iterable[T] = ()) -> None:
         self._noun = noun

@@ -55,7 +55,7 @@ def without_aspects(route: Route, aspects: Sequence[str]) -> Route:
 
 
 def essential(route: Route) -> Route:
-    """With a dtype in it, the route needs no particular payload: many lose precision alike."""
+    """The route without conditions on payloads, if a dtype in it explains the failure."""
     has_dtype = any(aspect_of(name) == "dtype" for name in route)
     return without_aspects(route, (*PAYLOAD_ASPECTS, "rank") if has_dtype else ())
 
@@ -90,5 +90,5 @@ def _dtype_family(value: str) -> str:
 
 
 def unplaced(text: str) -> str:
-    """A tensor in a list counts the same wherever it stands."""
+    """Drop the positions from list items' labels, since they count the same anywhere."""
     return re.sub(r"\[\d+\]", "", text) if "[" in text else text

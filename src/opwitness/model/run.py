@@ -80,7 +80,7 @@ class Entry(msgspec.Struct, dict=True):
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """Sorts the most urgent first."""
+        """A sort key that puts the most urgent first."""
         return (
             not self.under_test,
             not self.is_news,
@@ -182,5 +182,5 @@ def read_run(folder: Path) -> Run:
 
 
 def _with_trait_keys(named: dict[str, T]) -> dict[str, T]:
-    """The first release named a trait by its words, from which its key was then made."""
+    """Convert the first release's names of traits, which were words, to their keys."""
     return {k.replace(" ", "-") if aspect_of(k) == TRAIT else k: v for k, v in named.items()}

@@ -41,14 +41,14 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def id(self) -> str:
-        """It hashes no line number and no wording, so it stays as the code is edited."""
+        """A stable name. It hashes no line number and no wording, so it survives edits."""
         symptom = self.symptom
         identity = self.kind.identity(symptom, self.routes[0])
         return _digest((*symptom.key, symptom.output, identity, *self.marks))
 
     @property
     def group(self) -> str:
-        """Equal for findings with one cause, in one op or several."""
+        """A name that findings with one cause share, in one op or several."""
         return _digest(self.kind.group(self.symptom, self.routes[0]))
 
     @property

@@ -27,7 +27,7 @@ class SupportedInputs(msgspec.Struct, frozen=True):
 
     @property
     def all_dtypes(self) -> frozenset[str]:
-        """Those that are worth drawing; none if some argument may have any."""
+        """The dtypes that are worth drawing; none if some argument may have any."""
         return frozenset(self.dtypes).union(*self.named.values()) if self.dtypes else frozenset()
 
     def admits(self, case: Case) -> bool:

@@ -70,7 +70,7 @@ class Tally(msgspec.Struct):
         return [name for kind, _, name in (k.partition(" ") for k in self.reach) if kind == aspect]
 
     def add(self, other: "Tally") -> None:
-        """Its tables are replaced, so a shallow copy that was made before stays as it was."""
+        """Add another's counts. Tables are replaced, so an earlier shallow copy is unchanged."""
         self.cases += other.cases
         self.compared += other.compared
         self.structures += other.structures

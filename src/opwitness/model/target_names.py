@@ -31,7 +31,7 @@ def located(target: str, stored_in: Path) -> str:
 
 
 def located_path(place: str, stored_in: Path) -> str:
-    """A path is relative to the nearest folder above the file that has it, or else to this one."""
+    """Resolve a path against the nearest folder above `stored_in` that has it, if any."""
     if place.startswith(("/", "~")):
         return place
     for folder in Path(os.path.abspath(stored_in)).parents:  # noqa: PTH100 (links stay as they are)

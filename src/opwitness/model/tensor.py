@@ -115,7 +115,7 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         return False
 
     def same_strides(self, other: "Spec") -> bool:
-        """Strides of size-1 dimensions and of empty tensors address nothing, so do not count."""
+        """Whether the strides agree, apart from those that address nothing."""
         return 0 in self.shape or all(
             size == 1 or mine == theirs
             for size, mine, theirs in zip(self.shape, self.strides, other.strides, strict=True)
@@ -127,7 +127,7 @@ def channels_last(rank: int) -> Shape:
 
 
 def channels_last_spec(dtype: str, shape: Shape) -> Spec | None:
-    """`None` for a rank that has no such memory format."""
+    """The channels-last layout; `None` for a rank that has no such memory format."""
     rank = len(shape)
     return Spec(dtype, shape, dense_strides(shape, channels_last(rank))) if rank in (4, 5) else None
 
@@ -165,7 +165,7 @@ def _blank_storage(spec: Spec, gap_byte: int | None) -> Array | None:
 
 
 class Tensor(msgspec.Struct, frozen=True, gc=False):
-    """`data` holds the elements in logical row-major order, whatever the strides."""
+    """A tensor. `data` holds its elements in logical row-major order, whatever the strides."""
 
     spec: Spec
     data: bytes

@@ -36,7 +36,7 @@ def parse_trace(records: bytes) -> Trace:
 
 
 class FileCoverage(msgspec.Struct, frozen=True):
-    """A line counts if a basic block starts on it."""
+    """The lines of a file that a search reached. A line counts if a basic block starts on it."""
 
     lines: int
     missed: dict[int, str]  # The text of each line that was never reached.

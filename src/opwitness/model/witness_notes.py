@@ -39,7 +39,7 @@ def _is_about(note: str, entry: Expectation) -> bool:
 
 
 def _number(text: str) -> float:
-    """A float would round a large integer."""
+    """Parse a number. An integer stays one, since a float would round it."""
     return int(text) if text.lstrip("-").isdigit() else float(text)
 
 

@@ -93,14 +93,14 @@ def load_executorch_pte(place: str) -> Target:
 
 
 def _trace_patterns_once() -> None:
-    """The partitioner exports the graphs that it fuses anew, for nine tenths of each lowering."""
+    """Cache the graphs that the partitioner fuses. Exporting them is most of a lowering."""
     with contextlib.suppress(AttributeError):
         for entry in import_quietly(_VULKAN_PATTERNS_MODULE).fusable_patterns.values():
             entry.get_graphs_fn = entry.get_graphs_fn and functools.cache(entry.get_graphs_fn)
 
 
 def _require_vulkan(library: str) -> dict[str, object]:
-    """Returns the driver's options."""
+    """Check that the Vulkan backend loads. Returns the driver's options."""
     path = str(Path(library).expanduser().resolve())
     try:
         ctypes.CDLL(path) if library else None

@@ -27,14 +27,14 @@ VALIDATION = {
 
 @functools.cache
 def validation_log() -> IO[str]:
-    """The layer reads its settings when the first program is loaded."""
+    """The validation layer's log. Call this before the first program is loaded."""
     log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
     os.environ.update(VALIDATION, VK_LAYER_LOG_FILENAME=f"/proc/self/fd/{log.fileno()}")
     return log
 
 
 def hostile(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    """As a number it spoils any result, and as an index it is far out of range."""
+    """A tensor that spoils any result as a number, and is far out of range as an index."""
     if dtype.is_floating_point or dtype == torch.bool:
         return torch.full(shape, torch.nan).to(dtype)
     return torch.full(shape, min(torch.iinfo(dtype).max, 1_000_003), dtype=dtype)

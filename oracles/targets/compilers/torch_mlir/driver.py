@@ -78,7 +78,7 @@ def lower(
 
 
 def invoke(engine: Any, inputs: Sequence[torch.Tensor], results: list[str]) -> list[torch.Tensor]:
-    """A memref is two pointers, an offset, and then its sizes and its strides."""
+    """Call `main`. A memref is two pointers, an offset, and then its sizes and its strides."""
     memrefs = [[t.data_ptr(), t.data_ptr(), 0, *t.shape, *t.stride()] for t in inputs]
     returned = (ctypes.c_int64 * 1024)()
     arguments = [returned, *((ctypes.c_int64 * len(each))(*each) for each in memrefs)]
@@ -86,7 +86,7 @@ def invoke(engine: Any, inputs: Sequence[torch.Tensor], results: list[str]) -> l
     outputs, words = [], list(returned)
     for result in results:
         sizes, element = re.findall(r"<\[(.*)\],(.*)>", result)[0]
-        rank, dtype = len(sizes.split(",")) * bool(sizes), DTYPES[element]
+        rank, dtype = len(sizes.split(",")) if sizes else 0, DTYPES[element]
         (_, address, offset, *layout), words = words[: 3 + 2 * rank], words[3 + 2 * rank :]
         shape, strides = layout[:rank], layout[rank:]
         outputs.append(torch.empty_strided(shape, strides, dtype=dtype))

@@ -55,6 +55,6 @@ def as_stateful(symptom: Symptom) -> Symptom:
 
 
 def seriousness(item: OfAKind) -> int:
-    """Sorts the most serious kind first."""
+    """A sort key that puts the most serious kind first."""
     names = list(KINDS.by_name)
     return names.index(item.kind) if item.kind in names else len(names)

@@ -36,7 +36,7 @@ _OF_ANY_OPERAND = ("long", "negative", "nan", "inf")
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """The methods take a witness's symptom and its route. Their defaults suit most kinds."""
+    """A kind of defect. Its methods take a witness's symptom and route."""
 
     name: str
     # A Jinja template of the statements that make a Python repro fail while the defect is there.

@@ -18,7 +18,7 @@ from opwitness.model.routes import (
 
 
 class AcceptsInvalid(Kind):
-    """A decomposition leaves out all of eager's checks at once, so it has one such defect."""
+    """An accepted illegal call. A decomposition omits all checks, so it has one such defect."""
 
     def is_located(self, symptom: Symptom, route: Route) -> bool:
         # With a layout in the route, the check is sound and was shown the wrong memory.
@@ -44,7 +44,7 @@ class AcceptsInvalid(Kind):
 
 
 class RejectsValid(Kind):
-    """Code that cannot resize, or take symbolic sizes, fails at whichever check comes first."""
+    """A refused legal call. Code that cannot resize or take symbols may fail at any site."""
 
     def is_located(self, symptom: Symptom, route: Route) -> bool:
         is_incidental = layouts_in(route) or _unhandled_mode(route)

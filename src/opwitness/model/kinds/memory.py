@@ -20,7 +20,7 @@ class Memory(Kind):
 
 
 class Stateful(Memory):
-    """Which calls leave the state behind is chance, so an op has one such defect on each path."""
+    """A defect that earlier calls cause. Which ones is chance, so an op's path has just one."""
 
     def has_one_cause(self, symptom: Symptom, route: Route) -> bool:
         return True

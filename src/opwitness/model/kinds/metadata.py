@@ -16,12 +16,12 @@ from opwitness.model.routes import (
 
 class Shape(Kind):
     def depends_on_memory(self, symptom: Symptom) -> bool:
-        """Code that sees the data may take a size from it."""
+        """True for code that sees the data, since it may take a size from it."""
         return not path_of(symptom).infers_metadata
 
 
 class Stride(Kind):
-    """Where one formula gives the answer, a mistake in it shows for inputs that look unalike."""
+    """Wrong strides. If one formula infers them, all failures of an output are one defect."""
 
     def identity(self, symptom: Symptom, route: Route) -> Key:
         if path_of(symptom).infers_metadata:
@@ -41,12 +41,12 @@ class Stride(Kind):
 
 class Dtype(Stride):
     def deciding_conditions(self, route: Route) -> Key | None:
-        """One wrong promotion rule shows through whichever arguments have these dtypes."""
+        """The dtypes, in whichever arguments, since one wrong promotion rule is the cause."""
         dtypes = {family(name, route[name]) for name in route if aspect_of(name) == "dtype"}
         return tuple(sorted(dtypes)) or super().deciding_conditions(route)
 
     def subjects(self, route: Route) -> list[str]:
-        """The same dtypes in another argument are another rule of promotion."""
+        """The argument with the dtype, since another argument has another rule of promotion."""
         return [name for name in sorted(route) if aspect_of(name) == "dtype"][:1]
 
 
