@@ -8,8 +8,9 @@ import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
+
+import psutil
 
 from opwitness.system import child, deadline
 
@@ -112,10 +113,9 @@ def receive_from(pid: int, channel: socket.socket) -> Any:
 
 def has_died(pid: int) -> bool:
     try:
-        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-    except (OSError, IndexError):
+        return psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.Error:
         return True
-    return state in (b"Z", b"X")
 
 
 def describe_exit(status: int) -> str:

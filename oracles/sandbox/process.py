@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import psutil
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
@@ -19,7 +20,7 @@ from opwitness.model.outcome import OUT_OF_MEMORY, SKIPPED, Outcome
 from opwitness.oracles.sandbox import time_limits
 from opwitness.oracles.sandbox.fork_server import POLL_SECONDS, ForkServer, describe_exit, has_died
 from opwitness.system import child, deadline
-from opwitness.system.call_clock import CallClock, resident_bytes
+from opwitness.system.call_clock import CallClock
 from opwitness.system.child_log import ChildLog
 
 # Once one call has hung, others probably will. What this catches must be confirmed with patience.
@@ -137,7 +138,7 @@ class Sandbox:
             exceeded = self._wait(batches)
             if exceeded is None:
                 leaked = child.receive(self._channel)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (EOFError, OSError, psutil.Error, pickle.UnpicklingError):
             pass
         except BaseException:  # The child is still at work, on answers that nobody will read.
             self.stop()
@@ -232,9 +233,10 @@ class Sandbox:
             batch = batches[min(max(number, 0), len(batches) - 1)]
             if timed != (call := (number, item, state == child.REPEATING)):
                 self._limits.note_finished(seconds)
-                timed, clock, held = call, CallClock(pid), resident_bytes(pid)
+                process = psutil.Process(pid)
+                timed, clock, held = call, CallClock(process), process.memory_info().rss
             # Watched from outside, since no resource limit can be set on a process under ASan.
-            if resident_bytes(pid) - held > batch.memory:
+            if process.memory_info().rss - held > batch.memory:
                 return OUT_OF_MEMORY
             seconds, is_stalled = clock.seconds(), False
             if seconds <= self._limits.usual(batch.seconds):

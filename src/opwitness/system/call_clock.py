@@ -1,26 +1,23 @@
 """Times a call in another process, from what `/proc` says of it."""
 
 import contextlib
-import mmap
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 _SECONDS_BETWEEN_SIGNS = 0.5
-
-
-def resident_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 class CallClock:
     """Counts the seconds in which a process runs or sleeps, but not its waits for a core."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid, self._started = pid, time.monotonic()
+    def __init__(self, process: psutil.Process) -> None:
+        self._process, self._started = process, time.monotonic()
         self._before = dict(self._threads())
         self._latest = dict(self._before)  # Also remembers the threads that have ended.
-        self._signs: tuple[int, ...] = ()
+        self._signs: tuple[float, ...] = ()
         self._looked_at = self._last_sign = 0.0
 
     def seconds(self) -> float:
@@ -37,7 +34,8 @@ class CallClock:
     def last_sign_of_building(self, now: float) -> float:
         """When it last read a file, took more memory or had a child at work, as compilers do."""
         if not self._signs or now - self._looked_at >= _SECONDS_BETWEEN_SIGNS:
-            signs = (self._bytes_read(), resident_bytes(self._pid) >> 20, self._ticks_of_children())
+            megabytes = self._process.memory_info().rss >> 20
+            signs = (self._bytes_read(), megabytes, self._seconds_of_children())
             if self._signs and signs != self._signs:
                 self._last_sign = now
             self._signs, self._looked_at = signs, now
@@ -45,27 +43,21 @@ class CallClock:
 
     def _threads(self) -> Iterator[tuple[str, tuple[float, float]]]:
         """Each thread's seconds on a core, and in the queue for one. Some systems keep none."""
-        for thread in Path(f"/proc/{self._pid}/task").iterdir():
+        for thread in Path(f"/proc/{self._process.pid}/task").iterdir():
             with contextlib.suppress(OSError, ValueError):
                 running, waiting, _ = map(int, (thread / "schedstat").read_text().split())
                 yield thread.name, (running / 1e9, waiting / 1e9)
 
     def _bytes_read(self) -> int:
         try:
-            return int(Path(f"/proc/{self._pid}/io").read_text().split()[1])
-        except OSError:
+            return self._process.io_counters().read_chars
+        except (AttributeError, psutil.AccessDenied):  # Linux may not count them, or may hide them.
             return 0
 
-    def _ticks_of_children(self) -> int:
-        children: dict[int, list[tuple[int, int]]] = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError, IndexError):
-                fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-                parent, ticks = int(fields[1]), int(fields[11]) + int(fields[12])
-                children.setdefault(parent, []).append((int(process.name), ticks))
-        total, parents = 0, [self._pid]
-        while parents:
-            for pid, ticks in children.pop(parents.pop(), ()):
-                total += ticks
-                parents.append(pid)
+    def _seconds_of_children(self) -> float:
+        total = 0.0
+        for child in self._process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):  # It has ended since it was listed.
+                times = child.cpu_times()
+                total += times.user + times.system
         return total
