@@ -15,7 +15,9 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-os.environ["OMP_NUM_THREADS"] = "1"
+from opwitness.system.environment import ONE_THREAD
+
+os.environ.update(ONE_THREAD)
 
 import numpy as np
 from msgspec.structs import replace

@@ -12,12 +12,14 @@ from collections import Counter
 
 from cpu_time import adopt_orphans, cpu_seconds
 
+from opwitness.system.environment import ONE_THREAD
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", type=int, default=3000, help="for each op")
     count = parser.parse_args().cases
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(ONE_THREAD)
 
     from opwitness.fuzz.engine.search import Chunk, search
     from opwitness.fuzz.ops.registry import all_ops

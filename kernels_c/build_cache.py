@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opwitness.kernels_c.toolchain import run_compiler
-from opwitness.system.files import cache_folder
+from opwitness.system.files import cache_folder, digest_of
 
 
 def cached_product(
@@ -44,11 +44,6 @@ def partial_file(folder: Path) -> Iterator[Path]:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum_file(product: Path) -> Path:

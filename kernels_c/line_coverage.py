@@ -3,11 +3,11 @@
 import itertools
 import re
 import shutil
-import subprocess
 from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
+from opwitness.kernels_c.toolchain import output_of
 from opwitness.model.trace import FileCoverage
 
 _INSTRUCTION = re.compile(r"^ +([0-9a-f]+):\t(\S+)[^<\n]*(?:<([\w.]+))?", re.MULTILINE)
@@ -44,11 +44,11 @@ def line_coverage(
 @cache
 def _places(library: Path) -> dict[int, list[Line]]:
     """Each block's line, and those of the calls through which it was inlined."""
-    blocks = dict(_blocks(_output("objdump", "--disassemble", "--no-show-raw-insn", str(library))))
+    blocks = dict(_blocks(output_of("objdump", "--disassemble", "--no-show-raw-insn", library)))
     # A block is known by the address after its call, which may belong to the next line.
     calls = "\n".join(f"{block - 1:#x}" for block in blocks)
-    command = ("addr2line", "--addresses", "--inlines", "--basenames", "-e", str(library))
-    stacks = re.split(r"^0x[0-9a-f]+\n", _output(*command, given=calls), flags=re.MULTILINE)[1:]
+    command = ("addr2line", "--addresses", "--inlines", "--basenames", "-e", library)
+    stacks = re.split(r"^0x[0-9a-f]+\n", output_of(*command, given=calls), flags=re.MULTILINE)[1:]
     return {
         block: [(name, int(n)) for name, n in _PLACE.findall(stack) if int(n) and is_the_kernels]
         for (block, is_the_kernels), stack in zip(blocks.items(), stacks, strict=True)
@@ -65,8 +65,3 @@ def _blocks(listing: str) -> Iterator[tuple[int, bool]]:
                 leaves_to = next((to for _, _, to in instructions[at + 1 : at + 12] if to), "")
                 is_failure = leaves_to.startswith("__ubsan_handle")
                 yield int(instructions[at + 1][0], 16), not (is_ours or is_failure)
-
-
-def _output(*command: str, given: str = "") -> str:
-    done = subprocess.run(command, input=given, capture_output=True, text=True, errors="replace")
-    return done.stdout

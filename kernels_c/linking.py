@@ -3,20 +3,19 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from opwitness.kernels_c import build_cache, toolchain
-from opwitness.system.files import cache_folder
+from opwitness.system.files import cache_folder, digest_of
 
 # What a compiler links by itself. None of it is handed a tensor, but for what ASan intercepts.
 _RUNTIME = re.compile(
     r"S?crt\w*\.o|ld[-.64]|lib(c|m|mvec|dl|rt|util|pthread|gcc|stdc\+\+|c\+\+|c\+\+abi|unwind"
     r"|asan|ubsan|clang_rt|gomp|omp|atomic)[-._]"
 )
-_RESOLVED = re.compile(rb"^\t(?:.* => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
+_RESOLVED = re.compile(r"^\t(?:.* => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 
 
 class Linked(NamedTuple):
@@ -47,7 +46,7 @@ def link(
         if search_flags:
             toolchain.run_compiler(program, [*arguments, *search_flags], folder)
         libraries += dependencies_of(partial) if shared else []
-        path = partial.replace(home / f"{build_cache.digest_of(partial)[:24]}.so")
+        path = partial.replace(home / f"{digest_of(partial)[:24]}.so")
     return Linked(path, tuple(dict.fromkeys(libraries)), search_flags)
 
 
@@ -59,8 +58,7 @@ def dependencies_of(library: Path) -> list[Path]:
     """The shared libraries that are loaded with it, but for the compiler's runtimes."""
     if not shutil.which("ldd"):
         return []
-    listing = subprocess.run(["ldd", library], capture_output=True, check=False).stdout
-    paths = (Path(os.fsdecode(each)) for each in _RESOLVED.findall(listing))
+    paths = map(Path, _RESOLVED.findall(toolchain.output_of("ldd", library)))
     return [each for each in map(toolchain.in_real_folder, paths) if not _is_runtime(each)]
 
 

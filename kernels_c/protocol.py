@@ -1,9 +1,8 @@
 """Cases to the words that harness/driver.c reads, and its replies to outcomes."""
 
 import enum
-import struct
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -56,6 +55,11 @@ def encode_payload(case: Case) -> bytes:
     return b"".join([tensor.data for args in case.calls for _, tensor in tensors_in(args)])
 
 
+def real_words(numbers: Iterable[float]) -> Sequence[int]:
+    """The bits of each double, as a word."""
+    return array("q", array("d", numbers).tobytes())
+
+
 def _spec_words(spec: Spec) -> list[int]:
     return [DTYPE_CODES[spec.dtype], len(spec.shape), *spec.shape, *spec.strides]
 
@@ -73,7 +77,7 @@ def _value_words(value: object, kind: str, written: bool) -> list[int]:
     if isinstance(value, int):
         return [_INTEGER, value]
     if isinstance(value, float):
-        return [_REAL, *struct.unpack("q", struct.pack("d", value))]
+        return [_REAL, *real_words([value])]
     if isinstance(value, str):
         text = value.encode(errors="replace")
         return [_DTYPE, DTYPE_CODES[value]] if kind == "ScalarType" else [_STRING, len(text), *text]

@@ -3,7 +3,6 @@
 import itertools
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opwitness.kernels_c.function_names import bare_name
+from opwitness.kernels_c.toolchain import output_of
 
 _ASAN = re.compile(r"ERROR: AddressSanitizer:? ([\w-]+)")
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)|caused by a (READ|WRITE) memory", re.MULTILINE)
@@ -103,19 +103,9 @@ def _symbolize(library: Path, offsets: tuple[str, ...]) -> tuple[Frame, ...]:
     # ASan can do this itself, but takes 100 ms at every crash, where this runs once per stack.
     if not shutil.which("addr2line"):
         return tuple(Frame("?", f"offset {offset}") for offset in offsets)
-    command = [
-        "addr2line",
-        "--functions",
-        "--demangle",
-        "--inlines",
-        "--basenames",
-        "-e",
-        str(library),
-        # Twice. The first time, it gives an inlined static C++ function its caller's name.
-        *offsets,
-        *offsets,
-    ]
-    lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+    command = ("addr2line", "--functions", "--demangle", "--inlines", "--basenames", "-e", library)
+    # Ask twice, since the first answer gives an inlined static C++ function its caller's name.
+    lines = output_of(*command, *offsets, *offsets).splitlines()
     del lines[: len(lines) // 2]
     return tuple(
         Frame(function, place.partition(" (discriminator")[0])

@@ -103,6 +103,11 @@ def in_real_folder(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
+def output_of(*command: str | Path, given: str = "") -> str:
+    """Run a tool such as addr2line, and return what it prints, whether or not it succeeds."""
+    return os.fsdecode(subprocess.run(command, input=given.encode(), capture_output=True).stdout)
+
+
 def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path) -> bytes:
     """Returns what it prints. An interrupt ends it, with the programs that it has started."""
     with subprocess.Popen(

@@ -11,6 +11,8 @@ import importlib
 import os
 from pathlib import Path
 
+from opwitness.system.environment import ONE_THREAD
+
 PARTS = ("throughput", "mutants", "peers", "guidance", "shrinking", "lines")
 
 
@@ -24,7 +26,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is called {', '.join(unknown)}")
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(ONE_THREAD)
 
     from benchmarks.speed.session import Session
 

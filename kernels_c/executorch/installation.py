@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, build_cache, toolchain
+from opwitness.system.files import digest_of
 
 _HOME = Path(__file__).resolve().parent
 _VERSIONS = (
@@ -35,7 +36,7 @@ class Installation:
     @cached_property
     def digest(self) -> str:
         """Of the libraries' content."""
-        digests = "".join(map(build_cache.digest_of, self.libraries))
+        digests = "".join(map(digest_of, self.libraries))
         return hashlib.sha256(digests.encode()).hexdigest()
 
     @property

@@ -1,12 +1,11 @@
 """A call as the stack of boxed values that an ExecuTorch kernel takes."""
 
 import enum
-import struct
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from opwitness.kernels_c.protocol import DTYPE_CODES
+from opwitness.kernels_c.protocol import DTYPE_CODES, real_words
 from opwitness.model.case import Args, Case
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.origin import Binding
@@ -153,15 +152,11 @@ def _value_words(slot: Slot) -> Sequence[int]:
         case Kind.TENSORS | Kind.OPTIONAL_TENSORS:
             return _list_words(value)
         case Kind.DOUBLE:
-            return _real_words([value])
+            return real_words([value])
         case Kind.DOUBLES:
-            return len(value), *_real_words(value)
+            return len(value), *real_words(value)
         case Kind.TEXT:
             return len(text := value.encode(errors="replace")), *text
         case Kind.INTS | Kind.BOOLS:
             return len(value), *value
     return (value,)
-
-
-def _real_words(numbers: Sequence[float]) -> Sequence[int]:
-    return struct.unpack(f"{len(numbers)}q", struct.pack(f"{len(numbers)}d", *numbers))

@@ -1,6 +1,5 @@
 """Notes each module that a user's code imports, also from inside a kernel's call."""
 
-import hashlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,15 +7,14 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from opwitness.system.files import digest_of
+
 # Their versions are compared, and their files are not.
 _FRAMEWORK = frozenset({"opwitness", "torch", "numpy", *sys.stdlib_module_names})
 
 
-def digest_of(file: Path | None) -> str | None:
-    if file is None or not file.is_file():
-        return None
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+def digest_or_none(file: Path | None) -> str | None:
+    return digest_of(file) if file and file.is_file() else None
 
 
 def is_framework(module: str) -> bool:
@@ -50,7 +48,7 @@ class ImportLog:
             return
         self._packages.add(package)
         with self._file.open("a") as log:
-            log.write(json.dumps([name, digest_of(file_in(find_spec(name, path)))]) + "\n")
+            log.write(json.dumps([name, digest_or_none(file_in(find_spec(name, path)))]) + "\n")
 
     def _is_asked_by_user(self) -> bool:
         frame: FrameType | None = sys._getframe(2)

@@ -17,7 +17,9 @@ from typing import Any
 
 import torch
 
+from opwitness.model.paths import PATHS
 from opwitness.oracles.loading import process_settings
+from opwitness.oracles.loading.import_log import digest_or_none
 from opwitness.oracles.loading.user_code import (
     file_of,
     import_user_code,
@@ -26,7 +28,7 @@ from opwitness.oracles.loading.user_code import (
     stdout_to_stderr,
 )
 from opwitness.oracles.pytorch import internals, registrations
-from opwitness.system.child import end_openmp_threads, flush_streams
+from opwitness.system.child import end_openmp_threads, flush_streams, thread_ids
 
 # Gives the op records by name, to tell which a user's code declares. It must be picklable.
 Records = Callable[[], Mapping[str, object]]
@@ -54,7 +56,7 @@ class Watch:
     def __init__(self, records: Records, *, custom_ops_only: bool = False) -> None:
         self._records, self._before = records, dict(records())
         self._torch = registrations.Snapshot(custom_ops_only=custom_ops_only)
-        self._modules, self._threads = dict(sys.modules), _threads()
+        self._modules, self._threads = dict(sys.modules), thread_ids()
         self._libraries = _libraries()
         _scripts().clear()
 
@@ -81,9 +83,9 @@ class Watch:
 
     def _has_left_threads(self) -> bool:
         end_torch_threads()
-        if _threads() - self._threads:
+        if thread_ids() - self._threads:
             time.sleep(_SECONDS_FOR_THREADS_TO_END)
-        return bool(_threads() - self._threads)
+        return bool(thread_ids() - self._threads)
 
 
 def end_torch_threads() -> None:
@@ -108,10 +110,6 @@ def _libraries() -> set[Path]:
     rows = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
     files = {Path(row[5]) for row in rows if "x" in row[1] and row[5:] and row[5].startswith("/")}
     return {each for each in files if not each.is_relative_to(Path(torch.__file__).parent)}
-
-
-def _threads() -> set[str]:
-    return {each.name for each in Path("/proc/self/task").iterdir()}
 
 
 @dataclass(frozen=True)
@@ -171,7 +169,7 @@ class Imports:
             effects,
             settings,
             {name: sys.modules[name] for name in own},
-            {file: _content(file) for file in own.values()},
+            {file: digest_or_none(file) for file in own.values()},
             {op: self.records()[op] for op in effects.declared},
         )
         return loaded
@@ -185,20 +183,18 @@ class _Loaded:
     effects: Effects
     settings: process_settings.Settings
     modules: Mapping[str, ModuleType]  # Those that are not installed.
-    sources: Mapping[Path, int | None]
+    sources: Mapping[Path, str | None]
     records: Mapping[str, object]
 
     def is_current(self, records: Records) -> bool:
         is_declared = all(records().get(op) is each for op, each in self.records.items())
-        return is_declared and all(_content(file) == was for file, was in self.sources.items())
+        return is_declared and all(
+            digest_or_none(file) == was for file, was in self.sources.items()
+        )
 
 
 # Code that registers ops may not run twice, so it is loaded again only once it has changed.
 _loaded: dict[tuple[str, Path | None], _Loaded] = {}
-
-
-def _content(file: Path) -> int | None:
-    return hash(file.read_bytes()) if file.is_file() else None
 
 
 def load_imports(places: Sequence[str], records: Records = dict) -> Imports:
@@ -229,7 +225,7 @@ def _load(imports: Imports) -> Imports:
         # The target's kernel for one of torch's own ops must not become its reference.
         own = effects[imports.target]
         replaced = {(op, path) for op, path in own.kernels if internals.is_built_in(op)}
-        kernels -= {(op, path) for op, path in replaced if path == "eager"}
+        kernels -= {(op, path) for op, path in replaced if PATHS[path].is_baseline}
         changed_torch = own.patched_torch or bool(replaced)
     return replace(
         imports,

@@ -17,13 +17,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from opwitness.errors import OpwitnessError
+from opwitness.model.target_names import names_a_file
 from opwitness.system.child import flush_streams
 
 _NEVER_SHADOWED = ("__main__", "opwitness", "torch", "numpy")
-
-
-def names_a_file(place: str) -> bool:
-    return place.endswith(".py") or os.sep in place
 
 
 def resolved(place: str) -> str:

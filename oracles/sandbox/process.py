@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from opwitness.errors import OpwitnessError
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.outcome import OUT_OF_MEMORY, SKIPPED, Outcome
+from opwitness.model.paths import KERNEL
 from opwitness.oracles.sandbox import time_limits
 from opwitness.oracles.sandbox.fork_server import POLL_SECONDS, ForkServer, describe_exit, has_died
 from opwitness.system import child, deadline
@@ -64,7 +65,7 @@ class Sandbox:
         server: ForkServer,
         *,
         may_compile: bool = True,
-        leaks_as: str | None = "kernel",
+        leaks_as: str | None = KERNEL.name,
         headings: Sequence[bytes] = SANITIZER_HEADINGS,
     ) -> None:
         self._server, self._leaks_as, self._headings = server, leaks_as, headings

@@ -15,7 +15,7 @@ from opwitness.fuzz.engine.cluster import relay, sources
 from opwitness.fuzz.engine.cluster.shipment import Shipment, differs
 from opwitness.fuzz.engine.jobs import Task, WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
-from opwitness.oracles.loading.import_log import digest_of
+from opwitness.oracles.loading.import_log import digest_or_none
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class DaskJobs:
         context.runner.close()
         shipment = Shipment.of(context, setup)
         self._find = cache(partial(sources.find_module, context.runner.target))
-        self._digest = cache(digest_of)
+        self._digest = cache(digest_or_none)
         self._counted_at, self._count = 0.0, 1
         self._tokens: list[str] = []
         self._lock = threading.Lock()  # Results arrive in a thread of Dask's.

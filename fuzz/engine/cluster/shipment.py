@@ -23,8 +23,9 @@ from opwitness.fuzz.ops.registry import all_ops
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.kernels_c.toolchain import in_real_folder
 from opwitness.model.search_space import SearchSpace
-from opwitness.oracles.loading.import_log import digest_of
-from opwitness.oracles.loading.user_code import names_a_file, resolved
+from opwitness.model.target_names import names_a_file
+from opwitness.oracles.loading.import_log import digest_or_none
+from opwitness.oracles.loading.user_code import resolved
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
 
@@ -58,7 +59,7 @@ class Shipment(msgspec.Struct, frozen=True):
             str(Path.cwd()) if modules else None,
             tuple(map(str, sources.search_path(target))),
             tuple(each.partition(".")[0] for each in modules),
-            {str(file): digest_of(file) for file in sources.native_files(target)},
+            {str(file): digest_or_none(file) for file in sources.native_files(target)},
             tuple(context.ops),
             context.known,
             context.space,
@@ -134,7 +135,7 @@ class Shipment(msgspec.Struct, frozen=True):
     def _require_same(self, target: Target) -> None:
         if (theirs := target.environment.versions) != self.versions:
             raise OpwitnessError(f"a worker has {theirs}, and this run {self.versions}")
-        here = set(map(digest_of, sources.native_files(target)))
+        here = set(map(digest_or_none, sources.native_files(target)))
         for file, digest in self.native_digests.items():
             if digest not in here:
                 raise OpwitnessError(differs(Path(file).name))

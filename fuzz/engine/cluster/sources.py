@@ -8,8 +8,9 @@ from pathlib import Path
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.kernels_c.toolchain import is_system_file
 from opwitness.model.origin import ExecuTorchOrigin, LoweredOrigin, PythonOrigin
+from opwitness.model.target_names import names_a_file
 from opwitness.oracles.loading.import_log import file_in, find_spec, is_framework
-from opwitness.oracles.loading.user_code import file_of, is_installed, names_a_file
+from opwitness.oracles.loading.user_code import file_of, is_installed
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
 

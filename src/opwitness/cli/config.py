@@ -14,6 +14,7 @@ from opwitness.cli import options
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
+from opwitness.model.target_names import names_a_file
 from opwitness.system.files import read_text
 
 _MAX_BYTES = 4 << 20
@@ -183,4 +184,4 @@ def _rebase(path: str, home: Path) -> str:
 
 
 def _rebase_code(place: str, home: Path) -> str:
-    return _rebase(place, home) if place.endswith(".py") or os.sep in place else place
+    return _rebase(place, home) if names_a_file(place) else place

@@ -1,5 +1,7 @@
 """`opwitness init`."""
 
+import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -9,6 +11,8 @@ import click
 from opwitness.cli import options
 from opwitness.cli.workflows import workflows_for
 from opwitness.errors import OpwitnessError
+from opwitness.model.target_names import names_a_file
+from opwitness.system.files import write_atomically
 
 _DEFAULT_OP = "aten.relu.default"
 _CONFIGURATION = """\
@@ -37,16 +41,11 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
 
     Writes the configuration, an adapter, a corpus and CI workflows. No file is overwritten.
     """
-    import json
-    import os
-
     from opwitness.cli import session
     from opwitness.fuzz.ops.inferred.plain_calls import plain_calls
     from opwitness.fuzz.ops.registry import select_ops
     from opwitness.model.case_file import CaseFile, format_case_file
-    from opwitness.oracles.loading.user_code import names_a_file
     from opwitness.reports.repro.adapter import adapter_source, function_name
-    from opwitness.system.files import write_atomically
 
     with session.options_for("torch", imports, None).open() as runner:
         named = select_ops([name], runner.target)
@@ -61,7 +60,7 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     stem = function_name(op.schema).removeprefix("my_")
     adapter = home / "kernels" / f"{stem}.{'cpp' if cpp else 'c'}"
     places = [os.path.relpath(each, home) if names_a_file(each) else each for each in imports]
-    listed = f"import = {json.dumps(places, ensure_ascii=False)}\n" * bool(imports)
+    listed = f"import = {json.dumps(places, ensure_ascii=False)}\n" if imports else ""
     files = {
         home / "opwitness.toml": _CONFIGURATION.format(imports=listed),
         adapter: adapter_source(op.schema, calls[0].case, calls[0].outputs),
@@ -81,7 +80,7 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
         if not is_there:
             write_atomically(path, text)
         click.echo(f"{'kept' if is_there else 'wrote'} {path}")
-    move = f"cd {shlex.quote(str(home))} && " * (home != Path())
+    move = f"cd {shlex.quote(str(home))} && " if home != Path() else ""
     click.echo(f"\nPut your kernel into {adapter}, and run `{move}opwitness fuzz`.")
 
 

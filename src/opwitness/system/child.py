@@ -82,11 +82,15 @@ def flush_streams() -> None:
     ctypes.CDLL(None).fflush(None)
 
 
+def thread_ids() -> set[str]:
+    return {each.name for each in Path("/proc/self/task").iterdir()}
+
+
 def end_openmp_threads() -> None:
     """A fork would wait for them without end. They start again when they are needed."""
     pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
     # A process with one thread has none to end, or is a fork that only believes it has.
-    if pause and len(list(Path("/proc/self/task").iterdir())) > 1:
+    if pause and len(thread_ids()) > 1:
         pause(_OMP_PAUSE_SOFT)
 
 

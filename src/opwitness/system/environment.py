@@ -4,7 +4,7 @@ import os
 import sys
 
 # Thread pools do not survive a fork, and each job has a core to itself anyway.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # Blocks from glibc's per-thread cache are not filled, which would hide unwritten outputs.
 _NO_TCACHE = "glibc.malloc.tcache_count=0"
 _RESTARTED = "OPWITNESS_RESTARTED"
@@ -14,7 +14,7 @@ def for_running_cases() -> dict[str, str]:
     tunables = [each for each in os.environ.get("GLIBC_TUNABLES", "").split(":") if each]
     if _NO_TCACHE not in tunables:
         tunables.append(_NO_TCACHE)
-    return {**os.environ, **_ONE_THREAD, "GLIBC_TUNABLES": ":".join(tunables)}
+    return {**os.environ, **ONE_THREAD, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def restart_for_running_cases() -> None:
