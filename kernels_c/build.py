@@ -97,27 +97,27 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
         options.scratch and options.scratch.folder,
     )
 
+    included = [file for each in objects for file in each.read]
     libraries = [*loaded, *made.libraries]
     opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects[: len(sources)])
     # The linker's own call assembles or compiles these, and leaves no object to be listed.
     late = [each for each in (*theirs, *link) if each.endswith((".s", ".S", *SOURCE_SUFFIXES))]
     has_foreign_code = bool(libraries or late) or opens_more
-    with_cpp = has_cpp or has_foreign_code
+    if asan and (has_cpp or has_foreign_code):
+        asan = toolchain.sanitizer_runtimes(program, with_cpp=True)
     return Library(
         path=made.path,
-        runtimes=toolchain.sanitizer_runtimes(program, with_cpp=True)
-        if asan and with_cpp
-        else asan,
+        runtimes=asan,
         has_foreign_code=has_foreign_code,
         binaries=tuple(filter(linking.is_shared_library, libraries)),
         sources=sources,
-        inputs=_users([*sources, *(file for each in objects for file in each.read), *libraries]),
+        inputs=_user_files([*sources, *included, *libraries]),
         command=(*program, *flags, *harness, f"-I{INCLUDE}"),
         link=(*link, *made.search_flags),
     )
 
 
-def _users(files: Iterable[Path]) -> tuple[Path, ...]:
+def _user_files(files: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(
         file
         for file in dict.fromkeys(files)
@@ -161,12 +161,8 @@ def _sanitizer_flags(program: Sequence[str], runtimes: Sequence[Path]) -> list[s
 
 
 def _library_macro(library: Path) -> str:
-    text = "".join(
-        chr(byte)
-        if chr(byte) in "/._-" or (byte < 128 and chr(byte).isalnum())
-        else f"\\{byte:03o}"
-        for byte in os.fsencode(library)
-    )
+    text = os.fsencode(library).decode("latin-1")
+    text = re.sub(r"[^A-Za-z0-9/._-]", lambda found: f"\\{ord(found[0]):03o}", text)
     return f'-DOW_LIBRARY="{text}"'
 
 

@@ -18,6 +18,7 @@ _VERSIONS = (
 )
 _HEADER = "executorch/runtime/kernel/operator_registry.h"
 _RUNTIME = "libexecutorch.so"
+_SHIM_FLAGS = ("-shared", "-fPIC", "-g", "-O1", "-Wall", "-Wextra")
 # Linking a backend or a tool would only slow every start.
 _NEEDED = ("kernel", "ops", "threadpool", "_core")
 
@@ -87,27 +88,11 @@ def find_installation(folder: Path | None) -> Installation:
 
 
 def build_shim(installation: Installation) -> Path:
-    has_threads = any("threadpool" in library.name for library in installation.libraries)
-    arguments = [
-        *(
-            "-shared",
-            "-fPIC",
-            "-g",
-            "-O1",
-            "-Wall",
-            "-Wextra",
-            f"-I{build.INCLUDE}",
-            f"-I{build.HARNESS}",
-        ),
-        *["-DOW_HAS_THREADPOOL"] * has_threads,
-        *installation.command(str(_HOME / "shim.cpp")),
-    ]
-    ours = [
-        *_HOME.glob("*.h"),
-        *_HOME.glob("*.cpp"),
-        *build.INCLUDE.glob("*.h"),
-        *build.HARNESS.glob("*.h"),
-    ]
-    # A rebuilt library may have come with other headers.
-    content = b"".join(path.read_bytes() for path in sorted(ours)) + installation.digest.encode()
+    arguments = [*_SHIM_FLAGS, f"-I{build.INCLUDE}", f"-I{build.HARNESS}"]
+    if any("threadpool" in library.name for library in installation.libraries):
+        arguments.append("-DOW_HAS_THREADPOOL")
+    arguments += installation.command(str(_HOME / "shim.cpp"))
+    ours = [file for each in (_HOME, build.INCLUDE, build.HARNESS) for file in each.glob("*.h")]
+    content = b"".join(path.read_bytes() for path in sorted([*ours, _HOME / "shim.cpp"]))
+    content += installation.digest.encode()  # A rebuilt library may have come with other headers.
     return build_cache.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")

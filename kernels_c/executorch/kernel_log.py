@@ -29,14 +29,11 @@ class _Line(NamedTuple):
 def interpret(outcome: Outcome) -> Outcome:
     """`outcome.message` has a line for each thing logged: `FILE:LINE FUNCTION`, a tab and text."""
     lines = list(map(_parse, outcome.message.splitlines()))
+    is_refusal = outcome.status == "rejected"
     if not lines:
-        return (
-            replace(outcome, message="failed, and logged nothing")
-            if outcome.status == "rejected"
-            else outcome
-        )
+        return replace(outcome, message="failed, and logged nothing") if is_refusal else outcome
     log = "\n".join(f"{place}] {text}" if place else text for place, _, text in lines)
-    if outcome.status == "rejected":
+    if is_refusal:
         own = next((line for line in lines if not line.place.startswith(_SHARED_FILES)), lines[0])
         status = "unsupported" if UNSUPPORTED.search(log) else outcome.status
         message = lines[0].text.strip(": ")

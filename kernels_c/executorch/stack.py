@@ -32,20 +32,18 @@ SCALAR_TYPES = {
 class Kind(enum.IntEnum):
     """As in shim.cpp."""
 
-    (
-        NONE,
-        INT,
-        DOUBLE,
-        BOOL,
-        TEXT,
-        TENSOR,
-        INTS,
-        DOUBLES,
-        BOOLS,
-        TENSORS,
-        OPTIONAL_TENSORS,
-        OUTPUT,
-    ) = range(12)
+    NONE = 0
+    INT = 1
+    DOUBLE = 2
+    BOOL = 3
+    TEXT = 4
+    TENSOR = 5
+    INTS = 6
+    DOUBLES = 7
+    BOOLS = 8
+    TENSORS = 9
+    OPTIONAL_TENSORS = 10
+    OUTPUT = 11
 
 
 class Slot(NamedTuple):
@@ -121,11 +119,9 @@ def is_resizable(binding: Binding, case: Case) -> bool:
 
 def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> bytes:
     """Everything but the payloads, so one program serves every case of a structure."""
-    words = [
-        is_resizable(binding, case),
-        len(outputs),
-        *(w for spec in outputs for w in _spec_words(spec)),
-    ]
+    words = [is_resizable(binding, case), len(outputs)]
+    for spec in outputs:
+        words += _spec_words(spec)
     words.append(len(case.calls))
     for args in case.calls:
         words += _list_words(list(slots(binding, args, len(outputs))))

@@ -85,9 +85,8 @@ class LoadingForkServer(ForkServer):
         far_end.close()
         try:
             if self._spawns:
-                child.send(
-                    control, (recipe, [f for f in sys.meta_path if isinstance(f, ImportLog)])
-                )
+                logs = [finder for finder in sys.meta_path if isinstance(finder, ImportLog)]
+                child.send(control, (recipe, logs))
             return pid, _unless_error(receive_from(pid, control))
         except (EOFError, ConnectionError):
             ending = describe_exit(end_process(pid))

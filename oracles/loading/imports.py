@@ -188,9 +188,7 @@ class _Loaded:
 
     def is_current(self, records: Records) -> bool:
         is_declared = all(records().get(op) is each for op, each in self.records.items())
-        return is_declared and all(
-            digest_or_none(file) == was for file, was in self.sources.items()
-        )
+        return is_declared and self.sources == {f: digest_or_none(f) for f in self.sources}
 
 
 # Code that registers ops may not run twice, so it is loaded again only once it has changed.
@@ -257,8 +255,8 @@ def _without_exit_hooks() -> Iterator[None]:
     register = atexit.register
 
     def register_if_installed(hook: Any, /, *args: Any, **keywords: Any) -> Any:
-        is_librarys = is_installed(Path(sys._getframe(1).f_code.co_filename))
-        return register(hook, *args, **keywords) if is_librarys else hook
+        is_from_library = is_installed(Path(sys._getframe(1).f_code.co_filename))
+        return register(hook, *args, **keywords) if is_from_library else hook
 
     atexit.register = register_if_installed
     try:

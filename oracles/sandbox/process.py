@@ -96,7 +96,7 @@ class Sandbox:
                     was_killed_at = len(results)
                     continue
                 is_late = death.status == "hang" and deadline.has_passed()
-                results.append(self._around(death, batch, reruns=not is_late))
+                results.append(self._results_with_death(death, batch, reruns=not is_late))
                 if death.status == "hang":
                     return results + self._after_a_hang(batches[len(results) :])
         return results
@@ -108,7 +108,7 @@ class Sandbox:
         deadline.postpone(_SECONDS_TO_JUDGE)
         return [[SKIPPED] * len(each.items) for each in batches]
 
-    def _around(self, death: Outcome, batch: Batch, *, reruns: bool) -> list[Any]:
+    def _results_with_death(self, death: Outcome, batch: Batch, *, reruns: bool) -> list[Any]:
         """The results of the batch in which the child died. The answers before it died too."""
         culprit = min(max(self._position[1], 0), len(batch.items) - 1)
         earlier = [SKIPPED] * culprit
@@ -144,18 +144,18 @@ class Sandbox:
         except BaseException:  # The child is still at work, on answers that nobody will read.
             self.stop()
             raise
-        answered = self._collect()
+        answered = self._read_results()
         if leaked:
             if self._leaks_as:
                 _leaks[self._leaks_as] += leaked
             self.stop()
         elif leaked is None or len(answered) < len(batches):
-            return answered, self._autopsy(exceeded)
+            return answered, self._explain_death(exceeded)
         else:
             self._log.forget()
         return answered, None
 
-    def _collect(self) -> list[list[Any]]:
+    def _read_results(self) -> list[list[Any]]:
         stream = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
         os.ftruncate(self._results, 0)
         os.lseek(self._results, 0, os.SEEK_SET)
@@ -240,7 +240,7 @@ class Sandbox:
             if process.memory_info().rss - held > batch.memory:
                 return OUT_OF_MEMORY
             seconds, is_stalled = clock.seconds(), False
-            if seconds <= self._limits.usual(batch.seconds):
+            if seconds <= self._limits.adjusted(batch.seconds):
                 continue
             if state == child.REPEATING or not self._limits.may_be_compiling(clock, batch.seconds):
                 return Outcome("hang", message=f"did not return within {batch.seconds:.3g} s")
@@ -250,7 +250,7 @@ class Sandbox:
         self._limits.note_finished(seconds)
         return None
 
-    def _autopsy(self, exceeded: Outcome | None) -> Outcome:
+    def _explain_death(self, exceeded: Outcome | None) -> Outcome:
         log, status = self._log.excerpt(), self.stop()
         if exceeded or status is None:  # A child dies with its nursery.
             return replace(exceeded or _KILLED, log=log)

@@ -10,18 +10,18 @@ GRACE_FACTOR, LEAST_GRACE_SECONDS = 4, 5.0
 # The grace starts anew with each sign of a build, up to this many times its length in all.
 _MOST_GRACES = 10
 
-_is_hasty = False
+_denies_grace = False
 
 
 @contextlib.contextmanager
 def hasty() -> Iterator[None]:
     """Inside the block, calls get no grace. It is for where hangs are expected."""
-    global _is_hasty
-    outer, _is_hasty = _is_hasty, True
+    global _denies_grace
+    outer, _denies_grace = _denies_grace, True
     try:
         yield
     finally:
-        _is_hasty = outer
+        _denies_grace = outer
 
 
 class TimeLimits:
@@ -32,16 +32,16 @@ class TimeLimits:
         self._longest = 0.0
 
     def note_finished(self, seconds: float) -> None:
-        if self._may_compile and not _is_hasty:
+        if self._may_compile and not _denies_grace:
             self._longest = max(self._longest, seconds)
 
-    def usual(self, limit: float) -> float:
+    def adjusted(self, limit: float) -> float:
         """Even in haste, a new process must have the time for the warm-up that others needed."""
-        return limit + 2 * self._longest if _is_hasty else limit
+        return limit + 2 * self._longest if _denies_grace else limit
 
     def may_be_compiling(self, clock: CallClock, limit: float) -> bool:
         """Whether to go on waiting for a call that is past its limit."""
-        if _is_hasty or not self._may_compile:
+        if _denies_grace or not self._may_compile:
             return False
         now, grace = clock.seconds(), max(GRACE_FACTOR * limit, LEAST_GRACE_SECONDS)
         return now < min(clock.last_sign_of_building(now) + grace, _MOST_GRACES * grace)

@@ -81,7 +81,8 @@ def _run_gate(config: pytest.Config) -> dict[Path, dict[str, Any]] | str:
     target, folder = config.getoption("opwitness_target"), config.invocation_params.dir
     if not target:
         target, folder = config.getini("opwitness_target"), config.rootpath
-    command += [f"--target={target}"] * bool(target)
+    if target:
+        command.append(f"--target={target}")
     gate = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     results = json.loads(gate.stdout)["cases"] if gate.stdout else []
     if all(each["status"] == "skipped" for each in results):

@@ -188,8 +188,8 @@ def test_durations(text, seconds):
 def test_jobs_can_be_ended_halfway_through_sending_a_result():
     script = """
 import time, unittest.mock
-from opwitness.fuzz.jobs import LocalJobs
-def task(bench, deadline):
+from opwitness.fuzz.engine.jobs import LocalJobs
+def task(context, deadline):
     return bytes(20 << 20)
 for pause in range(1, 9):
     jobs = LocalJobs(unittest.mock.Mock(), 2)

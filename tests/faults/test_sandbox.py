@@ -117,10 +117,10 @@ def test_a_failed_allocation_is_a_crash(cli, line):
 
 
 @pytest.mark.thorough
-def test_a_kernels_last_words_outlast_a_long_log(cli):
-    body = "os.write(2, b'debug\\n' * 400000); print('last words'); time.sleep(0.1); os.abort()"
+def test_a_kernels_last_output_outlasts_a_long_log(cli):
+    body = "os.write(2, b'debug\\n' * 400000); print('last line'); time.sleep(0.1); os.abort()"
     (finding,) = replay(cli, kernel(body))
-    assert finding["log"].rstrip().endswith("last words")
+    assert finding["log"].rstrip().endswith("last line")
 
 
 @pytest.mark.thorough
@@ -166,7 +166,7 @@ def test_a_process_that_keeps_growing_is_replaced(cli, write, source, leaks):
         assert leaked.keys() == ({"kernel"} if leaks else set()) and not runner.take_leaks()
 
 
-@pytest.mark.parametrize("victim", ["os.getppid()", "os.getpid()"], ids=["nursery", "sandbox"])
+@pytest.mark.parametrize("victim", ["os.getppid()", "os.getpid()"], ids=["fork server", "sandbox"])
 def test_a_process_that_is_killed_once_is_replaced_and_blames_no_call(cli, victim):
     body = f"""
         if not os.path.exists("killed"):

@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from opwitness.errors import OpwitnessError
@@ -91,19 +90,18 @@ class DaskJobs:
         def deliver(finished: Any) -> None:
             try:
                 result, modules = _answer(finished)
-                if self._lacked_modules(shipment, modules):
+                if self._send_missing_modules(shipment, modules):
                     self._start(future, request)
-                    return
+                elif isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
             except Exception as error:
-                result = error
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+                future.set_exception(error)
 
         remote.add_done_callback(deliver)
 
-    def _lacked_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
+    def _send_missing_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
         """Whether the task ran without a module that a kernel imports only when it is called.
 
         That module is sent from now on. If the worker has another copy of one that cannot be sent,
@@ -111,10 +109,8 @@ class DaskJobs:
         """
         ours = {name: self._find(name) for name in modules}
         wrong = {name: file for name, file in ours.items() if self._digest(file) != modules[name]}
-        lacking: list[Path] = []
-        for file in filter(None, wrong.values()):
-            if sources.is_sendable(file) and not shipment.has(file):
-                lacking.append(file)
+        sendable = (file for file in wrong.values() if file and sources.is_sendable(file))
+        lacking = [file for file in sendable if not shipment.has(file)]
         if wrong and not lacking:
             raise OpwitnessError(differs(f"module {min(wrong)}"))
         with self._lock:

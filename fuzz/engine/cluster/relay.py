@@ -8,34 +8,27 @@ from concurrent.futures import BrokenExecutor
 
 from opwitness.system import child, environment
 
+_JOB_MODULE = "opwitness.fuzz.engine.cluster.job_process"
+
 _processes: dict[tuple[str, int], tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
 
 def perform(token: str, shipment: bytes, request: bytes) -> bytes:
     """A process that has gone, perhaps because it sat idle, is replaced once."""
     key = token, threading.get_ident()
-    try:
-        return _ask(key, shipment, request)
-    except (EOFError, OSError):
-        _stop(key)
-    try:
-        return _ask(key, shipment, request)
-    except (EOFError, OSError):
-        _stop(key)
-        raise BrokenExecutor(f"a job on {socket.gethostname()} was killed") from None
+    for _ in range(2):
+        try:
+            return _ask(key, shipment, request)
+        except (EOFError, OSError):
+            _stop(key)
+    raise BrokenExecutor(f"a job on {socket.gethostname()} was killed")
 
 
 def _ask(key: tuple[str, int], shipment: bytes, request: bytes) -> bytes:
     if key not in _processes:
         channel, far_end = socket.socketpair()
         with far_end:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "opwitness.fuzz.engine.cluster.job_process",
-                str(far_end.fileno()),
-            ]
+            command = [sys.executable, "-P", "-m", _JOB_MODULE, str(far_end.fileno())]
             process = subprocess.Popen(
                 command, pass_fds=[far_end.fileno()], env=environment.for_running_cases()
             )

@@ -46,7 +46,7 @@ class Drawer:
 
     def size(self, *, empty: bool = True) -> int:
         """A dimension: mostly small, sometimes 0 or near a vector's width."""
-        return self._draw.size(empty=0.05 * empty)
+        return self._draw.size(empty=0.05 if empty else 0.0)
 
     def float_dtype(self) -> str:
         return self._draw.pick(FLOATS)
@@ -72,7 +72,7 @@ def _name(dtype: DType) -> str:
 _references: dict[str, Callable[..., Any]] = {}
 
 
-class _Inherited:
+class _ByName:
     """Finds a reference by its op in a sandbox, since pickle could not send a lambda there."""
 
     def __init__(self, op: str, function: Callable[..., Any]) -> None:
@@ -109,7 +109,7 @@ def declare_op(
             for name, holds in (rules or {}).items()
         ],
         lambda args: [Measured() if compare == "close" else EXACT],
-        stand_in=reference and StandIn(_Inherited(schema.op, reference), yields_to_namesake=True),
+        stand_in=reference and StandIn(_ByName(schema.op, reference), yields_to_namesake=True),
         eager_decides=calls is None,
         reference_call=widened if compare == "close" else contiguous,
     )

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from types import FrameType
 from weakref import WeakKeyDictionary
 
 from hypothesis.control import cleanup
@@ -27,7 +28,7 @@ _tests: WeakKeyDictionary[ConjectureRunner, _Test] = WeakKeyDictionary()
 
 def note_example(target: Hashable, *, was_run: bool) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    owners = (frame.f_locals.get("self") for frame in frames if _is_engines(frame.f_globals))
+    owners = (frame.f_locals.get("self") for frame in frames if _is_in_engine(frame))
     runner = next((each for each in owners if isinstance(each, ConjectureRunner)), None)
     if runner is None:  # An explicit example, or the last replay of a failing one.
         return
@@ -42,8 +43,8 @@ def note_example(target: Hashable, *, was_run: bool) -> None:
         cleanup(partial(_end_example, test))
 
 
-def _is_engines(module: dict[str, object]) -> bool:
-    return module.get("__name__") == ConjectureRunner.__module__
+def _is_in_engine(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == ConjectureRunner.__module__
 
 
 def _end_example(test: _Test) -> None:

@@ -61,14 +61,12 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
     build, scheme = session.options_for(target, imports, None).build, target.partition(":")[0]
     needs_c = scheme in ("bundled", "c")
 
-    def version(find: Callable[[], list[str]]) -> str:
-        return toolchain.version_of(find()).partition("\n")[0]
+    def version(compiler: list[str]) -> str:
+        return toolchain.version_of(compiler).partition("\n")[0]
 
     yield Check("torch", _torch, is_needed=True)
-    yield Check(
-        "C compiler", partial(version, partial(toolchain.compiler, build.compiler)), needs_c
-    )
-    yield Check("C++ compiler", partial(version, toolchain.cxx_compiler), scheme == "executorch")
+    yield Check("C compiler", lambda: version(toolchain.compiler(build.compiler)), needs_c)
+    yield Check("C++ compiler", lambda: version(toolchain.cxx_compiler()), scheme == "executorch")
     yield Check("ASan and UBSan", partial(_sanitizers, build.compiler), needs_c)
     yield Check("line numbers", _line_numbers, is_needed=False)
     yield Check(f"target {target}", partial(_target, target, imports), is_needed=True)

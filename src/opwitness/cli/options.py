@@ -12,6 +12,9 @@ import click
 DEFAULT_CORPUS = Path("corpus")
 DEFAULT_HISTORY = Path("opwitness-runs/history.sqlite")
 
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PART = r"(\d*\.?\d+(?:e[+-]?\d+)?) ?(s|min|m|h|d|$) ?"  # Of a duration, as `1h` is of `1h30m`.
+
 
 class Exit(enum.IntEnum):
     CLEAN = 0
@@ -24,17 +27,13 @@ class Exit(enum.IntEnum):
 
 class Duration(click.ParamType[float]):
     name = "seconds"
-    _UNITS = (("s", 1), ("m", 60), ("min", 60), ("d", 86400), ("h", 3600), ("", 1))
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        part, text = (
-            r"(\d*\.?\d+(?:e[+-]?\d+)?) ?(s|min|m|h|d|$) ?",
-            str(value).strip().lower()[:40],
-        )
-        parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
-        seconds = sum(float(number) * dict(self._UNITS)[unit] for number, unit in parts)
+        text = str(value).strip().lower()[:40]  # The pattern is slow to refuse a long text.
+        parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
+        seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
         if not 0 < seconds < math.inf:
             self.fail(f"{value!r} is not a positive duration, such as 30, 10m or 1h30m", param, ctx)
         return seconds

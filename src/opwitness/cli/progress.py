@@ -1,7 +1,5 @@
 """Live progress on stderr."""
 
-from types import TracebackType
-
 from rich.live import Live
 from rich.text import Text
 
@@ -35,7 +33,7 @@ class ProgressDisplay:
             self._live.start()
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._live.stop()
 
     def handle(self, event: Event) -> None:
