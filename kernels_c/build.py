@@ -33,13 +33,13 @@ _LINE_MARKER = re.compile(rb'\n# 1 "(.*)"')
 class Library:
     path: Path
     runtimes: tuple[Path, ...]  # What must be preloaded. There are none without ASan.
-    # Whether it may run code that we did not compile. Nothing tells that all of a library is
-    # instrumented: one object in it, or one routine in assembly, may not be.
+    # Whether it may run code that we did not compile. Such code cannot be trusted to be fully
+    # instrumented, since one of its objects or assembly routines may not be.
     has_foreign_code: bool
-    binaries: tuple[Path, ...]  # The user's own, in which a stack's frames may lie.
+    binaries: tuple[Path, ...]  # The user's shared libraries, which a stack may pass through.
     sources: tuple[Path, ...]
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
-    # How a repro is built: the compiler with our flags, and what follows the user's at the link.
+    # For building a repro: the compiler with our flags, and the link flags that come last.
     command: tuple[str, ...]
     link: tuple[str, ...]
 
@@ -100,7 +100,7 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     included = [file for each in objects for file in each.read]
     libraries = [*loaded, *made.libraries]
     opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects[: len(sources)])
-    # The linker's own call assembles or compiles these, and leaves no object to be listed.
+    # Sources among the flags are compiled during the link, so the linker's trace omits them.
     late = [each for each in (*theirs, *link) if each.endswith((".s", ".S", *SOURCE_SUFFIXES))]
     has_foreign_code = bool(libraries or late) or opens_more
     if asan and (has_cpp or has_foreign_code):
@@ -145,7 +145,7 @@ def _sources_in(places: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def _compiler_behind(library: Path | None) -> str:
-    """One process can hold only one ASan runtime. Only gcc links a library with its own."""
+    """The compiler whose ASan runtime a library needs, since a process can hold only one."""
     if library is None:
         return ""
     return "gcc" if toolchain.mentions(library, b"libasan.so") else "clang"
@@ -169,13 +169,13 @@ def _library_macro(library: Path) -> str:
 def _object(
     program: list[str], source: Path, flags: Sequence[str], identity: bytes, scratch: Scratch | None
 ) -> _Object:
-    # Compiled from its own folder by its bare name, so that a copy elsewhere shares the cache.
+    # Compile it by its bare name from its own folder, so that a copy elsewhere shares the cache.
     command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
     unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
     beside = ["-idirafter", str(scratch.origin)] if scratch else []
     content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], source.parent)
     into = scratch and scratch.folder
-    # What it includes is part of its content, so the way there need not be part of its key.
+    # `beside` stays out of the key, since the preprocessed content covers all that is included.
     path = build_cache.cached_product(
         program, [*command, "-c"], source.parent, identity + content, ".o", into, beside
     )
@@ -183,7 +183,7 @@ def _object(
 
 
 def _included(preprocessed: bytes, folder: Path) -> list[Path]:
-    """The files that its line markers name, as C strings."""
+    """The files that the preprocessor's line markers name. The names are quoted as C strings."""
     quoted = dict.fromkeys(_LINE_MARKER.findall(preprocessed))
     names = (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in quoted)
     files = (folder / name for name in names if not toolchain.is_system_file(Path(name)))

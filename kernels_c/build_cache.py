@@ -1,4 +1,4 @@
-"""Keeps what the compiler makes, outside the source tree."""
+"""Caches the compiler's output, outside the source tree."""
 
 import contextlib
 import hashlib
@@ -20,7 +20,7 @@ def cached_product(
     scratch: Path | None = None,
     unkeyed: Sequence[str] = (),
 ) -> Path:
-    """The compiler's output, made now unless the cache has it whole.
+    """Return the compiler's output, building it unless the cache has an intact copy.
 
     `content` must stand for all that the compiler reads. With `scratch`, a new output goes there.
     """
@@ -38,7 +38,7 @@ def cached_product(
 
 @contextlib.contextmanager
 def partial_file(folder: Path) -> Iterator[Path]:
-    """A name to write to, whose file is removed unless it has been renamed."""
+    """A temporary path to write to. The file is removed afterwards, unless it was renamed."""
     partial = folder / f"{os.getpid()}-{uuid.uuid4().hex}.partial"
     try:
         yield partial

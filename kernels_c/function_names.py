@@ -10,10 +10,10 @@ _LAST_NAME = re.compile(r"(?:^|[\s:*&])(~?[^\W\d]\w*)(?:\.[\w.]+)?$")
 
 
 def bare_name(signature: str) -> str | None:
-    """`void ns::pool<float>(int)` is `pool`, and so is a lambda that says that it lies in it.
+    """Reduce `void ns::pool<float>(int)`, or a lambda that is named as part of it, to `pool`.
 
-    Scopes go too, since gcc's debug information lacks them for a static function. `None` is for
-    what has no name of its own: an operator, a lone lambda or a region that clang has outlined.
+    Scopes are dropped, since gcc's debug information lacks them for a static function. Returns
+    `None` for code with no name: an operator, a lone lambda or a region that clang has outlined.
     """
     text = _OPERATOR.sub("operator", _UNNAMED_SCOPE.sub("", signature))
     removed = 1

@@ -22,7 +22,7 @@ Line = tuple[str, int]
 def line_coverage(
     library: Path, blocks: Collection[int], files: Collection[Path]
 ) -> dict[str, FileCoverage]:
-    """By file name. Empty without binutils, or if the blocks are those of another build."""
+    """Each file's coverage, by name. Empty without binutils, or if `blocks` are another build's."""
     if not (shutil.which("objdump") and shutil.which("addr2line")):
         return {}
     places = _places(library)
@@ -56,7 +56,7 @@ def _places(library: Path) -> dict[int, list[Line]]:
 
 
 def _blocks(listing: str) -> Iterator[tuple[int, bool]]:
-    """Each block, and whether it is the kernel's: not a registration, nor a failure of UBSan's."""
+    """Each block, and whether it is kernel code and not a registration or a UBSan failure path."""
     for function in listing.split("\n\n"):
         is_ours = bool(_STARTS_UP.search(function.partition("\n")[0]))
         instructions = _INSTRUCTION.findall(function)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opwitness.kernels_c import build_cache, toolchain
 from opwitness.system.files import cache_folder, digest_of
 
-# What a compiler links by itself. None of it is handed a tensor, but for what ASan intercepts.
+# The runtimes that a compiler links by itself. They see tensors only in calls that ASan checks.
 _RUNTIME = re.compile(
     r"S?crt\w*\.o|ld[-.64]|lib(c|m|mvec|dl|rt|util|pthread|gcc|stdc\+\+|c\+\+|c\+\+abi|unwind"
     r"|asan|ubsan|clang_rt|gomp|omp|atomic)[-._]"
@@ -20,7 +20,7 @@ _RESOLVED = re.compile(r"^\t(?:.* => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 
 class Linked(NamedTuple):
     path: Path
-    libraries: tuple[Path, ...]  # All that it links or loads, but for our objects and runtimes.
+    libraries: tuple[Path, ...]  # All that it links or loads, except our objects and the runtimes.
     search_flags: tuple[str, ...]  # They make the loader take the files that the linker took.
 
 
@@ -31,7 +31,7 @@ def link(
     folder: Path,
     scratch: Path | None,
 ) -> Linked:
-    """Always runs the linker, since only it knows which files the flags lead to today."""
+    """Link the objects. This is never cached, since only the linker knows what the flags find."""
     home = scratch or cache_folder("build")
     with build_cache.partial_file(home) as partial:
         # -z defs reports a missing function now, in the linker's words, and not in the worker.
@@ -55,7 +55,7 @@ def is_shared_library(path: Path) -> bool:
 
 
 def dependencies_of(library: Path) -> list[Path]:
-    """The shared libraries that are loaded with it, but for the compiler's runtimes."""
+    """The shared libraries that are loaded with a library, except the compiler's runtimes."""
     if not shutil.which("ldd"):
         return []
     paths = map(Path, _RESOLVED.findall(toolchain.output_of("ldd", library)))
@@ -63,7 +63,7 @@ def dependencies_of(library: Path) -> list[Path]:
 
 
 def _traced_files(trace: bytes, folder: Path) -> list[Path]:
-    """Linkers write `file`, `archive(member)`, `(archive)member` or `-lname (file)`."""
+    """Parse a linker's trace: `file`, `archive(member)`, `(archive)member` or `-lname (file)`."""
     files: list[Path] = []
     for line in os.fsdecode(trace).splitlines():
         names = [line, line.rpartition("(")[0], *re.findall(r"\((.*)\)", line)]
@@ -79,5 +79,5 @@ def _is_runtime(file: Path) -> bool:
 def _search_flags(shared: Sequence[Path]) -> tuple[str, ...]:
     folders = dict.fromkeys(each.parent for each in shared if not toolchain.is_system_file(each))
     flags = [word for each in folders for word in ("-Xlinker", f"-rpath={each}")]
-    # The old tag comes before LD_LIBRARY_PATH, and also serves the libraries' own dependencies.
+    # Unlike RUNPATH, RPATH overrides LD_LIBRARY_PATH and also applies to indirect dependencies.
     return (*flags, "-Wl,--disable-new-dtags") if flags else ()

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 
 class Scratch(NamedTuple):
-    """For a build of copied sources that is not worth keeping."""
+    """Folders for a throwaway build of copied sources, such as a mutant's."""
 
-    folder: Path  # Takes whatever is not in the cache already.
+    folder: Path  # Receives the outputs that are not in the cache already.
     origin: Path  # Where the sources were copied from, and their relative includes lie.
 
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """Every path is absolute."""
+    """The compiler, sources and flags of a build. Every path is absolute."""
 
     compiler: str = ""
     sources: tuple[str, ...] = ()  # Built besides those that the target names.
@@ -26,11 +26,11 @@ class BuildOptions:
 
     @property
     def sanitizer_flags(self) -> list[str]:
-        """Those that turn a sanitizer's checks on or off."""
+        """The flags that turn a sanitizer's checks on or off."""
         return [each for each in self.flags if each.startswith(("-fsanitize", "-fno-sanitize"))]
 
     def flags_for(self, *, is_cpp: bool) -> list[str]:
-        """A `-std` goes only to the language that it names."""
+        """The compiler's flags for C or for C++. A `-std` goes only to its own language."""
         flags = [f for f in self.flags if not f.startswith("-std=") or ("++" in f) == is_cpp]
         return [*(f"-I{each}" for each in self.include), *(f"-D{d}" for d in self.defines), *flags]
 

@@ -1,4 +1,4 @@
-"""Cases to the words that harness/driver.c reads, and its replies to outcomes."""
+"""Encodes cases as the 64-bit words that harness/driver.c reads, and decodes its replies."""
 
 import enum
 from array import array
@@ -15,7 +15,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 
 _NONE, _INTEGER, _REAL, _STRING, _DTYPE, _TENSOR, _LIST = range(7)
-# A driver that survives its kernel's faults has more to say than a kernel does.
+# A kernel returns one of the first three. The rest come from a driver that survives its faults.
 _OK, _ILLEGAL, _UNSUPPORTED, _FAILED_CHECK, _BAD_ACCESS, _CRASHED, _WROTE_INPUT = range(7)
 _STATUSES: dict[int, Status] = {
     _UNSUPPORTED: "unsupported",
@@ -39,7 +39,7 @@ class Placement(enum.IntFlag):
 
 
 def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes:
-    """Everything but the payloads, so one program serves every case of a structure."""
+    """Encode everything but the payloads, so that one program serves every case of a structure."""
     words = [len(outputs)]
     for spec in outputs:
         words += _spec_words(spec)

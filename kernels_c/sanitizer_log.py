@@ -84,7 +84,7 @@ def _below_driver(frames: Sequence[Frame]) -> list[Frame]:
 
 
 def crash_site(stack: Sequence[Frame]) -> Site:
-    """The innermost line outside a header: every kernel's bad read passes through `ow_load`."""
+    """The innermost line outside a header, since every kernel's reads pass through `ow_load`."""
     if not stack:
         return Site()
     at = next((at for at, frame in enumerate(stack) if ".h:" not in frame.place), 0)
@@ -100,7 +100,7 @@ def format_stack(stack: Sequence[Frame]) -> list[str]:
 
 @cache
 def _symbolize(library: Path, offsets: tuple[str, ...]) -> tuple[Frame, ...]:
-    # ASan can do this itself, but takes 100 ms at every crash, where this runs once per stack.
+    # ASan could symbolize, but would take 100 ms at every crash. This runs once for each stack.
     if not shutil.which("addr2line"):
         return tuple(Frame("?", f"offset {offset}") for offset in offsets)
     command = ("addr2line", "--functions", "--demangle", "--inlines", "--basenames", "-e", library)

@@ -64,7 +64,7 @@ def is_clang(program: Sequence[str]) -> bool:
 
 
 def sanitizer_runtimes(program: Sequence[str], *, with_cpp: bool) -> tuple[Path, ...]:
-    """What to preload. ASan intercepts C++'s `throw` only if that library is there as it starts."""
+    """The libraries to preload. ASan intercepts `throw` only if libstdc++ is loaded at start-up."""
     clangs = (f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so")
     asan = _find_library(program, clangs if is_clang(program) else ["libasan.so"])
     if asan is None:
@@ -99,7 +99,7 @@ def is_system_file(path: Path) -> bool:
 
 
 def in_real_folder(path: Path) -> Path:
-    """Keeps the file's own name, by which a linker or a loader looks for it."""
+    """Resolve links in the folder but not in the file's name, by which a loader looks for it."""
     return path.parent.resolve() / path.name
 
 
@@ -109,7 +109,7 @@ def output_of(*command: str | Path, given: str = "") -> str:
 
 
 def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path) -> bytes:
-    """Returns what it prints. An interrupt ends it, with the programs that it has started."""
+    """Run the compiler and return its output. An interrupt ends it and its children."""
     with subprocess.Popen(
         [*program, *arguments],
         cwd=folder,
@@ -147,7 +147,7 @@ def in_parallel(builds: Sequence[Callable[[], _T]]) -> list[_T]:
 
 
 def _end(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    """SIGTERM comes first, so that a compiler removes its temporary files."""
+    """End the compilers, with SIGTERM first so that they remove their temporary files."""
     for number, pause in ((signal.SIGTERM, 0.1), (signal.SIGKILL, 0)):
         for process in processes:
             with contextlib.suppress(ProcessLookupError):

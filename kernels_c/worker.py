@@ -1,4 +1,4 @@
-"""The kernels' process: loads a kernel library through cffi and forks a child per request.
+"""The fork server for C kernels, which loads their library through cffi.
 
 ASan ends a process at its first error, and a fork is the quick way to get another. This imports
 neither torch nor numpy, which are slow and noisy under the preloaded runtime.

@@ -1,4 +1,4 @@
-"""The processes that run cases. The one that owns the results runs none itself."""
+"""Jobs are the processes that run cases. The main process only collects their results."""
 
 import multiprocessing
 import queue
@@ -31,21 +31,21 @@ TRIES_PER_TASK = 3
 
 @dataclass
 class WorkerContext:
-    """What a job works with. It is inherited by forking, so need not be picklable."""
+    """The state that a job's tasks share. It is inherited by forking, so need not be picklable."""
 
     runner: Runner
     ops: Mapping[str, Op]
     known: KnownDefects = field(default_factory=KnownDefects)
-    space: SearchSpace | None = None  # If not the target's own.
+    space: SearchSpace | None = None  # `None` means the target's own.
     _fresh_since: float = 0.0
     _recent: dict[str, deque[Args]] = field(default_factory=dict)
 
     def recent_calls(self, op: str) -> deque[Args]:
-        """Those that the present processes have run, and that may have left state in them."""
+        """The calls that the current sandboxes have run, which may have left state in them."""
         return self._recent.setdefault(op, deque(maxlen=_RECENT_CALLS))
 
     def refresh(self, *, now: bool) -> None:
-        """Give every path a fresh process: `now`, or once the present ones are old enough."""
+        """Restart every path's sandbox if they have been running for long, or if `now` is set."""
         if now or time.monotonic() - self._fresh_since > _SECONDS_PER_PROCESS:
             self._fresh_since = time.monotonic()
             self._recent.clear()
@@ -53,7 +53,8 @@ class WorkerContext:
                 self.runner.restart(path)
 
 
-# A module-level function of a bench, a deadline by the job's own clock, and picklable arguments.
+# A module-level function. It takes a worker context, a deadline by the job's own clock, and any
+# other picklable arguments.
 Task = Callable[..., T]
 
 
@@ -63,10 +64,10 @@ class Jobs(Protocol):
         """How many tasks can run at once."""
 
     def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
-        """The future raises `BrokenExecutor` if the job is killed. Another takes its place."""
+        """Queue a task. If its job is killed, the future raises `BrokenExecutor`."""
 
     def close(self) -> None:
-        """End the jobs at once. Their own children follow them."""
+        """Kill the jobs. Their own children die with them."""
 
 
 class _Job:
@@ -92,7 +93,7 @@ def _serve(context: WorkerContext, connection: Connection) -> None:
 
 
 class LocalJobs:
-    """Forked processes, each with a thread here that waits for it."""
+    """Jobs that are forks of this process. While one works, a thread here waits for its result."""
 
     def __init__(self, context: WorkerContext, count: int) -> None:
         context.runner.close()  # Each job must start processes of its own.
@@ -103,7 +104,7 @@ class LocalJobs:
         self._start_missing()
 
     def _start_missing(self) -> None:
-        """Not in a waiting thread, since a job dies with the thread that forked it."""
+        """Replace dead jobs. The waiting threads must not: a job dies with its forking thread."""
         while len(self._jobs) < self.count:
             self._jobs.add(job := _Job(self._context))
             self._idle.put(job)
@@ -140,7 +141,7 @@ class LocalJobs:
 
 
 def results_in_order(jobs: Jobs, task: Task[T], items: Iterable[object]) -> Iterator[T]:
-    """The task's result for each item. One whose job is killed is run again."""
+    """Run the task on each item, and yield the results. An item whose job is killed is retried."""
     futures = deque((item, jobs.submit(task, None, item)) for item in items)
     while futures:
         item, future = futures.popleft()

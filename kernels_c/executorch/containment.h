@@ -1,6 +1,6 @@
-// Calls a kernel so that its aborts and faults come back as results. A new process costs a hundred
-// calls, and ExecuTorch aborts on a large share of illegal ones. Kernels hold no locks, and what
-// they leak or overwrite on the way out is settled by confirming each finding in a fresh process.
+// Calls a kernel so that its aborts and faults come back as results. A new process costs as much as
+// a hundred calls, and ExecuTorch aborts on many illegal ones. Kernels hold no locks, and each
+// finding is confirmed in a fresh process, so what they leak or overwrite as they die is harmless.
 #include <setjmp.h>
 #include <signal.h>
 
@@ -49,7 +49,7 @@ static void on_signal(int number, siginfo_t* info, void*) {
 
 static struct sigaction asans_handler;
 
-// ASan says more about a fault than we can: the file and line. So the fault happens again, for it.
+// Lets the fault happen again under ASan's handler, which can report its file and line.
 static void on_fault_under_asan(int, siginfo_t* info, void*) {
   ow_guard_report(ow_guard_explain(info->si_addr));
   sigaction(SIGSEGV, &asans_handler, nullptr);

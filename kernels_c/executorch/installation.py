@@ -19,7 +19,7 @@ _VERSIONS = (
 _HEADER = "executorch/runtime/kernel/operator_registry.h"
 _RUNTIME = "libexecutorch.so"
 _SHIM_FLAGS = ("-shared", "-fPIC", "-g", "-O1", "-Wall", "-Wextra")
-# Linking a backend or a tool would only slow every start.
+# Parts of the names of the libraries to link. A backend or a tool would only slow every start.
 _NEEDED = ("kernel", "ops", "threadpool", "_core")
 
 
@@ -36,13 +36,13 @@ class Installation:
 
     @cached_property
     def digest(self) -> str:
-        """Of the libraries' content."""
+        """A digest of the libraries' content."""
         digests = "".join(map(digest_of, self.libraries))
         return hashlib.sha256(digests.encode()).hexdigest()
 
     @property
     def versions(self) -> dict[str, str]:
-        """An installed build does not say which version it is, so its content names it."""
+        """The versions to report. A user's own build states none, so its digest stands in."""
         if self.libraries[0].is_relative_to(self.package):
             return {"executorch": self.version}
         return {"executorch": f"build {self.digest[:12]}", "executorch.exir": self.version}
@@ -63,7 +63,7 @@ class Installation:
 
 
 def find_installation(folder: Path | None) -> Installation:
-    """The wheel's or, given a folder with `include/` and `lib/`, a build of one's own."""
+    """Find the wheel's files, or a user's own build in a folder with `include/` and `lib/`."""
     spec = importlib.util.find_spec("executorch")
     try:
         version = importlib.metadata.version("executorch")

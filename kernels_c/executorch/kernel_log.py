@@ -14,7 +14,7 @@ UNSUPPORTED = re.compile(
     r"|not support|unsupported|only\b.*support|not implemented",
     re.IGNORECASE,
 )
-# Checks that hundreds of kernels share, so that the caller's line says more.
+# Files with checks that hundreds of kernels share. The caller's line is a better site than theirs.
 _SHARED_FILES = ("tensor_util", "tensor_impl", "dim_order_util", "array_ref", "scalar_type_util")
 _HEAD = re.compile(r"(.*?:\d+) (.*)")
 _PREAMBLE = re.compile(r"^In function \w+\(\), ")
@@ -27,7 +27,7 @@ class _Line(NamedTuple):
 
 
 def interpret(outcome: Outcome) -> Outcome:
-    """`outcome.message` has a line for each thing logged: `FILE:LINE FUNCTION`, a tab and text."""
+    """Explain an outcome from its message, whose lines are `FILE:LINE FUNCTION<tab>TEXT`."""
     lines = list(map(_parse, outcome.message.splitlines()))
     is_refusal = outcome.status == "rejected"
     if not lines:

@@ -90,7 +90,7 @@ class Instance {
   Instance(OpFunction kernel, const int64_t* program, const char* payload, int fill)
       : kernel_(kernel), word_(program), payload_(payload), fill_(fill) {}
 
-  // Returns whether every call kept to its memory and came back.
+  // Returns whether every call stayed within its memory and returned.
   bool run() {
     const auto dynamism =
         *word_++ ? TensorShapeDynamism::DYNAMIC_BOUND : TensorShapeDynamism::STATIC;

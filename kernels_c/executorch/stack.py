@@ -30,7 +30,7 @@ SCALAR_TYPES = {
 
 
 class Kind(enum.IntEnum):
-    """As in shim.cpp."""
+    """The kind of a boxed value, numbered as in shim.cpp."""
 
     NONE = 0
     INT = 1
@@ -66,10 +66,11 @@ def is_channels_last(spec: Spec) -> bool:
 
 
 def _is_in_order(spec: Spec, order: Shape) -> bool:
-    """Export sorts the strides, those of size-1 dimensions too, and ties keep their order.
+    """Whether the tensor is dense, and export would give it this dim order.
 
-    So channels-last strides on the shape [1, 1, 2, 1] give the contiguous order, and on
-    [1, 1, 1, 2] a third one.
+    Export sorts the strides, including those of size-1 dimensions, and ties keep their order. So
+    channels-last strides give the contiguous order on the shape [1, 1, 2, 1], and a third order on
+    [1, 1, 1, 2].
     """
     dense = Spec(spec.dtype, spec.shape, dense_strides(spec.shape, order))
     return spec.dim_order == order and spec.same_strides(dense)
@@ -118,7 +119,7 @@ def is_resizable(binding: Binding, case: Case) -> bool:
 
 
 def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> bytes:
-    """Everything but the payloads, so one program serves every case of a structure."""
+    """Encode everything but the payloads, so that one program serves every case of a structure."""
     words = [is_resizable(binding, case), len(outputs)]
     for spec in outputs:
         words += _spec_words(spec)

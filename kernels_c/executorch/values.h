@@ -38,7 +38,7 @@ class Values {
     return of(Tensor(make<TensorImpl>(type, rank, copy(sizes), data, dims, strides, dynamism)));
   }
 
-  // Of bool, double or, for a string, char.
+  // A list of bool or double, or of char for a string.
   template <typename T>
   EValue* span(const std::vector<T>& items) {
     return of(make<ArrayRef<T>>(copy(items), items.size()));
@@ -52,7 +52,7 @@ class Values {
     return list<int64_t>(boxed);
   }
 
-  // Of Tensor, or of std::optional<Tensor> with null for each that is absent.
+  // A list of Tensor, or of std::optional<Tensor> with null for each that is absent.
   template <typename T>
   EValue* list(const std::vector<EValue*>& items) {
     T* unboxed = reinterpret_cast<T*>(array<int64_t>(items.size() * sizeof(T) / sizeof(int64_t)));
@@ -66,7 +66,7 @@ class Values {
     return static_cast<T*>(owned_.back().get());
   }
 
-  // Never null, which even an empty list may not be.
+  // Never returns null, since even an empty list must point somewhere.
   template <typename T>
   T* array(size_t count) {
     owned_.emplace_back(new T[count + 1](), std::default_delete<T[]>());
@@ -81,7 +81,7 @@ class Values {
   std::vector<std::shared_ptr<void>> owned_;
 };
 
-// The random kernels seed themselves from this on every call. A gate must give one answer.
+// The random kernels seed themselves from this on every call. It is fixed, so runs repeat.
 #ifdef __GLIBCXX__
 unsigned int std::random_device::_M_getval() { return 1; }
 #endif

@@ -30,7 +30,7 @@ static size_t held(const OwTensor *tensor) {
   return ow_numel(tensor) - ow_padding(ow_numel(tensor));
 }
 
-/* Between a tensor and the elements that are held of it, in row-major order. Returns their size. */
+/* Copies a tensor's stored elements to or from `flat`, in row-major order. Returns their bytes. */
 static size_t transfer(const OwTensor *tensor, char *flat, bool is_inward) {
   const size_t count = held(tensor), item = ow_item_size(tensor);
   const int64_t padding = ow_padding(ow_numel(tensor));
@@ -206,7 +206,7 @@ static void swap(Buffer *one, Buffer *other) {
   *other = held;
 }
 
-/* Sets the reply aside, or brings back the one that was. */
+/* Swaps the reply with a spare one, to set it aside or to bring it back. */
 static void swap_replies(void) {
   static Buffer words, bytes;
   swap(&ow_reply_words, &words);
@@ -214,8 +214,8 @@ static void swap_replies(void) {
 }
 
 /* Runs the case once for each of the `placements`. The reply is the first run's, since only that
- * meets the state that the previous case left. The heap comes last, since code that ASan does not
- * see could damage it. */
+ * run sees the state that the previous case left. The heap comes last, since code that ASan does
+ * not see could damage it. */
 void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill,
                  int placements) {
   const OwPlacement order[] = {OW_GUARDED_START, OW_FLUSH_END, OW_ALIGNED_END, OW_ON_HEAP};

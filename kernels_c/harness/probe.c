@@ -1,5 +1,5 @@
-/* Deliberate faults, built like the kernels and run at start-up. A checker that is loaded wrongly
- * says nothing, and every run would then pass. */
+/* Deliberate faults, built like the kernels and run at start-up. Without them, a checker that
+ * failed to load would stay silent, and every run would pass. */
 #include <limits.h>
 
 #include "opwitness_elements.h"
@@ -8,7 +8,7 @@ static OwStatus read_at(OwCall *call) {
   return ow_load(call->args[0].tensor, call->args[1].integer) > 0 ? OW_OK : OW_ILLEGAL;
 }
 
-/* In several ways, since the user's flags may allow one. */
+/* Does several undefined things, since the user's flags may allow one of them. */
 static OwStatus behave_undefinedly(OwCall *call) {
   volatile int most = INT_MAX, result;
   volatile double vast = 1e300;

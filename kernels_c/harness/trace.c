@@ -7,7 +7,8 @@
 
 enum { EDGE, EQUAL, INTEGER, REAL };
 enum { SLOT_BITS = 16, MOST_KEYS = 1 << (SLOT_BITS - 1), MOST_RECORDS = 4096, SITES = 256 };
-/* Any generator reaches the constants below this, and operands above it count as alike. */
+/* Constants below this are not reported, since any generator reaches them. Operands above it count
+ * as alike. */
 enum { SMALL = 5 };
 
 typedef struct {
@@ -24,7 +25,7 @@ static uint64_t seen[1 << SLOT_BITS], previous;
 static int64_t epoch, keys;
 static bool is_on;
 
-/* Before each case. Epoch 0 is not traced. */
+/* Called before each case. Epoch 0 is not traced. */
 void ow_trace_begin(int64_t wanted) {
   is_on = wanted != 0;
   previous = ow_trace_count = 0;
@@ -70,8 +71,8 @@ static inline void compare(uint64_t site, int64_t constant, int64_t other) {
   }
 }
 
-/* The compiler does not say which operand is a constant. It is the one that stays as the other
- * changes, and a site reports only its first. */
+/* The compiler does not say which operand is a constant, so take the one that stays the same while
+ * the other changes. Each site reports only its first constant. */
 static void compare_reals(uint64_t site, double left, double right) {
   static struct {
     uint64_t site;

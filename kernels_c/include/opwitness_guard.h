@@ -16,7 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Wide, so that a bad index times a row's length still lands in it. It costs only addresses. */
+/* A guard is wide, so that a bad index times a row's length lands in it. It takes no memory. */
 #define OW_GUARD_BYTES ((size_t)1 << 26)
 #define OW_LEAST_SLOT_BYTES ((size_t)1 << 16)
 #define OW_CANARY_BYTES 64
@@ -32,7 +32,7 @@ typedef enum {
   OW_FLUSH_END = 1,
   OW_ALIGNED_END = 2,
   OW_GUARDED_START = 4,
-  OW_ON_HEAP = 8 /* Not here, but where ASan checks them. */
+  OW_ON_HEAP = 8 /* On the heap, where ASan checks them. */
 } OwPlacement;
 
 typedef struct {
@@ -46,7 +46,7 @@ static struct {
   OwSlot *slots;
   size_t count, used;
   OwPlacement placement;
-  bool is_misaligned; /* Some buffer has been, since the last reset. */
+  bool is_misaligned; /* Whether any buffer has been misaligned since the last reset. */
 } ow_pool;
 
 /* Takes back every buffer, and says where the next ones will lie. */
@@ -88,7 +88,7 @@ static inline OwCanary ow_canary(const OwSlot *slot, bool is_after) {
   return canary;
 }
 
-/* Exactly `size` bytes that hold `fill`. */
+/* Allocates exactly `size` bytes, and sets each to `fill`. */
 static inline void *ow_guard_allocate(size_t size, int fill, const char *role, int number) {
   if (ow_pool.used == ow_pool.count) {
     ow_pool.slots = (OwSlot *)realloc(ow_pool.slots, ++ow_pool.count * sizeof(OwSlot));

@@ -22,14 +22,14 @@
 __attribute__((weak)) void __asan_poison_memory_region(void const volatile *address, size_t size);
 __attribute__((weak)) void __asan_unpoison_memory_region(void const volatile *address, size_t size);
 
-/* A huge number in every dtype. ASan cannot poison less than 8 bytes, so gaps hold this too. */
+/* Reads as a large number in every dtype. Gaps hold it, since ASan cannot poison under 8 bytes. */
 #define OW_GAP_BYTE 0x6D
 
 /* As in model/limits.py. */
 #define OW_MOST_ELEMENTS (1 << 24)
 #define OW_HUGE_TAIL 128
 
-/* Where the kernels say which function refused. NULL if their library is too old to. */
+/* Points to the name of the function that refused. NULL if the kernels' library is too old. */
 __attribute__((unused)) static const char **ow_refuser = &ow_refusing_function;
 
 #ifdef OW_LIBRARY
@@ -94,7 +94,7 @@ static struct sigaction ow_usual_handler;
 
 static inline void ow_unwatch_guards(void) { sigaction(SIGSEGV, &ow_usual_handler, NULL); }
 
-/* A fault that is no guard's happens again, and goes to ASan if that is there. */
+/* If a fault did not touch a guard, let it happen again, so that ASan, if loaded, reports it. */
 static inline void ow_on_fault(int number, siginfo_t *info, void *context) {
   (void)context;
   ow_die_if(ow_guard_explain(info->si_addr));
@@ -159,8 +159,8 @@ static inline bool ow_is_far(const OwTensor *tensor) {
   return ow_storage_size(tensor) / ow_item_size(tensor) > OW_MOST_ELEMENTS;
 }
 
-/* How many of so many elements come before those that are given or judged. Of a huge tensor, that
- * is all but the last few; in an input they are zeros, which take no memory. */
+/* How many of `count` elements are neither supplied nor judged: none, or for a huge tensor all but
+ * the last few. In an input they are zeros, which take no memory. */
 static inline int64_t ow_padding(int64_t count) {
   return count > OW_MOST_ELEMENTS ? count - OW_HUGE_TAIL : 0;
 }
@@ -170,7 +170,7 @@ static inline size_t ow_in_pages(size_t size) {
   return (size + page - 1) / page * page;
 }
 
-/* As much again is reserved before it, where an index that has overflowed would lead. */
+/* Maps `size` bytes, after as many inaccessible ones, where an overflowed index would lead. */
 static inline void *ow_reserve(size_t size, int access) {
   const int zero = open("/dev/zero", O_RDONLY);
   size = ow_in_pages(size);
@@ -256,7 +256,7 @@ static inline int64_t ow_first_overrun(const OwCall *call, int fill) {
   return -1;
 }
 
-/* A copy of an input's storage, gaps included, for ow_unchanged. Of a far one, its elements. */
+/* A copy for ow_unchanged: an input's storage with its gaps, or only a far input's elements. */
 __attribute__((no_sanitize_address)) static inline char *ow_snapshot(const OwTensor *tensor) {
   const size_t size = ow_storage_size(tensor), item = ow_item_size(tensor);
   if (ow_is_far(tensor)) {

@@ -27,7 +27,7 @@ static inline Cursor cursor_on(const OwTensor *tensor) {
   return cursor_over(tensor->ndim, tensor->shape);
 }
 
-/* Over the starts of the lines that run along `dim`. */
+/* A cursor over the starts of the lines that run along `dim`. */
 static inline Cursor cursor_across(const OwTensor *tensor, int dim) {
   Cursor cursor = cursor_on(tensor);
   if (tensor->ndim > 0) cursor.shape[dim] = 1;
@@ -118,7 +118,7 @@ static inline void store_number(const OwTensor *tensor, int64_t place, Number nu
   }
 }
 
-/* To the same dtype or a promoted one. Torch takes an integer to a half by way of float32. */
+/* Copies to the same or a promoted dtype. Torch converts an integer to a half through float32. */
 static inline void copy_element(const OwTensor *to, int64_t to_place, const OwTensor *from,
                                 int64_t from_place) {
   if (ow_dtype(to) == ow_dtype(from)) {

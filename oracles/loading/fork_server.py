@@ -1,8 +1,8 @@
-"""A nursery that loads a user's code, so that nothing which the loading does reaches the run.
+"""A fork server that loads a user's code, so that the side effects never reach the run.
 
 It is a fork of this process, and its sandboxes are forks of it. Threads do not survive a fork, so
 code that starts any as it loads is loaded by each sandbox instead. If this process has loaded such
-code itself, the nursery is a new interpreter.
+code itself, the fork server is a new interpreter.
 """
 
 import gc
@@ -34,7 +34,7 @@ _MAIN = (
 
 class Loaded(NamedTuple):
     function: child.Function
-    description: Any = None  # For the parent, so it must be picklable.
+    description: Any = None  # Sent to the parent, so it must be picklable.
 
 
 class _Recipe(NamedTuple):
@@ -42,12 +42,12 @@ class _Recipe(NamedTuple):
     imports: Imports
     is_reference: bool
     folder: Path
-    loads_late: bool = False  # In each sandbox.
-    reports: bool = False  # It shows what the code prints, and sends its description and effects.
+    loads_late: bool = False  # Each sandbox loads the code, and the fork server does not.
+    reports: bool = False  # Show what the code prints, and send back its description and effects.
 
 
 class LoadingForkServer(ForkServer):
-    """`load` runs after `imports`, and must be picklable. `name` says in errors what it loads."""
+    """Runs `imports` and then `load`, which must be picklable. Errors call the code `name`."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class LoadingForkServer(ForkServer):
         self._recipe = _Recipe(load, imports, is_reference, Path.cwd(), loads_late)
 
     def describe(self) -> tuple[Any, Effects]:
-        """Load the code in a process that then ends. Returns its description, and what it did."""
+        """Load the code in a temporary process, and return its description and side effects."""
         control, far_end = socket.socketpair()
         with control, far_end:
             recipe = self._recipe._replace(loads_late=False, reports=True)
@@ -80,7 +80,7 @@ class LoadingForkServer(ForkServer):
     def _run(
         self, recipe: _Recipe, control: socket.socket, far_end: socket.socket
     ) -> tuple[int, Any]:
-        """Returns the process's pid and its first message, once it is ready."""
+        """Start the process, wait until it is ready, and return its pid and first message."""
         pid = _new_interpreter(far_end) if self._spawns else fork(lambda: _serve(recipe, far_end))
         far_end.close()
         try:
@@ -112,7 +112,7 @@ def _unless_error(message: Any) -> Any:
 def _new_interpreter(far_end: socket.socket) -> int:
     far_end.set_inheritable(True)
     command = [sys.executable, "-P", "-c", _MAIN, str(far_end.fileno()), *sys.path]
-    # In its own group, so that Ctrl-C cannot reach it before it ignores that.
+    # Give it its own process group, so that Ctrl-C cannot reach it before it ignores SIGINT.
     return os.posix_spawn(command[0], command, os.environ, setpgroup=0)
 
 
@@ -145,7 +145,7 @@ def _serve(recipe: _Recipe, control: socket.socket) -> NoReturn:
 
 
 def _load(recipe: _Recipe, channel: socket.socket) -> child.Function:
-    """Tells the parent when it is done, or why it failed."""
+    """Load the code, and tell the parent that it is ready, or why it failed."""
     try:
         os.chdir(recipe.folder)
         recipe.imports.enter(is_reference=recipe.is_reference)

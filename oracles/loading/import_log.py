@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 
 from opwitness.system.files import digest_of
 
-# Their versions are compared, and their files are not.
+# A cluster compares these packages by version, and not file by file.
 _FRAMEWORK = frozenset({"opwitness", "torch", "numpy", *sys.stdlib_module_names})
 
 
@@ -22,7 +22,7 @@ def is_framework(module: str) -> bool:
 
 
 def find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    """As an import would find it, but without running anything."""
+    """Find a module as an import would, but without running anything."""
     finders = (each for each in sys.meta_path if not isinstance(each, ImportLog))
     return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
 
@@ -32,7 +32,7 @@ def file_in(spec: ModuleSpec | None) -> Path | None:
 
 
 class ImportLog:
-    """A finder that finds nothing. It writes to a file, since kernels run in other processes.
+    """An import hook that only logs. It writes to a file, since kernels run in other processes.
 
     The user's code is `packages`, the files under `folder`, and whatever those import.
     """

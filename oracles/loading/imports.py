@@ -1,6 +1,6 @@
-"""The user's code that the generators need, and so must be loaded in the run's own process.
+"""Loads the user's code that the generators need, which must be in the run's own process.
 
-The settings that it changes are put back, and are applied again only where its kernels run.
+Settings that the code changes are restored here, and applied again only where its kernels run.
 """
 
 import atexit
@@ -30,7 +30,7 @@ from opwitness.oracles.loading.user_code import (
 from opwitness.oracles.pytorch import internals, registrations
 from opwitness.system.child import end_openmp_threads, flush_streams, thread_ids
 
-# Gives the op records by name, to tell which a user's code declares. It must be picklable.
+# Returns the op records by name, to find those that a user's code declares. It must be picklable.
 Records = Callable[[], Mapping[str, object]]
 
 _OUR_HOME = Path(__file__).parents[2]
@@ -46,12 +46,12 @@ class Effects:
     modules: Mapping[str, Path]  # The file of each module that it loaded.
     scripts: frozenset[Path]  # Files that it ran, as with `runpy`.
     libraries: frozenset[Path]  # Shared libraries that it loaded, other than torch's.
-    left_threads: bool  # Which no fork would have.
+    left_threads: bool  # It started threads, which a fork would lack.
     patched_torch: bool
 
 
 class Watch:
-    """Notes the state of this process before some code is loaded."""
+    """Notes the state of this process before code is loaded, to report its `Effects` afterwards."""
 
     def __init__(self, records: Records, *, custom_ops_only: bool = False) -> None:
         self._records, self._before = records, dict(records())
@@ -95,7 +95,7 @@ def end_torch_threads() -> None:
 
 @cache
 def _scripts() -> set[str]:
-    """Fills with the file of all code that is run. A hook cannot be removed, so there is one."""
+    """Collects the file of all code that runs. Cached, since an audit hook cannot be removed."""
     files: set[str] = set()
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
@@ -114,6 +114,8 @@ def _libraries() -> set[Path]:
 
 @dataclass(frozen=True)
 class Imports:
+    """The user's code that this process has loaded, and what loading it did."""
+
     places: tuple[str, ...] = ()  # Absolute paths, and the names of modules.
     folder: Path | None = None  # Where those modules are looked for first.
     records: Records = dict
@@ -124,12 +126,12 @@ class Imports:
     scripts: frozenset[Path] = frozenset()
     libraries: frozenset[Path] = frozenset()
     left_threads: bool = False
-    target: str | None = None  # The place that is the target too, if one is.
+    target: str | None = None  # Which of `places` is also the target, if any.
     load_plugin: Callable[[], object] | None = None  # Loads that place, if it is a plug-in's name.
-    target_changed_torch: bool = False  # So no fork of this process can serve as a reference.
+    target_changed_torch: bool = False  # If so, no fork of this process can be a reference.
 
     def with_target(self, place: str, load_plugin: Callable[[], object] | None = None) -> "Imports":
-        """For a target that is one of the places, or that brings ops and so must become one."""
+        """Load a target that is already one of the places, or must be one since it adds ops."""
         places = tuple(dict.fromkeys((*self.places, place)))
         imports = _load(replace(self, places=places, target=place, load_plugin=load_plugin))
         return replace(imports, ops=self.ops)
@@ -146,7 +148,7 @@ class Imports:
         return replace(self, places=tuple(each for each in self.places if each != self.target))
 
     def enter(self, *, is_reference: bool) -> None:
-        """Where the code will run: load it if need be, and apply the settings that it made."""
+        """In a process that will run the code, load it if need be and apply its settings."""
         before = process_settings.current()
         for place in self.places:
             process_settings.apply((_loaded.get(self._key(place)) or self._import(place)).settings)
@@ -191,7 +193,7 @@ class _Loaded:
         return is_declared and self.sources == {f: digest_or_none(f) for f in self.sources}
 
 
-# Code that registers ops may not run twice, so it is loaded again only once it has changed.
+# Registering an op twice is an error, so code is loaded again only after it has changed.
 _loaded: dict[tuple[str, Path | None], _Loaded] = {}
 
 
@@ -237,7 +239,10 @@ def _load(imports: Imports) -> Imports:
 
 @contextlib.contextmanager
 def _settings_kept(*, keeps_environment: bool) -> Iterator[None]:
-    """`--import` may set variables for a compiler. Its folders stay on the path, but come last."""
+    """Restore the settings afterwards. Folders that were added to `sys.path` move to its end.
+
+    `keeps_environment` leaves new variables in place, since `--import` may set some for a compiler.
+    """
     before, streams = process_settings.current(), (sys.stdin, sys.stdout, sys.stderr)
     try:
         yield
@@ -251,7 +256,7 @@ def _settings_kept(*, keeps_environment: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_exit_hooks() -> Iterator[None]:
-    """Drops those that a target's own files register. Libraries need theirs, to clean up."""
+    """Ignore exit hooks from a target's own files. Installed libraries keep theirs, to clean up."""
     register = atexit.register
 
     def register_if_installed(hook: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -266,6 +271,6 @@ def _without_exit_hooks() -> Iterator[None]:
 
 
 def _silence_stdout() -> None:
-    """Runs before the user's exit hooks and destructors, which would print after our results."""
+    """Send stdout to stderr at exit, or the user's hooks would print after our results."""
     flush_streams()
     os.dup2(2, 1)

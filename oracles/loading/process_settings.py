@@ -1,4 +1,4 @@
-"""The settings of a whole process that loading a user's code may change."""
+"""Reads and restores the process-wide settings that loading a user's code may change."""
 
 import ctypes
 import os
@@ -62,7 +62,7 @@ def _umask() -> int:
     return mask
 
 
-# These decide what a computation gives, so a reference never runs with a user's.
+# These settings affect results, so a reference never runs with the user's values for them.
 _NUMERICS = {
     "float mode": _Setting(_float_mode, _LIBM.fesetmode),
     "dtype": _Setting(torch.get_default_dtype, torch.set_default_dtype),

@@ -24,7 +24,7 @@ _NEVER_SHADOWED = ("__main__", "opwitness", "torch", "numpy")
 
 
 def resolved(place: str) -> str:
-    """A name for the same code that holds in any folder."""
+    """Make a file's path absolute, so that it holds in any folder. A module's name is unchanged."""
     if not names_a_file(place):
         return place
     path = Path(place).expanduser()
@@ -34,7 +34,7 @@ def resolved(place: str) -> str:
 
 
 def import_user_code(place: str, folder: Path | None = None) -> ModuleType:
-    """A module is looked for in `folder` first, which by default is the current one."""
+    """Import a file or a module. A module is sought first in `folder`, or in the current one."""
     place = resolved(place)
     if names_a_file(place):
         return _explained(place, lambda: _import_file(Path(place)))
@@ -43,7 +43,7 @@ def import_user_code(place: str, folder: Path | None = None) -> ModuleType:
 
 
 def import_quietly(module: str) -> ModuleType:
-    """For a target's installed package, which warns of GPU libraries that it cannot load."""
+    """Import a target's installed package without its warnings about missing GPU libraries."""
     logging.disable(logging.WARNING)
     try:
         return _explained(module, lambda: importlib.import_module(module))
@@ -96,7 +96,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _search_first(folder: Path) -> None:
-    """Let the folder's modules win, also over namesakes that this process has loaded already."""
+    """Give the folder's modules priority, even over loaded modules that have the same names."""
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     if _SourceFinder not in sys.meta_path:
@@ -146,7 +146,7 @@ def _where(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """What a module prints as it loads, from Python or from C, must not land in our results."""
+    """Redirect Python's and C's stdout, so that what a module prints stays out of our results."""
     flush_streams()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""The parent's handle on a nursery: a warm process that forks sandboxes on request."""
+"""The parent's side of a fork server: a warm process that forks sandboxes on request."""
 
 import contextlib
 import os
@@ -37,14 +37,14 @@ class ForkServer(ABC):
                 raise
 
     def launch(self, descriptors: Sequence[int]) -> int | None:
-        """The pid of a new sandbox; `None` if the nursery has died."""
+        """Fork a sandbox and return its pid, or `None` if the fork server has died."""
         return self._ask(lambda: socket.send_fds(self._control, [b"."], descriptors))
 
     def await_ready(self, channel: socket.socket, pid: int) -> None:  # noqa: B027
         """Wait for whatever a new sandbox must do before its calls are timed."""
 
     def reap(self, pid: int) -> int | None:
-        """Wait for the child, and return its wait status; `None` if the nursery has died."""
+        """Wait for a sandbox and return its wait status, or `None` if the fork server has died."""
         return self._ask(lambda: child.send(self._control, pid))
 
     def _ask(self, send: Callable[[], object]) -> int | None:
@@ -52,7 +52,7 @@ class ForkServer(ABC):
             return None
         try:
             send()
-            # The answer comes at once, and a deadline here would leave it for the next question.
+            # Ignore the deadline: an unread answer would be taken for that of the next request.
             with deadline.interrupting_at(None):
                 return int(receive_from(self._pid, self._control))
         except (EOFError, OSError):
@@ -101,7 +101,7 @@ def end_process(pid: int) -> int:
 
 
 def receive_from(pid: int, channel: socket.socket) -> Any:
-    """The next message. Raises `EOFError` once the process is dead, whoever else holds its end."""
+    """The next message. Raises `EOFError` if the process dies, even if its socket stays open."""
     poll = select.poll()
     poll.register(channel, select.POLLIN)
     while not poll.poll(POLL_SECONDS * 1000):

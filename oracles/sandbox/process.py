@@ -24,20 +24,21 @@ from opwitness.system import child, deadline
 from opwitness.system.call_clock import CallClock
 from opwitness.system.child_log import ChildLog
 
-# Once one call has hung, others probably will. What this catches must be confirmed with patience.
+# The limit after one call has hung, since others probably will. A hang that is found under it
+# must be confirmed under the full limit.
 SHORT_TIME_LIMIT = 0.2
 
 SANITIZER_HEADINGS = (b"==ERROR: ", b": runtime error: ")
 
 _KILLED = Outcome("crash", message="died with SIGKILL")
 _TRIES_TO_START = 3
-_SECONDS_TO_JUDGE = 2.0  # Past the deadline, for the round in which a hang was seen.
+_SECONDS_TO_JUDGE = 2.0  # Extra time past the deadline, to finish judging a hang.
 
 _leaks: Counter[str] = Counter()
 
 
 def take_leaks() -> dict[str, int]:
-    """By path: the bytes that calls had kept in the sandboxes replaced since the last take."""
+    """Return and reset the bytes leaked on each path, in sandboxes that have been replaced."""
     taken = dict(_leaks)
     _leaks.clear()
     return taken
@@ -55,9 +56,9 @@ class Batch(NamedTuple):
 class Sandbox:
     """A child process that is started on demand, and replaced when it dies or has grown too much.
 
-    With `may_compile`, a call may pass its time limit if a repeat of it does not. Growth is a
-    leak of the path `leaks_as`, if there is one. The log of a death keeps the last report that
-    starts with one of `headings`.
+    With `may_compile`, a call may exceed its time limit as long as a repeat of it does not. Growth
+    is reported as a leak on the path `leaks_as`, if given. When the child dies, its log keeps the
+    last report that starts with one of `headings`.
     """
 
     def __init__(
@@ -89,8 +90,8 @@ class Sandbox:
                 results[-1] += self.run([last._replace(items=last.items[len(answered[-1]) :])])[0]
             elif death and len(results) < len(batches):
                 batch = batches[len(results)]
-                # It may have come from outside, so a call is blamed only for the second. A huge
-                # call is not run again, since the system kills it when memory runs out.
+                # A SIGKILL may come from outside, so retry once before blaming the call. Do not
+                # retry a call with a raised memory limit, which is killed when memory runs out.
                 is_first_kill = death.message == _KILLED.message and was_killed_at != len(results)
                 if is_first_kill and batch.memory <= MAX_CALL_MEMORY:
                     was_killed_at = len(results)
@@ -109,7 +110,7 @@ class Sandbox:
         return [[SKIPPED] * len(each.items) for each in batches]
 
     def _results_with_death(self, death: Outcome, batch: Batch, *, reruns: bool) -> list[Any]:
-        """The results of the batch in which the child died. The answers before it died too."""
+        """The results of the batch that killed the child. Earlier items' answers were lost."""
         culprit = min(max(self._position[1], 0), len(batch.items) - 1)
         earlier = [SKIPPED] * culprit
         if culprit and reruns:
@@ -117,8 +118,8 @@ class Sandbox:
         return [*earlier, death, *[SKIPPED] * (len(batch.items) - culprit - 1)]
 
     def start(self, batches: Sequence[Batch]) -> None:
-        """Set the child to work at once on what the next `run` will ask for."""
-        if self._is_busy:  # An error kept the last caller from its results.
+        """Send the batches that the next `run` will ask for, so that the child starts on them."""
+        if self._is_busy:  # The last caller raised before it read its results.
             self.stop()
         if not batches:
             return
@@ -127,7 +128,7 @@ class Sandbox:
         self._position[0] = self._position[1] = 0
         self._position[2] = child.ON_TIME
         self._is_busy = True
-        with contextlib.suppress(OSError):  # It has died, which waiting for it will show.
+        with contextlib.suppress(OSError):  # If it has died, `_wait` will notice.
             child.send(self._channel, [(batch.shared, batch.items) for batch in batches])
 
     def _attempt(self, batches: Sequence[Batch]) -> tuple[list[list[Any]], Outcome | None]:
@@ -141,7 +142,7 @@ class Sandbox:
                 leaked = child.receive(self._channel)
         except (EOFError, OSError, psutil.Error, pickle.UnpicklingError):
             pass
-        except BaseException:  # The child is still at work, on answers that nobody will read.
+        except BaseException:  # The child is still working, and nobody will read its answers.
             self.stop()
             raise
         answered = self._read_results()
@@ -160,7 +161,7 @@ class Sandbox:
         os.ftruncate(self._results, 0)
         os.lseek(self._results, 0, os.SEEK_SET)
         answered = []
-        # The stream ends at the last batch, or in whatever a dying child left there.
+        # Read until the stream ends, or until a pickle that a dying child left incomplete.
         with contextlib.suppress(Exception):
             while True:
                 answered.append(pickle.load(stream))
@@ -177,7 +178,7 @@ class Sandbox:
         return self._server.reap(pid)
 
     def close(self) -> None:
-        """End the nursery too. A later `run` starts both again."""
+        """End the child and its fork server. A later `run` starts both again."""
         try:
             self.stop()
         finally:
@@ -189,7 +190,7 @@ class Sandbox:
         self._log.close()
 
     def _start(self) -> None:
-        for _ in range(_TRIES_TO_START):  # A nursery that was killed is replaced.
+        for _ in range(_TRIES_TO_START):  # A fork server that was killed is replaced.
             if (pid := self._launch()) is not None:
                 break
         else:
@@ -202,7 +203,7 @@ class Sandbox:
             raise
 
     def _launch(self) -> int | None:
-        # First, or it would inherit the child's end of the channel and keep it open.
+        # Start it first, or it would inherit the child's end of the channel and keep it open.
         self._server.start()
         self._channel, far_end = socket.socketpair()
         progress, self._results = map(os.memfd_create, ("progress", "results"))
@@ -220,11 +221,11 @@ class Sandbox:
         return pid
 
     def _wait(self, batches: Sequence[Batch]) -> Outcome | None:
-        """Wait for the child to finish or die. If it passes a limit first, returns which."""
+        """Wait for the child to finish or die. If it exceeds a limit first, return that outcome."""
         pid, timed, seconds, is_stalled = self._pid, None, 0.0, False
         assert pid is not None
         while not self._poll.poll(POLL_SECONDS * 1000):
-            # A call that looks like a hang is seen to its end, or a short run would pass it.
+            # Ignore the deadline during a likely hang, or a short run would never report one.
             if not is_stalled:
                 deadline.check()
             if has_died(pid):  # A process that it started may hold its channel open.
@@ -236,7 +237,7 @@ class Sandbox:
                 self._limits.note_finished(seconds)
                 process = psutil.Process(pid)
                 timed, clock, held = call, CallClock(process), process.memory_info().rss
-            # Watched from outside, since no resource limit can be set on a process under ASan.
+            # Memory is watched from outside, since resource limits do not work under ASan.
             if process.memory_info().rss - held > batch.memory:
                 return OUT_OF_MEMORY
             seconds, is_stalled = clock.seconds(), False
@@ -252,7 +253,7 @@ class Sandbox:
 
     def _explain_death(self, exceeded: Outcome | None) -> Outcome:
         log, status = self._log.excerpt(), self.stop()
-        if exceeded or status is None:  # A child dies with its nursery.
+        if exceeded or status is None:  # With no status, it died with its fork server.
             return replace(exceeded or _KILLED, log=log)
         return Outcome("crash", message=describe_exit(status), log=log)
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from opwitness.system.call_clock import CallClock
 
-# A call past its limit is given this many limits, or these seconds, in case it is compiling.
+# A call that exceeds its limit may be compiling, so it gets a grace period. That is a multiple of
+# the limit, and at least a few seconds.
 GRACE_FACTOR, LEAST_GRACE_SECONDS = 4, 5.0
-# The grace starts anew with each sign of a build, up to this many times its length in all.
+# Each sign of a build restarts the grace period, up to this many periods in all.
 _MOST_GRACES = 10
 
 _denies_grace = False
@@ -15,7 +16,7 @@ _denies_grace = False
 
 @contextlib.contextmanager
 def hasty() -> Iterator[None]:
-    """Inside the block, calls get no grace. It is for where hangs are expected."""
+    """Inside the block, calls get no grace period. Use it where hangs are expected."""
     global _denies_grace
     outer, _denies_grace = _denies_grace, True
     try:
@@ -25,7 +26,7 @@ def hasty() -> Iterator[None]:
 
 
 class TimeLimits:
-    """For the calls of one sandbox."""
+    """Decides how long to wait for the calls of one sandbox."""
 
     def __init__(self, *, may_compile: bool) -> None:
         self._may_compile = may_compile
@@ -36,7 +37,7 @@ class TimeLimits:
             self._longest = max(self._longest, seconds)
 
     def adjusted(self, limit: float) -> float:
-        """Even in haste, a new process must have the time for the warm-up that others needed."""
+        """Without a grace period, add time for the warm-up that earlier calls needed."""
         return limit + 2 * self._longest if _denies_grace else limit
 
     def may_be_compiling(self, clock: CallClock, limit: float) -> bool:

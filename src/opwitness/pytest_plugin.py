@@ -76,7 +76,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 
 def _run_gate(config: pytest.Config) -> dict[Path, dict[str, Any]] | str:
-    """Each case's result, or why there are none."""
+    """Run the gate. Returns each case's result, or its error output if it ran no case."""
     command = [sys.executable, "-m", "opwitness", "gate", str(_corpus(config)), "--json"]
     target, folder = config.getoption("opwitness_target"), config.invocation_params.dir
     if not target:

@@ -1,4 +1,4 @@
-"""The run's side of a cluster. Dask itself runs a lost worker's tasks again, a few times."""
+"""The run's side of a cluster. Dask itself retries a lost worker's tasks a few times."""
 
 import contextlib
 import pickle
@@ -51,21 +51,21 @@ class DaskJobs:
         self._send(shipment)
 
     def _send(self, shipment: Shipment) -> None:
-        # A task and not scattered data, so that it can be made again if its worker is lost.
+        # Submit it as a task, since Dask cannot recreate scattered data when a worker is lost.
         self._sent = self._client.submit(bytes, pickle.dumps(shipment), pure=False)
         self._shipment = shipment
         self._tokens.append(shipment.token)
 
     @property
     def count(self) -> int:
-        """Workers may come and go. With none, one task waits for the next to come."""
+        """The workers' threads, which come and go. At least 1, so that a task awaits a worker."""
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._count = max(sum(self._client.nthreads().values()), 1)
             self._counted_at = time.monotonic()
         return self._count
 
     def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
-        """The future raises `BrokenExecutor` if the task is lost."""
+        """Queue a task. If the cluster loses it, the future raises `BrokenExecutor`."""
         future: Future[T] = Future()
         self._start(future, (task, deadline, arguments))
         return future
@@ -102,10 +102,10 @@ class DaskJobs:
         remote.add_done_callback(deliver)
 
     def _send_missing_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
-        """Whether the task ran without a module that a kernel imports only when it is called.
+        """Add the modules that a task lacked to the shipment, and return whether there were any.
 
-        That module is sent from now on. If the worker has another copy of one that cannot be sent,
-        this raises `OpwitnessError`.
+        A kernel may import a module only when it is called. Raises `OpwitnessError` if the worker
+        has a different copy of a module that cannot be sent.
         """
         ours = {name: self._find(name) for name in modules}
         wrong = {name: file for name, file in ours.items() if self._digest(file) != modules[name]}

@@ -1,4 +1,4 @@
-"""The process that does one worker thread's tasks. A Dask worker has threads, so must not fork."""
+"""Runs the tasks of one Dask worker thread. The worker has threads, so it cannot safely fork."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.oracles.loading.import_log import ImportLog
 from opwitness.system import child
 
-# If the run was killed, nobody tells us to stop.
+# Exit after this long without a task, since a run that was killed cannot tell us to stop.
 _IDLE_SECONDS = 120
 
 
@@ -23,7 +23,7 @@ def main(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.settimeout(_IDLE_SECONDS)
     context = None
-    modules: dict[str, str | None] = {}  # Every result may depend on those of earlier tasks.
+    modules: dict[str, str | None] = {}  # Cumulative, since earlier imports affect each result.
     with (
         tempfile.TemporaryDirectory(prefix="opwitness-") as folder,
         contextlib.suppress(EOFError, OSError),

@@ -14,7 +14,7 @@ _processes: dict[tuple[str, int], tuple[subprocess.Popen[bytes], socket.socket]]
 
 
 def perform(token: str, shipment: bytes, request: bytes) -> bytes:
-    """A process that has gone, perhaps because it sat idle, is replaced once."""
+    """Run a task in this thread's job process. If that has exited, try once more in a new one."""
     key = token, threading.get_ident()
     for _ in range(2):
         try:

@@ -1,4 +1,4 @@
-"""Everything that a worker needs to set up a bench like the run's own.
+"""Everything that a Dask worker needs to set up a worker context like the run's own.
 
 Files are unpacked under one folder at their absolute paths, so relative imports and includes hold.
 """
@@ -38,9 +38,9 @@ class Shipment(msgspec.Struct, frozen=True):
     name: str  # The target's, as the user gave it.
     setup: TargetOptions  # With absolute paths.
     files: dict[str, bytes]
-    folder: str | None  # The run's own, if modules are looked for there.
+    folder: str | None  # The run's current folder, if modules are looked for there.
     search_path: tuple[str, ...]
-    packages: tuple[str, ...]  # Of the modules that the user named.
+    packages: tuple[str, ...]  # The top-level packages of the modules that the user named.
     native_digests: dict[str, str | None]
     ops: tuple[str, ...]
     known: KnownDefects
@@ -81,7 +81,7 @@ class Shipment(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, token=secrets.token_hex(8), files=files)
 
     def set_up(self, root: Path) -> WorkerContext:
-        """In a worker's job process. Raises `OpwitnessError` unless it has the run's code."""
+        """Build a job's context under `root`. Raises `OpwitnessError` if its code differs."""
         self._unpack(root)
         scheme, colon, place = self.setup.target.partition(":")
         setup = dataclasses.replace(
@@ -112,7 +112,7 @@ class Shipment(msgspec.Struct, frozen=True):
             os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*folders, given]))
 
     def _moved(self, path: str, root: Path) -> str:
-        """Its place in the worker's copy, if it is a file that was sent or a folder above one."""
+        """Move a path under `root`, if it names a file that was sent or a folder above one."""
         is_sent = path in self.files or any(name.startswith(f"{path}/") for name in self.files)
         return f"{root}{path}" if path and is_sent else path
 
@@ -151,7 +151,7 @@ def _with_absolute_paths(setup: TargetOptions, target: Target) -> TargetOptions:
     if scheme == "python" and names_a_file(place):
         place = resolved(place)
     elif scheme == "c" and isinstance(kernels, CExecutor):
-        # Each by its own name, since a folder may hold links to sources that lie elsewhere.
+        # List the sources one by one, since a folder may hold links to files elsewhere.
         place, *others = map(str, kernels.library.sources or [kernels.place])
         build = dataclasses.replace(
             build,

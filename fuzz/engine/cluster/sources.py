@@ -1,4 +1,4 @@
-"""Which files are the code under test, on the run's machine."""
+"""Finds the files of the code under test, on the run's machine."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from opwitness.oracles.targets.target import Target
 
 
 def is_sendable(file: Path) -> bool:
-    """What is installed is not sent. A worker's copy of it is compared with ours."""
+    """Whether a file may be sent. An installed one is compared with the worker's copy instead."""
     return not (is_installed(file) or file.is_relative_to(BUNDLED)) and file.is_file()
 
 
@@ -34,7 +34,7 @@ def named_files(target: Target) -> list[Path]:
 
 
 def native_files(target: Target) -> list[Path]:
-    """The sources, headers and libraries that its kernels are built from, or that it loads."""
+    """The sources, headers and libraries that the target's kernels are built from, or load."""
     kernels, files = target.executor, list(target.user_code.libraries)
     if isinstance(kernels, CExecutor):
         files += [*kernels.inputs, *kernels.library.binaries]
@@ -56,7 +56,7 @@ def files_to_send(target: Target) -> list[Path]:
 
 
 def search_path(target: Target) -> list[Path]:
-    """The folders in which the user's modules are found, but for those that are installed."""
+    """The folders in which the user's modules are found, apart from installation folders."""
     folders = [file.parent for file in reversed(named_files(target))]
     folders += [Path.cwd()] if named_modules(target) else []
     folders += [Path(each).absolute() for each in sys.path]
@@ -65,7 +65,7 @@ def search_path(target: Target) -> list[Path]:
 
 
 def _roots(target: Target) -> Iterator[Path]:
-    """The target may have added to its own path, or be an editable installation."""
+    """The folder above each loaded package. An editable install's may not be on `sys.path`."""
     for name, file in target.user_code.modules.items():
         depth = name.count(".") + (file.stem == "__init__")
         if not is_framework(name) and depth < len(file.parents):

@@ -1,4 +1,4 @@
-"""A user's own record for an op."""
+"""`declare_op`, with which users describe their own ops to the fuzzer."""
 
 import dataclasses
 import math
@@ -37,11 +37,11 @@ class Drawer:
         self._draw = draw
 
     def pick(self, *options: T) -> T:
-        """One of them. List the simplest first."""
+        """One of the options. List the simplest first."""
         return self._draw.pick(options)
 
     def integer(self, low: int, high: int) -> int:
-        """From `low` to `high`, both included."""
+        """An integer from `low` to `high`, both included."""
         return self._draw.integer(low, high)
 
     def size(self, *, empty: bool = True) -> int:
@@ -52,7 +52,7 @@ class Drawer:
         return self._draw.pick(FLOATS)
 
     def tensor(self, dtype: DType, shape: Sequence[int], *, writable: bool = False) -> object:
-        """Any values in any layout; in one that does not overlap itself if it is `writable`."""
+        """A tensor with any values and layout. A `writable` one never overlaps itself."""
         return tensors(self._draw, _name(dtype), shape, writable=writable)
 
     def indices(self, dtype: DType, shape: Sequence[int], *, below: int) -> object:
@@ -73,7 +73,10 @@ _references: dict[str, Callable[..., Any]] = {}
 
 
 class _ByName:
-    """Finds a reference by its op in a sandbox, since pickle could not send a lambda there."""
+    """A reference that pickles as its op's name. The forked sandbox already has the function.
+
+    Users' references need not be picklable: they may be lambdas, or hold locks or C functions.
+    """
 
     def __init__(self, op: str, function: Callable[..., Any]) -> None:
         self._op = op
@@ -140,7 +143,7 @@ def _schema(op: object, *, has_reference: bool) -> Schema:
 
 
 def name_of(op: object) -> str:
-    """Of a name, an overload, a packet of them, or a function that `custom_op` has decorated."""
+    """The overload's name, given a name, an overload, a packet or a `custom_op` function."""
     return overload_name(str(internals.unwrapped(op)))
 
 

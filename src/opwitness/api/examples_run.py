@@ -19,8 +19,8 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner
 
 @dataclass
 class _Test:
-    have_run: set[Hashable] = field(default_factory=set)  # The targets, in any example so far.
-    declined: set[Hashable] = field(default_factory=set)  # In the present example.
+    have_run: set[Hashable] = field(default_factory=set)  # Targets that have run any example.
+    declined: set[Hashable] = field(default_factory=set)  # Targets that declined the current one.
 
 
 _tests: WeakKeyDictionary[ConjectureRunner, _Test] = WeakKeyDictionary()
@@ -37,9 +37,9 @@ def note_example(target: Hashable, *, was_run: bool) -> None:
         test.have_run.add(target)
     elif target not in test.have_run:
         test.declined.add(target)
-        # A kernel that supports little is no fault of the test's strategy.
+        # Skip the health checks: a kernel that supports little is no fault of the strategy.
         runner.health_check_state = None
-        # At the example's end, so that the assertions after this one are still made.
+        # Reject the example only at its end, so that its later assertions still run.
         cleanup(partial(_end_example, test))
 
 

@@ -1,4 +1,4 @@
-"""Examples from a user's own tests."""
+"""Records the calls that a user's own tests make, as examples for the fuzzer."""
 
 import contextlib
 import os

@@ -53,7 +53,7 @@ def configured_defaults(group: click.Group) -> dict[str, Any]:
 
 
 def _folders_to_search() -> Iterator[Path]:
-    """From the current folder up to the project's top, the home folder or a shared one."""
+    """The current folder and its parents, up to the project's top, home or a shared folder."""
     home = os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 (`Path.home` may raise)
     for folder in (Path.cwd(), *Path.cwd().parents):
         yield folder
@@ -63,19 +63,19 @@ def _folders_to_search() -> Iterator[Path]:
 
 
 def _is_shared(folder: Path) -> bool:
-    """Whether it is there for every user's files, as /tmp is."""
+    """Whether the folder is meant for every user's files, as /tmp is."""
     mode = folder.stat().st_mode
     return bool(mode & stat.S_ISVTX and mode & (stat.S_IWGRP | stat.S_IWOTH))
 
 
 def _why_foreign(path: Path) -> str | None:
-    """Why a file is no part of the user's project. A configuration can name code to run."""
+    """Why a file is not trusted as the user's own, or `None`. Its settings could run any code."""
     here, folder = Path.cwd(), path.parent
     if folder != here and _is_shared(folder):
         return "it is in a folder that all users share"
     if folder == here and not (_is_shared(here) or here.stat().st_mode & stat.S_IWOTH):
         return None  # The user chose this folder, and no stranger can write to it.
-    # In a container, the checkout often belongs to another user than the one who runs in it.
+    # Trust the current folder's owner too: in a container, another user often owns the checkout.
     trusted = {0, os.geteuid(), here.stat().st_uid}
     if strangers := {path.lstat().st_uid, path.stat().st_uid} - trusted:
         return f"it belongs to user {min(strangers)}, who does not own the current folder"
@@ -172,12 +172,12 @@ def _build_options(raw: object, home: Path) -> BuildOptions:
 
 
 def _placed_flag(flag: str, placed: Callable[[str], str]) -> str:
-    """The compiler runs in each source's own folder."""
+    """Make the path in `-I` or `-L` absolute, since the compiler runs in each source's folder."""
     return flag[:2] + placed(flag[2:]) if flag[:2] in ("-I", "-L") and flag[2:] else flag
 
 
 def _rebase(path: str, home: Path) -> str:
-    """Paths in the file are relative to it, not to where the command is run."""
+    """Turn a path that is relative to the file into one relative to the current folder."""
     if home == Path.cwd() or path.startswith(("/", "~")):
         return path
     return os.path.relpath(home / path)

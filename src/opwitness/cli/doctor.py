@@ -23,7 +23,7 @@ _EXTRAS = {
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[], str]  # Says what it found, or raises with the cure.
+    run: Callable[[], str]  # Returns what it found, or raises an error that says what to do.
     is_needed: bool
 
 
@@ -32,7 +32,7 @@ class Check(NamedTuple):
 @options.imports
 @options.as_json
 def doctor(target: str, imports: tuple[str, ...], as_json: bool) -> Exit:
-    """Check the compiler, the sanitizers and the targets, and say how to mend each.
+    """Check the compiler, the sanitizers and the targets, and say how to fix each.
 
     Exits with 2 if something that --target needs is broken.
     """

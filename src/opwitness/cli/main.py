@@ -76,7 +76,7 @@ def _status_of(arguments: list[str] | None) -> int:
 
 
 class _Output(io.FileIO):
-    """A stream whose reader may go, as `head` does, without a change to the command's status."""
+    """A stream that ignores a broken pipe, so that `| head` does not change the exit status."""
 
     def write(self, data: "ReadableBuffer") -> int:
         try:
@@ -89,7 +89,7 @@ def _forgiving(stream: TextIO | None) -> TextIO:
     if stream is None:  # It was closed when the program started.
         return Path(os.devnull).open("w")
     raw = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
-    # A note or a path may be beyond the locale.
+    # Escape characters that the locale cannot encode, which a note or a path may hold.
     return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
 
 

@@ -22,7 +22,7 @@ class Exit(enum.IntEnum):
     ERROR = 2
     CANNOT_TELL = 125  # `git bisect run` skips such a commit.
     INTERRUPTED = 130
-    STOP_BISECTING = 255  # It would read 2 as a bad commit.
+    STOP_BISECTING = 255  # `git bisect run` would take ERROR for a bad commit.
 
 
 class Duration(click.ParamType[float]):

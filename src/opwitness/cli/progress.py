@@ -12,12 +12,12 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 class ProgressDisplay:
-    """A line that updates in place on a terminal, and an occasional one in a log."""
+    """Shows a status line: updated in place on a terminal, and printed now and then to a log."""
 
     def __init__(self, run: Run, seconds: float | None) -> None:
         self._run, self._seconds = run, seconds
         self._console = console(stderr=True)
-        # No refresh thread and no redirection: this process forks.
+        # Use no refresh thread and no redirection, because this process forks.
         self._live = Live(
             console=self._console,
             auto_refresh=False,

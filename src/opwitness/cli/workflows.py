@@ -11,7 +11,7 @@ _NAMES = ("opwitness-gate", "opwitness-nightly")
 
 
 def workflows_for(home: Path) -> dict[Path, str]:
-    """GitHub reads them only at a repository's root, so from there they run in `home`."""
+    """Each workflow's path and text. They run in `home`, but GitHub needs them at the root."""
     real = home.resolve()
     root = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
     inside = real.relative_to(root).as_posix()

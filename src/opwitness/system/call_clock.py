@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_SIGNS = 0.5
 
 
 class CallClock:
-    """Counts the seconds in which a process runs or sleeps, but not its waits for a core."""
+    """Counts the seconds that a process spends running or sleeping, but not waiting for a core."""
 
     def __init__(self, process: psutil.Process) -> None:
         self._process, self._started = process, time.monotonic()
@@ -32,7 +32,7 @@ class CallClock:
         return min(wall, max(wall - waited, ran))
 
     def last_sign_of_building(self, now: float) -> float:
-        """When it last read a file, took more memory or had a child at work, as compilers do."""
+        """The last time that it looked like a compiler: it read, grew, or had a busy child."""
         if not self._signs or now - self._looked_at >= _SECONDS_BETWEEN_SIGNS:
             megabytes = self._process.memory_info().rss >> 20
             signs = (self._bytes_read(), megabytes, self._seconds_of_children())
@@ -42,7 +42,7 @@ class CallClock:
         return self._last_sign
 
     def _threads(self) -> Iterator[tuple[str, tuple[float, float]]]:
-        """Each thread's seconds on a core, and in the queue for one. Some systems keep none."""
+        """Each thread's seconds spent running, and waiting for a core, if Linux records them."""
         for thread in Path(f"/proc/{self._process.pid}/task").iterdir():
             with contextlib.suppress(OSError, ValueError):
                 running, waiting, _ = map(int, (thread / "schedstat").read_text().split())

@@ -1,6 +1,6 @@
-"""The child's half of an isolated process.
+"""The code that runs inside fork servers and sandboxes, and the messages that they exchange.
 
-Imports no other package, because the sanitized worker runs it too.
+It uses only the standard library, because the worker under ASan imports it too.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 from opwitness.system.growth import GrowthWatch
 
 PROGRESS_BYTES = 24
-# A call's state. The parent marks it overdue, and if it then returns, the child repeats it.
+# The state of a call. If the parent marks it overdue and it still returns, the child repeats it.
 ON_TIME, OVERDUE, REPEATING = range(3)
 
 _LENGTH = struct.Struct("Q")
@@ -60,7 +60,7 @@ def _read(channel: socket.socket, length: int) -> bytes:
 
 
 def open_progress(descriptor: int) -> memoryview:
-    """Shared integers: the batch that the child is working on, the item in it, and its state."""
+    """Map three integers shared with the parent: the current batch, its item, and their state."""
     return memoryview(mmap.mmap(descriptor, PROGRESS_BYTES)).cast("q")
 
 
@@ -75,7 +75,7 @@ def follow_parent() -> None:
 
 
 def flush_streams() -> None:
-    """Python's and C's, which a fork would copy and a redirection would send astray."""
+    """Flush Python's and C's buffers, which a fork would copy and a redirection would misdirect."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()  # type: ignore[union-attr]
@@ -87,9 +87,9 @@ def thread_ids() -> set[str]:
 
 
 def end_openmp_threads() -> None:
-    """A fork would wait for them without end. They start again when they are needed."""
+    """End OpenMP's threads, which a fork would wait for forever. They restart when needed."""
     pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
-    # A process with one thread has none to end, or is a fork that only believes it has.
+    # With a single thread there are none to end, even if OpenMP in a fork believes there are.
     if pause and len(thread_ids()) > 1:
         pause(_OMP_PAUSE_SOFT)
 
@@ -103,7 +103,7 @@ def keep_freed_memory() -> None:
 
 @contextlib.contextmanager
 def memory_limit(more_bytes: int) -> Iterator[None]:
-    """Allocations fail once they add up to this much more than the process holds now."""
+    """Inside the block, allocations fail once the process has grown by `more_bytes`."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
     held = int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
     limits = [each for each in (held + more_bytes, *before) if each != resource.RLIM_INFINITY]
@@ -115,18 +115,18 @@ def memory_limit(more_bytes: int) -> Iterator[None]:
 
 
 def fork_on_request(function: Function, control: socket.socket) -> NoReturn:
-    """Be a nursery: a warm, idle process whose forks run `function`.
+    """Act as a fork server: a warm, idle process whose forks run `function`.
 
-    A busy process that forks must afterwards copy every page that it writes, so this one does.
+    After a fork, a process must copy each page that it writes. So an idle one does the forking.
     """
     fork_and_load(lambda _: function, control)
 
 
 def fork_and_load(load: Callable[[socket.socket], Function], control: socket.socket) -> NoReturn:
-    """Be a nursery whose forks each call `load` with their channel, to get their function."""
+    """Act as a fork server whose forks each get their function by calling `load(channel)`."""
     try:
         follow_parent()
-        # A target's own way with this signal could take our children's statuses from us.
+        # If the target ignores or handles SIGCHLD, we could lose our children's exit statuses.
         theirs = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         while descriptors := socket.recv_fds(control, 1, 4)[1]:
             pid = os.fork()
@@ -137,7 +137,7 @@ def fork_and_load(load: Callable[[socket.socket], Function], control: socket.soc
             for descriptor in descriptors:
                 os.close(descriptor)
             send(control, pid)
-            # Reaped only on request, so that the pid is not reused while its owner may signal it.
+            # Reap only on request, so that the pid is not reused while its owner may signal it.
             receive(control)
             send(control, os.waitpid(pid, 0)[1])
     finally:
@@ -172,11 +172,11 @@ def _serve(
 
 
 def _print_to(log: int) -> None:
-    """Kernels print and read; neither may reach the user's terminal or our protocol."""
+    """Redirect the standard streams, to keep kernels away from the user's terminal."""
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    # What a buffer holds when a kernel dies is lost, and those are its most telling words.
+    # Turn off buffering, or a kernel's last output would be lost when it dies.
     libc = ctypes.CDLL(None)
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, 0)
     for stream in (sys.stdout, sys.stderr):
@@ -191,7 +191,7 @@ def _answer(
     output: io.BufferedWriter,
     growth: GrowthWatch,
 ) -> int:
-    """Returns 0, or stops early and returns the bytes that calls have leaked."""
+    """Run one request and return 0. If calls leak too much, stop early and return the bytes."""
     me, leaked = os.getpid(), 0
     for position[0], (shared, items) in enumerate(request):
         answers = []

@@ -32,7 +32,7 @@ class ChildLog:
             _fallocate(self.descriptor, _FALLOC_PUNCH_HOLE, 0, self._kept_from)
 
     def forget(self) -> None:
-        """While the child is idle: drop what it has printed, if that is much."""
+        """Drop the log if it has grown large. Call this only while the child is idle."""
         if self._size() > _MOST_BYTES:
             os.ftruncate(self.descriptor, 0)
             os.lseek(self.descriptor, 0, os.SEEK_SET)
@@ -54,7 +54,7 @@ class ChildLog:
         return os.fstat(self.descriptor).st_size
 
     def _find_head(self) -> int:
-        """Returns the size of the log that it has searched."""
+        """Save the start of the last report, and return how much of the log was searched."""
         size = self._size()
         for start in range(self._kept_from, size, _MOST_BYTES):
             text = os.pread(self.descriptor, _MOST_BYTES + _LONGEST_LINE, start)

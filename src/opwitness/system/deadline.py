@@ -8,7 +8,7 @@ _deadline: float | None = None
 
 
 class OutOfTime(BaseException):
-    """Ends the work inside `interrupting_at`. Hypothesis lets it through."""
+    """Raised at the deadline. It is no `Exception`, so Hypothesis lets it through."""
 
 
 @contextlib.contextmanager
@@ -32,6 +32,6 @@ def has_passed() -> bool:
 
 
 def postpone(seconds: float) -> None:
-    """Move the present block's deadline to this long from now."""
+    """Move the current block's deadline to this many seconds from now."""
     global _deadline
     _deadline = time.time() + seconds

@@ -5,7 +5,7 @@ import sys
 
 # Thread pools do not survive a fork, and each job has a core to itself anyway.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-# Blocks from glibc's per-thread cache are not filled, which would hide unwritten outputs.
+# glibc does not fill blocks from its per-thread cache, which would hide unwritten outputs.
 _NO_TCACHE = "glibc.malloc.tcache_count=0"
 _RESTARTED = "OPWITNESS_RESTARTED"
 

@@ -34,7 +34,7 @@ def digest_of(path: Path) -> str:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Readers see the old content or the new, even if we are killed halfway."""
+    """Write a file so that readers see the old content or the new, even if we are killed."""
     if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
         path.write_text(text, encoding="utf-8")
         return
@@ -50,7 +50,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
-    """Waits for whoever holds the folder, or one that lies within it or around it."""
+    """Lock a folder, without creating a file. A lock on a parent or a subfolder blocks it too."""
     folder = folder.resolve()
     with contextlib.ExitStack() as stack:
         for each in (*reversed(folder.parents), folder):

@@ -1,4 +1,4 @@
-"""Tells, inside a sandbox, when its calls have kept so much memory that it should be replaced."""
+"""Detects, from inside a sandbox, that its calls have leaked enough for it to be replaced."""
 
 import ctypes
 import gc
@@ -8,8 +8,8 @@ from pathlib import Path
 
 _SECONDS_BETWEEN_LOOKS = 0.02
 _STEP = 32 << 20
-# A table or a compiler that is loaded once is no leak, so growth counts from its first step on.
-# Each pair is a number of further steps, and the bytes that they must add up to.
+# Loading a table or a compiler once is not a leak, so the first step of growth does not count.
+# Each pair is a number of further steps, and the total bytes that make them a leak.
 _TOO_MUCH = ((3, 256 << 20), (1, 1 << 30))
 
 
@@ -20,7 +20,7 @@ class GrowthWatch:
         self._measure_at = self._steps[0] + _STEP
 
     def leaked(self, *in_use: object) -> int:
-        """Between calls: the bytes kept if they are too many, or else 0. `in_use` is not kept."""
+        """The bytes leaked so far if that is too many, or else 0. `in_use` does not count."""
         if (now := time.monotonic()) < self._next_look:
             return 0
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
@@ -40,7 +40,7 @@ class GrowthWatch:
 
 
 def _private_bytes() -> int:
-    """Resident memory, less the pages of libraries, which come in as their code first runs."""
+    """Resident memory without libraries' pages, which load as their code first runs."""
     lines = Path("/proc/self/status").read_bytes().splitlines()
     wanted = (b"RssAnon:", b"RssShmem:")
     return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(wanted))

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-# For each version of control groups: the mount, then the names of the limit, the use, and the
-# part of the use that is only cached files.
+# For each version of control groups: the mount point, the files with the limit and the usage, and
+# the entry of memory.stat that counts cached files.
 _GROUPS = {
     "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
     "memory": (
@@ -18,7 +18,7 @@ _GROUPS = {
 
 
 def free_memory(root: Path = Path("/")) -> int:
-    """In bytes. A container sees the host's memory in `/proc`, so its own limits count too."""
+    """Free bytes, within any control group's limit: in a container, `/proc` shows the host's."""
     return min([_figure(root / "proc/meminfo", "MemAvailable:") << 10, *_room_in_groups(root)])
 
 
