@@ -15,11 +15,9 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from opwitness.model.paths import EAGER
-from opwitness.oracles.executor import Results
-from opwitness.oracles.op_spec import OpSpec
+from opwitness.system.environment import ONE_THREAD
 
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(ONE_THREAD)
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,11 +29,13 @@ from opwitness.fuzz.ops.registry import all_ops, is_named_by
 from opwitness.model.case import Case
 from opwitness.model.dtypes import Array, cast, float_limits, is_float
 from opwitness.model.outcome import Outcome
+from opwitness.model.paths import EAGER
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Tensor
 from opwitness.oracles import startup
 from opwitness.oracles.checks import unjudged
-from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.executor import Executor, Request, Results
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.pytorch import PyTorchExecutor
 from opwitness.oracles.targets.target import Target

@@ -33,13 +33,13 @@ _LINE_MARKER = re.compile(rb'\n# 1 "(.*)"')
 class Library:
     path: Path
     runtimes: tuple[Path, ...]  # What must be preloaded. There are none without ASan.
-    # Whether it may run code that we did not compile. Nothing tells that all of a library is
-    # instrumented: one object in it, or one routine in assembly, may not be.
+    # Whether it may run code that we did not compile. Such code cannot be trusted to be fully
+    # instrumented, since one of its objects or assembly routines may not be.
     has_foreign_code: bool
-    binaries: tuple[Path, ...]  # The user's own, in which a stack's frames may lie.
+    binaries: tuple[Path, ...]  # The user's shared libraries, which a stack may pass through.
     sources: tuple[Path, ...]
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
-    # How a repro is built: the compiler with our flags, and what follows the user's at the link.
+    # For building a repro: the compiler with our flags, and the link flags that come last.
     command: tuple[str, ...]
     link: tuple[str, ...]
 
@@ -97,27 +97,27 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
         options.scratch and options.scratch.folder,
     )
 
+    included = [file for each in objects for file in each.read]
     libraries = [*loaded, *made.libraries]
     opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects[: len(sources)])
-    # The linker's own call assembles or compiles these, and leaves no object to be listed.
+    # Sources among the flags are compiled during the link, so the linker's trace omits them.
     late = [each for each in (*theirs, *link) if each.endswith((".s", ".S", *SOURCE_SUFFIXES))]
     has_foreign_code = bool(libraries or late) or opens_more
-    with_cpp = has_cpp or has_foreign_code
+    if asan and (has_cpp or has_foreign_code):
+        asan = toolchain.sanitizer_runtimes(program, with_cpp=True)
     return Library(
         path=made.path,
-        runtimes=toolchain.sanitizer_runtimes(program, with_cpp=True)
-        if asan and with_cpp
-        else asan,
+        runtimes=asan,
         has_foreign_code=has_foreign_code,
         binaries=tuple(filter(linking.is_shared_library, libraries)),
         sources=sources,
-        inputs=_users([*sources, *(file for each in objects for file in each.read), *libraries]),
+        inputs=_user_files([*sources, *included, *libraries]),
         command=(*program, *flags, *harness, f"-I{INCLUDE}"),
         link=(*link, *made.search_flags),
     )
 
 
-def _users(files: Iterable[Path]) -> tuple[Path, ...]:
+def _user_files(files: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(
         file
         for file in dict.fromkeys(files)
@@ -145,7 +145,7 @@ def _sources_in(places: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def _compiler_behind(library: Path | None) -> str:
-    """One process can hold only one ASan runtime. Only gcc links a library with its own."""
+    """The compiler whose ASan runtime a library needs, since a process can hold only one."""
     if library is None:
         return ""
     return "gcc" if toolchain.mentions(library, b"libasan.so") else "clang"
@@ -161,25 +161,21 @@ def _sanitizer_flags(program: Sequence[str], runtimes: Sequence[Path]) -> list[s
 
 
 def _library_macro(library: Path) -> str:
-    text = "".join(
-        chr(byte)
-        if chr(byte) in "/._-" or (byte < 128 and chr(byte).isalnum())
-        else f"\\{byte:03o}"
-        for byte in os.fsencode(library)
-    )
+    text = os.fsencode(library).decode("latin-1")
+    text = re.sub(r"[^A-Za-z0-9/._-]", lambda found: f"\\{ord(found[0]):03o}", text)
     return f'-DOW_LIBRARY="{text}"'
 
 
 def _object(
     program: list[str], source: Path, flags: Sequence[str], identity: bytes, scratch: Scratch | None
 ) -> _Object:
-    # Compiled from its own folder by its bare name, so that a copy elsewhere shares the cache.
+    # Compile it by its bare name from its own folder, so that a copy elsewhere shares the cache.
     command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
     unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
     beside = ["-idirafter", str(scratch.origin)] if scratch else []
     content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], source.parent)
     into = scratch and scratch.folder
-    # What it includes is part of its content, so the way there need not be part of its key.
+    # `beside` stays out of the key, since the preprocessed content covers all that is included.
     path = build_cache.cached_product(
         program, [*command, "-c"], source.parent, identity + content, ".o", into, beside
     )
@@ -187,7 +183,7 @@ def _object(
 
 
 def _included(preprocessed: bytes, folder: Path) -> list[Path]:
-    """The files that its line markers name, as C strings."""
+    """The files that the preprocessor's line markers name. The names are quoted as C strings."""
     quoted = dict.fromkeys(_LINE_MARKER.findall(preprocessed))
     names = (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in quoted)
     files = (folder / name for name in names if not toolchain.is_system_file(Path(name)))

@@ -1,4 +1,4 @@
-"""Keeps what the compiler makes, outside the source tree."""
+"""Caches the compiler's output, outside the source tree."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opwitness.kernels_c.toolchain import run_compiler
-from opwitness.system.files import cache_folder
+from opwitness.system.files import cache_folder, digest_of
 
 
 def cached_product(
@@ -20,7 +20,7 @@ def cached_product(
     scratch: Path | None = None,
     unkeyed: Sequence[str] = (),
 ) -> Path:
-    """The compiler's output, made now unless the cache has it whole.
+    """Return the compiler's output, building it unless the cache has an intact copy.
 
     `content` must stand for all that the compiler reads. With `scratch`, a new output goes there.
     """
@@ -38,17 +38,12 @@ def cached_product(
 
 @contextlib.contextmanager
 def partial_file(folder: Path) -> Iterator[Path]:
-    """A name to write to, whose file is removed unless it has been renamed."""
+    """A temporary path to write to. The file is removed afterwards, unless it was renamed."""
     partial = folder / f"{os.getpid()}-{uuid.uuid4().hex}.partial"
     try:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum_file(product: Path) -> Path:

@@ -1,9 +1,8 @@
-"""Cases to the words that harness/driver.c reads, and its replies to outcomes."""
+"""Encodes cases as the 64-bit words that harness/driver.c reads, and decodes its replies."""
 
 import enum
-import struct
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 
 _NONE, _INTEGER, _REAL, _STRING, _DTYPE, _TENSOR, _LIST = range(7)
-# A driver that survives its kernel's faults has more to say than a kernel does.
+# A kernel returns one of the first three. The rest come from a driver that survives its faults.
 _OK, _ILLEGAL, _UNSUPPORTED, _FAILED_CHECK, _BAD_ACCESS, _CRASHED, _WROTE_INPUT = range(7)
 _STATUSES: dict[int, Status] = {
     _UNSUPPORTED: "unsupported",
@@ -40,7 +39,7 @@ class Placement(enum.IntFlag):
 
 
 def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes:
-    """Everything but the payloads, so one program serves every case of a structure."""
+    """Encode everything but the payloads, so that one program serves every case of a structure."""
     words = [len(outputs)]
     for spec in outputs:
         words += _spec_words(spec)
@@ -54,6 +53,11 @@ def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes
 
 def encode_payload(case: Case) -> bytes:
     return b"".join([tensor.data for args in case.calls for _, tensor in tensors_in(args)])
+
+
+def real_words(numbers: Iterable[float]) -> Sequence[int]:
+    """The bits of each double, as a word."""
+    return array("q", array("d", numbers).tobytes())
 
 
 def _spec_words(spec: Spec) -> list[int]:
@@ -73,7 +77,7 @@ def _value_words(value: object, kind: str, written: bool) -> list[int]:
     if isinstance(value, int):
         return [_INTEGER, value]
     if isinstance(value, float):
-        return [_REAL, *struct.unpack("q", struct.pack("d", value))]
+        return [_REAL, *real_words([value])]
     if isinstance(value, str):
         text = value.encode(errors="replace")
         return [_DTYPE, DTYPE_CODES[value]] if kind == "ScalarType" else [_STRING, len(text), *text]

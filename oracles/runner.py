@@ -111,7 +111,7 @@ class Runner:
         states = [self._start(own, cases, limit) for cases in structures]
         round_ = Round(own, states, self.executors, PATHS[only] if only else None, epoch)
         with np.errstate(all="ignore"):
-            with time_limits.hasty() if time_limit else contextlib.nullcontext():
+            with time_limits.without_grace() if time_limit else contextlib.nullcontext():
                 self._run_stages(round_)
             for state in itertools.chain(*states):
                 for derivation in state.case.plan.derived:

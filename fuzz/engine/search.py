@@ -258,8 +258,8 @@ class _Search:
             payloads = cases[max(payload - 2, 0) : payload]
             earlier = (*self._recent, *(args for case in payloads for args in case.calls))
         candidate = Candidate.of(self._op, cases[payload], problem, self._recording(draw), earlier)
-        is_hasty = kind_of(problem.symptom).is_timeout and self._time_limit is not None
-        return msgspec.structs.replace(candidate, is_hasty=is_hasty)
+        had_short_limit = kind_of(problem.symptom).is_timeout and self._time_limit is not None
+        return msgspec.structs.replace(candidate, had_short_limit=had_short_limit)
 
     def _recording(self, draw: Draw) -> Recording | None:
         recording = Recording(tuple(draw.choices), draw.seed, draw.n_payloads, self._space)

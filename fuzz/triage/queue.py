@@ -160,7 +160,7 @@ class Triage:
     def _may_take_overtime(self, candidate: Candidate) -> bool:
         key = candidate.symptom.key
         found = self._findings.signatures(key, with_known=False)
-        if candidate.is_hasty or any(each.symptom == candidate.symptom for each in found):
+        if candidate.had_short_limit or any(each.symptom == candidate.symptom for each in found):
             return False
         self._late_turns[key] += 1
         return self._late_turns[key] <= _TRIES_WHEN_LATE

@@ -102,7 +102,7 @@ class _FindingMaker:
         """The finding for a hang. Confirming it takes the whole limit, so that is done once."""
         if self._has_time_for_a_hang() and (finding := self._shrunk(candidate)):
             return finding
-        is_to_check = candidate.is_hasty or self._has_time_for_a_hang()
+        is_to_check = candidate.had_short_limit or self._has_time_for_a_hang()
         return self._unshrunk(
             candidate, self._confirm(candidate) if is_to_check else candidate.problem
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, build_cache, toolchain
+from opwitness.system.files import digest_of
 
 _HOME = Path(__file__).resolve().parent
 _VERSIONS = (
@@ -17,7 +18,8 @@ _VERSIONS = (
 )
 _HEADER = "executorch/runtime/kernel/operator_registry.h"
 _RUNTIME = "libexecutorch.so"
-# Linking a backend or a tool would only slow every start.
+_SHIM_FLAGS = ("-shared", "-fPIC", "-g", "-O1", "-Wall", "-Wextra")
+# Parts of the names of the libraries to link. A backend or a tool would only slow every start.
 _NEEDED = ("kernel", "ops", "threadpool", "_core")
 
 
@@ -34,13 +36,13 @@ class Installation:
 
     @cached_property
     def digest(self) -> str:
-        """Of the libraries' content."""
-        digests = "".join(map(build_cache.digest_of, self.libraries))
+        """A digest of the libraries' content."""
+        digests = "".join(map(digest_of, self.libraries))
         return hashlib.sha256(digests.encode()).hexdigest()
 
     @property
     def versions(self) -> dict[str, str]:
-        """An installed build does not say which version it is, so its content names it."""
+        """The versions to report. A user's own build states none, so its digest stands in."""
         if self.libraries[0].is_relative_to(self.package):
             return {"executorch": self.version}
         return {"executorch": f"build {self.digest[:12]}", "executorch.exir": self.version}
@@ -61,7 +63,7 @@ class Installation:
 
 
 def find_installation(folder: Path | None) -> Installation:
-    """The wheel's or, given a folder with `include/` and `lib/`, a build of one's own."""
+    """Find the wheel's files, or a user's own build in a folder with `include/` and `lib/`."""
     spec = importlib.util.find_spec("executorch")
     try:
         version = importlib.metadata.version("executorch")
@@ -86,27 +88,11 @@ def find_installation(folder: Path | None) -> Installation:
 
 
 def build_shim(installation: Installation) -> Path:
-    has_threads = any("threadpool" in library.name for library in installation.libraries)
-    arguments = [
-        *(
-            "-shared",
-            "-fPIC",
-            "-g",
-            "-O1",
-            "-Wall",
-            "-Wextra",
-            f"-I{build.INCLUDE}",
-            f"-I{build.HARNESS}",
-        ),
-        *["-DOW_HAS_THREADPOOL"] * has_threads,
-        *installation.command(str(_HOME / "shim.cpp")),
-    ]
-    ours = [
-        *_HOME.glob("*.h"),
-        *_HOME.glob("*.cpp"),
-        *build.INCLUDE.glob("*.h"),
-        *build.HARNESS.glob("*.h"),
-    ]
-    # A rebuilt library may have come with other headers.
-    content = b"".join(path.read_bytes() for path in sorted(ours)) + installation.digest.encode()
+    arguments = [*_SHIM_FLAGS, f"-I{build.INCLUDE}", f"-I{build.HARNESS}"]
+    if any("threadpool" in library.name for library in installation.libraries):
+        arguments.append("-DOW_HAS_THREADPOOL")
+    arguments += installation.command(str(_HOME / "shim.cpp"))
+    ours = [file for each in (_HOME, build.INCLUDE, build.HARNESS) for file in each.glob("*.h")]
+    content = b"".join(path.read_bytes() for path in sorted([*ours, _HOME / "shim.cpp"]))
+    content += installation.digest.encode()  # A rebuilt library may have come with other headers.
     return build_cache.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")

@@ -14,7 +14,7 @@ UNSUPPORTED = re.compile(
     r"|not support|unsupported|only\b.*support|not implemented",
     re.IGNORECASE,
 )
-# Checks that hundreds of kernels share, so that the caller's line says more.
+# Files with checks that hundreds of kernels share. The caller's line is a better site than theirs.
 _SHARED_FILES = ("tensor_util", "tensor_impl", "dim_order_util", "array_ref", "scalar_type_util")
 _HEAD = re.compile(r"(.*?:\d+) (.*)")
 _PREAMBLE = re.compile(r"^In function \w+\(\), ")
@@ -27,16 +27,13 @@ class _Line(NamedTuple):
 
 
 def interpret(outcome: Outcome) -> Outcome:
-    """`outcome.message` has a line for each thing logged: `FILE:LINE FUNCTION`, a tab and text."""
+    """Explain an outcome from its message, whose lines are `FILE:LINE FUNCTION<tab>TEXT`."""
     lines = list(map(_parse, outcome.message.splitlines()))
+    is_refusal = outcome.status == "rejected"
     if not lines:
-        return (
-            replace(outcome, message="failed, and logged nothing")
-            if outcome.status == "rejected"
-            else outcome
-        )
+        return replace(outcome, message="failed, and logged nothing") if is_refusal else outcome
     log = "\n".join(f"{place}] {text}" if place else text for place, _, text in lines)
-    if outcome.status == "rejected":
+    if is_refusal:
         own = next((line for line in lines if not line.place.startswith(_SHARED_FILES)), lines[0])
         status = "unsupported" if UNSUPPORTED.search(log) else outcome.status
         message = lines[0].text.strip(": ")

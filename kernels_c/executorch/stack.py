@@ -1,12 +1,11 @@
 """A call as the stack of boxed values that an ExecuTorch kernel takes."""
 
 import enum
-import struct
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from opwitness.kernels_c.protocol import DTYPE_CODES
+from opwitness.kernels_c.protocol import DTYPE_CODES, real_words
 from opwitness.model.case import Args, Case
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.origin import Binding
@@ -31,22 +30,20 @@ SCALAR_TYPES = {
 
 
 class Kind(enum.IntEnum):
-    """As in shim.cpp."""
+    """The kind of a boxed value, numbered as in shim.cpp."""
 
-    (
-        NONE,
-        INT,
-        DOUBLE,
-        BOOL,
-        TEXT,
-        TENSOR,
-        INTS,
-        DOUBLES,
-        BOOLS,
-        TENSORS,
-        OPTIONAL_TENSORS,
-        OUTPUT,
-    ) = range(12)
+    NONE = 0
+    INT = 1
+    DOUBLE = 2
+    BOOL = 3
+    TEXT = 4
+    TENSOR = 5
+    INTS = 6
+    DOUBLES = 7
+    BOOLS = 8
+    TENSORS = 9
+    OPTIONAL_TENSORS = 10
+    OUTPUT = 11
 
 
 class Slot(NamedTuple):
@@ -69,10 +66,11 @@ def is_channels_last(spec: Spec) -> bool:
 
 
 def _is_in_order(spec: Spec, order: Shape) -> bool:
-    """Export sorts the strides, those of size-1 dimensions too, and ties keep their order.
+    """Whether the tensor is dense, and export would give it this dim order.
 
-    So channels-last strides on the shape [1, 1, 2, 1] give the contiguous order, and on
-    [1, 1, 1, 2] a third one.
+    Export sorts the strides, including those of size-1 dimensions, and ties keep their order. So
+    channels-last strides give the contiguous order on the shape [1, 1, 2, 1], and a third order on
+    [1, 1, 1, 2].
     """
     dense = Spec(spec.dtype, spec.shape, dense_strides(spec.shape, order))
     return spec.dim_order == order and spec.same_strides(dense)
@@ -121,12 +119,10 @@ def is_resizable(binding: Binding, case: Case) -> bool:
 
 
 def encode_program(binding: Binding, case: Case, outputs: Sequence[Spec]) -> bytes:
-    """Everything but the payloads, so one program serves every case of a structure."""
-    words = [
-        is_resizable(binding, case),
-        len(outputs),
-        *(w for spec in outputs for w in _spec_words(spec)),
-    ]
+    """Encode everything but the payloads, so that one program serves every case of a structure."""
+    words = [is_resizable(binding, case), len(outputs)]
+    for spec in outputs:
+        words += _spec_words(spec)
     words.append(len(case.calls))
     for args in case.calls:
         words += _list_words(list(slots(binding, args, len(outputs))))
@@ -153,15 +149,11 @@ def _value_words(slot: Slot) -> Sequence[int]:
         case Kind.TENSORS | Kind.OPTIONAL_TENSORS:
             return _list_words(value)
         case Kind.DOUBLE:
-            return _real_words([value])
+            return real_words([value])
         case Kind.DOUBLES:
-            return len(value), *_real_words(value)
+            return len(value), *real_words(value)
         case Kind.TEXT:
             return len(text := value.encode(errors="replace")), *text
         case Kind.INTS | Kind.BOOLS:
             return len(value), *value
     return (value,)
-
-
-def _real_words(numbers: Sequence[float]) -> Sequence[int]:
-    return struct.unpack(f"{len(numbers)}q", struct.pack(f"{len(numbers)}d", *numbers))

@@ -1,6 +1,5 @@
 """Notes each module that a user's code imports, also from inside a kernel's call."""
 
-import hashlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,15 +7,14 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FrameType, ModuleType
 
-# Their versions are compared, and their files are not.
+from opwitness.system.files import digest_of
+
+# A cluster compares these packages by version, and not file by file.
 _FRAMEWORK = frozenset({"opwitness", "torch", "numpy", *sys.stdlib_module_names})
 
 
-def digest_of(file: Path | None) -> str | None:
-    if file is None or not file.is_file():
-        return None
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+def digest_or_none(file: Path | None) -> str | None:
+    return digest_of(file) if file and file.is_file() else None
 
 
 def is_framework(module: str) -> bool:
@@ -24,7 +22,7 @@ def is_framework(module: str) -> bool:
 
 
 def find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    """As an import would find it, but without running anything."""
+    """Find a module as an import would, but without running anything."""
     finders = (each for each in sys.meta_path if not isinstance(each, ImportLog))
     return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
 
@@ -34,7 +32,7 @@ def file_in(spec: ModuleSpec | None) -> Path | None:
 
 
 class ImportLog:
-    """A finder that finds nothing. It writes to a file, since kernels run in other processes.
+    """An import hook that only logs. It writes to a file, since kernels run in other processes.
 
     The user's code is `packages`, the files under `folder`, and whatever those import.
     """
@@ -50,7 +48,7 @@ class ImportLog:
             return
         self._packages.add(package)
         with self._file.open("a") as log:
-            log.write(json.dumps([name, digest_of(file_in(find_spec(name, path)))]) + "\n")
+            log.write(json.dumps([name, digest_or_none(file_in(find_spec(name, path)))]) + "\n")
 
     def _is_asked_by_user(self) -> bool:
         frame: FrameType | None = sys._getframe(2)

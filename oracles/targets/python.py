@@ -16,6 +16,7 @@ from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.supported import parse_supported
+from opwitness.model.target_names import names_a_file
 from opwitness.oracles.executor import (
     Capabilities,
     Executor,
@@ -26,7 +27,7 @@ from opwitness.oracles.executor import (
 )
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Effects, Imports
-from opwitness.oracles.loading.user_code import import_user_code, names_a_file, resolved
+from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch.real_calls import call_real
 from opwitness.oracles.pytorch.tensors import HOST

@@ -43,7 +43,7 @@ class Huge(CheckedDerivation, frozen=True):
         problems = None
         if can_run and not growing.unfit(small.first_call, self.padded, self.shifted):
             check = HugeCheck(round_.executors, path, state, self.grow)
-            with time_limits.hasty():  # Its time limits come from a rehearsal.
+            with time_limits.without_grace():  # Its time limits come from a rehearsal.
                 problems = check.problems([small.tensors[label] for label in self.padded])
         state.problems += problems or []
         state.compared, state.unsupported = problems is not None, problems is None

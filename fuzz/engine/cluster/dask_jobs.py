@@ -1,4 +1,4 @@
-"""The run's side of a cluster. Dask itself runs a lost worker's tasks again, a few times."""
+"""The run's side of a cluster. Dask itself retries a lost worker's tasks a few times."""
 
 import contextlib
 import pickle
@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from opwitness.errors import OpwitnessError
@@ -15,7 +14,7 @@ from opwitness.fuzz.engine.cluster import relay, sources
 from opwitness.fuzz.engine.cluster.shipment import Shipment, differs
 from opwitness.fuzz.engine.jobs import Task, WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
-from opwitness.oracles.loading.import_log import digest_of
+from opwitness.oracles.loading.import_log import digest_or_none
 
 T = TypeVar("T")
 
@@ -34,7 +33,7 @@ class DaskJobs:
         context.runner.close()
         shipment = Shipment.of(context, setup)
         self._find = cache(partial(sources.find_module, context.runner.target))
-        self._digest = cache(digest_of)
+        self._digest = cache(digest_or_none)
         self._counted_at, self._count = 0.0, 1
         self._tokens: list[str] = []
         self._lock = threading.Lock()  # Results arrive in a thread of Dask's.
@@ -52,21 +51,21 @@ class DaskJobs:
         self._send(shipment)
 
     def _send(self, shipment: Shipment) -> None:
-        # A task and not scattered data, so that it can be made again if its worker is lost.
+        # Submit it as a task, since Dask cannot recreate scattered data when a worker is lost.
         self._sent = self._client.submit(bytes, pickle.dumps(shipment), pure=False)
         self._shipment = shipment
         self._tokens.append(shipment.token)
 
     @property
     def count(self) -> int:
-        """Workers may come and go. With none, one task waits for the next to come."""
+        """The workers' threads, which come and go. At least 1, so that a task awaits a worker."""
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._count = max(sum(self._client.nthreads().values()), 1)
             self._counted_at = time.monotonic()
         return self._count
 
     def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
-        """The future raises `BrokenExecutor` if the task is lost."""
+        """Queue a task. If the cluster loses it, the future raises `BrokenExecutor`."""
         future: Future[T] = Future()
         self._start(future, (task, deadline, arguments))
         return future
@@ -91,30 +90,27 @@ class DaskJobs:
         def deliver(finished: Any) -> None:
             try:
                 result, modules = _answer(finished)
-                if self._lacked_modules(shipment, modules):
+                if self._send_missing_modules(shipment, modules):
                     self._start(future, request)
-                    return
+                elif isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
             except Exception as error:
-                result = error
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+                future.set_exception(error)
 
         remote.add_done_callback(deliver)
 
-    def _lacked_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
-        """Whether the task ran without a module that a kernel imports only when it is called.
+    def _send_missing_modules(self, shipment: Shipment, modules: Mapping[str, str | None]) -> bool:
+        """Add the modules that a task lacked to the shipment, and return whether there were any.
 
-        That module is sent from now on. If the worker has another copy of one that cannot be sent,
-        this raises `OpwitnessError`.
+        A kernel may import a module only when it is called. Raises `OpwitnessError` if the worker
+        has a different copy of a module that cannot be sent.
         """
         ours = {name: self._find(name) for name in modules}
         wrong = {name: file for name, file in ours.items() if self._digest(file) != modules[name]}
-        lacking: list[Path] = []
-        for file in filter(None, wrong.values()):
-            if sources.is_sendable(file) and not shipment.has(file):
-                lacking.append(file)
+        sendable = (file for file in wrong.values() if file and sources.is_sendable(file))
+        lacking = [file for file in sendable if not shipment.has(file)]
         if wrong and not lacking:
             raise OpwitnessError(differs(f"module {min(wrong)}"))
         with self._lock:

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from types import FrameType
 from weakref import WeakKeyDictionary
 
 from hypothesis.control import cleanup
@@ -18,8 +19,8 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner
 
 @dataclass
 class _Test:
-    have_run: set[Hashable] = field(default_factory=set)  # The targets, in any example so far.
-    declined: set[Hashable] = field(default_factory=set)  # In the present example.
+    have_run: set[Hashable] = field(default_factory=set)  # Targets that have run any example.
+    declined: set[Hashable] = field(default_factory=set)  # Targets that declined the current one.
 
 
 _tests: WeakKeyDictionary[ConjectureRunner, _Test] = WeakKeyDictionary()
@@ -27,7 +28,7 @@ _tests: WeakKeyDictionary[ConjectureRunner, _Test] = WeakKeyDictionary()
 
 def note_example(target: Hashable, *, was_run: bool) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    owners = (frame.f_locals.get("self") for frame in frames if _is_engines(frame.f_globals))
+    owners = (frame.f_locals.get("self") for frame in frames if _is_in_engine(frame))
     runner = next((each for each in owners if isinstance(each, ConjectureRunner)), None)
     if runner is None:  # An explicit example, or the last replay of a failing one.
         return
@@ -36,14 +37,14 @@ def note_example(target: Hashable, *, was_run: bool) -> None:
         test.have_run.add(target)
     elif target not in test.have_run:
         test.declined.add(target)
-        # A kernel that supports little is no fault of the test's strategy.
+        # Skip the health checks: a kernel that supports little is no fault of the strategy.
         runner.health_check_state = None
-        # At the example's end, so that the assertions after this one are still made.
+        # Reject the example only at its end, so that its later assertions still run.
         cleanup(partial(_end_example, test))
 
 
-def _is_engines(module: dict[str, object]) -> bool:
-    return module.get("__name__") == ConjectureRunner.__module__
+def _is_in_engine(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == ConjectureRunner.__module__
 
 
 def _end_example(test: _Test) -> None:

@@ -23,7 +23,7 @@ _EXTRAS = {
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[], str]  # Says what it found, or raises with the cure.
+    run: Callable[[], str]  # Returns what it found, or raises an error that says what to do.
     is_needed: bool
 
 
@@ -32,7 +32,7 @@ class Check(NamedTuple):
 @options.imports
 @options.as_json
 def doctor(target: str, imports: tuple[str, ...], as_json: bool) -> Exit:
-    """Check the compiler, the sanitizers and the targets, and say how to mend each.
+    """Check the compiler, the sanitizers and the targets, and say how to fix each.
 
     Exits with 2 if something that --target needs is broken.
     """
@@ -61,14 +61,12 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
     build, scheme = session.options_for(target, imports, None).build, target.partition(":")[0]
     needs_c = scheme in ("bundled", "c")
 
-    def version(find: Callable[[], list[str]]) -> str:
-        return toolchain.version_of(find()).partition("\n")[0]
+    def version(compiler: list[str]) -> str:
+        return toolchain.version_of(compiler).partition("\n")[0]
 
     yield Check("torch", _torch, is_needed=True)
-    yield Check(
-        "C compiler", partial(version, partial(toolchain.compiler, build.compiler)), needs_c
-    )
-    yield Check("C++ compiler", partial(version, toolchain.cxx_compiler), scheme == "executorch")
+    yield Check("C compiler", lambda: version(toolchain.compiler(build.compiler)), needs_c)
+    yield Check("C++ compiler", lambda: version(toolchain.cxx_compiler()), scheme == "executorch")
     yield Check("ASan and UBSan", partial(_sanitizers, build.compiler), needs_c)
     yield Check("line numbers", _line_numbers, is_needed=False)
     yield Check(f"target {target}", partial(_target, target, imports), is_needed=True)

@@ -1,7 +1,5 @@
 """Live progress on stderr."""
 
-from types import TracebackType
-
 from rich.live import Live
 from rich.text import Text
 
@@ -14,12 +12,12 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 class ProgressDisplay:
-    """A line that updates in place on a terminal, and an occasional one in a log."""
+    """Shows a status line: updated in place on a terminal, and printed now and then to a log."""
 
     def __init__(self, run: Run, seconds: float | None) -> None:
         self._run, self._seconds = run, seconds
         self._console = console(stderr=True)
-        # No refresh thread and no redirection: this process forks.
+        # Use no refresh thread and no redirection, because this process forks.
         self._live = Live(
             console=self._console,
             auto_refresh=False,
@@ -35,7 +33,7 @@ class ProgressDisplay:
             self._live.start()
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._live.stop()
 
     def handle(self, event: Event) -> None:

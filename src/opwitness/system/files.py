@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import tempfile
@@ -27,8 +28,13 @@ def read_text(path: Path, *, max_bytes: int) -> str:
         raise OpwitnessError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def write_atomically(path: Path, text: str) -> None:
-    """Readers see the old content or the new, even if we are killed halfway."""
+    """Write a file so that readers see the old content or the new, even if we are killed."""
     if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
         path.write_text(text, encoding="utf-8")
         return
@@ -44,7 +50,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
-    """Waits for whoever holds the folder, or one that lies within it or around it."""
+    """Lock a folder, without creating a file. A lock on a parent or a subfolder blocks it too."""
     folder = folder.resolve()
     with contextlib.ExitStack() as stack:
         for each in (*reversed(folder.parents), folder):
