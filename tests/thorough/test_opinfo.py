@@ -7,7 +7,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opwitness.fuzz.corpus.files import read_corpus
+from opwitness.fuzz.corpus.files import list_corpus
+from opwitness.fuzz.corpus.known import KnownDefects
+from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Alias, Case, structure_of
 from opwitness.model.dtypes import DTYPES
@@ -130,23 +132,29 @@ def samples():
     return recorder
 
 
+def is_recorded(runner, known, op, failure):
+    """Whether a record's site, rule, output, route, dtypes and error limit cover the failure."""
+    symptom = failure.symptom
+    # Eager accepted the sample, so calling it illegal is our mistake, whatever is recorded.
+    if (symptom.path, symptom.kind) == ("eager", "accepts-invalid"):
+        return False
+    witnesses = known.witnesses(runner, op, symptom.key)
+    return any(witness.record.explains(failure.occurrence) for witness in witnesses)
+
+
 def test_every_sample_passes_or_shows_a_defect_that_the_corpus_records(pytorch, samples):
-    recorded = {
-        (stored.case.op, entry.path, entry.kind)
-        for stored in read_corpus(CORPUS).cases.values()
-        for entry in stored.expect
-    }
+    known = KnownDefects.listed_in(list_corpus(CORPUS), pytorch.target.environment, all_ops())
     unexplained, compared = {}, collections.Counter()
     for name, cases in samples.cases.items():
-        structures = [[case] for case in cases.values()]
-        verdicts = pytorch.run_all(all_ops()[name].spec, structures)
+        op, structures = all_ops()[name], [[case] for case in cases.values()]
+        verdicts = pytorch.run_all(op.spec, structures)
         for (case,), (verdict,) in zip(structures, verdicts, strict=True):
             compared[name] += verdict.compared
             for problem in verdict.problems:
-                key = (name, problem.symptom.path, problem.symptom.kind)
-                # Eager accepted the sample, so calling it illegal is our mistake in any case.
-                if key not in recorded or key[1:] == ("eager", "accepts-invalid"):
-                    unexplained.setdefault(key, (problem.detail, structure_of(case.calls[0])))
+                if not is_recorded(pytorch, known, op, Candidate.of(op, case, problem)):
+                    unexplained.setdefault(
+                        problem.symptom, (problem.detail, structure_of(case.first_call))
+                    )
     total = sum(map(len, samples.cases.values()))
     print(
         f"{total} calls, {compared.total()} compared, {len(+compared)} ops, {samples.beyond} beyond"
