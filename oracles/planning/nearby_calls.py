@@ -50,7 +50,7 @@ def _first_broken(rules: Sequence[Rule], args: Args) -> int:
 
 def _repaired(rule: Rule, args: Args) -> list[Args]:
     """Some of a record's rules can say what makes them hold."""
-    if repairs := getattr(rule, "mends", None):
+    if repairs := getattr(rule, "repairs", None):
         with contextlib.suppress(*MALFORMED):
             return [args | repairs(args)]
     return []
