@@ -95,7 +95,11 @@ def smaller_by_one(witness):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_failing_case_shrinks_to_a_minimal_witness(tmp_path, seed):
     op = all_ops()[BAG]
-    body = "if args[4] == 1 and (weight < 0).any(): out = (out[0] + 1, *out[1:])"
+    # It takes two rows and two indices, so that the witness has dimensions left to cut.
+    body = """
+    if args[4] == 1 and len(weight) > 1 and len(indices) > 1 and (weight < 0).any():
+        out = (out[0] + 1, *out[1:])
+    """
     with open_runner(python_target(tmp_path / "k.py", body, BAG), (), None) as runner:
         drawn = (each for (each, *_) in batches(op, 200, seed, n_payloads=1) if not each.is_dynamic)
         failing = next(each for each in drawn if "value" in symptoms(runner, each, "kernel"))
@@ -104,9 +108,10 @@ def test_any_failing_case_shrinks_to_a_minimal_witness(tmp_path, seed):
             each for each in findings if each.signature.symptom.kind == "value" and each.under_test
         ]
         assert finding.trigger == "needs mode=mean and a negative value in weight"
-        assert (finding.case.elements, count_unusual(features_of(op, finding.case))) == (3, 1)
-        for smaller in smaller_by_one(finding.case):
-            assert "value" not in symptoms(runner, smaller, "kernel")
+        assert (finding.case.elements, count_unusual(features_of(op, finding.case))) == (5, 1)
+        smaller = list(smaller_by_one(finding.case))
+        assert len(smaller) == 4
+        assert not any("value" in symptoms(runner, each, "kernel") for each in smaller)
 
 
 def test_a_long_witness_shrinks_to_the_shortest_length(tmp_path):
