@@ -1,4 +1,7 @@
-"""Changes a corpus, and loses nothing in it: no case, record or remark, and no verdict unasked."""
+"""Edits a corpus without losing a case, a record or a remark, or changing a verdict unasked.
+
+Twins are files that hold the same case, to the bit. Remarks are a record's reason and link.
+"""
 
 import contextlib
 import re
@@ -23,7 +26,7 @@ class MustPassError(OpwitnessError):
 
 @contextlib.contextmanager
 def editing(folder: Path) -> Iterator["CorpusEditor"]:
-    """Other commands that would change the folder wait until the block ends."""
+    """Lock the folder, so that other commands that would change it wait until the block ends."""
     with folder_lock(folder):
         yield CorpusEditor(folder)
 
@@ -84,7 +87,7 @@ class CorpusEditor:
         def pinned(old: Summary) -> Summary:
             targets = old.targets
             if not any(is_same_target(each, target, path) for each in targets):
-                targets += (self._stored_name(target),)
+                targets += (as_stored_in(self._folder, target),)
             expect: list[Expectation] = []
             for entry in old.expect:
                 expect += next((new for vague, new in precise if vague == entry and new), [entry])
@@ -93,7 +96,7 @@ class CorpusEditor:
         return self.change(path, pinned)
 
     def change(self, path: Path, edit: Callable[[Summary], Summary]) -> bool:
-        """Returns whether the edit changed the file. It is read anew, as a link may share it."""
+        """Edit a file, and say if it changed. It is read again, since a link may have edited it."""
         text = read_case_text(path)
         old = Summary.of(parse_case(text))
         if (new := edit(old)) != old:
@@ -102,10 +105,10 @@ class CorpusEditor:
         return new != old
 
     def repeats(self, linked: Collection[Path]) -> Iterator[tuple[Path, Path]]:
-        """Each file that adds nothing to another in its folder, with that file.
+        """Each file that adds nothing to a twin in its folder, paired with that twin.
 
-        Folders may be gated apart, and twins with other records have other verdicts. A file that
-        is `linked` to stays.
+        Twins in different folders both stay, since each folder may be gated by itself. So do twins
+        with different records, which give different verdicts, and files in `linked`.
         """
         for twins in self._twins.values():
             originals: dict[object, Path] = {}
@@ -133,14 +136,11 @@ class CorpusEditor:
             repeat.unlink()
         del self.listing.cases[repeat]
 
-    def _stored_name(self, target: str) -> str:
-        return as_stored_in(self._folder, target)
-
     def _renamed(self, source: Path, given: Summary) -> Summary:
-        """With its targets named as the corpus finds them."""
+        """The summary, with each target's path made relative to this corpus."""
 
         def name(target: str) -> str:
-            return self._stored_name(located(target, source))
+            return as_stored_in(self._folder, located(target, source))
 
         expect = tuple(replace(entry, target=name(entry.target)) for entry in given.expect)
         return replace(given, expect=expect, targets=tuple(dict.fromkeys(map(name, given.targets))))
@@ -197,7 +197,7 @@ def _must_pass(summary: Summary, path: Path, target: str) -> bool:
 
 
 def _is_same(old: Expectation, new: Expectation, path: Path) -> bool:
-    """A record that states less stands for the same defect as one that states more."""
+    """Whether two records are of one defect. What either leaves unstated does not count."""
     return (
         (old.path, old.kind) == (new.path, new.kind)
         and is_same_target(old.target, located(new.target, path), path)
@@ -222,7 +222,7 @@ def _noting(summary: Summary, label: str, remarks: Iterable[str]) -> Summary:
 
 
 def _with_records(summary: Summary, path: Path, given: Summary) -> Summary:
-    """What a newer record says replaces what the older did, whose remarks move to the note."""
+    """Add the given records. Each updates an older one of its defect, whose remarks are noted."""
     expect = list(summary.expect)
     for new in given.expect:
         at = next((at for at, old in enumerate(expect) if _is_same(old, new, path)), None)
@@ -239,7 +239,7 @@ def _with_records(summary: Summary, path: Path, given: Summary) -> Summary:
 
 
 def _with_remarks_of(gone: Summary, kept: Summary) -> Summary:
-    """For twins whose records differ only in their remarks."""
+    """Copy the remarks of `gone` into `kept`, a twin whose records are otherwise the same."""
     expect = list(kept.expect)
     for entry in gone.expect:
         at = [_without_remarks(each) for each in expect].index(_without_remarks(entry))
@@ -251,7 +251,7 @@ def _with_remarks_of(gone: Summary, kept: Summary) -> Summary:
 
 
 def _without(summary: Summary, gone: Sequence[Expectation], label: str) -> Summary:
-    """Their remarks move to the note, and their targets stay as ones that have run the case."""
+    """Drop records. Their remarks move to the note, and their targets stay in `targets`."""
     gone = [entry for entry in gone if entry in summary.expect]
     summary = _noting(summary, label, (each for e in gone for each in (e.reason, e.link)))
     targets = tuple(dict.fromkeys((*summary.targets, *(entry.target for entry in gone))))

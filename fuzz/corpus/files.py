@@ -55,7 +55,7 @@ def was_run_on(stored: CaseFile | Summary, path: Path, target: str) -> bool:
 
 
 def is_run_folder(folder: Path) -> bool:
-    """A case may be called run.json too, and must not hide its neighbours."""
+    """Whether a run wrote the folder. The content decides, since a case may be named run.json."""
     return (run := folder / "run.json").is_file() and b'"findings":' in run.read_bytes()
 
 
@@ -69,7 +69,7 @@ def case_paths(place: Path) -> list[Path]:
 
 
 def _files_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Links are followed. One that leads nowhere is listed, so that reading it is an error."""
+    """The case files, following links. A broken link is listed, so that reading it is an error."""
     if (real := folder.resolve()) in above:
         return
     for path in folder.iterdir():

@@ -7,7 +7,7 @@ import msgspec
 from opwitness.fuzz.generation.choices import Choices
 from opwitness.model.trace import Edge
 
-POOL_SIZE = 96  # In each pool, the latest.
+POOL_SIZE = 96  # Each pool keeps this many of its latest entries.
 MOST_PENDING = 400
 
 
@@ -17,9 +17,9 @@ class FeedbackState(msgspec.Struct):
     pairs: int = 0  # A bit for the hash of each pair of features.
     support: float = 1.0  # The share of recent fresh, legal structures that the target ran.
     integers: set[int] = set()  # Constants in the kernel.
-    reals: dict[int, float] = {}  # Likewise, by their place.
+    reals: dict[int, float] = {}  # Float constants in the kernel, by their site.
     by_code: list[Choices] = []  # Each reached new code, or met a constant.
-    by_features: list[Choices] = []
+    by_features: list[Choices] = []  # Each showed a new pair of features.
     pending: list[Choices] = []  # To be run as they are, from the end.
 
     def lend(self) -> "FeedbackState":
@@ -41,17 +41,17 @@ class FeedbackState(msgspec.Struct):
         self.pending = (self.pending + other.pending)[-MOST_PENDING:]
 
     def stored(self) -> str:
-        """For another night. The code may differ then, so the genomes must earn a place anew."""
-        saved_choices = _latest(2 * POOL_SIZE, self.pending, self.by_features, self.by_code)
-        return msgspec.json.encode(saved_choices).decode() if saved_choices else ""
+        """The choices, as text for a later run. Coverage is left out, since the code may change."""
+        saved = _latest(2 * POOL_SIZE, self.pending, self.by_features, self.by_code)
+        return msgspec.json.encode(saved).decode() if saved else ""
 
     @classmethod
     def from_stored(cls, text: str) -> "FeedbackState":
         try:
-            saved_choices = msgspec.json.decode(text, type=list[Choices])
+            saved = msgspec.json.decode(text, type=list[Choices])
         except msgspec.DecodeError:
-            saved_choices = []  # They are only hints.
-        return cls(pending=[each for each in saved_choices if not len(each.steps) % 24])
+            saved = []  # They are only hints.
+        return cls(pending=[each for each in saved if not len(each.steps) % 24])
 
 
 def _latest(most: int, *pools: Iterable[Choices]) -> list[Choices]:

@@ -43,7 +43,7 @@ def break_rule(draw: Draw, op: Op, args: Args, rule: BreakableRule) -> Case | No
 
 
 def _reshaped(draw: Draw, args: Args, changes: Args) -> Args:
-    """A rule breaks in one fixed way, so a tensor that it made gets another size or dimension."""
+    """Give a tensor in `changes` another size or dimension, since a rule breaks in few ways."""
     if not (made := list(tensors_in(changes))):
         return args
     label, tensor = draw.pick(made)

@@ -8,16 +8,16 @@ import msgspec
 
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
 
-# Of the sizes that are out of the ordinary. Mutations pile up, as fresh draws hardly ever do.
+# Limits the product of a call's unusually large sizes, which repeated mutation would pile up.
 _LARGEST_PRODUCT = 1 << 14
 _LARGEST_FORCED = 1 << 13
 _SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
-_PAST_A_BYTE = (130, 258)  # Fresh draws seldom get there in more than a tensor's longest size.
+_PAST_A_BYTE = (130, 258)  # Fresh draws seldom have a second size that is this large.
 _REDRAWN = float("nan")
 
 
 class Choices(msgspec.Struct, frozen=True):
-    """Only a hint: any genome gives a case, also under a later generator."""
+    """What a draw chose. They are only hints: any choices give a case, under any generator."""
 
     steps: bytes  # `Draw.steps`, as doubles.
     sizes: tuple[int, ...]  # `Draw.sizes`.
@@ -29,12 +29,11 @@ class Choices(msgspec.Struct, frozen=True):
         return cls(array("d", draw.steps).tobytes(), tuple(draw.sizes), forced)
 
     def with_size(self, position: int, size: int) -> "Choices":
-        return Choices(
-            self.steps, self.sizes, tuple((dict(self.forced) | {position: size}).items())
-        )
+        forced = dict(self.forced) | {position: size}
+        return Choices(self.steps, self.sizes, tuple(forced.items()))
 
     def with_only_its_sizes(self) -> "Choices":
-        """Everything else is drawn afresh, as a condition on a size often has another half."""
+        """Keep the forced sizes and redraw the rest, since a branch may need more than a size."""
         return Choices(b"", self.sizes, self.forced)
 
     @property
@@ -60,7 +59,7 @@ class Choices(msgspec.Struct, frozen=True):
         return Choices(steps.tobytes(), self.sizes, tuple(forced.items()))
 
     def aimed(self, constant: int, operand: int) -> Iterator["Choices"]:
-        """The kernel compared these two, so make whichever draw gave the operand give the other."""
+        """Edits that may turn `operand` into the `constant` that a kernel compared it with."""
         for position, size in enumerate(self.sizes):
             scale = operand // size if size > 0 and not operand % size else 0
             if scale and (scale in _SCALES or scale in self.sizes):
@@ -75,7 +74,7 @@ class Choices(msgspec.Struct, frozen=True):
 
 
 class ReplayDraw(RandomDraw):
-    """Choices are matched by their bounds, so one that takes another branch disturbs few others."""
+    """Replays choices. They are matched by their bounds, so a changed branch shifts few others."""
 
     def __init__(self, source: random.Random, n_payloads: int, choices: Choices) -> None:
         super().__init__(source, n_payloads)

@@ -14,15 +14,21 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.op_spec import OpSpec, Rule
 
+# Takes a call and a kernel's outputs, and names a mistake that would give just those outputs.
+Diagnosis = Callable[[Args, Sequence[Tensor]], str | None]
+
 
 @dataclass(frozen=True)
 class Trait:
     """A corner case of a legal call that no single argument shows, such as an empty bag."""
 
     key: str  # Stored in corpora and hashed into ids, so it never changes.
-    words: str
     holds: Callable[[Args], object]
     implies: tuple[str, ...] = ()  # Features that a trigger need not mention beside it.
+
+    @property
+    def words(self) -> str:
+        return self.key.replace("-", " ")
 
     @property
     def feature(self) -> str:
@@ -30,30 +36,29 @@ class Trait:
 
 
 def mixed_dtypes_among(*names: str) -> Trait:
-    """For ops that promote or convert these arguments."""
+    """The trait that these arguments differ in dtype, for an op that promotes or converts them."""
 
     def holds(args: Args) -> bool:
         given = {name: args[name] for name in names}
         return len({tensor.dtype for _, tensor in tensors_in(given)}) > 1
 
-    return Trait(MIXED_DTYPES, "mixed dtypes", holds)
+    return Trait(MIXED_DTYPES, holds)
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
     spec: OpSpec
-    # Draws a legal call, with `Lanes` for tensors. Arguments left out take their defaults.
+    # Draws a legal call, with `Payloads` for tensors. Arguments left out take their defaults.
     draw: Callable[[Draw], Args]
     sets: tuple[str, ...] = ()  # Selected by `@name`.
     traits: tuple[Trait, ...] = ()  # The most telling first.
     enums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of 0, 1, 2...
-    # Each names a mistake if the outputs are just what that mistake would give for the call.
-    diagnoses: tuple[Callable[[Args, Sequence[Tensor]], str | None], ...] = ()
-    # Each draws a user's own call as it was made. A run starts its chunks with them, one each.
+    diagnoses: tuple[Diagnosis, ...] = ()
+    # Each gives one of a user's calls unchanged. A run starts each chunk with the next of them.
     seed_calls: tuple[Callable[[Draw], Args], ...] = ()
-    # Where no rules say what is legal: given a failing call, the test that its edits must pass.
+    # For an op without rules: takes a failing call, and gives the test that its edits must pass.
     edit_filter: Callable[[Args], Callable[[Args], bool]] | None = None
-    may_break_rules: bool = False  # `draw` does not know them, so every payload is checked.
+    may_break_rules: bool = False  # `draw` does not know the rules, so every payload is checked.
 
     @property
     def schema(self) -> Schema:
@@ -64,7 +69,7 @@ class Op:
         return self.spec.schema.op
 
     def repaired(self, args: Args, broken: Collection[Rule]) -> Args:
-        """An edited call, with the arguments that follow others made to. `broken` may stay so."""
+        """Apply each rule's repair to an edited call. The rules in `broken` are left broken."""
         for rule in self.spec.rules:
             if isinstance(rule, RepairableRule) and rule.repairs and rule not in broken:
                 with contextlib.suppress(*MALFORMED):
@@ -73,6 +78,6 @@ class Op:
 
     @cached_property
     def breakable_rules(self) -> tuple[BreakableRule, ...]:
-        """To draw from: a rule that must be enforced is listed three times."""
+        """The rules to pick from. An enforced one is listed three times, to make it likelier."""
         rules = [rule for rule in self.spec.rules if isinstance(rule, BreakableRule)]
         return tuple(rule for rule in rules for _ in range(3 if rule.enforced else 1))

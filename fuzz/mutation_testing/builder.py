@@ -25,21 +25,21 @@ class MutantBuilder:
             raise OpwitnessError(
                 "only C or C++ source can be mutated: bundled, or c:FILE_OR_FOLDER"
             )
-        self._target, self._kernels = target, target.executor
-        place = self._kernels.place
+        self._target, self._executor = target, target.executor
+        place = self._executor.place
         self._home = place if place.is_dir() else place.parent
-        self._used = {op: self._with_headers(self._kernels.files_of([op])) for op in ops}
+        self._used = {op: self._with_headers(self._executor.files_of([op])) for op in ops}
 
     def _with_headers(self, files: list[Path]) -> list[Path]:
         headers = {header.name.encode(): header for header in headers_beside(files)}
-        for file in files:  # It grows as we go.
+        for file in files:  # Headers are appended, and so searched in turn.
             included = _INCLUDED.findall(file.read_bytes())
             files += [headers.pop(name) for name in included if name in headers]
         return files
 
     @property
     def files(self) -> set[Path]:
-        """Those of the ops that lie in the target's own folder."""
+        """The ops' sources and headers that lie in the target's own folder."""
         return {file for used in self._used.values() for file in used if file.parent == self._home}
 
     def ops_of(self, mutant: Mutant) -> list[str]:
@@ -47,18 +47,18 @@ class MutantBuilder:
 
     @contextlib.contextmanager
     def swapped_in(self, runner: Runner, mutant: Mutant) -> Iterator[bool]:
-        """Gives whether it builds. If so the examiner judges it, with torch's paths still warm."""
+        """Yield whether the mutant builds. If so, the runner runs it in place of the kernels."""
         with tempfile.TemporaryDirectory(prefix="opwitness-") as folder:
             try:
-                kernels = self._build(mutant, Path(folder))
+                executor = self._build(mutant, Path(folder))
             except OpwitnessError:
                 yield False
                 return
-            runner.target = dataclasses.replace(self._target, executor=kernels)
+            runner.target = dataclasses.replace(self._target, executor=executor)
             try:
                 yield True
             finally:
-                kernels.close()
+                executor.close()
                 runner.target = self._target
 
     def _build(self, mutant: Mutant, folder: Path) -> CExecutor:
@@ -68,8 +68,8 @@ class MutantBuilder:
         for file in needed & self.files:
             shutil.copyfile(file, copies / file.name)
         (copies / mutant.file.name).write_bytes(mutant.source())
-        given = self._kernels.options
-        outside = [each for each in self._kernels.library.sources if each.parent != self._home]
+        given = self._executor.options
+        outside = [each for each in self._executor.library.sources if each.parent != self._home]
         options = dataclasses.replace(
             given, sources=tuple(map(str, outside)), scratch=Scratch(folder, self._home)
         )

@@ -20,7 +20,7 @@ _CHECK, _TYPE, _WRITE = "dropped check", "narrowed type", "skipped write"
 
 
 def _binary(symbol: str) -> str:
-    """With a space on both sides or on neither, which tells a product from a pointer."""
+    """Match an operator with a space on both sides or neither, so that `int *p` is no product."""
     symbol = re.escape(symbol)
     return rf"{_OPERAND}(?:\s+({symbol})(?=\s)|({symbol})(?=[\w(]))"
 
@@ -74,7 +74,7 @@ def _read(file: Path) -> str:
 
 
 def mutants_of(files: Iterable[Path], seed: int) -> list[Mutant]:
-    """In an order that only the seed decides, so that any first part is a fair sample."""
+    """All the mutants, shuffled by the seed, so that any first part is a fair sample."""
     mutants = [mutant for file in sorted(files) for mutant in _mutants_in(file)]
     random.Random(seed).shuffle(mutants)
     return mutants

@@ -21,7 +21,7 @@ Cases = Mapping[Path, CaseFile]
 def score_mutants(
     context: WorkerContext, cases: Cases, *, count: int, seed: int, seconds: float | None, jobs: int
 ) -> Iterator[Score]:
-    """Up to `count` of those that compile, in an order that only the seed decides."""
+    """Score up to `count` mutants that compile, in an order that only the seed decides."""
     mutants = iter(mutants_of(MutantBuilder(context.runner.target, context.ops).files, seed))
     pool = LocalJobs(context, jobs)
     try:
@@ -71,9 +71,7 @@ def _catch(
         if stored.case.op in ops and check_case(context.runner, path, stored).failures:
             return "corpus", str(path)
     if seconds:
-        found = first_failure(
-            context.runner, {op: context.ops[op] for op in ops}, seed, seconds
-        ).candidate
-        if found:
+        searched = {op: context.ops[op] for op in ops}
+        if found := first_failure(context.runner, searched, seed, seconds).candidate:
             return "search", f"{found.symptom.kind} in {found.case.op}: {found.problem.detail}"
     return None, ""

@@ -5,17 +5,19 @@ from functools import partial
 from typing import Any
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
+from opwitness.fuzz.generation.op import Diagnosis, Op, Trait
+from opwitness.fuzz.generation.strategies.illegal import usually
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
 from opwitness.model.names import overload_name
-from opwitness.model.schema import Parameter
+from opwitness.model.schema import Parameter, Schema
 from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.tolerances import EXACT, Tolerance
 from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
 from opwitness.oracles.pytorch import internals
 
-Tolerances = Callable[[Args], Sequence[Tolerance]]
+# One for each output, or a function that gives them for a call.
+Tolerances = Tolerance | Sequence[Tolerance] | Callable[[Args], Sequence[Tolerance]]
 
 
 def _avoids(unusual: Collection[str], args: Args) -> bool:
@@ -23,17 +25,35 @@ def _avoids(unusual: Collection[str], args: Args) -> bool:
     return not any(dtype in unusual for dtype in (*named, *(t.dtype for _, t in tensors_in(args))))
 
 
-# Torch defines no promotion for them, and has few kernels.
-_NO_FLOAT8 = Rule("usually-not-float8", partial(_avoids, FLOAT8S), enforced=False)
-# Nor complex numbers, which most records' rules and error bounds leave out.
-_USUALLY_REAL = Rule(
-    "usual-real-dtypes", partial(_avoids, {*FLOAT8S, *COMPLEX_PARTS}), enforced=False
-)
+# Torch defines no promotion for float8, and has few kernels for it.
+_NO_FLOAT8 = usually("usually-not-float8", partial(_avoids, FLOAT8S))
+# Most records' rules and error bounds leave out complex numbers too.
+_USUALLY_REAL = usually("usual-real-dtypes", partial(_avoids, {*FLOAT8S, *COMPLEX_PARTS}))
 
 
 def parameters_of(name: str) -> dict[str, Parameter]:
     schema = internals.schema_of(overload_name(f"aten.{name}"))
     return {parameter.name: parameter for parameter in schema.parameters}
+
+
+def record(
+    schema: Schema,
+    draw: Callable[[Draw], Args],
+    rules: Sequence[Rule],
+    tolerances: Tolerances,
+    *,
+    sets: tuple[str, ...],
+    traits: tuple[Trait, ...] = (),
+    enums: Mapping[str, tuple[str, ...]] | None = None,
+    diagnoses: tuple[Diagnosis, ...] = (),
+    **spec_fields: Any,
+) -> Op:
+    """An `Op` and its `OpSpec` in one call. The functions below pass their `fields` on to it."""
+    if not callable(tolerances):
+        fixed = (tolerances,) if isinstance(tolerances, Tolerance) else tolerances
+        tolerances = lambda args: fixed  # noqa: E731
+    op_spec = OpSpec(schema, rules, tolerances, **spec_fields)
+    return Op(op_spec, draw, sets, traits, enums or {}, diagnoses)
 
 
 def aten(
@@ -43,18 +63,15 @@ def aten(
     rules: Sequence[Rule] = (),
     tolerances: Tolerances | None = None,
     *,
-    traits: tuple[Trait, ...] = (),
     takes_complex: bool = False,
-    **op_spec: Any,
+    **fields: Any,
 ) -> Op:
-    """Without `criteria` the op only moves data: it is exact, and float64 has nothing to add."""
+    """An ATen op. One without `tolerances` only moves data, so it is exact and needs no float64."""
     schema = internals.schema_of(overload_name(f"aten.{name}"))
-    op_spec["may_cast_output"] = True
-    op_spec.setdefault("reference_call", widened if tolerances else contiguous)
-    tolerances = tolerances or (lambda args: [EXACT])
-    sets = (family, "core") if internals.is_core(schema.op) else (family,)
-    usual = _NO_FLOAT8 if takes_complex else _USUALLY_REAL
-    return Op(OpSpec(schema, (usual, *rules), tolerances, **op_spec), draw, sets, traits)
+    fields.setdefault("reference_call", widened if tolerances else contiguous)
+    rules = (_NO_FLOAT8 if takes_complex else _USUALLY_REAL, *rules)
+    fields["sets"] = (family, "core") if internals.is_core(schema.op) else (family,)
+    return record(schema, draw, rules, tolerances or EXACT, may_cast_output=True, **fields)
 
 
 def quantized(
@@ -62,12 +79,12 @@ def quantized(
     draw: Callable[[Draw], Args],
     rules: Sequence[Rule],
     tolerances: Tolerances,
-    **op_spec: Any,
+    **fields: Any,
 ) -> Op:
-    """One of ExecuTorch's quantized ops. Torch alone lacks them, so `semantics` has stand-ins."""
-    op_spec["may_cast_output"] = True
+    """One of ExecuTorch's quantized ops. Torch lacks them, so `fields` must have a `stand_in`."""
     schema = internals.parse_schema(f"quantized_decomposed::{signature}")
-    return Op(OpSpec(schema, (_USUALLY_REAL, *rules), tolerances, **op_spec), draw, ("quantized",))
+    fields |= {"sets": ("quantized",), "may_cast_output": True}
+    return record(schema, draw, (_USUALLY_REAL, *rules), tolerances, **fields)
 
 
 def library_op(
@@ -75,18 +92,11 @@ def library_op(
     draw: Callable[[Draw], Args],
     rules: Sequence[Rule],
     reference: Function,
-    tolerances: Tolerances = lambda args: [EXACT],
-    *,
-    traits: tuple[Trait, ...] = (),
-    enums: Mapping[str, tuple[str, ...]] | None = None,
-    reference_call: Callable[[Args], Args] = contiguous,
+    tolerances: Tolerances = EXACT,
+    **fields: Any,
 ) -> Op:
-    """An op of FBGEMM's, or of torch's on its formats, which `reference` judges."""
-    op_spec = OpSpec(
-        internals.parse_schema(signature),
-        (_USUALLY_REAL, *rules),
-        tolerances,
-        stand_in=StandIn(reference, yields_to_namesake=True),
-        reference_call=reference_call,
-    )
-    return Op(op_spec, draw, ("fbgemm",), traits, enums or {})
+    """An op of FBGEMM's, or one of torch's on FBGEMM's formats. It is judged by `reference`."""
+    fields.setdefault("reference_call", contiguous)
+    fields |= {"sets": ("fbgemm",), "stand_in": StandIn(reference, yields_to_namesake=True)}
+    schema = internals.parse_schema(signature)
+    return record(schema, draw, (_USUALLY_REAL, *rules), tolerances, **fields)

@@ -51,7 +51,7 @@ def find_schema(name: str, text: str = "") -> Schema:
         return _described(full_name, text)
     if internals.has_op(full_name):
         raise NoRecordError(f"opwitness has no record for {full_name}")
-    hint = _did_you_mean(name) + _HOW_TO_LOAD * (not internals.is_built_in(full_name))
+    hint = _did_you_mean(name) + ("" if internals.is_built_in(full_name) else _HOW_TO_LOAD)
     raise FieldError("op", f"unknown op {name!r:.80}{hint.replace('?;', '?')}")
 
 

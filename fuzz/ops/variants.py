@@ -8,7 +8,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op, Trait
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, usually
 from opwitness.fuzz.generation.strategies.tensors import Payloads, split_payloads, tensors
 from opwitness.model import argument_roles
 from opwitness.model.case import Alias, Args, has_alias, without_aliases
@@ -41,21 +41,15 @@ def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
         *(_adapted(each, variant, schema) for each in op.spec.rules),
         *map(_does_not_overlap_itself, destinations),
         # Other ops read an element after they have written it, and few of them check.
-        Rule("only-elementwise-ops-alias", lambda a: is_elementwise or not has_alias(a), False),
+        usually("only-elementwise-ops-alias", lambda a: is_elementwise or not has_alias(a)),
     ]
     if argument_roles.has_size_and_layout(schema.names):
-        rules.append(
-            Rule(
-                "out-gives-the-layout",
-                lambda a: not argument_roles.memory_format(a),
-                enforced=False,
-            )
-        )
+        rules.append(usually("out-gives-the-layout", lambda a: not argument_roles.memory_format(a)))
     sets = [name for name in op.sets if name != "core"] + ["out" if schema.outs else "in-place"]
     return Op(
         OpSpec(schema, rules, op.spec.tolerances, variant=variant),
         partial(_with_outs if schema.outs else _in_place, op, destinations, is_elementwise),
-        (*sets, *["core"] * internals.is_core(schema.op)),
+        (*sets, "core") if internals.is_core(schema.op) else tuple(sets),
         tuple(_adapted_trait(trait, variant) for trait in op.traits),
         op.enums,
     )
@@ -88,14 +82,14 @@ def _does_not_overlap_itself(name: str) -> Rule:
     def holds(args: Args) -> bool:
         return not without_aliases(args)[name].spec.may_overlap
 
-    return rule(f"{name.replace('_', '-')}-does-not-overlap-itself", holds, breaks, enforced=False)
+    return rule(f"{label(name)}-does-not-overlap-itself", holds, breaks, enforced=False)
 
 
 def _results(op: Op, draw: Draw, args: Args) -> Sequence[Spec]:
     return draw.results_of(op.spec, split_payloads(args, 1)[0]) if draw.results_of else ()
 
 
-def _twins(op: Op, args: Args, dtype: str, shape: tuple[int, ...]) -> list[str]:
+def _aliasable(op: Op, args: Args, dtype: str, shape: tuple[int, ...]) -> list[str]:
     """The arguments that a tensor of this dtype and shape could stand for."""
     given = {p.name: args[p.name] for p in op.schema.parameters if not p.optional}
     specs = {name: value.spec for name, value in given.items() if type(value) is Payloads}
@@ -113,9 +107,9 @@ def _with_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) ->
     results = _results(op, draw, args) or [Spec.contiguous("float32", (0,))] * len(outs)
     chosen: Args = {}
     for name, result in zip(outs, results, strict=False):
-        twins = _twins(op, args, result.dtype, result.shape)
-        if is_aliased and twins and not chosen:
-            chosen[name] = Alias(draw.pick(twins))
+        aliasable = _aliasable(op, args, result.dtype, result.shape)
+        if is_aliased and aliasable and not chosen:
+            chosen[name] = Alias(draw.pick(aliasable))
         else:
             shape = (0,) if is_empty else result.shape
             chosen[name] = tensors(draw, other_dtype or result.dtype, shape, writable=True)
@@ -133,7 +127,7 @@ def _in_place(op: Op, written: Sequence[str], is_elementwise: bool, draw: Draw) 
     if (dtype, shape) != (spec.dtype, spec.shape) or spec.may_overlap:
         rows = np.stack([np.resize(row, int(np.prod(shape))) for row in values])
         args[name] = tensors(draw, dtype, shape, rows, writable=True)
-    twins = [other for other in _twins(op, args, dtype, shape) if other != name]
-    if is_aliased and twins:
-        args[draw.pick(twins)] = Alias(name)
+    aliasable = [other for other in _aliasable(op, args, dtype, shape) if other != name]
+    if is_aliased and aliasable:
+        args[draw.pick(aliasable)] = Alias(name)
     return args

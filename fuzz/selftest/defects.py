@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from opwitness.model.paths import FAKE, KERNEL
+
 
 @dataclass(frozen=True)
 class Defect:
@@ -11,13 +13,11 @@ class Defect:
     kind: str
     file: str  # Under kernels_c/kernels or, for a fake kernel, fuzz/ops/executorch/references.
     edits: dict[str, str]  # Each text that occurs once in the file, with what replaces it.
-    sanitized: bool = (
-        True  # If not, it is built as a prebuilt library is, and guard pages check it.
-    )
+    sanitized: bool = True  # If not, it is built without ASan, and guard pages check it.
 
     @property
     def path(self) -> str:
-        return "kernel" if self.file.endswith(".c") else "fake"
+        return KERNEL.name if self.file.endswith(".c") else FAKE.name
 
 
 def _bag(name: str, description: str, kind: str, edits: dict[str, str]) -> Defect:
@@ -35,16 +35,9 @@ def _unsanitized(name: str, description: str, fault: str) -> Defect:
     volatile char *last = (char *)ow_address(indices, ow_place(indices, ow_numel(indices) - 1)) + indices->dtype.bits / 8 - 1;
     {fault}
     (void)sink, (void)first, (void)last;"""
-    edits = _before(anchor, code)
-    return Defect(
-        name,
-        f"{description}, without ASan",
-        "aten.embedding.default",
-        "memory",
-        "embedding.c",
-        edits,
-        False,
-    )
+    description, edits = f"{description}, without ASan", _before(anchor, code)
+    op = "aten.embedding.default"
+    return Defect(name, description, op, "memory", "embedding.c", edits, sanitized=False)
 
 
 def _before(anchor: str, code: str) -> dict[str, str]:

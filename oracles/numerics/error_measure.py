@@ -40,7 +40,7 @@ def measure_error(
 
 
 def _integer_distance(mine: Array, right: Array, dtype: str) -> Array:
-    """The shorter way round, since a result that is off by one may wrap."""
+    """The distance modulo the dtype's range, since a result that is off by one may wrap."""
     difference = mine - right.astype(mine.dtype)
     return np.asarray(np.abs(difference.astype(f"i{DTYPES[dtype].size}").astype(np.float64)))
 

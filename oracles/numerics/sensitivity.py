@@ -11,7 +11,7 @@ from opwitness.model.tensor import Tensor
 
 
 def accumulator_of(dtype: str) -> FloatLimits:
-    """Of the type that a good kernel computes in."""
+    """The limits of the type in which a good kernel computes a result of this dtype."""
     return float_limits("float64" if dtype == "float64" else "float32")
 
 
@@ -64,29 +64,27 @@ class Sensitivity:
         tensor = self._run(args)
         return None if tensor is None or tensor.numel != self.exact.size else tensor.numbers()
 
-    def spread(self, wobble: float, tries: int) -> Array:
-        """How far each element goes, in at least `tries` runs on inputs moved by this fraction."""
-        done, spread = self._spreads.get(wobble) or (0, np.zeros_like(self.exact))
+    def spread(self, step: float, tries: int) -> Array:
+        """How far each element moves, over `tries` or more runs on inputs perturbed by `step`."""
+        done, spread = self._spreads.get(step) or (0, np.zeros_like(self.exact))
         for seed in range(done, tries):
-            result = self.rerun(self._perturbed(wobble, seed))
+            result = self.rerun(self._perturbed(step, seed))
             if result is None:
                 return np.full_like(self.exact, np.inf)
             # Stepping out of the op's domain says nothing about its slope.
             is_still = (result == self.exact) | np.isnan(result)
-            change = np.abs(result - self.exact)
-            spread = np.maximum(
-                spread, np.where(is_still, 0, np.where(np.isnan(change), np.inf, change))
-            )
-        self._spreads[wobble] = max(done, tries), spread
+            change = np.where(is_still, 0, np.abs(result - self.exact))
+            spread = np.maximum(spread, np.where(np.isnan(change), np.inf, change))
+        self._spreads[step] = max(done, tries), spread
         return spread
 
-    def _perturbed(self, wobble: float, seed: int) -> Args:
+    def _perturbed(self, step: float, seed: int) -> Args:
         rng, smallest = np.random.default_rng(seed), float_limits(self.dtype).smallest
 
         def perturb(values: Array, dtype: str) -> Array:
             # A reference that runs in the call's own dtypes would round a smaller change away.
-            fraction = max(wobble, 2 * float_limits(dtype).eps)
-            reach = fraction * finite_size(values) + smallest * (values != 0)
+            fraction = max(step, 2 * float_limits(dtype).eps)
+            reach = fraction * finite_size(values) + np.where(values != 0, smallest, 0)
             return np.asarray(values + reach * rng.uniform(-1, 1, values.size))
 
         return map_floats(self.args, perturb)
@@ -95,7 +93,7 @@ class Sensitivity:
     def fan_in(self) -> Array:
         """About how many input elements each element depends on.
 
-        The inputs are dealt at random into groups, each holding 1/sqrt(2) as many as the last, and
+        The inputs are split at random into groups, each holding 1/sqrt(2) as many as the last, and
         one group at a time is changed. An element that depends on `n` inputs moves with about
         `2 * log2(n)` of the groups, and never with more than `n`.
         """
@@ -104,27 +102,24 @@ class Sensitivity:
         groups = (-2 * np.log2(1 - np.random.default_rng(0).random(total))).astype(np.int64)
         moves = np.zeros(self.exact.size)
         for group in np.unique(groups):
-            result = self.rerun(self._shaken(groups == group))
+            result = self.rerun(self._with_group_changed(groups == group))
             moves += True if result is None else ~same(result, self.exact)
-        return np.asarray(
-            np.maximum(np.minimum(2 * 2 ** (moves / 2), total), self._longest_index())
-        )
+        estimate = np.minimum(2 * 2 ** (moves / 2), total)
+        return np.asarray(np.maximum(estimate, self._longest_index()))
 
-    def _shaken(self, chosen: Array) -> Args:
-        """`chosen` marks elements of all the float inputs, laid end to end."""
+    def _with_group_changed(self, chosen: Array) -> Args:
+        """Change the elements that `chosen` marks, counting through all the float inputs."""
         rng, start = np.random.default_rng(0), 0
 
-        def shake(values: Array, dtype: str) -> Array:
+        def change(values: Array, dtype: str) -> Array:
             nonlocal start
             at = np.flatnonzero(chosen[start : start + values.size])
             start += values.size
-            shaken = values.copy()
-            shaken[at] = np.where(values[at] == 0, 0.25, values[at]) * rng.uniform(
-                0.5, 0.75, at.size
-            )
-            return shaken
+            changed, nonzero = values.copy(), np.where(values[at] == 0, 0.25, values[at])
+            changed[at] = nonzero * rng.uniform(0.5, 0.75, at.size)
+            return changed
 
-        return map_floats(self.args, shake)
+        return map_floats(self.args, change)
 
     def _longest_index(self) -> int:
         """The longest dimension of integers that the op may sum over, as it does a bag's indices.

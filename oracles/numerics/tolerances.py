@@ -29,18 +29,15 @@ _SHORT_SUM = 56
 class Tolerance:
     """Equality, where NaN equals NaN and the sign of a zero is free."""
 
+    rounds: ClassVar[bool] = False  # Whether it allows any error at all.
     efforts: ClassVar[tuple[int, ...]] = (0,)
 
     free: Freedom | None = None
-    # Eager leaves it empty on some layouts, which a plan made for several calls cannot foresee.
+    # The output may be empty: eager leaves it so on some layouts, which a plan cannot foresee.
     omissible: bool = False
 
-    @property
-    def rounds(self) -> bool:
-        return False
-
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
-        """The error allowed in each element. A mismatch faces each of `efforts` in turn."""
+        """The error allowed in each element. A mismatch is retried at each of `efforts`."""
         return 0.0
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
@@ -48,11 +45,10 @@ class Tolerance:
         return 0.0
 
     def without_extremes(self, args: Args) -> Sequence[Args]:
-        """Calls with other values for the inputs that excuse every element that they reach."""
+        """Calls with the extreme inputs replaced. Elements that change with them are excused."""
         return ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class SameBits(Tolerance):
     """For encoded data, where the sign of a zero counts too."""
 
@@ -94,14 +90,11 @@ UNINITIALIZED = Unspecified(must_be_written=False)
 class Accumulated(Tolerance):
     """Sums of products, in any order, in an accumulator of at least float32."""
 
+    rounds: ClassVar[bool] = True
     terms: Callable[[Args], Array | int]  # How many terms each element has.
     # The call that gives each element's sum of absolute terms.
     absolute: Callable[[Args], Args] = lambda args: absolute_values(args)
     averages: bool = False
-
-    @property
-    def rounds(self) -> bool:
-        return True
 
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
         dtype = sensitivity.dtype
@@ -114,7 +107,7 @@ class Accumulated(Tolerance):
         size = finite_size(sensitivity.exact)
         # A mean may round its sum and its count to the output's dtype before it divides.
         rounding = out.eps * size * (2 if self.averages else 1)
-        # In float64 the arbiter is no better than the kernel, and errs as much.
+        # In float64 the reference is no better than the kernel, and errs as much.
         unit = accumulator.eps if dtype == "float64" else accumulator.eps / 2
         underflow = out.smallest + terms * accumulator.smallest
         bound = rounding + (terms + 1) * unit * magnitude + underflow
@@ -156,13 +149,10 @@ def _largest(tensor: Tensor) -> float:
 class Rounded(Tolerance):
     """A few operations, each of which may round to the dtype `through`."""
 
+    rounds: ClassVar[bool] = True
     through: str
     steps: int
     cancels: Callable[[Args], Array] | None = None  # As in `Conditioned`.
-
-    @property
-    def rounds(self) -> bool:
-        return True
 
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
         cancelled = _cancelled(self.cancels, sensitivity.args, sensitivity.shape)
@@ -185,33 +175,30 @@ class Rounded(Tolerance):
 class Conditioned(Tolerance):
     """Any other arithmetic: as close as the exact result for slightly different inputs."""
 
-    # How many perturbations to try. They can cancel by chance, so a mismatch faces many.
+    rounds: ClassVar[bool] = True
+    # How many perturbations to try. They can cancel by chance, so a mismatch gets more and more.
     efforts: ClassVar[tuple[int, ...]] = (0, 1, 3, 24)
 
     terms: int = 1  # The length of the longest sum behind an element.
-    # Or that of a sum which only scales the element, and whose terms have one sign, as in softmax.
+    # The length of a sum of positive terms that only scales the element, as in softmax.
     positive_terms: int = 0
     # The size of terms that a sound formula subtracts from one another on the way to an element.
     # No change to the inputs shows their rounding, since it moves both alike.
     cancels: Callable[[Args], Array] | None = None
     is_elementwise: bool = False
 
-    @property
-    def rounds(self) -> bool:
-        return True
-
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
-        wobble = _wobble(sensitivity.dtype, self.terms)
-        spread = sensitivity.spread(wobble, effort)
+        step = _perturbation(sensitivity.dtype, self.terms)
+        spread = sensitivity.spread(step, effort)
         if self.is_elementwise:
             spread = np.where(_is_at_a_pole(sensitivity), 0, spread)
-        return self._around(sensitivity, spread, wobble, self.positive_terms)
+        return self._around(sensitivity, spread, step, self.positive_terms)
 
     def _around(
-        self, sensitivity: Sensitivity, spread: Array, wobble: Array | float, terms: Array | int
+        self, sensitivity: Sensitivity, spread: Array, step: Array | float, terms: Array | int
     ) -> Array:
         out, accumulator = float_limits(sensitivity.dtype), sensitivity.accumulator
-        relative = wobble + _sum_error(sensitivity.dtype, terms)
+        relative = step + _sum_error(sensitivity.dtype, terms)
         rounding = (out.eps + relative) * finite_size(sensitivity.exact) + out.smallest
         # As in 1 / (1 + exp(x)), a step may overflow where the result is merely subnormal.
         rounding += accumulator.smallest_normal
@@ -219,7 +206,7 @@ class Conditioned(Tolerance):
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * sensitivity.eager_error)
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
-        """No recorded op changes much faster than `exp` does with its input, or `tan` at a pole."""
+        """Assume that no op is much steeper than `exp`, or than `tan` near a pole."""
         size = np.maximum(finite_size(eager.numbers()), 1)
         given = [tensor for _, tensor in tensors_in(args)]
         if self.is_elementwise and len(given) == 1:
@@ -228,12 +215,13 @@ class Conditioned(Tolerance):
             steepness = np.maximum(max(map(_largest, given)), size)
         if self.is_elementwise:
             steepness = np.maximum(steepness, _largest_operand(args))
-        relative = _wobble(eager.dtype, self.terms) + _sum_error(eager.dtype, self.positive_terms)
+        relative = _perturbation(eager.dtype, self.terms) + _sum_error(
+            eager.dtype, self.positive_terms
+        )
         cancelled = _cancelled(self.cancels, args, eager.shape)
         return np.asarray(relative * (4 * steepness * size + 3 * cancelled))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Measured(Conditioned):
     """For an op whose formula is not known: how many terms each element has is found by trial."""
 
@@ -241,27 +229,26 @@ class Measured(Conditioned):
         if effort <= 1:
             return super().bound(sensitivity, effort)
         terms = sensitivity.fan_in
-        spread, wobbles = np.zeros_like(sensitivity.exact), np.zeros_like(sensitivity.exact)
+        spread, steps = np.zeros_like(sensitivity.exact), np.zeros_like(sensitivity.exact)
         # Elements with about as many terms share their perturbations.
         ranks = np.ceil(np.log2(np.maximum(terms, 2)) / 3)
         for rank in np.unique(ranks):
             # `_around` allows for the worst that such a sum can err, so a quarter will do here.
             longest = int(terms[ranks == rank].max())
-            wobble = _wobble(sensitivity.dtype, max(longest // 4, min(longest, _SHORT_SUM)))
-            spread = np.where(ranks == rank, sensitivity.spread(wobble, effort), spread)
-            wobbles[ranks == rank] = wobble
-        return self._around(sensitivity, spread, wobbles, terms)
+            step = _perturbation(sensitivity.dtype, max(longest // 4, min(longest, _SHORT_SUM)))
+            spread = np.where(ranks == rank, sensitivity.spread(step, effort), spread)
+            steps[ranks == rank] = step
+        return self._around(sensitivity, spread, steps, terms)
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
         return np.inf
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reordered(Measured):
-    """For a reference that runs in the call's own dtypes, and so overflows as its rival may."""
+    """For a reference that runs in the call's own dtypes, and so may overflow as a kernel may."""
 
     def without_extremes(self, args: Args) -> Sequence[Args]:
-        """An infinity can come or go with the order of the arithmetic on such inputs."""
+        """On extreme inputs, the order of the arithmetic decides whether a result overflows."""
         given = [t.parts for _, t in tensors_in(args) if t.parts.dtype in FLOATS]
         if not any(_is_extreme(each.numbers(), each.dtype).any() for each in given):
             return ()
@@ -273,7 +260,7 @@ class Reordered(Measured):
 
 
 def _largest_operand(args: Args) -> float:
-    """Of the operands after the first. An infinite exponent makes a step of `pow` at 1."""
+    """The largest operand after the first. With a huge exponent, `pow` jumps at a base of 1."""
     later = [each.numbers() if isinstance(each, Tensor) else each for each in args.values()][1:]
     numbers = [each for each in later if isinstance(each, np.ndarray | int | float)]
     sizes = (np.fmax.reduce(np.abs(each, dtype=float), None, initial=0) for each in numbers)
@@ -296,8 +283,8 @@ def _sum_error(dtype: str, terms: Array | int) -> Array | float:
     return terms * accumulator_of(dtype).eps / 2
 
 
-def _wobble(dtype: str, terms: int) -> float:
-    """By what fraction the inputs are moved. A short sum gets room for the steps around it."""
+def _perturbation(dtype: str, terms: int) -> float:
+    """The fraction by which inputs are perturbed. A short sum gets extra, for other operations."""
     ulps = min(2 * terms, 2 * _SHORT_SUM + terms / 2) + 16
     return max(2 * float_limits(dtype).eps, ulps * accumulator_of(dtype).eps)
 
@@ -309,7 +296,7 @@ def _cancelled(cancels: Callable[[Args], Array] | None, args: Args, shape: Shape
 
 
 def absolute_values(args: Args) -> Args:
-    """Non-finite values become 0: they decide the result whatever the order of the terms."""
+    """The call on magnitudes. Non-finite values become 0, since they decide a sum in any order."""
 
     def absolute(_: str, tensor: Tensor) -> Tensor:
         if tensor.dtype != "float64":

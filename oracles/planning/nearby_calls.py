@@ -19,7 +19,7 @@ _USUAL_DTYPES = ("float32", "int64", "int32", "bool", "uint8", "int8", "float16"
 
 
 def nearby_legal_call(op_spec: OpSpec, args: Args) -> Args | None:
-    """Each edit mends the first rule that is broken. `None` if no such edits are found."""
+    """Edit the call to satisfy one broken rule after another. `None` if no edits do."""
     rules, parameters = op_spec.rules, op_spec.schema.parameters
     for _ in range(_MOST_EDITS):
         if (broken := _first_broken(rules, args)) == len(rules):
@@ -49,7 +49,7 @@ def _first_broken(rules: Sequence[Rule], args: Args) -> int:
 
 
 def _repaired(rule: Rule, args: Args) -> list[Args]:
-    """Some of a record's rules can say what makes them hold."""
+    """The call after the rule's own repair, if it has one."""
     if repairs := getattr(rule, "repairs", None):
         with contextlib.suppress(*MALFORMED):
             return [args | repairs(args)]
@@ -57,7 +57,7 @@ def _repaired(rule: Rule, args: Args) -> list[Args]:
 
 
 def _edits(parameters: Sequence[Parameter], args: Args) -> Iterator[Args]:
-    """Later arguments go first, since a result mostly takes after the first."""
+    """Every call that is one edit away. The first argument sets the result, so it goes last."""
     tensors = [tensor for _, tensor in tensors_in(args)]
     options = [item for value in args.values() for item in _items(value) if type(item) is int]
     sizes = [size for tensor in tensors for size in tensor.shape]
@@ -128,7 +128,7 @@ def _other_shapes(
 
 
 def _filled(dtype: str, shape: Shape, pattern: bytes) -> Tensor:
-    """With the pattern repeated, or else zeros."""
+    """A tensor that repeats the pattern's bytes, or holds zeros if there are none."""
     spec = Spec.contiguous(dtype, shape)
     size = spec.numel * DTYPES[dtype].size
     return Tensor(spec, (pattern * -(-size // len(pattern)))[:size] if pattern else bytes(size))

@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opwitness.fuzz.corpus.files import list_corpus
 from opwitness.fuzz.corpus.known import KnownDefects
-from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.model.case import Alias, Case, structure_of
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.tensor import Spec, Tensor

@@ -1,4 +1,4 @@
-"""Genomes and mutants, which need no kernel."""
+"""Recorded choices and mutants of C source. Neither needs a running kernel."""
 
 import random
 from array import array
@@ -18,7 +18,7 @@ from support import BAG, RECORDS, all_ops
 
 @settings(max_examples=150)
 @given(st.sampled_from(RECORDS), st.sampled_from(RECORDS), st.integers(0, 2**32))
-def test_any_genome_gives_a_case_of_any_op_after_being_stored(op, other, seed):
+def test_any_choices_give_a_case_of_any_op_after_being_stored(op, other, seed):
     source = random.Random(seed)
     draw_batch(draw := RandomDraw(source, 2), other, SearchSpace())
     choices = Choices.of(draw).mutated(source, [96, 5000]).with_size(0, 17)
@@ -27,7 +27,7 @@ def test_any_genome_gives_a_case_of_any_op_after_being_stored(op, other, seed):
     assert draw_batch(ReplayDraw(source, 2, stored), op, SearchSpace())[0].op == op.name
 
 
-def test_a_genome_replays_its_structure_and_is_aimed_at_a_constant():
+def test_choices_replay_their_structure_and_are_aimed_at_a_constant():
     op, source, aims = all_ops()[BAG], random.Random(0), 0
     for _ in range(30):
         first = draw_batch(draw := RandomDraw(source, 1), op, SearchSpace())[0].calls[0]

@@ -34,7 +34,7 @@ def test_every_core_overload_has_a_record():
 
 
 @pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
-def test_each_rule_is_broken_alone_and_lanes_are_alike(op):
+def test_each_rule_is_broken_alone_and_payloads_are_alike(op):
     unseen = set(op.breakable_rules)
     for seed in range(160):
         for cases in batches(op, 25, seed, n_payloads=3):

@@ -1,16 +1,25 @@
 """Arguments that name dimensions, and their rules."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule
 from opwitness.model.case import Args
+from opwitness.model.dtypes import Array
+
+Index = TypeVar("Index", int, Array)
+
+
+def from_either_end(draw: Draw, index: Index, size: int, chance: float) -> Index:
+    """The index or, with the given chance, its negative spelling."""
+    return index - size if draw.chance(chance) else index
 
 
 def dims(draw: Draw, rank: int) -> int:
-    """Counted from either end. A 0-d tensor answers to 0 and -1."""
+    """A dimension, counted from either end. A 0-d tensor takes 0 and -1."""
     rank = max(rank, 1)
-    return draw.integer(0, rank - 1) - rank * draw.chance(0.35)
+    return from_either_end(draw, draw.integer(0, rank - 1), rank, 0.35)
 
 
 def dim_lists(draw: Draw, rank: int, *, least: int = 1, most: int | None = None) -> tuple[int, ...]:
@@ -19,7 +28,7 @@ def dim_lists(draw: Draw, rank: int, *, least: int = 1, most: int | None = None)
     left = list(range(rank))
     count = draw.integer(min(least, rank), rank if most is None else min(most, rank))
     chosen = [left.pop(draw.integer(0, len(left) - 1)) for _ in range(count)]
-    return tuple(dim - rank * draw.chance(0.3) for dim in chosen)
+    return tuple(from_either_end(draw, dim, rank, 0.3) for dim in chosen)
 
 
 def listed(value: int | tuple[int, ...] | None) -> tuple[int, ...]:
@@ -51,9 +60,9 @@ def dim_in_range(name: str = "dim", rank: Callable[[Args], int] = rank_of_self) 
     def breaks(draw: Draw, args: Args) -> Args | None:
         limit, old = max(rank(args), 1), args[name]
         wrong = draw.pick((limit, -limit - 1))
-        return (
-            None if old is None else {name: wrong if isinstance(old, int) else (*old[:-1], wrong)}
-        )
+        if old is None:
+            return None
+        return {name: wrong if isinstance(old, int) else (*old[:-1], wrong)}
 
     return rule(f"{label(name)}-in-range", holds, breaks)
 
@@ -67,7 +76,7 @@ def dims_distinct(name: str = "dim") -> BreakableRule:
         old, rank = args[name], max(args["self"].ndim, 1)
         if not isinstance(old, tuple) or not old:
             return None
-        twin = wrap(old[0], rank) - rank * draw.chance(0.5)
+        twin = from_either_end(draw, wrap(old[0], rank), rank, 0.5)
         return {name: (*old[:-1], twin) if len(old) > 1 else (*old, twin)}
 
     return rule(f"{label(name)}-distinct", holds, breaks)

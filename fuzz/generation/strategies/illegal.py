@@ -18,7 +18,7 @@ Breaker = Callable[[Draw, Args], Args | None]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RepairableRule(Rule):
-    # The arguments to replace so that it holds again, after shrinking has changed the others.
+    # Gives the arguments to replace so that the rule holds again, after an edit to the others.
     repairs: Callable[[Args], Args] | None = None
 
 
@@ -30,7 +30,7 @@ class BreakableRule(RepairableRule):
 def usually(
     name: str, holds: Callable[[Args], object], repairs: Callable[[Args], Args] | None = None
 ) -> Rule:
-    """What an op takes on trust. No call is drawn to break it, and shrinking keeps to it."""
+    """A rule that the op need not enforce. No call is drawn to break it, and shrinking keeps it."""
     return RepairableRule(name, holds, enforced=False, repairs=repairs)
 
 
@@ -48,9 +48,8 @@ def rule(
 def with_element(tensor: Tensor, position: int, value: int) -> Tensor:
     values = tensor.flat.copy()
     values[position] = value
-    return Tensor(
-        tensor.contiguous().spec if tensor.spec.may_overlap else tensor.spec, values.tobytes()
-    )
+    spec = tensor.contiguous().spec if tensor.spec.may_overlap else tensor.spec
+    return Tensor(spec, values.tobytes())
 
 
 def with_shape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -67,13 +66,12 @@ def cropped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     )
     if not fits:
         return with_shape(tensor, shape)
-    return Tensor.laid_out(
-        restride(tensor.spec, shape), np.asarray(tensor.array[tuple(map(slice, shape))])
-    )
+    corner = np.asarray(tensor.array[tuple(map(slice, shape))])
+    return Tensor.laid_out(restride(tensor.spec, shape), corner)
 
 
 def any_size(draw: Draw) -> int:
-    """Often 0, since kernels return early for empty tensors, past their checks."""
+    """A small size. It is often 0, since kernels return early for empty tensors and skip checks."""
     return draw.size(empty=0.3, wide=0.0)
 
 
@@ -85,7 +83,7 @@ def with_other_size(draw: Draw, tensor: Tensor, dim: int) -> Tensor:
 
 
 def with_rank(draw: Draw, tensor: Tensor, rank: int) -> Tensor:
-    """Dimensions come or go at any place, though most often at the end."""
+    """Add or drop dimensions at any place, though most often at the end."""
     shape = list(tensor.shape)
     while len(shape) != rank:
         at = draw.integer(0, len(shape)) if draw.chance(0.5) else len(shape)
@@ -94,6 +92,29 @@ def with_rank(draw: Draw, tensor: Tensor, rank: int) -> Tensor:
         else:
             del shape[min(at, len(shape) - 1)]
     return with_shape(tensor, shape)
+
+
+def other_size(name: str, dim: int | None = None) -> Breaker:
+    """Breaks a rule by resizing one dimension of a tensor: `dim`, or else any."""
+
+    def breaks(draw: Draw, args: Args) -> Args | None:
+        given = args[name]
+        if given is None or (dim is None and not given.ndim):
+            return None
+        at = draw.integer(0, given.ndim - 1) if dim is None else dim
+        return {name: with_other_size(draw, given, at)}
+
+    return breaks
+
+
+def reshaping(name: str, shape: Callable[[Shape], Shape]) -> Breaker:
+    """Breaks a rule by giving a tensor the shape that follows from its present one."""
+    return lambda draw, args: {name: with_shape(args[name], shape(args[name].shape))}
+
+
+def setting(**changes: object) -> Breaker:
+    """Breaks a rule by giving arguments these values."""
+    return lambda draw, args: changes
 
 
 def label(name: str) -> str:
@@ -110,6 +131,10 @@ def has_dtype(
         lambda draw, args: args[name] and {name: args[name].astype(draw.pick(wrong))},
         enforced=enforced,
     )
+
+
+def usually_floats(name: str) -> BreakableRule:
+    return has_dtype(name, FLOATS, ("int32",), enforced=False)
 
 
 def is_one_of(name: str, allowed: Sequence[object], wrong: Sequence[object]) -> BreakableRule:
@@ -153,21 +178,13 @@ def has_rank(name: str, *ranks: int, enforced: bool = True) -> BreakableRule:
 
 
 def has_shape(name: str, shape: Callable[[Args], Shape], *, enforced: bool = True) -> BreakableRule:
-    def breaks(draw: Draw, args: Args) -> Args | None:
-        given = args[name]
-        return (
-            {name: with_other_size(draw, given, draw.integer(0, given.ndim - 1))}
-            if given and given.ndim
-            else None
-        )
-
     def holds(args: Args) -> bool:
         return args[name] is None or args[name].shape == tuple(max(size, 0) for size in shape(args))
 
     def repairs(args: Args) -> Args:
         return {name: cropped(args[name], [max(size, 0) for size in shape(args)])}
 
-    return rule(f"{label(name)}-shape", holds, breaks, enforced=enforced, repairs=repairs)
+    return rule(f"{label(name)}-shape", holds, other_size(name), enforced=enforced, repairs=repairs)
 
 
 def at_least(name: str, least: int) -> BreakableRule:
@@ -184,10 +201,7 @@ def has_length(name: str, length: int, *, enforced: bool = True) -> BreakableRul
         return {name: (*args[name], *args[name][-1:] * 2)[:wrong]}
 
     return rule(
-        f"{label(name)}-length",
-        lambda args: len(args[name]) == length,
-        breaks,
-        enforced=enforced,
+        f"{label(name)}-length", lambda a: len(a[name]) == length, breaks, enforced=enforced
     )
 
 
@@ -198,11 +212,7 @@ def sizes_not_negative(name: str) -> BreakableRule:
             sizes[draw.integer(0, len(sizes) - 1)] = draw.pick((-1, -1, -2, -7))
         return {name: tuple(sizes)}
 
-    return rule(
-        f"{label(name)}-not-negative",
-        lambda args: min(args[name], default=0) >= 0,
-        breaks,
-    )
+    return rule(f"{label(name)}-not-negative", lambda a: min(a[name], default=0) >= 0, breaks)
 
 
 def holds_indices(name: str) -> BreakableRule:
@@ -240,13 +250,20 @@ def indices_in_range(
 
 
 def usual_tensor(name: str, dtypes: Collection[str], *ranks: int) -> Rule:
-    """With no `ranks`, any will do."""
+    """The tensor is absent, or has one of these dtypes and ranks. With no `ranks`, any will do."""
+
+    def holds(args: Args) -> bool:
+        given = args[name]
+        return given is None or (given.dtype in dtypes and (not ranks or given.ndim in ranks))
+
+    return usually(f"{label(name)}-usual-dtype-and-rank", holds)
+
+
+def usually_shaped_like(rule_name: str, name: str, other: str) -> Rule:
     return usually(
-        f"{label(name)}-usual-dtype-and-rank",
-        lambda a: (
-            a[name] is None
-            or (a[name].dtype in dtypes and a[name].ndim in (ranks or [a[name].ndim]))
-        ),
+        rule_name,
+        lambda args: args[name] is None or args[name].shape == args[other].shape,
+        lambda args: {name: with_shape(args[name], args[other].shape)},
     )
 
 

@@ -1,4 +1,4 @@
-"""Indices into a table, and offsets that cut them into bags. Each gives one row per lane."""
+"""Indices into a table, and offsets that cut them into bags. Each gives one row per payload."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from opwitness.model.dtypes import Array
 
 
 def row_indices(draw: Draw, count: int, rows: int) -> Array:
-    """Anywhere in the table, only its first and last row, or one row over and over."""
+    """Indices that lie anywhere in the table, only at its two ends, or all on one row."""
     size = (draw.n_payloads, count)
     style = draw.pick(("anywhere", "anywhere", "anywhere", "ends", "same"))
     if style == "ends":

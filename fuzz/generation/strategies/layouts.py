@@ -22,7 +22,7 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
             last = None  # Export would give it another order, which no kernel takes.
         is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
         return last if last and is_last else Spec.contiguous(dtype, shape)
-    if draw.chance(0.2 * draw.space.far):
+    if draw.space.far and draw.chance(0.2):
         return _spread(Spec.contiguous(dtype, shape), draw.integer(0, len(shape) - 1))
     if not draw.chance(0.3):
         return Spec.contiguous(dtype, shape)
@@ -42,7 +42,7 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
 
 
 def _spread(spec: Spec, dim: int) -> Spec:
-    """One dimension's last step lies past what 32 bits hold, signed or not."""
+    """Stretch one stride, so that the last element's offset does not fit in 32 bits."""
     if not 1 < spec.numel <= MAX_FAR_ELEMENTS or spec.shape[dim] < 2:
         return spec
     strides = list(spec.strides)
@@ -83,9 +83,8 @@ def restride(spec: Spec, shape: Sequence[int]) -> Spec:
         return _spread(Spec.contiguous(spec.dtype, shape), spec.dim_order[0])
     last = channels_last_spec(spec.dtype, spec.shape)
     if last and spec.strides == last.strides:
-        return Spec(
-            spec.dtype, tuple(shape), dense_strides(shape, channels_last(len(shape))), spec.offset
-        )
+        order = channels_last(len(shape))
+        return Spec(spec.dtype, tuple(shape), dense_strides(shape, order), spec.offset)
     strides = [0] * len(shape)
     old_step = step = 1
     by_stride = sorted(range(len(shape)), key=lambda d: (spec.strides[d], spec.shape[d] > 1, -d))

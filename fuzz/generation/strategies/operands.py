@@ -8,7 +8,13 @@ import numpy as np
 import torch
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    BreakableRule,
+    label,
+    rule,
+    usually,
+    with_shape,
+)
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, FLOAT8S, FLOATS, INTEGERS, float_limits, is_float
@@ -41,7 +47,8 @@ def broadcasting_to(draw: Draw, shape: Shape) -> Shape:
     """Usually `shape` itself; else with leading dimensions dropped and others set to 1."""
     if not draw.chance(0.3):
         return shape
-    kept = shape[draw.integer(0, len(shape)) * draw.chance(0.5) :]
+    first = draw.integer(0, len(shape))
+    kept = shape[first:] if draw.chance(0.5) else shape
     return tuple(1 if draw.chance(0.4) else size for size in kept)
 
 
@@ -92,8 +99,10 @@ def result_dtype(*operands: Tensor | Payloads | Scalar | None) -> str:
 
 
 def broadcast_shape(*operands: object) -> Shape | None:
+    """The shape that the tensors and arrays among them broadcast to, if there is one."""
+    shapes = [each.shape for each in operands if isinstance(each, Tensor | Spec | np.ndarray)]
     try:
-        return np.broadcast_shapes(*(each.shape for each in operands if isinstance(each, Tensor)))
+        return np.broadcast_shapes(*shapes)
     except ValueError:
         return None
 
@@ -113,7 +122,7 @@ def broadcastable(*names: str) -> BreakableRule:
 def broadcasts_to(name: str, shape: Callable[[Args], Shape]) -> BreakableRule:
     def holds(args: Args) -> bool:
         wanted = shape(args)
-        return broadcast_shape(args[name], Tensor(Spec.contiguous("bool", wanted), b"")) == wanted
+        return broadcast_shape(args[name], Spec.contiguous("bool", wanted)) == wanted
 
     def breaks(draw: Draw, args: Args) -> Args | None:
         too_long = (shape(args) or (1,))[-1] + 2
@@ -124,8 +133,7 @@ def broadcasts_to(name: str, shape: Callable[[Args], Shape]) -> BreakableRule:
 
 def scalar_fits(name: str, *operands: str) -> Rule:
     """Eager refuses some numbers that the result's dtype cannot hold, and wraps others."""
-    return Rule(
+    return usually(
         f"{label(name)}-fits-dtype",
         lambda args: fits(args[name], result_dtype(*map(args.get, operands))),
-        enforced=False,
     )

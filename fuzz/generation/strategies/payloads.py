@@ -89,9 +89,8 @@ def _integer_limits(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
 
 
 def _booleans(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
-    return rng.random(size) < choose(
-        rng, (size[0], 1), np.array([0.5, 0.5, 0.5, 0.9, 0.9, 0.1, 0, 1])
-    )
+    shares = np.array([0.5, 0.5, 0.5, 0.9, 0.9, 0.1, 0, 1])
+    return rng.random(size) < choose(rng, (size[0], 1), shares)
 
 
 FLOAT_RECIPES: tuple[Recipe, ...] = (
@@ -119,10 +118,10 @@ _RECIPES_PER_TENSOR = 4
 
 
 def payloads(draw: Draw, dtype: str, count: int) -> Array:
-    """`draw.lanes` rows of `count` values.
+    """A row of `count` values for each payload.
 
-    Usually the lanes go through several recipes, in step across the tensors of a call, so that
-    one lane has small integers everywhere. Otherwise this tensor keeps to a recipe of its own.
+    Usually the payloads take turns through several recipes, in the same order for every tensor of
+    a call, so that one payload has small integers everywhere. Otherwise the tensor has one recipe.
     """
     if dtype in COMPLEX_PARTS:
         return payloads(draw, COMPLEX_PARTS[dtype], 2 * count).view(DTYPES[dtype].numpy)
@@ -140,7 +139,7 @@ def _from_recipes(draw: Draw, dtype: str, count: int) -> Array:
     parts = min(draw.n_payloads, _RECIPES_PER_TENSOR)
     values = np.empty((draw.n_payloads, count), DTYPES[dtype].numpy)
     for part in range(parts):
-        n_payloads = values[part::parts]
+        rows = values[part::parts]
         recipe = recipes[(draw.seed + part) % len(recipes)]
-        n_payloads[:] = recipe(draw.rng, n_payloads.shape, dtype)
+        rows[:] = recipe(draw.rng, rows.shape, dtype)
     return values

@@ -16,7 +16,7 @@ from opwitness.oracles.op_spec import Rule
 
 
 def segment_offsets(draw: Draw, dtype: str, parts: int, total: int) -> Payloads:
-    """Never expanded, which would make every offset the first."""
+    """Offsets into `total` rows. They are never expanded, which would make them all equal."""
     return tensors(draw, dtype, (parts + 1,), cuts(draw, parts, total), writable=True)
 
 
@@ -25,7 +25,7 @@ def segment_lengths(draw: Draw, dtype: str, shape: Shape, total: int) -> Payload
 
 
 def only(value: Tensor | tuple[Tensor, ...]) -> Tensor:
-    """An op with one jagged dimension may still take its offsets in a list."""
+    """The one tensor of offsets, which some ops take in a list."""
     return value[0] if isinstance(value, tuple) else value
 
 

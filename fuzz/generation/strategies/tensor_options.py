@@ -1,16 +1,22 @@
-"""The dtype, device and memory format that a new tensor is asked to have."""
+"""The dtype, device, strides and memory format that a new tensor is asked to have."""
 
 from collections.abc import Callable, Sequence
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule, usually
 from opwitness.model.case import Args
-from opwitness.oracles.op_spec import Rule
 
 _RANKS = {"channels_last": 4, "channels_last_3d": 5}
 
-# It takes an accelerator.
-NOT_PINNED = Rule("memory-not-pinned", lambda args: not args["pin_memory"], enforced=False)
+# Pinned memory needs an accelerator.
+NOT_PINNED = usually("memory-not-pinned", lambda args: not args["pin_memory"])
+
+
+STRIDE_FOR_EACH_SIZE = rule(
+    "a-stride-for-each-size",
+    lambda args: len(args["size"]) == len(args["stride"]),
+    lambda draw, args: {"stride": (*args["stride"], 1)},
+)
 
 
 def tensor_options(draw: Draw, dtypes: Sequence[str], *, default: float = 0.2) -> Args:
@@ -23,17 +29,16 @@ def tensor_options(draw: Draw, dtypes: Sequence[str], *, default: float = 0.2) -
 
 def memory_formats(draw: Draw, rank: int, *, preserves: bool = True) -> str | None:
     fitting = [name for name, needed in _RANKS.items() if needed == rank]
-    return draw.pick(
-        (None, None, "contiguous_format", *["preserve_format"] * preserves, *fitting * 3)
-    )
+    preserving = ["preserve_format"] if preserves else []
+    return draw.pick((None, None, "contiguous_format", *preserving, *fitting * 3))
 
 
 def format_fits(rank: Callable[[Args], int], *, preserves: bool = True) -> BreakableRule:
+    refused = () if preserves else ("preserve_format",)
+
     def holds(args: Args) -> bool:
         name = args["memory_format"]
-        return _RANKS.get(name, rank(args)) == rank(args) and (
-            preserves or name != "preserve_format"
-        )
+        return name not in refused and _RANKS.get(name, rank(args)) == rank(args)
 
-    wrong = (*_RANKS, *["preserve_format"] * (not preserves))
+    wrong = (*_RANKS, *refused)
     return rule("memory-format-fits", holds, lambda draw, args: {"memory_format": draw.pick(wrong)})

@@ -18,7 +18,7 @@ _EXTREME_SHARE = 1 / 8
 
 class Payloads(NamedTuple):
     spec: Spec
-    values: Array  # One row per lane.
+    values: Array  # One row per payload.
 
 
 def tensors(
@@ -29,7 +29,7 @@ def tensors(
     *,
     writable: bool = False,
 ) -> Payloads:
-    """A tensor in any layout. Unless `values` has a row for each lane, they are drawn too."""
+    """A tensor in any layout. Its payloads are the rows of `values`, or else are drawn too."""
     spec = layouts(draw, dtype, shape, writable=writable)
     rows = payloads(draw, dtype, spec.numel) if values is None else cast(values, dtype)
     return Payloads(spec, unify_overlaps(spec, rows))
@@ -38,17 +38,20 @@ def tensors(
 def dense_tensors(draw: Draw, dtype: str, shape: Sequence[int]) -> Payloads:
     """A tensor whose elements fill its storage from the offset on, in any order."""
     spec, values = tensors(draw, dtype, shape, writable=True)
-    return Payloads(
-        Spec(dtype, spec.shape, dense_strides(shape, spec.dim_order), spec.offset), values
-    )
+    strides = dense_strides(shape, spec.dim_order)
+    return Payloads(Spec(dtype, spec.shape, strides, spec.offset), values)
+
+
+def made_contiguous(given: Payloads) -> Payloads:
+    return Payloads(Spec.contiguous(given.spec.dtype, given.spec.shape), given.values)
 
 
 def mostly_moderate(
     draw: Draw, args: Args, most: float, least: float = 0.0, *, keeps_nan: bool = True
 ) -> Args:
-    """For an op whose result has no one right value with magnitudes beyond these.
+    """In most structures, replace magnitudes above `most` or below `least` with ordinary ones.
 
-    Most structures get ordinary values in their place, and can then be judged.
+    It is for an op that has no single right result for such values, which could not be judged.
     """
     if draw.chance(_EXTREME_SHARE):
         return args
@@ -84,30 +87,31 @@ def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Sha
 
 
 def elements_in(args: Args) -> int:
-    values = [item for value in args.values() for item in _items(value)]
+    values = [item for value in args.values() for item in items_of(value)]
     return sum(value.spec.numel for value in values if type(value) is Payloads)
 
 
-def _items(value: object) -> Sequence[Any]:
+def items_of(value: object) -> Sequence[Any]:
+    """The items of a list argument, or else the one value."""
     return value if type(value) is tuple else (value,)
 
 
 def split_payloads(args: Args, n_payloads: int) -> list[Args]:
-    """A concrete call for each of the first `lanes` lanes."""
+    """A concrete call for each of the first `n_payloads` payloads."""
     calls = [dict(args) for _ in range(n_payloads)]
     for name, value in args.items():
         if type(value) is Payloads:
             spec, data = value.spec, value.values[:n_payloads].tobytes()
             size = len(data) // n_payloads
-            for payload, call in enumerate(calls):
-                call[name] = Tensor(spec, data[payload * size : (payload + 1) * size])
+            for at, call in enumerate(calls):
+                call[name] = Tensor(spec, data[at * size : (at + 1) * size])
         elif type(value) is tuple and Payloads in map(type, value):
-            for payload, call in enumerate(calls):
-                call[name] = _payload(value, payload)
+            for at, call in enumerate(calls):
+                call[name] = _payload(value, at)
     return calls
 
 
-def _payload(value: Any, payload: int) -> Any:
+def _payload(value: Any, at: int) -> Any:
     if type(value) is Payloads:
-        return Tensor(value.spec, value.values[payload].tobytes())
-    return tuple([_payload(item, payload) for item in value]) if type(value) is tuple else value
+        return Tensor(value.spec, value.values[at].tobytes())
+    return tuple([_payload(item, at) for item in value]) if type(value) is tuple else value

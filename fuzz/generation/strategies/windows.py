@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, reshaping, rule
 from opwitness.model.case import Args
 
 
-def size_lists(draw: Draw, count: int, choices: Sequence[int]) -> tuple[int, ...]:
-    return tuple(draw.pick(choices) for _ in range(count))
+def size_lists(draw: Draw, count: int, options: Sequence[int]) -> tuple[int, ...]:
+    return tuple(draw.pick(options) for _ in range(count))
 
 
 def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
@@ -18,15 +18,13 @@ def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
 
 
 def only_batch_empty(name: str, spatial: int) -> BreakableRule:
-    def breaks(draw: Draw, args: Args) -> Args:
-        shape = args[name].shape
-        return {name: with_shape(args[name], (*shape[: -spatial - 1], 0, *shape[-spatial:]))}
+    breaks = reshaping(name, lambda shape: (*shape[: -spatial - 1], 0, *shape[-spatial:]))
 
     return rule("only-the-batch-empty", lambda args: all(args[name].shape[-spatial - 1 :]), breaks)
 
 
 def abbreviated(draw: Draw, sizes: tuple[int, ...]) -> tuple[int, ...]:
-    """One size may stand for all."""
+    """Sometimes shorten equal sizes to one, which then applies to every dimension."""
     return sizes[:1] if draw.chance(0.3) and len(set(sizes)) == 1 else sizes
 
 

@@ -7,26 +7,26 @@ from functools import partial
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes
-from opwitness.fuzz.ops.aten.pool_windows import USUALLY_FLOATS
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
 from opwitness.oracles.numerics.tolerances import Accumulated
-from opwitness.oracles.op_spec import Rule
 
 
 def _calls(dims: int, is_gradient: bool, draw: Draw) -> Args:
     dtype, leading = draw.pick(FLOATING), leading_sizes(draw, batched=draw.chance(0.7))
-    wide = 0.15 / dims**3 * (math.prod(leading) < 10)
+    wide = 0.15 / dims**3 if math.prod(leading) < 10 else 0
     sizes = [draw.size(usual=8 - dims, empty=0, wide=wide) for _ in range(dims)]
-    wanted = tuple(draw.size(usual=5, empty=0.02 * (not is_gradient), wide=0) for _ in range(dims))
-    args = {"self": tensors(draw, dtype, (*leading, *sizes)), "output_size": wanted}
-    return (
-        args | {"grad_output": tensors(draw, dtype, (*leading, *wanted))} if is_gradient else args
+    wanted = tuple(
+        draw.size(usual=5, empty=0 if is_gradient else 0.02, wide=0) for _ in range(dims)
     )
+    args = {"self": tensors(draw, dtype, (*leading, *sizes)), "output_size": wanted}
+    if is_gradient:
+        args["grad_output"] = tensors(draw, dtype, (*leading, *wanted))
+    return args
 
 
 def _window(sizes: Sequence[int], counts: Sequence[int]) -> int:
@@ -43,16 +43,21 @@ def _backward_terms(args: Args) -> int:
     return _window(args["grad_output"].shape[-2:], args["self"].shape[-2:]) + 2
 
 
+def _gradient_of_each_plane(args: Args) -> Args:
+    shape = (*args["self"].shape[:-2], *args["grad_output"].shape[-2:])
+    return {"grad_output": illegal.cropped(args["grad_output"], shape)}
+
+
 def _forward(name: str, dims: int) -> Op:
     rules = (
         illegal.has_rank("self", dims + 1, dims + 2),
         illegal.has_length("output_size", dims),
         illegal.sizes_not_negative("output_size"),
-        Rule("usual-sizes", lambda args: all(args["self"].shape[-dims - 1 :]), enforced=False),
-        USUALLY_FLOATS,
+        usually("usual-sizes", lambda args: all(args["self"].shape[-dims - 1 :])),
+        illegal.usually_floats("self"),
     )
-    tolerances = (Accumulated(terms=_forward_terms, averages=True),)
-    return aten(name, "window", partial(_calls, dims, False), rules, lambda args: tolerances)
+    tolerance = Accumulated(terms=_forward_terms, averages=True)
+    return aten(name, "window", partial(_calls, dims, False), rules, tolerance)
 
 
 OPS = (
@@ -70,18 +75,14 @@ OPS = (
             rule(
                 "gradient-for-each-plane",
                 lambda args: args["grad_output"].shape[:-2] == args["self"].shape[:-2],
-                lambda draw, a: {"grad_output": illegal.with_other_size(draw, a["grad_output"], 0)},
+                other_size("grad_output", 0),
                 enforced=False,
-                repairs=lambda a: {
-                    "grad_output": illegal.cropped(
-                        a["grad_output"], (*a["self"].shape[:-2], *a["grad_output"].shape[-2:])
-                    )
-                },
+                repairs=_gradient_of_each_plane,
             ),
-            Rule("gradient-not-empty", lambda a: all(a["grad_output"].shape[-3:]), enforced=False),
-            Rule("usual-sizes", lambda args: all(args["self"].shape[-3:]), enforced=False),
-            USUALLY_FLOATS,
+            usually("gradient-not-empty", lambda a: all(a["grad_output"].shape[-3:])),
+            usually("usual-sizes", lambda args: all(args["self"].shape[-3:])),
+            illegal.usually_floats("self"),
         ),
-        lambda args: (Accumulated(terms=_backward_terms, averages=True),),
+        Accumulated(terms=_backward_terms, averages=True),
     ),
 )

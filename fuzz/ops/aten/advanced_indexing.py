@@ -9,7 +9,8 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_element
+from opwitness.fuzz.generation.strategies.dims import from_either_end
+from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element
 from opwitness.fuzz.generation.strategies.indices import row_indices
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
@@ -22,7 +23,7 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tenso
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.model.tensor import Shape, Tensor
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance
 from opwitness.oracles.op_spec import Rule
@@ -51,7 +52,7 @@ def _result_shape(args: Args) -> Shape:
 
 
 def _masks(draw: Draw, shape: Shape, count: int) -> Payloads:
-    """Every lane is true in `count` places, so that the other arguments fit them all."""
+    """A mask whose payloads are all true in `count` places, so that the other arguments fit."""
     rows = np.tile(np.arange(math.prod(shape)) < count, (draw.n_payloads, 1))
     return tensors(draw, "bool", shape, draw.rng.permuted(rows, axis=1), writable=True)
 
@@ -60,7 +61,7 @@ def _calls(draw: Draw) -> Args:
     dtype, accumulate, has_mask = draw.pick(ANY), draw.chance(0.5), draw.chance(0.2)
     shape = any_shapes(draw, 1, most=100, long=0)
     rank = draw.pick((1, 1, 1, 2, 0))
-    common = shapes(draw, rank, most=20, long=0.1 * (math.prod(shape) < 10)) if rank else ()
+    common = shapes(draw, rank, most=20, long=0.1 if math.prod(shape) < 10 else 0) if rank else ()
     count = draw.integer(1, len(shape))
     shape = (*(max(size, 1) for size in shape[:count]), *shape[count:])
     masked = shape[draw.integer(0, count - 1) : count] if has_mask else ()
@@ -71,7 +72,7 @@ def _calls(draw: Draw) -> Args:
             indices.append(None)
             continue
         own = broadcasting_to(draw, common)
-        values = row_indices(draw, math.prod(own), size) - size * draw.chance(0.25)
+        values = from_either_end(draw, row_indices(draw, math.prod(own), size), size, 0.25)
         indices.append(tensors(draw, draw.pick(INDEX_DTYPES), own, values))
     key_shapes = [each and each.spec.shape for each in indices] + [common] * len(masked)
     return {
@@ -106,11 +107,8 @@ def _misshape_mask(draw: Draw, args: Args) -> Args | None:
 
 
 def _keys_broadcast(args: Args) -> bool:
-    shapes = [key.shape for key in _keys(args["indices"]) if key is not None]
-    return (
-        broadcast_shape(*(Tensor(Spec.contiguous("bool", each), b"") for each in shapes))
-        is not None
-    )
+    keys = [key for key in _keys(args["indices"]) if key is not None]
+    return broadcast_shape(*keys) is not None
 
 
 def _are_in_range(args: Args) -> bool:
@@ -122,11 +120,9 @@ def _overshoot(draw: Draw, args: Args) -> Args | None:
     *others, last = args["indices"]
     size = args["self"].shape[len(others)]
     wrong = draw.pick((size, -size - 1))
-    return (
-        {"indices": (*others, with_element(last, 0, wrong))}
-        if last.data and last.dtype != "bool"
-        else None
-    )
+    if not last.data or last.dtype == "bool":
+        return None
+    return {"indices": (*others, with_element(last, 0, wrong))}
 
 
 def _key(args: Args) -> Any:
@@ -156,7 +152,7 @@ def _put_tolerances(args: Args) -> Sequence[Tolerance]:
 
 
 _RULES = (
-    Rule("usual-indices", _has_usual_indices, enforced=False),
+    usually("usual-indices", _has_usual_indices),
     rule(
         "an-index-per-dim-at-most",
         lambda args: len(_keys(args["indices"])) <= args["self"].ndim,
@@ -165,11 +161,9 @@ _RULES = (
     rule("masks-fit", _masks_fit, _misshape_mask),
     Rule("indices-broadcast", _keys_broadcast),
     rule("indices-in-range", lambda a: _are_in_range(a) or 0 in _result_shape(a), _overshoot),
-    Rule("unused-indices-in-range", _are_in_range, enforced=False),
+    usually("unused-indices-in-range", _are_in_range),
 )
-_MASK = Trait(
-    "a-mask", "a mask", lambda args: any(each and each.dtype == "bool" for each in args["indices"])
-)
+_MASK = Trait("a-mask", lambda args: any(each and each.dtype == "bool" for each in args["indices"]))
 
 OPS = (
     aten("index.Tensor", "indexing", _calls, _RULES, traits=(_MASK,)),
@@ -180,7 +174,7 @@ OPS = (
         (*_RULES, illegal.shares_dtype("values", "self"), broadcasts_to("values", _result_shape)),
         _put_tolerances,
         traits=(
-            Trait("a-repeated-index", "a repeated index", lambda args: (_hits(args) > 1).any()),
+            Trait("a-repeated-index", lambda args: (_hits(args) > 1).any()),
             _MASK,
         ),
     ),

@@ -12,8 +12,9 @@ from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     BreakableRule,
     label,
+    other_size,
+    reshaping,
     rule,
-    with_other_size,
     with_shape,
 )
 from opwitness.fuzz.generation.strategies.payloads import payloads
@@ -79,7 +80,7 @@ def _has_length(name: str) -> BreakableRule:
     return rule(
         f"{label(name)}-length",
         lambda args: args[name] is None or args[name].numel == _channels(args),
-        lambda draw, args: args[name] and {name: with_other_size(draw, args[name], 0)},
+        other_size(name, 0),
     )
 
 
@@ -89,77 +90,64 @@ def _make_integral(draw: Draw, args: Args) -> Args:
     return {name: args[name].astype("int32") for name in chosen}
 
 
+_INPUT_RULES = (
+    rule(
+        "input-rank",
+        lambda args: args["input"].ndim >= 2,
+        lambda draw, args: {"input": with_shape(args["input"], (_channels(args),))},
+    ),
+    rule(
+        "float-dtypes",
+        lambda args: all(t.dtype in FLOATS for t in (args["input"], *_vectors(args).values())),
+        _make_integral,
+    ),
+)
+_COME_TOGETHER = rule(
+    "statistics-come-together",
+    lambda args: (args["running_mean"] is None) == (args["running_var"] is None),
+    lambda draw, args: {draw.pick(_STATISTICS): None, "training": True},
+)
+_NEEDS_STATISTICS = rule(
+    "inference-needs-statistics",
+    lambda args: args["training"] or args.get("running_mean"),
+    lambda draw, args: {name: None for name in _STATISTICS if name in args} | {"training": False},
+)
+_NEEDS_ELEMENTS = rule(
+    "training-needs-elements",
+    lambda args: not args["training"] or args["input"].data,
+    reshaping("input", lambda shape: (0, *shape[1:])),
+)
+
+
 def _rules(schema: Schema) -> Sequence[Rule]:
     parameters = {parameter.name: parameter for parameter in schema.parameters}
     vectors = [name for name in _VECTORS if name in parameters]
-    rules = [
-        rule(
-            "input-rank",
-            lambda args: args["input"].ndim >= 2,
-            lambda draw, args: {"input": with_shape(args["input"], (_channels(args),))},
-        ),
-        rule(
-            "float-dtypes",
-            lambda args: all(t.dtype in FLOATS for t in (args["input"], *_vectors(args).values())),
-            _make_integral,
-        ),
-        *map(_has_length, vectors),
-    ]
-    may_lack_statistics = "running_mean" not in parameters or parameters["running_mean"].optional
-    if may_lack_statistics and "running_mean" in parameters:
-        rules.append(
-            rule(
-                "statistics-come-together",
-                lambda args: (args["running_mean"] is None) == (args["running_var"] is None),
-                lambda draw, args: {draw.pick(_STATISTICS): None, "training": True},
-            )
-        )
-    if may_lack_statistics:
-        absent = {name: None for name in _STATISTICS if name in parameters}
-        rules.append(
-            rule(
-                "inference-needs-statistics",
-                lambda args: args["training"] or args.get("running_mean"),
-                lambda draw, args: {**absent, "training": False},
-            )
-        )
+    rules = [*_INPUT_RULES, *map(_has_length, vectors)]
+    if "running_mean" not in parameters:
+        rules.append(_NEEDS_STATISTICS)
+    elif parameters["running_mean"].optional:
+        rules += _COME_TOGETHER, _NEEDS_STATISTICS
     if "training" in parameters:
-        rules.append(
-            rule(
-                "training-needs-elements",
-                lambda args: not args["training"] or args["input"].data,
-                lambda draw, args: {
-                    "input": with_shape(args["input"], (0, *args["input"].shape[1:]))
-                },
-            )
-        )
-    return (
-        *rules,
-        usual_dtypes(vectors),
-        *(illegal.has_rank(name, 1, enforced=False) for name in vectors),
-        EPS_POSITIVE,
-    )
+        rules.append(_NEEDS_ELEMENTS)
+    ranks = [illegal.has_rank(name, 1, enforced=False) for name in vectors]
+    return (*rules, usual_dtypes(vectors), *ranks, EPS_POSITIVE)
 
 
-def _extreme_channels(args: Args) -> Array:
+def _extreme_channels(args: Args, outputs: Sequence[Tensor]) -> Array:
     extreme = np.zeros(_channels(args), bool)
-    by_channel = np.moveaxis(args["input"].numbers().reshape(args["input"].shape), 1, -1)
+    by_channel = np.moveaxis(args["input"].values, 1, -1)
     for values in (by_channel, *(vector.numbers() for vector in _vectors(args).values())):
         extreme |= is_extreme(values, args).reshape(-1, _channels(args)).any(axis=0)
     return extreme
 
 
-def _free_statistics(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return _extreme_channels(args)
-
-
 def _free_output(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return _extreme_channels(args).reshape(-1, *[1] * (args["input"].ndim - 2))
+    return _extreme_channels(args, outputs).reshape(-1, *[1] * (args["input"].ndim - 2))
 
 
 def _free_variance(args: Args, outputs: Sequence[Tensor]) -> Array:
     """One value has no unbiased variance."""
-    return _extreme_channels(args) | (_values_per_channel(args) == 1)
+    return _extreme_channels(args, outputs) | (_values_per_channel(args) == 1)
 
 
 def _shifted_terms(dtype: str, args: Args) -> Array:
@@ -183,25 +171,22 @@ def _tolerances(args: Args) -> Sequence[Tolerance]:
     terms = _values_per_channel(args)
     return (
         Conditioned(terms=terms, cancels=shifted, free=_free_output),
-        Accumulated(terms=_values_per_channel, averages=True, free=_free_statistics),
-        Conditioned(terms=terms, free=_free_statistics),
-        Conditioned(terms=terms, free=_free_statistics),
+        Accumulated(terms=_values_per_channel, averages=True, free=_extreme_channels),
+        Conditioned(terms=terms, free=_extreme_channels),
+        Conditioned(terms=terms, free=_extreme_channels),
         Conditioned(terms=terms, free=_free_variance),
     )
 
 
 def _plan(returns: int, args: Args) -> Sequence[Spec]:
     dtype = args["input"].dtype
-    vector = Spec.contiguous(
-        next(iter(_vectors(args).values()), args["input"]).dtype, (_channels(args),)
-    )
+    vector_dtype = next(iter(_vectors(args).values()), args["input"]).dtype
+    vector = Spec.contiguous(vector_dtype, (_channels(args),))
     return Spec.contiguous(dtype, args["input"].shape), *[vector] * (returns - 1)
 
 
 _ONE_VALUE = Trait(
-    "one-value-per-channel",
-    "one value per channel",
-    lambda args: args.get("training") and _values_per_channel(args) == 1,
+    "one-value-per-channel", lambda args: args.get("training") and _values_per_channel(args) == 1
 )
 
 
@@ -211,7 +196,7 @@ def _op(schema: Schema, *sets: str) -> Op:
 
 
 def _writing_statistics(schema: Schema) -> Schema:
-    """`native_batch_norm` updates them though its schema says not; hence the `legit` overloads."""
+    """Mark the running statistics as written, which `native_batch_norm`'s schema fails to do."""
     parameters = (replace(each, written=each.name in _STATISTICS) for each in schema.parameters)
     return replace(schema, parameters=tuple(parameters))
 

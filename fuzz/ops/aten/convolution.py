@@ -1,6 +1,7 @@
 """Convolution, plain and transposed."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,13 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    other_size,
+    reshaping,
+    rule,
+    usually,
+    with_shape,
+)
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import (
@@ -24,7 +31,6 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.numerics.tolerances import Accumulated
-from opwitness.oracles.op_spec import Rule
 
 _LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.
 _FEW_CHANNEL_PAIRS, _MOST_CHANNEL_PAIRS = 5, 2400
@@ -33,17 +39,12 @@ _FEW_CHANNEL_PAIRS, _MOST_CHANNEL_PAIRS = 5, 2400
 def calls(draw: Draw) -> Args:
     dtype, spatial = draw.pick(FLOATING), draw.pick((2, 2, 2, 1, 1, 3))
     transposed, has_bias, groups = draw.chance(0.35), draw.chance(0.5), draw.pick((1, 1, 1, 2, 3))
-    kernel, stride = (
-        size_lists(draw, spatial, (1, 2, 3, 3)),
-        size_lists(draw, spatial, (1, 1, 2, 3)),
-    )
-    padding, dilation = (
-        size_lists(draw, spatial, (0, 0, 1, 2)),
-        size_lists(draw, spatial, (1, 1, 1, 2)),
-    )
-    extra = tuple(
-        draw.integer(0, max(pair) - 1) * transposed for pair in zip(stride, dilation, strict=True)
-    )
+    kernel = size_lists(draw, spatial, (1, 2, 3, 3))
+    stride = size_lists(draw, spatial, (1, 1, 2, 3))
+    padding = size_lists(draw, spatial, (0, 0, 1, 2))
+    dilation = size_lists(draw, spatial, (1, 1, 1, 2))
+    extra = tuple(draw.integer(0, max(pair) - 1) for pair in zip(stride, dilation, strict=True))
+    extra = extra if transposed else (0,) * spatial
     lists = dict(zip(_LISTS, (stride, padding, dilation, extra), strict=True))
     args: Args = {name: abbreviated(draw, sizes) for name, sizes in lists.items()}
 
@@ -55,7 +56,7 @@ def calls(draw: Draw) -> Args:
     for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True):
         # The least size that leaves an output, which is where the mistakes are.
         least = (2 * p - extent(k, d)) // s + 2 if transposed else extent(k, d) - 2 * p
-        long = 0.02 * (spatial == 1 and batch * inputs * outputs < _FEW_CHANNEL_PAIRS)
+        long = 0.02 if spatial == 1 and batch * inputs * outputs < _FEW_CHANNEL_PAIRS else 0
         size = draw.size(usual=5 - spatial, empty=0, wide=0.1 / spatial**3, long=long)
         sizes.append(max(least, 1) - 1 + size)
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
@@ -73,7 +74,7 @@ def _spatial(args: Args) -> int:
 
 
 def _channels(args: Args) -> tuple[int, int]:
-    """Of the input and of the output, as the weight has them."""
+    """The input's and the output's channels, according to the weight."""
     first, second = args["weight"].spec.shape[0], args["weight"].spec.shape[1] * args["groups"]
     return (first, second) if args["transposed"] else (second, first)
 
@@ -90,23 +91,24 @@ def output_shape(args: Args) -> Shape:
     return (args["input"].spec.shape[0], _channels(args)[1], *_output_sizes(args))
 
 
+def _extra_padding(args: Args) -> tuple[Shape, list[int]]:
+    """The output padding for each dimension, and the limit that it must stay below."""
+    stride, _, dilation, extra = (per_dim(args[name], _spatial(args)) for name in _LISTS)
+    return extra, list(map(max, stride, dilation))
+
+
 def _pad_just_too_much(draw: Draw, args: Args) -> Args:
-    extra, stride, dilation = (
-        per_dim(args[name], _spatial(args)) for name in ("output_padding", "stride", "dilation")
-    )
+    extra, limits = _extra_padding(args)
     at = draw.integer(0, len(extra) - 1)
-    return {"output_padding": (*extra[:at], max(stride[at], dilation[at]), *extra[at + 1 :])}
+    return {"output_padding": (*extra[:at], limits[at], *extra[at + 1 :])}
 
 
 def _extra_is_small(args: Args) -> bool:
-    lists = [
-        per_dim(args[name], _spatial(args)) for name in ("output_padding", "stride", "dilation")
-    ]
-    return not args["transposed"] or all(e < max(s, d) for e, s, d in zip(*lists, strict=True))
+    return not args["transposed"] or all(map(operator.lt, *_extra_padding(args)))
 
 
 def _leave_no_output(draw: Draw, args: Args) -> Args:
-    """By the least change, so that some sizes come to exactly 0."""
+    """Empty the output by the least change that does so. Some sizes then come to exactly 0."""
     name = "padding" if args["transposed"] else "dilation"
     sizes = per_dim(args[name], _spatial(args))
     tried = ({name: tuple(size + more for size in sizes)} for more in range(1, 40))
@@ -128,10 +130,12 @@ def _plan(args: Args) -> Sequence[Spec]:
 
 def _multiplies_padding(args: Args, outputs: Sequence[Tensor]) -> Array:
     """An infinite weight gives NaN if padding is multiplied by it, and not if it is skipped."""
-    is_wild = ~np.isfinite(args["weight"].values)
-    if not (is_wild.any() and (args["transposed"] or any(args["padding"]))):
+    is_non_finite = ~np.isfinite(args["weight"].values)
+    if not (is_non_finite.any() and (args["transposed"] or any(args["padding"]))):
         return np.zeros((), bool)
-    by_pair = is_wild.reshape(args["groups"], -1, is_wild.shape[1], math.prod(is_wild.shape[2:]))
+    by_pair = is_non_finite.reshape(
+        args["groups"], -1, is_non_finite.shape[1], math.prod(is_non_finite.shape[2:])
+    )
     by_channel = by_pair.any(axis=(1 if args["transposed"] else 2, 3))
     return np.asarray(by_channel).reshape(-1, *[1] * _spatial(args))
 
@@ -146,21 +150,21 @@ GEOMETRY_RULES = (
     rule(
         "weight-rank",
         lambda args: args["weight"].ndim == args["input"].ndim,
-        lambda draw, args: {"weight": with_shape(args["weight"], (*args["weight"].shape, 1))},
+        reshaping("weight", lambda shape: (*shape, 1)),
     ),
     illegal.shares_dtype("weight", "input"),
-    Rule("usually-floats", lambda args: args["input"].dtype in FLOATS, enforced=False),
+    usually("usually-floats", lambda args: args["input"].dtype in FLOATS),
     *(each for name, least in _LISTS.items() for each in size_rules(name, least, _spatial)),
     rule(
         "groups-divide-weight",
         lambda args: args["groups"] > 0 and args["weight"].shape[0] % args["groups"] == 0,
         lambda draw, args: {"groups": draw.pick((0, -1))},
     ),
-    Rule("usual-sizes", lambda a: a["weight"].data and all(a["input"].shape[2:]), enforced=False),
+    usually("usual-sizes", lambda a: a["weight"].data and all(a["input"].shape[2:])),
     rule(
         "channels-match",
         lambda args: args["input"].shape[1] == _channels(args)[0],
-        lambda draw, args: {"input": with_other_size(draw, args["input"], 1)},
+        other_size("input", 1),
     ),
     rule("output-padding-small", _extra_is_small, _pad_just_too_much),
     rule("output-not-empty", lambda args: min(_output_sizes(args)) > 0, _leave_no_output),
@@ -172,20 +176,10 @@ _RULES = (
 )
 
 TRAITS = (
-    Trait("groups", "groups", lambda args: args["groups"] > 1),
-    Trait("a-stride", "a stride", lambda args: max(args["stride"]) > 1),
-    Trait("padding", "padding", lambda args: max(args["padding"]) > 0),
-    Trait("dilation", "dilation", lambda args: max(args["dilation"]) > 1),
+    Trait("groups", lambda args: args["groups"] > 1),
+    Trait("a-stride", lambda args: max(args["stride"]) > 1),
+    Trait("padding", lambda args: max(args["padding"]) > 0),
+    Trait("dilation", lambda args: max(args["dilation"]) > 1),
 )
 
-OPS = (
-    aten(
-        "convolution",
-        "window",
-        calls,
-        _RULES,
-        lambda args: (_SUMS,),
-        traits=TRAITS,
-        plan_illegal=_plan,
-    ),
-)
+OPS = (aten("convolution", "window", calls, _RULES, _SUMS, traits=TRAITS, plan_illegal=_plan),)

@@ -9,14 +9,14 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, output_masks, tensors
 from opwitness.fuzz.generation.strategies.windows import extent, size_lists
 from opwitness.fuzz.ops.aten import convolution
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array
+from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.tolerances import Accumulated
 from opwitness.oracles.op_spec import Rule
@@ -41,9 +41,8 @@ def _multiplies_padding(factor: str, args: Args, outputs: Sequence[Tensor]) -> A
 
 
 def _places(args: Args) -> int:
-    return int(
-        max(each.numel // max(each.shape[1], 1) for each in (args["input"], args["grad_output"]))
-    )
+    images = args["input"], args["grad_output"]
+    return int(max(each.numel // max(each.shape[1], 1) for each in images))
 
 
 _GRADIENTS = (
@@ -56,6 +55,11 @@ _GRADIENTS = (
 )
 
 
+def _has_bias_sizes_of_forward(args: Args) -> bool:
+    is_unused = args["bias_sizes"] is None and not args["output_mask"][2]
+    return is_unused or args["bias_sizes"] == args["grad_output"].shape[1:2]
+
+
 def _window_counts(args: Args) -> list[int]:
     rows = zip(*(args[name] for name in _LEAST), strict=True)
     return [
@@ -65,13 +69,13 @@ def _window_counts(args: Args) -> list[int]:
 
 def _column_calls(draw: Draw) -> Args:
     dtype, batched = draw.pick(FLOATING), draw.chance(0.7)
-    choices = {
+    options = {
         "kernel_size": (1, 2, 2, 3),
         "dilation": (1, 1, 2),
         "padding": (0, 0, 1, 2),
         "stride": (1, 1, 2, 3),
     }
-    args: Args = {name: size_lists(draw, 2, each) for name, each in choices.items()}
+    args: Args = {name: size_lists(draw, 2, each) for name, each in options.items()}
     rows = zip(args["kernel_size"], args["dilation"], args["padding"], strict=True)
     args["output_size"] = tuple(
         max(extent(k, d) - 2 * p, 1) - 1 + draw.size(empty=0, wide=0) for k, d, p in rows
@@ -118,16 +122,9 @@ OPS = (
             # The op trusts its forward pass.
             illegal.has_shape("grad_output", convolution.output_shape, enforced=False),
             illegal.has_length("output_mask", 3, enforced=False),
-            Rule(
-                "bias-sizes-as-forward",
-                lambda a: (
-                    a["bias_sizes"] == a["grad_output"].shape[1:2]
-                    or not (a["bias_sizes"] is not None or a["output_mask"][2])
-                ),
-                enforced=False,
-            ),
+            usually("bias-sizes-as-forward", _has_bias_sizes_of_forward),
         ),
-        lambda args: _GRADIENTS,
+        _GRADIENTS,
         traits=convolution.TRAITS,
     ),
     aten(
@@ -141,17 +138,17 @@ OPS = (
             rule(
                 "a-row-for-each-tap",
                 _has_row_for_each_tap,
-                lambda draw, a: {"self": with_other_size(draw, a["self"], -2)},
+                other_size("self", -2),
                 repairs=_fitted_columns,
             ),
             rule(
                 "a-column-for-each-window",
                 _has_column_for_each_window,
-                lambda draw, a: {"self": with_other_size(draw, a["self"], -1)},
+                other_size("self", -1),
                 repairs=_fitted_columns,
             ),
-            illegal.has_dtype("self", FLOATS, ("int32",), enforced=False),
+            illegal.usually_floats("self"),
         ),
-        lambda args: (Accumulated(terms=lambda wide: math.prod(wide["kernel_size"])),),
+        Accumulated(terms=lambda wide: math.prod(wide["kernel_size"])),
     ),
 )

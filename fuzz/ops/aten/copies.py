@@ -1,14 +1,13 @@
 """Ops that copy a tensor into another dtype, layout or container."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import rank_of_self
-from opwitness.fuzz.generation.strategies.illegal import rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import reshaping, rule, usually
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
     any_shapes,
@@ -25,13 +24,12 @@ from opwitness.fuzz.generation.strategies.tensor_options import (
 )
 from opwitness.fuzz.generation.strategies.tensors import dense_tensors, tensors
 from opwitness.fuzz.ops.aten.one_tensor import moving
-from opwitness.fuzz.ops.record import Tolerances, aten
+from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, HALVES, Array, cast, is_float
 from opwitness.model.tensor import Shape, Spec, Tensor, channels_last, dense_strides
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous
 from opwitness.oracles.numerics.tolerances import Tolerance
-from opwitness.oracles.op_spec import Rule
 
 
 def _has_no_one_cast(source: Tensor, dtype: str) -> Array:
@@ -47,9 +45,8 @@ def _has_no_one_cast(source: Tensor, dtype: str) -> Array:
     return np.asarray((down != up) & (single.astype(values.dtype) != values))
 
 
-def _casts(name: str) -> Tolerances:
-    tolerance = Tolerance(free=lambda args, outputs: _has_no_one_cast(args[name], outputs[0].dtype))
-    return lambda args: (tolerance,)
+def _casts(name: str) -> Tolerance:
+    return Tolerance(free=lambda args, outputs: _has_no_one_cast(args[name], outputs[0].dtype))
 
 
 def _conversions(draw: Draw, dtype: str, shape: Shape) -> Args:
@@ -93,8 +90,8 @@ def _single_elements(draw: Draw) -> Args:
     return {"self": tensors(draw, draw.pick(ANY), (1,) * draw.pick((0, 1, 2)))}
 
 
-def _plan_like_self(dtype: Callable[[Args], str | None], args: Args) -> Sequence[Spec]:
-    return (Spec.contiguous(dtype(args) or args["self"].dtype, args["self"].shape),)
+def _plan_conversion(args: Args) -> Sequence[Spec]:
+    return (Spec.contiguous(args["dtype"] or args["self"].dtype, args["self"].shape),)
 
 
 _FORMAT = format_fits(rank_of_self)
@@ -112,13 +109,13 @@ OPS = (
         NOT_PINNED,
         tolerances=_casts("self"),
         reference_call=contiguous,
-        plan_illegal=partial(_plan_like_self, lambda args: args["dtype"]),
+        plan_illegal=_plan_conversion,
     ),
     *moving(
         "copy",
         _sources,
         broadcasts_to("src", lambda args: args["self"].shape),
-        Rule("self-not-expanded", lambda args: not args["self"].spec.may_overlap, enforced=False),
+        usually("self-not-expanded", lambda args: not args["self"].spec.may_overlap),
         tolerances=_casts("src"),
         reference_call=contiguous,
     ),
@@ -139,8 +136,8 @@ OPS = (
         _resizings,
         illegal.sizes_not_negative("size"),
         format_fits(lambda args: len(args["size"]), preserves=False),
-        Rule("self-dense", lambda args: args["self"].spec.is_dense, enforced=False),
-        tolerances=lambda args: (Tolerance(free=_new_memory),),
+        usually("self-dense", lambda args: args["self"].spec.is_dense),
+        tolerances=Tolerance(free=_new_memory),
         reference_call=as_given,
     ),
     aten("_conj_physical", "movement", _complex_calls, takes_complex=True),
@@ -156,12 +153,8 @@ OPS = (
         "movement",
         _single_elements,
         (
-            rule(
-                "has-an-element",
-                lambda a: a["self"].data,
-                lambda draw, a: {"self": with_shape(a["self"], (0,))},
-            ),
-            Rule("has-one-element", lambda args: args["self"].numel == 1, enforced=False),
+            rule("has-an-element", lambda a: a["self"].data, reshaping("self", lambda _: (0,))),
+            usually("has-one-element", lambda args: args["self"].numel == 1),
         ),
     ),
 )

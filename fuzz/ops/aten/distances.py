@@ -7,15 +7,21 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    other_size,
+    reshaping,
+    rule,
+    setting,
+    usually,
+    with_shape,
+)
 from opwitness.fuzz.generation.strategies.operands import broadcasting_to
-from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_moderate, tensors
+from opwitness.fuzz.generation.strategies.tensors import made_contiguous, mostly_moderate, tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import Array, float_limits
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.tolerances import Conditioned, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _DTYPES = ("float32", "float64")
 _POWERS = (2.0, 2.0, 1.0, 0.0, math.inf, 3.0, 0.5, 1.5)
@@ -25,21 +31,19 @@ _MOST_ROWS_WITHOUT_PRODUCTS = 25
 def _pair_calls(draw: Draw) -> Args:
     dtype, power, mode = draw.pick(_DTYPES), draw.pick(_POWERS), draw.pick((None, None, 1, 2))
     batch = tuple(draw.size(usual=3, wide=0) for _ in range(draw.pick((0, 0, 1, 2))))
-    width = draw.size(wide=0.1 * (not batch))
+    width = draw.size(wide=0 if batch else 0.1)
     first, second = (
         tensors(draw, dtype, (*broadcasting_to(draw, batch), min(draw.size(wide=0.05), 27), width))
         for _ in range(2)
     )
-    return _seldom_extreme(
-        draw, dtype, {"x1": first, "x2": second, "p": power, "compute_mode": mode}
-    )
+    args = {"x1": first, "x2": second, "p": power, "compute_mode": mode}
+    return _seldom_extreme(draw, dtype, args)
 
 
 def _self_calls(draw: Draw) -> Args:
     dtype, power = draw.pick(_DTYPES), draw.pick(_POWERS)
     rows = min(draw.size(usual=4, wide=0.05) + (not draw.chance(0.05)), 20)  # One has no pairs.
-    shape = (rows, draw.size())
-    given = Payloads(Spec.contiguous(dtype, shape), tensors(draw, dtype, shape).values)
+    given = made_contiguous(tensors(draw, dtype, (rows, draw.size())))
     return _seldom_extreme(draw, dtype, {"self": given, "p": power})
 
 
@@ -78,11 +82,11 @@ def _tolerances(args: Args) -> Sequence[Tolerance]:
     if args["p"] == 0:
         return (Tolerance(free=_leaves_range),)
     # `|a|^2 + |b|^2 - 2ab` keeps the rounding of the squares, and its root is far larger.
-    factor = float_limits(first.dtype).eps ** -0.5 * _may_use_products(args)
+    factor = float_limits(first.dtype).eps ** -0.5 if _may_use_products(args) else 0.0
     # The root's exponent is rounded too, which matters as the logarithm grows.
-    terms = first.shape[-1] + (
-        0 if args["p"] in (1, 2, math.inf) else 64 * (1 + (first.dtype == "float64") * 8)
-    )
+    terms = first.shape[-1]
+    if args["p"] not in (1, 2, math.inf):
+        terms += 576 if first.dtype == "float64" else 64
     return (
         Conditioned(terms=terms, cancels=lambda a: factor * _for_each_pair(a), free=_leaves_range),
     )
@@ -93,7 +97,7 @@ def _batches_broadcast(args: Args) -> bool:
     return all(first == second or 1 in (first, second) for first, second in pairs)
 
 
-_POWER = rule("p-not-negative", lambda args: args["p"] >= 0, lambda draw, args: {"p": -1.0})
+_POWER = rule("p-not-negative", lambda args: args["p"] >= 0, setting(p=-1.0))
 
 OPS = (
     aten(
@@ -104,12 +108,12 @@ OPS = (
             rule(
                 "matrices",
                 lambda a: min(a["x1"].ndim, a["x2"].ndim) >= 2,
-                lambda draw, a: {"x1": with_shape(a["x1"], a["x1"].shape[-1:])},
+                reshaping("x1", lambda shape: shape[-1:]),
             ),
             rule(
                 "rows-equally-long",
                 lambda a: a["x1"].shape[-1] == a["x2"].shape[-1],
-                lambda draw, a: {"x2": with_other_size(draw, a["x2"], -1)},
+                other_size("x2", -1),
             ),
             rule(
                 "batches-broadcast",
@@ -120,9 +124,7 @@ OPS = (
             ),
             _POWER,
             illegal.is_one_of("compute_mode", (None, 0, 1, 2), (3, -1)),
-            Rule(
-                "usual-dtypes", lambda a: a["x1"].dtype == a["x2"].dtype in _DTYPES, enforced=False
-            ),
+            usually("usual-dtypes", lambda a: a["x1"].dtype == a["x2"].dtype in _DTYPES),
         ),
         _tolerances,
     ),
@@ -133,7 +135,7 @@ OPS = (
         (
             # `torch.pdist` sees to these, and the op trusts it.
             illegal.has_rank("self", 2, enforced=False),
-            Rule("usual-p", _POWER.holds, enforced=False),
+            usually("usual-p", _POWER.holds),
             rule(
                 "self-contiguous",
                 lambda a: a["self"].spec.same_strides(a["self"].contiguous().spec),

@@ -10,14 +10,14 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_element, with_shape
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, with_element, with_shape
 from opwitness.fuzz.generation.strategies.indices import bag_offsets, fill_a_bag, row_indices
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
+from opwitness.fuzz.ops.record import record
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, Array, cast
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.tolerances import EXACT, UNSPECIFIED, Accumulated, Tolerance
-from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch.internals import schema_of
 
 SUM, MEAN, MAX = range(3)
@@ -72,7 +72,7 @@ def _bag_calls(draw: Draw) -> Args:
     include_last, scaled = draw.chance(0.35), mode == SUM and draw.chance(0.35)
     rows, columns = draw.size(empty=0.02, long=0.01), draw.size()
     count, bags = draw.size(usual=8, long=0.05), draw.size(empty=0.04, wide=0.05)
-    count *= rows > 0
+    count = count if rows else 0
     if max(rows, count) > 130:
         columns = min(columns, 17)
 
@@ -125,32 +125,18 @@ def _has_bag_of_padding(args: Args) -> bool:
 
 
 _PADDED_INDEX = Trait(
-    "an-index-equal-to-padding_idx",
-    "an index equal to padding_idx",
-    lambda args: _is_padding(args).any(),
-    ("padding_idx",),
+    "an-index-equal-to-padding_idx", lambda args: _is_padding(args).any(), ("padding_idx",)
 )
 
 _BAG_TRAITS = (
     Trait(
         "indices-but-no-bags",
-        "indices but no bags",
         lambda args: args["indices"].numel and not _bag_count(args),
         ("offsets.empty",),
     ),
-    Trait(
-        "a-last-offset-short-of-the-indices",
-        "a last offset short of the indices",
-        _has_short_last_offset,
-        ("include_last_offset",),
-    ),
-    Trait(
-        "a-bag-of-only-padding",
-        "a bag of only padding",
-        _has_bag_of_padding,
-        (_PADDED_INDEX.feature,),
-    ),
-    Trait("an-empty-bag", "an empty bag", lambda args: not np.diff(_bag_edges(args)).all()),
+    Trait("a-last-offset-short-of-the-indices", _has_short_last_offset, ("include_last_offset",)),
+    Trait("a-bag-of-only-padding", _has_bag_of_padding, (_PADDED_INDEX.feature,)),
+    Trait("an-empty-bag", lambda args: not np.diff(_bag_edges(args)).all()),
     _PADDED_INDEX,
 )
 
@@ -173,20 +159,13 @@ def _lower_an_offset(draw: Draw, args: Args) -> Args | None:
 
 
 def _overshoot_last_offset(draw: Draw, args: Args) -> Args | None:
-    past = args["indices"].numel + draw.pick((1, 1, 2, 1000))
-    return (
-        {"offsets": with_element(args["offsets"], -1, past)} if args["offsets"].numel > 1 else None
-    )
+    offsets, past = args["offsets"], args["indices"].numel + draw.pick((1, 1, 2, 1000))
+    return {"offsets": with_element(offsets, -1, past)} if offsets.numel > 1 else None
 
 
 def _never_decreases(args: Args) -> bool:
     offsets: list[int] = args["offsets"].flat.tolist()
     return offsets == sorted(offsets)
-
-
-def _misshape_scales(draw: Draw, args: Args) -> Args | None:
-    scales = args["per_sample_weights"]
-    return scales and {"per_sample_weights": illegal.with_other_size(draw, scales, 0)}
 
 
 def _retype_table(draw: Draw, args: Args) -> Args:
@@ -249,7 +228,7 @@ _BAG_RULES = (
     rule(
         "per-sample-weights-length",
         lambda args: (args["per_sample_weights"] or args["indices"]).numel == args["indices"].numel,
-        _misshape_scales,
+        other_size("per_sample_weights", 0),
     ),
     # `torch.nn.functional` checks and wraps padding_idx; the op itself does neither.
     rule(
@@ -268,10 +247,7 @@ def _terms_per_element(args: Args) -> Array:
 def _tied_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
     """Where `max_indices` names a row of its bag that holds the bag's maximum."""
     rows, edges = outputs[3].array, _bag_edges(args)
-    weight, valid = (
-        args["weight"].numbers().reshape(args["weight"].shape),
-        np.zeros(rows.shape, bool),
-    )
+    weight, valid = args["weight"].values, np.zeros(rows.shape, bool)
     for bag, chosen in enumerate(rows):
         members = args["indices"].flat[edges[bag] : edges[bag + 1]]
         members = members[members != _padding_row(args)]
@@ -317,7 +293,7 @@ def _accumulates_narrowly(args: Args, outputs: Sequence[Tensor]) -> str | None:
     narrower = "float32" if weight.dtype == "float64" else weight.dtype
     if args["mode"] == MAX or weight.dtype == "float32":
         return None
-    terms = weight.numbers().reshape(weight.shape)[args["indices"].flat]
+    terms = weight.values[args["indices"].flat]
     terms = terms * scales.numbers()[:, None] if scales else terms
     kept = ~_is_padding(args)
     # The products may be rounded before they are added, or only with the sum.
@@ -327,9 +303,8 @@ def _accumulates_narrowly(args: Args, outputs: Sequence[Tensor]) -> str | None:
             for addend in addends[start:end][kept[start:end]]:
                 sums[bag] = cast(sums[bag] + addend, narrower)
             sums[bag] /= max(kept[start:end].sum(), 1) if args["mode"] == MEAN else 1
-        if np.array_equal(
-            Tensor.of(sums, weight.dtype).numbers(), outputs[0].numbers(), equal_nan=True
-        ):
+        predicted = Tensor.of(sums, weight.dtype).numbers()
+        if np.array_equal(predicted, outputs[0].numbers(), equal_nan=True):
             return f"matches accumulation in {narrower}"
     return None
 
@@ -345,19 +320,26 @@ def _plan_bags(args: Args) -> Sequence[Spec]:
     )
 
 
+def _plan_rows(args: Args) -> Sequence[Spec]:
+    return (Spec.contiguous(args["weight"].dtype, (*args["indices"].shape, table_columns(args))),)
+
+
 def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
     schema = schema_of(name)
     rules = [
         each for each in _BAG_RULES if "padding" not in each.name or "padding_idx" in schema.names
     ]
-    op_spec = OpSpec(schema, rules, _bag_tolerances, _plan_bags, readings=_without_trailing_indices)
-    return Op(
-        op_spec,
+    return record(
+        schema,
         _bag_calls,
-        sets,
-        _BAG_TRAITS,
-        {"mode": ("sum", "mean", "max")},
-        (_accumulates_narrowly,),
+        rules,
+        _bag_tolerances,
+        sets=sets,
+        traits=_BAG_TRAITS,
+        enums={"mode": ("sum", "mean", "max")},
+        diagnoses=(_accumulates_narrowly,),
+        plan_illegal=_plan_bags,
+        readings=_without_trailing_indices,
     )
 
 
@@ -366,19 +348,13 @@ OPS = (
     _bag_op("aten._embedding_bag_forward_only.default", ("embedding",)),
     # What `nn.EmbeddingBag` calls. It becomes the first of those only if its weight is trainable.
     _bag_op("aten.embedding_bag.default", ("embedding",)),
-    Op(
-        OpSpec(
-            schema_of("aten.embedding.default"),
-            (illegal.has_rank("weight", 2), *LOOKUP_RULES),
-            tolerances=lambda args: (EXACT,),
-            plan_illegal=lambda args: (
-                Spec.contiguous(
-                    args["weight"].dtype, (*args["indices"].shape, table_columns(args))
-                ),
-            ),
-        ),
+    record(
+        schema_of("aten.embedding.default"),
         _embedding_calls,
-        ("embedding", "core"),
-        (_PADDED_INDEX,),
+        (illegal.has_rank("weight", 2), *LOOKUP_RULES),
+        EXACT,
+        sets=("embedding", "core"),
+        traits=(_PADDED_INDEX,),
+        plan_illegal=_plan_rows,
     ),
 )

@@ -4,13 +4,13 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.embedding import lookups
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, Array
+from opwitness.model.dtypes import INDEX_DTYPES, Array
 from opwitness.oracles.numerics.tolerances import Accumulated
 
 
@@ -18,7 +18,7 @@ def _calls(draw: Draw) -> Args:
     dtype, is_scaled, is_padded = draw.pick(FLOATING), draw.chance(0.3), draw.chance(0.4)
     rows = draw.size(empty=0.02)
     indices = lookups(draw, rows, long=0.03)
-    columns = draw.size(empty=0.02, wide=0.1 * (indices.spec.numel < 20))
+    columns = draw.size(empty=0.02, wide=0.1 if indices.spec.numel < 20 else 0)
     return {
         "grad_output": tensors(draw, dtype, (*indices.spec.shape, columns)),
         "indices": indices,
@@ -50,11 +50,11 @@ OPS = (
             rule(
                 "a-row-for-each-index",
                 _has_row_for_each_index,
-                lambda draw, a: {"grad_output": illegal.with_other_size(draw, a["grad_output"], 0)},
+                other_size("grad_output", 0),
                 enforced=False,
             ),
             *illegal.indices_in_range("indices", lambda args: args["num_weights"], enforced=False),
-            illegal.has_dtype("grad_output", FLOATS, ("int32",), enforced=False),
+            illegal.usually_floats("grad_output"),
         ),
         lambda args: (Accumulated(terms=_terms, averages=args["scale_grad_by_freq"]),),
     ),

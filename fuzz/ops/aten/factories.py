@@ -10,7 +10,7 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.dims import rank_of_self
-from opwitness.fuzz.generation.strategies.illegal import rule, sizes_not_negative
+from opwitness.fuzz.generation.strategies.illegal import rule, setting, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.layouts import layouts
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
@@ -22,6 +22,7 @@ from opwitness.fuzz.generation.strategies.operands import (
 )
 from opwitness.fuzz.generation.strategies.tensor_options import (
     NOT_PINNED,
+    STRIDE_FOR_EACH_SIZE,
     format_fits,
     memory_formats,
     tensor_options,
@@ -37,7 +38,7 @@ from opwitness.oracles.numerics.tolerances import EXACT, UNINITIALIZED, Rounded,
 from opwitness.oracles.op_spec import Rule
 
 
-def sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
+def _sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
     options = tensor_options(draw, dtypes)
     value, size = scalars(draw, options["dtype"] or draw.pick(ANY)), any_shapes(draw)
     options["memory_format"] = memory_formats(draw, len(size), preserves=False)
@@ -45,7 +46,7 @@ def sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
 
 
 def _strided_calls(draw: Draw) -> Args:
-    args = sized_calls(ANY, draw)
+    args = _sized_calls(ANY, draw)
     return args | {"stride": layouts(draw, "bool", args["size"]).strides}
 
 
@@ -59,7 +60,7 @@ def _value_fits(name: str) -> Rule:
     def holds(args: Args) -> bool:
         return fits(args[name], args["dtype"] or result_dtype(args.get("self", args[name])))
 
-    return Rule("value-fits-dtype", holds, enforced=False)
+    return usually("value-fits-dtype", holds)
 
 
 def _plan(args: Args) -> Sequence[Spec]:
@@ -68,18 +69,10 @@ def _plan(args: Args) -> Sequence[Spec]:
 
 
 def sized(
-    name: str, *rules: Rule, dtypes: Sequence[str] = ANY, family: str = "factory", **more: Any
+    name: str, *rules: Rule, dtypes: Sequence[str] = ANY, family: str = "factory", **fields: Any
 ) -> Op:
-    rules = (sizes_not_negative("size"), *rules, NOT_PINNED)
-    return aten(
-        name,
-        family,
-        partial(sized_calls, dtypes),
-        rules,
-        reference_call=contiguous,
-        plan_illegal=_plan,
-        **more,
-    )
+    rules, calls = (sizes_not_negative("size"), *rules, NOT_PINNED), partial(_sized_calls, dtypes)
+    return aten(name, family, calls, rules, reference_call=contiguous, plan_illegal=_plan, **fields)
 
 
 def _range_calls(has_start: bool, draw: Draw) -> Args:
@@ -87,17 +80,16 @@ def _range_calls(has_start: bool, draw: Draw) -> Args:
     dtype = options["dtype"] or draw.pick(("int64", "float32"))
     is_whole = not is_float(dtype) or draw.chance(0.3)
     starts = (0, 1, -3, 7, 2**24 + 1, 2**53 + 1) if is_whole else (0.0, 0.5, -2.25, 0.1, 1000.0)
-    start, step = (
-        draw.pick(starts),
-        draw.pick((1, 2, -1, 3, -5) if is_whole else (1.0, 0.5, -0.25, 0.1, 1.5)),
-    )
+    steps = (1, 2, -1, 3, -5) if is_whole else (1.0, 0.5, -0.25, 0.1, 1.5)
+    start, step = draw.pick(starts), draw.pick(steps)
     if not has_start or not fits(start, dtype):
         start, step = 0, 1
     count, short = draw.size(usual=6, long=0.03), draw.chance(0.4)
     while not fits(start + count * step, dtype):
         count //= 2
-    shortfall = (step - (1 if step > 0 else -1) if is_whole else step / 2) * (short and count > 0)
-    return options | {"start": start, "step": step, "end": start + count * step - shortfall}
+    shortfall = step - (1 if step > 0 else -1) if is_whole else step / 2
+    end = start + count * step - shortfall * (1 if short and count else 0)
+    return options | {"start": start, "step": step, "end": end}
 
 
 def _range(args: Args) -> tuple[float, float, float]:
@@ -128,6 +120,10 @@ def _range_tolerances(args: Args) -> Sequence[Tolerance]:
     return (Rounded(through=through, steps=2, cancels=_range_terms) if is_float(dtype) else EXACT,)
 
 
+def _in_float64(args: Args) -> Args:
+    return args | {"dtype": "float64"} if is_float(_range_dtype(args)) else args
+
+
 def _range_op(name: str, has_start: bool) -> Op:
     rules = (
         rule(
@@ -135,31 +131,18 @@ def _range_op(name: str, has_start: bool) -> Op:
             lambda a: all(map(math.isfinite, _range(a))),
             lambda draw, a: {"end": draw.pick((math.nan, math.inf))},
         ),
-        *[rule("step-not-zero", lambda a: a["step"], lambda draw, a: {"step": 0})] * has_start,
+        *([rule("step-not-zero", lambda a: a["step"], setting(step=0))] if has_start else []),
         rule(
             "steps-towards-end",
             lambda args: (args["end"] - _range(args)[0]) * _range(args)[2] >= 0,
             lambda draw, args: {"end": _range(args)[0] - 2 * _range(args)[2]},
         ),
-        Rule("usual-range", _is_usual_range, enforced=False),
+        usually("usual-range", _is_usual_range),
         NOT_PINNED,
     )
 
-    def in_float64(args: Args) -> Args:
-        return args | {"dtype": "float64"} if is_float(_range_dtype(args)) else args
-
-    return aten(
-        name,
-        "factory",
-        partial(_range_calls, has_start),
-        rules,
-        _range_tolerances,
-        reference_call=in_float64,
-    )
-
-
-def _uninitialized(args: Args) -> Sequence[Tolerance]:
-    return (UNINITIALIZED,)
+    calls = partial(_range_calls, has_start)
+    return aten(name, "factory", calls, rules, _range_tolerances, reference_call=_in_float64)
 
 
 OPS = (
@@ -169,7 +152,7 @@ OPS = (
     sized(
         "empty.memory_format",
         format_fits(lambda args: len(args["size"]), preserves=False),
-        tolerances=_uninitialized,
+        tolerances=UNINITIALIZED,
     ),
     aten(
         "empty_strided",
@@ -177,25 +160,19 @@ OPS = (
         _strided_calls,
         (
             sizes_not_negative("size"),
-            rule(
-                "a-stride-for-each-size",
-                lambda args: len(args["size"]) == len(args["stride"]),
-                lambda draw, args: {"stride": (*args["stride"], 1)},
-            ),
-            Rule("usual-strides", lambda a: min(a["stride"], default=0) >= 0, enforced=False),
+            STRIDE_FOR_EACH_SIZE,
+            usually("usual-strides", lambda a: min(a["stride"], default=0) >= 0),
             NOT_PINNED,
         ),
-        _uninitialized,
+        UNINITIALIZED,
         reference_call=contiguous,
     ),
     aten(
         "scalar_tensor",
         "factory",
-        partial(sized_calls, ANY),
+        partial(_sized_calls, ANY),
         (
-            Rule(
-                "value-fits-dtype", lambda a: fits(a["s"], a["dtype"] or "float32"), enforced=False
-            ),
+            usually("value-fits-dtype", lambda a: fits(a["s"], a["dtype"] or "float32")),
             NOT_PINNED,
         ),
     ),

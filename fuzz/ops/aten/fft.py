@@ -9,7 +9,7 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import dim_lists, resized
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import tensors
@@ -20,6 +20,8 @@ from opwitness.model.tensor import Shape, Tensor
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
 from opwitness.oracles.op_spec import Rule
 
+_REALS = tuple(COMPLEX_PARTS.values())
+
 
 def _signals(draw: Draw) -> tuple[Shape, Args]:
     shape = tuple(max(size, 1) for size in any_shapes(draw, 1, most=200, long=0.005))
@@ -28,7 +30,7 @@ def _signals(draw: Draw) -> tuple[Shape, Args]:
 
 
 def _forward_calls(draw: Draw) -> Args:
-    dtype, onesided = draw.pick(list(COMPLEX_PARTS.values())), not draw.chance(0.4)
+    dtype, onesided = draw.pick(_REALS), not draw.chance(0.4)
     shape, args = _signals(draw)
     return args | {"self": tensors(draw, dtype, shape), "onesided": onesided}
 
@@ -87,23 +89,17 @@ def _tolerances(args: Args) -> Sequence[Tolerance]:
 
 def _has_usual_dims(args: Args) -> bool:
     dims, shape = args["dim"], args["self"].shape
-    return (
-        bool(dims)
-        and len(set(dims)) == len(dims)
-        and set(dims) <= set(range(len(shape)))
-        and all(shape)
-    )
+    are_distinct = len(set(dims)) == len(dims)
+    return bool(dims) and are_distinct and set(dims) <= set(range(len(shape))) and all(shape)
 
 
-def _op(name: str, calls: Callable[[Draw], Args], *rules: Rule) -> Op:
+def _op(name: str, calls: Callable[[Draw], Args], dtype: Rule, *rules: Rule) -> Op:
     # `torch.fft` sees to the dimensions and the mode, and the ops trust it.
     trusted = (
-        Rule("usual-dims", _has_usual_dims, enforced=False),
-        Rule("known-normalization", lambda args: 0 <= args["normalization"] <= 2, enforced=False),
+        usually("usual-dims", _has_usual_dims),
+        usually("known-normalization", lambda args: 0 <= args["normalization"] <= 2),
     )
-    return aten(
-        name, "fft", calls, (rules[0], *trusted, *rules[1:]), _tolerances, takes_complex=True
-    )
+    return aten(name, "fft", calls, (dtype, *trusted, *rules), _tolerances, takes_complex=True)
 
 
 def _holds_half_a_spectrum(args: Args) -> bool:
@@ -117,9 +113,7 @@ OPS = (
     _op(
         "_fft_r2c",
         _forward_calls,
-        illegal.has_dtype(
-            "self", list(COMPLEX_PARTS.values()), ("int32", "float16"), enforced=False
-        ),
+        illegal.has_dtype("self", _REALS, ("int32", "float16"), enforced=False),
     ),
     _op(
         "_fft_c2r",

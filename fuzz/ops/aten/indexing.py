@@ -1,16 +1,22 @@
 """Ops that read or write the places which a tensor of indices names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
+from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims, resized, size_at, wrap
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    BreakableRule,
+    reshaping,
+    rule,
+    usually,
+    with_shape,
+)
 from opwitness.fuzz.generation.strategies.indices import row_indices
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes, scalar_fits, scalars
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
@@ -33,8 +39,8 @@ def _indices(draw: Draw, shape: Shape, size: int) -> Payloads:
 def _index_select_calls(draw: Draw) -> Args:
     dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
     dim, is_scalar = dims(draw, len(shape)), draw.chance(0.1)
-    count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0) * (size_at(shape, dim) > 0)
-    count = count if shape else 1
+    count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0)
+    count = (count if shape[dim] else 0) if shape else 1
     index = _indices(draw, () if is_scalar and count else (count,), size_at(shape, dim))
     return {"self": tensors(draw, dtype, shape), "dim": dim, "index": index}
 
@@ -44,7 +50,8 @@ def _elementwise_calls(draw: Draw) -> Args:
     dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
     dim, is_whole, spare = dims(draw, len(shape)), not draw.chance(0.3), draw.chance(0.2)
     index_shape = tuple(size if is_whole else draw.integer(min(size, 1), size) for size in shape)
-    count = draw.size(long=0.04 if math.prod(shape) < 20 else 0) * (size_at(shape, dim) > 0)
+    count = draw.size(long=0.04 if math.prod(shape) < 20 else 0)
+    count = count if size_at(shape, dim) else 0
     index_shape = resized(index_shape, dim, count if math.prod(shape) < 200 else min(count, 4))
     return {
         "self": tensors(draw, dtype, shape),
@@ -75,7 +82,7 @@ def _shaped_like_index(name: str) -> list[BreakableRule]:
     same_rank = rule(
         f"{name}-rank",
         lambda args: max(args["index"].ndim, 1) == max(args[name].ndim, 1),
-        lambda draw, args: {name: with_shape(args[name], (*(args[name].shape or (1,)), 1))},
+        reshaping(name, lambda shape: (*(shape or (1,)), 1)),
     )
     breaks = partial(_shrink_one_dimension, name)
     return [same_rank, rule(f"index-fits-{name}", partial(_fits_within, name), breaks)]
@@ -90,7 +97,7 @@ def _unless_index_is_empty(*checked: BreakableRule) -> list[Rule]:
     def is_usual(args: Args) -> bool:
         return all(each.holds(args) for each in checked)
 
-    return [*map(relaxed, checked), Rule("usual-with-empty-index", is_usual, enforced=False)]
+    return [*map(relaxed, checked), usually("usual-with-empty-index", is_usual)]
 
 
 def _places(args: Args) -> tuple[Array, ...]:
@@ -120,11 +127,6 @@ def _holds_one_of_its_writes(args: Args, outputs: Sequence[Tensor]) -> Array:
     return holds.reshape(outputs[0].shape)
 
 
-def _scatter_add_tolerances(args: Args) -> Sequence[Tolerance]:
-    summed = Accumulated(terms=lambda wide: _hits(wide).ravel() + 1)
-    return (summed if is_float(args["self"].dtype) else EXACT,)
-
-
 def _reducing_calls(draw: Draw) -> Args:
     options = {"reduce": draw.pick(_REDUCTIONS), "include_self": not draw.chance(0.5)}
     return options | _elementwise_calls(draw)
@@ -133,13 +135,12 @@ def _reducing_calls(draw: Draw) -> Args:
 def _product_leaves_range(args: Args, outputs: Sequence[Tensor]) -> Array:
     sizes = np.abs(np.concatenate([args[name].numbers() for name in ("self", "src")]))
     largest = np.abs(np.log2(sizes[np.isfinite(sizes) & (sizes > 0)])).max(initial=0)
-    return np.asarray(
-        (_hits(args) + 1) * largest > -np.log2(float_limits(outputs[0].dtype).smallest_normal) - 1
-    )
+    limit = -np.log2(float_limits(outputs[0].dtype).smallest_normal) - 1
+    return np.asarray((_hits(args) + 1) * largest > limit)
 
 
-def _scatter_reduce_tolerances(args: Args) -> Sequence[Tolerance]:
-    dtype, reduce = args["self"].dtype, args["reduce"]
+def _reducing_tolerances(args: Args) -> Sequence[Tolerance]:
+    dtype, reduce = args["self"].dtype, args.get("reduce", "sum")
     if not is_float(dtype) or reduce in ("amax", "amin"):
         return (EXACT,)
     if reduce == "prod":
@@ -167,7 +168,15 @@ _SCATTER_RULES = (
     *_unless_index_is_empty(*_INDEX_CHECKS, *_shaped_like_index("src")),
     *_IN_RANGE,
 )
-_REPEATS = (Trait("a-repeated-index", "a repeated index", lambda args: (_hits(args) > 1).any()),)
+_REPEATS = (Trait("a-repeated-index", lambda args: (_hits(args) > 1).any()),)
+
+
+def _reducing(name: str, calls: Callable[[Draw], Args], *rules: Rule) -> Op:
+    plan = partial(_plan_like, "self")
+    return aten(
+        name, "indexing", calls, rules, _reducing_tolerances, traits=_REPEATS, plan_illegal=plan
+    )
+
 
 OPS = (
     aten(
@@ -178,7 +187,7 @@ OPS = (
             dim_in_range(),
             _INDEX_DTYPE,
             illegal.has_rank("index", 0, 1),
-            illegal.rule(
+            rule(
                 "one-index-for-a-scalar",
                 lambda a: a["self"].ndim or a["index"].numel == 1,
                 lambda _, a: {"index": Tensor.of([0, 0], a["index"].dtype)},
@@ -205,34 +214,16 @@ OPS = (
         "indexing",
         _elementwise_calls,
         _SCATTER_RULES,
-        lambda args: (Tolerance(free=_holds_one_of_its_writes),),
+        Tolerance(free=_holds_one_of_its_writes),
         traits=_REPEATS,
         reference_call=contiguous,
     ),
-    aten(
-        "scatter_add",
-        "indexing",
-        _elementwise_calls,
-        _SCATTER_RULES,
-        _scatter_add_tolerances,
-        traits=_REPEATS,
-        plan_illegal=partial(_plan_like, "self"),
-    ),
-    aten(
+    _reducing("scatter_add", _elementwise_calls, *_SCATTER_RULES),
+    _reducing(
         "scatter_reduce.two",
-        "indexing",
         _reducing_calls,
-        (
-            illegal.is_one_of("reduce", (*_REDUCTIONS, "max", "min"), ("median",)),
-            *_SCATTER_RULES,
-            Rule(
-                "no-mean-of-bools",
-                lambda a: (a["reduce"], a["self"].dtype) != ("mean", "bool"),
-                enforced=False,
-            ),
-        ),
-        _scatter_reduce_tolerances,
-        traits=_REPEATS,
-        plan_illegal=partial(_plan_like, "self"),
+        illegal.is_one_of("reduce", (*_REDUCTIONS, "max", "min"), ("median",)),
+        *_SCATTER_RULES,
+        usually("no-mean-of-bools", lambda a: (a["reduce"], a["self"].dtype) != ("mean", "bool")),
     ),
 )

@@ -7,7 +7,7 @@ from functools import partial
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import mixed_dtypes_among
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims, resized, wrap
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.illegal import rule, setting, with_other_size, with_shape
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes, mixed_dtypes, promote
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
@@ -28,9 +28,8 @@ def _calls(stacks: bool, draw: Draw) -> Args:
     def part() -> Shape:
         if draw.chance(0.03):
             return (0,)
-        return resized(
-            shape, dim, draw.size(empty=0.1, wide=0.1 * (math.prod(shape) < 200 and count <= 4))
-        )
+        is_small = math.prod(shape) < 200 and count <= 4
+        return resized(shape, dim, draw.size(empty=0.1, wide=0.1 if is_small else 0))
 
     shapes = [shape] + [shape if stacks else part() for _ in dtypes[1:]]
     return {"tensors": tuple(map(partial(tensors, draw), dtypes, shapes)), "dim": dim}
@@ -59,7 +58,7 @@ def _plan_cat(args: Args) -> Sequence[Spec]:
 
 
 _MIXED = (mixed_dtypes_among("tensors"),)
-_SOME_TENSOR = rule("some-tensor", lambda args: args["tensors"], lambda draw, args: {"tensors": ()})
+_SOME_TENSOR = rule("some-tensor", lambda args: args["tensors"], setting(tensors=()))
 
 OPS = (
     aten(

@@ -7,7 +7,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_element, with_shape
+from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element, with_shape
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
     any_shapes,
@@ -22,11 +22,10 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
 from opwitness.model.dtypes import INDEX_DTYPES, cast
-from opwitness.oracles.op_spec import Rule
 
 
 def _mostly_selecting(draw: Draw, dtype: str, shape: Sequence[int]) -> Payloads:
-    """A tensor of zeros selects nothing and leaves no values to judge, so most such become ones."""
+    """A tensor that is seldom all zeros, which would select nothing and leave nothing to judge."""
     spec, rows = tensors(draw, dtype, shape)
     is_zero = ~cast(rows, "float64").any(axis=1, keepdims=True)
     is_replaced = is_zero & (draw.rng.random((len(rows), 1)) < 0.75)
@@ -57,9 +56,9 @@ def _selected(args: Args) -> int:
 def _count_calls(draw: Draw) -> Args:
     dtype, is_sized, most = draw.pick(INDEX_DTYPES), draw.chance(0.5), draw.pick((3, 3, 1, 9))
     counts = below(draw.rng, (draw.size(usual=6, long=0.01),), most + 1)
-    n_payloads = draw.rng.permuted(np.tile(counts, (draw.n_payloads, 1)), axis=1)
+    rows = draw.rng.permuted(np.tile(counts, (draw.n_payloads, 1)), axis=1)
     return {
-        "repeats": tensors(draw, dtype, counts.shape, n_payloads, writable=True),
+        "repeats": tensors(draw, dtype, counts.shape, rows, writable=True),
         "output_size": int(counts.sum()) if is_sized else None,
     }
 
@@ -117,9 +116,7 @@ OPS = (
                 lambda a: a["output_size"] in (None, _total(a)) or not a["repeats"].data,
                 lambda draw, args: {"output_size": _total(args) + draw.pick((1, -1))},
             ),
-            Rule(
-                "usual-output-size", lambda a: a["output_size"] in (None, _total(a)), enforced=False
-            ),
+            usually("usual-output-size", lambda a: a["output_size"] in (None, _total(a))),
         ),
     ),
 )

@@ -8,7 +8,13 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    other_size,
+    reshaping,
+    rule,
+    usually,
+    with_other_size,
+)
 from opwitness.fuzz.generation.strategies.operands import NUMERIC, broadcasting_to, broadcasts_to
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
@@ -77,7 +83,7 @@ def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
             lambda draw, a: {"mat2": with_other_size(draw, a["mat2"], draw.integer(0, rank - 2))},
         ),
     )
-    not_bool = Rule("usually-not-bool", lambda args: args[left].dtype != "bool", enforced=False)
+    not_bool = usually("usually-not-bool", lambda args: args[left].dtype != "bool")
     return aten(
         name,
         "matmul",
@@ -104,19 +110,19 @@ _LINEAR_RULES = (
     rule(
         "no-scalars",
         lambda args: args["input"].ndim and args["weight"].ndim,
-        lambda draw, args: {"input": with_shape(args["input"], ())},
+        reshaping("input", lambda _: ()),
     ),
     illegal.has_rank("weight", 2, enforced=False),
     illegal.shares_dtype("weight", "input"),
     rule(
         "sizes-match",
         lambda args: args["input"].shape[-1] == args["weight"].shape[-1],
-        lambda draw, args: {"weight": with_other_size(draw, args["weight"], 1)},
+        other_size("weight", 1),
     ),
     # Eager broadcasts or promotes other biases on some of its routes.
     illegal.has_shape("bias", lambda args: args["weight"].shape[:1], enforced=False),
-    Rule("usual-bias-dtype", illegal.shares_dtype("bias", "input").holds, enforced=False),
-    Rule("usually-not-bool", lambda args: args["input"].dtype != "bool", enforced=False),
+    usually("usual-bias-dtype", illegal.shares_dtype("bias", "input").holds),
+    usually("usually-not-bool", lambda args: args["input"].dtype != "bool"),
 )
 
 OPS = (

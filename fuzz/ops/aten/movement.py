@@ -2,12 +2,11 @@
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dim_lists, dims_distinct
-from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative
+from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving
 from opwitness.model.case import Args
 from opwitness.model.tensor import Shape
-from opwitness.oracles.op_spec import Rule
 
 
 def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:
@@ -65,7 +64,7 @@ OPS = (
             lambda draw, a: {"shifts": (*a["shifts"], 1)},
         ),
         dim_in_range("dims"),
-        Rule("no-dims-for-a-scalar", lambda a: a["self"].ndim or not a["dims"], enforced=False),
+        usually("no-dims-for-a-scalar", lambda a: a["self"].ndim or not a["dims"]),
     ),
     *moving("tril", lambda draw, dtype, shape: {"diagonal": draw.pick(DIAGONALS)}, least=2),
     *moving(

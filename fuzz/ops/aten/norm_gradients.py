@@ -10,6 +10,7 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies.illegal import usually
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import (
     Payloads,
@@ -18,6 +19,7 @@ from opwitness.fuzz.generation.strategies.tensors import (
     tensors,
 )
 from opwitness.fuzz.ops.aten import row_norm
+from opwitness.fuzz.ops.aten.normalization import is_beyond
 from opwitness.fuzz.ops.record import aten
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, HALVES, Array, cast
@@ -49,12 +51,9 @@ def _calls(forward: Callable[[Draw], Args], draw: Draw) -> Args:
         args["eps"] = 0.5
     parameter = args["weight"] or (None if is_group else args["bias"])
     dtype = parameter.spec.dtype if parameter else spec.dtype
-    rows = cast(args["input"].values, "float64").reshape(
-        draw.n_payloads, -1, row_norm.row_length(args)
-    )
-    for name, each in zip(
-        _STATISTICS, (rows.mean(-1), (rows.var(-1) + args["eps"]) ** -0.5), strict=True
-    ):
+    length = row_norm.row_length(args)
+    rows = cast(args["input"].values, "float64").reshape(draw.n_payloads, -1, length)
+    for name, each in (("mean", rows.mean(-1)), ("rstd", (rows.var(-1) + args["eps"]) ** -0.5)):
         args[name] = Payloads(Spec.contiguous(dtype, _statistics_shape(args)), cast(each, dtype))
     has = (True, bool(args["weight"]), bool(args["weight" if is_group else "bias"]))
     return args | {"output_mask": tuple(map(min, wanted, has))}
@@ -72,14 +71,11 @@ def _normalized_size(args: Args) -> Array:
 
 def _input_terms(args: Args) -> Array:
     def row_mean(values: Array) -> Array:
-        return row_norm.per_element(
-            args, values.reshape(-1, row_norm.row_length(args)).mean(axis=1)
-        )
+        means = values.reshape(-1, row_norm.row_length(args)).mean(axis=1)
+        return row_norm.per_element(args, means)
 
-    scaled, size = (
-        np.abs(args["grad_out"].values * row_norm.like_input(args, "weight")),
-        _normalized_size(args),
-    )
+    scaled = np.abs(args["grad_out"].values * row_norm.like_input(args, "weight"))
+    size = _normalized_size(args)
     return np.asarray(
         _by_element(args, "rstd") * (scaled + row_mean(scaled) + size * row_mean(scaled * size))
     )
@@ -90,9 +86,12 @@ def _summed_for_parameters(args: Args, terms: Array) -> Array:
     return np.asarray(terms.sum(tuple(dim for dim in range(terms.ndim) if dim not in kept)))
 
 
-def _parameter_terms(of_weight: bool, args: Args) -> Array:
-    terms = np.abs(args["grad_out"].values) * (_normalized_size(args) if of_weight else 1)
-    return _summed_for_parameters(args, terms)
+def _weight_terms(args: Args) -> Array:
+    return _summed_for_parameters(args, np.abs(args["grad_out"].values) * _normalized_size(args))
+
+
+def _bias_terms(args: Args) -> Array:
+    return _summed_for_parameters(args, np.abs(args["grad_out"].values))
 
 
 def _limit(dtype: str) -> float:
@@ -101,12 +100,11 @@ def _limit(dtype: str) -> float:
 
 
 def _is_extreme(args: Args, values: Array) -> Array:
-    limit, sizes = _limit(args["input"].dtype), np.abs(values)
-    return np.asarray((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit)))
+    return is_beyond(values, _limit(args["input"].dtype))
 
 
 def _extreme_terms(args: Args) -> Array:
-    """For each element of the input: whether it, its gradient or its row's statistics are."""
+    """Where an element of the input, its gradient or its row's statistics are extreme."""
     by_row = _is_extreme(args, args["mean"].numbers()) | _is_extreme(args, args["rstd"].numbers())
     given = _is_extreme(args, args["input"].values) | _is_extreme(args, args["grad_out"].values)
     return np.asarray(given | row_norm.per_element(args, by_row))
@@ -124,17 +122,11 @@ def _extreme_parameters(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 def _tolerances(args: Args) -> Sequence[Tolerance]:
     length, count = row_norm.row_length(args), args["input"].numel
-    per_parameter = count // max(args["C"] if "group" in args else length, 1)
+    terms = count // max(args["C"] if "group" in args else length, 1)
     return (
         Conditioned(terms=length, cancels=_input_terms, free=_extreme_rows),
-        *(
-            Conditioned(
-                terms=per_parameter,
-                cancels=partial(_parameter_terms, of_weight),
-                free=_extreme_parameters,
-            )
-            for of_weight in (True, False)
-        ),
+        Conditioned(terms=terms, cancels=_weight_terms, free=_extreme_parameters),
+        Conditioned(terms=terms, cancels=_bias_terms, free=_extreme_parameters),
     )
 
 
@@ -174,7 +166,9 @@ def _asks_only_for_what_is_there(args: Args) -> bool:
 
 
 def _op(name: str, forward: Callable[[Draw], Args], *rules: Rule) -> Op:
-    trusted = (
+    rules = (
+        illegal.has_length("output_mask", 3, enforced=False),
+        *rules,
         # These ops trust their forward pass, and autograd.
         illegal.rule(
             "as-the-forward-pass-gives",
@@ -183,15 +177,9 @@ def _op(name: str, forward: Callable[[Draw], Args], *rules: Rule) -> Op:
             enforced=False,
             repairs=_refitted,
         ),
-        Rule("asks-only-for-what-is-there", _asks_only_for_what_is_there, enforced=False),
+        usually("asks-only-for-what-is-there", _asks_only_for_what_is_there),
     )
-    return aten(
-        name,
-        "norm",
-        partial(_calls, forward),
-        (illegal.has_length("output_mask", 3, enforced=False), *rules, *trusted),
-        _tolerances,
-    )
+    return aten(name, "norm", partial(_calls, forward), rules, _tolerances)
 
 
 OPS = (
@@ -208,10 +196,9 @@ OPS = (
             dataclasses.replace(each, enforced=False)
             for each in (*row_norm.GROUP_RULES, row_norm.has_parameter_shape("weight"))
         ),
-        Rule(
+        usually(
             "gradient-laid-out-like-input",
             lambda a: a["grad_out"].spec.strides == a["input"].spec.strides,
-            enforced=False,
         ),
     ),
 )

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule, setting
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, HALVES, Array
 
 # With no eps, constant values divide 0 by 0, and eager answers that in two ways.
-EPS_POSITIVE = rule(
-    "eps-positive", lambda a: a["eps"] > 0, lambda draw, a: {"eps": 0.0}, enforced=False
-)
+EPS_POSITIVE = rule("eps-positive", lambda a: a["eps"] > 0, setting(eps=0.0), enforced=False)
 
 
 def epsilons(draw: Draw) -> float:
@@ -51,8 +49,13 @@ def seldom_extreme(draw: Draw, args: Args) -> Args:
 def is_extreme(values: Array, args: Args) -> Array:
     """Values that make the result depend on how the formula is arranged.
 
-    `(x - mean) * scale` and `x * scale - mean * scale` part ways at an infinity, and when a product
+    `(x - mean) * scale` and `x * scale - mean * scale` differ at an infinity, and when a product
     of three such values leaves the accumulator's range.
     """
-    limit, sizes = _limit(args["input"].dtype), np.abs(values)
+    return is_beyond(values, _limit(args["input"].dtype))
+
+
+def is_beyond(values: Array, limit: float) -> Array:
+    """Where a value is larger than `limit`, or is not 0 and is smaller than its reciprocal."""
+    sizes = np.abs(values)
     return np.asarray((sizes > limit) | ((sizes > 0) & (sizes < 1 / limit)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.generation.strategies.illegal import rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import reshaping, rule
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
@@ -29,9 +29,9 @@ def moving(
     *rules: Rule,
     least: int = 0,
     grows: bool = False,
-    **op_spec: Any,
+    **fields: Any,
 ) -> list[Op]:
-    """`least` is the lowest rank that they take. One that `grows` its input gets small ones."""
+    """Records for these ops. `least` is their lowest rank. An op that `grows` gets small inputs."""
 
     def calls(draw: Draw) -> Args:
         dtype = draw.pick(ANY)
@@ -39,10 +39,7 @@ def moving(
         args = options(draw, dtype, shape)
         return args if "self" in args else args | {"self": tensors(draw, dtype, shape)}
 
-    has_rank = rule(
-        "self-rank",
-        lambda args: args["self"].ndim >= least,
-        lambda draw, args: {"self": with_shape(args["self"], args["self"].shape[: least - 1])},
-    )
-    rules = (has_rank, *rules) if least else rules
-    return [aten(name, "movement", calls, rules, **op_spec) for name in names.split()]
+    if least:
+        too_low = reshaping("self", lambda shape: shape[: least - 1])
+        rules = (rule("self-rank", lambda args: args["self"].ndim >= least, too_low), *rules)
+    return [aten(name, "movement", calls, rules, **fields) for name in names.split()]

@@ -18,11 +18,17 @@ from opwitness.model.tensor import Shape, Spec
 from opwitness.oracles.op_spec import Rule
 
 
+def _pad_pair(draw: Draw, croppable: int, most: int, crop_chance: float) -> tuple[int, int]:
+    """The amounts before and after a dimension. Together they crop `croppable` at most."""
+    before = draw.integer(-min(croppable, 2) if draw.chance(crop_chance) else 0, most)
+    left = croppable + min(before, 0)
+    return before, draw.integer(-min(left, 2) if draw.chance(crop_chance) else 0, most)
+
+
 def _pads(draw: Draw, dtype: str, shape: Shape) -> Args:
     pad: list[int] = []
     for size in shape[::-1][: draw.integer(min(len(shape), 1), min(len(shape), 3))]:
-        before = draw.integer(-min(size, 2) * draw.chance(0.3), 3)
-        pad += [before, draw.integer(-min(size + min(before, 0), 2) * draw.chance(0.3), 3)]
+        pad += _pad_pair(draw, size, 3, 0.3)
     return {"pad": tuple(pad), "value": scalars(draw, dtype)}
 
 
@@ -51,23 +57,14 @@ def _last_size(args: Args) -> int:
 
 def _edge_calls(count: int, reflects: bool, draw: Draw) -> Args:
     dtype, leading = draw.pick(NUMERIC), leading_sizes(draw, batched=draw.chance(0.6))
-    sizes = [draw.size(empty=0, wide=0.1 * (count == 1)) for _ in range(count)]
+    sizes = [draw.size(empty=0, wide=0.1 if count == 1 else 0) for _ in range(count)]
     padding: list[int] = []
     for size in sizes[::-1]:
-        most = min(size - 1, 4) if reflects else 4
-        before = draw.integer(-min(size - 1, 2) * draw.chance(0.2), most)
-        padding += [
-            before,
-            draw.integer(-min(size - 1 + min(before, 0), 2) * draw.chance(0.2), most),
-        ]
+        padding += _pad_pair(draw, size - 1, min(size - 1, 4) if reflects else 4, 0.2)
     return {"self": tensors(draw, dtype, (*leading, *sizes)), "padding": tuple(padding)}
 
 
-_CROPS = (
-    Trait(
-        "a-negative-amount", "a negative amount", lambda args: min(_amounts(args), default=0) < 0
-    ),
-)
+_CROPS = (Trait("a-negative-amount", lambda args: min(_amounts(args), default=0) < 0),)
 _REFLECTS_WITHIN = rule(
     "reflects-within-size",
     lambda args: all(max(before, after) < size for size, before, after in _padded_dims(args)),
@@ -87,7 +84,7 @@ def _edge_op(kind: str, count: int) -> Op:
             lambda draw, a: {"padding": draw.pick((a["padding"][:-1], (*a["padding"], 0, 0)))},
         ),
         only_batch_empty("self", count),
-        *[_REFLECTS_WITHIN] * reflects,
+        *([_REFLECTS_WITHIN] if reflects else []),
         # Eager takes some calls that crop everything away and then pad again.
         rule(
             "keeps-an-element",

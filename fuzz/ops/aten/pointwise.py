@@ -7,7 +7,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal, operands
-from opwitness.fuzz.generation.strategies.illegal import rule, with_element
+from opwitness.fuzz.generation.strategies.illegal import rule, setting, usually, with_element
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
     FLOATING,
@@ -28,7 +28,6 @@ from opwitness.model.dtypes import FLOATS, INTEGERS, Array, cast, float_limits, 
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import Conditioned, Freedom, Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 Binary = Callable[[Array, Array], Array]
 
@@ -54,7 +53,7 @@ def _tangent(dtype: str) -> Tolerance:
 
 def _power(dtype: str) -> Tolerance:
     def rounded_number(args: Args) -> Array:
-        """Only tensors are perturbed."""
+        """The effect of rounding a Python number, which is not perturbed as tensors are."""
         base, exponent = np.abs(operand(args, "self")), operand(args, "exponent")
         slope = base**exponent * exponent * (1 + np.abs(np.log(base)))
         return np.where(is_inexact(args, dtype), slope, 0)
@@ -69,7 +68,7 @@ def _power(dtype: str) -> Tolerance:
 
 
 def _product(function: Binary, steps: int, free: Freedom, dtype: str) -> Tolerance:
-    """Or a quotient. Either takes on the relative error of an operand that is rounded."""
+    """A product or a quotient, which takes on the relative error of a rounded operand."""
 
     def rounded_operands(args: Args) -> Array:
         if not (inexact := is_inexact(args, dtype)).any():
@@ -99,7 +98,7 @@ def _scaled(name: str, args: Args) -> Array:
 
 
 def _product_overflows(name: str, args: Args, outputs: Sequence[Tensor]) -> Array:
-    """A fused multiply-add survives that, and a separate product does not."""
+    """Where `alpha` times the operand overflows, which only a fused multiply-add survives."""
     if abs(args["alpha"]) <= 1:
         return np.zeros((), bool)
     limits = float_limits(outputs[0].dtype)
@@ -149,14 +148,11 @@ def _gelu(dtype: str) -> Tolerance:
 
 def _logit(dtype: str) -> Tolerance:
     """The upper limit, `1 - eps`, is rounded before it is subtracted from 1."""
-    return Conditioned(
-        cancels=lambda a: np.asarray(1 / (a["eps"] or 1)),
-        is_elementwise=True,
-    )
+    return Conditioned(cancels=lambda a: np.asarray(1 / (a["eps"] or 1)), is_elementwise=True)
 
 
 def _unusual_eps(draw: Draw, args: Args) -> Args:
-    """Often with long rows: few such calls are drawn, and a vector loop has its own clamp."""
+    """Break `usual-eps`, often with long rows, since a vector loop has a clamp of its own."""
     changes: Args = {"eps": draw.pick((0.75, 2.0, 0.6, -0.25))}
     if draw.chance(0.5):
         changes["self"] = illegal.with_shape(args["self"], (2, draw.size(empty=0, wide=1)))
@@ -189,14 +185,14 @@ def _alphas(draw: Draw, dtype: str) -> object:
     return draw.pick((2, 0.5, -1, 0, -1.5, 3) if is_float(dtype) else (2, 0, 3))
 
 
-def _one_of(*choices: object) -> Option:
-    return lambda draw, dtype: draw.pick(choices)
+def _one_of(*values: object) -> Option:
+    return lambda draw, dtype: draw.pick(values)
 
 
-def _bounds(*choices: float) -> Option:
+def _bounds(*values: float) -> Option:
     def option(draw: Draw, dtype: str) -> object:
-        whole = [each for each in choices if isinstance(each, int) and operands.fits(each, dtype)]
-        return draw.pick(choices if is_float(dtype) else whole)
+        whole = [each for each in values if isinstance(each, int) and operands.fits(each, dtype)]
+        return draw.pick(values if is_float(dtype) else whole)
 
     return option
 
@@ -219,7 +215,7 @@ _NO_BOOL = rule(
     partial(_retype_operands, "bool"),
 )
 # A kernel that handles a dtype which the CPU merely lacks is not wrong.
-_NUMBERS = Rule("usually-not-bool", lambda args: common_dtype(args) != "bool", enforced=False)
+_NUMBERS = usually("usually-not-bool", lambda args: common_dtype(args) != "bool")
 _FLOATS = illegal.has_dtype("self", FLOATS, ("int32", "bool"), enforced=False)
 _INTEGRAL = rule(
     "integral-dtype",
@@ -230,12 +226,11 @@ _ALPHA = (
     rule(
         "alpha-is-integral-for-integers",
         lambda args: is_float(common_dtype(args)) or not isinstance(args["alpha"], float),
-        lambda draw, args: {"alpha": 0.5},
+        setting(alpha=0.5),
     ),
-    Rule(
+    usually(
         "alpha-is-bool-only-for-bool",
         lambda args: type(args["alpha"]) is not bool or common_dtype(args) == "bool",
-        enforced=False,
     ),
     operands.scalar_fits("alpha", "self", "other"),
 )
@@ -245,12 +240,12 @@ _QUOTIENT = partial(_product, np.divide, 2, _or_out_of_range(_near_a_whole_quoti
 _SOME_BOUND = rule(
     "some-bound",
     lambda args: args["min"] is not None or args["max"] is not None,
-    lambda draw, args: {"min": None, "max": None},
+    setting(min=None, max=None),
 )
 _EXPONENT = rule(
     "integer-exponent-not-negative",
     lambda args: is_float(common_dtype(args)) or args["exponent"] >= 0,
-    lambda draw, args: {"exponent": -1},
+    setting(exponent=-1),
 )
 _USUAL_EPS = rule(
     "usual-eps",
@@ -277,11 +272,8 @@ _FAMILIES = {
     "rsub.Scalar": Family(
         NUMERIC, partial(_summed, scaled="self"), [_NO_BOOL, *_ALPHA], {"alpha": _alphas}
     ),
-    " ".join(
-        f"bitwise_{side}_shift.Tensor{kind}"
-        for side in ("left", "right")
-        for kind in ("", "_Scalar")
-    ): Family(INTEGERS, None, [_INTEGRAL, _NUMBERS]),
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_right_shift.Tensor "
+    "bitwise_right_shift.Tensor_Scalar": Family(INTEGERS, None, [_INTEGRAL, _NUMBERS]),
     "logit": Family(
         ANY,
         _logit,

@@ -29,7 +29,6 @@ _PROMOTED = ("self", "other", "exponent", "min", "max")
 
 _BROADCASTING = Trait(
     BROADCASTING,
-    "broadcasting",
     lambda args: len({t.shape for t in args.values() if isinstance(t, Tensor)}) > 1,
 )
 
@@ -80,16 +79,18 @@ class Family:
                 *self.rules,
                 *(operands.scalar_fits(k, *types) for k in types if k not in given),
             ]
-            if is_binary := len(given) > 1:
+            traits: tuple[Trait, ...] = ()
+            if len(given) > 1:
                 rules = [operands.broadcastable(*given), *rules, _OPERANDS_FIT]
+                traits = _BROADCASTING, mixed_dtypes_among(*set(given) - {"condition"})
             yield aten(
                 name,
                 "pointwise",
                 partial(self._calls, types),
                 rules,
                 self._tolerances,
-                traits=(_BROADCASTING, mixed_dtypes_among(*set(given) - {"condition"})) * is_binary,
-                reference_call=self._arbiter,
+                traits=traits,
+                reference_call=self._reference_call,
                 plan_illegal=_plan,
             )
 
@@ -103,7 +104,7 @@ class Family:
         dtype = self._inexact_dtype(args)
         return (self.tolerance(dtype) if self.tolerance and dtype else self.exact,)
 
-    def _arbiter(self, args: Args) -> Args:
+    def _reference_call(self, args: Args) -> Args:
         if not self._inexact_dtype(args):
             return contiguous(args)
         # Sliced, because the vector loops overflow or lose digits where the scalar ones do not.
@@ -115,16 +116,14 @@ class Family:
         shape = operands.any_shapes(draw)
         args: Args = {}
         for name, kind in types.items():
-            is_repaired = name == list(types)[-1] and not is_float(
-                dtypes.get(name, dtypes[names[0]])
-            )
+            is_integral = not is_float(dtypes.get(name, dtypes[names[0]]))
+            is_repaired = is_integral and name == list(types)[-1]
             repair = self.repair if self.repair and is_repaired else np.asarray
             if kind == "Tensor":
                 dtype = "bool" if name == "condition" else dtypes[name]
                 own = operands.broadcasting_to(draw, shape) if len(names) > 1 else shape
-                args[name] = tensors(
-                    draw, dtype, own, repair(payloads(draw, dtype, math.prod(own)))
-                )
+                values = repair(payloads(draw, dtype, math.prod(own)))
+                args[name] = tensors(draw, dtype, own, values)
             else:
                 value = scalars(draw, dtypes[names[0]], any_kind=any(map(is_float, self.dtypes)))
                 args[name] = repair(np.array(value)).item() if type(value) is int else value

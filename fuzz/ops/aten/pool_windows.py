@@ -7,7 +7,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import (
@@ -20,11 +20,9 @@ from opwitness.fuzz.generation.strategies.windows import (
     size_rules,
 )
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array
+from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Shape
 from opwitness.oracles.op_spec import Rule
-
-USUALLY_FLOATS = illegal.has_dtype("self", FLOATS, ("int32",), enforced=False)
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,12 @@ class Pool:
             "count_include_pad": not draw.chance(0.4),
             "divisor_override": draw.pick((None, None, None, 2, 3)),
         }
-        sizes = [
-            max(extent(k, d) - 2 * p * (not self.kernel_must_fit), 1)
-            - 1
-            + draw.size(usual=5 if self.dims < 3 else 3, empty=0, wide=0.1 / self.dims**2)
-            for k, p, d in zip(kernel, padding, dilation, strict=True)
-        ]
-        return args | {
-            "self": tensors(draw, dtype, (*leading_sizes(draw, batched=batched), *sizes))
-        }
+        sizes, usual = [], 5 if self.dims < 3 else 3
+        for k, p, d in zip(kernel, padding, dilation, strict=True):
+            least = max(extent(k, d) - (0 if self.kernel_must_fit else 2 * p), 1)
+            sizes.append(least - 1 + draw.size(usual=usual, empty=0, wide=0.1 / self.dims**2))
+        shape = (*leading_sizes(draw, batched=batched), *sizes)
+        return args | {"self": tensors(draw, dtype, shape)}
 
     def axes(self, args: Args) -> Iterator[tuple[int, ...]]:
         """For each spatial axis: its size, kernel, stride, padding and dilation."""
@@ -68,10 +63,11 @@ class Pool:
     def pooled_sizes(self, args: Args) -> list[int]:
         sizes = []
         for size, kernel, stride, padding, dilation in self.axes(args):
-            room = size + 2 * padding - extent(kernel, dilation) + (stride - 1) * args["ceil_mode"]
-            count = room // stride + 1
+            room = size + 2 * padding - extent(kernel, dilation)
+            count = (room + stride - 1 if args["ceil_mode"] else room) // stride + 1
             # The last window must start inside the input or its leading padding.
-            sizes.append(count - (args["ceil_mode"] and (count - 1) * stride >= size + padding))
+            starts_outside = args["ceil_mode"] and (count - 1) * stride >= size + padding
+            sizes.append(count - 1 if starts_outside else count)
         return sizes
 
     def pooled_shape(self, args: Args) -> Shape:
@@ -90,10 +86,9 @@ class Pool:
         def count(args: Args) -> int:
             return self.dims
 
-        kernel_fits = Rule(
+        kernel_fits = usually(
             "kernel-within-input",
             lambda args: all(kernel <= size for size, kernel, *_ in self.axes(args)),
-            enforced=False,
         )
         return (
             illegal.has_rank("self", self.dims + 1, self.dims + 2),
@@ -116,6 +111,6 @@ class Pool:
                 },
             ),
             *more,
-            *[kernel_fits] * self.kernel_must_fit,
-            USUALLY_FLOATS,
+            *([kernel_fits] if self.kernel_must_fit else []),
+            illegal.usually_floats("self"),
         )

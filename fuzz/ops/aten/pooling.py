@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_element
+from opwitness.fuzz.generation.strategies.illegal import rule, setting, usually, with_element
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.pool_windows import Pool
-from opwitness.fuzz.ops.record import aten
+from opwitness.fuzz.ops.record import Tolerances, aten
 from opwitness.model.case import Args
 from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
+from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance
 from opwitness.oracles.op_spec import Rule
 
@@ -44,8 +46,7 @@ def _points_at_a_maximum(pool: Pool, args: Args, outputs: Sequence[Tensor]) -> A
     planes = args["self"].numbers().reshape(-1, members.shape[1])
     inside = np.clip(indices.numbers(), 0, members.shape[1] - 1).reshape(len(planes), -1)
     picked, maxima = np.take_along_axis(planes, inside, 1), wanted.numbers().reshape(inside.shape)
-    is_same = (picked == maxima) | (np.isnan(picked) & np.isnan(maxima))
-    is_valid = (is_same & _is_in_window(members, indices)) | ~members.any(axis=1)
+    is_valid = (same(picked, maxima) & _is_in_window(members, indices)) | ~members.any(axis=1)
     return np.asarray(is_valid.reshape(indices.shape))
 
 
@@ -65,12 +66,11 @@ def _gradient_calls(pool: Pool, draw: Draw) -> Args:
     if pool.dilates:
         members = pool.members(args)
         # Of the places in its window, each index is the one with the highest random score.
-        scores = draw.rng.random(
-            (min(draw.n_payloads, 4), math.prod(shape[:-2]), 1, members.shape[1])
-        )
+        planes = math.prod(shape[:-2])
+        scores = draw.rng.random((min(draw.n_payloads, 4), planes, 1, members.shape[1]))
         chosen = ((scores + 1) * members).argmax(axis=-1).reshape(len(scores), -1)
-        n_payloads = chosen[np.arange(draw.n_payloads) % len(chosen)]
-        args["indices"] = tensors(draw, "int64", shape, n_payloads, writable=True)
+        rows = chosen[np.arange(draw.n_payloads) % len(chosen)]
+        args["indices"] = tensors(draw, "int64", shape, rows, writable=True)
     return args
 
 
@@ -80,7 +80,7 @@ def _stray_index(draw: Draw, args: Args) -> Args | None:
 
 
 def _first_in_each_window(args: Args) -> Args:
-    """Only the indices that have strayed move."""
+    """Move each index that is outside its window to the window's first place."""
     members, indices = _MAXIMUM_2D.members(args), args["indices"]
     given = indices.numbers().reshape(-1, len(members))
     moved = np.where(_is_in_window(members, indices), given, members.argmax(axis=1))
@@ -91,67 +91,40 @@ def _window_size(args: Args) -> int:
     return int(max(args["kernel_size"]) ** 3)
 
 
-_TRAITS = (Trait("padding", "padding", lambda args: max(args["padding"]) > 0, ("padding",)),)
+_TRAITS = (Trait("padding", lambda args: max(args["padding"]) > 0, ("padding",)),)
 _AVERAGES = Accumulated(terms=_window_size, averages=True)
 _DIVISOR_RULES = (
-    rule(
-        "divisor-not-zero",
-        lambda a: a["divisor_override"] != 0,
-        lambda draw, a: {"divisor_override": 0},
-    ),
-    Rule("usual-divisor", lambda args: (args["divisor_override"] or 1) > 0, enforced=False),
+    rule("divisor-not-zero", lambda a: a["divisor_override"] != 0, setting(divisor_override=0)),
+    usually("usual-divisor", lambda args: (args["divisor_override"] or 1) > 0),
 )
 
 
+def _forward(name: str, pool: Pool, tolerances: Tolerances, *rules: Rule, **fields: Any) -> Op:
+    fields |= {"traits": _TRAITS, "plan_illegal": partial(_plan, pool)}
+    return aten(name, "window", pool.calls, pool.rules(*rules), tolerances, **fields)
+
+
 def _maximum(name: str, pool: Pool) -> Op:
-    tolerances = [
-        Tolerance(free=partial(free, pool)) for free in (_sees_only_padding, _points_at_a_maximum)
-    ]
-    return aten(
-        name,
-        "window",
-        pool.calls,
-        pool.rules(),
-        lambda args: tolerances,
-        traits=_TRAITS,
-        reference_call=contiguous,
-        plan_illegal=partial(_plan, pool),
-    )
+    values = Tolerance(free=partial(_sees_only_padding, pool))
+    indices = Tolerance(free=partial(_points_at_a_maximum, pool))
+    return _forward(name, pool, (values, indices), reference_call=contiguous)
 
 
-def _average(name: str, pool: Pool, *rules: Rule) -> Op:
-    return aten(
-        name,
-        "window",
-        pool.calls,
-        pool.rules(*rules),
-        lambda args: (_AVERAGES,),
-        traits=_TRAITS,
-        plan_illegal=partial(_plan, pool),
-    )
-
-
-def _gradient(name: str, pool: Pool, tolerance: Tolerance, *rules: Rule) -> Op:
-    general = (
+def _gradient(name: str, pool: Pool, tolerance: Tolerance, *more: Rule) -> Op:
+    rules = pool.rules(
         illegal.shares_dtype("grad_output", "self"),
         illegal.has_shape("grad_output", pool.pooled_shape),
+        *more,
     )
-    return aten(
-        name,
-        "window",
-        partial(_gradient_calls, pool),
-        pool.rules(*general, *rules),
-        lambda args: (tolerance,),
-        traits=_TRAITS,
-    )
+    return aten(name, "window", partial(_gradient_calls, pool), rules, tolerance, traits=_TRAITS)
 
 
 OPS = (
     _maximum("max_pool2d_with_indices", _MAXIMUM_2D),
     _maximum("max_pool3d_with_indices", Pool(3, dilates=True)),
-    _average("avg_pool1d", Pool(1)),
-    _average("avg_pool2d", _AVERAGE_2D, *_DIVISOR_RULES),
-    _average("avg_pool3d", Pool(3, kernel_must_fit=True), *_DIVISOR_RULES),
+    _forward("avg_pool1d", Pool(1), _AVERAGES),
+    _forward("avg_pool2d", _AVERAGE_2D, _AVERAGES, *_DIVISOR_RULES),
+    _forward("avg_pool3d", Pool(3, kernel_must_fit=True), _AVERAGES, *_DIVISOR_RULES),
     _gradient("avg_pool2d_backward", _AVERAGE_2D, _AVERAGES, *_DIVISOR_RULES),
     _gradient(
         "max_pool2d_with_indices_backward",

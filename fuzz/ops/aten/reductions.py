@@ -21,7 +21,7 @@ from opwitness.fuzz.generation.strategies.dims import (
     size_at,
     wrap,
 )
-from opwitness.fuzz.generation.strategies.illegal import rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_shape
 from opwitness.fuzz.generation.strategies.operands import (
     ANY,
     FLOATING,
@@ -35,7 +35,7 @@ from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, Array, cast, float_limits, is_float
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous, widened
-from opwitness.oracles.numerics.sensitivity import same
+from opwitness.oracles.numerics.sensitivity import accumulator_of, same
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
     Accumulated,
@@ -47,7 +47,7 @@ from opwitness.oracles.op_spec import Rule
 
 
 def _reduced(args: Args) -> tuple[int, ...]:
-    """No dimensions mean all of them."""
+    """The dimensions that are reduced. An empty list means all of them."""
     rank = len(args["self"].spec.shape)
     return tuple(wrap(dim, rank) for dim in listed(args.get("dim")))[:rank] or tuple(range(rank))
 
@@ -87,7 +87,7 @@ def _with_squares_in_range(draw: Draw, args: Args) -> Args:
 
 
 def _with_product_in_range(draw: Draw, args: Args) -> Args:
-    """Most structures have their factors drawn towards 1, until no partial product overflows."""
+    """In most structures, move the factors towards 1 until no partial product overflows."""
     spec, rows = args["self"]
     if not (is_float(spec.dtype) and spec.numel) or draw.chance(0.2):
         return args
@@ -106,7 +106,7 @@ def _empty_a_dimension(draw: Draw, args: Args) -> Args:
 
 
 def _dtype_widens(args: Args) -> bool:
-    """Otherwise the result depends on whether the input is narrowed first or last."""
+    """Whether `dtype` holds the input. If not, the result depends on when it is narrowed."""
     dtype = args["dtype"]
     return dtype is None or (dtype != "bool" and promote(args["self"].dtype, dtype) == dtype)
 
@@ -187,9 +187,8 @@ def _is_not_finite(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _variance_and_mean(args: Args) -> Sequence[Tolerance]:
-    return *_variance(args), Accumulated(
-        terms=lambda a: 3 * _terms(a), averages=True, free=_is_not_finite
-    )
+    mean = Accumulated(terms=lambda a: 3 * _terms(a), averages=True, free=_is_not_finite)
+    return *_variance(args), mean
 
 
 def _gated_calls(draw: Draw) -> Args:
@@ -202,11 +201,9 @@ def _softmax(args: Args) -> Sequence[Tolerance]:
     return (Conditioned(positive_terms=_terms(args)),)
 
 
-def _has_wild_gate(args: Args, outputs: Sequence[Tensor]) -> Array:
+def _gate_underflows(args: Args, outputs: Sequence[Tensor]) -> Array:
     gates = np.split(args["self"].values, 2, args["dim"])[1]
-    limit = float_limits(
-        "float64" if args["self"].dtype == "float64" else "float32"
-    ).smallest_normal
+    limit = accumulator_of(args["self"].dtype).smallest_normal
     return np.asarray(gates < math.log(limit))
 
 
@@ -233,7 +230,7 @@ def _in_any_order(args: Args, outputs: Sequence[Tensor]) -> Array:
         return np.zeros((), bool)
     dim, k = args["dim"], args["k"]
     ordered = np.sort(args["self"].values, dim)
-    best = np.take(ordered, np.arange(k) + (ordered.shape[dim] - k) * args["largest"], dim)
+    best = np.take(ordered, np.arange(k) + (ordered.shape[dim] - k if args["largest"] else 0), dim)
     return np.asarray(same(np.sort(outputs[0].values, dim), best).all(dim, keepdims=True))
 
 
@@ -258,7 +255,7 @@ _TIED_INDICES = Tolerance(free=_picks_those_values)
 _NOT_BOOL = illegal.has_dtype("self", NUMERIC, ("bool",), enforced=False)
 _SOFTMAX_RULES = (
     illegal.has_dtype("self", FLOATS, ("int32",)),
-    Rule("half-to-float-unset", lambda args: not args["half_to_float"], enforced=False),
+    usually("half-to-float-unset", lambda args: not args["half_to_float"]),
 )
 _K_IN_RANGE = rule(
     "k-in-range",
@@ -273,18 +270,18 @@ def _exact(
     tolerances: Tolerances | None,
     *rules: Rule,
     adjust: Callable[[Draw, Args], Args] = lambda draw, args: args,
-    **op_spec: Any,
+    **fields: Any,
 ) -> Op:
     parameters = parameters_of(name)
     general: list[Rule] = [dim_in_range()] if "dim" in parameters else []
     general += [dims_distinct()] if general and parameters["dim"].is_list else []
-    usual = [Rule("dtype-widens", _dtype_widens, enforced=False)] * ("dtype" in parameters)
+    usual = [usually("dtype-widens", _dtype_widens)] if "dtype" in parameters else []
 
     def calls(draw: Draw) -> Args:
         return adjust(draw, _calls(name, dtypes, _HAS_ELEMENTS in rules, draw))
 
-    op_spec.setdefault("reference_call", contiguous)
-    return aten(name, "reduction", calls, [*general, *rules, *usual], tolerances, **op_spec)
+    fields.setdefault("reference_call", contiguous)
+    return aten(name, "reduction", calls, [*general, *rules, *usual], tolerances, **fields)
 
 
 _rounding = partial(_exact, reference_call=_in_float64)
@@ -310,14 +307,8 @@ OPS = (
         for name in ("amax", "amin", "max.dim", "min.dim", "max", "min")
     ),
     *(_exact(name, NUMERIC, None, _HAS_ELEMENTS, _NOT_BOOL) for name in ("argmax", "argmin")),
-    _exact("sort", ANY, lambda args: (EXACT, _TIED_INDICES)),
-    _exact(
-        "topk",
-        NUMERIC,
-        lambda args: (Tolerance(free=_in_any_order), _TIED_INDICES),
-        _K_IN_RANGE,
-        _NOT_BOOL,
-    ),
+    _exact("sort", ANY, (EXACT, _TIED_INDICES)),
+    _exact("topk", NUMERIC, (Tolerance(free=_in_any_order), _TIED_INDICES), _K_IN_RANGE, _NOT_BOOL),
     aten(
         "glu",
         "reduction",
@@ -331,9 +322,9 @@ OPS = (
                     "self": with_shape(a["self"], resized(a["self"].shape, a["dim"], 3))
                 },
             ),
-            illegal.has_dtype("self", FLOATS, ("int32",), enforced=False),
+            illegal.usually_floats("self"),
         ),
         # The gate may vanish while the value that it multiplies is huge.
-        lambda args: (Conditioned(free=_has_wild_gate),),
+        Conditioned(free=_gate_underflows),
     ),
 )

@@ -1,25 +1,22 @@
 """Ops that read an image at other places than its pixels."""
 
-import dataclasses
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, setting, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.payloads import below, payloads
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes
 from opwitness.fuzz.ops.record import Tolerances, aten
 from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
+from opwitness.model.dtypes import HALVES, Array, float_limits
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _FURTHEST_COORDINATE = 8.0
@@ -62,12 +59,8 @@ def _upsampled_sizes(args: Args) -> Sequence[float]:
 
 
 def _scales_give_size(args: Args) -> bool:
-    scales = zip(
-        args["self"].shape[2:],
-        (args["scales_h"], args["scales_w"]),
-        args["output_size"],
-        strict=True,
-    )
+    given = args["scales_h"], args["scales_w"]
+    scales = zip(args["self"].shape[2:], given, args["output_size"], strict=True)
     return all(scale is None or 0 <= size * scale - wanted < 1 for size, scale, wanted in scales)
 
 
@@ -75,7 +68,7 @@ def _plane_sizes(args: Args) -> Array:
     return np.asarray(np.abs(_image(args).values).max(axis=(2, 3), keepdims=True))
 
 
-def _has_wild_plane(args: Args, outputs: Sequence[Tensor]) -> Array:
+def _has_extreme_plane(args: Args, outputs: Sequence[Tensor]) -> Array:
     """A neighbour with weight 0 may be multiplied or skipped, and differences may overflow."""
     return np.asarray(~(_plane_sizes(args) < float_limits(_image(args).dtype).largest / 16))
 
@@ -84,11 +77,11 @@ def _interpolated(args: Args) -> Sequence[Tolerance]:
     """A coordinate's rounding grows with the image, and moves weight between neighbours."""
     dtype = _image(args).dtype
     steps = 4 if dtype in HALVES else 4 + 2 * sum(_image(args).shape[2:])
-    return (
-        Rounded(
-            through=dtype, steps=4, cancels=lambda a: steps * _plane_sizes(a), free=_has_wild_plane
-        ),
-    )
+
+    def terms(wide: Args) -> Array:
+        return steps * _plane_sizes(wide)
+
+    return (Rounded(through=dtype, steps=4, cancels=terms, free=_has_extreme_plane),)
 
 
 def _vector_op(name: str, tolerances: Tolerances | None) -> Op:
@@ -97,28 +90,26 @@ def _vector_op(name: str, tolerances: Tolerances | None) -> Op:
         rule(
             "a-size-or-a-factor",
             lambda args: (args["output_size"] is None) != (args["scale_factors"] is None),
-            lambda draw, args: {"output_size": (2, 2), "scale_factors": (2.0, 2.0)},
+            setting(output_size=(2, 2), scale_factors=(2.0, 2.0)),
         ),
         rule(
             "two-sizes",
             lambda args: len(args["output_size"] or args["scale_factors"] or ()) == 2,
-            lambda draw, args: {"output_size": (2,), "scale_factors": None},
+            setting(output_size=(2,), scale_factors=None),
         ),
         rule(
             "sizes-positive",
             lambda args: min(*_upsampled_sizes(args), *args["input"].shape[1:]) >= 1,
-            lambda draw, args: {"output_size": (2, 0), "scale_factors": None},
+            setting(output_size=(2, 0), scale_factors=None),
         ),
-        illegal.has_dtype("input", FLOATS, ("int32",), enforced=False),
+        illegal.usually_floats("input"),
     )
     return aten(name, "window", _upsample_calls, rules, tolerances)
 
 
 def _grid_calls(draw: Draw) -> Args:
-    dtype, style = (
-        draw.pick(FLOATING),
-        draw.pick(("lattice", "anywhere", "anywhere", "far", "any value")),
-    )
+    dtype = draw.pick(FLOATING)
+    style = draw.pick(("lattice", "anywhere", "anywhere", "far", "any value"))
     args: Args = {name: draw.integer(0, 2) for name in ("interpolation_mode", "padding_mode")}
     args["align_corners"] = draw.chance(0.5)
     batch, channels = leading_sizes(draw, batched=True)
@@ -141,7 +132,7 @@ def _has_no_one_sample(args: Args, outputs: Sequence[Tensor]) -> Array:
     grid, sizes = args["grid"].values, np.array(args["input"].shape[:1:-1])
     is_free = ~(np.abs(grid) <= _FURTHEST_COORDINATE)
     if args["interpolation_mode"] != _NEAREST:
-        return np.asarray(is_free.any(axis=-1)[:, None] | _has_wild_plane(args, outputs))
+        return np.asarray(is_free.any(axis=-1)[:, None] | _has_extreme_plane(args, outputs))
     pixels = (grid + 1) / 2 * (sizes - 1) if args["align_corners"] else ((grid + 1) * sizes - 1) / 2
     slack = 4 * float_limits(args["grid"].dtype).eps * (np.abs(grid) + 1) * sizes
     # Rounding decides a near tie. An exact one on the lattice goes to the even pixel.
@@ -153,9 +144,8 @@ def _has_no_one_sample(args: Args, outputs: Sequence[Tensor]) -> Array:
 def _sampled_terms(args: Args) -> Array:
     reach = (np.abs(args["grid"].values).max(axis=-1) + 1)[:, None] * sum(args["input"].shape[2:])
     # The cubic weights are polynomials whose terms are far larger than they are.
-    return np.asarray(
-        (2 * reach + (32 if args["interpolation_mode"] == _BICUBIC else 4)) * _plane_sizes(args)
-    )
+    weights = 32 if args["interpolation_mode"] == _BICUBIC else 4
+    return np.asarray((2 * reach + weights) * _plane_sizes(args))
 
 
 def _grid_tolerances(args: Args) -> Sequence[Tolerance]:
@@ -163,10 +153,6 @@ def _grid_tolerances(args: Args) -> Sequence[Tolerance]:
         return (Tolerance(free=_has_no_one_sample),)
     dtype = args["input"].dtype
     return (Rounded(through=dtype, steps=4, cancels=_sampled_terms, free=_has_no_one_sample),)
-
-
-def _misshape_grid(dim: int, draw: Draw, args: Args) -> Args:
-    return {"grid": with_other_size(draw, args["grid"], dim)}
 
 
 _GRID_SAMPLER = aten(
@@ -180,28 +166,24 @@ _GRID_SAMPLER = aten(
         rule(
             "a-grid-for-each-image",
             lambda a: a["grid"].shape[0] == a["input"].shape[0],
-            partial(_misshape_grid, 0),
+            other_size("grid", 0),
         ),
-        rule("two-coordinates", lambda a: a["grid"].shape[-1] == 2, partial(_misshape_grid, -1)),
+        rule("two-coordinates", lambda a: a["grid"].shape[-1] == 2, other_size("grid", -1)),
         rule(
             "image-not-empty",
             lambda a: all(a["input"].shape[2:]),
-            lambda draw, a: {"input": illegal.with_shape(a["input"], (*a["input"].shape[:3], 0))},
+            illegal.reshaping("input", lambda shape: (*shape[:3], 0)),
         ),
         # `torch.nn.functional` turns names into these numbers, and the op trusts it.
-        Rule(
-            "known-modes",
-            lambda a: {a["interpolation_mode"], a["padding_mode"]} <= {0, 1, 2},
-            enforced=False,
-        ),
-        illegal.has_dtype("input", FLOATS, ("int32",), enforced=False),
+        usually("known-modes", lambda a: {a["interpolation_mode"], a["padding_mode"]} <= {0, 1, 2}),
+        illegal.usually_floats("input"),
     ),
     _grid_tolerances,
+    enums={
+        "interpolation_mode": ("bilinear", "nearest", "bicubic"),
+        "padding_mode": ("zeros", "border", "reflection"),
+    },
 )
-_MODES = {
-    "interpolation_mode": ("bilinear", "nearest", "bicubic"),
-    "padding_mode": ("zeros", "border", "reflection"),
-}
 
 OPS = (
     _vector_op("upsample_nearest2d.vec", None),
@@ -216,12 +198,12 @@ OPS = (
             rule(
                 "sizes-positive",
                 lambda args: min(*args["output_size"], *args["self"].shape[1:]) >= 1,
-                lambda draw, args: {"output_size": (2, 0)},
+                setting(output_size=(2, 0)),
             ),
-            Rule("scales-give-output-size", _scales_give_size, enforced=False),
-            illegal.has_dtype("self", FLOATS, ("int32",), enforced=False),
+            usually("scales-give-output-size", _scales_give_size),
+            illegal.usually_floats("self"),
         ),
         _interpolated,
     ),
-    dataclasses.replace(_GRID_SAMPLER, enums=_MODES),
+    _GRID_SAMPLER,
 )

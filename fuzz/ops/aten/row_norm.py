@@ -9,9 +9,9 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule, with_other_size
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
-from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
+from opwitness.fuzz.generation.strategies.tensors import made_contiguous, tensors
 from opwitness.fuzz.ops.aten.normalization import (
     EPS_POSITIVE,
     epsilons,
@@ -54,9 +54,8 @@ def group_calls(draw: Draw) -> Args:
     shape = (batch, groups * max(per_group, 1), *(max(size, 1) for size in rest))
     sizes = {"N": batch, "C": shape[1], "HxW": math.prod(shape[2:]), "group": groups}
     args: Args = sizes | _tensors(draw, shape, shape[1:2])
-    drawn = args["input"]
-    if not _is_dense(drawn.spec):
-        args["input"] = Payloads(Spec.contiguous(drawn.spec.dtype, shape), drawn.values)
+    if not _is_dense(args["input"].spec):
+        args["input"] = made_contiguous(args["input"])
     return args
 
 
@@ -135,7 +134,7 @@ def _norm(name: str, draw: Callable[[Draw], Args], *rules: Rule) -> Op:
         *map(has_parameter_shape, _AFFINE),
         illegal.has_dtype("input", FLOATS, ("int32",)),
         usual_dtypes(_AFFINE),
-        Rule("rows-not-empty", row_length, enforced=False),
+        usually("rows-not-empty", row_length),
         EPS_POSITIVE,
     )
     return aten(name, "norm", draw, (*rules, *general), _tolerances)
@@ -145,7 +144,7 @@ LAYER_RULES = (
     rule(
         "input-ends-in-normalized-shape",
         _ends_in_normalized_shape,
-        lambda draw, args: {"input": with_other_size(draw, args["input"], -1)},
+        other_size("input", -1),
         repairs=lambda a: {"normalized_shape": a["input"].shape[-len(a["normalized_shape"]) :]},
     ),
 )

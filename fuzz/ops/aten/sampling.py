@@ -6,7 +6,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING, any_shapes
 from opwitness.fuzz.generation.strategies.tensor_options import NOT_PINNED, tensor_options
 from opwitness.fuzz.generation.strategies.tensors import tensors
@@ -17,7 +17,6 @@ from opwitness.model.dtypes import FLOATS, Array, cast, float_limits
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Within
-from opwitness.oracles.op_spec import Rule
 
 _Limits = tuple[Array | float, Array | float]
 
@@ -41,14 +40,14 @@ def _counts_exactly(args: Args) -> bool:
 
 
 def _each_once(args: Args, outputs: Sequence[Tensor]) -> _Limits:
-    """The values as they are, but with a missing one in place of each repeat or stranger."""
+    """The nearest permutation: each repeated or out-of-range value becomes a missing one."""
     got = outputs[0].numbers()
     is_kept = np.zeros(got.size, bool)
     is_kept[np.unique(got, return_index=True)[1]] = True
     is_kept &= np.isin(got, np.arange(got.size))
-    repaired = got.copy()
-    repaired[~is_kept] = np.setdiff1d(np.arange(got.size), got)
-    return repaired, repaired
+    nearest = got.copy()
+    nearest[~is_kept] = np.setdiff1d(np.arange(got.size), got)
+    return nearest, nearest
 
 
 def _dropout_calls(draw: Draw) -> Args:
@@ -64,13 +63,12 @@ def _drop_chance(args: Args) -> float:
 
 
 def _follows_own_mask(args: Args, outputs: Sequence[Tensor]) -> _Limits:
-    given, chance, limits = (
-        args["input"].values,
-        _drop_chance(args),
-        float_limits(args["input"].dtype),
-    )
+    given, chance = args["input"].values, _drop_chance(args)
+    limits = float_limits(args["input"].dtype)
     exact = given * (outputs[1].values != 0) * (0 if chance == 1 else 1 / (1 - chance))
-    slack = (2 * limits.eps * np.abs(exact) + limits.smallest) * (chance > 0) * (exact != 0)
+    slack = np.where(
+        (chance > 0) & (exact != 0), 2 * limits.eps * np.abs(exact) + limits.smallest, 0
+    )
     # A dropped infinity may be multiplied by 0 or replaced, and a scaled value may overflow.
     is_judged = np.isfinite(given) & (np.abs(exact) + slack <= limits.largest)
     return np.where(is_judged, exact - slack, np.nan), exact + slack
@@ -80,23 +78,23 @@ def _possible_masks(args: Args, outputs: Sequence[Tensor]) -> _Limits:
     return int(_drop_chance(args) == 0), int(_drop_chance(args) < 1)
 
 
-_FLOAT_DTYPE = Rule("usually-floats", lambda args: args["dtype"] in (None, *FLOATS), enforced=False)
+_FLOAT_DTYPE = usually("usually-floats", lambda args: args["dtype"] in (None, *FLOATS))
 _UNIFORM = Within(limits=_below_one)
 _NORMAL = Within(limits=lambda args, outputs: (-_FURTHEST_NORMAL, _FURTHEST_NORMAL))
 
 OPS = (
-    sized("rand", _FLOAT_DTYPE, dtypes=FLOATING, family="random", tolerances=lambda a: (_UNIFORM,)),
-    sized("randn", _FLOAT_DTYPE, dtypes=FLOATING, family="random", tolerances=lambda a: (_NORMAL,)),
+    sized("rand", _FLOAT_DTYPE, dtypes=FLOATING, family="random", tolerances=_UNIFORM),
+    sized("randn", _FLOAT_DTYPE, dtypes=FLOATING, family="random", tolerances=_NORMAL),
     aten(
         "randperm",
         "random",
         _permutation_calls,
         (
             illegal.at_least("n", 0),
-            Rule("dtype-counts-to-n", _counts_exactly, enforced=False),
+            usually("dtype-counts-to-n", _counts_exactly),
             NOT_PINNED,
         ),
-        lambda args: (Within(limits=_each_once),),
+        Within(limits=_each_once),
         reference_call=contiguous,
     ),
     aten(
@@ -109,10 +107,10 @@ OPS = (
                 lambda a: 0 <= a["p"] <= 1 or a["train"] is False or not a["input"].data,
                 lambda draw, args: {"p": draw.pick((1.5, -0.5))},
             ),
-            Rule("usual-p", lambda args: 0 <= args["p"] <= 1, enforced=False),
-            illegal.has_dtype("input", FLOATS, ("int32",), enforced=False),
+            usually("usual-p", lambda args: 0 <= args["p"] <= 1),
+            illegal.usually_floats("input"),
         ),
-        lambda args: (Within(limits=_follows_own_mask), Within(limits=_possible_masks)),
+        (Within(limits=_follows_own_mask), Within(limits=_possible_masks)),
         reference_call=contiguous,
     ),
 )

@@ -7,6 +7,7 @@ from opwitness.fuzz.generation.op import Op, mixed_dtypes_among
 from opwitness.fuzz.generation.strategies.dims import (
     dim_in_range,
     dims,
+    from_either_end,
     resized,
     seldom_zero,
     size_at,
@@ -49,7 +50,7 @@ def _sliced_shape(shape: Shape, args: Args) -> Shape:
 def _selections(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims(draw, len(shape))
     size = max(shape[dim], 1)
-    index = draw.integer(0, size - 1) - size * draw.chance(0.3)
+    index = from_either_end(draw, draw.integer(0, size - 1), size, 0.3)
     return {"self": tensors(draw, dtype, resized(shape, dim, size)), "dim": dim, "index": index}
 
 
@@ -70,31 +71,23 @@ def _scatter_op(
         return args | {"src": tensors(draw, source_dtype, shape_of(shape, args))}
 
     fits = has_shape("src", lambda args: shape_of(args["self"].shape, args))
-    return moving(
-        name,
-        with_source,
-        dim_in_range(),
-        *rules,
-        fits,
-        least=1,
-        traits=(mixed_dtypes_among("self", "src"),),
-    )
+    traits = (mixed_dtypes_among("self", "src"),)
+    return moving(name, with_source, dim_in_range(), *rules, fits, least=1, traits=traits)
 
 
 def _narrowings(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims(draw, len(shape))
     length = seldom_zero(draw, shape[dim])
     start = draw.integer(0, shape[dim] - length)
-    return {
-        "dim": dim,
-        "start": start - shape[dim] * (start < shape[dim] and draw.chance(0.3)),
-        "length": length,
-    }
+    if start < shape[dim]:
+        start = from_either_end(draw, start, shape[dim], 0.3)
+    return {"dim": dim, "start": start, "length": length}
 
 
 def _narrows_within(args: Args) -> bool:
     start, size = args["start"], _size(args)
-    return bool(-size <= start <= size and start + size * (start < 0) + args["length"] <= size)
+    first = start + size if start < 0 else start
+    return bool(-size <= start <= size and first + args["length"] <= size)
 
 
 def _unfoldings(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -1,4 +1,4 @@
-"""Ops that show a tensor's elements in another shape, and their copying twins."""
+"""Ops that show a tensor's elements in another shape, and their `_copy` forms."""
 
 import math
 
@@ -12,13 +12,19 @@ from opwitness.fuzz.generation.strategies.dims import (
     dims_distinct,
     size_at,
 )
-from opwitness.fuzz.generation.strategies.illegal import has_rank, rule, sizes_not_negative
-from opwitness.fuzz.generation.strategies.tensors import Payloads, dense_tensors, tensors
+from opwitness.fuzz.generation.strategies.illegal import (
+    has_rank,
+    rule,
+    setting,
+    sizes_not_negative,
+    usually,
+)
+from opwitness.fuzz.generation.strategies.tensor_options import STRIDE_FOR_EACH_SIZE
+from opwitness.fuzz.generation.strategies.tensors import dense_tensors, made_contiguous, tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving, no_options
 from opwitness.model.case import Args
 from opwitness.model.tensor import Shape, Spec
 from opwitness.oracles.numerics.reference_calls import as_given
-from opwitness.oracles.op_spec import Rule
 
 
 def _permutations(draw: Draw, dtype: str, shape: Shape) -> Args:
@@ -65,7 +71,7 @@ def _regroupings(draw: Draw, dtype: str, shape: Shape) -> Args:
 def _viewable(draw: Draw, dtype: str, shape: Shape) -> Args:
     args, drawn = _regroupings(draw, dtype, shape), tensors(draw, dtype, shape)
     if not _needs_no_copy(drawn.spec, args["size"]):
-        drawn = Payloads(Spec.contiguous(dtype, shape), drawn.values)
+        drawn = made_contiguous(drawn)
     return args | {"self": drawn}
 
 
@@ -87,7 +93,8 @@ def _restridings(draw: Draw, dtype: str, shape: Shape) -> Args:
     given = dense_tensors(draw, dtype, shape)
     left, sizes, strides = given.spec.numel - 1, [], []
     for _ in range(draw.pick((1, 2, 2, 3, 4, 0)) or int(left < 0)):
-        sizes.append(draw.size(wide=0) * (left >= 0))
+        size = draw.size(wide=0)
+        sizes.append(size if left >= 0 else 0)
         strides.append(draw.integer(0, min(max(left, 0) // max(sizes[-1] - 1, 1), 12)))
         left -= max(sizes[-1] - 1, 0) * strides[-1]
     offset = given.spec.offset + draw.integer(0, max(left, 0)) if draw.chance(0.5) else None
@@ -188,30 +195,26 @@ OPS = (
         rule(
             "strides-allow-a-view",
             lambda args: _needs_no_copy(args["self"].spec, args["size"]),
-            lambda draw, args: {"size": (-1,)},
+            setting(size=(-1,)),
         ),
     ),
     *moving(
         "as_strided as_strided_copy",
         _restridings,
-        rule(
-            "a-stride-for-each-size",
-            lambda args: len(args["size"]) == len(args["stride"]),
-            lambda draw, args: {"stride": (*args["stride"], 1)},
-        ),
+        STRIDE_FOR_EACH_SIZE,
         sizes_not_negative("size"),
         sizes_not_negative("stride"),
         rule(
             "offset-not-negative",
             lambda args: (args["storage_offset"] or 0) >= 0,
-            lambda draw, args: {"storage_offset": -1},
+            setting(storage_offset=-1),
         ),
         rule(
             "stays-in-storage",
             _stays_in_storage,
             lambda draw, args: {"storage_offset": args["self"].spec.room},
         ),
-        Rule("shows-only-elements", _shows_only_elements, enforced=False),
+        usually("shows-only-elements", _shows_only_elements),
         grows=True,
         reference_call=as_given,
     ),

@@ -17,7 +17,7 @@ from opwitness.fuzz.generation.strategies.grids import (
     is_near_a_tie,
     range_fits,
 )
-from opwitness.fuzz.generation.strategies.illegal import rule
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import below, choose
 from opwitness.fuzz.generation.strategies.tensors import tensors
@@ -33,6 +33,12 @@ from opwitness.oracles.op_spec import Function, Rule, StandIn
 _VALUE_DTYPES = ("float32", *HALVES)
 _RANGE = "int quant_min, int quant_max, ScalarType dtype"
 _OUT_DTYPE = ", *, ScalarType? out_dtype=None"
+# The names of the scale and the zero point, for each kind of op that takes them as tensors.
+_GRID_TENSORS = {
+    "tensor": ("scale", "zero_point"),
+    "channel": ("scales", "zero_points"),
+    "token": ("scales", "zero_points"),
+}
 
 
 def _names(args: Args) -> tuple[str, str]:
@@ -46,10 +52,8 @@ def _grid_shape(kind: str, shape: Shape, axis: int) -> Shape:
 def _calls(kind: str, quantizes: bool, draw: Draw) -> Args:
     dtype, low, high = code_ranges(draw)
     value_dtype = draw.pick(("float32", *_VALUE_DTYPES))
-    scale_dtype, zero_dtype = (
-        draw.pick(("float64", "float64", "float32")),
-        draw.pick(("int64", *INDEX_DTYPES)),
-    )
+    scale_dtype = draw.pick(("float64", "float64", "float32"))
+    zero_dtype = draw.pick(("int64", *INDEX_DTYPES))
     shape = any_shapes(draw, int(kind in ("channel", "token")))
     axis = dims(draw, len(shape))
     args: Args = {
@@ -61,21 +65,15 @@ def _calls(kind: str, quantizes: bool, draw: Draw) -> Args:
     }
     args["out_dtype"] = None if draw.chance(0.5) else value_dtype
     if kind == "number":
-        args |= {
-            "scale": draw.pick(SCALES),
-            "zero_point": draw.pick((max(low, 0), high, low, low + 1)),
-        }
+        args["scale"] = draw.pick(SCALES)
+        args["zero_point"] = draw.pick((max(low, 0), high, low, low + 1))
     else:
         own = _grid_shape(kind, shape, axis)
         size = (draw.n_payloads, math.prod(own))
         scales = tensors(draw, scale_dtype, own, choose(draw.rng, size, np.array(SCALES)))
         zeros = tensors(draw, zero_dtype, own, low + below(draw.rng, size, high - low + 1))
         is_symmetric = kind == "channel" and not quantizes and draw.chance(0.3)
-        args |= (
-            {"scale": scales, "zero_point": zeros}
-            if kind == "tensor"
-            else {"scales": scales, "zero_points": None if is_symmetric else zeros}
-        )
+        args |= zip(_GRID_TENSORS[kind], (scales, None if is_symmetric else zeros), strict=True)
     return args | {"input": tensors(draw, value_dtype if quantizes else dtype, shape)}
 
 
@@ -110,7 +108,7 @@ def _dequantized(args: Args) -> Sequence[Tolerance]:
     def rounded_first(wide: Args) -> Array:
         scale, zero = (_broadcast(wide, name) for name in _names(wide))
         sizes = np.abs(wide["input"].values) + np.abs(zero)
-        return np.asarray(sizes * scale * (sizes * float_limits(dtype).eps > 1))
+        return np.where(sizes * float_limits(dtype).eps > 1, sizes * scale, 0)
 
     through = "float32" if dtype == "float64" else dtype
     return (Rounded(through=through, steps=3, cancels=rounded_first, free=_wraps_off_its_grid),)
@@ -146,24 +144,18 @@ def _has_usual_grid(args: Args) -> bool:
 
 
 def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
-    rules: list[Rule] = [
-        Rule("usual-code-dtype", lambda args: args["dtype"] in CODE_DTYPES, enforced=False)
-    ]
+    rules: list[Rule] = [usually("usual-code-dtype", lambda args: args["dtype"] in CODE_DTYPES)]
     if kind in ("channel", "token"):
-        rules.append(Rule("input-not-scalar", lambda args: args["input"].ndim, enforced=False))
+        rules.append(usually("input-not-scalar", lambda args: args["input"].ndim))
     if kind == "channel":
         rules.append(dim_in_range("axis", lambda args: args["input"].ndim))
-    for name in {"number": (), "tensor": ("scale", "zero_point")}.get(
-        kind, ("scales", "zero_points")
-    ):
-        # Torch's own kernels broadcast, or reshape, some others.
-        rules.append(
-            illegal.has_shape(
-                name,
-                lambda a: _grid_shape(kind, a["input"].shape, a.get("axis", 0)),
-                enforced=False,
-            )
-        )
+
+    def grid_shape(args: Args) -> Shape:
+        return _grid_shape(kind, args["input"].shape, args.get("axis", 0))
+
+    for name in _GRID_TENSORS.get(kind, ()):
+        # Torch's own kernels broadcast, or reshape, some other shapes.
+        rules.append(illegal.has_shape(name, grid_shape, enforced=False))
     if quantizes:
         rules += [
             range_fits(enforced=True),
@@ -179,18 +171,18 @@ def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
                 enforced=kind != "token",
             ),
             range_fits(enforced=False),
-            Rule("usual-result-dtype", lambda args: _result_dtype(args) in FLOATS, enforced=False),
+            usually("usual-result-dtype", lambda args: _result_dtype(args) in FLOATS),
         ]
-    return (*rules, Rule("usual-grid", _has_usual_grid, enforced=False))
+    return (*rules, usually("usual-grid", _has_usual_grid))
 
 
 def _quantize(name: str, kind: str, grid: str, reference: Function) -> Op:
-    tolerances = (Tolerance(free=partial(_has_no_one_code, kind)),)
+
     return quantized(
         f"quantize_{name}(Tensor input, {grid}, {_RANGE}) -> Tensor",
         partial(_calls, kind, True),
         _rules(kind, True),
-        lambda args: tolerances,
+        Tolerance(free=partial(_has_no_one_code, kind)),
         stand_in=StandIn(reference, references.fake_quantize),
         reference_call=contiguous,
         plan_illegal=lambda args: (Spec.contiguous(args["dtype"], args["input"].shape),),

@@ -8,7 +8,7 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.grids import CODE_DTYPES, code_ranges, is_near_a_tie
-from opwitness.fuzz.generation.strategies.illegal import rule, with_shape
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
@@ -74,7 +74,7 @@ def _op(signature: str, calls: Function, reference: Function, *rules: Rule) -> O
         rule(
             "input-has-elements",
             lambda args: args["input"].data and args["input"].ndim,
-            lambda draw, args: {"input": with_shape(args["input"], (0,))},
+            illegal.reshaping("input", lambda _: (0,)),
             enforced=False,
         ),
         illegal.has_dtype("input", ("float32",), ("float16", "int32"), enforced=False),
@@ -87,7 +87,7 @@ def _op(signature: str, calls: Function, reference: Function, *rules: Rule) -> O
         f"{signature} -> (Tensor, Tensor)",
         calls,
         (*rules, *general),
-        lambda args: tolerances,
+        tolerances,
         stand_in=StandIn(reference, references.fake_choose),
         reference_call=contiguous,
         plan_illegal=_plan,
@@ -105,18 +105,17 @@ OPS = (
             lambda a: a["quant_min"] < a["quant_max"],
             lambda draw, a: {"quant_max": a["quant_min"]},
         ),
-        Rule(
+        usually(
             "usual-grid",
             lambda a: (
                 a["dtype"] in CODE_DTYPES and a["quant_min"] <= 0 <= a["quant_max"] and a["eps"] > 0
             ),
-            enforced=False,
         ),
     ),
     _op(
         "choose_qparams_per_token_asymmetric(Tensor input, ScalarType dtype)",
         _token_calls,
         references.choose_for_tokens,
-        Rule("int8-codes", lambda args: args["dtype"] == "int8", enforced=False),
+        usually("int8-codes", lambda args: args["dtype"] == "int8"),
     ),
 )

@@ -9,7 +9,7 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.grids import SCALES, is_near_a_tie
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
@@ -19,7 +19,7 @@ from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance, absolute_values
-from opwitness.oracles.op_spec import Rule, StandIn
+from opwitness.oracles.op_spec import StandIn
 
 _GRIDS = ("a", "b", "out")
 _EXTREME = 2.0**36
@@ -30,10 +30,8 @@ def _sum_calls(draw: Draw) -> Args:
     args: Args = {}
     for name in _GRIDS:
         high = draw.pick((255, 255, 127))
-        args |= {
-            f"{name}_scale": draw.pick(SCALES),
-            f"{name}_zero_point": draw.pick((0, 127, 3, high)),
-        }
+        args[f"{name}_scale"] = draw.pick(SCALES)
+        args[f"{name}_zero_point"] = draw.pick((0, 127, 3, high))
         args |= {f"{name}_quant_min": 0, f"{name}_quant_max": high}
     shape = any_shapes(draw)
     return args | {name: tensors(draw, "uint8", shape) for name in "ab"}
@@ -72,9 +70,9 @@ _ADD = quantized(
             illegal.has_dtype(name, ("uint8",), ("int8", "float32"), enforced=False)
             for name in "ab"
         ),
-        Rule("usual-grids", _has_usual_grids, enforced=False),
+        usually("usual-grids", _has_usual_grids),
     ),
-    lambda args: (Tolerance(free=_sum_is_near_a_tie),),
+    Tolerance(free=_sum_is_near_a_tie),
     stand_in=StandIn(references.add, references.fake_add),
     reference_call=contiguous,
     plan_illegal=lambda args: (Spec.contiguous(args["a"].dtype, args["a"].shape),),
@@ -85,11 +83,8 @@ def _product_calls(is_linear: bool, draw: Draw) -> Args:
     dtype, result_dtype = draw.pick(_VALUE_DTYPES), draw.pick((None, None, *_VALUE_DTYPES))
     has_zero_points, is_grouped = draw.chance(0.1), is_linear and draw.chance(0.5)
     groups = draw.size(usual=3, empty=0, wide=0) if is_grouped else 1
-    rows, inner, columns = (
-        draw.size(wide=0.03),
-        groups * draw.size(empty=0.02, long=0.02),
-        draw.size(wide=0.03),
-    )
+    rows, inner = draw.size(wide=0.03), groups * draw.size(empty=0.02, long=0.02)
+    columns = draw.size(wide=0.03)
     columns = min(columns, 3) if inner > 130 else columns
     weight_shape = (columns, inner) if is_linear else (inner, columns)
     shape = (weight_shape[0], groups) if is_grouped else weight_shape[:1]
@@ -126,34 +121,32 @@ def _product(is_linear: bool) -> Op:
     rules = (
         illegal.has_rank("input", 2),
         illegal.has_rank("weight", 2),
-        illegal.has_rank("weight_scales", *(1, 2)[: 1 + is_linear]),
+        illegal.has_rank("weight_scales", *((1, 2) if is_linear else (1,))),
         rule(
             "sizes-match",
-            lambda args: args["input"].shape[1] == args["weight"].shape[is_linear],
-            lambda draw, args: {"input": with_other_size(draw, args["input"], 1)},
+            lambda args: args["input"].shape[1] == args["weight"].shape[1 if is_linear else 0],
+            other_size("input", 1),
         ),
         rule(
             "scales-for-each-row",
             lambda args: args["weight_scales"].shape[0] == args["weight"].shape[0],
-            lambda draw, args: {"weight_scales": with_other_size(draw, args["weight_scales"], 0)},
+            other_size("weight_scales", 0),
         ),
         illegal.has_shape("weight_zero_points", lambda args: args["weight_scales"].shape),
         illegal.shares_dtype("weight_scales", "input"),
         illegal.shares_dtype("weight_zero_points", "input"),
         illegal.has_dtype("weight", ("int8",), ("uint8", "float32"), enforced=False),
-        Rule(
-            "usual-dtypes",
-            lambda a: {a["input"].dtype, a.get("dtype")} <= {None, *_VALUE_DTYPES},
-            enforced=False,
+        usually(
+            "usual-dtypes", lambda a: {a["input"].dtype, a.get("dtype")} <= {None, *_VALUE_DTYPES}
         ),
-        Rule("groups-divide-columns", _groups_divide_columns, enforced=False),
+        usually("groups-divide-columns", _groups_divide_columns),
     )
     sums = Accumulated(
         terms=lambda a: a["input"].shape[1] + 3, absolute=_absolute, free=_is_extreme
     )
 
     def plan(args: Args) -> Sequence[Spec]:
-        sizes = (*args["input"].shape, 1)[0], (*args["weight"].shape, 1, 1)[not is_linear]
+        sizes = (*args["input"].shape, 1)[0], (*args["weight"].shape, 1, 1)[0 if is_linear else 1]
         return (Spec.contiguous(args.get("dtype") or args["input"].dtype, sizes),)
 
     return quantized(
@@ -161,7 +154,7 @@ def _product(is_linear: bool) -> Op:
         f"Tensor? weight_zero_points{extra}) -> Tensor",
         partial(_product_calls, is_linear),
         rules,
-        lambda args: (sums,),
+        sums,
         stand_in=StandIn(
             references.mixed_linear if is_linear else references.mixed_mm,
             references.fake_mixed_linear if is_linear else references.fake_mixed_mm,

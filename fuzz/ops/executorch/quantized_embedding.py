@@ -9,20 +9,27 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
+from opwitness.fuzz.generation.strategies.illegal import (
+    other_size,
+    rule,
+    usually,
+    with_other_size,
+    with_shape,
+)
 from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.aten.embedding import LOOKUP_RULES, lookups, table_columns, table_rows
 from opwitness.fuzz.ops.executorch.references import quantized_embedding as references
+from opwitness.fuzz.ops.record import record
 from opwitness.model.case import Args
 from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.tolerances import Rounded
-from opwitness.oracles.op_spec import OpSpec, Rule, StandIn
+from opwitness.oracles.op_spec import Rule, StandIn
 from opwitness.oracles.pytorch.internals import parse_schema
 
 _SCALE_DTYPES = ("float32", *HALVES)
-_SETS = ("embedding", "quantized")
+
 _PARAMETERS = (
     "Tensor weight, Tensor weight_scales, Tensor? weight_zero_points, "
     "int weight_quant_min, int weight_quant_max, Tensor indices"
@@ -84,13 +91,6 @@ def _zero_points_fit(args: Args) -> bool:
     return not zeros or (zeros.shape[0], _groups(zeros)) == (scales.shape[0], _groups(scales))
 
 
-def _misshape_zero_points(draw: Draw, args: Args) -> Args | None:
-    zeros = args["weight_zero_points"]
-    return zeros and {
-        "weight_zero_points": with_other_size(draw, zeros, draw.integer(0, zeros.ndim - 1))
-    }
-
-
 _TABLE_RULES = (
     illegal.has_rank("weight", 2),
     illegal.has_dtype("weight", ("uint8", "int8"), ("int16", "float32", "int64")),
@@ -126,7 +126,7 @@ def _rules(bits: int, has_dtype: bool) -> Sequence[Rule]:
         ),
         illegal.shares_dtype("weight_zero_points", "weight_scales"),
         illegal.has_rank("weight_zero_points", 1, 2),
-        rule("zero-point-for-each-scale", _zero_points_fit, _misshape_zero_points),
+        rule("zero-point-for-each-scale", _zero_points_fit, other_size("weight_zero_points")),
     ]
     if has_dtype:  # ExecuTorch's reference casts to any other, and its kernels refuse.
         rules.append(
@@ -152,26 +152,24 @@ def _plan(bits: int, dtype: str | None, args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(dtype or args.get("dtype") or args["weight_scales"].dtype, shape),)
 
 
-_SEVERAL_GROUPS = Trait(
-    "several-groups-in-a-row",
-    "several groups in a row",
-    lambda args: _groups(args["weight_scales"]) > 1,
-)
+_SEVERAL_GROUPS = Trait("several-groups-in-a-row", lambda args: _groups(args["weight_scales"]) > 1)
+
+
+_lookup = partial(record, sets=("embedding", "quantized"), traits=(_SEVERAL_GROUPS,))
 
 
 def _embedding_op(name: str, bits: int, has_dtype: bool) -> Op:
     overload, extra = (".dtype", ", *, ScalarType? dtype=None") if has_dtype else ("", "")
-    op_spec = OpSpec(
+    eager, fake = partial(references.embedding, bits), partial(references.fake_embedding, bits)
+    return _lookup(
         parse_schema(f"quantized_decomposed::{name}{overload}({_PARAMETERS}{extra}) -> Tensor"),
+        partial(_calls, bits, has_dtype),
         _rules(bits, has_dtype),
         # A subtraction and a product, each of which may round to the scales' dtype.
         lambda a: (Rounded(through=a["weight_scales"].dtype, steps=2, free=_difference_overflows),),
-        partial(_plan, bits, None),
-        stand_in=StandIn(
-            partial(references.embedding, bits), partial(references.fake_embedding, bits)
-        ),
+        plan_illegal=partial(_plan, bits, None),
+        stand_in=StandIn(eager, fake),
     )
-    return Op(op_spec, partial(_calls, bits, has_dtype), _SETS, (_SEVERAL_GROUPS,))
 
 
 def _q4gsw_calls(draw: Draw) -> Args:
@@ -193,11 +191,12 @@ def _groups_cover_columns(args: Args) -> bool:
     return bool(size > 0 and size * groups == 2 * table_columns(args))
 
 
-_Q4GSW = OpSpec(
+_Q4GSW = _lookup(
     parse_schema(
         "et_vk::embedding_q4gsw(Tensor weight, Tensor weight_scales, int group_size, "
         "Tensor indices, bool is_linear_weight=False) -> Tensor"
     ),
+    _q4gsw_calls,
     (
         *_TABLE_RULES,
         rule(
@@ -208,10 +207,10 @@ _Q4GSW = OpSpec(
             },
         ),
         _PACKED_WEIGHT,
-        Rule("weight-scales-usual-rank", lambda a: a["weight_scales"].ndim == 2, enforced=False),
+        usually("weight-scales-usual-rank", lambda a: a["weight_scales"].ndim == 2),
     ),
-    lambda args: (Rounded(through="float32", steps=1),),
-    partial(_plan, 4, "float32"),
+    Rounded(through="float32", steps=1),
+    plan_illegal=partial(_plan, 4, "float32"),
     stand_in=StandIn(references.embedding_q4gsw, references.fake_embedding_q4gsw),
 )
 
@@ -221,5 +220,5 @@ OPS = (
         for name, bits in (("embedding_byte", 8), ("embedding_4bit", 4), ("embedding_2bit", 2))
         for has_dtype in (False, True)
     ),
-    Op(_Q4GSW, _q4gsw_calls, _SETS, (_SEVERAL_GROUPS,)),
+    _Q4GSW,
 )

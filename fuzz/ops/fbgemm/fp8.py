@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
+from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
 from opwitness.fuzz.generation.strategies.payloads import choose, payloads
 from opwitness.fuzz.generation.strategies.tensors import shapes, tensors
 from opwitness.fuzz.ops.fbgemm.references import fp8 as references
+from opwitness.fuzz.ops.record import record
 from opwitness.fuzz.triage.diagnosis import taken_for_twin
 from opwitness.model.case import Args
 from opwitness.model.dtypes import (
@@ -26,7 +27,7 @@ from opwitness.model.dtypes import (
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Rounded, SameBits
-from opwitness.oracles.op_spec import OpSpec, StandIn
+from opwitness.oracles.op_spec import StandIn
 from opwitness.oracles.pytorch.internals import parse_schema
 
 _WIDE_DTYPES = ("float32", *HALVES)
@@ -40,9 +41,8 @@ def on_the_grid(draw: Draw, count: int, dtype: str) -> Array:
     """The format's own values and the ties between them, which a scale of 1 leaves as they are."""
     grid = cast(np.arange(256, dtype=np.uint8).view(DTYPES[dtype].numpy), "float64")
     grid = np.unique(grid[np.isfinite(grid)])
-    return choose(
-        draw.rng, (draw.n_payloads, count), np.concatenate([grid, (grid[1:] + grid[:-1]) / 2])
-    )
+    ties = (grid[1:] + grid[:-1]) / 2
+    return choose(draw.rng, (draw.n_payloads, count), np.concatenate([grid, ties]))
 
 
 def _quantize_calls(draw: Draw) -> Args:
@@ -84,7 +84,7 @@ def _follows_own_scale(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _zero_rows(args: Args) -> Array:
-    return np.asarray(~args["self"].numbers().reshape(args["self"].shape).any(axis=-1))
+    return np.asarray(~args["self"].values.any(axis=-1))
 
 
 def _scales_zeros(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -112,10 +112,12 @@ _HAS_ROWS = rule(
     },
 )
 
-_QUANTIZE = OpSpec(
+_ZERO_ROW = Trait("a-row-of-zeros", lambda args: args["self"].data and _zero_rows(args).any())
+_QUANTIZE = record(
     parse_schema(
         "opwitness::quantize_fp8_rowwise(Tensor self, ScalarType dtype) -> (Tensor, Tensor)"
     ),
+    _quantize_calls,
     (
         _HAS_ROWS,
         illegal.has_dtype("self", FLOATS, ("int32", "uint8")),
@@ -123,11 +125,11 @@ _QUANTIZE = OpSpec(
         # Whether float64 is narrowed before or after the division decides some ties.
         illegal.has_dtype("self", _WIDE_DTYPES, ("float64",), enforced=False),
     ),
-    lambda args: (
-        SameBits(free=_follows_own_scale),
-        Rounded(through="float32", steps=2, free=_scales_zeros),
-    ),
-    lambda args: (
+    (SameBits(free=_follows_own_scale), Rounded(through="float32", steps=2, free=_scales_zeros)),
+    sets=("fp8", "quantized"),
+    traits=(_ZERO_ROW,),
+    diagnoses=(_uses_twin_format,),
+    plan_illegal=lambda args: (
         Spec.contiguous(args["dtype"], args["self"].shape),
         Spec.contiguous("float32", args["self"].shape[:-1]),
     ),
@@ -143,10 +145,11 @@ def _misshape_scales(draw: Draw, args: Args) -> Args:
     return {"scales": with_other_size(draw, scales, draw.integer(0, scales.ndim - 1))}
 
 
-_DEQUANTIZE = OpSpec(
+_DEQUANTIZE = record(
     parse_schema(
         "opwitness::dequantize_fp8_rowwise(Tensor self, Tensor scales, ScalarType dtype) -> Tensor"
     ),
+    _dequantize_calls,
     (
         _HAS_ROWS,
         illegal.has_dtype("self", FLOAT8S, ("uint8", "float16")),
@@ -158,22 +161,10 @@ _DEQUANTIZE = OpSpec(
         ),
         illegal.is_one_of("dtype", FLOATS, ("int32", "float8_e4m3fn")),
     ),
-    lambda args: (Rounded(through="float32", steps=1),),
-    lambda args: (Spec.contiguous(args["dtype"], args["self"].shape),),
+    Rounded(through="float32", steps=1),
+    sets=("fp8", "quantized"),
+    plan_illegal=lambda args: (Spec.contiguous(args["dtype"], args["self"].shape),),
     stand_in=StandIn(references.dequantize, references.fake_dequantize),
 )
 
-_ZERO_ROW = Trait(
-    "a-row-of-zeros", "a row of zeros", lambda args: args["self"].data and _zero_rows(args).any()
-)
-
-OPS = (
-    Op(
-        _QUANTIZE,
-        _quantize_calls,
-        ("fp8", "quantized"),
-        (_ZERO_ROW,),
-        diagnoses=(_uses_twin_format,),
-    ),
-    Op(_DEQUANTIZE, _dequantize_calls, ("fp8", "quantized")),
-)
+OPS = (_QUANTIZE, _DEQUANTIZE)

@@ -1,6 +1,6 @@
 """Rowwise quantization to FBGEMM's fused rows and back, and torch's bag lookups in them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,12 +8,7 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    usual_options,
-    usual_tensor,
-    usually,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies.illegal import usual_options, usual_tensor, usually
 from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
 from opwitness.fuzz.generation.strategies.payloads import below, payloads
 from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_moderate, shapes, tensors
@@ -90,19 +85,15 @@ def _quantizer(signature: str, name: str, fixed: int | None, dtypes: Sequence[st
         partial(_quantize_calls, name, fixed, dtypes),
         rules,
         on_arrays(references.quantize, fixed),
-        lambda args: [Tolerance(free=partial(_undetermined_bytes, fixed))],
+        Tolerance(free=partial(_undetermined_bytes, fixed)),
     )
 
 
 def _fused_rows(draw: Draw, bits: int, shape: Shape) -> Payloads:
-    """`shape` is that of the codes."""
+    """Packed rows whose codes have this shape."""
     rows, size = shape[:-1], (draw.n_payloads, *shape)
-    scale, minimum = (
-        payloads(draw, "float32" if bits == 8 else "float16", int(np.prod(rows))).reshape(
-            *size[:-1], 1
-        )
-        for _ in range(2)
-    )
+    dtype, count = "float32" if bits == 8 else "float16", int(np.prod(rows))
+    scale, minimum = (payloads(draw, dtype, count).reshape(*size[:-1], 1) for _ in range(2))
     packed = references.pack(bits, below(draw.rng, size, 2**bits), scale, minimum)
     return tensors(draw, "uint8", packed.shape[1:], packed.reshape(draw.n_payloads, packed[0].size))
 
@@ -119,6 +110,13 @@ def _sizes(fixed: int | None, args: Args) -> Array:
     scaled, minimum = references.terms(_bits(fixed, args), _first(args).array)
     size = np.abs(scaled) + np.abs(minimum)
     return np.where(size < float_limits("float32").largest / 2, size, np.inf)
+
+
+def _rounding(sizes: Callable[[Args], Array]) -> Tolerance:
+    """For float32 sums of terms with these sizes. Where a size is infinite, any result will do."""
+    return Rounded(
+        through="float32", steps=2, cancels=sizes, free=lambda args, _: np.isinf(sizes(args))
+    )
 
 
 def _row_rules(name: str, fixed: int | None, *ranks: int) -> list[Rule]:
@@ -138,12 +136,6 @@ def _dequantizer(signature: str, name: str, fixed: int | None) -> Op:
         flags = (args.get(flag, True) for flag in ("scale_bias_last", "quant_padding_float_type"))
         return all(flags) and args.get("output_dtype", 0) in dtypes
 
-    tolerance = Rounded(
-        through="float32",
-        steps=2,
-        cancels=partial(_sizes, fixed),
-        free=lambda args, _: np.isinf(_sizes(fixed, args)),
-    )
     return library_op(
         f"{signature} -> Tensor",
         partial(_dequantize_calls, name, fixed),
@@ -152,7 +144,7 @@ def _dequantizer(signature: str, name: str, fixed: int | None) -> Op:
             usually("usual-options", has_usual_options),
         ],
         on_arrays(references.dequantize, fixed),
-        lambda args: [tolerance],
+        _rounding(partial(_sizes, fixed)),
     )
 
 
@@ -184,12 +176,14 @@ def _bag_sizes(bits: int, args: Args) -> Array:
     return np.where(np.isfinite(cast(2 * largest, "float32")), total, np.inf)
 
 
+def _offsets_are_like_indices(args: Args) -> bool:
+    offsets = args["offsets"]
+    return bool(offsets and offsets.dtype == args["indices"].dtype and offsets.ndim == 1)
+
+
 def _bags_cover_indices(args: Args) -> bool:
-    offsets, count, is_complete = (
-        args["offsets"].numbers(),
-        args["indices"].numel,
-        args["include_last_offset"],
-    )
+    offsets, count = args["offsets"].numbers(), args["indices"].numel
+    is_complete = args["include_last_offset"]
     if len(offsets) <= is_complete or offsets[0] or (np.diff(offsets) < 0).any():
         return False
     return bool(offsets[-1] == count if is_complete else offsets[-1] <= count)
@@ -200,31 +194,12 @@ def _lookup(name: str, bits: int) -> Op:
         *_row_rules("weight", bits, 2),
         usual_options(mode=0, pruned_weights=False, compressed_indices_mapping=None),
         usual_tensor("indices", INDEX_DTYPES, 1),
-        usually(
-            "offsets-like-indices",
-            lambda a: (
-                a["offsets"] and (a["offsets"].dtype, a["offsets"].ndim) == (a["indices"].dtype, 1)
-            ),
-        ),
+        usually("offsets-like-indices", _offsets_are_like_indices),
         usually("bags-cover-indices", _bags_cover_indices),
         usual_tensor("per_sample_weights", _FLOAT, 1),
-        usually(
-            "weight-for-each-index",
-            lambda a: (
-                not a["per_sample_weights"] or a["per_sample_weights"].shape == a["indices"].shape
-            ),
-            lambda a: {
-                "per_sample_weights": with_shape(a["per_sample_weights"], a["indices"].shape)
-            },
-        ),
+        illegal.usually_shaped_like("weight-for-each-index", "per_sample_weights", "indices"),
         *illegal.indices_in_range("indices", lambda args: args["weight"].shape[0]),
     ]
-    tolerance = Rounded(
-        through="float32",
-        steps=2,
-        cancels=partial(_bag_sizes, bits),
-        free=lambda args, _: np.isinf(_bag_sizes(bits, args)),
-    )
     return library_op(
         f"quantized::embedding_bag_{name}_rowwise_offsets(Tensor weight, Tensor indices, "
         "Tensor? offsets=None, bool scale_grad_by_freq=False, int mode=0, "
@@ -233,13 +208,13 @@ def _lookup(name: str, bits: int) -> Op:
         partial(_lookup_calls, bits),
         rules,
         on_arrays(references.lookup, bits),
-        lambda args: [tolerance],
+        _rounding(partial(_bag_sizes, bits)),
     )
 
 
 _SOURCES = {"Float": _FLOAT, "Half": _HALF, "FloatOrHalf": _EITHER}
 _8BIT, _NBIT = "Fused8BitRowwiseQuantized", "FusedNBitRowwiseQuantizedSBHalf"
-_TORCHS = {"byte": 8, "4bit": 4, "2bit": 2}
+_TORCH_FORMATS = {"byte": 8, "4bit": 4, "2bit": 2}
 _SEARCH = ", bool optimized_qparams=False, int nbins=200, float ratio=0.16"
 _CHOICE = ", int output_dtype=0, bool scale_bias_last=True"
 
@@ -264,16 +239,16 @@ OPS = (
     ),
     *(
         _quantizer(
-            f"quantized::embedding_bag_{name}_prepack(Tensor weight{_SEARCH * (bits < 8)})",
+            f"quantized::embedding_bag_{name}_prepack(Tensor weight{_SEARCH if bits < 8 else ''})",
             "weight",
             bits,
             _EITHER,
         )
-        for name, bits in _TORCHS.items()
+        for name, bits in _TORCH_FORMATS.items()
     ),
     *(
         _dequantizer(f"quantized::embedding_bag_{name}_unpack(Tensor weight)", "weight", bits)
-        for name, bits in _TORCHS.items()
+        for name, bits in _TORCH_FORMATS.items()
     ),
-    *(_lookup(name, bits) for name, bits in _TORCHS.items()),
+    *(_lookup(name, bits) for name, bits in _TORCH_FORMATS.items()),
 )

@@ -1,7 +1,7 @@
 """FBGEMM's ops that pad, reduce and multiply jagged tensors with one jagged dimension."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -37,16 +37,17 @@ def _jagged(
 ) -> tuple[Payloads, Payloads]:
     dtype, index_dtype = draw.pick(dtypes), draw.pick(INDEX_DTYPES)
     parts, rows = draw.size(empty=0, wide=0.03), draw.size(usual=8, long=long)
-    inner = [draw.size(empty=0, wide=0.1 * (rows < 130)) for _ in range(rank - 1)]
+    inner = [draw.size(empty=0, wide=0.1 if rows < 130 else 0) for _ in range(rank - 1)]
     return tensors(draw, dtype, (rows, *inner)), segment_offsets(draw, index_dtype, parts, rows)
-
-
-def _rows(name: str) -> Callable[[Args], int]:
-    return lambda args: int(args[name].shape[0])
 
 
 def _has_columns(name: str) -> Rule:
     return usually("rows-not-empty", lambda args: all(args[name].shape[1:]))
+
+
+def _is_jagged(values: str, offsets: str, dtypes: Sequence[str], *ranks: int) -> list[Rule]:
+    divide = offsets_divide(offsets, lambda args: args[values].shape[0])
+    return [usual_tensor(values, dtypes, *ranks), _has_columns(values), divide]
 
 
 def _to_dense_calls(rank: int, draw: Draw) -> Args:
@@ -63,9 +64,7 @@ def _to_dense_calls(rank: int, draw: Draw) -> Args:
 
 def _to_dense(signature: str, rank: int) -> Op:
     rules = [
-        usual_tensor("values", _MOVED, rank),
-        _has_columns("values"),
-        offsets_divide("offsets", _rows("values")),
+        *_is_jagged("values", "offsets", _MOVED, rank),
         usually("length-positive", lambda args: args["max_sequence_length"] > 0),
     ]
     calls = partial(_to_dense_calls, rank)
@@ -131,11 +130,11 @@ def _longest_segment(args: Args) -> int:
 
 
 def _not_finite(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """Each column of a segment that has such a value."""
-    is_wild, offsets = ~np.isfinite(args["values"].values), args["x_offsets"].flat
+    """Each column of a segment that holds a NaN or an infinity."""
+    is_free, offsets = ~np.isfinite(args["values"].values), args["x_offsets"].flat
     for start, end in itertools.pairwise(offsets):
-        is_wild[start:end] = is_wild[start:end].any(axis=0)
-    return np.asarray(is_wild)
+        is_free[start:end] = is_free[start:end].any(axis=0)
+    return np.asarray(is_free)
 
 
 _NONE_CUT_SHORT = usually(
@@ -144,7 +143,6 @@ _NONE_CUT_SHORT = usually(
 )
 _CUT_SHORT = Trait(
     "a-segment-longer-than-the-dense-tensor",
-    "a segment longer than the dense tensor",
     lambda args: np.diff(only(args["x_offsets"]).flat).max() > args["dense"].shape[1],
 )
 
@@ -160,9 +158,7 @@ OPS = (
         "SymInt[] max_lengths, float padding_value=0.) -> Tensor",
         _padded_calls,
         (
-            usual_tensor("values", _MOVED, 1, 2),
-            _has_columns("values"),
-            offsets_divide("offsets", _rows("values")),
+            *_is_jagged("values", "offsets", _MOVED, 1, 2),
             usually("one-length", lambda a: len(a["max_lengths"]) == 1 and a["max_lengths"][0] > 0),
         ),
         on_arrays(references.padded_by_lists),
@@ -204,20 +200,13 @@ OPS = (
             offsets_divide("csr_seg", lambda args: args["values"].numel // args["batch_size"]),
         ),
         on_arrays(references.segment_sums),
-        lambda args: [
-            Accumulated(terms=lambda a: np.diff(a["csr_seg"].numbers()) * a["batch_size"])
-        ],
+        Accumulated(terms=lambda a: np.diff(a["csr_seg"].numbers()) * a["batch_size"]),
         reference_call=widened,
     ),
     library_op(
         "fbgemm::jagged_softmax_forward(Tensor values, Tensor x_offsets, int max_L) -> Tensor",
         _softmax_calls,
-        (
-            usual_tensor("values", _FLOATS, 2),
-            _has_columns("values"),
-            offsets_divide("x_offsets", _rows("values")),
-            _NONE_CUT_SHORT,
-        ),
+        (*_is_jagged("values", "x_offsets", _FLOATS, 2), _NONE_CUT_SHORT),
         on_arrays(references.softmax),
         lambda args: [Conditioned(positive_terms=_longest_segment(args), free=_not_finite)],
         reference_call=widened,
@@ -230,12 +219,12 @@ OPS = (
             usual_tensor("x_values", _FLOATS, 2),
             usual_tensor("y", _FLOATS, 3),
             _has_columns("y"),
-            offsets_divide("x_offsets", _rows("x_values")),
+            offsets_divide("x_offsets", lambda args: args["x_values"].shape[0]),
             usually("a-matrix-each", _has_a_matrix_each),
             _NONE_CUT_SHORT,
         ),
         on_arrays(references.times_matrices),
-        lambda args: [Accumulated(terms=lambda a: a["y"].shape[1])],
+        Accumulated(terms=lambda a: a["y"].shape[1]),
         reference_call=widened,
     ),
 )

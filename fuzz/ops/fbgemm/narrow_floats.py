@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
+from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import usual_tensor, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import below
@@ -17,7 +18,7 @@ from opwitness.fuzz.ops.fbgemm.references.narrow_floats import HFP8_FORMATS
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
 from opwitness.fuzz.ops.record import library_op
 from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, float8_family, float_limits
+from opwitness.model.dtypes import Array, cast, float8_family, float_limits
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.tolerances import SameBits
 
@@ -61,10 +62,18 @@ def _ties(args: Args, outputs: Sequence[Tensor]) -> Array:
     return np.asarray((given.bits.reshape(given.shape) & 0xFFFF == 0x8000) | _nans(args, outputs))
 
 
+def _conversion(name: str, source: str, result: str, tolerance: SameBits) -> Op:
+    return library_op(
+        f"fbgemm::{name}(Tensor input) -> Tensor",
+        lambda draw: {"input": tensors(draw, source, any_shapes(draw))},
+        (usual_tensor("input", (source,)),),
+        on_arrays(partial(cast, dtype=result)),
+        tolerance,
+    )
+
+
 _STANDARD = usually("a-standard-format", _is_standard)
-_FNUZ = Trait(
-    "an-FNUZ-format", "an FNUZ format", lambda args: float8_family(_format(args) or "") == "FNUZ"
-)
+_FNUZ = Trait("an-FNUZ-format", lambda args: float8_family(_format(args) or "") == "FNUZ")
 
 OPS = (
     library_op(
@@ -73,7 +82,7 @@ OPS = (
         _encoding_calls,
         (usual_tensor("input", ("float32",), 2), _STANDARD),
         on_arrays(references.to_hfp8),
-        lambda args: [SameBits(free=_nans)],
+        SameBits(free=_nans),
         traits=(_FNUZ,),
     ),
     library_op(
@@ -81,21 +90,9 @@ OPS = (
         _decoding_calls,
         (usual_tensor("input", ("uint8",), 2), _STANDARD),
         on_arrays(references.from_hfp8),
-        lambda args: [SameBits(free=_special_codes)],
+        SameBits(free=_special_codes),
         traits=(_FNUZ,),
     ),
-    library_op(
-        "fbgemm::FloatToBfloat16Quantized(Tensor input) -> Tensor",
-        lambda draw: {"input": tensors(draw, "float32", any_shapes(draw))},
-        (usual_tensor("input", ("float32",)),),
-        on_arrays(references.to_bfloat16),
-        lambda args: [SameBits(free=_ties)],
-    ),
-    library_op(
-        "fbgemm::Bfloat16QuantizedToFloat(Tensor input) -> Tensor",
-        lambda draw: {"input": tensors(draw, "bfloat16", any_shapes(draw))},
-        (usual_tensor("input", ("bfloat16",)),),
-        on_arrays(references.from_bfloat16),
-        lambda args: [SameBits()],
-    ),
+    _conversion("FloatToBfloat16Quantized", "float32", "bfloat16", SameBits(free=_ties)),
+    _conversion("Bfloat16QuantizedToFloat", "bfloat16", "float32", SameBits()),
 )

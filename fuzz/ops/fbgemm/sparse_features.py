@@ -14,7 +14,6 @@ from opwitness.fuzz.generation.strategies.illegal import (
     usual_tensor,
     usually,
     with_element,
-    with_shape,
 )
 from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
 from opwitness.fuzz.generation.strategies.payloads import below, choose
@@ -57,10 +56,9 @@ def _permute_calls(name: str, rank: int, draw: Draw) -> Args:
     shape = tuple(draw.size(empty=0, wide=0.03) for _ in range(rank))
     total, count = draw.size(usual=8), draw.size(wide=0) if repeats else shape[0]
     order = draw.rng.random((draw.n_payloads, count)).argsort(axis=1)
+    order = row_indices(draw, count, shape[0]) if repeats else order
     return {
-        "permute": tensors(
-            draw, "int32", (count,), row_indices(draw, count, shape[0]) if repeats else order
-        ),
+        "permute": tensors(draw, "int32", (count,), order),
         "lengths": segment_lengths(draw, length_dtype, shape, total),
         name: tensors(draw, dtype, (total,)),
         "weights": tensors(draw, "float32", (total,)) if is_weighted else None,
@@ -79,11 +77,7 @@ def _permutes_segments(op: str, name: str, rank: int, extra: str) -> Op:
         usual_tensor("weights", ("float32",), 1),
         usually("size-not-given", lambda args: args.get("permuted_lengths_sum") is None),
         lengths_add_up("lengths", name),
-        usually(
-            "weight-for-each-value",
-            lambda args: not args["weights"] or args["weights"].shape == args[name].shape,
-            lambda args: {"weights": with_shape(args["weights"], args[name].shape)},
-        ),
+        illegal.usually_shaped_like("weight-for-each-value", "weights", name),
         usually(
             "permute-in-range",
             lambda args: all(0 <= each < args["lengths"].shape[0] for each in args["permute"].flat),
@@ -91,7 +85,6 @@ def _permutes_segments(op: str, name: str, rank: int, extra: str) -> Op:
     ]
     is_uneven = Trait(
         "a-segment-that-is-repeated-or-dropped",
-        "a segment that is repeated or dropped",
         lambda args: sorted(args["permute"].flat) != list(range(args["lengths"].shape[0])),
     )
     return library_op(
@@ -148,10 +141,9 @@ def _bounds_calls(draw: Draw) -> Args:
     offsets = cuts(draw, tables * bags, count)
     for values in (indices, offsets) if mode != _FATAL else ():
         if draw.chance(0.5):
-            wild = choose(
-                draw.rng, values.shape, np.array([-2, -1, 1, 3, 6, 7, count + 1, 2**31 - 1])
-            )
-            np.copyto(values, wild, where=draw.rng.random(values.shape) < 0.3)
+            edges = np.array([-2, -1, 1, 3, 6, 7, count + 1, 2**31 - 1])
+            strays = choose(draw.rng, values.shape, edges)
+            np.copyto(values, strays, where=draw.rng.random(values.shape) < 0.3)
     return {
         "rows_per_table": tensors(draw, "int64", (tables,), rows, writable=True),
         "indices": tensors(draw, dtype, (count,), indices, writable=True),
@@ -236,7 +228,7 @@ OPS = (
         _bounds_calls,
         _BOUNDS_RULES,
         references.check_bounds,
-        lambda args: [EXACT, EXACT, Tolerance(free=_counts_offsets_too)],
+        (EXACT, EXACT, Tolerance(free=_counts_offsets_too)),
         enums={"bounds_check_mode": ("fatal", "warning", "ignore")},
     ),
 )

@@ -81,7 +81,7 @@ class _Guess:
         if kind and draw.chance(0.9):
             count = {"offsets": self._parts + 1, "permutation": rows}.get(kind, self._parts)
             sizes = self._shape if kind == "indices" and draw.chance(0.5) else (rows,)
-            values = values_for(draw, Role(kind, sizes), count * bool(min(sizes, default=1)), {})
+            values = values_for(draw, Role(kind, sizes), count if all(sizes) else 0, {})
             assert values is not None
             writable |= kind != "indices"  # Expanded, their elements would all be equal.
             return tensors(draw, self._index_dtype, values.shape[1:], values, writable=writable)
@@ -89,7 +89,7 @@ class _Guess:
         dtype = self._dtype if is_first or draw.chance(0.85) else draw.pick(_DTYPES)
         dtype = "bool" if "mask" in parameter.name and draw.chance(0.8) else dtype
         shape = self._shape if is_first or draw.chance(0.5) else self._related_shape()
-        # An integer tensor beside others may index them, and few kernels survive a wild index.
+        # An integer tensor beside others may index them, and few kernels survive a bad index.
         may_index = dtype in INDEX_DTYPES and self._schema.parameters[1:]
         limit = min(self._shape, default=1)
         values = below(draw.rng, (draw.n_payloads, math.prod(shape)), limit) if may_index else None
@@ -109,8 +109,8 @@ def guess(schema: Schema, draw: Draw) -> Args:
     return {parameter.name: call.value(parameter) for parameter in schema.parameters}
 
 
-class Learner:
-    """Learns from a seed of its own, so that every job draws alike."""
+class GuessingGenerator:
+    """Guesses calls, and varies those that eager accepted. It finds them from a fixed seed."""
 
     def __init__(self, op_spec: OpSpec) -> None:
         self._op_spec = op_spec

@@ -10,7 +10,7 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
-from opwitness.fuzz.ops.inferred.guesses import Learner
+from opwitness.fuzz.ops.inferred.guesses import GuessingGenerator
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.model.schema import NAMED_VALUES, Schema
@@ -20,14 +20,13 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
 
 _TYPES = ("Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "ScalarType", *NAMED_VALUES)
-_LARGEST_SEED_CALL = (
-    1 << 20
-)  # Elements. One such convolution under ASan takes a quarter of a minute.
+# In elements. One such convolution under ASan takes a quarter of a minute.
+_LARGEST_SEED_CALL = 1 << 20
 _TRIES_TO_VARY = 3
 
 
 def described_schema(name: str) -> Schema:
-    """It may use torch's generator without a tag that says so."""
+    """The op's schema, marked as random, since it may use torch's generator without the tag."""
     text = internals.schema_text(name)
     return replace(internals.schema_of(name), text=text, is_random=True)
 
@@ -51,7 +50,7 @@ def _tolerances(args: Args) -> Sequence[Tolerance]:
 
 
 def inferred_op(name: str) -> Op:
-    """Its only reference is itself, on contiguous tensors. Another dtype may mean another thing."""
+    """A record whose reference is the op on contiguous tensors. Float64 may change its meaning."""
     op_spec = OpSpec(
         described_schema(name), (), _tolerances, eager_decides=True, reference_call=contiguous
     )
@@ -60,7 +59,7 @@ def inferred_op(name: str) -> Op:
 
 def guessed_op(op_spec: OpSpec) -> Op:
     edit_filter = partial(_edit_filter, op_spec.schema, ())
-    return Op(op_spec, Learner(op_spec), ("custom",), edit_filter=edit_filter)
+    return Op(op_spec, GuessingGenerator(op_spec), ("custom",), edit_filter=edit_filter)
 
 
 def _edit_filter(
@@ -72,7 +71,7 @@ def _edit_filter(
 
 
 def with_examples(op: Op, templates: Sequence[Template]) -> Op:
-    """They replace guessing, and take half of the cases of an op with a generator of its own."""
+    """Draw from examples: in place of guessing, or half the time if the op has a generator."""
     by_size = sorted(templates, key=lambda each: each.elements)
     return dataclasses.replace(
         op,
@@ -84,7 +83,7 @@ def with_examples(op: Op, templates: Sequence[Template]) -> Op:
 
 
 def _from_examples(op: Op, templates: Sequence[Template], draw: Draw) -> Args:
-    if isinstance(op.draw, Learner):
+    if isinstance(op.draw, GuessingGenerator):
         return draw.pick(templates).vary(draw)
     for _ in range(0 if draw.chance(0.5) else _TRIES_TO_VARY):
         args = draw.pick(templates).vary(draw)

@@ -24,7 +24,7 @@ class PlainCall(NamedTuple):
 
 
 def plain_calls(runner: Runner, op: Op) -> list[PlainCall]:
-    """The plainest first. They all have the same dtypes."""
+    """A few calls that eager accepts, the plainest first. They all have the same dtypes."""
     supported = SupportedInputs(layouts=("contiguous",), is_static=True, is_trusting=True)
     space, source = SearchSpace(supported_by_op={op.name: supported}), random.Random(0)
     drawn = [
@@ -48,7 +48,8 @@ def plain_calls(runner: Runner, op: Op) -> list[PlainCall]:
         is_alike = not calls or (case != calls[-1].case and dtypes(case) == dtypes(calls[0].case))
         if is_alike and not (op.spec.all_broken(case) or has_alias(case.first_call)):
             outputs = runner.results_of(op.spec, case.first_call)
-            calls += [PlainCall(case, outputs)] * bool(outputs)
+            if outputs:
+                calls.append(PlainCall(case, outputs))
         if len(calls) == _WANTED:
             break
     if not calls:

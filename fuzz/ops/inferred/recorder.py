@@ -56,7 +56,7 @@ class Recorder(internals.DispatchMode):
         return any(is_named_by(pattern, name) for pattern in self._patterns)
 
     def _save(self, stored: CaseFile) -> None:
-        """Named for its structure, so that running the tests again changes no file."""
+        """Name the file for the call's structure, so that running the tests again changes none."""
         case = stored.case
         digest = hashlib.sha256(repr(structure_of(case.first_call)).encode()).hexdigest()[:8]
         path = self._folder / f"{case.op}-{digest}.json"

@@ -54,7 +54,7 @@ def role_of(name: str, tensor: Tensor, sizes: Collection[int]) -> Role | None:
 
 
 def values_for(draw: Draw, role: Role, count: int, resized: Mapping[int, int]) -> Array | None:
-    """A row of `count` values for each lane; `None` where any will do."""
+    """A row of `count` values for each payload; `None` where any will do."""
     size = min((resized.get(each, each) for each in role.sizes), default=0)
     if role.kind == "permutation":
         return draw.rng.random((draw.n_payloads, count)).argsort(axis=1)
@@ -67,7 +67,7 @@ def values_for(draw: Draw, role: Role, count: int, resized: Mapping[int, int]) -
     return cuts(draw, count, size)[:, :-1] if role.kind == "starts" else None
 
 
-def plays(role: Role, tensor: Tensor, resized: Mapping[int, int]) -> bool:
+def has_role(role: Role, tensor: Tensor, resized: Mapping[int, int]) -> bool:
     """Whether another call's tensor still has the role. A size that is not known may be any."""
     if role.kind == "data":
         return True

@@ -12,8 +12,8 @@ import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.payloads import below, choose, payloads
-from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
-from opwitness.fuzz.ops.inferred.roles import Role, plays, role_of, values_for
+from opwitness.fuzz.generation.strategies.tensors import Payloads, items_of, tensors
+from opwitness.fuzz.ops.inferred.roles import Role, has_role, role_of, values_for
 from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, FLOATS, INDEX_DTYPES, Array
 from opwitness.model.schema import Schema
@@ -33,7 +33,7 @@ class Template:
     def __init__(self, schema: Schema, args: Args, *, keeps_sizes: bool | None = None) -> None:
         """A tensor with no data stands for one whose values are not known.
 
-        By default it `keeps_sizes` if it has integers that nothing explains, which may hold any.
+        By default it `keeps_sizes` if it has integers with no known role, since they may be sizes.
         """
         self._schema, self._args = schema, args
         self._tensors = dict(tensors_in(args))
@@ -56,6 +56,8 @@ class Template:
         rows = (tensor.shape[1:] for tensor in self._tensors.values() if _is_packed(tensor))
         self._frozen = {0, 1, *itertools.chain(*rows)}
         self._sizes = sorted(sizes - self._frozen)
+        integers = (p.name for p in schema.parameters if p.type in ("int", "SymInt"))
+        self._counts = [name for name in integers if not _names_dims(name)]  # They follow sizes.
 
     def _role(self, label: str) -> Role | None:
         tensor = self._tensors[label]
@@ -92,7 +94,9 @@ class Template:
         return (
             all(resized.get(old, old) == new for old, new in sizes)
             and all(args[k] in (None, _followed(self._args[k], resized)) for k in counts)
-            and all(plays(role, given[k], resized) for k, role in self._roles.items() if k in given)
+            and all(
+                has_role(role, given[k], resized) for k, role in self._roles.items() if k in given
+            )
         )
 
     def as_it_was(self, draw: Draw) -> Args:
@@ -113,8 +117,8 @@ class Template:
 
         def build(label: str, tensor: Tensor) -> Payloads:
             dtype = dtypes.get(tensor.dtype, tensor.dtype)
-            if draw.chance(0.04 * (len(self._tensors) > 1)):
-                dtype = _kindred(draw, dtype)
+            if len(self._tensors) > 1 and draw.chance(0.04):
+                dtype = _similar_dtype(draw, dtype)
             shape = tuple(resized.get(size, size) for size in tensor.shape)
             values = self._values(draw, label, dtype, shape, resized)
             is_written = label.partition("[")[0] in self._schema.written
@@ -126,7 +130,7 @@ class Template:
         args = map_tensors(self._args, build)
         for parameter in self._schema.parameters:
             value = args[parameter.name]
-            if parameter.type in ("int", "SymInt") and not _names_dims(parameter.name):
+            if parameter.name in self._counts:
                 args[parameter.name] = _followed(value, resized)
             elif parameter.type == "ScalarType":
                 args[parameter.name] = dtypes.get(value, value)
@@ -134,12 +138,12 @@ class Template:
 
     def _dtypes(self, draw: Draw) -> dict[str, str]:
         present = dict.fromkeys(tensor.dtype for tensor in self._tensors.values())
-        return {dtype: _kindred(draw, dtype) for dtype in present if draw.chance(0.45)}
+        return {dtype: _similar_dtype(draw, dtype) for dtype in present if draw.chance(0.45)}
 
     def _resized(self, draw: Draw) -> dict[int, int]:
         """The new value of each of the example's sizes."""
         is_small = self.elements <= _SMALL_CALL
-        if self._is_rigid or draw.chance(0.15 * is_small):
+        if self._is_rigid or (is_small and draw.chance(0.15)):
             return {}
         structured = [role for role in self._roles.values() if role.kind != "data"]
         free: dict[int, int] = {}  # The sizes that follow no other.
@@ -150,8 +154,9 @@ class Template:
             if (is_small or size <= _SMALL_SIZE) and draw.chance(0.3):
                 free[size] = size
             else:
-                wide = 0.2 / len(self._sizes) if self._most_dims < 4 else 0.0
-                free[size] = draw.size(usual=6, empty=0.04 * (not structured), wide=wide)
+                is_low_rank = all(tensor.ndim < 4 for tensor in self._tensors.values())
+                wide = 0.2 / len(self._sizes) if is_low_rank else 0.0
+                free[size] = draw.size(usual=6, empty=0 if structured else 0.04, wide=wide)
         # Products of products grow fast, so the largest free size is halved until the call fits.
         limit = _LARGEST_GROWN_CALL if draw.is_large else _LARGEST_CALL
         while self._bulk(resized := self._derived(free)) > limit and any(
@@ -178,13 +183,7 @@ class Template:
         def product(sizes: Iterable[int]) -> int:
             return math.prod(max(resized.get(size, size), 1) for size in sizes)
 
-        counts = [
-            p.name
-            for p in self._schema.parameters
-            if p.type in ("int", "SymInt") and not _names_dims(p.name)
-        ]
-        given = (self._args[name] for name in counts)
-        options = [n for each in given for n in (each if isinstance(each, tuple) else (each,))]
+        options = [number for name in self._counts for number in items_of(self._args[name])]
         return max(
             sum(product(tensor.shape) for tensor in self._tensors.values()),
             product(number for number in options if number in resized),
@@ -195,15 +194,10 @@ class Template:
         products = {number: _as_product(number, resized) for number in self._numbers()}
         return {old: new for old, new in products.items() if new is not None} | resized
 
-    @property
-    def _most_dims(self) -> int:
-        return max((tensor.ndim for tensor in self._tensors.values()), default=0)
-
     def _numbers(self) -> list[int]:
         """The sizes that are given as arguments."""
         given = [self._args[p.name] for p in self._schema.parameters if p.type == "SymInt"]
-        listed = (value if isinstance(value, tuple) else (value,) for value in given)
-        return [n for n in itertools.chain(*listed) if n and n not in self._frozen]
+        return [n for value in given for n in items_of(value) if n and n not in self._frozen]
 
     def _values(
         self, draw: Draw, label: str, dtype: str, shape: tuple[int, ...], resized: Mapping[int, int]
@@ -223,9 +217,8 @@ class Template:
         return payloads(draw, dtype, count)
 
 
-def _kindred(draw: Draw, dtype: str) -> str:
-    kin = next((family for family in (FLOATS, INDEX_DTYPES) if dtype in family), (dtype,))
-    return draw.pick(kin)
+def _similar_dtype(draw: Draw, dtype: str) -> str:
+    return draw.pick(next((each for each in (FLOATS, INDEX_DTYPES) if dtype in each), (dtype,)))
 
 
 def _names_dims(name: str) -> bool:

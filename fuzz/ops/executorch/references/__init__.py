@@ -1,4 +1,4 @@
-"""Eager and fake kernels, composed from ATen ops, for the ops that torch does not have.
+"""References for ExecuTorch's quantized ops, made of ATen ops: an eager and a fake kernel for each.
 
-They are called only with legal arguments, or with the float64 version of legal arguments.
+They stand in for ops that torch lacks. They get only legal calls, as drawn or widened to float64.
 """

@@ -3,6 +3,8 @@
 They compute in float64 whatever they are given.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,32 +44,21 @@ def dequantize(
     return ((codes.double() - _wide(zero_point)) * _wide(scale)).to(out_dtype or torch.float32)
 
 
-def quantize_channels(
+def _per_channel(
+    function: Callable[..., Tensor],
     values: Tensor,
-    scales: Tensor,
-    zero_points: Tensor,
-    axis: int,
-    low: int,
-    high: int,
-    dtype: torch.dtype,
-) -> Tensor:
-    return quantize(
-        values, _along(values, scales, axis), _along(values, zero_points, axis), low, high, dtype
-    )
-
-
-def dequantize_channels(
-    codes: Tensor,
     scales: Tensor,
     zero_points: Tensor | None,
     axis: int,
-    low: int,
-    high: int,
-    dtype: torch.dtype,
-    out_dtype: torch.dtype | None = None,
+    *rest: object,
+    **options: object,
 ) -> Tensor:
-    scale, zero_point = _along(codes, scales, axis), _along(codes, zero_points, axis)
-    return dequantize(codes, scale, zero_point, low, high, dtype, out_dtype)
+    scale, zero_point = _along(values, scales, axis), _along(values, zero_points, axis)
+    return function(values, scale, zero_point, *rest, **options)
+
+
+quantize_channels = partial(_per_channel, quantize)
+dequantize_channels = partial(_per_channel, dequantize)
 
 
 def fake_quantize(values: Tensor, *rest: object) -> Tensor:
@@ -81,9 +72,8 @@ def fake_dequantize(codes: Tensor, *rest: object, out_dtype: torch.dtype | None 
 
 def _parameters(rows: Tensor, low: int, high: int, least_scale: float) -> tuple[Tensor, Tensor]:
     """For each row, the grid that spans its values and 0."""
-    least, most = torch.aminmax(
-        torch.nn.functional.pad(rows.double(), (0, 1)), dim=-1, keepdim=True
-    )
+    with_zero = torch.nn.functional.pad(rows.double(), (0, 1))
+    least, most = torch.aminmax(with_zero, dim=-1, keepdim=True)
     scale = ((most - least) / (high - low)).clamp(min=least_scale)
     return scale, (low - (least / scale).round()).nan_to_num().clamp(low, high).long()
 
@@ -120,11 +110,8 @@ def _dequantized(weight: Tensor, scales: Tensor, zero_points: Tensor | None) -> 
     groups = scales.shape[1] if scales.dim() == 2 else 1
 
     def spread(parameter: Tensor) -> Tensor:
-        return (
-            parameter.double()
-            .reshape(len(weight), groups)
-            .repeat_interleave(weight.shape[1] // groups, 1)
-        )
+        by_group = parameter.double().reshape(len(weight), groups)
+        return by_group.repeat_interleave(weight.shape[1] // groups, 1)
 
     return (weight.double() - (0 if zero_points is None else spread(zero_points))) * spread(scales)
 

@@ -1,5 +1,7 @@
 """Lookups in quantized tables, as ExecuTorch defines them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -37,16 +39,9 @@ def embedding(
 
 
 def fake_embedding(
-    bits: int,
-    weight: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None,
-    quant_min: int,
-    quant_max: int,
-    indices: Tensor,
-    *,
-    dtype: torch.dtype | None = None,
+    bits: int, weight: Tensor, scales: Tensor, *rest: Any, dtype: torch.dtype | None = None
 ) -> Tensor:
+    indices = rest[-1]
     shape = (*indices.shape, weight.shape[1] * 8 // bits)
     return weight.new_empty(shape, dtype=dtype or scales.dtype)
 

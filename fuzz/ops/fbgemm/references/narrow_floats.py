@@ -19,11 +19,3 @@ def to_hfp8(values: Array, ebits: int, bias: int, largest: float) -> Array:
 
 def from_hfp8(codes: Array, ebits: int, bias: int) -> Array:
     return cast(codes.view(DTYPES[HFP8_FORMATS[ebits, bias]].numpy), "float32")
-
-
-def to_bfloat16(values: Array) -> Array:
-    return cast(values, "bfloat16")
-
-
-def from_bfloat16(values: Array) -> Array:
-    return cast(values, "float32")
