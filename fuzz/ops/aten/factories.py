@@ -87,8 +87,10 @@ def _range_calls(has_start: bool, draw: Draw) -> Args:
     count, short = draw.size(usual=6, long=0.03), draw.chance(0.4)
     while not fits(start + count * step, dtype):
         count //= 2
-    shortfall = step - (1 if step > 0 else -1) if is_whole else step / 2
-    end = start + count * step - shortfall * (1 if short and count else 0)
+    shortfall = 0 if is_whole else 0.0
+    if short and count:
+        shortfall = step - (1 if step > 0 else -1) if is_whole else step / 2
+    end = start + count * step - shortfall
     return options | {"start": start, "step": step, "end": end}
 
 

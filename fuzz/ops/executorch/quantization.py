@@ -177,7 +177,6 @@ def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
 
 
 def _quantize(name: str, kind: str, grid: str, reference: Function) -> Op:
-
     return quantized(
         f"quantize_{name}(Tensor input, {grid}, {_RANGE}) -> Tensor",
         partial(_calls, kind, True),
