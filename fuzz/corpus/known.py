@@ -155,7 +155,12 @@ def _worked_out(
     if finding and not _has_spread(stored, entry, candidate, finding):
         if extent := finding.signature.extent:
             passed = extent.passed if finding.case == stored.case else ""
-            return replace(extent, passed=passed), finding
+            # The stored case may be larger than the witness, and so err more.
+            error, limit = candidate.problem.error, extent.limit
+            limit = limit.joined(error) if limit and error else limit
+            return replace(
+                extent.widened(candidate.occurrence), passed=passed, limit=limit
+            ), finding
         route = finding.signature.routes[0]
     error = candidate.problem.error
     limit = error and limit_for(error, (), may_overflow=False)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies.illegal import RepairableRule
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
 from opwitness.model.case import Args, Case, map_tensors, tensors_in, tidy_bounds
@@ -58,7 +59,7 @@ def fewer_elements(op: Op, args: Args) -> Iterator[Args]:
             for group in subsets(by_size[size])
             if any(
                 (broken := op.spec.broken_rule(cut)) in (rule, None)
-                or getattr(broken, "mends", None)
+                or (isinstance(broken, RepairableRule) and broken.repairs)
                 for window in probes
                 for cut in _cuts(op, args, group, window, size)
             )

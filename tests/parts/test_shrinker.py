@@ -2,14 +2,18 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies.illegal import RepairableRule
 from opwitness.fuzz.shrink.budget import ShrinkBudget
 from opwitness.fuzz.shrink.shrinker import Shrinker
 from opwitness.model.effort import Effort
-from toys import OP, case, tensor
+from opwitness.oracles.planning.nearby_calls import nearby_legal_call
+from toys import OP, SCALE, case, tensor
 
 
 def shrunk(start, fails, budget=None):
@@ -82,3 +86,15 @@ def test_it_compiles_no_more_programs_than_its_budget_allows():
     unlimited = shrunk(untidy(1), fails)[1]
     limited = shrunk(untidy(1), fails, ShrinkBudget(None, Effort(programs=3), program_of))[1]
     assert len(set(map(program_of, limited))) == 3 < len(set(map(program_of, unlimited)))
+
+
+def test_an_argument_that_follows_another_is_repaired_with_it():
+    def squared(args):
+        return {"factor": args["self"].numel ** 2 + 1}
+
+    rule = RepairableRule("follows", lambda a: a["factor"] == squared(a)["factor"], repairs=squared)
+    op, start = Op(replace(SCALE, rules=[rule]), OP.draw), case(tensor(np.ones(9)), factor=82)
+    shrinker = Shrinker(op, start, None, lambda cases: (cases[0], None), ShrinkBudget())
+    shrinker.shrink_case()
+    assert shrinker.case == case(tensor([0]), factor=2)
+    assert nearby_legal_call(op.spec, start.first_call | {"factor": 3}) == start.first_call
