@@ -24,8 +24,8 @@ from opwitness.oracles.pytorch.tensors import (
     TORCH_DTYPES,
     FarInput,
     Memory,
-    from_huge,
     spec_of,
+    tail_from_torch,
 )
 from opwitness.system.child import memory_limit
 
@@ -82,7 +82,7 @@ class Arguments:
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
         largest = max((given.spec.numel for given in self.inputs.values()), default=0)
         self.threads = THREADS if largest >= THREADED_ELEMENTS else 1
-        self.is_huge = largest > MAX_ELEMENTS
+        self.is_tail_only = largest > MAX_ELEMENTS
         self.is_far = any(type(each) is FarInput for each in self.inputs.values())
         self.returns_new_tensors = False  # As an earlier payload has shown.
         self._structure = structure_of(args)
@@ -125,7 +125,7 @@ def call_real(
         )
     except Exception as error:
         outcome = refusal(error)
-        if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_huge):
+        if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_tail_only):
             return Outcome("unsupported", message=outcome.message)
         return outcome
     if result is NotImplemented:
@@ -141,7 +141,7 @@ def call_real(
         )
         views: _Views = (None,) * len(outputs)
     else:
-        read = from_huge if given.is_huge else partial(_read, memory)
+        read = tail_from_torch if given.is_tail_only else partial(_read, memory)
         outputs, views = read_results(result, schema, given.built, given.tensors, read)
     is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
     if (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.limits import HUGE_TAIL
+from opwitness.model.limits import TAIL_ELEMENTS
 from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
@@ -88,8 +88,8 @@ class FarInput(Input):
         return not self.is_in_place or from_torch(self.tensor).data != self._bytes
 
 
-class HugeInput(Input):
-    """Only its last elements are written. The small call has shown whether inputs are changed."""
+class TailInput(Input):
+    """An input of which only the last elements are written. It is too large to watch."""
 
     def __init__(self, source: Tensor) -> None:
         self.spec, dtype = source.spec, TORCH_DTYPES[source.dtype]
@@ -105,8 +105,8 @@ class HugeInput(Input):
 
 
 def input_for(tensor: Tensor) -> Input:
-    if tensor.spec.is_huge:
-        return HugeInput(tensor)
+    if tensor.spec.is_tail_only:
+        return TailInput(tensor)
     return FarInput(tensor) if tensor.spec.is_far else Input(tensor)
 
 
@@ -130,11 +130,11 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
     return Tensor(spec_of(tensor), _memory_at(dense.data_ptr(), dense.nbytes).raw)
 
 
-def from_huge(tensor: torch.Tensor) -> Tensor:
-    """Only the last elements, if it is huge."""
-    if not (spec := spec_of(tensor)).is_huge:
+def tail_from_torch(tensor: torch.Tensor) -> Tensor:
+    """The tensor, or only its last elements if it is too large to send whole."""
+    if not (spec := spec_of(tensor)).is_tail_only:
         return from_torch(tensor)
-    last = torch.unravel_index(torch.arange(spec.numel - HUGE_TAIL, spec.numel), spec.shape)
+    last = torch.unravel_index(torch.arange(spec.numel - TAIL_ELEMENTS, spec.numel), spec.shape)
     return Tensor(spec, from_torch(tensor[last]).data)
 
 

@@ -158,7 +158,7 @@ def _layout(spec: Spec) -> str:
 
 
 def _fill(name: str, tensor: Tensor) -> Iterator[str]:
-    given = tail_of(tensor) if tensor.spec.is_huge else tensor
+    given = tail_of(tensor) if tensor.spec.is_tail_only else tensor
     first = tensor.numel - given.numel
     for pattern, times in runs(given):
         values = ", ".join(c_element(item, tensor) for item in pattern)

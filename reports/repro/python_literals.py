@@ -40,7 +40,7 @@ def _reserved_names() -> frozenset[str]:
 
 def tensor_literal(tensor: Tensor) -> str:
     spec = tensor.spec
-    if spec.is_huge:
+    if spec.is_tail_only:
         memory = f"mmap.mmap(-1, {spec.numel * DTYPES[spec.dtype].size}, {ZERO_MAPPING:#x})"
         tail = tail_of(tensor)
         places = f"torch.arange({spec.numel - tail.numel}, {spec.numel})"

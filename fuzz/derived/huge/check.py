@@ -11,7 +11,7 @@ from opwitness.fuzz.derived.huge import growing
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.kinds import SHAPE
-from opwitness.model.limits import HUGE_TAIL
+from opwitness.model.limits import TAIL_ELEMENTS
 from opwitness.model.outcome import FILL, OUT_OF_MEMORY, Outcome
 from opwitness.model.paths import FAKE, ExecutionPath
 from opwitness.model.problem import Problem
@@ -58,7 +58,7 @@ class HugeCheck:
         sizes += [spec.numel for spec, does in zip(results, grows, strict=True) if does]
         times = growing.times_for(sizes)
         args, outputs = self._grow(self._call.args, times), _specs(results, grows, times)
-        if args is None or max(sizes) > HUGE_TAIL or _bytes_of(outputs) > self._memory:
+        if args is None or max(sizes) > TAIL_ELEMENTS or _bytes_of(outputs) > self._memory:
             return None
         if not self._fake_agrees(args, grows, times):
             return None

@@ -1,7 +1,7 @@
 """Grows a small call past 2^31 elements, by putting rows of zeros in front of some of its tensors.
 
 Pages of zeros that are only read take no memory, and eager need only answer the small call.
-A huge `Tensor` holds just its last `HUGE_TAIL` elements, and exists only on its way to a kernel.
+A huge `Tensor` holds just its last `TAIL_ELEMENTS` elements, and exists only on its way to a kernel.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,14 @@ import numpy as np
 
 from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.limits import HUGE_TAIL
+from opwitness.model.limits import TAIL_ELEMENTS
 from opwitness.model.tensor import Spec, Tensor
 
 _SIGNED_LIMIT = 1 << 31
 
 
 def can_grow(tensor: Tensor) -> bool:
-    return tensor.spec.is_plain and tensor.ndim > 0 and 0 < tensor.numel <= HUGE_TAIL
+    return tensor.spec.is_plain and tensor.ndim > 0 and 0 < tensor.numel <= TAIL_ELEMENTS
 
 
 def can_shift(tensor: Tensor) -> bool:
@@ -29,7 +29,7 @@ def unfit(args: Args, padded: Sequence[str], shifted: str | None) -> str | None:
     tensors = dict(tensors_in(args))
     for label in padded:
         if label not in tensors or not can_grow(tensors[label]):
-            return f"{label} must be contiguous, with a dimension and 1 to {HUGE_TAIL} elements"
+            return f"{label} must be contiguous, with a dimension and 1 to {TAIL_ELEMENTS} elements"
     if (label := shifted or "") and (
         label in padded or label not in tensors or not can_shift(tensors[label])
     ):

@@ -12,8 +12,7 @@ MAX_LIST_ITEMS = 1 << 12  # Of an argument, or of `expect`.
 MAX_TEXT = 1 << 16  # The characters of any string.
 # What a process that runs calls may hold, beyond what it had before them.
 MAX_CALL_MEMORY = 2 << 30
-# A tensor past `MAX_ELEMENTS` is sent as this many last elements. The others are zeros.
-HUGE_TAIL = 128
+TAIL_ELEMENTS = 128  # Of a tensor past `MAX_ELEMENTS`, only this many are sent.
 
 # No limit: ATen splits its loops among threads from this many elements on, so we give it some.
 THREADED_ELEMENTS, THREADS = 1 << 15, 3

@@ -11,7 +11,7 @@ from opwitness.model.limits import MAX_CALL_MEMORY, MAX_ELEMENTS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
-# Outputs are filled with the first byte, a huge number in every dtype. An element that still holds
+# Outputs are filled with the first byte, a very large number in every dtype. An element that still holds
 # it might be a true result, so it is unwritten only if a second run leaves the other byte there.
 FILL, OTHER_FILL = 0x7B, 0xF7
 

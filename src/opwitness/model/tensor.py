@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast
-from opwitness.model.limits import HUGE_TAIL, MAX_ELEMENTS
+from opwitness.model.limits import MAX_ELEMENTS, TAIL_ELEMENTS
 
 Shape = tuple[int, ...]
 
@@ -70,13 +70,14 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
         return not self.is_plain and max((self.span, *self.strides)) > MAX_ELEMENTS
 
     @property
-    def is_huge(self) -> bool:
+    def is_tail_only(self) -> bool:
+        """Whether it is too large to send whole. All but its last elements are then zeros."""
         return math.prod(self.shape) > MAX_ELEMENTS
 
     @property
     def held(self) -> int:
-        """How many elements are passed to and from a kernel: all, or the last of a huge tensor."""
-        return HUGE_TAIL if self.is_huge else self.numel
+        """How many elements are passed to and from a kernel: all, or only the tail."""
+        return TAIL_ELEMENTS if self.is_tail_only else self.numel
 
     @property
     def dim_order(self) -> Shape:
