@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,19 +76,9 @@ class Runner:
             return case.plan.derived[-1].effort
         return FULL if PATHS[path].is_pytorch else self.target.capabilities.effort
 
-    def run(
-        self,
-        op: OpSpec,
-        cases: Sequence[Case],
-        *,
-        only: str | None = None,
-        time_limit: float | None = None,
-    ) -> list[Verdict]:
-        """Check cases that differ only in their payloads, and are equally legal.
-
-        With `only`, the paths that are not needed to judge that one are left out.
-        """
-        return self.run_all(op, [cases], only=only, time_limit=time_limit)[0]
+    def run(self, op: OpSpec, cases: Sequence[Case], **options: Any) -> list[Verdict]:
+        """Check cases that differ only in their payloads, and are equally legal."""
+        return self.run_all(op, [cases], **options)[0]
 
     def run_all(
         self,
@@ -101,8 +91,9 @@ class Runner:
     ) -> list[list[Verdict]]:
         """`run` for many structures at once, which is twice as quick as one at a time.
 
-        `time_limit` is a shorter one than the runner's, and has no grace. With an epoch from
-        `new_epoch`, verdicts carry what instrumented kernels first did in it.
+        With `only`, the paths that are not needed to judge that one are left out. `time_limit` is
+        a shorter one than the runner's. With an epoch from `new_epoch`, verdicts carry what
+        instrumented kernels first did in it.
         """
         if any(cases[0].plan.separate for cases in structures):
             in_one_process = partial(self._run_in_one_process, op, only)
@@ -113,7 +104,7 @@ class Runner:
         with np.errstate(all="ignore"):
             with time_limits.without_grace() if time_limit else contextlib.nullcontext():
                 self._run_stages(round_)
-            for state in itertools.chain(*states):
+            for state in round_.states():
                 for derivation in state.case.plan.derived:
                     assert isinstance(derivation, CheckedDerivation)
                     derivation.check(state, round_)
@@ -129,17 +120,15 @@ class Runner:
 
     def _start(self, op: OpSpec, cases: Sequence[Case], time_limit: float) -> Structure:
         seconds, eager = _seconds_for(cases[0], time_limit), self.executors[EAGER]
+        rules = op.broken_rules(cases[0])  # They hold for every payload alike.
 
         def run_eager(op: OpSpec, args: Args, fill: int) -> Outcome:
             return eager.run_one(op, seconds, args, fill)
 
-        rules = list(enumerate(op.broken_rules(cases[0])))  # They hold for every payload alike.
-        return [
-            CaseState(
-                case, [Call(op, at, case.calls[at], r, run_eager) for at, r in rules], seconds
-            )
-            for case in cases
-        ]
+        def calls_of(case: Case) -> list[Call]:
+            return [Call(op, at, case.calls[at], rule, run_eager) for at, rule in enumerate(rules)]
+
+        return [CaseState(case, calls_of(case), seconds) for case in cases]
 
     def _run_stages(self, round_: Round) -> None:
         tests = partial(self.target.tests, round_.op.schema.op)
@@ -166,13 +155,10 @@ class Runner:
 
     def outcome_like(self, op: OpSpec, case: Case, like: Problem, fill: int = FILL) -> Outcome:
         """What the path that showed a problem gives for a similar case of one call."""
-        executor, seconds = (
-            self.executors[path_of(like.symptom)],
-            _seconds_for(case, self.time_limit),
-        )
+        executor = self.executors[path_of(like.symptom)]
         if not executor.can_express(case):
             return SKIPPED
-        request = Request([case], like.planned, seconds, fill)
+        request = Request([case], like.planned, _seconds_for(case, self.time_limit), fill)
         return executor.run(self.target.adopt(op), [request])[0][0][0]
 
     def outcomes(self, op: OpSpec, case: Case, problem: Problem) -> dict[str, Outcome]:

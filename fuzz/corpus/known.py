@@ -129,13 +129,8 @@ def _recorded_problems(
     runner: Runner, op: Op, stored: CaseFile, entry: Expectation
 ) -> list[Problem]:
     for _ in range(FLAKY_TRIES if entry.is_flaky else 2):
-        problems = [
-            problem
-            for problem in run_afresh(runner, op.spec, stored.case, entry.path).problems
-            if entry.matches(problem.symptom)
-            and not witness_notes.change_in(stored.note, entry, problem)
-        ]
-        if problems:
+        found = run_afresh(runner, op.spec, stored.case, entry.path).problems
+        if problems := [p for p in found if witness_notes.is_record_of(stored.note, entry, p)]:
             return problems
     return []
 

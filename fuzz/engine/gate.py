@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -166,16 +167,10 @@ def _compare(target: Target, path: Path, stored: CaseFile, verdict: Verdict) -> 
         return _not_run(result, verdict.conclusion(), was_run_on(evidence, path, target.name))
     # A case that fails in another way, or was not compared, may hide what it records.
     if verdict.was_run and not result.failures:
-        unseen = [entry for entry in expected if not _is_shown(entry, stored, verdict)]
+        is_record_of = partial(witness_notes.is_record_of, stored.note)
+        unseen = [e for e in expected if not any(is_record_of(e, p) for p in verdict.problems)]
         result.fixed = [entry for entry in unseen if target.tests(op, entry.path)]
     return result
-
-
-def _is_shown(entry: Expectation, stored: CaseFile, verdict: Verdict) -> bool:
-    return any(
-        entry.matches(problem.symptom) and not witness_notes.change_in(stored.note, entry, problem)
-        for problem in verdict.problems
-    )
 
 
 def _match(

@@ -151,14 +151,8 @@ class Scheduler:
             return None
         share = min(shares, key=lambda each: each.priority)
         is_first, deadline = not share.started, self._search_deadline
-        chunk = Chunk(
-            share.op,
-            self._budget.seed,
-            *share.next_chunk(),
-            finite(deadline),
-            is_first=is_first,
-            seconds_per_call=share.seconds_per_call,
-        )
+        chunk = Chunk(share.op, self._budget.seed, *share.next_chunk(), finite(deadline))
+        chunk = replace(chunk, is_first=is_first, seconds_per_call=share.seconds_per_call)
         if self._budget.cases:  # It must be repeatable, so it learns nothing from other chunks.
             return chunk
         # The first round over all ops takes a third of the time at most.

@@ -141,14 +141,8 @@ class _Search:
         if chunk.deadline and self._is_paced and not is_one_call:
             last_moment = chunk.deadline + chunk.spare_seconds + self._runner.time_limit
         structures = [cases for cases, _ in batches]
-        run = partial(
-            self._runner.run_all,
-            self._op.spec,
-            structures,
-            time_limit=self._time_limit,
-            epoch=self._epoch,
-        )
-        return within_deadline(self._runner, last_moment, run)
+        run = partial(self._runner.run_all, time_limit=self._time_limit, epoch=self._epoch)
+        return within_deadline(self._runner, last_moment, lambda: run(self._op.spec, structures))
 
     def _novel(self, drawn: Iterator[_Drawn]) -> Iterator[_Drawn]:
         """Of every few structures, the one with the most that is new for its size."""

@@ -11,11 +11,7 @@ from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import Payloads, elements_in, split_payloads
-from opwitness.model.case import (
-    Case,
-    Plan,
-    has_alias,
-)
+from opwitness.model.case import Case, Plan, has_alias
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 

@@ -17,18 +17,15 @@ _LARGEST_BOUND = 12_000
 
 def with_headroom(cases: list[Case], factor: int) -> list[Case]:
     """Plan for larger inputs than the calls have, as a model is for the longest it may get."""
-    dims = dynamic_dims(cases[0])
-    bounds = tuple(
-        (
-            label,
-            tuple(size * factor if at in dims[label] else size for at, size in enumerate(shape)),
-        )
-        for label, shape in upper_bounds(cases[0]).items()
-        if dims.get(label)
-    )
+    dims, bounds = dynamic_dims(cases[0]), []
+    for label, shape in upper_bounds(cases[0]).items():
+        if dynamic := dims.get(label):
+            bounds.append(
+                (label, tuple(n * factor if at in dynamic else n for at, n in enumerate(shape)))
+            )
     if factor == 1 or any(math.prod(shape) > _LARGEST_BOUND for _, shape in bounds):
         return cases
-    return [case.with_plan(bounds=bounds) for case in cases]
+    return [case.with_plan(bounds=tuple(bounds)) for case in cases]
 
 
 def can_be_lowered(case: Case) -> bool:

@@ -13,13 +13,7 @@ from opwitness.fuzz.generation.features import PLANNED_DTYPE, choices_for
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.illegal import with_shape
 from opwitness.fuzz.generation.strategies.layouts import restride
-from opwitness.model.case import (
-    Case,
-    map_tensors,
-    tensors_in,
-    tidy_bounds,
-    without_aliases,
-)
+from opwitness.model.case import Case, map_tensors, tensors_in, tidy_bounds, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 

@@ -21,11 +21,8 @@ def _lists(args: Args) -> dict[str, tuple[object, ...]]:
 
 
 def _dimensions(args: Args) -> Args:
-    return {
-        k: value
-        for k, value in args.items()
-        if argument_roles.names_dimensions(k) and value is not None
-    }
+    names = filter(argument_roles.names_dimensions, args)
+    return {name: args[name] for name in names if args[name] is not None}
 
 
 @per_call

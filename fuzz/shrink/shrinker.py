@@ -51,13 +51,7 @@ class Shrinker(Generic[T]):
 
     def shrink_case(self, *, redraws_payloads: bool = False) -> None:
         """Run the passes until none gives a simpler case."""
-        passes: Sequence[Pass] = (
-            *FEATURE_PASSES,
-            *SIZE_PASSES,
-            *OPTION_PASSES,
-            *VALUE_PASSES,
-            _features_again,
-        )
+        passes: Sequence[Pass] = _PASSES
         for derived in derived_calls():
             passes = derived.adapt_passes(self.case, passes)
         with np.errstate(all="ignore"):
@@ -139,3 +133,6 @@ class Shrinker(Generic[T]):
 def _features_again(op: Op, case: Case) -> Iterator[Case]:
     for shrink_pass in FEATURE_PASSES:
         yield from map(with_distinct_values, shrink_pass(op, case))
+
+
+_PASSES = (*FEATURE_PASSES, *SIZE_PASSES, *OPTION_PASSES, *VALUE_PASSES, _features_again)

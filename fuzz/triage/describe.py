@@ -37,17 +37,12 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     is_stray = reproducer.effort.samples and reads_stray_memory(runner, op, case, problem)
     rate = reproduction_rate(runner, op.spec, case, problem.symptom)
     is_steady = not is_stray and problem.error == reproducer.problem.error
-    description = Description(
-        Signature.of(trigger.route, Occurrence.of(problem, trigger.features)),
-        Showing.of(problem, is_steady=is_steady, flaky=rate < 1),
-        trigger.words(op, case) if reproducer.shrinker.is_minimal else NOT_SHRUNK,
-        (
-            *(diagnose(runner, op, case, problem) if reproducer.shrinker.is_minimal else ()),
-            *_tables(problem),
-        ),
-        is_stray,
-        rate,
-    )
+    signature = Signature.of(trigger.route, Occurrence.of(problem, trigger.features))
+    shows = Showing.of(problem, is_steady=is_steady, flaky=rate < 1)
+    words, diagnosis = NOT_SHRUNK, tuple(_tables(problem))
+    if reproducer.shrinker.is_minimal:
+        words, diagnosis = trigger.words(op, case), diagnose(runner, op, case, problem) + diagnosis
+    description = Description(signature, shows, words, diagnosis, is_stray, rate)
     return with_evidence(runner, op, as_described(runner.target, op, case, problem, description))
 
 

@@ -92,14 +92,9 @@ def _misreadings(
     tensors = dict(tensors_in(args))
     for label, tensor in tensors.items():
         spec = tensor.spec
-        if spec.strides != tensor.contiguous().spec.strides:
-            dense = replace(tensor.contiguous().spec, offset=spec.offset)
-            yield (
-                f"matches eager if {_subject([label])} read as contiguous",
-                [label],
-                partial(_read, gap_byte, dense),
-                Tensor.contiguous,
-            )
+        if spec.strides != (dense := replace(tensor.contiguous().spec, offset=spec.offset)).strides:
+            words = f"matches eager if {_subject([label])} read as contiguous"
+            yield words, [label], partial(_read, gap_byte, dense), Tensor.contiguous
         if spec.offset:
             words = f"matches eager if the storage offset of {label} is ignored"
             yield (
@@ -115,13 +110,8 @@ def _misreadings(
     dtypes = dict.fromkeys(t.dtype for t in (*tensors.values(), *outputs) if t.dtype in DTYPES)
     for own in dtypes:
         alike = [label for label, tensor in tensors.items() if tensor.dtype == own]
-        for other in dtypes:
-            if (
-                other == own
-                or is_float(other) != is_float(own)
-                or DTYPES[other].size > DTYPES[own].size
-            ):
-                continue
+        same_class = (d for d in dtypes if d != own and is_float(d) == is_float(own))
+        for other in (d for d in same_class if DTYPES[d].size <= DTYPES[own].size):
             for labels in reversed(list(subsets(alike))):
                 words = f"matches eager if {_subject(labels)} read as {other}"
                 # The call is legal with them in their own dtype or, if it was not, in the other.

@@ -56,13 +56,8 @@ class Triage:
     def costly_routes(self, op: str) -> tuple[tuple[Route, float], ...]:
         """The triggers of found defects that are slow to hit, with the share of cases to skip."""
         signatures = [each.signature for each in self._findings if each.case.op == op]
-        return tuple(
-            (route, share)
-            for signature in signatures
-            if (share := self._skipped_share(signature))
-            for route in signature.routes
-            if route
-        )
+        pairs = ((route, self._skipped_share(each)) for each in signatures for route in each.routes)
+        return tuple((route, share) for route, share in pairs if route and share)
 
     def _skipped_share(self, signature: Signature) -> float:
         if signature.kind.kills_process:

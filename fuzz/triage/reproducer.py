@@ -96,11 +96,9 @@ class Reproducer:
         ]
         if not failing:
             return None
-        case, problem, features = (
-            failing[0]
-            if len(failing) == 1
-            else min(failing, key=lambda each: sort_key(each[0], each[2]))
-        )
+        if len(failing) > 1:
+            failing.sort(key=lambda each: sort_key(each[0], each[2]))
+        case, problem, features = failing[0]
         return (case, problem) if self._admits(case, Occurrence.of(problem, features)) else None
 
     def _program_of(self, case: Case) -> str:

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -179,11 +180,8 @@ def _is_own(
 def _limit(
     witness: Occurrence, error: ErrorSize, extent: Extent, own: Sequence[_Failure]
 ) -> ErrorSize:
-    errors = [
-        each.occurrence.error
-        for each in own
-        if each.occurrence.error and extent.has_dtypes_of(each.occurrence)
-    ]
+    alike = (each.occurrence for each in own if extent.has_dtypes_of(each.occurrence))
+    errors = [each.error for each in alike if each.error]
     is_half = any(dtype in HALVES for dtypes in witness.dtypes.values() for dtype in dtypes)
     return limit_for(error, errors, may_overflow=is_half)
 
@@ -235,11 +233,8 @@ def _retypings(reproducer: Reproducer, slots: dict[str, str]) -> Iterator[Retypi
     """The dtype changes to try: of all tensors that share a dtype, and of the fewest that can."""
     for alike, own in _alike_slots(slots):
         for dtype in (each for each in DTYPES if each != own):
-            groups = [
-                group
-                for group in subsets(alike)
-                if reproducer.is_comparable(retype(reproducer.case, group, dtype))
-            ]
+            retyped = partial(retype, reproducer.case, dtype=dtype)
+            groups = [each for each in subsets(alike) if reproducer.is_comparable(retyped(each))]
             fewest = [group for group in groups if len(group) == len(groups[-1])]
             chosen = dict.fromkeys(groups[:1] + fewest) if reproducer.effort.samples else groups[:1]
             yield from ((group, dtype) for group in chosen)

@@ -8,14 +8,7 @@ from opwitness.errors import listing
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.routes import (
-    LOWERING,
-    PRESENT,
-    RULE,
-    Features,
-    Route,
-    aspect_of,
-)
+from opwitness.model.routes import LOWERING, PRESENT, RULE, Features, Route, aspect_of
 
 _PHRASES = {
     RULE: "a call that breaks `{}`",

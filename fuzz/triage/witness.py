@@ -1,8 +1,10 @@
 """From a case that failed once to a finding: confirm, shrink, confirm again, and describe."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,6 +37,8 @@ from opwitness.oracles.confirmation import (
 )
 from opwitness.oracles.runner import Runner
 
+T = TypeVar("T")
+
 # Shrinking stops at the deadline. Describing what it has reached may take this much longer.
 _SECONDS_TO_DESCRIBE = 0.5
 
@@ -56,18 +60,17 @@ def make_finding(
         return _FindingMaker(runner, op, known, deadline, surveys).run(candidate)
 
 
+@dataclass
 class _FindingMaker:
-    def __init__(
-        self,
-        runner: Runner,
-        op: Op,
-        known: Sequence[Signature],
-        deadline: float | None,
-        surveys: bool,
-    ) -> None:
-        self._runner, self._op, self._known = runner, op, known
-        self._deadline, self._surveys = deadline, surveys
-        self._last_moment = deadline and deadline + _SECONDS_TO_DESCRIBE
+    _runner: Runner
+    _op: Op
+    _known: Sequence[Signature]
+    _deadline: float | None
+    _surveys: bool
+
+    def _in_time(self, work: Callable[..., T], *args: Any, **options: Any) -> T | None:
+        last_moment = self._deadline and self._deadline + _SECONDS_TO_DESCRIBE
+        return within_deadline(self._runner, last_moment, partial(work, *args, **options))
 
     def run(self, candidate: Candidate) -> Finding | None:
         if not self._admits(candidate.case, candidate.occurrence):
@@ -88,10 +91,8 @@ class _FindingMaker:
         """
         if not any(each.is_recorded_for_some_values for each in self._known):
             return None
-        runner, op, symptom = self._runner, self._op, candidate.symptom
-        plain = with_distinct_values(candidate.case)
-        examine = partial(runner.run, op.spec, [plain], only=symptom.path)
-        for verdict in within_deadline(runner, self._last_moment, examine) or ():
+        op, symptom, plain = self._op, candidate.symptom, with_distinct_values(candidate.case)
+        for verdict in self._in_time(self._runner.run, op.spec, [plain], only=symptom.path) or ():
             for problem in verdict.problems:
                 found = Candidate.of(op, plain, problem)
                 if problem.symptom.key == symptom.key and not self._explaining(found.occurrence):
@@ -127,20 +128,15 @@ class _FindingMaker:
 
     def _unconfirmed(self, candidate: Candidate) -> Finding | None:
         runner, op, path = self._runner, self._op, candidate.symptom.path
-        has_state = any(
-            each.symptom.key == as_stateful(candidate.symptom).key
-            and each.reaches(candidate.occurrence)
-            for each in self._known
-        )
+        stateful = (e for e in self._known if e.symptom.key == as_stateful(candidate.symptom).key)
+        has_state = any(each.reaches(candidate.occurrence) for each in stateful)
         is_explained = bool(self._explaining(candidate.occurrence))
         if has_state or is_explained or not runner.target.tests(op.name, path):
             return None
         if unconfirmed.has_outside_cause(runner, op, candidate):
             return None
-        search = partial(
-            unconfirmed.make_repeatable, runner, op, candidate, partial(self._accepts, candidate)
-        )
-        if repeatable := within_deadline(runner, self._last_moment, search):
+        accepts = partial(self._accepts, candidate)
+        if repeatable := self._in_time(unconfirmed.make_repeatable, runner, op, candidate, accepts):
             return self._shrunk(repeatable) or self._unshrunk(repeatable, repeatable.problem)
         return describe.as_unshrunk(runner.target, op, candidate.case, candidate.problem, rate=0.0)
 
@@ -151,36 +147,24 @@ class _FindingMaker:
 
     def _shrunk(self, candidate: Candidate) -> Finding | None:
         """The shrunk finding; `None` if time runs out, or it passes in a fresh process."""
-        in_time = partial(within_deadline, self._runner, self._last_moment)
-        if (shrunk := in_time(partial(self._shrink, candidate))) is None:
+        if (shrunk := self._in_time(self._shrink, candidate)) is None:
             return None
         reproducer, problem = shrunk
-        finding = in_time(partial(describe.describe, reproducer, problem))
-        if finding is None:
+        if (finding := self._in_time(describe.describe, reproducer, problem)) is None:
             return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
         if self._surveys and finding.shrunk:
             finding = (
-                in_time(partial(describe.with_extent, reproducer, finding, self._known)) or finding
+                self._in_time(describe.with_extent, reproducer, finding, self._known) or finding
             )
         return replace(finding, first_seen=candidate.problem)
 
     def _shrink(self, candidate: Candidate) -> tuple[Reproducer, Problem] | None:
         runner, op, case, symptom = self._runner, self._op, candidate.case, candidate.symptom
-        is_hang, is_slow = (
-            kind_of(symptom).is_timeout,
-            not runner.effort_for(case, symptom.path).samples,
-        )
+        is_hang = kind_of(symptom).is_timeout
+        is_slow = not runner.effort_for(case, symptom.path).samples
         is_flaky = not is_slow and reproduction_rate(runner, op.spec, case, symptom) < 1
-        start = partial(
-            Reproducer,
-            runner,
-            op,
-            case,
-            candidate.problem,
-            deadline=self._deadline,
-            admits=self._admits,
-            tries=2 * TRIES if is_flaky else 1,
-        )
+        start = partial(Reproducer, runner, op, case, candidate.problem, admits=self._admits)
+        start = partial(start, deadline=self._deadline, tries=2 * TRIES if is_flaky else 1)
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.
         for fresh in (False,) if is_hang or is_slow else (False, True):
             recording = None if is_hang else candidate.recording

@@ -17,12 +17,7 @@ from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 from opwitness.oracles.checks.values import eager_values
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous
-from opwitness.oracles.numerics.tolerances import (
-    Reordered,
-    Tolerance,
-    Unspecified,
-    Within,
-)
+from opwitness.oracles.numerics.tolerances import Reordered, Tolerance, Unspecified, Within
 from opwitness.oracles.observation import Call, Observation, breaking, shown_by
 from opwitness.oracles.op_spec import OpSpec
 

@@ -13,7 +13,7 @@ from opwitness.oracles.observation import Call
 from opwitness.oracles.op_spec import OpSpec, Rule, Variant
 
 # Runs every call of a round on eager, given the op and a change to each call's arguments.
-RunCalls = Callable[[OpSpec, Callable[[Args], Args]], list[Outcome]]
+RunCalls = Callable[[OpSpec, Callable[[Args], Args]], Iterable[Outcome]]
 
 
 def _rule(name: str, *, enforced: bool) -> Rule:

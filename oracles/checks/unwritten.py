@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from opwitness.model import kinds
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array
@@ -38,14 +39,9 @@ def writes_every_element(seen: Observation) -> Iterator[Problem]:
             if more := int(untouched.sum()) - 1:
                 detail += f" and {more} more"
             assertion = Assertion(
-                kinds.UNWRITTEN.name,
-                FILL,
-                None,
-                element,
-                position,
-                output=output,
-                of_parts=tensor is not whole,
+                kinds.UNWRITTEN.name, FILL, None, element, position, output=output
             )
+            assertion = replace(assertion, of_parts=tensor is not whole)
             yield seen.problem(kinds.UNWRITTEN, detail, assertion)
             return
 

@@ -67,10 +67,7 @@ def call_traced(
         returned = [*result] if isinstance(result, tuple | list) else [result]
         if not schema.is_aten:
             returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
-        return [
-            *(() if schema.writes_result else returned),
-            *(args[name] for name in schema.written),
-        ]
+        return schema.outputs(returned, args)
 
     try:
         evaluate = symbolic_sizes.trace(with_written, built[0], sizes, symbolic)

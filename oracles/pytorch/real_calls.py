@@ -184,11 +184,7 @@ def read_results(
     results = result if isinstance(result, tuple | list) else [result]
     returned = [_if_readable(each) for each in results]
     views = tuple([None if each is None else _viewed(each, inputs) for each in returned])
-    outputs = [
-        *(() if schema.writes_result else returned),
-        *(built[name] for name in schema.written),
-    ]
-    tensors = [None if each is None else read(each) for each in outputs]
+    tensors = [None if each is None else read(each) for each in schema.outputs(returned, built)]
     return masked(in_their_places(tensors, schema), built), views
 
 

@@ -60,16 +60,11 @@ class KernelStage:
         supported = self._executor.supported(self._round.op.schema.op)
         planner = OutputPlanner(self._round, states)
         can_express = self._executor.can_express(states[0].case)
+        flushes = self._capabilities.flushes_subnormals
         by_plan: dict[OutputPlan, Structure] = {}
         for payload, state in enumerate(states):
-            if (
-                not can_express
-                or (supported.is_trusting and not state.is_legal)
-                or (
-                    self._capabilities.flushes_subnormals
-                    and not all(map(_excuse_flushed, state.calls))
-                )
-            ):
+            is_taken = can_express and (not supported.is_trusting or state.is_legal)
+            if not is_taken or (flushes and not all(map(_excuse_flushed, state.calls))):
                 state.unsupported = True
             # With nothing to compare it with, a result is not worth a compilation.
             elif not self._capabilities.compiles or all(call.eager.ok for call in state.calls):

@@ -1,18 +1,17 @@
 """The stages that run and check PyTorch's own paths."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from opwitness.model import kinds
-from opwitness.model.case import Args, Case
+from opwitness.model.case import Args
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.outcome import OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, path_of
 from opwitness.oracles.checks import out_variants
 from opwitness.oracles.checks.registry import Stage, checks_for
 from opwitness.oracles.checks.unwritten import may_hold_fill
-from opwitness.oracles.executor import Request
 from opwitness.oracles.observation import Call, Observation
 from opwitness.oracles.op_spec import OpSpec, Rule
 from opwitness.oracles.stages.round import Round, Structure, request_for, with_outcomes
@@ -30,7 +29,7 @@ _EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)
 
 def run_eager_and_fake(round_: Round, *, tests_fake: bool) -> None:
     op, structures = round_.op, round_.structures
-    calls = (call for states in structures for each in states for call in each.calls)
+    calls = (call for each in round_.states() for call in each.calls)
     out_variants.prepare(op, calls, partial(_run_translated, round_))
     if not op.is_torch_op:
         structures = [each for each in structures if not all(call.rule for call in each[0].calls)]
@@ -45,17 +44,9 @@ def run_eager_and_fake(round_: Round, *, tests_fake: bool) -> None:
         _take_eager(call, outcome)
 
 
-def _run_translated(round_: Round, op: OpSpec, translate: Callable[[Args], Args]) -> list[Outcome]:
-    requests = [
-        Request(
-            [Case(op.schema.op, tuple(map(translate, s.case.calls))) for s in states],
-            (),
-            states[0].seconds,
-        )
-        for states in round_.structures
-    ]
-    results = round_.executors[EAGER].run(op, requests)
-    return [outcome for answers in results for outcomes in answers for outcome in outcomes]
+def _run_translated(round_: Round, op: OpSpec, change: Callable[[Args], Args]) -> Iterator[Outcome]:
+    calls = [[tuple(map(change, s.case.calls)) for s in states] for states in round_.structures]
+    return round_.run_on_eager(op, calls)
 
 
 def _needs_fake(round_: Round, states: Structure, tests_fake: bool) -> bool:
@@ -73,13 +64,9 @@ def _take_eager(call: Call, outcome: Outcome) -> None:
         call.eager = PAST_LIMITS
     elif outcome.status == "rejected" and op.eager_decides:
         call.rule = call.rule or _EAGER_ACCEPTS
-    elif (
-        op.shape
-        and outcome.ok
-        and not call.rule
-        and outcome.outputs[0].shape != op.shape(call.args)
-    ):
-        # That is eager's defect, so the other paths are not compared with it.
+    # A wrong shape is eager's defect, so the other paths are not compared with it.
+    documented = op.shape(call.args) if op.shape and outcome.ok and not call.rule else None
+    if documented is not None and outcome.outputs[0].shape != documented:
         call.misshapen, call.eager = outcome.outputs[0].shape, SKIPPED
 
 
@@ -152,7 +139,7 @@ def check_eager_values(round_: Round, *, is_under_test: bool) -> None:
 
 def count_eager_as_tested(round_: Round) -> None:
     """Count the cases by eager's outcomes, for a target with no kernel path."""
-    for state in (each for states in round_.structures for each in states):
+    for state in round_.states():
         first = state.calls[0].eager
         state.compared = all(call.eager.ok for call in state.calls)
         state.answered, state.unsupported = first is not SKIPPED, first.status == "unsupported"
@@ -160,7 +147,7 @@ def count_eager_as_tested(round_: Round) -> None:
 
 def check_compared(round_: Round) -> None:
     checks = checks_for(EAGER, Stage.COMPARED)
-    for state in (each for states in round_.structures for each in states):
+    for state in round_.states():
         if state.compared and state.is_legal and not state.has_wrong_kernel_value:
             for call in state.calls:
                 if call.eager.ok:

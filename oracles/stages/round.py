@@ -1,10 +1,11 @@
 """A round: many cases of one op, which go through each path in one round trip."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opwitness.model.case import Case, Derivation
+from opwitness.model.case import Args, Case, Derivation
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import Outcome
 from opwitness.model.paths import EAGER, KERNEL, ExecutionPath
@@ -38,9 +39,9 @@ class CaseState:
 
     @property
     def has_wrong_kernel_value(self) -> bool:
-        return bool(self.problems) and any(
-            each.symptom.is_in_kernel and kind_of(each.symptom).depends_on_payload
-            for each in self.problems
+        symptoms = [each.symptom for each in self.problems]
+        return bool(symptoms) and any(
+            s.is_in_kernel and kind_of(s).depends_on_payload for s in symptoms
         )
 
     def check(self, checks: Iterable[Check], seen: Observation) -> list[Problem]:
@@ -88,22 +89,29 @@ class Round(NamedTuple):
     def judges(self, path: ExecutionPath) -> bool:
         return path in self.executors and self.only in (None, path)
 
+    def states(self) -> Iterator[CaseState]:
+        return itertools.chain(*self.structures)
+
+    def run_on_eager(
+        self, op: OpSpec, calls: Sequence[Sequence[tuple[Args, ...]]]
+    ) -> Iterator[Outcome]:
+        """Run other cases in place of each structure's. Yields the outcome of each call."""
+        requests = [
+            Request([Case(op.schema.op, each) for each in cases], (), states[0].seconds)
+            for states, cases in zip(self.structures, calls, strict=True)
+            if cases
+        ]
+        return (o for cases in self.executors[EAGER].run(op, requests) for c in cases for o in c)
+
     def run_reference(self, wanted: Callable[[Call], bool]) -> None:
         """Run the reference for many calls at once, so that their checks need not wait for it."""
         groups = [
-            (references, states[0].seconds)
-            for states in self.structures
-            if (references := [c.reference for each in states for c in each.calls if wanted(c)])
+            [c.reference for s in each for c in s.calls if wanted(c)] for each in self.structures
         ]
-        op = self.op.reference_op
-        requests = [
-            Request([Case(op.schema.op, (each.wide_args,)) for each in references], (), seconds)
-            for references, seconds in groups
-        ]
-        results = self.executors[EAGER].run(op, requests)
-        for (references, _), answers in zip(groups, results, strict=True):
-            for reference, (outcome,) in zip(references, answers, strict=True):
-                reference.remember(reference.wide_args, outcome)
+        calls = [[(reference.wide_args,) for reference in group] for group in groups]
+        outcomes = self.run_on_eager(self.op.reference_op, calls)
+        for reference, outcome in zip(itertools.chain(*groups), outcomes, strict=True):
+            reference.remember(reference.wide_args, outcome)
 
 
 class CheckedDerivation(Derivation, frozen=True):

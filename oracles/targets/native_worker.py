@@ -21,9 +21,9 @@ from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Spec
-from opwitness.oracles.executor import Request, Results
+from opwitness.oracles.executor import Request, Results, as_results
 from opwitness.oracles.sandbox.fork_server import ForkServer
-from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+from opwitness.oracles.sandbox.process import Batch, Sandbox
 from opwitness.system import child
 
 # Python never frees everything, so leaks are off. We symbolize afterwards, once per stack.
@@ -131,39 +131,22 @@ class Worker:
         placements: Placement,
     ) -> Results:
         """Run each case once in each of the `placements`."""
-        batches = [
-            Batch(
-                (
-                    kernel.encode(),
-                    encode(each.cases[0], each.outputs),
-                    each.fill,
-                    each.epoch,
-                    int(placements),
-                ),
-                list(map(protocol.encode_payload, each.cases)),
-                each.seconds,
-                each.memory,
-            )
-            for each in requests
-        ]
+        batches = []
+        for each in requests:
+            program = encode(each.cases[0], each.outputs)
+            shared = kernel.encode(), program, each.fill, each.epoch, int(placements)
+            payloads = list(map(protocol.encode_payload, each.cases))
+            batches.append(Batch(shared, payloads, each.seconds, each.memory))
         results = self.sandbox.run(batches)
         if Placement.FLUSH_END in placements:
-            results = [
-                self._without_misalignment(batch, answers, placements)
-                for batch, answers in zip(batches, results, strict=True)
-            ]
+            results = list(map(partial(self._without_misalignment, placements), batches, results))
         if Placement.ON_HEAP | Placement.GUARDED in placements:
             results = list(map(self._as_asan_reports, batches, results))
-        return [
-            [
-                per_call(self._interpret(case, answer), len(case.calls))
-                for case, answer in zip(request.cases, answers, strict=True)
-            ]
-            for request, answers in zip(requests, results, strict=True)
-        ]
+        pairs = zip(requests, results, strict=True)
+        return as_results(requests, [list(map(self._interpret, r.cases, a)) for r, a in pairs])
 
     def _without_misalignment(
-        self, batch: Batch, answers: list[_Answer], placements: Placement
+        self, placements: Placement, batch: Batch, answers: list[_Answer]
     ) -> list[_Answer]:
         """Retry a crash with aligned buffers, since a kernel may rely on alignment."""
         at = next((at for at, each in enumerate(answers) if _is_crash(each)), None)

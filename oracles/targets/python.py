@@ -123,9 +123,7 @@ def serve_kernels(table: Mapping[str, Function], supports: object, origin: Pytho
 
 
 def _call(
-    functions: Mapping[str, Function],
-    request: tuple[Schema, int],
-    calls: Sequence[Args],
+    functions: Mapping[str, Function], request: tuple[Schema, int], calls: Sequence[Args]
 ) -> tuple[Outcome, ...]:
     schema, fill = request
     HOST.poison(fill)

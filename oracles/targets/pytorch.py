@@ -34,32 +34,26 @@ _STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size mu
 _Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
 
 
-def _run_eager(request: _Request, calls: Calls) -> Outcomes:
-    (reference, schema, fill, _), spare = request
-    is_atens = schema.is_aten and not reference
+def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Outcomes:
+    """In a user's own kernel a failed allocation is a defect, unless the result may be vast."""
+    (stand_in, schema, fill, _), spare = request
+    reuses_tensors = schema.is_aten and not (stand_in or is_users)
     HOST.poison(fill)
-    function = reference or internals.find_op(schema.op)
-    outcomes = [call_real(function, schema, args, spare if is_atens else None) for args in calls]
-    return tuple([_within_limits(o) if o.ok else _as_reference(schema, o) for o in outcomes])
+    function, outcomes = stand_in or internals.find_op(schema.op), []
+    for args in calls:
+        outcome = call_real(function, schema, args, spare if reuses_tensors else None)
+        if outcome.ok:
+            outcome = _within_limits(outcome)
+        elif not (
+            is_users and outcome.site == FAILED_ALLOCATION and _has_small_result(schema, args)
+        ):
+            outcome = _as_reference(schema, outcome)
+        outcomes.append(outcome)
+    return tuple(outcomes)
 
 
 def _as_reference(schema: Schema, failure: Outcome) -> Outcome:
     return PAST_LIMITS if failure.site == FAILED_ALLOCATION else _note_unsupported(schema, failure)
-
-
-def _run_users_eager(request: _Request, calls: Calls) -> Outcomes:
-    """Run a user's op. A failed allocation is its defect, unless the result may be vast."""
-    (_, schema, fill, _), _ = request
-    HOST.poison(fill)
-    function, outcomes = internals.find_op(schema.op), []
-    for args in calls:
-        outcome = call_real(function, schema, args)
-        if outcome.ok:
-            outcome = _within_limits(outcome)
-        elif outcome.site != FAILED_ALLOCATION or not _has_small_result(schema, args):
-            outcome = _as_reference(schema, outcome)
-        outcomes.append(outcome)
-    return tuple(outcomes)
 
 
 def _has_small_result(schema: Schema, args: Args) -> bool:
@@ -114,8 +108,12 @@ def _no_fake(*_: object, **__: object) -> None:
     raise NotImplementedError("the op has no fake kernel")
 
 
-_FUNCTIONS = {EAGER: _run_eager, FAKE: _run_fake, DECOMPOSITION: _run_decomposition}
-_USERS_FUNCTIONS = _FUNCTIONS | {EAGER: _run_users_eager}
+_FUNCTIONS: dict[ExecutionPath, Function] = {
+    EAGER: _run_eager,
+    FAKE: _run_fake,
+    DECOMPOSITION: _run_decomposition,
+}
+_USERS_FUNCTIONS = _FUNCTIONS | {EAGER: partial(_run_eager, is_users=True)}
 
 # Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
 # is a reference too, where the target has another kernel for its op.

@@ -115,10 +115,8 @@ class HugeCheck:
     def _predicted_seconds(self, grows: Sequence[bool], times: int) -> float | None:
         """Extrapolated from a part of the call. `None` if that part does not finish in time."""
         fewer = times // _REHEARSAL_DIVISOR
-        args, outputs = (
-            self._grow(self._call.args, fewer),
-            _specs(self._call.eager.specs, grows, fewer),
-        )
+        args = self._grow(self._call.args, fewer)
+        outputs = _specs(self._call.eager.specs, grows, fewer)
         assert args
         durations = []
         for _ in range(2):  # The first also pays for a new process, after the one that hung.

@@ -1,7 +1,7 @@
 """Grows a small call past 2^31 elements, by putting rows of zeros in front of some of its tensors.
 
 Pages of zeros that are only read take no memory, and eager need only answer the small call.
-A huge `Tensor` holds just its last `TAIL_ELEMENTS` elements, and exists only on its way to a kernel.
+A grown `Tensor` holds only its last elements, and exists only on its way to a kernel.
 """
 
 from collections.abc import Iterable, Sequence

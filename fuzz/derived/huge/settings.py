@@ -59,10 +59,7 @@ def decode(raw: object, case: Case) -> Huge:
     )
     if (shifted := given.get("shifted")) is not None:
         as_text(shifted, "plan.huge.shifted", case.tensors)
-    if (
-        cause := growing.unfit(case.first_call, padded, shifted)
-        if padded
-        else "names no tensor to pad"
-    ):
+    cause = growing.unfit(case.first_call, padded, shifted) if padded else "names no tensor to pad"
+    if cause:
         raise FieldError("plan.huge", cause)
     return Huge(padded, shifted)

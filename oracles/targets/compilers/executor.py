@@ -120,9 +120,8 @@ class CompilerExecutor(Executor):
 
     def can_express(self, case: Case) -> bool:
         args = case.first_call
-        dtypes = [
-            *(t.dtype for _, t in tensors_in(args)),
-            *(v for v in args.values() if type(v) is str),
+        dtypes = [t.dtype for t in case.tensors.values()] + [
+            v for v in args.values() if type(v) is str
         ]
         updates = argument_roles.updates_statistics(args)  # No export keeps that.
         is_laid_out = (

@@ -47,11 +47,8 @@ def _bind(kernel: str, declared: Mapping[str, Schema]) -> tuple[str, Binding] | 
     schema = declared.get(name) or internals.schema_of(name)
     packet = name.rpartition(".")[0]
     others = map(internals.schema_of, internals.overloads_of(packet))
-    op = (
-        next((each.op for each in others if schema.is_out_form_of(each)), None)
-        if schema.outs
-        else name
-    )
+    functional = (each.op for each in others if schema.is_out_form_of(each))
+    op = next(functional, None) if schema.outs else name
     if op is None:
         return "no functional op takes the same arguments"
     return op, Binding(kernel, schema.parameters, internals.depends_on_data(op))

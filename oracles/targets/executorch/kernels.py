@@ -91,17 +91,9 @@ class ExecuTorchExecutor(Executor):
 
     def can_express(self, case: Case) -> bool:
         specs = [tensor.spec for args in case.calls for _, tensor in tensors_in(args)]
-        named = [
-            case.first_call[p.name]
-            for p in self._bindings[case.op].parameters
-            if p.type == "ScalarType"
-        ]
-        dtypes = {
-            *(spec.dtype for spec in specs),
-            *named,
-            *case.plan.dtypes,
-            case.first_call.get("dtype"),
-        } - {None}
+        first, parameters = case.first_call, self._bindings[case.op].parameters
+        named = [first.get("dtype"), *(first[p.name] for p in parameters if p.type == "ScalarType")]
+        dtypes = {*(spec.dtype for spec in specs), *named, *case.plan.dtypes} - {None}
         # A program fixes each tensor's dim order.
         orders = {
             tuple(stack.is_channels_last(t.spec) for _, t in tensors_in(args))
@@ -113,10 +105,8 @@ class ExecuTorchExecutor(Executor):
     def plan(self, needs: Sequence[Specs], case: Case) -> Specs | None:
         """Outputs in the dim order that export gives them; `None` if a rank would change."""
         outputs = allocation.allocate(needs, case.plan)
-        if (
-            outputs is None
-            or len({tuple(len(spec.shape) for spec in specs) for specs in needs}) > 1
-        ):
+        ranks = {tuple(len(spec.shape) for spec in specs) for specs in needs}
+        if outputs is None or len(ranks) > 1:
             return None
         follows = any(stack.is_channels_last(t.spec) for t in case.tensors.values())
         return tuple(
@@ -180,11 +170,8 @@ def _arranged(spec: Spec, needed: Specs, *, follows_channels_last: bool) -> Spec
     """An output in the dim order of what each call needs."""
     last = channels_last_spec(spec.dtype, spec.shape)
     fits_plain = all(each.same_strides(Spec.contiguous(each.dtype, each.shape)) for each in needed)
-    if (
-        last
-        and all(map(stack.is_channels_last, needed))
-        and (follows_channels_last or not fits_plain)
-    ):
+    needs_last = all(map(stack.is_channels_last, needed))
+    if last and needs_last and (follows_channels_last or not fits_plain):
         return last
     if follows_channels_last and not all(map(stack.is_contiguous, needed)):
         return spec  # A contiguous output here would be a call that export never makes.

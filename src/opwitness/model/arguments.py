@@ -47,18 +47,12 @@ class ArgumentReader:
 
     def read(self, raw: object, field: str) -> Args:
         parameters = self._schema.parameters
-        given = as_object(
-            raw,
-            field,
-            required=[p.name for p in parameters if p.required and not p.optional],
-            optional=[p.name for p in parameters if not p.required or p.optional],
-        )
-        args = {
-            p.name: self._argument(given[p.name], p, member(field, p.name))
-            if p.name in given
-            else p.default
-            for p in parameters
-        }
+        required = [p.name for p in parameters if p.required and not p.optional]
+        optional = [p.name for p in parameters if p.name not in required]
+        given = as_object(raw, field, required=required, optional=optional)
+        args = {p.name: p.default for p in parameters}
+        for p in (p for p in parameters if p.name in given):
+            args[p.name] = self._argument(given[p.name], p, member(field, p.name))
         tensors = [
             p.name for p in parameters if isinstance(args[p.name], Tensor) and not p.optional
         ]

@@ -149,18 +149,13 @@ def without_aliases(args: Args) -> Args:
 
 def structure_of(args: Args) -> Args:
     """The call without its payloads: a `Spec` in place of each tensor."""
-    return {
-        name: value.spec
-        if type(value) is Tensor
-        else _specs_in(value)
-        if type(value) is tuple
-        else value
-        for name, value in args.items()
-    }
+    return {name: _structure(value) for name, value in args.items()}
 
 
-def _specs_in(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([item.spec if type(item) is Tensor else item for item in items])
+def _structure(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple([item.spec if type(item) is Tensor else item for item in value])
+    return value.spec if type(value) is Tensor else value
 
 
 def upper_bounds(case: Case) -> dict[str, Shape]:

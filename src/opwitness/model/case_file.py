@@ -32,6 +32,7 @@ from opwitness.model.tensor import Shape
 from opwitness.system.files import read_text
 
 FORMAT = 1
+_KEYS = ("format", "schema", "note", "args", "calls", "plan", "expect", "targets")
 _PLAN_KEYS = ("from", "dtypes", "shapes", "bounds", "inference", "lowering", "separate")
 
 # Given an op's name, and the text of its schema if the file has one.
@@ -61,12 +62,7 @@ def parse_case_file(text: str, find_schema: FindSchema, derived: DerivedFields) 
     # Checked first, since a newer format's fields would be reported as misspelt.
     if isinstance(raw, dict) and as_integer(raw.get("format", FORMAT), "format", 1) > FORMAT:
         raise FieldError("format", f"{raw['format']} is newer than this opwitness, which reads 1")
-    given = as_object(
-        raw,
-        "",
-        required=("op",),
-        optional=("format", "schema", "note", "args", "calls", "plan", "expect", "targets"),
-    )
+    given = as_object(raw, "", required=("op",), optional=_KEYS)
     schema = find_schema(as_text(given["op"], "op"), as_text(given.get("schema") or "", "schema"))
     calls = _decode_calls(given, schema)
     case = _with_plan(Case(schema.op, calls), given.get("plan"), schema, derived)
@@ -146,7 +142,6 @@ def _with_plan(case: Case, raw: object, schema: Schema, derived: DerivedFields) 
 
 
 def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...]) -> Plan:
-    source = as_text(given["from"], "plan.from", get_args(PlanSource)) if "from" in given else None
     dtypes, shapes = (as_list(given.get(key, []), f"plan.{key}") for key in ("dtypes", "shapes"))
     if max(len(dtypes), len(shapes)) > schema.returns and schema.returned != "list":
         raise FieldError("plan", f"lists more outputs than the op's {schema.returns}")
@@ -156,21 +151,19 @@ def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...])
         bounds.append((label, _planned_shape(sizes, f"plan.bounds.{label}")))
         if len(sizes) != ranks[label]:
             raise FieldError(f"plan.bounds.{label}", f"needs {ranks[label]} entries")
-    inference = given.get("inference")
-    inference = (
-        None if inference is None else as_text(inference, "plan.inference", get_args(Inference))
-    )
-    lowering = given.get("lowering")
-    lowering = None if lowering is None else as_text(lowering, "plan.lowering", get_args(Lowering))
     return Plan(
-        cast("PlanSource | None", source),
+        _choice(given, "from", PlanSource),
         tuple(None if dtype is None else parse_dtype(dtype, "plan.dtypes") for dtype in dtypes),
         tuple(None if sizes is None else _planned_shape(sizes, "plan.shapes") for sizes in shapes),
         tuple(bounds),
-        cast("Inference | None", inference),
-        cast("Lowering | None", lowering),
+        _choice(given, "inference", Inference),
+        _choice(given, "lowering", Lowering),
         separate=_decode_separate(given),
     )
+
+
+def _choice(plan: dict[str, Any], key: str, choices: object) -> Any:
+    return None if plan.get(key) is None else as_text(plan[key], f"plan.{key}", get_args(choices))
 
 
 def _decode_separate(plan: dict[str, Any]) -> bool:

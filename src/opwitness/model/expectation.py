@@ -109,12 +109,8 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def decode_expectation(raw: object, field: str) -> Expectation:
-    given = as_object(
-        raw,
-        field,
-        required=("target", "path", "kind"),
-        optional=("versions", "cpu", "reason", "link", "expires", "shows", "trigger"),
-    )
+    required, optional = Expectation.__struct_fields__[:3], Expectation.__struct_fields__[3:]
+    given = as_object(raw, field, required=required, optional=optional)
     versions = given.get("versions", {})
     if not isinstance(versions, dict):
         raise FieldError(f"{field}.versions", 'expected an object such as {"torch": "<2.14"}')

@@ -84,19 +84,13 @@ class Extent(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     def widened(self, occurrence: Occurrence) -> "Extent":
         """The extent with one more failure of the same defect. The error's limit stays."""
-        features, symptom, routes = occurrence.features, occurrence.symptom, self.routes
+        routes, features = self.routes, occurrence.features
         if not any(follows(route, features) for route in routes):
             shared = ({k: v for k, v in route.items() if has(features, k, v)} for route in routes)
-            routes = (*routes, max(shared, key=len))
-        dtypes = occurrence.dtypes
-        return replace(
-            self,
-            routes=routes,
-            dtypes={name: _union(own, dtypes.get(name, ())) for name, own in self.dtypes.items()},
-            sites=_union(self.sites, [symptom.stable_site]),
-            rules=_union(self.rules, [symptom.rule]),
-            outputs=_union(self.outputs, [symptom.output]),
-        )
+            routes = (max(shared, key=len),)
+        dtypes: Route = dict.fromkeys(self.dtypes, ())
+        seen = replace(Extent.of({}, occurrence), routes=routes, dtypes=dtypes | occurrence.dtypes)
+        return replace(self.joined(seen), limit=self.limit)
 
     def joined(self, other: "Extent") -> "Extent":
         """The union of two extents of one defect. It keeps this one's survey."""

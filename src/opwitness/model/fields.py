@@ -1,6 +1,6 @@
 """Checks on parsed JSON whose errors name the field."""
 
-from collections.abc import Callable, Collection, ValuesView
+from collections.abc import Callable, Collection
 from typing import Any
 
 from opwitness.errors import FieldError, suggestion
@@ -15,18 +15,13 @@ def parse_nested(parse: Callable[[str], object], text: str) -> object:
     """`parse(text)`, unless lists and tables are nested past the limit."""
     too_deep = FieldError("", f"nested more deeply than the limit of {MAX_NESTING} levels")
     try:
-        level = [document := parse(text)]
+        document = parse(text)
     except RecursionError:
         raise too_deep from None
+    level: list[Any] = [document] if isinstance(document, list | dict) else []
     for _ in range(MAX_NESTING):
         members = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [
-            item
-            for items in members
-            if isinstance(items, list | ValuesView)
-            for item in items
-            if type(item) in (list, dict)
-        ]
+        level = [item for items in members for item in items if type(item) in (list, dict)]
     if level:
         raise too_deep
     return document

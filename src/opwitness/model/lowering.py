@@ -38,14 +38,13 @@ def input_labels(case: Case) -> list[str]:
 def dynamic_dims(case: Case) -> dict[str, dict[int, int]]:
     """For each input, the upper bound of every dimension that is not the same throughout."""
     bounds, shapes = upper_bounds(case), [dict(tensors_in(args)) for args in case.calls]
-    return {
-        label: {
-            dim: bound
-            for dim, bound in enumerate(bounds[label])
-            if any(call[label].shape[dim] != bound for call in shapes)
+    dims = {}
+    for label in input_labels(case):
+        least = map(min, bounds[label], *(call[label].shape for call in shapes))
+        dims[label] = {
+            dim: bounds[label][dim] for dim, n in enumerate(least) if n != bounds[label][dim]
         }
-        for label in input_labels(case)
-    }
+    return dims
 
 
 def has_one_program(case: Case) -> bool:

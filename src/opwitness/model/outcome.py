@@ -11,8 +11,8 @@ from opwitness.model.limits import MAX_CALL_MEMORY, MAX_ELEMENTS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
-# Outputs are filled with the first byte, a very large number in every dtype. An element that still holds
-# it might be a true result, so it is unwritten only if a second run leaves the other byte there.
+# Outputs are filled with the first byte, which is a large number in every dtype. An element that
+# still holds it may be a true result, so it is unwritten only if a rerun leaves the other there.
 FILL, OTHER_FILL = 0x7B, 0xF7
 
 Status = Literal["ok", "rejected", "unsupported", "memory", "crash", "hang", "skipped"]

@@ -99,14 +99,9 @@ class Fixed(msgspec.Struct, frozen=True):
     trigger: str
 
 
-class StillOpen(msgspec.Struct, frozen=True):
+class StillOpen(Fixed, frozen=True):
     """An open defect in history that this run could not replay."""
 
-    id: str
-    op: str
-    path: str
-    kind: str
-    trigger: str
     reason: str
     blocking: bool = False
 

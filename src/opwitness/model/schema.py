@@ -85,6 +85,10 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             f"output {output}" if self.is_returned(output) else self.written[output - self.returns]
         )
 
+    def outputs(self, returned: list[Any], args: dict[str, Any]) -> list[Any]:
+        """What an outcome lists: the returned tensors, and then the written arguments."""
+        return [*(() if self.writes_result else returned), *(args[name] for name in self.written)]
+
     def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {
             p.name: args[p.name] if p.required else args.get(p.name, p.default)

@@ -1,7 +1,7 @@
 """How much of an op a run has covered."""
 
-from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
 
 import msgspec
 
@@ -23,6 +23,9 @@ class Support(msgspec.Struct, frozen=True):
     @property
     def status(self) -> str:
         return "wrong" if self.wrong else "works" if self.works else "refused"
+
+
+T = TypeVar("T", int, Support)
 
 
 class Tally(msgspec.Struct):
@@ -71,23 +74,11 @@ class Tally(msgspec.Struct):
 
     def add(self, other: "Tally") -> None:
         """Add another's counts. Tables are replaced, so an earlier shallow copy is unchanged."""
-        self.cases += other.cases
-        self.compared += other.compared
-        self.structures += other.structures
-        self.unsupported += other.unsupported
-        self.unconfirmed += other.unconfirmed
-        self.lost_chunks += other.lost_chunks
-        self.refused += other.refused
-        self.unjudged = _sum(self.unjudged, other.unjudged)
-        self.leaked = _sum(self.leaked, other.leaked)
-        self.reach = _sum(self.reach, other.reach)
-        self.rules = _sum(self.rules, other.rules)
-        self.fake_accepts = _sum(self.fake_accepts, other.fake_accepts)
-        self.support = dict(self.support)
-        for key, support in other.support.items():
-            self.count_support(key, support)
-        self.chunks += other.chunks
+        for name in self.__struct_fields__:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            setattr(self, name, _sum(mine, theirs) if isinstance(mine, dict) else mine + theirs)
 
 
-def _sum(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
-    return dict(sorted((Counter(first) + Counter(second)).items()))
+def _sum(first: dict[str, T], second: dict[str, T]) -> dict[str, T]:
+    both = {key: first[key] + second[key] for key in first.keys() & second.keys()}
+    return dict(sorted((first | second | both).items()))

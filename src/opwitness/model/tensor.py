@@ -91,10 +91,8 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
     @property
     def is_channels_last(self) -> bool:
         """Where sizes of 1 let contiguous strides fit too, those that are written decide."""
-        last, plain = (
-            channels_last_spec(self.dtype, self.shape),
-            Spec.contiguous(self.dtype, self.shape),
-        )
+        last = channels_last_spec(self.dtype, self.shape)
+        plain = Spec.contiguous(self.dtype, self.shape)
         if last is None or self.strides == plain.strides:
             return False
         return self.strides == last.strides or (

@@ -34,6 +34,10 @@ def change_in(note: str, entry: Expectation, problem: Problem) -> str | None:
     return f"was less wrong: {found[1]} for {found[2]}" if is_worse else None
 
 
+def is_record_of(note: str, entry: Expectation, problem: Problem) -> bool:
+    return entry.matches(problem.symptom) and not change_in(note, entry, problem)
+
+
 def _is_about(note: str, entry: Expectation) -> bool:
     return note.startswith(f"{entry.path} {entry.kind} on ")
 

@@ -33,16 +33,10 @@ def _explain(failure: Failure) -> str | None:
     return re.sub(r"^error: (\S+:\d+:\d+: |unknown: )?", "", cause)
 
 
+_LOWERINGS = ("lowering to the torch backend", "lowering to linalg")
 STACK = Stack(
     "torch_mlir.driver",
-    (
-        "export",
-        "import",
-        "lowering to the torch backend",
-        "lowering to linalg",
-        "compiling the loops",
-        "execution",
-    ),
+    ("export", "import", *_LOWERINGS, "compiling the loops", "execution"),
     _explain,
     lowerings=(None, "own-decompositions"),
     seconds=30,

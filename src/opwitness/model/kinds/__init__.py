@@ -2,19 +2,17 @@
 
 from typing import Protocol
 
+from opwitness.model.kinds import built_in
 from opwitness.model.kinds.base import Kind
-from opwitness.model.kinds.legality import AcceptsInvalid, RejectsValid
-from opwitness.model.kinds.memory import Memory, Stateful
-from opwitness.model.kinds.metadata import Dtype, Shape, Stride
-from opwitness.model.kinds.value import Value
 from opwitness.model.problem import Symptom
 from opwitness.model.registry import Registry
 
 # Most serious first, which is how reports sort them.
 KINDS = Registry[Kind]("kind")
-MEMORY = KINDS.register(Memory("memory", kills_process=True, is_unsteady=True))
-VALUE = KINDS.register(
-    Value(
+_register = KINDS.register
+MEMORY = _register(built_in.Memory("memory", kills_process=True, is_unsteady=True))
+VALUE = _register(
+    built_in.Value(
         "value",
         depends_on_payload=True,
         has_error_size=True,
@@ -23,19 +21,21 @@ VALUE = KINDS.register(
         may_be_misread=True,
     )
 )
-UNWRITTEN = KINDS.register(Kind("unwritten", may_be_state=True, is_unsteady=True))
-STATEFUL = KINDS.register(Stateful("stateful", has_error_size=True, needs_earlier_calls=True))
-MUTATES_INPUT = KINDS.register(Kind("mutates-input"))
-CRASH = KINDS.register(Kind("crash", kills_process=True, may_be_stray_read=True, is_unsteady=True))
-HANG = KINDS.register(Kind("hang", kills_process=True, is_timeout=True))
-DTYPE = KINDS.register(Dtype("dtype", is_metadata=True, may_be_state=True))
-SHAPE = KINDS.register(Shape("shape", is_metadata=True, may_be_state=True))
-STRIDE = KINDS.register(Stride("stride", is_metadata=True, may_be_state=True))
-ACCEPTS_INVALID = KINDS.register(
-    AcceptsInvalid("accepts-invalid", may_be_stray_read=True, may_be_misread=True)
+UNWRITTEN = _register(Kind("unwritten", may_be_state=True, is_unsteady=True))
+STATEFUL = _register(built_in.Stateful("stateful", has_error_size=True, needs_earlier_calls=True))
+MUTATES_INPUT = _register(Kind("mutates-input"))
+CRASH = _register(Kind("crash", kills_process=True, may_be_stray_read=True, is_unsteady=True))
+HANG = _register(Kind("hang", kills_process=True, is_timeout=True))
+DTYPE = _register(built_in.Dtype("dtype", is_metadata=True, may_be_state=True))
+SHAPE = _register(built_in.Shape("shape", is_metadata=True, may_be_state=True))
+STRIDE = _register(built_in.Stride("stride", is_metadata=True, may_be_state=True))
+ACCEPTS_INVALID = _register(
+    built_in.AcceptsInvalid("accepts-invalid", may_be_stray_read=True, may_be_misread=True)
 )
-REJECTS_VALID = KINDS.register(
-    RejectsValid("rejects-valid", may_be_state=True, may_be_stray_read=True, site_varies=True)
+REJECTS_VALID = _register(
+    built_in.RejectsValid(
+        "rejects-valid", may_be_state=True, may_be_stray_read=True, site_varies=True
+    )
 )
 
 
