@@ -1,7 +1,6 @@
 """What a reader needs to see of a finding: each path's result, the memory, and the source."""
 
 import re
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,13 +8,15 @@ import numpy as np
 from opwitness.model.case import tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
-from opwitness.model.origin import COrigin, Origin, PythonOrigin
+from opwitness.model.origin import Origin
 from opwitness.model.outcome import Outcome
+from opwitness.model.paths import EAGER, KERNEL, PATHS
 from opwitness.model.routes import aspect_of
 from opwitness.model.tensor import Tensor, positions
+from opwitness.reports.repro.common import kind_shown
 from opwitness.reports.words import printable
 
-_PATHS = ("kernel", "decomposition", "eager", "fake", "reference")
+_REFERENCE = "reference"  # Among the outcomes, the answer of a reference that is not eager.
 _MOST_ELEMENTS, _MOST_OUTPUTS, _MOST_PLACES, _MOST_EXCERPTS = 32, 6, 96, 4
 _LINES_AROUND = 2
 
@@ -59,20 +60,22 @@ class Evidence(msgspec.Struct):
 
 
 def evidence_for(finding: Finding, origin: Origin | None) -> Evidence:
-    paths = [_path_view(finding, path) for path in _PATHS if path in finding.outcomes]
+    paths = [_path_view(finding, path) for path in sorted(finding.outcomes, key=_order)]
     return Evidence(paths, _memory_views(finding), _excerpts(finding, origin))
+
+
+def _order(name: str) -> tuple[bool, ...]:
+    """Sorts the code under test first, and the reference last."""
+    path = PATHS.get(name, KERNEL)
+    return name == _REFERENCE, path.is_pytorch, not path.has_values, path.is_baseline
 
 
 def _path_view(finding: Finding, path: str) -> PathView:
     outcome, blamed = finding.outcomes[path], finding.signature.symptom.path
     focus = finding.problem.assertion.output or 0
     shown = sorted(range(len(outcome.outputs)), key=lambda at: at != focus)[:_MOST_OUTPUTS]
-    judge = "reference" if "reference" in finding.outcomes else "eager"
-    other = (
-        finding.outcomes.get(judge if path == blamed else blamed)
-        if path in (blamed, judge)
-        else None
-    )
+    reference = _REFERENCE if _REFERENCE in finding.outcomes else EAGER.name
+    other = finding.outcomes.get({reference: blamed, blamed: reference}.get(path, ""))
     outputs = [_output_view(finding, outcome.outputs[at], at, other) for at in sorted(shown)]
     return PathView(path, path == blamed, outcome.status, printable(outcome.message), outputs)
 
@@ -82,10 +85,10 @@ def _output_view(
 ) -> OutputView:
     check, schema, spec = finding.problem.assertion, finding.schema, tensor.spec
     is_focus = other is not None and output == check.output
-    first = max(check.position - _MOST_ELEMENTS // 2, 0) * (output == check.output)
+    first = max(check.position - _MOST_ELEMENTS // 2, 0) if output == check.output else 0
     values = _numbers(tensor)[first : first + _MOST_ELEMENTS]
     differing = np.zeros(len(values), bool)
-    if other and is_focus and check.aspect in ("value", "unwritten"):
+    if other and is_focus and not kind_shown(finding).is_metadata:
         theirs = _numbers(other.outputs[output]) if output < len(other.outputs) else values[:0]
         if len(theirs := theirs[first : first + _MOST_ELEMENTS]) == len(values):
             differing = ~np.isclose(values, theirs, rtol=0, atol=check.tolerance, equal_nan=True)
@@ -96,7 +99,7 @@ def _output_view(
         spec.dtype,
         list(spec.shape),
         list(spec.strides),
-        [check.aspect] * is_focus,
+        [check.aspect] if is_focus else [],
         first,
         [str(each) for each in values],
         np.flatnonzero(differing).tolist(),
@@ -104,7 +107,7 @@ def _output_view(
 
 
 def _numbers(tensor: Tensor) -> np.ndarray:
-    """In float32 where that holds them, so that they print no longer than they are."""
+    """The elements. Narrow floats become float32, which prints fewer spurious digits."""
     if tensor.dtype not in DTYPES:
         return np.zeros(0)
     parts = tensor.parts
@@ -132,10 +135,7 @@ def _memory_views(finding: Finding) -> list[MemoryView]:
 
 def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
     """The lines that the stack or the refusal names, in files that are the target's own."""
-    if isinstance(origin, COrigin):
-        folders = {Path(each).parent for each in origin.sources.get(finding.case.op, ())}
-    else:
-        folders = {Path(origin.folder)} if isinstance(origin, PythonOrigin) else set()
+    folders = origin.source_folders(finding.case.op) if origin else set()
     named = f"{finding.signature.symptom.site or ''}\n{finding.problem.log}"
     excerpts = []
     for name, line in dict.fromkeys(
@@ -143,14 +143,8 @@ def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
     ):
         for file in (folder / name for folder in sorted(folders) if (folder / name).is_file()):
             first = max(int(line) - _LINES_AROUND, 1)
-            lines = (
-                file.read_text(errors="replace")
-                .expandtabs()
-                .splitlines()[first - 1 : int(line) + _LINES_AROUND]
-            )
-            excerpts.append(
-                Excerpt(
-                    f"{name}:{line}", first, int(line), [printable(each[:200]) for each in lines]
-                )
-            )
+            source = file.read_text(errors="replace").expandtabs().splitlines()
+            near = source[first - 1 : int(line) + _LINES_AROUND]
+            lines = [printable(each[:200]) for each in near]
+            excerpts.append(Excerpt(f"{name}:{line}", first, int(line), lines))
     return excerpts[:_MOST_EXCERPTS]

@@ -14,6 +14,7 @@ from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
 
 _MOST_VALUE_CHARACTERS = 100
+# The wording of a title, by path and by kind. `title` has a default for one that is not listed.
 _SUBJECTS = {
     "kernel": "The {} kernel",
     "eager": "Eager {}",
@@ -49,7 +50,7 @@ def describe_witness(schema: Schema, case: Case) -> str:
     """A line for each argument that is not at its default."""
     lines = []
     for number, args in enumerate(case.calls, 1):
-        indent = "  " * (len(case.calls) > 1)
+        indent = "  " if len(case.calls) > 1 else ""
         lines += [f"call {number}:"] if indent else []
         given = schema.without_defaults(args)
         lines += [f"{indent}{name} = {_describe(value)}" for name, value in given.items()]
@@ -87,7 +88,7 @@ def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 
 def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
-    """A group stands where its most urgent finding does."""
+    """The groups under their headings. A group's most urgent finding decides its heading."""
     titles = (
         "New in the code under test",
         "Seen before in the code under test",
@@ -102,7 +103,7 @@ def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
 def title(entry: Entry) -> str:
     """What is wrong, and when, in one sentence."""
     who = _SUBJECTS.get(entry.path, "{}").format(entry.op)
-    what = _PREDICATES.get(entry.kind, entry.kind)
+    what = _PREDICATES.get(entry.kind, f"has a defect of the kind {entry.kind}")
     when = (
         entry.trigger.replace("needs ", ", given ", 1) if entry.trigger.startswith("needs ") else ""
     )
@@ -110,7 +111,7 @@ def title(entry: Entry) -> str:
 
 
 def marks(entry: Entry) -> str:
-    """Its status in the corpus and in history, and whether it is flaky."""
+    """A finding's status in the corpus and in history, and whether it is flaky."""
     words = [entry.status]
     words += {"regressed": ["regressed"], "known": ["seen before"]}.get(entry.history or "", [])
     if entry.flaky:
@@ -169,13 +170,13 @@ def still_open_lines(run: Run) -> list[str]:
 
 def _record(entry: Expectation) -> str:
     remarks = "; ".join(filter(None, (entry.reason, entry.link)))
-    return f"{entry.path} {entry.kind} defect" + f" ({remarks})" * bool(remarks)
+    return f"{entry.path} {entry.kind} defect" + (f" ({remarks})" if remarks else "")
 
 
 def _reach(entry: Expectation) -> str:
     limits = [f"{package}{wanted}" for package, wanted in entry.versions.items()]
-    limits += [" or ".join(entry.cpu)] * bool(entry.cpu)
-    return f"the target {entry.target!r}" + f" with {' and '.join(limits)}" * bool(limits)
+    limits += [" or ".join(entry.cpu)] if entry.cpu else []
+    return f"the target {entry.target!r}" + (f" with {' and '.join(limits)}" if limits else "")
 
 
 def gate_counts(results: Sequence[CaseResult]) -> str:

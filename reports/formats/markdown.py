@@ -1,7 +1,7 @@
 """A run as Markdown, fit for a pull request or a job's summary."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from opwitness.model.run import Entry, Run
 from opwitness.reports.formats import support_matrix
-from opwitness.reports.run_files import RunFiles
+from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.words import (
     comparison_line,
     fixed_lines,
@@ -42,12 +42,9 @@ def _block(value: str) -> str:
     return "\n".join([fence, *map(printable, value.splitlines()), fence])
 
 
-def format_markdown(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
-    redactor = RunFiles(home, folders).redactor(run)
-    findings = [
-        replace(entry, detail=redactor.message(entry.detail), log=redactor.message(entry.log))
-        for entry in run.findings
-    ]
+def write(run: Run, files: RunFiles) -> str:
+    redactor = files.redactor(run)
+    findings = list(map(redactor.entry, run.findings))
     shared = replace(run, target=redactor.without_paths(run.target), findings=findings)
     return "\n\n".join(_paragraphs(shared)) + "\n"
 
@@ -67,7 +64,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
         yield "## Still open"
         yield "\n".join(f"- {text(line)}" for line in still_open_lines(run))
     yield "## Coverage"
-    yield "\n".join(_coverage(run))
+    yield "\n".join(_counts(run))
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
         yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
@@ -75,7 +72,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
         yield from ("## Lines never reached", lines_reached(run))
         yield _block("\n".join(missed_lines(run)) or "none")
     yield "## What was compared"
-    yield "\n".join(_reach(run))
+    yield "\n".join(_compared(run))
     if any(tally.support for tally in run.ops.values()):
         yield from ("## Support", support_matrix.LEGEND, "\n".join(_support(run)))
 
@@ -98,7 +95,7 @@ def _member(entry: Entry) -> str:
     return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
 
 
-def _coverage(run: Run) -> Iterator[str]:
+def _counts(run: Run) -> Iterator[str]:
     yield "| op | cases | compared | structures | illegal | unsupported | refused |"
     yield "|---|--:|--:|--:|--:|--:|--:|"
     for op, tally in run.ops.items():
@@ -114,7 +111,7 @@ def _unjudged(run: Run) -> Iterator[str]:
         yield from (f"| {code(op)} | {n:,} | {text(why)} |" for why, n in tally.unjudged.items())
 
 
-def _reach(run: Run) -> Iterator[str]:
+def _compared(run: Run) -> Iterator[str]:
     yield "| op | dtypes | layouts | ranks | special | rules broken |"
     yield "|---|---|---|---|---|---|"
     for op, tally in run.ops.items():

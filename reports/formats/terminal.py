@@ -68,7 +68,7 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
         out.print("\nStill open\n", style="bold underline")
         out.print("\n".join(still_open_lines(run)), style="yellow")
     out.print()
-    _print_coverage(out, run.ops)
+    _print_counts(out, run.ops)
     if notes:
         _print_notes(out, run.ops)
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
@@ -81,21 +81,13 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 
 
-def _print_coverage(out: Console, tallies: dict[str, Tally]) -> None:
+def _print_counts(out: Console, tallies: dict[str, Tally]) -> None:
     width = max(map(len, tallies))
     columns = ("cases", "compared", "unjudged", "structures", "illegal", "unsupported")
     out.print("op".ljust(width) + "".join(f"{column:>12}" for column in columns), style="bold")
     for op, tally in tallies.items():
-        illegal = sum(tally.rules.values())
-        unjudged = sum(tally.unjudged.values())
-        counts = (
-            tally.cases,
-            tally.compared,
-            unjudged,
-            tally.structures,
-            illegal,
-            tally.unsupported,
-        )
+        unjudged, illegal = sum(tally.unjudged.values()), sum(tally.rules.values())
+        counts = tally.cases, tally.compared, unjudged, tally.structures, illegal, tally.unsupported
         line = op.ljust(width) + "".join(f"{count:>12,}" for count in counts)
         if tally.compared:
             out.print(line)

@@ -88,7 +88,7 @@ def _arguments(at: int, parameter: Parameter, dtype: str) -> Iterator[_Argument]
         yield _Argument("const OwValue *", name, f"{given}.items")
         yield _Argument("int64_t", f"{name}_count", f"{given}.length")
     elif parameter.type == "Tensor":
-        element = "const " * (not parameter.written) + _c_type(dtype)
+        element = _c_type(dtype) if parameter.written else f"const {_c_type(dtype)}"
         yield from _for_tensor(name, element, optional=parameter.optional)
     elif parameter.type in _SCALARS:
         yield _Argument(_SCALARS[parameter.type][0], name, f"{given}.{_SCALARS[parameter.type][1]}")
@@ -97,7 +97,7 @@ def _arguments(at: int, parameter: Parameter, dtype: str) -> Iterator[_Argument]
 
 
 def _wrapped(text: str, first: str, rest: str) -> str:
-    """Lines break only at a tab, which stands for a space."""
+    """Wrap text, breaking lines only at its tabs. The other tabs become spaces."""
     lines = textwrap.wrap(
         text.replace(" ", "\0").replace("\t", " "),
         96,
@@ -127,15 +127,13 @@ def adapter_source(schema: Schema, case: Case, outputs: Sequence[Spec]) -> str:
         arguments.append(_Argument("OwOutput *", "outputs", "call->outputs"))
         arguments.append(_Argument("int64_t", "output_count", "call->output_count"))
         words.append(f"output={outputs[0].dtype}")
-    for at, spec in enumerate(outputs[: schema.returns * (schema.returned != "list")]):
+    for at, spec in enumerate(() if schema.returned == "list" else outputs[: schema.returns]):
         name = "output" if schema.returns == 1 else f"output{at}"
         arguments += _for_tensor(name, _c_type(spec.dtype))
         arguments.append(_Argument("int64_t", f"{name}_count", f"ow_numel({name})"))
         tensors.append(f"{name} = &call->outputs[{at}].tensor")
         words.append(f"{name}={spec.dtype}")
-    declared = (
-        f"{each.type}{' ' * (not each.type.endswith('*'))}{each.name}" for each in arguments
-    )
+    declared = (f"{each.type} {each.name}".replace("* ", "*") for each in arguments)
     function = function_name(schema)
     return _SOURCE.format(
         op=schema.op,

@@ -1,4 +1,4 @@
-"""What the Python and C repros share."""
+"""What the repros of every language share."""
 
 import re
 import textwrap
@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from opwitness.model.expectation import Platform
 from opwitness.model.finding import Finding
-from opwitness.model.huge import padded
+from opwitness.model.huge import padded, tail_of
+from opwitness.model.kinds import KINDS, kind_of
+from opwitness.model.kinds.base import Kind
 from opwitness.model.limits import HUGE_TIME_FACTOR
 from opwitness.model.origin import Origin
-from opwitness.model.outcome import DEATHS
+from opwitness.model.paths import path_of
+from opwitness.model.tensor import Tensor
 from opwitness.reports.words import printable
 
 WIDTH = 96
@@ -28,10 +31,14 @@ class ReproContext:
     imports: tuple[str, ...] = ()  # Modules and absolute paths that the user had us load.
     target_imports: tuple[str, ...] = ()  # Modules that register the ops which torch lacks.
 
+    def origin_of(self, finding: Finding) -> Origin | None:
+        """The origin of the code at fault, or `None` if that is PyTorch itself."""
+        return None if path_of(finding.signature.symptom).is_pytorch else self.origin
 
-def header(finding: Finding, setting: ReproContext) -> list[str]:
+
+def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
     """The lines of the opening comment. The first two never hold a user's text."""
-    symptom, environment = finding.signature.symptom, setting.environment
+    symptom, environment = finding.signature.symptom, context.environment
     versions = ", ".join(f"{k} {v}" for k, v in environment.versions.items() if k != "opwitness")
     sentences = [finding.problem.detail, f"It {finding.trigger}" if finding.shrunk else ""]
     sentences += [f"It {diagnosis}" for diagnosis in finding.diagnosis]
@@ -43,15 +50,22 @@ def header(finding: Finding, setting: ReproContext) -> list[str]:
         "",
         *textwrap.wrap(f"{story}.", WIDTH),
         f"Seen with {printable(versions)} on {environment.cpu}.",
-        "It fails while the defect is there.",
+        "It fails while the defect is there."
+        if asserts
+        else "It prints the output, and does not assert that the defect is there.",
     ]
 
 
 def as_run(finding: Finding) -> Finding:
-    """With the tensors that the code was given, which for a huge call are not the witness's."""
+    """The finding with the tensors that the code was given. A huge call's witness is smaller."""
     case, times = finding.case, finding.problem.times
     args = case.plan.huge and times and padded(case.first_call, case.plan.huge, times)
     return replace(finding, case=case.with_calls(args).with_plan(huge=None)) if args else finding
+
+
+def stated_part(tensor: Tensor) -> Tensor:
+    """The elements that a repro spells out. Any that come before them are zeros."""
+    return tail_of(tensor) if tensor.spec.is_huge else tensor
 
 
 def variable(label: str, reserved: Collection[str]) -> str:
@@ -67,7 +81,12 @@ def hang_seconds(finding: Finding) -> int:
     return HANG_SECONDS * HUGE_TIME_FACTOR if finding.problem.times else HANG_SECONDS
 
 
+def kind_shown(finding: Finding) -> Kind:
+    """How the call at fault fails. For a stateful defect, that is not the finding's own kind."""
+    return KINDS.by_name.get(finding.problem.assertion.aspect) or kind_of(finding.signature.symptom)
+
+
 def calls_to_make(finding: Finding) -> range:
     """A death is not pinned to one call, so its repro makes them all."""
-    is_death = finding.problem.assertion.aspect in DEATHS
+    is_death = kind_shown(finding).kills_process
     return range(len(finding.case.calls) if is_death else finding.problem.call + 1)

@@ -1,49 +1,102 @@
 """Arguments as Python source. `nan` and `inf` are left for the script to import."""
 
 import builtins
+import contextlib
 import keyword
 import symtable
-from functools import cache
-from importlib import resources
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 
-from opwitness.model.case import Alias, Args, tensors_in
+from opwitness.model.case import Alias, Args, Case, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
-from opwitness.model.huge import tail_of
+from opwitness.model.lowering import dynamic_dims
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 from opwitness.model.values import Element, runs
-from opwitness.reports.repro.common import variable
+from opwitness.reports.repro.common import stated_part, variable
 
-# What the statements of a repro import or define. The sources that it copies define more.
+# What the templates import or define.
 _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTensorMode
     decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
-    lowered lower_program"""
+    lowered"""
 _INFERRED_DTYPES = ("float32", "int64", "bool")
 _MOST_NESTED_ELEMENTS = 24
 
 
-def name_of(label: str) -> str:
-    return variable(label, _reserved_names())
+class Literals:
+    """Writes one op's arguments, under names that nothing else in the script uses."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._reserved = {*_SCRIPT_NAMES.split(), *keyword.kwlist, *dir(builtins)}
+
+    def avoid_names_in(self, source: str) -> None:
+        # An executor's broken setup should fail in the repro, and not end the run.
+        with contextlib.suppress(SyntaxError):
+            self._reserved.update(symtable.symtable(source, "", "exec").get_identifiers())
+
+    def name(self, label: str) -> str:
+        return variable(label, self._reserved)
+
+    def names(self, labels: Iterable[str]) -> str:
+        return ", ".join(map(self.name, labels))
+
+    def tensor_names(self, args: Args, *first: str) -> str:
+        return ", ".join([*first, *(self.name(label) for label, _ in tensors_in(args))])
+
+    def written(self, args: Args, output: int) -> str:
+        """The variable of the argument that holds this output."""
+        label = self._schema.output_name(output)
+        return self.name(args[label].name if isinstance(args[label], Alias) else label)
+
+    def assignments(self, args: Args) -> str:
+        return "\n".join(f"{self.name(k)} = {_tensor(each)}" for k, each in tensors_in(args))
+
+    def arguments(self, args: Args, in_full: Schema | None = None) -> str:
+        """With `in_full`, every parameter of that schema is passed, as a Python kernel expects."""
+        parts = []
+        for parameter in (in_full or self._schema).parameters:
+            name = parameter.name
+            value = self._value(parameter, name, args[name])
+            if not parameter.keyword_only and (in_full or parameter.required):
+                parts.append(value)
+            elif in_full or not parameter.is_default(args[name]):
+                is_keyword = keyword.iskeyword(name)
+                parts.append(f"**{{{name!r}: {value}}}" if is_keyword else f"{name}={value}")
+        return ", ".join(parts)
+
+    def argument_table(self, args: Args) -> str:
+        given = [p for p in self._schema.parameters if not p.is_default(args[p.name])]
+        items = (f'"{p.name}": {self._value(p, p.name, args[p.name])}' for p in given)
+        return "{" + ", ".join(items) + "}"
+
+    def dynamic_shapes(self, case: Case) -> str:
+        """The argument that tells a driver which sizes vary, after a comma, if any does."""
+        tables = [
+            ", ".join(f"{dim}: torch.export.Dim.AUTO(max={top})" for dim, top in dims.items())
+            for dims in dynamic_dims(case).values()
+        ]
+        return f", [({''.join(f'{{{each}}}, ' for each in tables)})]" if any(tables) else ""
+
+    def _value(self, parameter: Parameter, label: str, value: object) -> str:
+        if isinstance(value, Tensor):
+            return self.name(label)
+        if isinstance(value, tuple):
+            items = (self._value(parameter, f"{label}[{at}]", v) for at, v in enumerate(value))
+            return f"[{', '.join(items)}]"
+        if isinstance(value, Alias):
+            return self.name(value.name)
+        if isinstance(value, str) and parameter.type in ("ScalarType", *NAMED_VALUES):
+            return f"torch.device({value!r})" if parameter.type == "Device" else f"torch.{value}"
+        return repr(value)
 
 
-@cache
-def _reserved_names() -> frozenset[str]:
-    oracles = resources.files("opwitness.oracles")
-    copied = [oracles / "pytorch/symbolic_sizes.py", *Path(str(oracles)).rglob("*driver.py")]
-    sources = [file.read_text() for file in copied if file.name.endswith(".py")]
-    defined = [symtable.symtable(source, "", "exec").get_identifiers() for source in sources]
-    return frozenset(_SCRIPT_NAMES.split()).union(keyword.kwlist, dir(builtins), *defined)
-
-
-def tensor_literal(tensor: Tensor) -> str:
-    spec = tensor.spec
-    if spec.is_huge:
+def _tensor(tensor: Tensor) -> str:
+    spec, tail = tensor.spec, stated_part(tensor)
+    if tail.numel < spec.numel:
         memory = f"mmap.mmap(-1, {spec.numel * DTYPES[spec.dtype].size}, {ZERO_MAPPING:#x})"
-        tail = tail_of(tensor)
         places = f"torch.arange({spec.numel - tail.numel}, {spec.numel})"
         zeros = f"torch.frombuffer({memory}, dtype=torch.{spec.dtype})"
         return f"{zeros}.index_put_([{places}], {_dense(tail)}).view({spec.shape})"
@@ -82,44 +135,3 @@ def _dense(tensor: Tensor) -> str:
 
 def _nested(value: Element | list[Element]) -> str:
     return f"[{', '.join(map(_nested, value))}]" if isinstance(value, list) else str(value)
-
-
-def assignments(args: Args) -> list[str]:
-    return [f"{name_of(label)} = {tensor_literal(tensor)}" for label, tensor in tensors_in(args)]
-
-
-def tensor_names(args: Args) -> str:
-    return ", ".join(name_of(label) for label, _ in tensors_in(args))
-
-
-def argument_list(schema: Schema, args: Args, *, by_position: bool) -> str:
-    """With `by_position`, every default is spelled out, as a Python kernel receives them."""
-    parts = []
-    for parameter in schema.parameters:
-        value = _value(parameter, parameter.name, args[parameter.name])
-        if not parameter.keyword_only and (by_position or parameter.required):
-            parts.append(value)
-        elif by_position or not parameter.is_default(args[parameter.name]):
-            is_keyword = keyword.iskeyword(parameter.name)
-            parts.append(
-                f"**{{{parameter.name!r}: {value}}}" if is_keyword else f"{parameter.name}={value}"
-            )
-    return ", ".join(parts)
-
-
-def argument_table(schema: Schema, args: Args) -> str:
-    given = [p for p in schema.parameters if not p.is_default(args[p.name])]
-    return "{" + ", ".join(f'"{p.name}": {_value(p, p.name, args[p.name])}' for p in given) + "}"
-
-
-def _value(parameter: Parameter, label: str, value: object) -> str:
-    if isinstance(value, Tensor):
-        return name_of(label)
-    if isinstance(value, tuple):
-        items = (_value(parameter, f"{label}[{at}]", item) for at, item in enumerate(value))
-        return f"[{', '.join(items)}]"
-    if isinstance(value, Alias):
-        return name_of(value.name)
-    if isinstance(value, str) and parameter.type in ("ScalarType", *NAMED_VALUES):
-        return f"torch.device({value!r})" if parameter.type == "Device" else f"torch.{value}"
-    return repr(value)

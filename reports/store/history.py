@@ -40,7 +40,7 @@ def now() -> str:
 
 @contextlib.contextmanager
 def _transaction(path: Path, *, writes: bool = True) -> Iterator[sqlite3.Connection]:
-    """With a connection of its own, since one must not be open when this process forks."""
+    """A transaction on a connection of its own, since none may be open when this process forks."""
     try:
         database = sqlite3.connect(path, _SECONDS_TO_WAIT_FOR_OTHERS, isolation_level=None)
         with contextlib.closing(database), database:
@@ -81,7 +81,7 @@ class History:
             database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", row)
 
     def witnesses(self, run: Run) -> list[Remembered]:
-        """Those of the run's target and ops that it has not seen yet.
+        """The stored witnesses for the run's target and ops, less those that it has seen already.
 
         Each seed orders them differently, so short runs come to all of them in time.
         """
@@ -99,7 +99,7 @@ class History:
         return [each for each in found if each.symptom.op in run.ops]
 
     def saved_choices(self, run: Run) -> dict[str, str]:
-        """By op: the draws that reached something new in earlier runs on its target."""
+        """For each op, the choices that reached something new in earlier runs on this target."""
         with _transaction(self._path, writes=False) as database:
             query = "SELECT op, genomes FROM genomes WHERE target = ?"
             return dict(database.execute(query, (run.target,)))
@@ -185,7 +185,7 @@ class History:
 
 
 def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:
-    """In words, and whether a defect that blocked before then still does."""
+    """Why a finding is still open, and whether it still blocks if it did before."""
     if state == "unsupported":
         return "now unsupported: the target does not run its witness", False
     if not was_fuzzed:

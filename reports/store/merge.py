@@ -1,4 +1,4 @@
-"""Several runs as one, and one against another."""
+"""Merges several runs into one, and compares a run with a baseline."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -53,7 +53,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
 
 
 def _without_copies(runs: Mapping[Path, Run]) -> dict[Path, Run]:
-    """Of the copies of one run, the one that had got furthest."""
+    """Where several folders are copies of one run, keep only the one that got furthest."""
     furthest: dict[object, Path] = {}
     for folder, run in runs.items():
         key = (run.token, run.target, run.seed, run.shard, run.started)
@@ -88,7 +88,7 @@ class _Index:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
-        """It goes under its site, or under the rarest condition of each route."""
+        """File an entry under its site, or else under the rarest condition of each route."""
         signature, key = entry.signature, entry.signature.symptom.key
         self._buckets.setdefault(entry.id, []).append(entry)
         if signature.has_one_cause:
@@ -113,7 +113,7 @@ class _Index:
 
 
 def _without_special_cases(entries: Iterable[Entry]) -> list[Entry]:
-    """One run would have replaced each of those by the more general finding."""
+    """Drop each finding that a more general one absorbs, as a single run would have."""
     index, kept = _Index(), []
     for entry in sorted(entries, key=lambda each: (len(each.routes[0]), each.elements, each.id)):
         if not any(each.status == entry.status for each in index.absorbing(entry)):

@@ -19,16 +19,13 @@ from opwitness.errors import OpwitnessError
 from opwitness.model.case_file import format_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
 from opwitness.model.finding import Pending
-from opwitness.model.origin import COrigin, ExecuTorchOrigin
 from opwitness.model.run import Run, format_json, read_run
 from opwitness.reports.entries import case_file_for, entry_for
 from opwitness.reports.evidence import evidence_for
-from opwitness.reports.formats.html import format_html
-from opwitness.reports.formats.markdown import format_markdown
-from opwitness.reports.repro.c import c_repro
+from opwitness.reports.formats import FORMATS
+from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.repro.common import ReproContext
-from opwitness.reports.repro.cpp import cpp_repro
-from opwitness.reports.repro.gtest import gtest_case
+from opwitness.reports.repro.native import native_repro, native_test
 from opwitness.reports.repro.python import python_repro
 from opwitness.reports.store.history import History
 from opwitness.system.files import write_atomically
@@ -38,7 +35,8 @@ DEFAULT_PARENT = Path("opwitness-runs")
 _SECONDS_BETWEEN_SAVES = 1.0
 _TRIES_TO_LOCK = 20
 _PENDING = "pending.json"
-_OUR_FILES = (_PENDING, "run.json", "report.md", "report.html", "findings")
+_REPORTS = {each.file: each for each in FORMATS.values() if each.file}
+_OUR_FILES = (_PENDING, "run.json", *_REPORTS, "findings")
 
 
 def new_folder() -> Path:
@@ -58,7 +56,7 @@ class RunFolder:
         self,
         path: Path,
         run: Run,
-        setting: ReproContext,
+        context: ReproContext,
         *,
         resume: bool = False,
         history: History | None = None,
@@ -67,7 +65,7 @@ class RunFolder:
         if path.exists() and not path.is_dir():
             raise OpwitnessError(f"{path} is a file; --out needs a folder")
         path.mkdir(parents=True, exist_ok=True)
-        self.path, self._setting, self._history = path, setting, history
+        self.path, self._context, self._history = path, context, history
         self._history_writes: deque[Callable[[], None]] = deque()
         self._is_history_locked = False
         self.warnings: list[str] = []
@@ -115,7 +113,7 @@ class RunFolder:
             self._count(event)
 
     def _count(self, progress: Progress) -> None:
-        """Cases are counted only once their failures are on disk, since they will not run again."""
+        """Save the counts, after the pending failures, since a counted case never runs again."""
         if (pending := progress.pending()) != self.pending:
             self.pending = pending
             if pending:
@@ -135,8 +133,8 @@ class RunFolder:
             self._tell_history(lambda history: history.finish(self.run))
             self.run.findings.sort(key=lambda each: each.rank)
             self._save()
-            write_atomically(self.path / "report.md", format_markdown(self.run, self.path))
-            write_atomically(self.path / "report.html", format_html(self.run, self.path))
+            for file, form in _REPORTS.items():
+                write_atomically(self.path / file, form.write(self.run, RunFiles(self.path)))
         finally:
             self._unlock()
 
@@ -159,22 +157,19 @@ class RunFolder:
             self.warnings = []
 
     def _store(self, event: Found) -> None:
-        finding, setting = event.finding, self._setting
+        finding, context = event.finding, self._context
         home = f"findings/{finding.signature.id}"
         entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
         entry.evidence = f"{home}/evidence.json"
         files = {
-            entry.evidence: format_json(evidence_for(finding, setting.origin)),
-            entry.case: format_case_file(case_file_for(finding, setting.environment)),
-            f"{home}/repro.py": python_repro(finding, setting),
+            entry.evidence: format_json(evidence_for(finding, context.origin)),
+            entry.case: format_case_file(case_file_for(finding, context.environment)),
+            f"{home}/repro.py": python_repro(finding, context),
         }
-        if entry.path == "kernel" and isinstance(setting.origin, COrigin):
-            entry.repro_c = f"{home}/repro.c"
-            files[entry.repro_c] = c_repro(finding, setting, setting.origin)
-        if entry.path == "kernel" and isinstance(setting.origin, ExecuTorchOrigin):
-            entry.repro_c = f"{home}/{setting.origin.SOURCE}"
-            files[entry.repro_c] = cpp_repro(finding, setting, setting.origin)
-            if test := gtest_case(finding, setting, setting.origin):
+        if (origin := context.origin_of(finding)) and origin.SOURCE:
+            entry.repro_c = f"{home}/{origin.SOURCE}"
+            files[entry.repro_c] = native_repro(finding, context, origin)
+            if test := native_test(finding, context, origin):
                 entry.test = f"{home}/test.cpp"
                 files[entry.test] = test
         for name, text in files.items():

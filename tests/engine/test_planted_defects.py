@@ -11,7 +11,7 @@ from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.selftest.defects import DEFECTS
 from opwitness.fuzz.selftest.planting import planted
 from opwitness.fuzz.triage.witness import findings_in
-from opwitness.reports.repro.c import c_source
+from opwitness.reports.repro.native import native_program
 from support import CORPUS
 
 DIAGNOSES = {
@@ -28,7 +28,7 @@ QUICK = ("02", "05", "07")
 
 def c_repro_fails(finding, origin, folder):
     (command,) = origin.steps[finding.case.op]
-    (folder / "repro.c").write_text(c_source(finding, origin))
+    (folder / "repro.c").write_text(native_program(finding, origin, origin.TEMPLATE)[0])
     subprocess.run([*command, "-std=c11", "-Werror", "-o", "a"], cwd=folder, check=True)
     return subprocess.run([folder / "a"], capture_output=True).returncode != 0
 

@@ -58,7 +58,7 @@ def test_a_cpp_repro_sees_the_very_value_that_the_fuzzer_did(wheel, name, tmp_pa
     (finding,) = [each for each in findings if each.under_test]
     check, setting = finding.problem.assertion, repro_context(wheel, ())
     for expected, fails in ((check.expected, True), (check.got, False)):
-        problem = replace(finding.problem, check=replace(check, expected=expected))
+        problem = replace(finding.problem, assertion=replace(check, expected=expected))
         (tmp_path / "repro.py").write_text(python_repro(replace(finding, problem=problem), setting))
         assert script_fails(tmp_path / "repro.py") == fails
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.reports.sharing import Redactor
+from opwitness.reports.formats.sharing import Redactor
 from support import BAG, COMMAND, c_target, python_target, read_run
 
 pytestmark = pytest.mark.extras

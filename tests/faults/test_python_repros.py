@@ -1,4 +1,4 @@
-"""A Python repro fails while its defect is there, and passes once it is mended."""
+"""A Python repro fails while its defect is there, and passes once it is fixed."""
 
 import builtins
 import json
@@ -17,7 +17,7 @@ from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.reports.repro.python import python_repro
-from opwitness.reports.repro.python_literals import name_of
+from opwitness.reports.repro.python_literals import Literals
 from support import read_run, script_fails
 
 SEEDED = ("--seed", "1", "--jobs", "1", "--out", "run")
@@ -84,6 +84,7 @@ def test_no_argument_hides_a_name_that_the_script_uses(monkeypatch):
     stored = {"op": "mine.pool.default", "args": args}
     repro = repro_of(stored, "torch", "ops.py")
     assert follows_the_defect(repro, monkeypatch)
+    name_of = Literals(all_ops()["aten.neg.default"].schema).name
     variables = {name_of(label) for label in (*NAMES, "x[0]")}
     assert len(variables) == len(NAMES) + 1
     others = set(symtable.symtable(repro.read_text(), "", "exec").get_identifiers()) - variables
@@ -120,6 +121,8 @@ def test_a_repro_imports_the_targets_neighbour_and_not_an_installed_copy(cli, mo
     monkeypatch.syspath_prepend("installed")
     findings = [each for each in read_run("run")["findings"] if each["kind"] == "value"]
     assert script_fails(Path("run", findings[0]["repro"]))
+    Path("neg_library.py").write_text("neg = lambda x: x.neg()")
+    assert not script_fails(Path("run", findings[0]["repro"]))
 
 
 @pytest.mark.thorough

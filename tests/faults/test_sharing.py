@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from c_projects import ADAPTER, NEGATE, compile_c, configure
-from opwitness.reports.sharing import Redactor
+from opwitness.reports.formats.sharing import Redactor
 from support import read_run, script_fails
 
 SECRET = "s3cret token's"
@@ -38,6 +38,8 @@ def test_the_page_holds_no_define_and_no_path_while_the_repro_still_builds(cli, 
     cli("fuzz", "--target", target, "--cases", 100, "--seed", 1, "--jobs", 1, "--out", "run")
     (finding,) = read_run("run")["findings"]
     assert SECRET in finding["detail"] and script_fails(Path("run", finding["repro"]))
+    Path("inc/limit.h").write_text("#define limit(call, n) OW_OK\n")
+    assert not script_fails(Path("run", finding["repro"]))
 
     monkeypatch.chdir("/")
     later = cli("report", home / "run", "--format", "html").out

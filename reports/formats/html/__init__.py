@@ -3,28 +3,28 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Support, Tally
 from opwitness.reports import words
 from opwitness.reports.evidence import Evidence
-from opwitness.reports.run_files import RunFiles
-from opwitness.reports.sharing import Redactor
+from opwitness.reports.formats.run_files import RunFiles
+from opwitness.reports.formats.sharing import Redactor
 
 
-def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
-    files = _Files(home, folders)
+def write(run: Run, files: RunFiles) -> str:
     redactor = files.redactor(run)
+    # Repros share most of their lines, so the page holds each distinct line once, by its number.
+    lines: dict[str, int] = {}
     sections = [
         {
             "title": title,
-            "groups": [[_finding(each, files, redactor) for each in group] for group in groups],
+            "groups": [[_finding(e, files, redactor, lines) for e in group] for group in groups],
         }
         for title, groups in words.sections(run.findings)
     ]
@@ -39,10 +39,10 @@ def format_html(run: Run, home: Path, folders: Sequence[Path] = ()) -> str:
         "fixed": words.fixed_lines(run),
         "open": words.still_open_lines(run),
         "nights": run.nights,
-        "coverage": {words.printable(op): _coverage(tally) for op, tally in run.ops.items()},
+        "coverage": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
         "reached": words.lines_reached(run),
         "missed": words.missed_lines(run),
-        "lines": list(files.lines),
+        "lines": list(lines),
     }
     home_of_page = resources.files(__name__)
     page, style, script = (
@@ -65,25 +65,16 @@ def _map_texts(value: object, change: Callable[[str], str]) -> object:
     return change(value) if isinstance(value, str) else value
 
 
-class _Files(RunFiles):
-    """Repros share most of their lines, so the page holds each distinct line once."""
-
-    def __init__(self, home: Path, folders: Sequence[Path]) -> None:
-        super().__init__(home, folders)
-        self.lines: dict[str, int] = {}
-
-    def numbered(self, text: str) -> list[int]:
-        return [self.lines.setdefault(line, len(self.lines)) for line in text.split("\n")]
-
-
-def _finding(entry: Entry, files: _Files, redactor: Redactor) -> dict[str, object]:
+def _finding(
+    entry: Entry, files: RunFiles, redactor: Redactor, lines: dict[str, int]
+) -> dict[str, object]:
     names = [name for name in (entry.repro, entry.repro_c, entry.test, entry.case) if name]
     texts = {
         Path(name).name: redactor.file(text, entry.detail)
         for name in names
         if (text := files.read(name))
     }
-    entry = replace(entry, detail=redactor.message(entry.detail), log=redactor.message(entry.log))
+    entry = redactor.entry(entry)
     try:
         evidence = msgspec.json.decode(files.read(entry.evidence) or "", type=Evidence)
     except msgspec.DecodeError:
@@ -104,11 +95,14 @@ def _finding(entry: Entry, files: _Files, redactor: Redactor) -> dict[str, objec
         "seconds": entry.seconds,
         "firstSeen": entry.first_seen,
         "evidence": evidence,
-        "files": {name: files.numbered(text) for name, text in texts.items()},
+        "files": {
+            name: [lines.setdefault(line, len(lines)) for line in text.split("\n")]
+            for name, text in texts.items()
+        },
     }
 
 
-def _coverage(tally: Tally) -> dict[str, object]:
+def _support(tally: Tally) -> dict[str, object]:
     by: dict[str, dict[str, Support]] = {"dtype": {}, "layout": {}}
     for key, support in tally.support.items():
         for cells, name in zip(by.values(), key.split(" ", 1), strict=False):

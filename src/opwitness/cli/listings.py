@@ -7,17 +7,12 @@ import click
 
 from opwitness.cli import options
 from opwitness.errors import OpwitnessError
+from opwitness.reports.formats import FORMATS
 
 
 @click.command()
 @click.argument("folders", metavar="RUN_DIR...", nargs=-1, required=True, type=options.PATH)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["markdown", "html", "json"]),
-    default="markdown",
-    show_default=True,
-)
+@click.option("--format", "form", type=click.Choice(FORMATS), default="markdown", show_default=True)
 @click.option("--out", "out_file", type=options.PATH, metavar="FILE", help="[default: stdout]")
 @click.option(
     "--baseline",
@@ -30,9 +25,8 @@ def report(
     folders: tuple[Path, ...], form: str, out_file: Path | None, baseline: tuple[Path, ...]
 ) -> None:
     """Write up one run, or several as one."""
-    from opwitness.model.run import format_json, read_run
-    from opwitness.reports.formats.html import format_html
-    from opwitness.reports.formats.markdown import format_markdown
+    from opwitness.model.run import read_run
+    from opwitness.reports.formats.run_files import RunFiles
     from opwitness.reports.store.merge import compare_runs, merge_runs
     from opwitness.system.files import write_atomically
 
@@ -41,10 +35,7 @@ def report(
     run = merge_runs({Path(os.path.relpath(each, home)): read_run(each) for each in folders})
     if baseline:
         run = compare_runs(merge_runs({each: read_run(each) for each in baseline}), run)
-    if form == "html":
-        text = format_html(run, home, folders)
-    else:
-        text = format_json(run) if form == "json" else format_markdown(run, home, folders)
+    text = FORMATS[form].write(run, RunFiles(home, folders))
     if out_file:
         write_atomically(out_file, text)
     else:

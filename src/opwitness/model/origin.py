@@ -1,25 +1,69 @@
-"""Where the code under test lives, for a repro to load it without opwitness."""
+"""Recipes for loading the code under test, as plain data, so that a repro needs no opwitness."""
 
+from pathlib import Path
 from typing import ClassVar
 
 import msgspec
 
 from opwitness.model.schema import Parameter
 
+Command = tuple[str, ...]
 
-class PythonOrigin(msgspec.Struct, frozen=True):
+
+class Origin(msgspec.Struct, frozen=True):
+    # Under reports/repro/templates: a file in python/executors or, if `SOURCE` is set, a folder.
+    TEMPLATE: ClassVar[str]
+    SOURCE: ClassVar[str] = ""  # The repro's file name, if it is in a compiled language.
+    TEST_TEMPLATE: ClassVar[str] = ""  # The folder that makes a test for the target's own suite.
+
+    def build_steps(self, op: str) -> tuple[Command, ...]:
+        """The commands that build `SOURCE`. The last one lacks only its `-o`."""
+        return ()
+
+    def source_folders(self, op: str) -> set[Path]:
+        """The folders of the target's own files, from which a report may quote."""
+        return set()
+
+
+class ScriptOrigin(Origin, frozen=True):
+    """The recipe for an executor that is defined outside the engine.
+
+    `setup` is Python source that defines `kernel`, which a repro calls with all of the op's
+    arguments. It is pasted in after the repro's inputs, so it cannot import from `__future__`.
+    """
+
+    TEMPLATE: ClassVar[str] = "script"
+
+    setup: str
+
+
+class PythonOrigin(Origin, frozen=True):
+    TEMPLATE: ClassVar[str] = "python_kernel"
+
     module: str
     folder: str  # What must be on `sys.path` for it and its neighbours to import.
     file: str | None  # Set if it was named by its path.
     keys: dict[str, str]  # Each op's key in `KERNELS`, as the user spelled it.
     table: str = "KERNELS"  # Or, for a plug-in, the call that returns it.
 
+    def source_folders(self, op: str) -> set[Path]:
+        return {Path(self.folder)}
 
-class COrigin(msgspec.Struct, frozen=True):
-    steps: dict[str, tuple[tuple[str, ...], ...]]  # For each op, the commands that build repro.c.
+
+class COrigin(Origin, frozen=True):
+    TEMPLATE: ClassVar[str] = "c"
+    SOURCE: ClassVar[str] = "repro.c"
+
+    steps: dict[str, tuple[Command, ...]]  # For each op, the commands that build `SOURCE`.
     sources: dict[str, tuple[str, ...]]  # The files that each op needs.
     names: dict[str, str]  # Each op's name as its kernel was registered.
     is_guarded: bool
+
+    def build_steps(self, op: str) -> tuple[Command, ...]:
+        return self.steps[op]
+
+    def source_folders(self, op: str) -> set[Path]:
+        return {Path(file).parent for file in self.sources.get(op, ())}
 
 
 class Binding(msgspec.Struct, frozen=True):
@@ -30,18 +74,22 @@ class Binding(msgspec.Struct, frozen=True):
     depends_on_data: bool = False  # For the size of an output.
 
 
-class ExecuTorchOrigin(msgspec.Struct, frozen=True):
+class ExecuTorchOrigin(Origin, frozen=True):
+    TEMPLATE: ClassVar[str] = "executorch"
     SOURCE: ClassVar[str] = "repro.cpp"
+    TEST_TEMPLATE: ClassVar[str] = "gtest"
 
-    command: tuple[str, ...]  # Compiles `SOURCE`, and links it with the kernels.
+    command: Command  # Compiles `SOURCE`, and links it with the kernels.
     bindings: dict[str, Binding]
 
+    def build_steps(self, op: str) -> tuple[Command, ...]:
+        return (self.command,)
 
-class LoweredOrigin(msgspec.Struct, frozen=True):
+
+class LoweredOrigin(Origin, frozen=True):
+    TEMPLATE: ClassVar[str] = "compiler"
+
     driver: str
     options: dict[str, object]
     stages: tuple[str, ...]
     lowerings: tuple[str | None, ...]
-
-
-Origin = PythonOrigin | COrigin | ExecuTorchOrigin | LoweredOrigin

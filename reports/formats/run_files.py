@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opwitness.model.run import Run
-from opwitness.reports.sharing import Redactor
+from opwitness.reports.formats.sharing import Redactor
 
 _MOST_FILE_BYTES = 1 << 20
 

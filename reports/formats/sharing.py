@@ -1,10 +1,14 @@
-"""Takes out of a report what should stay on its machine: absolute paths, and defines' values."""
+"""Removes absolute paths and the values of C defines from a report, so that it can be shared."""
 
 import ast
 import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from opwitness.model.run import Entry
 
 _FOLDER, _VALUE = "PATH_TO", "..."
 # A path starts a word or follows a flag. It may hold a space only if it is quoted or known.
@@ -48,11 +52,14 @@ class Redactor:
         return self._path.sub(_placeholder, text) if "/" in text else text
 
     def message(self, text: str) -> str:
-        """For what a kernel or a sanitizer said, which may quote a define."""
+        """Redact what a kernel or a sanitizer said, which may quote a define."""
         return self.without_paths(self._value.sub(_VALUE, text) if self._value else text)
 
+    def entry(self, entry: Entry) -> Entry:
+        return replace(entry, detail=self.message(entry.detail), log=self.message(entry.log))
+
     def file(self, text: str, detail: str = "") -> str:
-        """For a repro or a case file of the finding that has this `detail`."""
+        """Redact a repro or a case file of the finding that has this `detail`."""
 
         def in_python(found: re.Match[str]) -> str:
             return f"COMPILE = {list(map(_without_values, _python_commands(found[1])))!r}"
@@ -77,7 +84,7 @@ def _longest_first(texts: Iterable[str]) -> list[str]:
 
 
 def _placeholder(found: re.Match[str]) -> str:
-    """Keeps a file's name. A folder's may be a person's or a project's."""
+    """Replace a path. A file's name stays, but a folder's may name a person or a project."""
     path = PurePosixPath(found[0])
     is_telling = path.name in ("include", "lib") or re.search(
         r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$", path.name
@@ -93,7 +100,7 @@ def _python_commands(literal: str) -> list[list[str]]:
 
 
 def _joined(command: Sequence[str]) -> list[str]:
-    """With `-D NAME=1` as one word."""
+    """The command, with each `-D NAME=1` joined into one word."""
     words: list[str] = []
     for word in command:
         words.append(words.pop() + word if words[-1:] == ["-D"] else word)
