@@ -1,4 +1,4 @@
-"""Makes the copy that carries a defect, and searches it."""
+"""Plants a defect in a copy of our correct code, and searches for it."""
 
 import contextlib
 import dataclasses
@@ -22,6 +22,7 @@ from opwitness.fuzz.selftest.live import LiveDefect
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.events import Found
 from opwitness.model.finding import Finding
+from opwitness.model.paths import path_of
 from opwitness.oracles.loading.user_code import import_user_code
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.c import CExecutor
@@ -47,9 +48,9 @@ def edit_file(path: Path, edits: Mapping[str, str]) -> None:
 
 @contextlib.contextmanager
 def planted(defect: Defect) -> Iterator[tuple[Runner, Op]]:
-    """An examiner and an op record in which the defect is live, and under test."""
+    """A runner and an op record whose code under test has the defect."""
     op = all_ops()[defect.op]
-    is_kernel = defect.path == "kernel"
+    is_kernel = not path_of(defect).is_pytorch
     home = BUNDLED if is_kernel else Path(references.__file__).parent
     with tempfile.TemporaryDirectory(prefix="opwitness-") as folder:
         for source in (home / defect.file, *home.glob("*.h")):
@@ -83,20 +84,18 @@ def _in_its_wheel(defect: LiveDefect) -> Iterator[tuple[Runner, Op]]:
 def search_for_defect(defect: Defect | LiveDefect, budget: Budget) -> Attempt:
     """Run the ordinary search, with no corpus, until it reports the defect or time is up."""
     seconds = 0.0
-    words = defect.words if isinstance(defect, LiveDefect) else ""
-    with (
-        _in_its_wheel(defect) if isinstance(defect, LiveDefect) else planted(defect) as (
-            runner,
-            op,
-        )
-    ):
+    opened = _in_its_wheel(defect) if isinstance(defect, LiveDefect) else planted(defect)
+    with opened as (runner, op):
         campaign = Campaign(WorkerContext(runner, {op.name: op}, KnownDefects()), budget)
         with contextlib.closing(campaign.run()) as events:
             for event in events:
                 seconds = event.seconds
-                if isinstance(event, Found):
-                    symptom = event.finding.signature.symptom
-                    is_alike = (symptom.path, symptom.kind) == (defect.path, defect.kind)
-                    if is_alike and words in event.finding.problem.detail:
-                        return Attempt(defect, seconds, event.finding)
+                if isinstance(event, Found) and _shows(event.finding, defect):
+                    return Attempt(defect, seconds, event.finding)
     return Attempt(defect, seconds, None)
+
+
+def _shows(finding: Finding, defect: Defect | LiveDefect) -> bool:
+    symptom = finding.signature.symptom
+    is_alike = (symptom.path, symptom.kind) == (defect.path, defect.kind)
+    return is_alike and (isinstance(defect, Defect) or defect.matches(finding.signature))
