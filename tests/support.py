@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import faulthandler
+import itertools
 import json
 import os
 import random
@@ -20,6 +21,7 @@ from opwitness.fuzz.selftest.planting import edit_file
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case
 from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.kinds import KINDS
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Spec, Tensor
 
@@ -150,23 +152,45 @@ def wait_for(condition):
 
 
 def script_fails(path):
-    """Runs a repro in a fork, which spares an import of torch, with opwitness out of its reach."""
+    """Whether a repro fails for the reason that its header states. Any other failure is an error.
+
+    It runs in a fork, which spares an import of torch, with opwitness out of its reach.
+    """
+    source, failed, broken = Path(path).read_text(), 98, 99
+    header = list(itertools.takewhile(lambda line: line.startswith("#"), source.splitlines()))
     sys.stdout.flush()
     pid = os.fork()
     if pid == 0:
-        code = 1
+        code = broken
         faulthandler.disable()
         try:
             sys.modules.update(dict.fromkeys(name for name in sys.modules if "opwitness" in name))
             runpy.run_path(str(path), run_name="__main__")
             code = 0
         except SystemExit as stop:
-            code = int(bool(stop.code))
-        except (NameError, SyntaxError, ImportError):
+            code = failed if stop.code else 0
+        except Exception as error:
             traceback.print_exc()
-            code = 99
+            code = failed if _is_stated(error, str(path), header) else broken
         finally:
             os._exit(code)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    assert code != 99, f"the repro itself is broken:\n{Path(path).read_text()}"
+    kind = KINDS.by_name.get(header[0].split()[-1])
+    died_as_stated = code != broken and kind and kind.kills_process
+    assert code in (0, failed) or died_as_stated, f"the repro is broken ({code}):\n{source}"
     return code != 0
+
+
+def _is_stated(error, path, header):
+    """Whether an error is the repro's own assertion, or the refusal that its header quotes."""
+    stack = traceback.extract_tb(error.__traceback__)
+    line = next((each.line for each in stack if each.filename == path), "")
+    is_from_helper = line.startswith("torch.testing.assert_close(")
+    if is_from_helper or (line.startswith("assert ") and stack[-1].filename == path):
+        return isinstance(error, AssertionError)
+
+    def letters(text):
+        return "".join(filter(str.isalpha, text.lower()))
+
+    message = letters(str(error).strip().partition("\n")[0]) or letters(type(error).__name__)
+    return message[:40] in letters("".join(header[1:]))

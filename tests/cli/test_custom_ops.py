@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -217,3 +218,6 @@ def test_another_package_adds_a_target(cli, monkeypatch, tmp_path):
     assert read_run("run")["versions"]["acme"] == "1.0"
     assert script_fails(Path("run", finding["repro"]))
     assert "could not convert" in cli("ops", "--target", "acme:x").err
+    (site / "acme_target.py").write_text("load = lambda place: {'aten.neg': lambda x: -x}")
+    monkeypatch.delitem(sys.modules, "acme_target", raising=False)
+    assert not script_fails(Path("run", finding["repro"]))

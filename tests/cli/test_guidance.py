@@ -120,6 +120,8 @@ def test_a_far_tensor_shows_an_index_that_overflows_32_bits(cli):
     assert finding["elements"] <= 3 and "far-strided" in finding["trigger"]
     assert script_fails(Path("run", finding["repro"]))
     assert cli("replay", Path("run", finding["case"]), *target).code == 1
+    kernel()
+    assert not script_fails(Path("run", finding["repro"]))
 
 
 @pytest.mark.parametrize("name", ["aten.mm.default", "aten.sum.dim_IntList", "aten.cat.default"])

@@ -55,20 +55,27 @@ def search(cli, file, source, *flags, out="run"):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("file", "source", "kind"),
+    ("file", "source", "fixed", "kind"),
     [
-        ("lookup.c", EMBEDDING.replace("const int64_t start", "const int start"), "memory"),
-        ("neg.c", NEG, "unwritten"),
-        ("lookup.py", IN_PYTHON, "value"),
+        (
+            "lookup.c",
+            EMBEDDING.replace("const int64_t start", "const int start"),
+            EMBEDDING,
+            "memory",
+        ),
+        ("neg.c", NEG, NEG.replace("(int)", "").replace("int ", "int64_t "), "unwritten"),
+        ("lookup.py", IN_PYTHON, IN_PYTHON.replace(".int()", ""), "value"),
     ],
     ids=["position", "count", "python"],
 )
-def test_a_contiguous_kernel_that_overflows_32_bits_is_found(cli, file, source, kind):
+def test_a_contiguous_kernel_that_overflows_32_bits_is_found(cli, file, source, fixed, kind):
     target, findings = search(cli, file, source, "--huge")
     (finding,) = [each for each in findings if "2^31" in each["trigger"]]
     assert finding["kind"] == kind and finding["elements"] <= 3
     assert script_fails(Path("run", finding["repro"]))
     assert cli("replay", Path("run", finding["case"]), *target).code == 1
+    Path(file).write_text(fixed)
+    assert not script_fails(Path("run", finding["repro"]))
 
 
 @pytest.mark.thorough

@@ -44,6 +44,7 @@ def test_from_init_to_a_sanitizers_finding_by_editing_one_file(cli):
     assert cli("gate").code == 1
 
     adapter.write_text(adapter.read_text().replace("<= output_count", "< output_count"))
+    assert not script_fails(Path("run", finding["repro"]))
     assert "kept kernels/relu.c" in cli("init", "relu").out
     assert cli("gate").code == 0
     assert kernel_findings(cli, out="again") == []
@@ -95,6 +96,9 @@ def test_cpp_with_its_own_build_options_in_a_folder_with_spaces(cli, compiler):
     long = case(EMBEDDING, weight=tensor([[1, 2, 3, 4]]), indices=longs([0] * 101))
     (refusal,) = cli("replay", save("long.json", long), "--json").findings
     assert refusal["kind"] == "rejects-valid" and "too many" in refusal["detail"]
+    fixed = (home / "src/k.cpp").read_text().replace("width();", "width() && lane < columns;")
+    (home / "src/k.cpp").write_text(fixed)
+    assert not script_fails(Path("run", memory["repro"]))
 
 
 @pytest.mark.thorough
@@ -124,6 +128,9 @@ def test_an_adapter_may_link_a_library_without_asan(cli):
     Path("opwitness.toml").write_text('target = "c:a.c"\nc.link = ["libk.so"]\n')
     (finding,) = kernel_findings(cli)
     assert finding["kind"] == "memory" and script_fails(Path("run", finding["repro"]))
+    fixed = kernel.replace("column + 4", "column + 4 && lane < columns")
+    library(fixed.replace('"opwitness.h"', "<stdint.h>"), name="libk.so")
+    assert not script_fails(Path("run", finding["repro"]))
 
 
 @pytest.mark.parametrize(
