@@ -63,7 +63,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
     if run.still_open:
         yield "## Still open"
         yield "\n".join(f"- {text(line)}" for line in still_open_lines(run))
-    yield "## Coverage"
+    yield "## Cases"
     yield "\n".join(_counts(run))
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
@@ -74,7 +74,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
     yield "## What was compared"
     yield "\n".join(_compared(run))
     if any(tally.support for tally in run.ops.values()):
-        yield from ("## Support", support_matrix.LEGEND, "\n".join(_support(run)))
+        yield from ("## Support matrix", support_matrix.LEGEND, "\n".join(_support(run)))
 
 
 def _group(group: list[Entry]) -> Iterator[str]:

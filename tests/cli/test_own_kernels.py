@@ -183,7 +183,7 @@ def test_a_kernel_that_prints_forks_exits_or_spins_disturbs_nothing(cli):
     assert "exited with status 0" in rows[2]["details"][0] and "hang" in rows[3]["details"][0]
 
 
-def test_a_domain_reads_as_people_type_it():
+def test_supported_inputs_read_as_people_type_them():
     supported = parse_supported(
         " Half, torch.float32  indices = long,int32 channels_last legal", "op"
     )
@@ -199,7 +199,7 @@ def test_a_domain_reads_as_people_type_it():
 
 
 @pytest.mark.extras
-def test_doctor_passes_here_and_says_how_to_mend_a_compiler(tmp_path):
+def test_doctor_passes_here_and_says_how_to_fix_a_compiler(tmp_path):
     def doctor(*command):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return result.returncode, {row["name"]: row for row in json.loads(result.stdout)["checks"]}

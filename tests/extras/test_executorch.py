@@ -72,7 +72,7 @@ def test_a_cpp_repro_sees_the_very_value_that_the_fuzzer_did(wheel, name, tmp_pa
     ],
     ids=["a layout that is no dim order", "a dtype, in words", "a dtype, without a word"],
 )
-def test_a_clean_refusal_is_coverage(wheel, given_case):
+def test_a_clean_refusal_is_unsupported(wheel, given_case):
     verdict = verdict_on(wheel, given_case)
     assert (verdict.unsupported, verdict.problems) == (True, ())
 

@@ -97,9 +97,7 @@ def test_a_run_on_executorch_in_the_dark(show, tmp_path):
     assert page.locator(".blamed .cells mark").count() > 0
     page.click("summary:text-is('bug report')")
     assert "executorch 1.5.1" in page.inner_text(".file[open] pre")
-    assert (
-        page.locator("#coverage td.wrong").count() > 0 < page.locator("#coverage td.works").count()
-    )
+    assert page.locator("#support td.wrong").count() > 0 < page.locator("#support td.works").count()
 
 
 def test_a_sanitizers_stack_comes_with_its_source(cli, show):

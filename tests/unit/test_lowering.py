@@ -31,7 +31,7 @@ def read(stage, error):
         ("compiling the loops", ILL_TYPED.format(2)),
     ],
 )
-def test_what_torch_mlir_lacks_or_did_not_do_is_coverage(stage, error):
+def test_what_torch_mlir_lacks_or_did_not_do_is_unsupported(stage, error):
     assert read(stage, error).status == "unsupported"
 
 

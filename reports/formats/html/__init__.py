@@ -39,7 +39,7 @@ def write(run: Run, files: RunFiles) -> str:
         "fixed": words.fixed_lines(run),
         "open": words.still_open_lines(run),
         "nights": run.nights,
-        "coverage": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
+        "support": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
         "reached": words.lines_reached(run),
         "missed": words.missed_lines(run),
         "lines": list(lines),

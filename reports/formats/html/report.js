@@ -302,8 +302,8 @@ function showFindings() {
       : `${shown} of ${plural(every.length, "finding")}`;
 }
 
-function showCoverage() {
-  const rows = Object.entries(data.coverage);
+function showSupport() {
+  const rows = Object.entries(data.support);
   const columns = ["dtype", "layout"].flatMap((by) =>
     [...new Set(rows.flatMap(([, row]) => Object.keys(row[by])))].sort().map((name) => [by, name]),
   );
@@ -340,7 +340,7 @@ function showCoverage() {
     html("th", {}, "op"),
     columns.map(([, name]) => html("th", { scope: "col" }, name)),
   );
-  $("#coverage table").replaceChildren(
+  $("#support table").replaceChildren(
     html("thead", {}, heading),
     html("tbody", {}, rows.map(row)),
   );
@@ -460,6 +460,6 @@ document.addEventListener("keydown", (event) => {
 addEventListener("hashchange", followLink);
 showFindings();
 showTime();
-showCoverage();
+showSupport();
 showMissedLines();
 followLink();

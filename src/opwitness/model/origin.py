@@ -29,7 +29,7 @@ class ScriptOrigin(Origin, frozen=True):
     """The recipe for an executor that is defined outside the engine.
 
     `setup` is Python source that defines `kernel`, which a repro calls with all of the op's
-    arguments. It is pasted in after the repro's inputs, so it cannot import from `__future__`.
+    arguments. It is pasted in after the repro's inputs, in place of whatever `--import` loaded.
     """
 
     TEMPLATE: ClassVar[str] = "script"

@@ -16,7 +16,7 @@ LOOKUP = case(EMBEDDING, weight=tensor([[1, 2], [3, 4]]), indices=longs([1, 0]))
 
 
 @pytest.fixture
-def judge(tmp_path):
+def kinds_of(tmp_path):
     numbers = itertools.count()
 
     def kinds(body, given_case):
@@ -44,16 +44,16 @@ def judge(tmp_path):
         ("rejects-valid", "raise ValueError('no')"),
     ],
 )
-def test_kinds(judge, kind, body):
-    assert judge(body, LOOKUP) == {kind}
+def test_kinds(kinds_of, kind, body):
+    assert kinds_of(body, LOOKUP) == {kind}
 
 
 @pytest.mark.parametrize(
     "body",
     ["print('noise' * 10**6)", "raise NotImplementedError", "os.fork()", "out = [out]"],
 )
-def test_harmless_conduct(judge, body):
-    assert judge(body, LOOKUP) == set()
+def test_harmless_conduct(kinds_of, body):
+    assert kinds_of(body, LOOKUP) == set()
 
 
 def test_a_result_that_looks_like_the_fill_is_not_unwritten(bundled):
@@ -62,45 +62,49 @@ def test_a_result_that_looks_like_the_fill_is_not_unwritten(bundled):
     assert symptoms(bundled, given_case) == set()
 
 
-def test_a_result_that_depends_on_an_earlier_call_is_stateful(judge):
+def test_a_result_that_depends_on_an_earlier_call_is_stateful(kinds_of):
     small = {**LOOKUP.calls[0], "indices": longs([1])}
     sequence = Case(EMBEDDING, (LOOKUP.calls[0], small))
-    assert judge("out = state.setdefault('first', out)", sequence) == {"stateful"}
-    assert judge("out = out + (len(out) == 1)", sequence) == {"value"}
+    assert kinds_of("out = state.setdefault('first', out)", sequence) == {"stateful"}
+    assert kinds_of("out = out + (len(out) == 1)", sequence) == {"value"}
 
 
-def test_the_rules_say_what_is_legal_even_where_eager_does_not(judge, pytorch):
+def test_the_rules_say_what_is_legal_even_where_eager_does_not(kinds_of, pytorch):
     decreasing = bag(indices=[0, 0], offsets=[0, 2, 1], mode=1)
-    assert judge("out[0].zero_()", decreasing) == {"accepts-invalid"}
-    assert judge("", decreasing) == set()
+    assert kinds_of("out[0].zero_()", decreasing) == {"accepts-invalid"}
+    assert kinds_of("", decreasing) == set()
     # Its fast path, which only contiguous tensors take, also gives another answer.
     assert symptoms(pytorch, decreasing) == {("eager", "accepts-invalid"), ("eager", "value")}
 
 
-def test_outside_the_contract_either_answer_passes(judge):
-    assert judge("", bag(padding_idx=5)) == judge("raise ValueError", bag(padding_idx=5)) == set()
+def test_outside_the_contract_either_answer_passes(kinds_of):
+    assert (
+        kinds_of("", bag(padding_idx=5)) == judge("raise ValueError", bag(padding_idx=5)) == set()
+    )
 
 
 REPLACE = "out = ({}, *out[1:])".format
 
 
-def test_sums_may_round_in_any_order(judge):
+def test_sums_may_round_in_any_order(kinds_of):
     values = np.random.default_rng(0).standard_normal((3000, 1)) * 1000
     given_case = bag(values, range(3000))
-    assert judge(REPLACE("weight[indices].flip(0).sum(0, True)"), given_case) == set()
-    assert judge(REPLACE("weight[indices].half().float().sum(0, True)"), bag(values[:3], range(3)))
+    assert kinds_of(REPLACE("weight[indices].flip(0).sum(0, True)"), given_case) == set()
+    assert kinds_of(
+        REPLACE("weight[indices].half().float().sum(0, True)"), bag(values[:3], range(3))
+    )
 
 
-def test_a_long_sum_of_small_integers_is_exact(judge):
+def test_a_long_sum_of_small_integers_is_exact(kinds_of):
     given_case = bag([[1], [-4], [4]], [0] + [1, 2] * 4000)
-    assert judge(REPLACE("weight[indices[1:]].sum(0, True)"), given_case) == {"value"}
+    assert kinds_of(REPLACE("weight[indices[1:]].sum(0, True)"), given_case) == {"value"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
-def test_either_of_eagers_answers_to_a_short_last_offset_passes(judge, dtype):
+def test_either_of_eagers_answers_to_a_short_last_offset_passes(kinds_of, dtype):
     given_case = bag(tensor([[2], [7]], dtype), [0, 1], [0, 1], include_last_offset=True)
     for answer, expected in ((2, set()), (9, set()), (7, {"value"})):
-        assert judge(REPLACE(f"torch.full_like(out[0], {answer})"), given_case) == expected
+        assert kinds_of(REPLACE(f"torch.full_like(out[0], {answer})"), given_case) == expected
 
 
 def test_float64_can_blame_eager(bundled):
@@ -108,15 +112,17 @@ def test_float64_can_blame_eager(bundled):
     assert symptoms(bundled, given_case) == {("eager", "value")}
 
 
-def test_any_tied_row_is_a_valid_argmax(judge):
+def test_any_tied_row_is_a_valid_argmax(kinds_of):
     given_case = bag([[5], [5], [1], [5]], [0, 1, 2], mode=2)
-    assert judge("out[3].fill_(1)", given_case) == set()
-    assert judge("out[3].fill_(2)", given_case) == judge("out[3].fill_(3)", given_case) == {"value"}
+    assert kinds_of("out[3].fill_(1)", given_case) == set()
+    assert (
+        kinds_of("out[3].fill_(2)", given_case) == judge("out[3].fill_(3)", given_case) == {"value"}
+    )
 
 
-def test_a_kernel_is_not_blamed_for_a_crash_that_it_inherits(judge, bundled):
+def test_a_kernel_is_not_blamed_for_a_crash_that_it_inherits(kinds_of, bundled):
     given_case = bag(offsets=[], mode=2)
-    assert judge("", given_case) == set()
+    assert kinds_of("", given_case) == set()
     assert symptoms(bundled, given_case) == {("eager", "crash")}
 
 
