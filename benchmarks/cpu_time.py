@@ -14,7 +14,7 @@ def adopt_orphans() -> None:
 
 
 def cpu_seconds() -> float:
-    """User and system time. It waits for every child, so close the examiner first."""
+    """User and system time. It waits for every child, so close the runner first."""
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()

@@ -38,7 +38,7 @@ class Session:
         self._results = dict(json.loads(line) for line in lines if _is_whole(line))
 
     def measure(self, task: Callable[..., Any], arguments: Mapping[str, tuple]) -> dict[str, Any]:
-        """`task(bench, *each)` for each of the named arguments, unless its result is stored."""
+        """`task(context, *each)` for each of the named arguments, unless its result is stored."""
         keys = {name: f"{task.__module__}.{task.__name__} {name}" for name in arguments}
         pool = LocalJobs(self.context, self._jobs)
         try:

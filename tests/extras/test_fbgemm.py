@@ -45,15 +45,16 @@ def test_the_live_defects_are_found_from_scratch(tmp_path):
 
 def test_every_op_that_is_listed_has_legal_cases_compared(tmp_path):
     script = """
-from opwitness.fuzz.ops import select_ops
-from opwitness.fuzz.search import Chunk, search
-from opwitness.fuzz.setup import Setup
-with Setup("fbgemm").open() as examiner:
-    ops = [op for op in select_ops((), examiner.target) if op.name.startswith("fbgemm")]
-    tallies = [search(examiner, op, Chunk(op.name, 0, 0, 30, is_first=True)).tally for op in ops]
+from opwitness.fuzz.ops.registry import select_ops
+from opwitness.fuzz.engine.chunk import Chunk
+from opwitness.fuzz.engine.search import search
+from opwitness.fuzz.engine.target_options import TargetOptions
+with TargetOptions("fbgemm").open() as runner:
+    ops = [op for op in select_ops((), runner.target) if op.name.startswith("fbgemm")]
+    tallies = [search(runner, op, Chunk(op.name, 0, 0, 30, is_first=True)).tally for op in ops]
 idle = [op.name for op, tally in zip(ops, tallies) if not tally.compared]
 assert not idle, idle
-assert len(ops) >= 75 and examiner.target.left_out
+assert len(ops) >= 75 and runner.target.left_out
 """
     subprocess.run([COMMAND[0], "-c", script], cwd=tmp_path, check=True)
 

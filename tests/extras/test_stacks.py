@@ -65,8 +65,8 @@ def test_a_registered_backend_is_judged_and_never_bypassed(tmp_path):
 def test_vulkan_lowers_without_its_backend_and_then_says_what_is_missing(tmp_path):
     script = """
 import torch
-from opwitness.oracles.stacks import vulkan
-from opwitness.oracles.targets.lowered.executorch_pte import _trace_patterns_once
+from opwitness.oracles.targets.compilers.executorch_pte import vulkan_driver as vulkan
+from opwitness.oracles.targets.compilers.executorch_pte.target import _trace_patterns_once
 _trace_patterns_once()
 class Lookup(torch.nn.Module):
     def __init__(self):

@@ -21,7 +21,7 @@ def define(name, fake, eager=lambda x: x.new_zeros(x.shape), returns="Tensor"):
     torch.library.register_fake(f"pins::{name}", fake)
 
 def rows(x):
-    return x.shape[0] if os.environ.get("MENDED") else len(x)
+    return x.shape[0] if os.environ.get("FIXED") else len(x)
 
 def one_for_each_row(x):
     return [x.new_zeros(1) for _ in range(x.shape[0])]
@@ -58,7 +58,7 @@ def test_the_search_finds_a_needless_pin_and_no_needed_guard(tmp_path, monkeypat
     assert all("pins a symbolic size" in each["detail"] for each in findings.values())
     repro = Path("run", findings["pins.length.default"]["repro"])
     assert script_fails(repro)
-    monkeypatch.setenv("MENDED", "1")
+    monkeypatch.setenv("FIXED", "1")
     assert not script_fails(repro)
 
 

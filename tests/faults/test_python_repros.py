@@ -27,7 +27,7 @@ import os, torch
 torch.library.define("mine::pool", "(Tensor {", Tensor ".join(NAMES)}, Tensor[] x) -> Tensor")
 torch.library.impl("mine::pool", "CPU", lambda first, *rest: first.clone())
 torch.library.register_fake("mine::pool")(
-    lambda first, *rest: first.clone() if os.environ.get("MENDED") else first.double()
+    lambda first, *rest: first.clone() if os.environ.get("FIXED") else first.double()
 )
 """
 # Each path caches the first dtype that it sees.
@@ -37,7 +37,7 @@ seen = []
 def neg(x):
     torch._check(x.ndim > 0)
     seen.append(x.dtype)
-    return (-x).to(x.dtype if os.environ.get("MENDED") else seen[0])
+    return (-x).to(x.dtype if os.environ.get("FIXED") else seen[0])
 """
 AS_FAKE = """
 torch.library.define("mine::neg", "(Tensor self) -> Tensor")
@@ -68,7 +68,7 @@ def repro_of(stored, target, *imports):
 
 def follows_the_defect(repro, monkeypatch):
     fails = script_fails(repro)
-    monkeypatch.setenv("MENDED", "1")
+    monkeypatch.setenv("FIXED", "1")
     return fails and not script_fails(repro)
 
 
@@ -103,7 +103,7 @@ def test_what_a_target_sets_as_it_loads_leaves_the_inputs_alone(monkeypatch, set
         "    if x.dtype != torch.float32:\n"
         "        return -x\n"
         "    bits = x.view(torch.int32)\n"
-        "    is_right = os.environ.get('MENDED') or not bits.any()\n"
+        "    is_right = os.environ.get('FIXED') or not bits.any()\n"
         "    return (bits ^ -2**31).view(x.dtype) if is_right else torch.ones_like(x)\n"
         "KERNELS = {'aten.neg': neg}\n"
     )

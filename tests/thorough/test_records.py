@@ -66,7 +66,7 @@ def test_garbage_is_caught_or_counted_as_unjudged(garbage):
     hardest = "prod var.dim native_layer_norm_backward native_batch_norm convolution div.Scalar"
     ops = [all_ops()[overload_name(f"aten.{name}")] for name in hardest.split()]
     ops += random.Random(0).sample(sorted(all_ops().values(), key=lambda op: op.name), 12)
-    with garbage["open_examiner"]() as runner:
+    with garbage["open_runner"]() as runner:
         scores = [garbage["measure"](runner, op, 80, seed=0) for op in ops]
     assert [case for score in scores for case in score.missed] == []
     specified = [score for score in scores if score.is_specified]
