@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
+from opwitness.fuzz.ops.types import Args, Draw, Op
 from opwitness.oracles.numerics.tolerances import Accumulated
 
 

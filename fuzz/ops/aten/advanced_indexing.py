@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import from_either_end
 from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element
@@ -21,12 +19,10 @@ from opwitness.fuzz.generation.strategies.operands import (
 )
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
-from opwitness.model.tensor import Shape, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Shape, Tensor, Trait
+from opwitness.model.dtypes import INDEX_DTYPES, is_float
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 
 def _keys(indices: Sequence[Tensor | None]) -> list[Array | None]:

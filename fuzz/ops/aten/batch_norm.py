@@ -6,8 +6,6 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     BreakableRule,
@@ -27,12 +25,11 @@ from opwitness.fuzz.ops.aten.normalization import (
     seldom_extreme,
     usual_dtypes,
 )
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, float_limits
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
+from opwitness.model.dtypes import FLOATS, float_limits
 from opwitness.model.schema import Schema
-from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Conditioned, Tolerance
-from opwitness.oracles.op_spec import OpSpec, Rule
+from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch.internals import schema_of
 
 _STATISTICS = ("running_mean", "running_var")

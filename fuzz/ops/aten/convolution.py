@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwitness.errors import MALFORMED
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     other_size,
@@ -27,9 +25,8 @@ from opwitness.fuzz.generation.strategies.windows import (
     size_rules,
 )
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Shape, Spec, Tensor, Trait
+from opwitness.model.dtypes import FLOATS
 from opwitness.oracles.numerics.tolerances import Accumulated
 
 _LISTS = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # With their least values.

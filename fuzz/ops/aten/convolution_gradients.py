@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
@@ -15,11 +14,8 @@ from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, output
 from opwitness.fuzz.generation.strategies.windows import extent, size_lists
 from opwitness.fuzz.ops.aten import convolution
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Tensor
 from opwitness.oracles.numerics.tolerances import Accumulated
-from opwitness.oracles.op_spec import Rule
 
 _LEAST = {"output_size": 1, "kernel_size": 1, "dilation": 1, "padding": 0, "stride": 1}
 

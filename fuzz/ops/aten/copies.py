@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import rank_of_self
 from opwitness.fuzz.generation.strategies.illegal import reshaping, rule, usually
@@ -25,9 +24,9 @@ from opwitness.fuzz.generation.strategies.tensor_options import (
 from opwitness.fuzz.generation.strategies.tensors import dense_tensors, tensors
 from opwitness.fuzz.ops.aten.one_tensor import moving
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, HALVES, Array, cast, is_float
-from opwitness.model.tensor import Shape, Spec, Tensor, channels_last, dense_strides
+from opwitness.fuzz.ops.types import Args, Array, Draw, Shape, Spec, Tensor
+from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, HALVES, cast, is_float
+from opwitness.model.tensor import channels_last, dense_strides
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous
 from opwitness.oracles.numerics.tolerances import Tolerance
 

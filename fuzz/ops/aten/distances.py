@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     other_size,
@@ -18,9 +17,9 @@ from opwitness.fuzz.generation.strategies.illegal import (
 from opwitness.fuzz.generation.strategies.operands import broadcasting_to
 from opwitness.fuzz.generation.strategies.tensors import made_contiguous, mostly_moderate, tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args, tensors_in
-from opwitness.model.dtypes import Array, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor
+from opwitness.model.case import tensors_in
+from opwitness.model.dtypes import float_limits
 from opwitness.oracles.numerics.tolerances import Conditioned, Tolerance
 
 _DTYPES = ("float32", "float64")

@@ -7,16 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, with_element, with_shape
 from opwitness.fuzz.generation.strategies.indices import bag_offsets, fill_a_bag, row_indices
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
 from opwitness.fuzz.ops.record import record
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, Array, cast
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Spec, Tensor, Trait
+from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, cast
 from opwitness.oracles.numerics.tolerances import EXACT, UNSPECIFIED, Accumulated, Tolerance
 from opwitness.oracles.pytorch.internals import schema_of
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.embedding import lookups
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES, Array
+from opwitness.fuzz.ops.types import Args, Array, Draw
+from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.oracles.numerics.tolerances import Accumulated
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.dims import rank_of_self
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.layouts import layouts
@@ -29,13 +27,11 @@ from opwitness.fuzz.generation.strategies.tensor_options import (
 )
 from opwitness.fuzz.ops.aten.one_tensor import moving
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, is_float
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec
+from opwitness.model.dtypes import is_float
 from opwitness.model.limits import MAX_ELEMENTS
-from opwitness.model.tensor import Shape, Spec
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import EXACT, UNINITIALIZED, Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 
 def _sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:

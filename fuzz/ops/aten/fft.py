@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import dim_lists, resized
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
@@ -14,11 +12,9 @@ from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import COMPLEX_PARTS, Array, cast, float_limits
-from opwitness.model.tensor import Shape, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Tensor
+from opwitness.model.dtypes import COMPLEX_PARTS, cast, float_limits
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _REALS = tuple(COMPLEX_PARTS.values())
 

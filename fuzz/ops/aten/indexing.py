@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims, resized, size_at, wrap
 from opwitness.fuzz.generation.strategies.illegal import (
@@ -21,13 +19,11 @@ from opwitness.fuzz.generation.strategies.indices import row_indices
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes, scalar_fits, scalars
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES, Array, float_limits, is_float
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor, Trait
+from opwitness.model.dtypes import INDEX_DTYPES, float_limits, is_float
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 

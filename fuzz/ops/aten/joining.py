@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import mixed_dtypes_among
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims, resized, wrap
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, with_other_size, with_shape
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes, mixed_dtypes, promote
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.tensor import Shape, Spec
+from opwitness.fuzz.ops.types import Args, Draw, Shape, Spec
 
 _MOST_TENSORS = 140
 

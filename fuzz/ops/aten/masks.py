@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element, with_shape
 from opwitness.fuzz.generation.strategies.operands import (
@@ -20,7 +19,7 @@ from opwitness.fuzz.generation.strategies.operands import (
 from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
+from opwitness.fuzz.ops.types import Args, Draw
 from opwitness.model.dtypes import INDEX_DTYPES, cast
 
 

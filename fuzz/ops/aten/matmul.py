@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     other_size,
@@ -18,11 +16,9 @@ from opwitness.fuzz.generation.strategies.illegal import (
 from opwitness.fuzz.generation.strategies.operands import NUMERIC, broadcasting_to, broadcasts_to
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, is_float
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
+from opwitness.model.dtypes import is_float
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance, absolute_values
-from opwitness.oracles.op_spec import Rule
 
 _FACTORS = ("alpha", "beta")
 

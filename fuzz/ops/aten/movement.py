@@ -1,12 +1,10 @@
 """Ops that copy the elements of one tensor into another order."""
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dim_lists, dims_distinct
 from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving
-from opwitness.model.case import Args
-from opwitness.model.tensor import Shape
+from opwitness.fuzz.ops.types import Args, Draw, Shape
 
 
 def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:

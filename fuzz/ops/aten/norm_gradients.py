@@ -7,8 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import usually
 from opwitness.fuzz.generation.strategies.payloads import payloads
@@ -21,11 +19,9 @@ from opwitness.fuzz.generation.strategies.tensors import (
 from opwitness.fuzz.ops.aten import row_norm
 from opwitness.fuzz.ops.aten.normalization import is_beyond
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array, cast
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
+from opwitness.model.dtypes import FLOATS, HALVES, cast
 from opwitness.oracles.numerics.tolerances import Conditioned, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _STATISTICS = ("mean", "rstd")
 

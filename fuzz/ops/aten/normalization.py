@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, rule, setting
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array
+from opwitness.fuzz.ops.types import Args, Array, Draw
+from opwitness.model.dtypes import FLOATS, HALVES
 
 # With no eps, constant values divide 0 by 0, and eager answers that in two ways.
 EPS_POSITIVE = rule("eps-positive", lambda a: a["eps"] > 0, setting(eps=0.0), enforced=False)

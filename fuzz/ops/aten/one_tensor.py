@@ -3,15 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.illegal import reshaping, rule
 from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.tensor import Shape
-from opwitness.oracles.op_spec import Rule
+from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape
 
 # Draws the arguments other than `self`, given its dtype and shape. It may replace `self` too.
 Options = Callable[[Draw, str, Shape], Args]

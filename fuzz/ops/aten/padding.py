@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import size_at
 from opwitness.fuzz.generation.strategies.illegal import rule
@@ -13,9 +11,7 @@ from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes, only_batch_empty
 from opwitness.fuzz.ops.aten.one_tensor import moving
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.tensor import Shape, Spec
-from opwitness.oracles.op_spec import Rule
+from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape, Spec, Trait
 
 
 def _pad_pair(draw: Draw, croppable: int, most: int, crop_chance: float) -> tuple[int, int]:

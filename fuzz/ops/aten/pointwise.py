@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, usually, with_element
 from opwitness.fuzz.generation.strategies.operands import (
@@ -23,9 +22,8 @@ from opwitness.fuzz.ops.aten.promotion import (
     on_rounded_operands,
     operand,
 )
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INTEGERS, Array, cast, float_limits, is_float
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor
+from opwitness.model.dtypes import FLOATS, INTEGERS, cast, float_limits, is_float
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import Conditioned, Freedom, Rounded, Tolerance
 

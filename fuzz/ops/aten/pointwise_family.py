@@ -7,20 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait, mixed_dtypes_among
+from opwitness.fuzz.generation.op import mixed_dtypes_among
 from opwitness.fuzz.generation.strategies import operands
 from opwitness.fuzz.generation.strategies.operands import ANY, result_dtype, scalars
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten, parameters_of
-from opwitness.model.case import Args, map_tensors
-from opwitness.model.dtypes import Array, is_float
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
+from opwitness.model.case import map_tensors
+from opwitness.model.dtypes import is_float
 from opwitness.model.routes import BROADCASTING
-from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import EXACT, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 # Draws an argument that is not an operand, given the operands' common dtype.
 Option = Callable[[Draw, str], object]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
@@ -19,10 +18,7 @@ from opwitness.fuzz.generation.strategies.windows import (
     size_lists,
     size_rules,
 )
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Shape
-from opwitness.oracles.op_spec import Rule
+from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Shape
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,15 @@ from typing import Any
 import numpy as np
 
 from opwitness.errors import MALFORMED
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, usually, with_element
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.pool_windows import Pool
 from opwitness.fuzz.ops.record import Tolerances, aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _AVERAGE_2D, _MAXIMUM_2D = Pool(2), Pool(2, dilates=True)
 

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opwitness.fuzz.ops.aten.pointwise_family import common_dtype, promoted
-from opwitness.model.case import Args
-from opwitness.model.dtypes import HALVES, Array, cast, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Tensor
+from opwitness.model.dtypes import HALVES, cast, float_limits
 from opwitness.oracles.numerics.sensitivity import same
 
 _NOWHERE = np.zeros((), bool)

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import (
     dim_in_range,
@@ -31,9 +29,8 @@ from opwitness.fuzz.generation.strategies.operands import (
 )
 from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_moderate, tensors
 from opwitness.fuzz.ops.record import Tolerances, aten, parameters_of
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, cast, float_limits, is_float
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
+from opwitness.model.dtypes import FLOATS, cast, float_limits, is_float
 from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.sensitivity import accumulator_of, same
 from opwitness.oracles.numerics.tolerances import (
@@ -43,7 +40,6 @@ from opwitness.oracles.numerics.tolerances import (
     Rounded,
     Tolerance,
 )
-from opwitness.oracles.op_spec import Rule
 
 
 def _reduced(args: Args) -> tuple[int, ...]:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, setting, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
@@ -13,9 +11,8 @@ from opwitness.fuzz.generation.strategies.payloads import below, payloads
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes
 from opwitness.fuzz.ops.record import Tolerances, aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import HALVES, Array, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Tensor
+from opwitness.model.dtypes import HALVES, float_limits
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)

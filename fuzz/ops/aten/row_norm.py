@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, other_size, rule, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
@@ -21,11 +19,10 @@ from opwitness.fuzz.ops.aten.normalization import (
     usual_dtypes,
 )
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, float_limits
-from opwitness.model.tensor import Shape, Spec, Tensor, channels_last_spec
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
+from opwitness.model.dtypes import FLOATS, float_limits
+from opwitness.model.tensor import channels_last_spec
 from opwitness.oracles.numerics.tolerances import Accumulated, Conditioned, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _AFFINE = ("weight", "bias")
 

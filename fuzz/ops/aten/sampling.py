@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING, any_shapes
@@ -12,9 +11,8 @@ from opwitness.fuzz.generation.strategies.tensor_options import NOT_PINNED, tens
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.factories import sized
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, cast, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor
+from opwitness.model.dtypes import FLOATS, cast, float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Within
 

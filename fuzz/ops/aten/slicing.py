@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, mixed_dtypes_among
+from opwitness.fuzz.generation.op import mixed_dtypes_among
 from opwitness.fuzz.generation.strategies.dims import (
     dim_in_range,
     dims,
@@ -17,10 +16,8 @@ from opwitness.fuzz.generation.strategies.illegal import at_least, has_shape, ru
 from opwitness.fuzz.generation.strategies.operands import ANY
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import Options, moving
-from opwitness.model.case import Args
+from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape
 from opwitness.model.dtypes import is_float
-from opwitness.model.tensor import Shape
-from opwitness.oracles.op_spec import Rule
 
 _MOST_PARTS = 12
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.dims import (
     dim_in_range,
     dim_lists,
@@ -22,8 +21,7 @@ from opwitness.fuzz.generation.strategies.illegal import (
 from opwitness.fuzz.generation.strategies.tensor_options import STRIDE_FOR_EACH_SIZE
 from opwitness.fuzz.generation.strategies.tensors import dense_tensors, made_contiguous, tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving, no_options
-from opwitness.model.case import Args
-from opwitness.model.tensor import Shape, Spec
+from opwitness.fuzz.ops.types import Args, Draw, Shape, Spec
 from opwitness.oracles.numerics.reference_calls import as_given
 
 

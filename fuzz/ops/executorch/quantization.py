@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims
 from opwitness.fuzz.generation.strategies.grids import (
@@ -23,12 +21,11 @@ from opwitness.fuzz.generation.strategies.payloads import below, choose
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
 from opwitness.fuzz.ops.record import quantized
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, INDEX_DTYPES, Array, float_limits
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
+from opwitness.model.dtypes import FLOATS, HALVES, INDEX_DTYPES, float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
-from opwitness.oracles.op_spec import Function, Rule, StandIn
+from opwitness.oracles.op_spec import Function, StandIn
 
 _VALUE_DTYPES = ("float32", *HALVES)
 _RANGE = "int quant_min, int quant_max, ScalarType dtype"

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.grids import CODE_DTYPES, code_ranges, is_near_a_tie
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
@@ -13,12 +11,11 @@ from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
 from opwitness.fuzz.ops.record import quantized
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, float_limits
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
+from opwitness.model.dtypes import float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
-from opwitness.oracles.op_spec import Function, Rule, StandIn
+from opwitness.oracles.op_spec import Function, StandIn
 
 # Where the op has no `eps`, each implementation has its own least scale, below this.
 _LEAST_AGREED_SCALE = 1e-4

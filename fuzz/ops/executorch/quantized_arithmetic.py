@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.grids import SCALES, is_near_a_tie
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
@@ -14,9 +12,7 @@ from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
 from opwitness.fuzz.ops.record import quantized
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance, absolute_values
 from opwitness.oracles.op_spec import StandIn

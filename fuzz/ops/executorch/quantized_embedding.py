@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     other_size,
@@ -21,11 +19,10 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.aten.embedding import LOOKUP_RULES, lookups, table_columns, table_rows
 from opwitness.fuzz.ops.executorch.references import quantized_embedding as references
 from opwitness.fuzz.ops.record import record
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array, float_limits
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
+from opwitness.model.dtypes import FLOATS, HALVES, float_limits
 from opwitness.oracles.numerics.tolerances import Rounded
-from opwitness.oracles.op_spec import Rule, StandIn
+from opwitness.oracles.op_spec import StandIn
 from opwitness.oracles.pytorch.internals import parse_schema
 
 _SCALE_DTYPES = ("float32", *HALVES)

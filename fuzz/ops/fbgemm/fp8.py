@@ -4,27 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
 from opwitness.fuzz.generation.strategies.payloads import choose, payloads
 from opwitness.fuzz.generation.strategies.tensors import shapes, tensors
 from opwitness.fuzz.ops.fbgemm.references import fp8 as references
 from opwitness.fuzz.ops.record import record
+from opwitness.fuzz.ops.types import Args, Array, Draw, Shape, Spec, Tensor, Trait
 from opwitness.fuzz.triage.diagnosis import taken_for_twin
-from opwitness.model.case import Args
-from opwitness.model.dtypes import (
-    DTYPES,
-    FLOAT8_TWINS,
-    FLOAT8S,
-    FLOATS,
-    HALVES,
-    Array,
-    cast,
-    float_limits,
-)
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.model.dtypes import DTYPES, FLOAT8_TWINS, FLOAT8S, FLOATS, HALVES, cast, float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Rounded, SameBits
 from opwitness.oracles.op_spec import StandIn

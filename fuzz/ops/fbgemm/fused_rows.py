@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import usual_options, usual_tensor, usually
 from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
@@ -15,11 +13,9 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_modera
 from opwitness.fuzz.ops.fbgemm.references import fused_rows as references
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
 from opwitness.fuzz.ops.record import library_op
-from opwitness.model.case import Args
-from opwitness.model.dtypes import INDEX_DTYPES, Array, cast, float_limits
-from opwitness.model.tensor import Shape, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Tensor
+from opwitness.model.dtypes import INDEX_DTYPES, cast, float_limits
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _FLOAT, _HALF, _EITHER = ("float32",), ("float16",), ("float32", "float16")
 _OUTPUT_DTYPES = {0: "float32", 1: "float16", 5: "bfloat16"}  # By FBGEMM's `SparseType`.

@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import usual_tensor, usually
 from opwitness.fuzz.generation.strategies.segments import (
     lengths_add_up,
@@ -20,12 +18,10 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.fbgemm.references import jagged as references
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
 from opwitness.fuzz.ops.record import library_op
-from opwitness.model.case import Args
-from opwitness.model.dtypes import HALVES, INDEX_DTYPES, Array
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Tensor, Trait
+from opwitness.model.dtypes import HALVES, INDEX_DTYPES
 from opwitness.oracles.numerics.reference_calls import widened
 from opwitness.oracles.numerics.tolerances import Accumulated, Conditioned
-from opwitness.oracles.op_spec import Rule
 
 _FLOATS = ("float32", *HALVES)
 _MOVED = (*_FLOATS, *INDEX_DTYPES)

@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import usual_tensor, usually
 from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import below
@@ -17,9 +15,8 @@ from opwitness.fuzz.ops.fbgemm.references import narrow_floats as references
 from opwitness.fuzz.ops.fbgemm.references.narrow_floats import HFP8_FORMATS
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
 from opwitness.fuzz.ops.record import library_op
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, cast, float8_family, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Tensor, Trait
+from opwitness.model.dtypes import cast, float8_family, float_limits
 from opwitness.oracles.numerics.tolerances import SameBits
 
 

@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import (
     rule,
@@ -27,9 +25,8 @@ from opwitness.fuzz.generation.strategies.tensors import shapes, tensors
 from opwitness.fuzz.ops.fbgemm.references import jagged as references
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
 from opwitness.fuzz.ops.record import library_op
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, Array
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Tensor, Trait
+from opwitness.model.dtypes import FLOATS, INDEX_DTYPES
 from opwitness.oracles.numerics.tolerances import EXACT, Tolerance
 from opwitness.oracles.op_spec import Function
 
