@@ -70,9 +70,8 @@ class CorpusEditor:
             return self._create(source, given), True
         changed = False
         for path in twins:
-            own = [
-                e for e in self.listing.cases[path].expect if is_same_target(e.target, target, path)
-            ]
+            expect = self.listing.cases[path].expect
+            own = [entry for entry in expect if is_same_target(entry.target, target, path)]
             changed |= self.change(path, lambda old: _without(_joined(old, given), own, "Was"))  # noqa: B023
         return twins[0], changed
 

@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.generation.strategies.illegal import (
-    BreakableRule,
-    any_size,
-    with_rank,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies import illegal
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import FLOATS, is_float
@@ -29,7 +24,7 @@ def break_any_rule(draw: Draw, op: Op, args: Args) -> Case | None:
     return None
 
 
-def break_rule(draw: Draw, op: Op, args: Args, rule: BreakableRule) -> Case | None:
+def break_rule(draw: Draw, op: Op, args: Args, rule: illegal.BreakableRule) -> Case | None:
     changes = rule.breaks(draw, args) or {}
     case = Case(op.name, (op.repaired(args | changes, [rule]),))
     broken = op.spec.all_broken(case)
@@ -49,9 +44,10 @@ def _reshaped(draw: Draw, args: Args, changes: Args) -> Args:
     label, tensor = draw.pick(made)
     if tensor.ndim and draw.chance(0.7):
         at = draw.integer(0, tensor.ndim - 1)
-        other = with_shape(tensor, (*tensor.shape[:at], any_size(draw), *tensor.shape[at + 1 :]))
+        shape = (*tensor.shape[:at], illegal.any_size(draw), *tensor.shape[at + 1 :])
+        other = illegal.with_shape(tensor, shape)
     else:
-        other = with_rank(draw, tensor, tensor.ndim + 1)
+        other = illegal.with_rank(draw, tensor, tensor.ndim + 1)
     return map_tensors(args, lambda name, given: other if name == label else given)
 
 

@@ -101,11 +101,8 @@ def target_ops_without_records(target: Target) -> list[str]:
 def kernels_left_out(target: Target) -> dict[str, str]:
     """The target's kernels that cannot be fuzzed, each with the reason."""
     unrecorded = dict.fromkeys(target_ops_without_records(target), "opwitness has no record for it")
-    return {
-        **(target.executor.left_out if target.executor else {}),
-        **unrecorded,
-        **target.left_out,
-    }
+    by_executor = target.executor.left_out if target.executor else {}
+    return {**by_executor, **unrecorded, **target.left_out}
 
 
 def _with_hint(name: str) -> str:

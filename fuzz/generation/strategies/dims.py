@@ -16,13 +16,13 @@ def from_either_end(draw: Draw, index: Index, size: int, chance: float) -> Index
     return index - size if draw.chance(chance) else index
 
 
-def dims(draw: Draw, rank: int) -> int:
+def one(draw: Draw, rank: int) -> int:
     """A dimension, counted from either end. A 0-d tensor takes 0 and -1."""
     rank = max(rank, 1)
     return from_either_end(draw, draw.integer(0, rank - 1), rank, 0.35)
 
 
-def dim_lists(draw: Draw, rank: int, *, least: int = 1, most: int | None = None) -> tuple[int, ...]:
+def several(draw: Draw, rank: int, *, least: int = 1, most: int | None = None) -> tuple[int, ...]:
     """Distinct dimensions, in any order."""
     rank = max(rank, 1)
     left = list(range(rank))
@@ -52,7 +52,7 @@ def rank_of_self(args: Args) -> int:
     return int(args["self"].ndim)
 
 
-def dim_in_range(name: str = "dim", rank: Callable[[Args], int] = rank_of_self) -> BreakableRule:
+def in_range(name: str = "dim", rank: Callable[[Args], int] = rank_of_self) -> BreakableRule:
     def holds(args: Args) -> bool:
         limit = max(rank(args), 1)
         return all(-limit <= dim < limit for dim in listed(args[name]))
@@ -67,7 +67,7 @@ def dim_in_range(name: str = "dim", rank: Callable[[Args], int] = rank_of_self) 
     return rule(f"{label(name)}-in-range", holds, breaks)
 
 
-def dims_distinct(name: str = "dim") -> BreakableRule:
+def distinct(name: str = "dim") -> BreakableRule:
     def holds(args: Args) -> bool:
         given = listed(args[name])
         return len({wrap(dim, args["self"].ndim) for dim in given}) == len(given)

@@ -15,12 +15,12 @@ from opwitness.model.tensor import Shape, Tensor
 from opwitness.oracles.op_spec import Rule
 
 
-def segment_offsets(draw: Draw, dtype: str, parts: int, total: int) -> Payloads:
+def offsets(draw: Draw, dtype: str, parts: int, total: int) -> Payloads:
     """Offsets into `total` rows. They are never expanded, which would make them all equal."""
     return tensors(draw, dtype, (parts + 1,), cuts(draw, parts, total), writable=True)
 
 
-def segment_lengths(draw: Draw, dtype: str, shape: Shape, total: int) -> Payloads:
+def lengths(draw: Draw, dtype: str, shape: Shape, total: int) -> Payloads:
     return tensors(draw, dtype, shape, np.diff(cuts(draw, math.prod(shape), total)), writable=True)
 
 
@@ -40,14 +40,14 @@ def offsets_divide(name: str, total: Callable[[Args], int]) -> Rule:
         given = args[name]
         if isinstance(given, tuple) and len(given) != 1:
             return False
-        offsets = only(given)
-        if offsets.dtype not in INDEX_DTYPES or offsets.ndim != 1 or offsets.numel < 2:
+        tensor = only(given)
+        if tensor.dtype not in INDEX_DTYPES or tensor.ndim != 1 or tensor.numel < 2:
             return False
-        return bool((offsets.flat == _clipped(offsets.numbers(), total(args))).all())
+        return bool((tensor.flat == _clipped(tensor.numbers(), total(args))).all())
 
     def repairs(args: Args) -> Args:
-        offsets = only(args[name])
-        repaired = Tensor.laid_out(offsets.spec, _clipped(offsets.numbers(), total(args)))
+        tensor = only(args[name])
+        repaired = Tensor.laid_out(tensor.spec, _clipped(tensor.numbers(), total(args)))
         return {name: (repaired,) if isinstance(args[name], tuple) else repaired}
 
     return usually(f"{label(name)}-divide-the-rows", holds, repairs)

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
-from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes
 from opwitness.fuzz.ops.record import aten
@@ -15,12 +14,11 @@ from opwitness.oracles.numerics.tolerances import Accumulated
 
 
 def _calls(dims: int, is_gradient: bool, draw: Draw) -> Args:
-    dtype, leading = draw.pick(FLOATING), leading_sizes(draw, batched=draw.chance(0.7))
+    dtype, leading = draw.pick(operands.FLOATING), leading_sizes(draw, batched=draw.chance(0.7))
     wide = 0.15 / dims**3 if math.prod(leading) < 10 else 0
     sizes = [draw.size(usual=8 - dims, empty=0, wide=wide) for _ in range(dims)]
-    wanted = tuple(
-        draw.size(usual=5, empty=0 if is_gradient else 0.02, wide=0) for _ in range(dims)
-    )
+    empty = 0 if is_gradient else 0.02
+    wanted = tuple(draw.size(usual=5, empty=empty, wide=0) for _ in range(dims))
     args = {"self": tensors(draw, dtype, (*leading, *sizes)), "output_size": wanted}
     if is_gradient:
         args["grad_output"] = tensors(draw, dtype, (*leading, *wanted))

@@ -6,17 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import from_either_end
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element
 from opwitness.fuzz.generation.strategies.indices import row_indices
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    any_shapes,
-    broadcast_shape,
-    broadcasting_to,
-    broadcasts_to,
-)
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Shape, Tensor, Trait
@@ -54,8 +46,8 @@ def _masks(draw: Draw, shape: Shape, count: int) -> Payloads:
 
 
 def _calls(draw: Draw) -> Args:
-    dtype, accumulate, has_mask = draw.pick(ANY), draw.chance(0.5), draw.chance(0.2)
-    shape = any_shapes(draw, 1, most=100, long=0)
+    dtype, accumulate, has_mask = draw.pick(operands.ANY), draw.chance(0.5), draw.chance(0.2)
+    shape = operands.any_shapes(draw, 1, most=100, long=0)
     rank = draw.pick((1, 1, 1, 2, 0))
     common = shapes(draw, rank, most=20, long=0.1 if math.prod(shape) < 10 else 0) if rank else ()
     count = draw.integer(1, len(shape))
@@ -67,14 +59,15 @@ def _calls(draw: Draw) -> Args:
         if dim < count - 1 and draw.chance(0.3):
             indices.append(None)
             continue
-        own = broadcasting_to(draw, common)
-        values = from_either_end(draw, row_indices(draw, math.prod(own), size), size, 0.25)
+        own = operands.broadcasting_to(draw, common)
+        values = dims.from_either_end(draw, row_indices(draw, math.prod(own), size), size, 0.25)
         indices.append(tensors(draw, draw.pick(INDEX_DTYPES), own, values))
     key_shapes = [each and each.spec.shape for each in indices] + [common] * len(masked)
+    indexed = _indexed_shape(shape, key_shapes)
     return {
         "self": tensors(draw, dtype, shape),
         "indices": (*indices, _masks(draw, masked, common[0])) if masked else tuple(indices),
-        "values": tensors(draw, dtype, broadcasting_to(draw, _indexed_shape(shape, key_shapes))),
+        "values": tensors(draw, dtype, operands.broadcasting_to(draw, indexed)),
         "accumulate": accumulate,
     }
 
@@ -104,7 +97,7 @@ def _misshape_mask(draw: Draw, args: Args) -> Args | None:
 
 def _keys_broadcast(args: Args) -> bool:
     keys = [key for key in _keys(args["indices"]) if key is not None]
-    return broadcast_shape(*keys) is not None
+    return operands.broadcast_shape(*keys) is not None
 
 
 def _are_in_range(args: Args) -> bool:
@@ -160,18 +153,12 @@ _RULES = (
     usually("unused-indices-in-range", _are_in_range),
 )
 _MASK = Trait("a-mask", lambda args: any(each and each.dtype == "bool" for each in args["indices"]))
+_REPEATS = Trait("a-repeated-index", lambda args: (_hits(args) > 1).any())
+_VALUES = (illegal.shares_dtype("values", "self"), operands.broadcasts_to("values", _result_shape))
 
 OPS = (
     aten("index.Tensor", "indexing", _calls, _RULES, traits=(_MASK,)),
     aten(
-        "index_put",
-        "indexing",
-        _calls,
-        (*_RULES, illegal.shares_dtype("values", "self"), broadcasts_to("values", _result_shape)),
-        _put_tolerances,
-        traits=(
-            Trait("a-repeated-index", lambda args: (_hits(args) > 1).any()),
-            _MASK,
-        ),
+        "index_put", "indexing", _calls, _RULES + _VALUES, _put_tolerances, traits=(_REPEATS, _MASK)
     ),
 )

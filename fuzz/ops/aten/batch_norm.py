@@ -7,24 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    BreakableRule,
-    label,
-    other_size,
-    reshaping,
-    rule,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies.illegal import rule
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
-from opwitness.fuzz.ops.aten.normalization import (
-    EPS_POSITIVE,
-    epsilons,
-    is_extreme,
-    parameter_dtypes,
-    seldom_extreme,
-    usual_dtypes,
-)
+from opwitness.fuzz.ops.aten import normalization
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
 from opwitness.model.dtypes import FLOATS, float_limits
 from opwitness.model.schema import Schema
@@ -38,14 +24,14 @@ _VECTORS = ("weight", "bias", *_STATISTICS)
 
 def _calls(schema: Schema, draw: Draw) -> Args:
     parameters = {parameter.name: parameter for parameter in schema.parameters}
-    dtype, vector_dtype = parameter_dtypes(draw)
+    dtype, vector_dtype = normalization.parameter_dtypes(draw)
     has_statistics = "running_mean" in parameters
     if has_statistics and parameters["running_mean"].optional:
         has_statistics = not draw.chance(0.25)
     training = "training" in parameters and (draw.chance(0.55) or not has_statistics)
     present = {name: draw.chance(0.7) for name in ("weight", "bias")}
     present |= dict.fromkeys(_STATISTICS, has_statistics)
-    momentum, eps = draw.pick((0.1, 0.1, 0.5, 0.0, 1.0)), epsilons(draw)
+    momentum, eps = draw.pick((0.1, 0.1, 0.5, 0.0, 1.0)), normalization.epsilons(draw)
     shape = shapes(draw, draw.pick((2, 3, 4, 4, 4, 5)), most=600, long=0.02)
     if training:
         shape = tuple(max(size, 1) for size in shape)
@@ -57,8 +43,9 @@ def _calls(schema: Schema, draw: Draw) -> Args:
         return tensors(draw, vector_dtype, shape[1:2], values, writable=name in schema.written)
 
     vectors = {name: vector(name) if present[name] else None for name in _VECTORS}
+    args = {"input": tensors(draw, dtype, shape), **vectors}
     options = {"training": training, "momentum": momentum, "eps": eps}
-    return seldom_extreme(draw, {"input": tensors(draw, dtype, shape), **vectors, **options})
+    return normalization.seldom_extreme(draw, args | options)
 
 
 def _vectors(args: Args) -> dict[str, Tensor]:
@@ -73,11 +60,11 @@ def _values_per_channel(args: Args) -> int:
     return int(args["input"].numel // max(_channels(args), 1))
 
 
-def _has_length(name: str) -> BreakableRule:
+def _has_length(name: str) -> illegal.BreakableRule:
     return rule(
-        f"{label(name)}-length",
+        f"{illegal.label(name)}-length",
         lambda args: args[name] is None or args[name].numel == _channels(args),
-        other_size(name, 0),
+        illegal.other_size(name, 0),
     )
 
 
@@ -91,7 +78,7 @@ _INPUT_RULES = (
     rule(
         "input-rank",
         lambda args: args["input"].ndim >= 2,
-        lambda draw, args: {"input": with_shape(args["input"], (_channels(args),))},
+        lambda draw, args: {"input": illegal.with_shape(args["input"], (_channels(args),))},
     ),
     rule(
         "float-dtypes",
@@ -112,7 +99,7 @@ _NEEDS_STATISTICS = rule(
 _NEEDS_ELEMENTS = rule(
     "training-needs-elements",
     lambda args: not args["training"] or args["input"].data,
-    reshaping("input", lambda shape: (0, *shape[1:])),
+    illegal.reshaping("input", lambda shape: (0, *shape[1:])),
 )
 
 
@@ -127,14 +114,14 @@ def _rules(schema: Schema) -> Sequence[Rule]:
     if "training" in parameters:
         rules.append(_NEEDS_ELEMENTS)
     ranks = [illegal.has_rank(name, 1, enforced=False) for name in vectors]
-    return (*rules, usual_dtypes(vectors), *ranks, EPS_POSITIVE)
+    return (*rules, normalization.usual_dtypes(vectors), *ranks, normalization.EPS_POSITIVE)
 
 
 def _extreme_channels(args: Args, outputs: Sequence[Tensor]) -> Array:
     extreme = np.zeros(_channels(args), bool)
     by_channel = np.moveaxis(args["input"].values, 1, -1)
     for values in (by_channel, *(vector.numbers() for vector in _vectors(args).values())):
-        extreme |= is_extreme(values, args).reshape(-1, _channels(args)).any(axis=0)
+        extreme |= normalization.is_extreme(values, args).reshape(-1, _channels(args)).any(axis=0)
     return extreme
 
 

@@ -7,23 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwitness.errors import MALFORMED
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    other_size,
-    reshaping,
-    rule,
-    usually,
-    with_shape,
-)
-from opwitness.fuzz.generation.strategies.operands import FLOATING
+from opwitness.fuzz.generation.strategies import illegal, operands, windows
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.tensors import tensors
-from opwitness.fuzz.generation.strategies.windows import (
-    abbreviated,
-    extent,
-    per_dim,
-    size_lists,
-    size_rules,
-)
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Shape, Spec, Tensor, Trait
 from opwitness.model.dtypes import FLOATS
@@ -34,16 +20,16 @@ _FEW_CHANNEL_PAIRS, _MOST_CHANNEL_PAIRS = 5, 2400
 
 
 def calls(draw: Draw) -> Args:
-    dtype, spatial = draw.pick(FLOATING), draw.pick((2, 2, 2, 1, 1, 3))
+    dtype, spatial = draw.pick(operands.FLOATING), draw.pick((2, 2, 2, 1, 1, 3))
     transposed, has_bias, groups = draw.chance(0.35), draw.chance(0.5), draw.pick((1, 1, 1, 2, 3))
-    kernel = size_lists(draw, spatial, (1, 2, 3, 3))
-    stride = size_lists(draw, spatial, (1, 1, 2, 3))
-    padding = size_lists(draw, spatial, (0, 0, 1, 2))
-    dilation = size_lists(draw, spatial, (1, 1, 1, 2))
+    kernel = windows.size_lists(draw, spatial, (1, 2, 3, 3))
+    stride = windows.size_lists(draw, spatial, (1, 1, 2, 3))
+    padding = windows.size_lists(draw, spatial, (0, 0, 1, 2))
+    dilation = windows.size_lists(draw, spatial, (1, 1, 1, 2))
     extra = tuple(draw.integer(0, max(pair) - 1) for pair in zip(stride, dilation, strict=True))
     extra = extra if transposed else (0,) * spatial
     lists = dict(zip(_LISTS, (stride, padding, dilation, extra), strict=True))
-    args: Args = {name: abbreviated(draw, sizes) for name, sizes in lists.items()}
+    args: Args = {name: windows.abbreviated(draw, sizes) for name, sizes in lists.items()}
 
     batch = draw.size(usual=2, empty=0.03, wide=0.01)
     inputs, outputs = (draw.size(usual=3, empty=0, wide=0.05 / spatial) for _ in range(2))
@@ -52,7 +38,8 @@ def calls(draw: Draw) -> Args:
     sizes = []
     for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True):
         # The least size that leaves an output, which is where the mistakes are.
-        least = (2 * p - extent(k, d)) // s + 2 if transposed else extent(k, d) - 2 * p
+        extent = windows.extent(k, d)
+        least = (2 * p - extent) // s + 2 if transposed else extent - 2 * p
         long = 0.02 if spatial == 1 and batch * inputs * outputs < _FEW_CHANNEL_PAIRS else 0
         size = draw.size(usual=5 - spatial, empty=0, wide=0.1 / spatial**3, long=long)
         sizes.append(max(least, 1) - 1 + size)
@@ -77,11 +64,11 @@ def _channels(args: Args) -> tuple[int, int]:
 
 
 def _output_sizes(args: Args) -> list[int]:
-    lists = [per_dim(args[name], _spatial(args)) for name in _LISTS]
+    lists = [windows.per_dim(args[name], _spatial(args)) for name in _LISTS]
     rows = zip(args["input"].spec.shape[2:], args["weight"].spec.shape[2:], *lists, strict=True)
     if args["transposed"]:
-        return [(n - 1) * s - 2 * p + extent(k, d) + extra for n, k, s, p, d, extra in rows]
-    return [(n + 2 * p - extent(k, d)) // s + 1 for n, k, s, p, d, _ in rows]
+        return [(n - 1) * s - 2 * p + windows.extent(k, d) + extra for n, k, s, p, d, extra in rows]
+    return [(n + 2 * p - windows.extent(k, d)) // s + 1 for n, k, s, p, d, _ in rows]
 
 
 def output_shape(args: Args) -> Shape:
@@ -90,7 +77,7 @@ def output_shape(args: Args) -> Shape:
 
 def _extra_padding(args: Args) -> tuple[Shape, list[int]]:
     """The output padding for each dimension, and the limit that it must stay below."""
-    stride, _, dilation, extra = (per_dim(args[name], _spatial(args)) for name in _LISTS)
+    stride, _, dilation, extra = (windows.per_dim(args[name], _spatial(args)) for name in _LISTS)
     return extra, list(map(max, stride, dilation))
 
 
@@ -107,13 +94,13 @@ def _extra_is_small(args: Args) -> bool:
 def _leave_no_output(draw: Draw, args: Args) -> Args:
     """Empty the output by the least change that does so. Some sizes then come to exactly 0."""
     name = "padding" if args["transposed"] else "dilation"
-    sizes = per_dim(args[name], _spatial(args))
+    sizes = windows.per_dim(args[name], _spatial(args))
     tried = ({name: tuple(size + more for size in sizes)} for more in range(1, 40))
     return next((each for each in tried if min(_output_sizes(args | each)) <= 0), {})
 
 
 def _drop_spatial_dims(draw: Draw, args: Args) -> Args:
-    flat = {name: with_shape(args[name], args[name].shape[:2]) for name in ("input", "weight")}
+    flat = {k: illegal.with_shape(args[k], args[k].shape[:2]) for k in ("input", "weight")}
     return flat | {name: args[name][:1] for name in _LISTS}
 
 
@@ -130,9 +117,8 @@ def _multiplies_padding(args: Args, outputs: Sequence[Tensor]) -> Array:
     is_non_finite = ~np.isfinite(args["weight"].values)
     if not (is_non_finite.any() and (args["transposed"] or any(args["padding"]))):
         return np.zeros((), bool)
-    by_pair = is_non_finite.reshape(
-        args["groups"], -1, is_non_finite.shape[1], math.prod(is_non_finite.shape[2:])
-    )
+    _, channels, *kernel = is_non_finite.shape
+    by_pair = is_non_finite.reshape(args["groups"], -1, channels, math.prod(kernel))
     by_channel = by_pair.any(axis=(1 if args["transposed"] else 2, 3))
     return np.asarray(by_channel).reshape(-1, *[1] * _spatial(args))
 
@@ -147,11 +133,11 @@ GEOMETRY_RULES = (
     rule(
         "weight-rank",
         lambda args: args["weight"].ndim == args["input"].ndim,
-        reshaping("weight", lambda shape: (*shape, 1)),
+        illegal.reshaping("weight", lambda shape: (*shape, 1)),
     ),
     illegal.shares_dtype("weight", "input"),
     usually("usually-floats", lambda args: args["input"].dtype in FLOATS),
-    *(each for name, least in _LISTS.items() for each in size_rules(name, least, _spatial)),
+    *(each for name, least in _LISTS.items() for each in windows.size_rules(name, least, _spatial)),
     rule(
         "groups-divide-weight",
         lambda args: args["groups"] > 0 and args["weight"].shape[0] % args["groups"] == 0,
@@ -161,7 +147,7 @@ GEOMETRY_RULES = (
     rule(
         "channels-match",
         lambda args: args["input"].shape[1] == _channels(args)[0],
-        other_size("input", 1),
+        illegal.other_size("input", 1),
     ),
     rule("output-padding-small", _extra_is_small, _pad_just_too_much),
     rule("output-not-empty", lambda args: min(_output_sizes(args)) > 0, _leave_no_output),

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
-from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, output_masks, tensors
 from opwitness.fuzz.generation.strategies.windows import extent, size_lists
 from opwitness.fuzz.ops.aten import convolution
@@ -58,13 +57,11 @@ def _has_bias_sizes_of_forward(args: Args) -> bool:
 
 def _window_counts(args: Args) -> list[int]:
     rows = zip(*(args[name] for name in _LEAST), strict=True)
-    return [
-        (size + 2 * pad - extent(kernel, gap)) // step + 1 for size, kernel, gap, pad, step in rows
-    ]
+    return [(size + 2 * p - extent(k, d)) // s + 1 for size, k, d, p, s in rows]
 
 
 def _column_calls(draw: Draw) -> Args:
-    dtype, batched = draw.pick(FLOATING), draw.chance(0.7)
+    dtype, batched = draw.pick(operands.FLOATING), draw.chance(0.7)
     options = {
         "kernel_size": (1, 2, 2, 3),
         "dilation": (1, 1, 2),

@@ -4,17 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import rank_of_self
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import reshaping, rule, usually
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    any_shapes,
-    broadcasting_to,
-    broadcasts_to,
-    scalar_fits,
-    scalars,
-)
 from opwitness.fuzz.generation.strategies.tensor_options import (
     NOT_PINNED,
     format_fits,
@@ -50,24 +41,24 @@ def _casts(name: str) -> Tolerance:
 
 def _conversions(draw: Draw, dtype: str, shape: Shape) -> Args:
     options = {"non_blocking": draw.chance(0.05), "memory_format": memory_formats(draw, len(shape))}
-    return options | tensor_options(draw, ANY)
+    return options | tensor_options(draw, operands.ANY)
 
 
 def _sources(draw: Draw, dtype: str, shape: Shape) -> Args:
-    source_dtype = draw.pick(ANY) if draw.chance(0.4) else dtype
+    source_dtype = draw.pick(operands.ANY) if draw.chance(0.4) else dtype
     return {
         "non_blocking": draw.chance(0.05),
         "self": tensors(draw, dtype, shape, writable=True),
-        "src": tensors(draw, source_dtype, broadcasting_to(draw, shape)),
+        "src": tensors(draw, source_dtype, operands.broadcasting_to(draw, shape)),
     }
 
 
 def _fillers(draw: Draw, dtype: str, shape: Shape) -> Args:
-    return {"value": tensors(draw, draw.pick(ANY) if draw.chance(0.3) else dtype, ())}
+    return {"value": tensors(draw, draw.pick(operands.ANY) if draw.chance(0.3) else dtype, ())}
 
 
 def _resizings(draw: Draw, dtype: str, shape: Shape) -> Args:
-    size = any_shapes(draw, most=100, long=0)
+    size = operands.any_shapes(draw, most=100, long=0)
     memory_format = memory_formats(draw, len(size), preserves=False)
     return {"self": dense_tensors(draw, dtype, shape), "size": size, "memory_format": memory_format}
 
@@ -82,18 +73,18 @@ def _new_memory(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _complex_calls(draw: Draw) -> Args:
-    return {"self": tensors(draw, draw.pick(list(COMPLEX_PARTS)), any_shapes(draw))}
+    return {"self": tensors(draw, draw.pick(list(COMPLEX_PARTS)), operands.any_shapes(draw))}
 
 
 def _single_elements(draw: Draw) -> Args:
-    return {"self": tensors(draw, draw.pick(ANY), (1,) * draw.pick((0, 1, 2)))}
+    return {"self": tensors(draw, draw.pick(operands.ANY), (1,) * draw.pick((0, 1, 2)))}
 
 
 def _plan_conversion(args: Args) -> Sequence[Spec]:
     return (Spec.contiguous(args["dtype"] or args["self"].dtype, args["self"].shape),)
 
 
-_FORMAT = format_fits(rank_of_self)
+_FORMAT = format_fits(dims.rank_of_self)
 
 OPS = (
     *moving(
@@ -113,15 +104,15 @@ OPS = (
     *moving(
         "copy",
         _sources,
-        broadcasts_to("src", lambda args: args["self"].shape),
+        operands.broadcasts_to("src", lambda args: args["self"].shape),
         usually("self-not-expanded", lambda args: not args["self"].spec.may_overlap),
         tolerances=_casts("src"),
         reference_call=contiguous,
     ),
     *moving(
         "fill.Scalar",
-        lambda draw, dtype, shape: {"value": scalars(draw, dtype)},
-        scalar_fits("value", "self"),
+        lambda draw, dtype, shape: {"value": operands.scalars(draw, dtype)},
+        operands.scalar_fits("value", "self"),
     ),
     *moving(
         "fill.Tensor",

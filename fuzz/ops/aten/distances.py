@@ -6,14 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    other_size,
-    reshaping,
-    rule,
-    setting,
-    usually,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import broadcasting_to
 from opwitness.fuzz.generation.strategies.tensors import made_contiguous, mostly_moderate, tensors
 from opwitness.fuzz.ops.record import aten
@@ -96,7 +89,7 @@ def _batches_broadcast(args: Args) -> bool:
     return all(first == second or 1 in (first, second) for first, second in pairs)
 
 
-_POWER = rule("p-not-negative", lambda args: args["p"] >= 0, setting(p=-1.0))
+_POWER = rule("p-not-negative", lambda args: args["p"] >= 0, illegal.setting(p=-1.0))
 
 OPS = (
     aten(
@@ -107,18 +100,19 @@ OPS = (
             rule(
                 "matrices",
                 lambda a: min(a["x1"].ndim, a["x2"].ndim) >= 2,
-                reshaping("x1", lambda shape: shape[-1:]),
+                illegal.reshaping("x1", lambda shape: shape[-1:]),
             ),
             rule(
                 "rows-equally-long",
                 lambda a: a["x1"].shape[-1] == a["x2"].shape[-1],
-                other_size("x2", -1),
+                illegal.other_size("x2", -1),
             ),
             rule(
                 "batches-broadcast",
                 _batches_broadcast,
                 lambda draw, a: {
-                    k: with_shape(a[k], (n, *a[k].shape[-2:])) for k, n in (("x1", 2), ("x2", 3))
+                    k: illegal.with_shape(a[k], (n, *a[k].shape[-2:]))
+                    for k, n in (("x1", 2), ("x2", 3))
                 },
             ),
             _POWER,

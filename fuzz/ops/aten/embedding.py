@@ -166,10 +166,8 @@ def _never_decreases(args: Args) -> bool:
 
 
 def _retype_table(draw: Draw, args: Args) -> Args:
-    dtype = draw.pick(INTEGERS)
-    return {
-        name: args[name].astype(dtype) for name in ("weight", "per_sample_weights") if args[name]
-    }
+    dtype, names = draw.pick(INTEGERS), ("weight", "per_sample_weights")
+    return {name: args[name].astype(dtype) for name in names if args[name]}
 
 
 _NARROW = ("int16", "int8", "uint8")
@@ -323,9 +321,8 @@ def _plan_rows(args: Args) -> Sequence[Spec]:
 
 def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
     schema = schema_of(name)
-    rules = [
-        each for each in _BAG_RULES if "padding" not in each.name or "padding_idx" in schema.names
-    ]
+    is_padded = "padding_idx" in schema.names
+    rules = [each for each in _BAG_RULES if is_padded or "padding" not in each.name]
     return record(
         schema,
         _bag_calls,

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule
-from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.embedding import lookups
 from opwitness.fuzz.ops.record import aten
@@ -14,7 +13,7 @@ from opwitness.oracles.numerics.tolerances import Accumulated
 
 
 def _calls(draw: Draw) -> Args:
-    dtype, is_scaled, is_padded = draw.pick(FLOATING), draw.chance(0.3), draw.chance(0.4)
+    dtype, is_scaled, is_padded = draw.pick(operands.FLOATING), draw.chance(0.3), draw.chance(0.4)
     rows = draw.size(empty=0.02)
     indices = lookups(draw, rows, long=0.03)
     columns = draw.size(empty=0.02, wide=0.1 if indices.spec.numel < 20 else 0)

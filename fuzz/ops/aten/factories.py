@@ -7,17 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies.dims import rank_of_self
+from opwitness.fuzz.generation.strategies import dims, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.layouts import layouts
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    NUMERIC,
-    any_shapes,
-    fits,
-    result_dtype,
-    scalars,
-)
+from opwitness.fuzz.generation.strategies.operands import ANY, NUMERIC, fits, result_dtype, scalars
 from opwitness.fuzz.generation.strategies.tensor_options import (
     NOT_PINNED,
     STRIDE_FOR_EACH_SIZE,
@@ -36,7 +29,7 @@ from opwitness.oracles.numerics.tolerances import EXACT, UNINITIALIZED, Rounded,
 
 def _sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
     options = tensor_options(draw, dtypes)
-    value, size = scalars(draw, options["dtype"] or draw.pick(ANY)), any_shapes(draw)
+    value, size = scalars(draw, options["dtype"] or draw.pick(ANY)), operands.any_shapes(draw)
     options["memory_format"] = memory_formats(draw, len(size), preserves=False)
     return options | {"size": size, "fill_value": value, "s": value}
 
@@ -143,6 +136,8 @@ def _range_op(name: str, has_start: bool) -> Op:
     return aten(name, "factory", calls, rules, _range_tolerances, reference_call=_in_float64)
 
 
+_FORMAT = format_fits(dims.rank_of_self)
+
 OPS = (
     sized("ones"),
     sized("zeros"),
@@ -169,14 +164,9 @@ OPS = (
         "scalar_tensor",
         "factory",
         partial(_sized_calls, ANY),
-        (
-            usually("value-fits-dtype", lambda a: fits(a["s"], a["dtype"] or "float32")),
-            NOT_PINNED,
-        ),
+        (usually("value-fits-dtype", lambda a: fits(a["s"], a["dtype"] or "float32")), NOT_PINNED),
     ),
-    *moving(
-        "full_like", _like_calls, format_fits(rank_of_self), _value_fits("fill_value"), NOT_PINNED
-    ),
+    *moving("full_like", _like_calls, _FORMAT, _value_fits("fill_value"), NOT_PINNED),
     _range_op("arange", has_start=False),
     _range_op("arange.start_step", has_start=True),
 )

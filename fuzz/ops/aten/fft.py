@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import dim_lists, resized
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
-from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
@@ -20,8 +18,8 @@ _REALS = tuple(COMPLEX_PARTS.values())
 
 
 def _signals(draw: Draw) -> tuple[Shape, Args]:
-    shape = tuple(max(size, 1) for size in any_shapes(draw, 1, most=200, long=0.005))
-    dim = tuple(each % len(shape) for each in dim_lists(draw, len(shape), most=3))
+    shape = tuple(max(size, 1) for size in operands.any_shapes(draw, 1, most=200, long=0.005))
+    dim = tuple(each % len(shape) for each in dims.several(draw, len(shape), most=3))
     return shape, {"dim": dim, "normalization": draw.integer(0, 2)}
 
 
@@ -35,15 +33,13 @@ def _backward_calls(draw: Draw) -> Args:
     dtype = draw.pick(list(COMPLEX_PARTS))
     shape, args = _signals(draw)
     last = args["dim"][-1]
-    half, spectra = resized(shape, last, shape[last] // 2 + 1), None
+    half, spectra = dims.resized(shape, last, shape[last] // 2 + 1), None
     if len(args["dim"]) > 1:
         signals = cast(payloads(draw, COMPLEX_PARTS[dtype], math.prod(shape)), "float64")
         axes = [dim + 1 for dim in args["dim"]]
         spectra = np.fft.rfftn(signals.reshape(-1, *shape), axes=axes).reshape(draw.n_payloads, -1)
-    return args | {
-        "self": tensors(draw, dtype, half, spectra, writable=True),
-        "last_dim_size": shape[last],
-    }
+    given = tensors(draw, dtype, half, spectra, writable=True)
+    return args | {"self": given, "last_dim_size": shape[last]}
 
 
 def _lengths(args: Args) -> list[int]:
@@ -72,9 +68,9 @@ def _has_no_one_answer(args: Args, outputs: Sequence[Tensor]) -> Array:
     is_free = ~(_total(args) < limits.largest / 4 / math.prod(_lengths(args)))
     if "last_dim_size" in args and len(args["dim"]) > 1:
         # Libraries differ in which half they believe, if no real signal has this spectrum.
-        given, dims = args["self"].values, args["dim"]
-        nearest = np.fft.rfftn(np.fft.irfftn(given, _lengths(args), dims), axes=dims)
-        is_free |= np.abs(nearest - given).sum(dims, keepdims=True) > 8 * limits.eps * _total(args)
+        given, axes = args["self"].values, args["dim"]
+        nearest = np.fft.rfftn(np.fft.irfftn(given, _lengths(args), axes), axes=axes)
+        is_free |= np.abs(nearest - given).sum(axes, keepdims=True) > 8 * limits.eps * _total(args)
     return _in_output_shape(args, np.asarray(is_free))
 
 
@@ -84,9 +80,9 @@ def _tolerances(args: Args) -> Sequence[Tolerance]:
 
 
 def _has_usual_dims(args: Args) -> bool:
-    dims, shape = args["dim"], args["self"].shape
-    are_distinct = len(set(dims)) == len(dims)
-    return bool(dims) and are_distinct and set(dims) <= set(range(len(shape))) and all(shape)
+    axes, shape = args["dim"], args["self"].shape
+    are_distinct = len(set(axes)) == len(axes)
+    return bool(axes) and are_distinct and set(axes) <= set(range(len(shape))) and all(shape)
 
 
 def _op(name: str, calls: Callable[[Draw], Args], dtype: Rule, *rules: Rule) -> Op:
@@ -99,10 +95,8 @@ def _op(name: str, calls: Callable[[Draw], Args], dtype: Rule, *rules: Rule) -> 
 
 
 def _holds_half_a_spectrum(args: Args) -> bool:
-    size = args["last_dim_size"]
-    return bool(
-        _has_usual_dims(args) and size > 0 and args["self"].shape[args["dim"][-1]] == size // 2 + 1
-    )
+    size, shape = args["last_dim_size"], args["self"].shape
+    return bool(_has_usual_dims(args) and size > 0 and shape[args["dim"][-1]] == size // 2 + 1)
 
 
 OPS = (

@@ -6,17 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims, resized, size_at, wrap
-from opwitness.fuzz.generation.strategies.illegal import (
-    BreakableRule,
-    reshaping,
-    rule,
-    usually,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.indices import row_indices
-from opwitness.fuzz.generation.strategies.operands import ANY, any_shapes, scalar_fits, scalars
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor, Trait
@@ -33,35 +25,35 @@ def _indices(draw: Draw, shape: Shape, size: int) -> Payloads:
 
 
 def _index_select_calls(draw: Draw) -> Args:
-    dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
-    dim, is_scalar = dims(draw, len(shape)), draw.chance(0.1)
+    dtype, shape = draw.pick(operands.ANY), operands.any_shapes(draw, most=200)
+    dim, is_scalar = dims.one(draw, len(shape)), draw.chance(0.1)
     count = draw.size(wide=0.1 if math.prod(shape) < 200 else 0)
     count = (count if shape[dim] else 0) if shape else 1
-    index = _indices(draw, () if is_scalar and count else (count,), size_at(shape, dim))
+    index = _indices(draw, () if is_scalar and count else (count,), dims.size_at(shape, dim))
     return {"self": tensors(draw, dtype, shape), "dim": dim, "index": index}
 
 
 def _elementwise_calls(draw: Draw) -> Args:
     """For `gather` and the scatters, whose index may be smaller than `self` in every dimension."""
-    dtype, shape = draw.pick(ANY), any_shapes(draw, most=200)
-    dim, is_whole, spare = dims(draw, len(shape)), not draw.chance(0.3), draw.chance(0.2)
+    dtype, shape = draw.pick(operands.ANY), operands.any_shapes(draw, most=200)
+    dim, is_whole, spare = dims.one(draw, len(shape)), not draw.chance(0.3), draw.chance(0.2)
     index_shape = tuple(size if is_whole else draw.integer(min(size, 1), size) for size in shape)
     count = draw.size(long=0.04 if math.prod(shape) < 20 else 0)
-    count = count if size_at(shape, dim) else 0
-    index_shape = resized(index_shape, dim, count if math.prod(shape) < 200 else min(count, 4))
+    count = count if dims.size_at(shape, dim) else 0
+    index_shape = dims.resized(index_shape, dim, count if math.prod(shape) < 200 else min(count, 4))
     return {
         "self": tensors(draw, dtype, shape),
         "dim": dim,
-        "index": _indices(draw, index_shape, size_at(shape, dim)),
+        "index": _indices(draw, index_shape, dims.size_at(shape, dim)),
         "src": tensors(draw, dtype, [size + spare for size in index_shape]),
-        "value": scalars(draw, dtype),
+        "value": operands.scalars(draw, dtype),
         "sparse_grad": draw.chance(0.1),
     }
 
 
 def _fits_within(name: str, args: Args) -> bool:
     """Along `dim`, an index may be longer than what it indexes, but not than its source."""
-    free = wrap(args["dim"], args["self"].ndim) if name == "self" else None
+    free = dims.wrap(args["dim"], args["self"].ndim) if name == "self" else None
     pairs = enumerate(zip(args["index"].shape or (1,), args[name].shape or (1,), strict=True))
     return all(wanted <= size for dim, (wanted, size) in pairs if dim != free)
 
@@ -71,23 +63,23 @@ def _shrink_one_dimension(name: str, draw: Draw, args: Args) -> Args | None:
     if not index.ndim or not index.data:
         return None
     dim = draw.integer(0, index.ndim - 1)
-    return {name: with_shape(tensor, resized(tensor.shape, dim, index.shape[dim] - 1))}
+    return {name: illegal.with_shape(tensor, dims.resized(tensor.shape, dim, index.shape[dim] - 1))}
 
 
-def _shaped_like_index(name: str) -> list[BreakableRule]:
+def _shaped_like_index(name: str) -> list[illegal.BreakableRule]:
     same_rank = rule(
         f"{name}-rank",
         lambda args: max(args["index"].ndim, 1) == max(args[name].ndim, 1),
-        reshaping(name, lambda shape: (*(shape or (1,)), 1)),
+        illegal.reshaping(name, lambda shape: (*(shape or (1,)), 1)),
     )
     breaks = partial(_shrink_one_dimension, name)
     return [same_rank, rule(f"index-fits-{name}", partial(_fits_within, name), breaks)]
 
 
-def _unless_index_is_empty(*checked: BreakableRule) -> list[Rule]:
+def _unless_index_is_empty(*checked: illegal.BreakableRule) -> list[Rule]:
     """Eager returns before it checks the rest of a call with an empty index."""
 
-    def relaxed(each: BreakableRule) -> Rule:
+    def relaxed(each: illegal.BreakableRule) -> Rule:
         return rule(each.name, lambda a: not a["index"].data or each.holds(a), each.breaks)
 
     def is_usual(args: Args) -> bool:
@@ -150,16 +142,16 @@ def _plan_like(name: str, args: Args) -> Sequence[Spec]:
 
 
 def _plan_selection(args: Args) -> Sequence[Spec]:
-    shape = resized(args["self"].shape, args["dim"], args["index"].numel)
+    shape = dims.resized(args["self"].shape, args["dim"], args["index"].numel)
     return (Spec.contiguous(args["self"].dtype, shape),)
 
 
 _INDEX_DTYPE = illegal.has_dtype("index", INDEX_DTYPES, ("float32", "int16", "uint8"))
-_IN_RANGE = illegal.indices_in_range("index", lambda a: size_at(a["self"].shape, a["dim"]))
+_IN_RANGE = illegal.indices_in_range("index", lambda a: dims.size_at(a["self"].shape, a["dim"]))
 _INDEX_CHECKS = (_INDEX_DTYPE, *_shaped_like_index("self"))
-_GATHER_RULES = (dim_in_range(), *_unless_index_is_empty(*_INDEX_CHECKS), *_IN_RANGE)
+_GATHER_RULES = (dims.in_range(), *_unless_index_is_empty(*_INDEX_CHECKS), *_IN_RANGE)
 _SCATTER_RULES = (
-    dim_in_range(),
+    dims.in_range(),
     illegal.shares_dtype("src", "self"),
     *_unless_index_is_empty(*_INDEX_CHECKS, *_shaped_like_index("src")),
     *_IN_RANGE,
@@ -180,7 +172,7 @@ OPS = (
         "indexing",
         _index_select_calls,
         (
-            dim_in_range(),
+            dims.in_range(),
             _INDEX_DTYPE,
             illegal.has_rank("index", 0, 1),
             rule(
@@ -203,7 +195,7 @@ OPS = (
         "scatter.value",
         "indexing",
         _elementwise_calls,
-        (*_GATHER_RULES, scalar_fits("value", "self")),
+        (*_GATHER_RULES, operands.scalar_fits("value", "self")),
     ),
     aten(
         "scatter.src",

@@ -5,17 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_element, with_shape
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    any_shapes,
-    broadcast_shape,
-    broadcastable,
-    broadcasting_to,
-    scalar_fits,
-    scalars,
-)
 from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.record import aten
@@ -33,22 +24,22 @@ def _mostly_selecting(draw: Draw, dtype: str, shape: Sequence[int]) -> Payloads:
 
 def _nonzero_calls(draw: Draw) -> Args:
     # The result for a 0-d tensor has no columns, so that too is kept rare.
-    shape = any_shapes(draw, least=int(draw.chance(0.7)))
-    return {"self": _mostly_selecting(draw, draw.pick(ANY), shape)}
+    shape = operands.any_shapes(draw, least=int(draw.chance(0.7)))
+    return {"self": _mostly_selecting(draw, draw.pick(operands.ANY), shape)}
 
 
 def _masked_calls(draw: Draw) -> Args:
-    dtype, shape, is_tight = draw.pick(ANY), any_shapes(draw), draw.chance(0.5)
-    own = broadcasting_to(draw, shape) if draw.chance(0.3) else shape
-    args = {"value": scalars(draw, dtype), "self": tensors(draw, dtype, own)}
-    mask = _mostly_selecting(draw, "bool", broadcasting_to(draw, shape))
+    dtype, shape, is_tight = draw.pick(operands.ANY), operands.any_shapes(draw), draw.chance(0.5)
+    own = operands.broadcasting_to(draw, shape) if draw.chance(0.3) else shape
+    args = {"value": operands.scalars(draw, dtype), "self": tensors(draw, dtype, own)}
+    mask = _mostly_selecting(draw, "bool", operands.broadcasting_to(draw, shape))
     copies = math.prod(np.broadcast_shapes(own, mask.spec.shape)) // max(mask.spec.numel, 1)
     needed = (int(mask.values.sum(axis=1).max()) * copies,)
     return args | {"mask": mask, "source": tensors(draw, dtype, needed if is_tight else shape)}
 
 
 def _selected(args: Args) -> int:
-    shape = broadcast_shape(args["self"], args["mask"])
+    shape = operands.broadcast_shape(args["self"], args["mask"])
     return int(np.count_nonzero(np.broadcast_to(args["mask"].array, shape)))  # type: ignore[arg-type]
 
 
@@ -69,7 +60,7 @@ def _total(args: Args) -> int:
 _MASK_RULES = (
     illegal.has_dtype("mask", ("bool", "uint8"), ("float32", "int32")),
     illegal.has_dtype("mask", ("bool",), ("uint8",), enforced=False),
-    broadcastable("self", "mask"),
+    operands.broadcastable("self", "mask"),
 )
 
 OPS = (
@@ -79,7 +70,7 @@ OPS = (
         "masked_fill.Scalar",
         "indexing",
         _masked_calls,
-        (*_MASK_RULES, scalar_fits("value", "self")),
+        (*_MASK_RULES, operands.scalar_fits("value", "self")),
     ),
     aten(
         "masked_scatter",

@@ -5,15 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    other_size,
-    reshaping,
-    rule,
-    usually,
-    with_other_size,
-)
-from opwitness.fuzz.generation.strategies.operands import NUMERIC, broadcasting_to, broadcasts_to
+from opwitness.fuzz.generation.strategies import illegal, operands
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
@@ -31,12 +24,12 @@ def _sizes(draw: Draw) -> tuple[int, int, int]:
 
 
 def _calls(left: str, rank: int, draw: Draw) -> Args:
-    dtype = draw.pick(NUMERIC)
+    dtype = draw.pick(operands.NUMERIC)
     factors = (1, 1, 2, 0, 0.5, -1) if is_float(dtype) else (1, 1, 2, 0)
     args: Args = {name: draw.pick(factors) for name in _FACTORS}
     batch = [draw.size(usual=3, wide=0) for _ in range(rank - 2)]
     rows, inner, columns = _sizes(draw)
-    args["self"] = tensors(draw, dtype, broadcasting_to(draw, (rows, columns)))
+    args["self"] = tensors(draw, dtype, operands.broadcasting_to(draw, (rows, columns)))
     args[left] = tensors(draw, dtype, (*batch, rows, inner))
     return args | {"mat2": tensors(draw, dtype, (*batch, inner, columns))}
 
@@ -69,15 +62,14 @@ def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
         first, second = args[left].shape, args["mat2"].shape
         return {len(first), len(second)} != {rank} or second[:-1] == (*first[:-2], first[-1])
 
+    def misshape(draw: Draw, args: Args) -> Args:
+        return {"mat2": illegal.with_other_size(draw, args["mat2"], draw.integer(0, rank - 2))}
+
     general = (
         illegal.has_rank(left, rank),
         illegal.has_rank("mat2", rank),
         illegal.shares_dtype("mat2", left),
-        rule(
-            "sizes-match",
-            sizes_match,
-            lambda draw, a: {"mat2": with_other_size(draw, a["mat2"], draw.integer(0, rank - 2))},
-        ),
+        rule("sizes-match", sizes_match, misshape),
     )
     not_bool = usually("usually-not-bool", lambda args: args[left].dtype != "bool")
     return aten(
@@ -92,7 +84,7 @@ def _product(name: str, left: str, rank: int, *rules: Rule) -> Op:
 
 def _linear_calls(draw: Draw) -> Args:
     has_bias, leading = draw.chance(0.6), draw.pick((1, 1, 2, 0, 3))
-    dtype, (rows, inner, columns) = draw.pick(NUMERIC), _sizes(draw)
+    dtype, (rows, inner, columns) = draw.pick(operands.NUMERIC), _sizes(draw)
     batch = (*(draw.size(usual=3, wide=0) for _ in range(leading - 1)), rows)[:leading]
     return {
         "input": tensors(draw, dtype, (*batch, inner)),
@@ -106,14 +98,14 @@ _LINEAR_RULES = (
     rule(
         "no-scalars",
         lambda args: args["input"].ndim and args["weight"].ndim,
-        reshaping("input", lambda _: ()),
+        illegal.reshaping("input", lambda _: ()),
     ),
     illegal.has_rank("weight", 2, enforced=False),
     illegal.shares_dtype("weight", "input"),
     rule(
         "sizes-match",
         lambda args: args["input"].shape[-1] == args["weight"].shape[-1],
-        other_size("weight", 1),
+        illegal.other_size("weight", 1),
     ),
     # Eager broadcasts or promotes other biases on some of its routes.
     illegal.has_shape("bias", lambda args: args["weight"].shape[:1], enforced=False),
@@ -129,7 +121,7 @@ OPS = (
         "mat1",
         2,
         illegal.shares_dtype("self", "mat1"),
-        broadcasts_to("self", lambda args: _product_spec("mat1", args).shape),
+        operands.broadcasts_to("self", lambda args: _product_spec("mat1", args).shape),
     ),
     aten(
         "linear",

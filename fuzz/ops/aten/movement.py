@@ -1,6 +1,6 @@
 """Ops that copy the elements of one tensor into another order."""
 
-from opwitness.fuzz.generation.strategies.dims import dim_in_range, dim_lists, dims_distinct
+from opwitness.fuzz.generation.strategies import dims
 from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative, usually
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving
@@ -14,7 +14,7 @@ def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:
 
 
 def _rolls(draw: Draw, dtype: str, shape: Shape) -> Args:
-    chosen = dim_lists(draw, len(shape), least=0)[: len(shape)]
+    chosen = dims.several(draw, len(shape), least=0)[: len(shape)]
     return {"shifts": tuple(draw.integer(-9, 9) for _ in chosen or (0,)), "dims": chosen}
 
 
@@ -38,9 +38,9 @@ def _unshuffled_shape(args: Args) -> Shape:
 OPS = (
     *moving(
         "flip",
-        lambda draw, dtype, shape: {"dims": dim_lists(draw, len(shape), least=0)},
-        dim_in_range("dims"),
-        dims_distinct("dims"),
+        lambda draw, dtype, shape: {"dims": dims.several(draw, len(shape), least=0)},
+        dims.in_range("dims"),
+        dims.distinct("dims"),
     ),
     *moving(
         "repeat",
@@ -61,7 +61,7 @@ OPS = (
             lambda a: len(a["shifts"]) == max(len(a["dims"]), 1),
             lambda draw, a: {"shifts": (*a["shifts"], 1)},
         ),
-        dim_in_range("dims"),
+        dims.in_range("dims"),
         usually("no-dims-for-a-scalar", lambda a: a["self"].ndim or not a["dims"]),
     ),
     *moving("tril", lambda draw, dtype, shape: {"diagonal": draw.pick(DIAGONALS)}, least=2),

@@ -16,8 +16,7 @@ from opwitness.fuzz.generation.strategies.tensors import (
     output_masks,
     tensors,
 )
-from opwitness.fuzz.ops.aten import row_norm
-from opwitness.fuzz.ops.aten.normalization import is_beyond
+from opwitness.fuzz.ops.aten import normalization, row_norm
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
 from opwitness.model.dtypes import FLOATS, HALVES, cast
@@ -60,9 +59,8 @@ def _by_element(args: Args, name: str) -> Array:
 
 
 def _normalized_size(args: Args) -> Array:
-    return np.asarray(
-        (np.abs(args["input"].values) + _by_element(args, "mean")) * _by_element(args, "rstd")
-    )
+    sizes = np.abs(args["input"].values) + _by_element(args, "mean")
+    return np.asarray(sizes * _by_element(args, "rstd"))
 
 
 def _input_terms(args: Args) -> Array:
@@ -72,9 +70,8 @@ def _input_terms(args: Args) -> Array:
 
     scaled = np.abs(args["grad_out"].values * row_norm.like_input(args, "weight"))
     size = _normalized_size(args)
-    return np.asarray(
-        _by_element(args, "rstd") * (scaled + row_mean(scaled) + size * row_mean(scaled * size))
-    )
+    terms = scaled + row_mean(scaled) + size * row_mean(scaled * size)
+    return np.asarray(_by_element(args, "rstd") * terms)
 
 
 def _summed_for_parameters(args: Args, terms: Array) -> Array:
@@ -96,7 +93,7 @@ def _limit(dtype: str) -> float:
 
 
 def _is_extreme(args: Args, values: Array) -> Array:
-    return is_beyond(values, _limit(args["input"].dtype))
+    return normalization.is_beyond(values, _limit(args["input"].dtype))
 
 
 def _extreme_terms(args: Args) -> Array:
@@ -150,10 +147,8 @@ def _unlike_forward(draw: Draw, args: Args) -> Args:
 
 
 def _refitted(args: Args) -> Args:
-    statistics = {
-        name: illegal.cropped(args[name], _statistics_shape(args)) for name in _STATISTICS
-    }
-    return statistics | {"grad_out": illegal.cropped(args["grad_out"], args["input"].shape)}
+    shapes = dict.fromkeys(_STATISTICS, _statistics_shape(args)) | {"grad_out": args["input"].shape}
+    return {name: illegal.cropped(args[name], shape) for name, shape in shapes.items()}
 
 
 def _asks_only_for_what_is_there(args: Args) -> bool:

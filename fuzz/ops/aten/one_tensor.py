@@ -20,12 +20,7 @@ def no_options(draw: Draw, dtype: str, shape: Shape) -> Args:
 
 
 def moving(
-    names: str,
-    options: Options,
-    *rules: Rule,
-    least: int = 0,
-    grows: bool = False,
-    **fields: Any,
+    names: str, options: Options, *rules: Rule, least: int = 0, grows: bool = False, **fields: Any
 ) -> list[Op]:
     """Records for these ops. `least` is their lowest rank. An op that `grows` gets small inputs."""
 

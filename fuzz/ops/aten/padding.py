@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import size_at
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule
-from opwitness.fuzz.generation.strategies.operands import NUMERIC, scalar_fits, scalars
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.generation.strategies.windows import leading_sizes, only_batch_empty
 from opwitness.fuzz.ops.aten.one_tensor import moving
@@ -25,7 +23,7 @@ def _pads(draw: Draw, dtype: str, shape: Shape) -> Args:
     pad: list[int] = []
     for size in shape[::-1][: draw.integer(min(len(shape), 1), min(len(shape), 3))]:
         pad += _pad_pair(draw, size, 3, 0.3)
-    return {"pad": tuple(pad), "value": scalars(draw, dtype)}
+    return {"pad": tuple(pad), "value": operands.scalars(draw, dtype)}
 
 
 def _amounts(args: Args) -> tuple[int, ...]:
@@ -48,11 +46,11 @@ def _least_kept(args: Args) -> int:
 
 
 def _last_size(args: Args) -> int:
-    return size_at(args["self"].shape, -1)
+    return dims.size_at(args["self"].shape, -1)
 
 
 def _edge_calls(count: int, reflects: bool, draw: Draw) -> Args:
-    dtype, leading = draw.pick(NUMERIC), leading_sizes(draw, batched=draw.chance(0.6))
+    dtype, leading = draw.pick(operands.NUMERIC), leading_sizes(draw, batched=draw.chance(0.6))
     sizes = [draw.size(empty=0, wide=0.1 if count == 1 else 0) for _ in range(count)]
     padding: list[int] = []
     for size in sizes[::-1]:
@@ -88,7 +86,7 @@ def _edge_op(kind: str, count: int) -> Op:
             lambda draw, args: {"padding": (-_last_size(args), 0, *args["padding"][2:])},
             enforced=False,
         ),
-        illegal.has_dtype("self", NUMERIC, ("bool",), enforced=False),
+        illegal.has_dtype("self", operands.NUMERIC, ("bool",), enforced=False),
     )
     calls = partial(_edge_calls, count, reflects)
     name = f"{kind}_pad{count}d"
@@ -106,7 +104,7 @@ _CONSTANT_RULES: tuple[Rule, ...] = (
         lambda args: _least_kept(args) >= 0,
         lambda draw, args: {"pad": (-_last_size(args) - 1, 0)},
     ),
-    scalar_fits("value", "self"),
+    operands.scalar_fits("value", "self"),
 )
 
 OPS = (

@@ -7,13 +7,7 @@ import numpy as np
 
 from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, setting, usually, with_element
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    FLOATING,
-    INTEGRAL,
-    NUMERIC,
-    result_dtype,
-)
+from opwitness.fuzz.generation.strategies.operands import ANY, FLOATING, INTEGRAL, NUMERIC
 from opwitness.fuzz.ops.aten.pointwise_family import Family, Option, common_dtype, promoted
 from opwitness.fuzz.ops.aten.promotion import (
     changes_order,
@@ -209,7 +203,7 @@ def _both(names: str) -> str:
 
 _NO_BOOL = rule(
     "not-bool",
-    lambda args: "bool" not in map(result_dtype, promoted(args).values()),
+    lambda args: "bool" not in map(operands.result_dtype, promoted(args).values()),
     partial(_retype_operands, "bool"),
 )
 # A kernel that handles a dtype which the CPU merely lacks is not wrong.

@@ -26,8 +26,7 @@ Option = Callable[[Draw, str], object]
 _PROMOTED = ("self", "other", "exponent", "min", "max")
 
 _BROADCASTING = Trait(
-    BROADCASTING,
-    lambda args: len({t.shape for t in args.values() if isinstance(t, Tensor)}) > 1,
+    BROADCASTING, lambda args: len({t.shape for t in args.values() if isinstance(t, Tensor)}) > 1
 )
 
 
@@ -73,10 +72,8 @@ class Family:
             parameters = parameters_of(name)
             types = {k: p.type for k, p in parameters.items() if k in (*_PROMOTED, "condition")}
             given = [each for each, kind in types.items() if kind == "Tensor"]
-            rules = [
-                *self.rules,
-                *(operands.scalar_fits(k, *types) for k in types if k not in given),
-            ]
+            numbers = [each for each in types if each not in given]
+            rules = [*self.rules, *(operands.scalar_fits(each, *types) for each in numbers)]
             traits: tuple[Trait, ...] = ()
             if len(given) > 1:
                 rules = [operands.broadcastable(*given), *rules, _OPERANDS_FIT]

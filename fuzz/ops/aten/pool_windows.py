@@ -5,19 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, windows
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import tensors
-from opwitness.fuzz.generation.strategies.windows import (
-    abbreviated,
-    extent,
-    leading_sizes,
-    only_batch_empty,
-    per_dim,
-    size_lists,
-    size_rules,
-)
 from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Shape
 
 
@@ -29,24 +20,25 @@ class Pool:
 
     def calls(self, draw: Draw) -> Args:
         dtype, batched, has_stride = draw.pick(FLOATING), draw.chance(0.75), draw.chance(0.7)
-        kernel = size_lists(draw, self.dims, (1, 2, 2, 3, 4) if self.dims < 3 else (1, 2, 2, 3))
-        stride = size_lists(draw, self.dims, (1, 2, 2, 3))
+        widths = (1, 2, 2, 3, 4) if self.dims < 3 else (1, 2, 2, 3)
+        kernel = windows.size_lists(draw, self.dims, widths)
+        stride = windows.size_lists(draw, self.dims, (1, 2, 2, 3))
         padding = tuple(draw.integer(0, size // 2) for size in kernel)
-        dilation = size_lists(draw, self.dims, (1, 1, 2) if self.dilates else (1,))
+        dilation = windows.size_lists(draw, self.dims, (1, 1, 2) if self.dilates else (1,))
         args: Args = {
-            "kernel_size": abbreviated(draw, kernel),
-            "stride": abbreviated(draw, stride) if has_stride else (),
-            "padding": abbreviated(draw, padding),
-            "dilation": abbreviated(draw, dilation),
+            "kernel_size": windows.abbreviated(draw, kernel),
+            "stride": windows.abbreviated(draw, stride) if has_stride else (),
+            "padding": windows.abbreviated(draw, padding),
+            "dilation": windows.abbreviated(draw, dilation),
             "ceil_mode": draw.chance(0.4),
             "count_include_pad": not draw.chance(0.4),
             "divisor_override": draw.pick((None, None, None, 2, 3)),
         }
         sizes, usual = [], 5 if self.dims < 3 else 3
         for k, p, d in zip(kernel, padding, dilation, strict=True):
-            least = max(extent(k, d) - (0 if self.kernel_must_fit else 2 * p), 1)
+            least = max(windows.extent(k, d) - (0 if self.kernel_must_fit else 2 * p), 1)
             sizes.append(least - 1 + draw.size(usual=usual, empty=0, wide=0.1 / self.dims**2))
-        shape = (*leading_sizes(draw, batched=batched), *sizes)
+        shape = (*windows.leading_sizes(draw, batched=batched), *sizes)
         return args | {"self": tensors(draw, dtype, shape)}
 
     def axes(self, args: Args) -> Iterator[tuple[int, ...]]:
@@ -54,12 +46,12 @@ class Pool:
         kernel = args["kernel_size"]
         lists = (kernel, args["stride"] or kernel, args["padding"], args.get("dilation", (1,)))
         sizes = args["self"].spec.shape[-self.dims :]
-        return zip(sizes, *(per_dim(each, self.dims) for each in lists), strict=True)
+        return zip(sizes, *(windows.per_dim(each, self.dims) for each in lists), strict=True)
 
     def pooled_sizes(self, args: Args) -> list[int]:
         sizes = []
         for size, kernel, stride, padding, dilation in self.axes(args):
-            room = size + 2 * padding - extent(kernel, dilation)
+            room = size + 2 * padding - windows.extent(kernel, dilation)
             count = (room + stride - 1 if args["ceil_mode"] else room) // stride + 1
             # The last window must start inside the input or its leading padding.
             starts_outside = args["ceil_mode"] and (count - 1) * stride >= size + padding
@@ -88,11 +80,11 @@ class Pool:
         )
         return (
             illegal.has_rank("self", self.dims + 1, self.dims + 2),
-            *size_rules("kernel_size", 1, count),
-            *size_rules("stride", 1, count, may_be_empty=True),
-            *size_rules("padding", 0, count),
-            *(size_rules("dilation", 1, count) if self.dilates else ()),
-            only_batch_empty("self", self.dims),
+            *windows.size_rules("kernel_size", 1, count),
+            *windows.size_rules("stride", 1, count, may_be_empty=True),
+            *windows.size_rules("padding", 0, count),
+            *(windows.size_rules("dilation", 1, count) if self.dilates else ()),
+            windows.only_batch_empty("self", self.dims),
             rule(
                 "padding-within-half-a-kernel",
                 lambda args: all(pad <= kernel // 2 for _, kernel, _, pad, _ in self.axes(args)),

@@ -7,26 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import (
-    dim_in_range,
-    dim_lists,
-    dims,
-    dims_distinct,
-    listed,
-    resized,
-    seldom_zero,
-    size_at,
-    wrap,
-)
+from opwitness.fuzz.generation.strategies import dims, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, usually, with_shape
-from opwitness.fuzz.generation.strategies.operands import (
-    ANY,
-    FLOATING,
-    NUMERIC,
-    any_shapes,
-    promote,
-)
+from opwitness.fuzz.generation.strategies.operands import ANY, FLOATING, NUMERIC
 from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_moderate, tensors
 from opwitness.fuzz.ops.record import Tolerances, aten, parameters_of
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
@@ -45,7 +28,8 @@ from opwitness.oracles.numerics.tolerances import (
 def _reduced(args: Args) -> tuple[int, ...]:
     """The dimensions that are reduced. An empty list means all of them."""
     rank = len(args["self"].spec.shape)
-    return tuple(wrap(dim, rank) for dim in listed(args.get("dim")))[:rank] or tuple(range(rank))
+    given = tuple(dims.wrap(dim, rank) for dim in dims.listed(args.get("dim")))
+    return given[:rank] or tuple(range(rank))
 
 
 def _terms(args: Args) -> int:
@@ -59,7 +43,7 @@ def _result_dtype(args: Args) -> str:
 
 def _calls(name: str, dtypes: Sequence[str], needs_elements: bool, draw: Draw) -> Args:
     parameters = parameters_of(name)
-    dtype, shape = draw.pick(dtypes), any_shapes(draw, long=0.06)
+    dtype, shape = draw.pick(dtypes), operands.any_shapes(draw, long=0.06)
     if needs_elements:
         shape = tuple(max(size, 1) for size in shape)
     args: Args = {"half_to_float": False}  # The CPU has no kernel for it.
@@ -69,12 +53,13 @@ def _calls(name: str, dtypes: Sequence[str], needs_elements: bool, draw: Draw) -
     if "correction" in parameters:
         args["correction"] = draw.pick((None, 1, 0, 2, 0.5))
     if "dtype" in parameters and draw.chance(0.2):
-        args["dtype"] = promote(dtype, draw.pick(NUMERIC))
+        args["dtype"] = operands.promote(dtype, draw.pick(NUMERIC))
     if dim := parameters.get("dim"):
-        chosen = dim_lists(draw, len(shape), least=0) if dim.is_list else dims(draw, len(shape))
+        rank = len(shape)
+        chosen = dims.several(draw, rank, least=0) if dim.is_list else dims.one(draw, rank)
         args["dim"] = None if dim.optional and draw.chance(0.15) else chosen
     if "k" in parameters:
-        args["k"] = seldom_zero(draw, size_at(shape, args["dim"]))
+        args["k"] = dims.seldom_zero(draw, dims.size_at(shape, args["dim"]))
     return {**args, "self": tensors(draw, dtype, shape)}
 
 
@@ -89,8 +74,8 @@ def _with_product_in_range(draw: Draw, args: Args) -> Args:
         return args
     values = cast(rows, "float64")
     exponents = _exponents(values)
-    dims = [dim + 1 for dim in _reduced(args)]
-    totals = np.abs(exponents).reshape(len(rows), *spec.shape).sum(tuple(dims))
+    axes = tuple(dim + 1 for dim in _reduced(args))
+    totals = np.abs(exponents).reshape(len(rows), *spec.shape).sum(axes)
     excess = totals.reshape(len(rows), -1).max(axis=1, keepdims=True) / _exponent_limit(spec.dtype)
     scaled = values / 2**exponents * 2 ** (exponents * 0.9 / np.maximum(excess, 1))
     return args | {"self": Payloads(spec, cast(np.where(excess > 1, scaled, values), spec.dtype))}
@@ -98,13 +83,13 @@ def _with_product_in_range(draw: Draw, args: Args) -> Args:
 
 def _empty_a_dimension(draw: Draw, args: Args) -> Args:
     dim = next(iter(_reduced(args)), 0)
-    return {"self": with_shape(args["self"], resized(args["self"].shape, dim, 0))}
+    return {"self": with_shape(args["self"], dims.resized(args["self"].shape, dim, 0))}
 
 
 def _dtype_widens(args: Args) -> bool:
     """Whether `dtype` holds the input. If not, the result depends on when it is narrowed."""
-    dtype = args["dtype"]
-    return dtype is None or (dtype != "bool" and promote(args["self"].dtype, dtype) == dtype)
+    own, dtype = args["self"].dtype, args["dtype"]
+    return dtype is None or (dtype != "bool" and operands.promote(own, dtype) == dtype)
 
 
 def _in_float64(args: Args) -> Args:
@@ -188,9 +173,9 @@ def _variance_and_mean(args: Args) -> Sequence[Tolerance]:
 
 
 def _gated_calls(draw: Draw) -> Args:
-    dtype, shape = draw.pick(FLOATING), any_shapes(draw, 1, most=300)
-    dim = dims(draw, len(shape))
-    return {"self": tensors(draw, dtype, resized(shape, dim, 2 * shape[dim])), "dim": dim}
+    dtype, shape = draw.pick(FLOATING), operands.any_shapes(draw, 1, most=300)
+    dim = dims.one(draw, len(shape))
+    return {"self": tensors(draw, dtype, dims.resized(shape, dim, 2 * shape[dim])), "dim": dim}
 
 
 def _softmax(args: Args) -> Sequence[Tolerance]:
@@ -255,8 +240,8 @@ _SOFTMAX_RULES = (
 )
 _K_IN_RANGE = rule(
     "k-in-range",
-    lambda args: 0 <= args["k"] <= size_at(args["self"].shape, args["dim"]),
-    lambda draw, args: {"k": draw.pick((size_at(args["self"].shape, args["dim"]) + 1, -1))},
+    lambda args: 0 <= args["k"] <= dims.size_at(args["self"].shape, args["dim"]),
+    lambda draw, args: {"k": draw.pick((dims.size_at(args["self"].shape, args["dim"]) + 1, -1))},
 )
 
 
@@ -269,8 +254,8 @@ def _exact(
     **fields: Any,
 ) -> Op:
     parameters = parameters_of(name)
-    general: list[Rule] = [dim_in_range()] if "dim" in parameters else []
-    general += [dims_distinct()] if general and parameters["dim"].is_list else []
+    general: list[Rule] = [dims.in_range()] if "dim" in parameters else []
+    general += [dims.distinct()] if general and parameters["dim"].is_list else []
     usual = [usually("dtype-widens", _dtype_widens)] if "dtype" in parameters else []
 
     def calls(draw: Draw) -> Args:
@@ -310,12 +295,12 @@ OPS = (
         "reduction",
         _gated_calls,
         (
-            dim_in_range(),
+            dims.in_range(),
             rule(
                 "size-even",
-                lambda args: size_at(args["self"].shape, args["dim"]) % 2 == 0,
+                lambda args: dims.size_at(args["self"].shape, args["dim"]) % 2 == 0,
                 lambda draw, a: {
-                    "self": with_shape(a["self"], resized(a["self"].shape, a["dim"], 3))
+                    "self": with_shape(a["self"], dims.resized(a["self"].shape, a["dim"], 3))
                 },
             ),
             illegal.usually_floats("self"),

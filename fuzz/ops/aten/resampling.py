@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, windows
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, setting, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.payloads import below, payloads
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
-from opwitness.fuzz.generation.strategies.windows import leading_sizes
 from opwitness.fuzz.ops.record import Tolerances, aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Tensor
 from opwitness.model.dtypes import HALVES, float_limits
@@ -27,7 +26,7 @@ def _image(args: Args) -> Tensor:
 def _upsample_calls(draw: Draw) -> Args:
     dtype, by_factor, align_corners = draw.pick(FLOATING), draw.chance(0.5), draw.chance(0.4)
     factors = tuple(draw.pick((2.0, 1.0, 1.5, 0.5, 1.25, 3.0, 0.7)) for _ in range(2))
-    leading = leading_sizes(draw, batched=True)
+    leading = windows.leading_sizes(draw, batched=True)
     sizes = [draw.size(usual=6, empty=0, wide=0) + (factor < 1) for factor in factors]
     wanted = tuple(draw.size(usual=9, empty=0, wide=0) for _ in range(2))
     return {
@@ -42,12 +41,8 @@ def _antialiased_calls(draw: Draw) -> Args:
     args = _upsample_calls(draw)
     height, width = args["scale_factors"] or (None, None)
     sizes = tuple(map(int, _upsampled_sizes(args)))
-    return args | {
-        "self": args["input"],
-        "output_size": sizes,
-        "scales_h": height,
-        "scales_w": width,
-    }
+    scales = {"scales_h": height, "scales_w": width}
+    return args | {"self": args["input"], "output_size": sizes, **scales}
 
 
 def _upsampled_sizes(args: Args) -> Sequence[float]:
@@ -109,7 +104,7 @@ def _grid_calls(draw: Draw) -> Args:
     style = draw.pick(("lattice", "anywhere", "anywhere", "far", "any value"))
     args: Args = {name: draw.integer(0, 2) for name in ("interpolation_mode", "padding_mode")}
     args["align_corners"] = draw.chance(0.5)
-    batch, channels = leading_sizes(draw, batched=True)
+    batch, channels = windows.leading_sizes(draw, batched=True)
     sizes = [draw.size(usual=5, empty=0, wide=0) for _ in range(2)]
     rows, columns = draw.size(usual=3, empty=0.02, wide=0), min(draw.size(empty=0.02), 19)
     size = (draw.n_payloads, batch * rows * columns * 2)

@@ -6,18 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, other_size, rule, usually
-from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import made_contiguous, tensors
-from opwitness.fuzz.ops.aten.normalization import (
-    EPS_POSITIVE,
-    epsilons,
-    is_extreme,
-    parameter_dtypes,
-    seldom_extreme,
-    usual_dtypes,
-)
+from opwitness.fuzz.ops.aten import normalization
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
 from opwitness.model.dtypes import FLOATS, float_limits
@@ -28,26 +20,24 @@ _AFFINE = ("weight", "bias")
 
 
 def _tensors(draw: Draw, shape: Shape, parameter_shape: Shape) -> Args:
-    dtype, parameter_dtype = parameter_dtypes(draw)
-    args: Args = {"eps": epsilons(draw), "input": tensors(draw, dtype, shape)}
+    dtype, parameter_dtype = normalization.parameter_dtypes(draw)
+    args: Args = {"eps": normalization.epsilons(draw), "input": tensors(draw, dtype, shape)}
     for name in _AFFINE:
         args[name] = tensors(draw, parameter_dtype, parameter_shape) if draw.chance(0.7) else None
-    return seldom_extreme(draw, args)
+    return normalization.seldom_extreme(draw, args)
 
 
 def layer_calls(draw: Draw) -> Args:
-    shape = any_shapes(draw, 1, long=0.04)
+    shape = operands.any_shapes(draw, 1, long=0.04)
     first = draw.integer(0, len(shape) - 1)
     normalized = tuple(max(size, 1) for size in shape[first:])
-    return {
-        "normalized_shape": normalized,
-        **_tensors(draw, shape[:first] + normalized, normalized),
-    }
+    args = _tensors(draw, shape[:first] + normalized, normalized)
+    return {"normalized_shape": normalized, **args}
 
 
 def group_calls(draw: Draw) -> Args:
     groups = draw.pick((1, 2, 2, 3))
-    batch, per_group, *rest = any_shapes(draw, 2, most=200, long=0.02)
+    batch, per_group, *rest = operands.any_shapes(draw, 2, most=200, long=0.02)
     shape = (batch, groups * max(per_group, 1), *(max(size, 1) for size in rest))
     sizes = {"N": batch, "C": shape[1], "HxW": math.prod(shape[2:]), "group": groups}
     args: Args = sizes | _tensors(draw, shape, shape[1:2])
@@ -83,7 +73,7 @@ def like_input(args: Args, name: str) -> Array:
 
 
 def _is_row_extreme(args: Args) -> Array:
-    return np.asarray(is_extreme(_rows(args), args).any(axis=1))
+    return np.asarray(normalization.is_extreme(_rows(args), args).any(axis=1))
 
 
 def _extreme_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -91,7 +81,7 @@ def _extreme_rows(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _extreme_elements(args: Args, outputs: Sequence[Tensor]) -> Array:
-    weight, bias = (is_extreme(like_input(args, name), args) for name in _AFFINE)
+    weight, bias = (normalization.is_extreme(like_input(args, name), args) for name in _AFFINE)
     return np.asarray(per_element(args, _is_row_extreme(args)) | weight | bias)
 
 
@@ -130,9 +120,9 @@ def _norm(name: str, draw: Callable[[Draw], Args], *rules: Rule) -> Op:
     general = (
         *map(has_parameter_shape, _AFFINE),
         illegal.has_dtype("input", FLOATS, ("int32",)),
-        usual_dtypes(_AFFINE),
+        normalization.usual_dtypes(_AFFINE),
         usually("rows-not-empty", row_length),
-        EPS_POSITIVE,
+        normalization.EPS_POSITIVE,
     )
     return aten(name, "norm", draw, (*rules, *general), _tolerances)
 

@@ -64,9 +64,8 @@ def _follows_own_mask(args: Args, outputs: Sequence[Tensor]) -> _Limits:
     given, chance = args["input"].values, _drop_chance(args)
     limits = float_limits(args["input"].dtype)
     exact = given * (outputs[1].values != 0) * (0 if chance == 1 else 1 / (1 - chance))
-    slack = np.where(
-        (chance > 0) & (exact != 0), 2 * limits.eps * np.abs(exact) + limits.smallest, 0
-    )
+    is_scaled = (chance > 0) & (exact != 0)
+    slack = np.where(is_scaled, 2 * limits.eps * np.abs(exact) + limits.smallest, 0)
     # A dropped infinity may be multiplied by 0 or replaced, and a scaled value may overflow.
     is_judged = np.isfinite(given) & (np.abs(exact) + slack <= limits.largest)
     return np.where(is_judged, exact - slack, np.nan), exact + slack
@@ -87,11 +86,7 @@ OPS = (
         "randperm",
         "random",
         _permutation_calls,
-        (
-            illegal.at_least("n", 0),
-            usually("dtype-counts-to-n", _counts_exactly),
-            NOT_PINNED,
-        ),
+        (illegal.at_least("n", 0), usually("dtype-counts-to-n", _counts_exactly), NOT_PINNED),
         Within(limits=_each_once),
         reference_call=contiguous,
     ),

@@ -3,17 +3,8 @@
 from collections.abc import Callable
 
 from opwitness.fuzz.generation.op import mixed_dtypes_among
-from opwitness.fuzz.generation.strategies.dims import (
-    dim_in_range,
-    dims,
-    from_either_end,
-    resized,
-    seldom_zero,
-    size_at,
-    wrap,
-)
+from opwitness.fuzz.generation.strategies import dims, operands
 from opwitness.fuzz.generation.strategies.illegal import at_least, has_shape, rule
-from opwitness.fuzz.generation.strategies.operands import ANY
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import Options, moving
 from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape
@@ -23,11 +14,11 @@ _MOST_PARTS = 12
 
 
 def _size(args: Args) -> int:
-    return size_at(args["self"].shape, args["dim" if "dim" in args else "dimension"])
+    return dims.size_at(args["self"].shape, args["dim" if "dim" in args else "dimension"])
 
 
 def _slices(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim, step = dims(draw, len(shape)), draw.pick((1, 1, 2, 3, 7))
+    dim, step = dims.one(draw, len(shape)), draw.pick((1, 1, 2, 3, 7))
     size = shape[dim]
     start, end = (
         draw.pick((None, draw.integer(-size - 2, size + 2), draw.integer(0, size), 2**63 - 1))
@@ -41,18 +32,19 @@ def _slices(draw: Draw, dtype: str, shape: Shape) -> Args:
 
 def _sliced_shape(shape: Shape, args: Args) -> Shape:
     kept = range(shape[args["dim"]])[args["start"] : args["end"] : args["step"]]
-    return resized(shape, args["dim"], len(kept))
+    return dims.resized(shape, args["dim"], len(kept))
 
 
 def _selections(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
+    dim = dims.one(draw, len(shape))
     size = max(shape[dim], 1)
-    index = from_either_end(draw, draw.integer(0, size - 1), size, 0.3)
-    return {"self": tensors(draw, dtype, resized(shape, dim, size)), "dim": dim, "index": index}
+    index = dims.from_either_end(draw, draw.integer(0, size - 1), size, 0.3)
+    shape = dims.resized(shape, dim, size)
+    return {"self": tensors(draw, dtype, shape), "dim": dim, "index": index}
 
 
 def _selected_shape(shape: Shape, args: Args) -> Shape:
-    dim = wrap(args["dim"], len(shape))
+    dim = dims.wrap(args["dim"], len(shape))
     return shape[:dim] + shape[dim + 1 :]
 
 
@@ -64,20 +56,20 @@ def _scatter_op(
     def with_source(draw: Draw, dtype: str, shape: Shape) -> Args:
         args = options(draw, dtype, shape)
         # Only to floats, since a cast to an integer is unspecified for most of them.
-        source_dtype = draw.pick(ANY) if is_float(dtype) and draw.chance(0.2) else dtype
+        source_dtype = draw.pick(operands.ANY) if is_float(dtype) and draw.chance(0.2) else dtype
         return args | {"src": tensors(draw, source_dtype, shape_of(shape, args))}
 
     fits = has_shape("src", lambda args: shape_of(args["self"].shape, args))
     traits = (mixed_dtypes_among("self", "src"),)
-    return moving(name, with_source, dim_in_range(), *rules, fits, least=1, traits=traits)
+    return moving(name, with_source, dims.in_range(), *rules, fits, least=1, traits=traits)
 
 
 def _narrowings(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
-    length = seldom_zero(draw, shape[dim])
+    dim = dims.one(draw, len(shape))
+    length = dims.seldom_zero(draw, shape[dim])
     start = draw.integer(0, shape[dim] - length)
     if start < shape[dim]:
-        start = from_either_end(draw, start, shape[dim], 0.3)
+        start = dims.from_either_end(draw, start, shape[dim], 0.3)
     return {"dim": dim, "start": start, "length": length}
 
 
@@ -88,29 +80,27 @@ def _narrows_within(args: Args) -> bool:
 
 
 def _unfoldings(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
-    size = seldom_zero(draw, min(size_at(shape, dim), 9))
+    dim = dims.one(draw, len(shape))
+    size = dims.seldom_zero(draw, min(dims.size_at(shape, dim), 9))
     return {"dimension": dim, "size": size, "step": draw.pick((1, 1, 2, 3, 7))}
 
 
 def _even_splits(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
+    dim = dims.one(draw, len(shape))
     return {"dim": dim, "split_size": draw.integer(shape[dim] // _MOST_PARTS + 1, shape[dim] + 1)}
 
 
 def _uneven_splits(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
-    cuts = sorted(seldom_zero(draw, shape[dim]) for _ in range(draw.integer(0, 3)))
+    dim = dims.one(draw, len(shape))
+    cuts = sorted(dims.seldom_zero(draw, shape[dim]) for _ in range(draw.integer(0, 3)))
     sizes = (end - start for start, end in zip((0, *cuts), (*cuts, shape[dim]), strict=True))
     return {"dim": dim, "split_sizes": tuple(sizes)}
 
 
 def _unbindings(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim = dims(draw, len(shape))
-    return {
-        "dim": dim,
-        "self": tensors(draw, dtype, resized(shape, dim, min(shape[dim], _MOST_PARTS))),
-    }
+    dim = dims.one(draw, len(shape))
+    shape = dims.resized(shape, dim, min(shape[dim], _MOST_PARTS))
+    return {"dim": dim, "self": tensors(draw, dtype, shape)}
 
 
 _STEP = at_least("step", 1)
@@ -121,14 +111,14 @@ _INDEX = rule(
 )
 
 OPS = (
-    *moving("slice.Tensor slice_copy.Tensor", _slices, dim_in_range(), _STEP, least=1),
-    *moving("select.int select_copy.int", _selections, dim_in_range(), _INDEX, least=1),
+    *moving("slice.Tensor slice_copy.Tensor", _slices, dims.in_range(), _STEP, least=1),
+    *moving("select.int select_copy.int", _selections, dims.in_range(), _INDEX, least=1),
     *_scatter_op("slice_scatter", _slices, _sliced_shape, _STEP),
     *_scatter_op("select_scatter", _selections, _selected_shape, _INDEX),
     *moving(
         "narrow_copy",
         _narrowings,
-        dim_in_range(),
+        dims.in_range(),
         at_least("length", 0),
         rule(
             "part-within-size",
@@ -140,7 +130,7 @@ OPS = (
     *moving(
         "unfold_copy",
         _unfoldings,
-        dim_in_range("dimension"),
+        dims.in_range("dimension"),
         at_least("size", 0),
         _STEP,
         rule(
@@ -151,7 +141,7 @@ OPS = (
     *moving(
         "split_copy.Tensor",
         _even_splits,
-        dim_in_range(),
+        dims.in_range(),
         rule(
             "split-size-positive",
             lambda args: args["split_size"] > 0 or args["split_size"] == _size(args),
@@ -162,7 +152,7 @@ OPS = (
     *moving(
         "split_with_sizes split_with_sizes_copy",
         _uneven_splits,
-        dim_in_range(),
+        dims.in_range(),
         rule(
             "sizes-not-negative",
             lambda args: min(args["split_sizes"], default=0) >= 0,
@@ -177,5 +167,5 @@ OPS = (
         ),
         least=1,
     ),
-    *moving("unbind_copy.int", _unbindings, dim_in_range(), least=1),
+    *moving("unbind_copy.int", _unbindings, dims.in_range(), least=1),
 )

@@ -4,20 +4,8 @@ import math
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies.dims import (
-    dim_in_range,
-    dim_lists,
-    dims,
-    dims_distinct,
-    size_at,
-)
-from opwitness.fuzz.generation.strategies.illegal import (
-    has_rank,
-    rule,
-    setting,
-    sizes_not_negative,
-    usually,
-)
+from opwitness.fuzz.generation.strategies import dims, illegal
+from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.tensor_options import STRIDE_FOR_EACH_SIZE
 from opwitness.fuzz.generation.strategies.tensors import dense_tensors, made_contiguous, tensors
 from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving, no_options
@@ -26,7 +14,7 @@ from opwitness.oracles.numerics.reference_calls import as_given
 
 
 def _permutations(draw: Draw, dtype: str, shape: Shape) -> Args:
-    return {"dims": dim_lists(draw, len(shape), least=len(shape))[: len(shape)]}
+    return {"dims": dims.several(draw, len(shape), least=len(shape))[: len(shape)]}
 
 
 def _expansions(draw: Draw, dtype: str, shape: Shape) -> Args:
@@ -45,7 +33,7 @@ def _expands(args: Args) -> bool:
 
 
 def _diagonals(draw: Draw, dtype: str, shape: Shape) -> Args:
-    first, second = dim_lists(draw, len(shape), least=2, most=2)
+    first, second = dims.several(draw, len(shape), least=2, most=2)
     offset = draw.pick(DIAGONALS)
     if not draw.chance(0.15):  # Past a corner the diagonal is empty.
         offset = max(min(offset, shape[second] - 1), 1 - shape[first])
@@ -127,19 +115,19 @@ OPS = (
     *moving("alias alias_copy detach_copy lift_fresh_copy", no_options),
     *moving(
         "squeeze.dim squeeze_copy.dim",
-        lambda draw, dtype, shape: {"dim": dims(draw, len(shape))},
-        dim_in_range(),
+        lambda draw, dtype, shape: {"dim": dims.one(draw, len(shape))},
+        dims.in_range(),
     ),
     *moving(
         "squeeze.dims squeeze_copy.dims",
-        lambda draw, dtype, shape: {"dim": dim_lists(draw, len(shape), least=0)},
-        dim_in_range(),
-        dims_distinct(),
+        lambda draw, dtype, shape: {"dim": dims.several(draw, len(shape), least=0)},
+        dims.in_range(),
+        dims.distinct(),
     ),
     *moving(
         "unsqueeze unsqueeze_copy",
-        lambda draw, dtype, shape: {"dim": dims(draw, len(shape) + 1)},
-        dim_in_range(rank=lambda args: args["self"].ndim + 1),
+        lambda draw, dtype, shape: {"dim": dims.one(draw, len(shape) + 1)},
+        dims.in_range(rank=lambda args: args["self"].ndim + 1),
     ),
     *moving(
         "permute permute_copy",
@@ -149,19 +137,19 @@ OPS = (
             lambda a: len(a["dims"]) == a["self"].ndim,
             lambda draw, a: {"dims": a["dims"][1:]},
         ),
-        dim_in_range("dims"),
-        dims_distinct("dims"),
+        dims.in_range("dims"),
+        dims.distinct("dims"),
     ),
     *moving(
         "transpose_copy.int",
-        lambda draw, dtype, shape: {name: dims(draw, len(shape)) for name in ("dim0", "dim1")},
-        dim_in_range("dim0"),
-        dim_in_range("dim1"),
+        lambda draw, dtype, shape: {name: dims.one(draw, len(shape)) for name in ("dim0", "dim1")},
+        dims.in_range("dim0"),
+        dims.in_range("dim1"),
     ),
     *moving(
         "t_copy",
         lambda draw, dtype, shape: {"self": tensors(draw, dtype, shape[:2])},
-        has_rank("self", 0, 1, 2),
+        illegal.has_rank("self", 0, 1, 2),
     ),
     *moving(
         "expand expand_copy",
@@ -169,15 +157,15 @@ OPS = (
         rule(
             "sizes-expand",
             _expands,
-            lambda draw, a: {"size": (*a["size"][:-1], size_at(a["self"].shape, -1) + 2)},
+            lambda draw, a: {"size": (*a["size"][:-1], dims.size_at(a["self"].shape, -1) + 2)},
         ),
         grows=True,
     ),
     *moving(
         "diagonal diagonal_copy",
         _diagonals,
-        dim_in_range("dim1"),
-        dim_in_range("dim2"),
+        dims.in_range("dim1"),
+        dims.in_range("dim2"),
         rule(
             "dims-distinct",
             lambda a: a["self"].ndim < 2 or (a["dim1"] - a["dim2"]) % a["self"].ndim,
@@ -193,19 +181,19 @@ OPS = (
         rule(
             "strides-allow-a-view",
             lambda args: _needs_no_copy(args["self"].spec, args["size"]),
-            setting(size=(-1,)),
+            illegal.setting(size=(-1,)),
         ),
     ),
     *moving(
         "as_strided as_strided_copy",
         _restridings,
         STRIDE_FOR_EACH_SIZE,
-        sizes_not_negative("size"),
-        sizes_not_negative("stride"),
+        illegal.sizes_not_negative("size"),
+        illegal.sizes_not_negative("stride"),
         rule(
             "offset-not-negative",
             lambda args: (args["storage_offset"] or 0) >= 0,
-            setting(storage_offset=-1),
+            illegal.setting(storage_offset=-1),
         ),
         rule(
             "stays-in-storage",

@@ -6,17 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.dims import dim_in_range, dims
-from opwitness.fuzz.generation.strategies.grids import (
-    CODE_DTYPES,
-    SCALES,
-    code_ranges,
-    is_near_a_tie,
-    range_fits,
-)
+from opwitness.fuzz.generation.strategies import dims, grids, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
-from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.payloads import below, choose
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
@@ -29,7 +20,6 @@ from opwitness.oracles.op_spec import Function, StandIn
 
 _VALUE_DTYPES = ("float32", *HALVES)
 _RANGE = "int quant_min, int quant_max, ScalarType dtype"
-_OUT_DTYPE = ", *, ScalarType? out_dtype=None"
 # The names of the scale and the zero point, for each kind of op that takes them as tensors.
 _GRID_TENSORS = {
     "tensor": ("scale", "zero_point"),
@@ -47,27 +37,21 @@ def _grid_shape(kind: str, shape: Shape, axis: int) -> Shape:
 
 
 def _calls(kind: str, quantizes: bool, draw: Draw) -> Args:
-    dtype, low, high = code_ranges(draw)
+    dtype, low, high = grids.code_ranges(draw)
     value_dtype = draw.pick(("float32", *_VALUE_DTYPES))
     scale_dtype = draw.pick(("float64", "float64", "float32"))
     zero_dtype = draw.pick(("int64", *INDEX_DTYPES))
-    shape = any_shapes(draw, int(kind in ("channel", "token")))
-    axis = dims(draw, len(shape))
-    args: Args = {
-        "quant_min": low,
-        "quant_max": high,
-        "dtype": dtype,
-        "axis": axis,
-        "output_dtype": value_dtype,
-    }
-    args["out_dtype"] = None if draw.chance(0.5) else value_dtype
+    shape = operands.any_shapes(draw, int(kind in ("channel", "token")))
+    axis = dims.one(draw, len(shape))
+    args: Args = {"quant_min": low, "quant_max": high, "dtype": dtype, "axis": axis}
+    args |= {"output_dtype": value_dtype, "out_dtype": None if draw.chance(0.5) else value_dtype}
     if kind == "number":
-        args["scale"] = draw.pick(SCALES)
+        args["scale"] = draw.pick(grids.SCALES)
         args["zero_point"] = draw.pick((max(low, 0), high, low, low + 1))
     else:
         own = _grid_shape(kind, shape, axis)
         size = (draw.n_payloads, math.prod(own))
-        scales = tensors(draw, scale_dtype, own, choose(draw.rng, size, np.array(SCALES)))
+        scales = tensors(draw, scale_dtype, own, choose(draw.rng, size, np.array(grids.SCALES)))
         zeros = tensors(draw, zero_dtype, own, low + below(draw.rng, size, high - low + 1))
         is_symmetric = kind == "channel" and not quantizes and draw.chance(0.3)
         args |= zip(_GRID_TENSORS[kind], (scales, None if is_symmetric else zeros), strict=True)
@@ -89,9 +73,8 @@ def _has_no_one_code(kind: str, args: Args, outputs: Sequence[Tensor]) -> Array:
     # Dividing by a power of two is exact, and the tie then goes to the even step. For tokens, torch
     # adds the zero point first, and so takes the even code.
     is_exact = (np.frexp(scale)[0] == 0.5) & (kind != "token")
-    return np.asarray(
-        np.isnan(steps) | (is_near_a_tie(steps, np.abs(steps) + np.abs(zero)) & ~is_exact)
-    )
+    is_near_tie = grids.is_near_a_tie(steps, np.abs(steps) + np.abs(zero))
+    return np.asarray(np.isnan(steps) | (is_near_tie & ~is_exact))
 
 
 def _result_dtype(args: Args) -> str:
@@ -119,9 +102,7 @@ def _wraps_off_its_grid(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _in_float64(args: Args) -> Args:
-    return widened(args) | {
-        name: "float64" for name in ("out_dtype", "output_dtype") if name in args
-    }
+    return widened(args) | {k: "float64" for k in ("out_dtype", "output_dtype") if k in args}
 
 
 def _has_usual_grid(args: Args) -> bool:
@@ -141,11 +122,11 @@ def _has_usual_grid(args: Args) -> bool:
 
 
 def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
-    rules: list[Rule] = [usually("usual-code-dtype", lambda args: args["dtype"] in CODE_DTYPES)]
+    rules = [usually("usual-code-dtype", lambda args: args["dtype"] in grids.CODE_DTYPES)]
     if kind in ("channel", "token"):
         rules.append(usually("input-not-scalar", lambda args: args["input"].ndim))
     if kind == "channel":
-        rules.append(dim_in_range("axis", lambda args: args["input"].ndim))
+        rules.append(dims.in_range("axis", lambda args: args["input"].ndim))
 
     def grid_shape(args: Args) -> Shape:
         return _grid_shape(kind, args["input"].shape, args.get("axis", 0))
@@ -155,11 +136,11 @@ def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
         rules.append(illegal.has_shape(name, grid_shape, enforced=False))
     if quantizes:
         rules += [
-            range_fits(enforced=True),
+            grids.range_fits(enforced=True),
             illegal.has_dtype("input", _VALUE_DTYPES, ("int32", "float64"), enforced=False),
         ]
     else:
-        breaks = lambda draw, args: {"input": args["input"].astype(draw.pick(CODE_DTYPES))}  # noqa: E731
+        breaks = lambda draw, args: {"input": args["input"].astype(draw.pick(grids.CODE_DTYPES))}  # noqa: E731
         rules += [
             rule(
                 "input-has-dtype",
@@ -167,13 +148,14 @@ def _rules(kind: str, quantizes: bool) -> Sequence[Rule]:
                 breaks,
                 enforced=kind != "token",
             ),
-            range_fits(enforced=False),
+            grids.range_fits(enforced=False),
             usually("usual-result-dtype", lambda args: _result_dtype(args) in FLOATS),
         ]
     return (*rules, usually("usual-grid", _has_usual_grid))
 
 
-def _quantize(name: str, kind: str, grid: str, reference: Function) -> Op:
+def _quantize(name: str, kind: str, grid: str) -> Op:
+    reference = references.quantize_channels if kind == "channel" else references.quantize
     return quantized(
         f"quantize_{name}(Tensor input, {grid}, {_RANGE}) -> Tensor",
         partial(_calls, kind, True),
@@ -185,18 +167,18 @@ def _quantize(name: str, kind: str, grid: str, reference: Function) -> Op:
     )
 
 
-def _dequantize(name: str, kind: str, grid: str, reference: Function) -> Op:
-    is_token = kind == "token"
-    result = ", ScalarType output_dtype" if is_token else _OUT_DTYPE
+def _dequantize(name: str, kind: str, grid: str) -> Op:
+    reference = references.dequantize_channels if kind == "channel" else references.dequantize
+    fake: Function = references.fake_dequantize
+    result = ", *, ScalarType? out_dtype=None"
+    if kind == "token":  # With the dtype last and by position, it looks like the opposite op.
+        result, fake = ", ScalarType output_dtype", references.fake_quantize
     return quantized(
         f"dequantize_{name}(Tensor input, {grid}, {_RANGE}{result}) -> Tensor",
         partial(_calls, kind, False),
         _rules(kind, False),
         _dequantized,
-        # With the dtype last and by position, it looks like the opposite op.
-        stand_in=StandIn(
-            reference, references.fake_quantize if is_token else references.fake_dequantize
-        ),
+        stand_in=StandIn(reference, fake),
         reference_call=_in_float64,
         plan_illegal=lambda args: (Spec.contiguous(_result_dtype(args), args["input"].shape),),
     )
@@ -209,18 +191,7 @@ _SHARED = (
 )
 
 OPS = (
-    *(_quantize(*each, references.quantize) for each in _SHARED),
-    *(_dequantize(*each, references.dequantize) for each in _SHARED),
-    _quantize(
-        "per_channel",
-        "channel",
-        "Tensor scales, Tensor zero_points, int axis",
-        references.quantize_channels,
-    ),
-    _dequantize(
-        "per_channel",
-        "channel",
-        "Tensor scales, Tensor? zero_points, int axis",
-        references.dequantize_channels,
-    ),
+    *(record(*each) for record in (_quantize, _dequantize) for each in _SHARED),
+    _quantize("per_channel", "channel", "Tensor scales, Tensor zero_points, int axis"),
+    _dequantize("per_channel", "channel", "Tensor scales, Tensor? zero_points, int axis"),
 )

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.grids import CODE_DTYPES, code_ranges, is_near_a_tie
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
-from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
 from opwitness.fuzz.ops.record import quantized
@@ -23,18 +22,9 @@ _LEAST_AGREED_SCALE = 1e-4
 
 def _calls(draw: Draw) -> Args:
     (dtype, low, high), eps = code_ranges(draw), draw.pick((2.0**-23, 2.0**-12, 0.25))
-    shape = tuple(max(size, 1) for size in any_shapes(draw, 1, long=0.03))
-    return {
-        "input": tensors(draw, "float32", shape),
-        "quant_min": low,
-        "quant_max": high,
-        "eps": eps,
-        "dtype": dtype,
-    }
-
-
-def _token_calls(draw: Draw) -> Args:
-    return _calls(draw) | {"dtype": "int8"}
+    shape = tuple(max(size, 1) for size in operands.any_shapes(draw, 1, long=0.03))
+    options = {"quant_min": low, "quant_max": high, "eps": eps, "dtype": dtype}
+    return {"input": tensors(draw, "float32", shape), **options}
 
 
 def _least_and_scale(args: Args) -> tuple[Array, Array]:
@@ -54,11 +44,9 @@ def _has_no_one_zero_point(args: Args, outputs: Sequence[Tensor]) -> Array:
     """Once the scale is raised to its least, the range may be centred or not."""
     least, scale = _least_and_scale(args)
     size = np.asarray(args.get("quant_max", 127) - args.get("quant_min", -128))
-    return np.asarray(
-        _has_no_one_scale(args, outputs)
-        | (scale < args.get("eps", 0))
-        | is_near_a_tie(least / scale, size)
-    )
+    is_raised = scale < args.get("eps", 0)
+    is_near_tie = is_near_a_tie(least / scale, size)
+    return np.asarray(_has_no_one_scale(args, outputs) | is_raised | is_near_tie)
 
 
 def _plan(args: Args) -> Sequence[Spec]:
@@ -111,7 +99,7 @@ OPS = (
     ),
     _op(
         "choose_qparams_per_token_asymmetric(Tensor input, ScalarType dtype)",
-        _token_calls,
+        lambda draw: _calls(draw) | {"dtype": "int8"},
         references.choose_for_tokens,
         usually("int8-codes", lambda args: args["dtype"] == "int8"),
     ),

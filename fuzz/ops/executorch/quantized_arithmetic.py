@@ -5,10 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.grids import SCALES, is_near_a_tie
+from opwitness.fuzz.generation.strategies import grids, illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
-from opwitness.fuzz.generation.strategies.operands import any_shapes
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.ops.executorch.references import affine as references
 from opwitness.fuzz.ops.record import quantized
@@ -26,10 +24,10 @@ def _sum_calls(draw: Draw) -> Args:
     args: Args = {}
     for name in _GRIDS:
         high = draw.pick((255, 255, 127))
-        args[f"{name}_scale"] = draw.pick(SCALES)
+        args[f"{name}_scale"] = draw.pick(grids.SCALES)
         args[f"{name}_zero_point"] = draw.pick((0, 127, 3, high))
         args |= {f"{name}_quant_min": 0, f"{name}_quant_max": high}
-    shape = any_shapes(draw)
+    shape = operands.any_shapes(draw)
     return args | {name: tensors(draw, "uint8", shape) for name in "ab"}
 
 
@@ -38,14 +36,12 @@ def _sum_is_near_a_tie(args: Args, outputs: Sequence[Tensor]) -> Array:
         (args[n].values - args[f"{n}_zero_point"]) * args[f"{n}_scale"] / args["out_scale"]
         for n in "ab"
     ]
-    return is_near_a_tie(terms[0] + terms[1], np.abs(terms[0]) + np.abs(terms[1]))
+    return grids.is_near_a_tie(terms[0] + terms[1], np.abs(terms[0]) + np.abs(terms[1]))
 
 
 def _has_usual_grids(args: Args) -> bool:
     def is_usual(name: str) -> bool:
-        low, zero, high = (
-            args[f"{name}_{each}"] for each in ("quant_min", "zero_point", "quant_max")
-        )
+        low, zero, high = (args[f"{name}_{k}"] for k in ("quant_min", "zero_point", "quant_max"))
         return bool(0 <= low <= zero <= high <= 255 and 2**-20 <= args[f"{name}_scale"] <= 2**20)
 
     return all(map(is_usual, _GRIDS))
@@ -137,9 +133,6 @@ def _product(is_linear: bool) -> Op:
         ),
         usually("groups-divide-columns", _groups_divide_columns),
     )
-    sums = Accumulated(
-        terms=lambda a: a["input"].shape[1] + 3, absolute=_absolute, free=_is_extreme
-    )
 
     def plan(args: Args) -> Sequence[Spec]:
         sizes = (*args["input"].shape, 1)[0], (*args["weight"].shape, 1, 1)[0 if is_linear else 1]
@@ -150,7 +143,7 @@ def _product(is_linear: bool) -> Op:
         f"Tensor? weight_zero_points{extra}) -> Tensor",
         partial(_product_calls, is_linear),
         rules,
-        sums,
+        Accumulated(terms=lambda a: a["input"].shape[1] + 3, absolute=_absolute, free=_is_extreme),
         stand_in=StandIn(
             references.mixed_linear if is_linear else references.mixed_mm,
             references.fake_mixed_linear if is_linear else references.fake_mixed_mm,

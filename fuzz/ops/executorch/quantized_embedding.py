@@ -7,13 +7,7 @@ from functools import partial
 import numpy as np
 
 from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    other_size,
-    rule,
-    usually,
-    with_other_size,
-    with_shape,
-)
+from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
 from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.aten.embedding import LOOKUP_RULES, lookups, table_columns, table_rows
@@ -26,6 +20,7 @@ from opwitness.oracles.op_spec import StandIn
 from opwitness.oracles.pytorch.internals import parse_schema
 
 _SCALE_DTYPES = ("float32", *HALVES)
+_GRID = ("weight_scales", "weight_zero_points")
 
 _PARAMETERS = (
     "Tensor weight, Tensor weight_scales, Tensor? weight_zero_points, "
@@ -73,14 +68,12 @@ def _groups(tensor: Tensor) -> int:
 
 
 def _both(args: Args, shape: Sequence[int]) -> Args:
-    names = [name for name in ("weight_scales", "weight_zero_points") if args.get(name)]
-    return {name: with_shape(args[name], shape) for name in names}
+    return {name: illegal.with_shape(args[name], shape) for name in _GRID if args.get(name)}
 
 
 def _retype_scales(draw: Draw, args: Args) -> Args:
     dtype = draw.pick(("float64", "int32", "uint8"))
-    names = [name for name in ("weight_scales", "weight_zero_points") if args.get(name)]
-    return {name: args[name].astype(dtype) for name in names}
+    return {name: args[name].astype(dtype) for name in _GRID if args.get(name)}
 
 
 def _zero_points_fit(args: Args) -> bool:
@@ -98,7 +91,7 @@ _TABLE_RULES = (
     rule(
         "scales-for-each-row",
         lambda args: args["weight_scales"].shape[0] == table_rows(args),
-        lambda draw, args: _both(args, with_other_size(draw, args["weight_scales"], 0).shape),
+        lambda draw, a: _both(a, illegal.with_other_size(draw, a["weight_scales"], 0).shape),
     ),
     *LOOKUP_RULES,
 )
@@ -126,9 +119,8 @@ def _rules(bits: int, has_dtype: bool) -> Sequence[Rule]:
         rule("zero-point-for-each-scale", _zero_points_fit, other_size("weight_zero_points")),
     ]
     if has_dtype:  # ExecuTorch's reference casts to any other, and its kernels refuse.
-        rules.append(
-            replace(illegal.is_one_of("dtype", (None, *FLOATS), ("int32", "uint8")), enforced=False)
-        )
+        is_float = illegal.is_one_of("dtype", (None, *FLOATS), ("int32", "uint8"))
+        rules.append(replace(is_float, enforced=False))
     if bits < 8:
         rules.append(_PACKED_WEIGHT)
     # The range only describes the table; no result depends on it.
@@ -150,8 +142,6 @@ def _plan(bits: int, dtype: str | None, args: Args) -> Sequence[Spec]:
 
 
 _SEVERAL_GROUPS = Trait("several-groups-in-a-row", lambda args: _groups(args["weight_scales"]) > 1)
-
-
 _lookup = partial(record, sets=("embedding", "quantized"), traits=(_SEVERAL_GROUPS,))
 
 

@@ -48,11 +48,8 @@ def _quantize_calls(draw: Draw) -> Args:
 
 def _dequantize_calls(draw: Draw) -> Args:
     code_dtype, dtype, shape = draw.pick(FLOAT8S), draw.pick(FLOATS), _row_shapes(draw)
-    return {
-        "self": tensors(draw, code_dtype, shape),
-        "scales": tensors(draw, "float32", shape[:-1]),
-        "dtype": dtype,
-    }
+    codes, scales = tensors(draw, code_dtype, shape), tensors(draw, "float32", shape[:-1])
+    return {"self": codes, "scales": scales, "dtype": dtype}
 
 
 def _codes_for(args: Args, outputs: Sequence[Tensor], dtype: str) -> Array | None:
@@ -95,9 +92,7 @@ def _uses_twin_format(args: Args, outputs: Sequence[Tensor]) -> str | None:
 _HAS_ROWS = rule(
     "self-rank",
     lambda args: args["self"].ndim >= 1,
-    lambda draw, args: {
-        name: with_shape(args[name], ()) for name in ("self", "scales") if name in args
-    },
+    lambda draw, args: {k: with_shape(args[k], ()) for k in ("self", "scales") if k in args},
 )
 
 _ZERO_ROW = Trait("a-row-of-zeros", lambda args: args["self"].data and _zero_rows(args).any())

@@ -6,14 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from opwitness.fuzz.generation.strategies import segments
 from opwitness.fuzz.generation.strategies.illegal import usual_tensor, usually
-from opwitness.fuzz.generation.strategies.segments import (
-    lengths_add_up,
-    offsets_divide,
-    only,
-    segment_lengths,
-    segment_offsets,
-)
+from opwitness.fuzz.generation.strategies.segments import offsets_divide, only
 from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.fuzz.ops.fbgemm.references import jagged as references
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
@@ -34,7 +29,7 @@ def _jagged(
     dtype, index_dtype = draw.pick(dtypes), draw.pick(INDEX_DTYPES)
     parts, rows = draw.size(empty=0, wide=0.03), draw.size(usual=8, long=long)
     inner = [draw.size(empty=0, wide=0.1 if rows < 130 else 0) for _ in range(rank - 1)]
-    return tensors(draw, dtype, (rows, *inner)), segment_offsets(draw, index_dtype, parts, rows)
+    return tensors(draw, dtype, (rows, *inner)), segments.offsets(draw, index_dtype, parts, rows)
 
 
 def _has_columns(name: str) -> Rule:
@@ -50,12 +45,8 @@ def _to_dense_calls(rank: int, draw: Draw) -> Args:
     padding = draw.pick((0, 7, -1))
     values, offsets = _jagged(draw, _MOVED, rank)
     length = draw.size(usual=6, empty=0, wide=0.02)
-    return {
-        "values": values,
-        "offsets": offsets,
-        "max_sequence_length": length,
-        "padding_value": padding,
-    }
+    options = {"max_sequence_length": length, "padding_value": padding}
+    return {"values": values, "offsets": offsets, **options}
 
 
 def _to_dense(signature: str, rank: int) -> Op:
@@ -89,19 +80,16 @@ def _total(args: Args) -> int:
 def _packing_calls(draw: Draw) -> Args:
     values, offsets = _jagged(draw, _PACKED, draw.pick((2, 1, 3)))
     parts, rows = offsets.spec.numel - 1, values.spec.shape[0]
-    lengths = segment_lengths(draw, offsets.spec.dtype, (parts,), rows)
+    lengths = segments.lengths(draw, offsets.spec.dtype, (parts,), rows)
     return {"t_in": values, "lengths": lengths, "max_length": draw.size(usual=6, empty=0, wide=0)}
 
 
 def _sum_calls(draw: Draw) -> Args:
     dtype, index_dtype, batch = draw.pick(_MOVED), draw.pick(INDEX_DTYPES), draw.pick((1, 1, 2, 3))
     parts, rows = draw.size(empty=0, wide=0.03), draw.size(usual=8, long=0.02)
-    offsets = segment_offsets(draw, index_dtype, parts, rows)
-    return {
-        "batch_size": batch,
-        "csr_seg": offsets,
-        "values": tensors(draw, dtype, (rows * batch,)),
-    }
+    offsets = segments.offsets(draw, index_dtype, parts, rows)
+    values = tensors(draw, dtype, (rows * batch,))
+    return {"batch_size": batch, "csr_seg": offsets, "values": values}
 
 
 def _softmax_calls(draw: Draw) -> Args:
@@ -179,7 +167,7 @@ OPS = (
             usual_tensor("t_in", _PACKED, 1, 2, 3),
             _has_columns("t_in"),
             usual_tensor("lengths", INDEX_DTYPES, 1),
-            lengths_add_up("lengths", "t_in"),
+            segments.lengths_add_up("lengths", "t_in"),
             usually("length-positive", lambda args: args["max_length"] > 0),
         ),
         on_arrays(references.packed),

@@ -5,22 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.strategies import illegal
-from opwitness.fuzz.generation.strategies.illegal import (
-    rule,
-    usual_options,
-    usual_tensor,
-    usually,
-    with_element,
-)
+from opwitness.fuzz.generation.strategies import illegal, segments
+from opwitness.fuzz.generation.strategies.illegal import rule, usual_tensor, usually
 from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
 from opwitness.fuzz.generation.strategies.payloads import below, choose
-from opwitness.fuzz.generation.strategies.segments import (
-    lengths_add_up,
-    offsets_divide,
-    segment_lengths,
-    segment_offsets,
-)
 from opwitness.fuzz.generation.strategies.tensors import shapes, tensors
 from opwitness.fuzz.ops.fbgemm.references import jagged as references
 from opwitness.fuzz.ops.fbgemm.references.on_arrays import on_arrays
@@ -56,7 +44,7 @@ def _permute_calls(name: str, rank: int, draw: Draw) -> Args:
     order = row_indices(draw, count, shape[0]) if repeats else order
     return {
         "permute": tensors(draw, "int32", (count,), order),
-        "lengths": segment_lengths(draw, length_dtype, shape, total),
+        "lengths": segments.lengths(draw, length_dtype, shape, total),
         name: tensors(draw, dtype, (total,)),
         "weights": tensors(draw, "float32", (total,)) if is_weighted else None,
     }
@@ -73,7 +61,7 @@ def _permutes_segments(op: str, name: str, rank: int, extra: str) -> Op:
         ),
         usual_tensor("weights", ("float32",), 1),
         usually("size-not-given", lambda args: args.get("permuted_lengths_sum") is None),
-        lengths_add_up("lengths", name),
+        segments.lengths_add_up("lengths", name),
         illegal.usually_shaped_like("weight-for-each-value", "weights", name),
         usually(
             "permute-in-range",
@@ -102,7 +90,7 @@ def _inverse_lists(offsets: Array, permute: Array) -> tuple[Array, Array]:
 def _pooled_calls(draw: Draw) -> Args:
     dtype, parts = draw.pick(FLOATS), draw.size(empty=0, wide=0)
     shape = draw.size(), draw.size(usual=8, empty=0)
-    offsets = segment_offsets(draw, "int64", parts, shape[1])
+    offsets = segments.offsets(draw, "int64", parts, shape[1])
     permute = draw.rng.random((draw.n_payloads, parts)).argsort(axis=1)
     lists = zip(_LISTS, (permute, *_inverse_lists(offsets.values, permute)), strict=True)
     return {
@@ -150,7 +138,7 @@ def _bounds_calls(draw: Draw) -> Args:
     }
 
 
-_BAGS_COVER_INDICES = offsets_divide("offsets", lambda args: args["indices"].numel)
+_BAGS_COVER_INDICES = segments.offsets_divide("offsets", lambda args: args["indices"].numel)
 
 
 def _is_in_bounds(args: Args) -> bool:
@@ -166,7 +154,7 @@ def _put_out_of_bounds(draw: Draw, args: Args) -> Args | None:
     if not args[name].numel:
         return None
     place, value = draw.integer(0, args[name].numel - 1), draw.pick((-2, 200))
-    return {name: with_element(args[name], place, value), "bounds_check_mode": _FATAL}
+    return {name: illegal.with_element(args[name], place, value), "bounds_check_mode": _FATAL}
 
 
 def _has_whole_tables(args: Args) -> bool:
@@ -188,7 +176,7 @@ _BOUNDS_RULES = (
     usually(
         "one-counter", lambda a: a["warning"].numel == 1 and a["bounds_check_mode"] in range(3)
     ),
-    usual_options(weights=None, B_offsets=None),
+    illegal.usual_options(weights=None, B_offsets=None),
     usually("bags-for-each-table", _has_whole_tables),
     rule(
         "in-bounds-if-fatal",
@@ -212,7 +200,7 @@ OPS = (
         _pooled_calls,
         (
             usual_tensor("pooled_embs", FLOATS, 2),
-            offsets_divide("offset_dim_list", lambda args: args["pooled_embs"].shape[1]),
+            segments.offsets_divide("offset_dim_list", lambda args: args["pooled_embs"].shape[1]),
             usually("lists-describe-one-permutation", _lists_fit, _fitting_lists),
         ),
         on_arrays(references.permute_columns),

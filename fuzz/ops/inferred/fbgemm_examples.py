@@ -151,9 +151,8 @@ def register_ops(names: Collection[str]) -> dict[str, str]:
         if name in all_ops():
             continue
         # A few run on the CPU through an autograd function, and have no kernel beneath it.
-        is_autograd_only = not internals.has_eager_kernel(name) and internals.has_kernel(
-            name, "AutogradCPU"
-        )
+        has_autograd = internals.has_kernel(name, "AutogradCPU")
+        is_autograd_only = has_autograd and not internals.has_eager_kernel(name)
         reason = "it has only an autograd kernel" if is_autograd_only else why_not_inferred(name)
         if reason or name not in examples:
             left_out[name] = reason or _reason(name)

@@ -38,18 +38,12 @@ class Template:
         self._schema, self._args = schema, args
         self._tensors = dict(tensors_in(args))
         self.elements = sum(tensor.numel for tensor in self._tensors.values())
-        roles = {
-            label: self._role(label)
-            for label, tensor in self._tensors.items()
-            if tensor.dtype in INDEX_DTYPES
-        }
+        indices = (label for label, each in self._tensors.items() if each.dtype in INDEX_DTYPES)
+        roles = {label: self._role(label) for label in indices}
         self._is_rigid = None in roles.values() if keeps_sizes is None else keeps_sizes
         self._roles = {label: role for label, role in roles.items() if role and not self._is_rigid}
-        self._ends = {
-            self._tensors[label].numel
-            for label, role in self._roles.items()
-            if role.kind == "offsets"
-        }
+        offsets = (label for label, role in self._roles.items() if role.kind == "offsets")
+        self._ends = {self._tensors[label].numel for label in offsets}
         sizes = {size for tensor in self._tensors.values() for size in tensor.shape}
         sizes |= {size - 1 for size in self._ends}
         sizes |= {size for role in self._roles.values() for size in role.sizes}
@@ -71,9 +65,7 @@ class Template:
         if not self._is_rigid and all(role.kind == "data" for role in self._roles.values()):
             return True
         given = dict(tensors_in(args))
-        pairs = [
-            (tensor, given[label]) for label, tensor in self._tensors.items() if label in given
-        ]
+        pairs = [(old, given[label]) for label, old in self._tensors.items() if label in given]
         lacks_items = any("[" in label for label in self._tensors.keys() ^ given.keys())
         if lacks_items or any(old.ndim != new.ndim for old, new in pairs):
             return False

@@ -30,9 +30,8 @@ def grid_of(bits: int, values: Array) -> Grid:
     low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
     levels = np.float32(2**bits - 1)
     if bits == 8:
-        return Grid(
-            (high - low) / levels, low, (values - low) * (levels / (high - low + _LEAST_RANGE))
-        )
+        span = high - low
+        return Grid(span / levels, low, (values - low) * (levels / (span + _LEAST_RANGE)))
     minimum = cast(low, "float16")
     scale = cast((high - minimum) / levels, "float16")
     scale = np.where(scale == 0, np.float16(1), scale)
