@@ -7,19 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies import illegal, operands
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, usually
-from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, output_masks, tensors
 from opwitness.fuzz.generation.strategies.windows import extent, size_lists
 from opwitness.fuzz.ops.aten import convolution
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import Array
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Rule, Tensor
 from opwitness.oracles.numerics.tolerances import Accumulated
-from opwitness.oracles.op_spec import Rule
 
 _LEAST = {"output_size": 1, "kernel_size": 1, "dilation": 1, "padding": 0, "stride": 1}
 
@@ -62,13 +57,11 @@ def _has_bias_sizes_of_forward(args: Args) -> bool:
 
 def _window_counts(args: Args) -> list[int]:
     rows = zip(*(args[name] for name in _LEAST), strict=True)
-    return [
-        (size + 2 * pad - extent(kernel, gap)) // step + 1 for size, kernel, gap, pad, step in rows
-    ]
+    return [(size + 2 * p - extent(k, d)) // s + 1 for size, k, d, p, s in rows]
 
 
 def _column_calls(draw: Draw) -> Args:
-    dtype, batched = draw.pick(FLOATING), draw.chance(0.7)
+    dtype, batched = draw.pick(operands.FLOATING), draw.chance(0.7)
     options = {
         "kernel_size": (1, 2, 2, 3),
         "dilation": (1, 1, 2),

@@ -7,16 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import other_size, rule, with_element, with_shape
 from opwitness.fuzz.generation.strategies.indices import bag_offsets, fill_a_bag, row_indices
 from opwitness.fuzz.generation.strategies.tensors import Payloads, shapes, tensors
 from opwitness.fuzz.ops.record import record
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, Array, cast
-from opwitness.model.tensor import Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Spec, Tensor, Trait
+from opwitness.model.dtypes import FLOATS, INDEX_DTYPES, INTEGERS, cast
 from opwitness.oracles.numerics.tolerances import EXACT, UNSPECIFIED, Accumulated, Tolerance
 from opwitness.oracles.pytorch.internals import schema_of
 
@@ -169,10 +166,8 @@ def _never_decreases(args: Args) -> bool:
 
 
 def _retype_table(draw: Draw, args: Args) -> Args:
-    dtype = draw.pick(INTEGERS)
-    return {
-        name: args[name].astype(dtype) for name in ("weight", "per_sample_weights") if args[name]
-    }
+    dtype, names = draw.pick(INTEGERS), ("weight", "per_sample_weights")
+    return {name: args[name].astype(dtype) for name in names if args[name]}
 
 
 _NARROW = ("int16", "int8", "uint8")
@@ -326,9 +321,8 @@ def _plan_rows(args: Args) -> Sequence[Spec]:
 
 def _bag_op(name: str, sets: tuple[str, ...]) -> Op:
     schema = schema_of(name)
-    rules = [
-        each for each in _BAG_RULES if "padding" not in each.name or "padding_idx" in schema.names
-    ]
+    is_padded = "padding_idx" in schema.names
+    rules = [each for each in _BAG_RULES if is_padded or "padding" not in each.name]
     return record(
         schema,
         _bag_calls,

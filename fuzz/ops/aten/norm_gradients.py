@@ -7,8 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import usually
 from opwitness.fuzz.generation.strategies.payloads import payloads
@@ -18,14 +16,11 @@ from opwitness.fuzz.generation.strategies.tensors import (
     output_masks,
     tensors,
 )
-from opwitness.fuzz.ops.aten import row_norm
-from opwitness.fuzz.ops.aten.normalization import is_beyond
+from opwitness.fuzz.ops.aten import normalization, row_norm
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, HALVES, Array, cast
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec, Tensor
+from opwitness.model.dtypes import FLOATS, HALVES, cast
 from opwitness.oracles.numerics.tolerances import Conditioned, Tolerance
-from opwitness.oracles.op_spec import Rule
 
 _STATISTICS = ("mean", "rstd")
 
@@ -64,9 +59,8 @@ def _by_element(args: Args, name: str) -> Array:
 
 
 def _normalized_size(args: Args) -> Array:
-    return np.asarray(
-        (np.abs(args["input"].values) + _by_element(args, "mean")) * _by_element(args, "rstd")
-    )
+    sizes = np.abs(args["input"].values) + _by_element(args, "mean")
+    return np.asarray(sizes * _by_element(args, "rstd"))
 
 
 def _input_terms(args: Args) -> Array:
@@ -76,9 +70,8 @@ def _input_terms(args: Args) -> Array:
 
     scaled = np.abs(args["grad_out"].values * row_norm.like_input(args, "weight"))
     size = _normalized_size(args)
-    return np.asarray(
-        _by_element(args, "rstd") * (scaled + row_mean(scaled) + size * row_mean(scaled * size))
-    )
+    terms = scaled + row_mean(scaled) + size * row_mean(scaled * size)
+    return np.asarray(_by_element(args, "rstd") * terms)
 
 
 def _summed_for_parameters(args: Args, terms: Array) -> Array:
@@ -100,7 +93,7 @@ def _limit(dtype: str) -> float:
 
 
 def _is_extreme(args: Args, values: Array) -> Array:
-    return is_beyond(values, _limit(args["input"].dtype))
+    return normalization.is_beyond(values, _limit(args["input"].dtype))
 
 
 def _extreme_terms(args: Args) -> Array:
@@ -154,10 +147,8 @@ def _unlike_forward(draw: Draw, args: Args) -> Args:
 
 
 def _refitted(args: Args) -> Args:
-    statistics = {
-        name: illegal.cropped(args[name], _statistics_shape(args)) for name in _STATISTICS
-    }
-    return statistics | {"grad_out": illegal.cropped(args["grad_out"], args["input"].shape)}
+    shapes = dict.fromkeys(_STATISTICS, _statistics_shape(args)) | {"grad_out": args["input"].shape}
+    return {name: illegal.cropped(args[name], shape) for name, shape in shapes.items()}
 
 
 def _asks_only_for_what_is_there(args: Args) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
 from opwitness.fuzz.generation.strategies.operands import FLOATING, any_shapes
@@ -12,9 +11,8 @@ from opwitness.fuzz.generation.strategies.tensor_options import NOT_PINNED, tens
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.factories import sized
 from opwitness.fuzz.ops.record import aten
-from opwitness.model.case import Args
-from opwitness.model.dtypes import FLOATS, Array, cast, float_limits
-from opwitness.model.tensor import Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor
+from opwitness.model.dtypes import FLOATS, cast, float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Within
 
@@ -66,9 +64,8 @@ def _follows_own_mask(args: Args, outputs: Sequence[Tensor]) -> _Limits:
     given, chance = args["input"].values, _drop_chance(args)
     limits = float_limits(args["input"].dtype)
     exact = given * (outputs[1].values != 0) * (0 if chance == 1 else 1 / (1 - chance))
-    slack = np.where(
-        (chance > 0) & (exact != 0), 2 * limits.eps * np.abs(exact) + limits.smallest, 0
-    )
+    is_scaled = (chance > 0) & (exact != 0)
+    slack = np.where(is_scaled, 2 * limits.eps * np.abs(exact) + limits.smallest, 0)
     # A dropped infinity may be multiplied by 0 or replaced, and a scaled value may overflow.
     is_judged = np.isfinite(given) & (np.abs(exact) + slack <= limits.largest)
     return np.where(is_judged, exact - slack, np.nan), exact + slack
@@ -89,11 +86,7 @@ OPS = (
         "randperm",
         "random",
         _permutation_calls,
-        (
-            illegal.at_least("n", 0),
-            usually("dtype-counts-to-n", _counts_exactly),
-            NOT_PINNED,
-        ),
+        (illegal.at_least("n", 0), usually("dtype-counts-to-n", _counts_exactly), NOT_PINNED),
         Within(limits=_each_once),
         reference_call=contiguous,
     ),

@@ -4,27 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Trait
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, with_other_size, with_shape
 from opwitness.fuzz.generation.strategies.payloads import choose, payloads
 from opwitness.fuzz.generation.strategies.tensors import shapes, tensors
 from opwitness.fuzz.ops.fbgemm.references import fp8 as references
 from opwitness.fuzz.ops.record import record
+from opwitness.fuzz.ops.types import Args, Array, Draw, Shape, Spec, Tensor, Trait
 from opwitness.fuzz.triage.diagnosis import taken_for_twin
-from opwitness.model.case import Args
-from opwitness.model.dtypes import (
-    DTYPES,
-    FLOAT8_TWINS,
-    FLOAT8S,
-    FLOATS,
-    HALVES,
-    Array,
-    cast,
-    float_limits,
-)
-from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.model.dtypes import DTYPES, FLOAT8_TWINS, FLOAT8S, FLOATS, HALVES, cast, float_limits
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Rounded, SameBits
 from opwitness.oracles.op_spec import StandIn
@@ -60,11 +48,8 @@ def _quantize_calls(draw: Draw) -> Args:
 
 def _dequantize_calls(draw: Draw) -> Args:
     code_dtype, dtype, shape = draw.pick(FLOAT8S), draw.pick(FLOATS), _row_shapes(draw)
-    return {
-        "self": tensors(draw, code_dtype, shape),
-        "scales": tensors(draw, "float32", shape[:-1]),
-        "dtype": dtype,
-    }
+    codes, scales = tensors(draw, code_dtype, shape), tensors(draw, "float32", shape[:-1])
+    return {"self": codes, "scales": scales, "dtype": dtype}
 
 
 def _codes_for(args: Args, outputs: Sequence[Tensor], dtype: str) -> Array | None:
@@ -107,9 +92,7 @@ def _uses_twin_format(args: Args, outputs: Sequence[Tensor]) -> str | None:
 _HAS_ROWS = rule(
     "self-rank",
     lambda args: args["self"].ndim >= 1,
-    lambda draw, args: {
-        name: with_shape(args[name], ()) for name in ("self", "scales") if name in args
-    },
+    lambda draw, args: {k: with_shape(args[k], ()) for k in ("self", "scales") if k in args},
 )
 
 _ZERO_ROW = Trait("a-row-of-zeros", lambda args: args["self"].data and _zero_rows(args).any())
