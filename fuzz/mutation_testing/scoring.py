@@ -4,7 +4,9 @@ import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.first_failure import first_failure
@@ -15,63 +17,57 @@ from opwitness.fuzz.mutation_testing.mutants import Mutant, mutants_of
 from opwitness.model.case_file import CaseFile
 from opwitness.model.mutation import Score
 
-Cases = Mapping[Path, CaseFile]
+
+class Detector(NamedTuple):
+    """What tries to catch each mutant: the corpus's cases, and then a search for `seconds`."""
+
+    cases: Mapping[Path, CaseFile]
+    seed: int
+    seconds: float | None
+
+    def catch(self, context: WorkerContext, ops: Sequence[str]) -> tuple[str | None, str]:
+        for path, stored in self.cases.items():
+            if stored.case.op in ops and check_case(context.runner, path, stored).failures:
+                return "corpus", str(path)
+        if self.seconds:
+            searched = {op: context.ops[op] for op in ops}
+            if found := first_failure(context.runner, searched, self.seed, self.seconds).candidate:
+                return "search", f"{found.symptom.kind} in {found.case.op}: {found.problem.detail}"
+        return None, ""
 
 
 def score_mutants(
-    context: WorkerContext, cases: Cases, *, count: int, seed: int, seconds: float | None, jobs: int
+    context: WorkerContext, detector: Detector, *, count: int, jobs: int
 ) -> Iterator[Score]:
     """Score up to `count` mutants that compile, in an order that only the seed decides."""
-    mutants = iter(mutants_of(MutantBuilder(context.runner.target, context.ops).files, seed))
-    pool = LocalJobs(context, jobs)
-    try:
-        if fault := pool.submit(_fault_of_the_original, None, cases, seed, seconds).result():
+    files = MutantBuilder(context.runner.target, context.ops).files
+    mutants = iter(mutants_of(files, detector.seed))
+    with closing(LocalJobs(context, jobs)) as pool:
+        if fault := pool.submit(_fault_of_the_original, None, detector).result():
             raise OpwitnessError(f"the kernels fail as they are, so every mutant would: {fault}")
         running: deque[Future[Score | None]] = deque()
         while count:
             for mutant in itertools.islice(mutants, min(4 * jobs, count) - len(running)):
-                running.append(pool.submit(_score, None, mutant, cases, seed, seconds))
+                running.append(pool.submit(_score, None, mutant, detector))
             if not running:
                 return
             if score := running.popleft().result():
                 count -= 1
                 yield score
-    finally:
-        pool.close()
 
 
-def _fault_of_the_original(
-    context: WorkerContext, deadline: None, cases: Cases, seed: int, seconds: float | None
-) -> str:
-    return _catch(context, list(context.ops), cases, seed, seconds)[1]
+def _fault_of_the_original(context: WorkerContext, deadline: None, detector: Detector) -> str:
+    return detector.catch(context, list(context.ops))[1]
 
 
 def _score(
-    context: WorkerContext,
-    deadline: None,
-    mutant: Mutant,
-    cases: Cases,
-    seed: int,
-    seconds: float | None,
+    context: WorkerContext, deadline: None, mutant: Mutant, detector: Detector
 ) -> Score | None:
     context.refresh(now=False)
     builder = MutantBuilder(context.runner.target, context.ops)
     with builder.swapped_in(context.runner, mutant) as builds:
         if not builds:
             return None
-        caught = _catch(context, builder.ops_of(mutant), cases, seed, seconds)
+        caught = detector.catch(context, builder.ops_of(mutant))
     place = f"{mutant.file.name}:{mutant.line}"
     return Score(place, mutant.kind, mutant.before, mutant.after, *caught)
-
-
-def _catch(
-    context: WorkerContext, ops: Sequence[str], cases: Cases, seed: int, seconds: float | None
-) -> tuple[str | None, str]:
-    for path, stored in cases.items():
-        if stored.case.op in ops and check_case(context.runner, path, stored).failures:
-            return "corpus", str(path)
-    if seconds:
-        searched = {op: context.ops[op] for op in ops}
-        if found := first_failure(context.runner, searched, seed, seconds).candidate:
-            return "search", f"{found.symptom.kind} in {found.case.op}: {found.problem.detail}"
-    return None, ""

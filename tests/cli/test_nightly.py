@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from opwitness.cli.options import Duration
+from opwitness.cli import options
 from opwitness.model.run import Entry, Run
 from opwitness.reports.store import run_folder
 from opwitness.reports.store.history import History, read_records
@@ -164,7 +164,7 @@ def test_a_killed_run_leaves_no_process_and_goes_on(cli, tmp_path, number):
     ("text", "seconds"), [("90", 90), ("8h", 28800), ("1h30m", 5400), ("2 min", 120)]
 )
 def test_durations(text, seconds):
-    assert Duration().convert(text, None, None) == seconds
+    assert options.seconds(text) == seconds
 
 
 @pytest.mark.thorough

@@ -11,6 +11,7 @@ from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
+    from opwitness.fuzz.engine.target_options import TargetOptions
     from opwitness.model.case_file import CaseFile
     from opwitness.model.finding import Finding
     from opwitness.oracles.runner import Runner
@@ -29,9 +30,8 @@ def _judge(runner: "Runner", stored: "CaseFile", *, surveys: bool = False) -> Ju
 
     op, target = all_ops().get(stored.case.op), runner.target
     if op is None:
-        return Judged(
-            "not-judged", f"{stored.case.op} is not loaded; --import or --target loads it"
-        )
+        reason = f"{stored.case.op} is not loaded; --import or --target loads it"
+        return Judged("not-judged", reason)
     if not target.has(op.spec):
         return Judged("unsupported", f"the target {target.name} does not have {op.name}")
     verdict, findings = findings_in(runner, op, stored.case, surveys=surveys)
@@ -52,15 +52,9 @@ def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
 
 @click.command()
 @click.argument("places", metavar="CASE...", nargs=-1, required=True, type=options.PATH)
-@options.target
-@options.imports
-@options.timeout
-@click.option(
-    "--corpus",
-    "known_in",
-    type=options.PATH,
-    metavar="DIR",
-    help="Defects recorded here are known. Without it, every defect is new.",
+@options.setup
+@options.folder(
+    "--corpus", "known_in", help="Defects recorded here are known. Without it, every defect is new."
 )
 @click.option(
     "--bisect",
@@ -71,9 +65,7 @@ def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
 @options.as_json
 def replay(
     places: tuple[Path, ...],
-    target: str,
-    imports: tuple[str, ...],
-    timeout: float | None,
+    setup: "TargetOptions",
     known_in: Path | None,
     bisect: bool,
     as_json: bool,
@@ -96,15 +88,15 @@ def replay(
 
     if missing := [place for place in places if not place.exists()]:
         raise OpwitnessError(f"{missing[0]}: No such file or directory")
-    setup = session.options_to_replay(places, target, imports, timeout)
+    replayed = session.options_to_replay(places, setup)
     try:
-        runner = setup.open()
+        runner = replayed.open()
     except OpwitnessError as error:
         return _cannot_tell([str(error)], bisect)
     entries = []
     with runner:
         given, known = list_cases(places), KnownDefects()
-        if setup.target == target:
+        if replayed.target == setup.target:
             session.require_fitting_target(given)
         if known_in:
             ops = {each.op for each in given.cases.values()}
@@ -116,9 +108,8 @@ def replay(
             result = _judge(runner, stored)
             for finding in result.findings:
                 op = all_ops()[stored.case.op]
-                seen = Occurrence.of(
-                    finding.first_seen or finding.problem, features_of(op, stored.case)
-                )
+                problem = finding.first_seen or finding.problem
+                seen = Occurrence.of(problem, features_of(op, stored.case))
                 marked = known.mark(runner, op, finding, seen)
                 entries.append(entry_for(marked.as_given(stored.case), str(path)))
             results[path] = result._replace(findings=())
@@ -149,13 +140,9 @@ def replay(
 
 @click.command()
 @click.argument("path", metavar="CASE", type=options.PATH)
-@options.target
-@options.imports
-@options.timeout
-@click.option("--out", "out_file", type=options.PATH, metavar="FILE", help="[default: stdout]")
-def shrink(
-    path: Path, target: str, imports: tuple[str, ...], timeout: float | None, out_file: Path | None
-) -> Exit:
+@options.setup
+@options.file("--out", "out_file", help="[default: stdout]")
+def shrink(path: Path, setup: "TargetOptions", out_file: Path | None) -> Exit:
     """Cut a failing case down to a witness.
 
     Of several defects it follows one that the case expects, or else the most serious.
@@ -167,7 +154,7 @@ def shrink(
     from opwitness.reports.formats import terminal
     from opwitness.system.files import write_atomically
 
-    with session.options_to_replay([path], target, imports, timeout).open() as runner:
+    with session.options_to_replay([path], setup).open() as runner:
         stored = read_case(path)
         _, reason, findings, was_run = _judge(runner, stored, surveys=True)
     if not (findings or was_run):

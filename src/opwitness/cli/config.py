@@ -119,7 +119,7 @@ def _read(path: Path) -> dict[str, Any] | None:
 def _convert(key: str, value: object, home: Path) -> object:
     if key in ("time", "timeout"):
         try:
-            return options.Duration().convert(value, None, None)
+            return options.seconds(value)
         except click.BadParameter as error:
             raise FieldError(key, error.message) from None
     if key in ("cases", "jobs", "seed"):

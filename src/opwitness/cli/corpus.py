@@ -2,19 +2,19 @@
 
 import contextlib
 import datetime
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from opwitness.cli import options
-from opwitness.cli.gate import gate_corpus, only_ops
+from opwitness.cli.gate import gate_corpus, gate_options
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
     from opwitness.fuzz.corpus.files import Summary
+    from opwitness.fuzz.engine.target_options import TargetOptions
 
 _positional_folder = click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
 
@@ -27,9 +27,7 @@ def corpus() -> None:
 @corpus.command()
 @click.argument("places", metavar="CASE_OR_RUN_DIR...", nargs=-1, required=True, type=options.PATH)
 @options.corpus
-@options.target
-@options.imports
-@options.timeout
+@options.setup
 @click.option("--reason", default="", help="Why these defects are tolerated.")
 @click.option("--link", default="", metavar="URL", help="Where they are tracked.")
 @click.option(
@@ -42,9 +40,7 @@ def corpus() -> None:
 def add(
     places: tuple[Path, ...],
     corpus_folder: Path,
-    target: str,
-    imports: tuple[str, ...],
-    timeout: float | None,
+    setup: "TargetOptions",
     reason: str,
     link: str,
     expires: datetime.datetime | None,
@@ -58,14 +54,13 @@ def add(
     """
     from msgspec.structs import replace
 
-    from opwitness.cli import recording, session
+    from opwitness.cli import recording
     from opwitness.fuzz.corpus.edits import MustPassError, editing
     from opwitness.fuzz.corpus.files import list_cases
     from opwitness.reports.words import printable
 
     if regression and excuse:
         raise click.UsageError("--regression and --excuse are opposites")
-    setup = session.options_for(target, imports, timeout)
     setup.load_imports()
     given = list_cases(places)
     given.errors |= given.without_record
@@ -106,18 +101,12 @@ def _defects(summary: "Summary") -> str:
 @corpus.command()
 @_positional_folder
 @options.corpus
-@options.target
-@only_ops
-@options.imports
-@options.timeout
-@options.jobs
+@gate_options
 def promote(
     folder: Path | None,
     corpus_folder: Path,
-    target: str,
+    setup: "TargetOptions",
     only: tuple[str, ...],
-    imports: tuple[str, ...],
-    timeout: float | None,
     jobs: int,
 ) -> None:
     """Turn the recorded defects that the target has fixed into regression cases."""
@@ -125,33 +114,27 @@ def promote(
     from opwitness.reports.words import printable
 
     folder = folder or corpus_folder
-    gated = gate_corpus(folder, only, target, imports, timeout, jobs)
-    fixed = [result for result in gated.results if result.fixed]
+    listing, results, _ = gate_corpus(folder, setup, only, jobs)
+    fixed = [result for result in results if result.fixed]
     with editing(folder) as editor:
         for result in fixed:
-            for path in editor.twins_beside(result.path, gated.listing.cases[result.path]):
+            for path in editor.twins_beside(result.path, listing.cases[result.path]):
                 if editor.forget(path, result.fixed):
                     click.echo(printable(f"promoted {path}"))
     if not fixed:
         click.echo("no recorded defect is fixed")
-    gated.listing.require_readable()
+    listing.require_readable()
 
 
 @corpus.command()
 @_positional_folder
 @options.corpus
-@options.target
-@only_ops
-@options.imports
-@options.timeout
-@options.jobs
+@gate_options
 def pin(
     folder: Path | None,
     corpus_folder: Path,
-    target: str,
+    setup: "TargetOptions",
     only: tuple[str, ...],
-    imports: tuple[str, ...],
-    timeout: float | None,
     jobs: int,
 ) -> None:
     """Write down which cases the target runs, and just what each recorded defect is.
@@ -159,21 +142,21 @@ def pin(
     It is for cases and records that were written by hand or by an earlier release. The gate then
     fails if the target stops running a case, or if a defect gets worse.
     """
-    from opwitness.cli import recording, session
+    from opwitness.cli import recording
     from opwitness.fuzz.corpus.edits import editing
     from opwitness.reports.words import plural
 
     folder = folder or corpus_folder
-    gated = gate_corpus(folder, only, target, imports, timeout, jobs)
-    with session.options_for(target, imports, timeout).open() as runner:
-        pinned = list(recording.pinned(runner, gated.results, jobs))
+    listing, results, _ = gate_corpus(folder, setup, only, jobs)
+    with setup.open() as runner:
+        pinned = list(recording.pinned(runner, results, jobs))
     count = 0
     with editing(folder) as editor:
         for path, records in pinned:
-            twins = editor.twins_beside(path, gated.listing.cases[path])
+            twins = editor.twins_beside(path, listing.cases[path])
             count += sum(editor.pin(each, runner.target.name, records) for each in twins)
     click.echo(f"pinned {plural(count, 'case')}")
-    gated.listing.require_readable()
+    listing.require_readable()
 
 
 @corpus.command("list")
@@ -182,24 +165,18 @@ def pin(
 @options.as_json
 def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
     """List the cases, and the defects that each records."""
-    import msgspec
-
     from opwitness.fuzz.corpus.files import list_corpus
+    from opwitness.model.run import format_json
     from opwitness.reports.words import printable
 
     kept = list_corpus(folder or corpus_folder)
     if as_json:
+        fields = ("op", "note", "expect", "targets")
         rows = [
-            {
-                "case": str(path),
-                "op": e.op,
-                "note": e.note,
-                "expect": e.expect,
-                "targets": e.targets,
-            }
-            for path, e in kept.cases.items()
+            {"case": str(path)} | {name: getattr(summary, name) for name in fields}
+            for path, summary in kept.cases.items()
         ]
-        click.echo(json.dumps({"cases": msgspec.to_builtins(rows)}, indent=2))
+        click.echo(format_json({"cases": rows}), nl=False)
     else:
         for path, summary in kept.cases.items():
             click.echo(printable(f"{path}  {summary.op}  {_defects(summary)}"))
@@ -219,16 +196,11 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
 )
 @options.target
 @options.imports
+@options.pass_setup
 def prune(
-    folder: Path | None,
-    corpus_folder: Path,
-    dry_run: bool,
-    coverage: bool,
-    target: str,
-    imports: tuple[str, ...],
+    folder: Path | None, corpus_folder: Path, dry_run: bool, coverage: bool, setup: "TargetOptions"
 ) -> None:
     """Remove cases that repeat another in their folder, which takes over their notes."""
-    from opwitness.cli import session
     from opwitness.fuzz.corpus.edits import editing, linked_files
     from opwitness.fuzz.corpus.files import existing
     from opwitness.fuzz.corpus.pruning import find_redundant
@@ -236,7 +208,6 @@ def prune(
 
     folder, removed = folder or corpus_folder, "would remove" if dry_run else "removed"
     with contextlib.ExitStack() as stack:
-        setup = session.options_for(target, imports, None)
         runner = stack.enter_context(setup.open()) if coverage else None
         editor = stack.enter_context(editing(existing(folder)))
         editor.listing.require_readable()
@@ -252,10 +223,8 @@ def prune(
         if not repeats:
             click.echo("no case repeats another in its folder with the same records")
         if runner:
-            redundant, count = (
-                find_redundant(runner, editor.listing, linked),
-                len(editor.listing.cases),
-            )
+            redundant = find_redundant(runner, editor.listing, linked)
+            count = len(editor.listing.cases)
             for path in redundant:
                 if not dry_run:
                     path.unlink()

@@ -28,16 +28,13 @@ def read_examples(places: Sequence[Path]) -> dict[str, list[Args]]:
 def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[str, str]]:
     """The calls of the ops that can be fuzzed, and the reason for each of the others."""
     calls, lacking = calls_in_model(path), {}
+    kernels = target.executor.ops if target.executor else ()
     for name in list(calls):
         op = all_ops().get(name)
-        is_lacking = bool(
-            target.executor and target.executor.ops and name not in target.executor.ops
-        )
         if op is None or not target.has(op.spec):
-            is_lacking |= op is not None
-            lacking[name] = (
-                "the target lacks it" if is_lacking else "opwitness has no record for it"
-            )
+            is_lacking = op is not None or (kernels and name not in kernels)
+            reason = "the target lacks it" if is_lacking else "opwitness has no record for it"
+            lacking[name] = reason
             del calls[name]
     if not calls:
         used = ", ".join(lacking) or "none"

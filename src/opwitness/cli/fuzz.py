@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,10 +14,13 @@ from opwitness.cli.options import DEFAULT_CORPUS, DEFAULT_HISTORY, Exit
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.derived import FLAGS
 
+if TYPE_CHECKING:
+    from opwitness.fuzz.engine.target_options import TargetOptions
+
 _DEFAULT_SECONDS = 30.0
 
 
-def _derived_call_flags(command: Callable[..., Exit]) -> Callable[..., Exit]:
+def _derived_call_flags(command: options.Command) -> options.Command:
     for name, text in FLAGS.items():
         command = click.option(f"--{name}", is_flag=True, help=text)(command)
     return command
@@ -29,49 +32,40 @@ def _derived_call_flags(command: Callable[..., Exit]) -> Callable[..., Exit]:
 @click.option(
     "--time",
     "seconds",
-    type=options.Duration(),
+    type=options.seconds,
     help="Wall-clock budget, shrinking included.  [default: 30, unless --cases is given]",
 )
 @click.option("--cases", type=click.IntRange(1), metavar="N", help="Cases to run for each op.")
 @click.option("--seed", type=int, metavar="N", help="With --cases, makes the run repeatable.")
 @options.jobs
-@click.option(
-    "--out", "run_folder", type=options.PATH, metavar="DIR", help="[default: under opwitness-runs/]"
-)
-@click.option(
+@options.folder("--out", "run_folder", help="[default: under opwitness-runs/]")
+@options.folder(
     "--corpus",
     "corpus_folder",
-    type=options.PATH,
-    metavar="DIR",
     help="Defects recorded here are known, and do not block.  [default: corpus/, if there]",
 )
 @options.imports
-@click.option(
+@options.folder(
     "--examples",
     "example_places",
-    type=options.PATH,
     multiple=True,
-    metavar="DIR",
     help="Derive calls from the case files here. May be repeated.",
 )
-@click.option(
+@options.file(
     "--model",
     "model_file",
-    type=options.PATH,
     metavar="FILE.pt2",
     help="Fuzz the ops that this exported model uses, starting from its shapes and dtypes.",
 )
 @options.timeout
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
-@click.option(
-    "--history",
-    "history_file",
-    type=options.PATH,
-    metavar="FILE",
-    help=f"What earlier runs found.  [default: {DEFAULT_HISTORY}]",
+@options.file(
+    "--history", "history_file", help=f"What earlier runs found.  [default: {DEFAULT_HISTORY}]"
 )
 @click.option("--no-history", is_flag=True, help="Neither read nor keep a history.")
-@click.option("--shard", type=options.Shard(), default="1/1", help="Run one share of the work.")
+@click.option(
+    "--shard", type=options.shard, default="1/1", metavar="I/N", help="Run one share of the work."
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Search on this Dask cluster's workers.")
 @click.option("--meta", is_flag=True, help="Also judge the bare meta device as a fake kernel.")
 @click.option(
@@ -87,19 +81,18 @@ def _derived_call_flags(command: Callable[..., Exit]) -> Callable[..., Exit]:
 @_derived_call_flags
 @click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
 @click.option("--notes", is_flag=True, help="Also list the illegal calls that fake kernels accept.")
+@options.pass_setup
 def fuzz(
     patterns: tuple[str, ...],
-    target: str,
+    setup: "TargetOptions",
     seconds: float | None,
     cases: int | None,
     seed: int | None,
     jobs: int,
     run_folder: Path | None,
     corpus_folder: Path | None,
-    imports: tuple[str, ...],
     example_places: tuple[Path, ...],
     model_file: Path | None,
-    timeout: float | None,
     resume: bool,
     history_file: Path | None,
     no_history: bool,
@@ -137,9 +130,8 @@ def fuzz(
 
     if resume and run_folder is None:
         raise click.UsageError("--resume needs --out, the folder of the run to go on with")
-    if reachability and target != "executorch":
+    if reachability and setup.target != "executorch":
         raise click.UsageError("--reachability needs --target executorch")
-    setup = session.options_for(target, imports, timeout)
     runner = setup.open()
     derived = [derived_calls().by_name[name] for name in FLAGS if derived_flags[name]]
     needing = ["far"] if far else [each.name for each in derived if each.needs_any_size]
@@ -161,7 +153,7 @@ def fuzz(
         corpus_folder or DEFAULT_CORPUS, runner, ops, named=corpus_folder is not None
     )
 
-    setting = session.repro_context(runner, imports)
+    setting = session.repro_context(runner, setup.imports)
     run = Run(
         target=runner.target.name,
         seed=secrets.randbits(32) if seed is None else seed,
@@ -174,7 +166,7 @@ def fuzz(
         shard=shard,
         left_out=lacking,
         checker=setting.environment.checker,
-        imports=imports,
+        imports=setup.imports,
     )
     history = None if no_history else carry_over.open_history(history_file)
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)
@@ -189,11 +181,8 @@ def fuzz(
         derived=tuple(each.name for each in derived),
     )
     context = WorkerContext(runner, ops, known, space)
-    jobs = 1 if derived else jobs
-    budget, remembered = (
-        Budget(run.seed, seconds, cases, jobs, shard),
-        history.witnesses(run) if history else (),
-    )
+    budget = Budget(run.seed, seconds, cases, 1 if derived else jobs, shard)
+    remembered = history.witnesses(run) if history else ()
     campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
     is_learning = not (cases or unguided or derived)
@@ -223,10 +212,8 @@ def fuzz(
     for warning in folder.warnings:
         click.echo(f"warning: {warning}", err=True)
     for each in derived:
-        if ops_left := ", ".join(
-            op for op, tally in run.ops.items() if not each.was_compared(tally)
-        ):
-            click.echo(f"warning: no {each.name} call was compared for {ops_left}", err=True)
+        if left := [op for op, tally in run.ops.items() if not each.was_compared(tally)]:
+            click.echo(f"warning: no {each.name} call was compared for {', '.join(left)}", err=True)
 
     if not complete:
         return Exit.INTERRUPTED

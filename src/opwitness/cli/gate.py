@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,17 +12,12 @@ from opwitness.errors import OpwitnessError
 
 if TYPE_CHECKING:
     from opwitness.fuzz.corpus.files import Listing
+    from opwitness.fuzz.engine.target_options import TargetOptions
     from opwitness.model.expectation import Platform
     from opwitness.model.gate_result import CaseResult
 
 
-class Gated(NamedTuple):
-    listing: "Listing"
-    results: "list[CaseResult]"
-    environment: "Platform"
-
-
-only_ops = click.option(
+_only_ops = click.option(
     "--op",
     "only",
     multiple=True,
@@ -31,20 +26,21 @@ only_ops = click.option(
 )
 
 
+def gate_options(command: options.Command) -> options.Command:
+    """Add the options that `gate_corpus` takes: `setup`, `only` and `jobs`."""
+    command = options.timeout(options.jobs(options.pass_setup(command)))
+    return options.target(_only_ops(options.imports(command)))
+
+
 def gate_corpus(
-    folder: Path,
-    only: tuple[str, ...],
-    target: str,
-    imports: tuple[str, ...],
-    timeout: float | None,
-    jobs: int,
-) -> Gated:
+    folder: Path, setup: "TargetOptions", only: tuple[str, ...], jobs: int
+) -> "tuple[Listing, list[CaseResult], Platform]":
     from opwitness.cli import session
     from opwitness.fuzz.corpus.files import list_corpus
     from opwitness.fuzz.engine.gate import run_gate
     from opwitness.fuzz.ops.registry import all_ops, is_named_by, select_ops
 
-    with session.options_for(target, imports, timeout).open() as runner:
+    with setup.open() as runner:
         listing = list_corpus(folder)
         if only:
             select_ops(only, runner.target)  # It explains a name that selects nothing.
@@ -57,27 +53,21 @@ def gate_corpus(
             }
             listing.without_record = {}
         session.require_fitting_target(listing)
-        return Gated(listing, run_gate(runner, listing, jobs), runner.target.environment)
+        return listing, run_gate(runner, listing, jobs), runner.target.environment
 
 
 @click.command()
 @click.argument("corpus_folder", metavar="[CORPUS_DIR]", type=options.PATH, default=DEFAULT_CORPUS)
-@options.target
-@only_ops
-@options.imports
-@options.timeout
-@options.jobs
-@click.option("--junit", type=options.PATH, metavar="FILE", help="Also write JUnit XML.")
+@gate_options
+@options.file("--junit", help="Also write JUnit XML.")
 @click.option(
     "--strict", is_flag=True, help="Fail too when a case is not run, or its defect is gone."
 )
 @options.as_json
 def gate(
     corpus_folder: Path,
-    target: str,
+    setup: "TargetOptions",
     only: tuple[str, ...],
-    imports: tuple[str, ...],
-    timeout: float | None,
     jobs: int,
     junit: Path | None,
     strict: bool,
@@ -90,7 +80,7 @@ def gate(
     from opwitness.reports.words import describe_result, plural, verdict_of
     from opwitness.system.files import write_atomically
 
-    listing, results, environment = gate_corpus(corpus_folder, only, target, imports, timeout, jobs)
+    listing, results, environment = gate_corpus(corpus_folder, setup, only, jobs)
     if junit:
         write_atomically(junit, format_junit(results, environment, strict=strict))
     if as_json:
@@ -105,14 +95,11 @@ def gate(
         terminal.print_gate(terminal.console(), results, environment, strict=strict)
         _tell_github(results, environment, strict=strict)
     if listing.errors:
-        unread = "\n".join(listing.errors.values())
-        raise OpwitnessError(
-            f"{plural(len(listing.errors), 'case file')} could not be read:\n{unread}"
-        )
+        heading = f"{plural(len(listing.errors), 'case file')} could not be read:"
+        raise OpwitnessError("\n".join([heading, *listing.errors.values()]))
     if all(result.status == "skipped" for result in results):
-        raise OpwitnessError(
-            f"nothing was compared: {corpus_folder} has no case that {target} runs"
-        )
+        cause = f"{corpus_folder} has no case that {setup.target} runs"
+        raise OpwitnessError(f"nothing was compared: {cause}")
     return Exit.BLOCKED if any(result.fails(strict=strict) for result in results) else Exit.CLEAN
 
 

@@ -31,9 +31,7 @@ link = []
 
 @click.command()
 @click.argument("name", metavar="[OP]", default=_DEFAULT_OP)
-@click.option(
-    "--dir", "home", type=options.PATH, default=".", metavar="DIR", help="[default: this folder]"
-)
+@options.folder("--dir", "home", default=".", help="[default: this folder]")
 @click.option("--cpp", is_flag=True, help="Write the adapter as a C++ file.")
 @options.imports
 def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:

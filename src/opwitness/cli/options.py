@@ -4,6 +4,8 @@ import enum
 import math
 import os
 import re
+from collections.abc import Callable
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import click
 
 DEFAULT_CORPUS = Path("corpus")
 DEFAULT_HISTORY = Path("opwitness-runs/history.sqlite")
+
+Command = Callable[..., Any]
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d*\.?\d+(?:e[+-]?\d+)?) ?(s|min|m|h|d|$) ?"  # Of a duration, as `1h` is of `1h30m`.
@@ -25,35 +29,26 @@ class Exit(enum.IntEnum):
     STOP_BISECTING = 255  # `git bisect run` would take ERROR for a bad commit.
 
 
-class Duration(click.ParamType[float]):
-    name = "seconds"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        text = str(value).strip().lower()[:40]  # The pattern is slow to refuse a long text.
-        parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
-        seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
-        if not 0 < seconds < math.inf:
-            self.fail(f"{value!r} is not a positive duration, such as 30, 10m or 1h30m", param, ctx)
-        return seconds
+def seconds(value: object) -> float:
+    """Parse a duration. Click shows this function's name in the help."""
+    text = str(value).strip().lower()[:40]  # The pattern is slow to refuse a long text.
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
+    total = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
+    if not 0 < total < math.inf:
+        raise click.BadParameter(f"{value!r} is not a positive duration, such as 30, 10m or 1h30m")
+    return total
 
 
-class Shard(click.ParamType[tuple[int, int]]):
-    name = "I/N"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, int]:
-        found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(value))
-        if not found or not 1 <= int(found[1]) <= int(found[2]):
-            self.fail(
-                f"{value!r} is not a shard, such as 1/4; they are numbered from 1", param, ctx
-            )
-        return int(found[1]), int(found[2])
+def shard(value: object) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(value))
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter(f"{value!r} is not a shard, such as 1/4; they are numbered from 1")
+    return int(found[1]), int(found[2])
 
 
 PATH = click.Path(path_type=Path)
+folder = partial(click.option, type=PATH, metavar="DIR")
+file = partial(click.option, type=PATH, metavar="FILE")
 
 target = click.option(
     "--target",
@@ -63,9 +58,7 @@ target = click.option(
     help="What to test: bundled, c:PATH, python:FILE_OR_MODULE, torch, fbgemm, executorch[:DIR], "
     "executorch-pte[:xnnpack|:vulkan[:LIBRARY]], torch-mlir or compile[:BACKEND].",
 )
-corpus = click.option(
-    "--corpus", "corpus_folder", type=PATH, default=DEFAULT_CORPUS, show_default=True, metavar="DIR"
-)
+corpus = folder("--corpus", "corpus_folder", default=DEFAULT_CORPUS, show_default=True)
 imports = click.option(
     "--import",
     "imports",
@@ -74,9 +67,7 @@ imports = click.option(
     help="Import this first, for the ops and kernels that it registers. May be repeated.",
 )
 timeout = click.option(
-    "--timeout",
-    type=Duration(),
-    help="How long one call may take before it is a hang.  [default: 3]",
+    "--timeout", type=seconds, help="How long one call may take before it is a hang.  [default: 3]"
 )
 jobs = click.option(
     "--jobs",
@@ -86,3 +77,22 @@ jobs = click.option(
     help="Processes that run cases.  [default: the cores, up to 8]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+
+def pass_setup(command: Command) -> Command:
+    """Hand the command its --target, --import and --timeout as one `TargetOptions`, `setup`."""
+
+    @wraps(command)
+    def run(
+        target: str, imports: tuple[str, ...], timeout: float | None = None, **rest: Any
+    ) -> Any:
+        from opwitness.cli import session
+
+        return command(setup=session.options_for(target, imports, timeout), **rest)
+
+    return run
+
+
+def setup(command: Command) -> Command:
+    """Add --target, --import and --timeout, which the command receives as `setup`."""
+    return target(imports(timeout(pass_setup(command))))

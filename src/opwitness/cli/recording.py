@@ -1,6 +1,7 @@
 """Runs cases to find out what a corpus should record of them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -66,9 +67,8 @@ def as_regressions(setup: TargetOptions, given: Listing) -> dict[Path, str]:
         else:
             meant[path], unproven.cases[path] = setup.target, summary
     for path in _those_that_run(setup, unproven):
-        given.cases[path] = replace(
-            given.cases[path], targets=(*given.cases[path].targets, setup.target)
-        )
+        summary = given.cases[path]
+        given.cases[path] = replace(summary, targets=(*summary.targets, setup.target))
     return meant
 
 
@@ -90,11 +90,8 @@ def pinned(
 ) -> Iterator[tuple[Path, Replacements]]:
     """The precise records for each case that the gate ran."""
     ran = [result for result in results if not (result.skipped or result.error)]
-    pool = LocalJobs(WorkerContext(runner, all_ops()), jobs)
-    try:
+    with closing(LocalJobs(WorkerContext(runner, all_ops()), jobs)) as pool:
         yield from zip((r.path for r in ran), results_in_order(pool, _pin, ran), strict=True)
-    finally:
-        pool.close()
 
 
 def _pin(context: WorkerContext, deadline: None, result: CaseResult) -> Replacements:

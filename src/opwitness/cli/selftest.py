@@ -2,6 +2,7 @@
 
 import secrets
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,16 +23,14 @@ _LOWERING_IS_SLOWER = 4
 @click.option(
     "--time",
     "limit",
-    type=options.Duration(),
+    type=options.seconds,
     default=30,
     show_default=True,
     help="For each defect; four times as long for the two that need a lowering stack.",
 )
 @click.option("--seed", "chosen_seed", type=int, metavar="N", help="[default: a fresh one]")
 @options.jobs
-@click.option(
-    "--out", "witness_folder", type=options.PATH, metavar="DIR", help="Save each witness here."
-)
+@options.folder("--out", "witness_folder", help="Save each witness here.")
 @options.as_json
 def selftest(
     names: tuple[str, ...],
@@ -69,23 +68,22 @@ def selftest(
     seed = secrets.randbits(32) if chosen_seed is None else chosen_seed
     startup.prepare()
 
+    say = partial(click.echo, err=as_json)
     rows = []
     width = max(map(len, every))
-    click.echo(f"{'defect':{width}}  {'found as':23}{'seconds':>8}{'elements':>10}", err=as_json)
+    say(f"{'defect':{width}}  {'found as':23}{'seconds':>8}{'elements':>10}")
     for defect in chosen:
         seconds = limit * (_LOWERING_IS_SLOWER if isinstance(defect, LiveDefect) else 1)
         attempt = search_for_defect(defect, Budget(seed, seconds, jobs=jobs))
         rows.append(row := _row(attempt))
         outcome = f"{defect.path} {defect.kind}" if row["found"] else "MISSED"
         figures = f"{row['seconds']:8.1f}{row['elements'] if row['found'] else '-':>10}"
-        click.echo(f"{defect.name:{width}}  {outcome:23}{figures}", err=as_json)
+        say(f"{defect.name:{width}}  {outcome:23}{figures}")
         if witness_folder:
             _save(attempt, witness_folder)
     found = sum(row["found"] for row in rows)
     median = statistics.median(row["seconds"] for row in rows)
-    click.echo(
-        f"Found {found} of {len(rows)} with seed {seed}; median {median:.1f} s.", err=as_json
-    )
+    say(f"Found {found} of {len(rows)} with seed {seed}; median {median:.1f} s.")
     if as_json:
         click.echo(format_json({"seed": seed, "defects": rows}), nl=False)
     return Exit.CLEAN if found == len(rows) else Exit.BLOCKED

@@ -41,17 +41,15 @@ def run_of(place: Path) -> Path | None:
     return folder if is_run_folder(folder) else None
 
 
-def options_to_replay(
-    places: Sequence[Path], target: str, imports: Sequence[str], timeout: float | None
-) -> TargetOptions:
+def options_to_replay(places: Sequence[Path], setup: TargetOptions) -> TargetOptions:
     """The options for replaying. A run's witnesses use its own target, unless a flag is given."""
     folders = list(dict.fromkeys(filter(None, map(run_of, places))))
     if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
-        return options_for(target, imports, timeout)
+        return setup
     (own, own_imports), *others = dict.fromkeys(map(_code_of_run, folders))
     if others:
         raise OpwitnessError("these runs are of different targets; name one with --target")
-    return options_for(own, imports or own_imports, timeout)
+    return options_for(own, setup.imports or own_imports, setup.timeout)
 
 
 def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
@@ -98,12 +96,8 @@ def repro_context(runner: Runner, imports: Sequence[str]) -> ReproContext:
     places = [
         str(Path(each).expanduser().resolve()) if names_a_file(each) else each for each in imports
     ]
-    return ReproContext(
-        target.environment,
-        target.executor.origin if target.executor else None,
-        tuple(places),
-        target.imports,
-    )
+    origin = target.executor.origin if target.executor else None
+    return ReproContext(target.environment, origin, tuple(places), target.imports)
 
 
 def known_defects(
