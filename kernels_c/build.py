@@ -78,9 +78,8 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     if has_cpp:
         units.append((HARNESS / "throw.c", [*_PLAIN]))
     identity = (toolchain.version_of(program) + repr(asan)).encode()
-    objects = toolchain.in_parallel(
-        [partial(_object, program, *unit, identity, options.scratch) for unit in units]
-    )
+    builds = [partial(_object, program, *unit, identity, options.scratch) for unit in units]
+    objects = toolchain.in_parallel(builds)
 
     link = ["-ldl", "-lm"] if prebuilt else [*options.link, "-lm"]
     if has_cpp:
@@ -105,24 +104,21 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     has_foreign_code = bool(libraries or late) or opens_more
     if asan and (has_cpp or has_foreign_code):
         asan = toolchain.sanitizer_runtimes(program, with_cpp=True)
+    read = dict.fromkeys([*sources, *included, *libraries])
     return Library(
         path=made.path,
         runtimes=asan,
         has_foreign_code=has_foreign_code,
         binaries=tuple(filter(linking.is_shared_library, libraries)),
         sources=sources,
-        inputs=_user_files([*sources, *included, *libraries]),
+        inputs=tuple(filter(_is_the_users, read)),
         command=(*program, *flags, *harness, f"-I{INCLUDE}"),
         link=(*link, *made.search_flags),
     )
 
 
-def _user_files(files: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(
-        file
-        for file in dict.fromkeys(files)
-        if not toolchain.is_system_file(file) and file.parent not in (INCLUDE, HARNESS)
-    )
+def _is_the_users(file: Path) -> bool:
+    return not toolchain.is_system_file(file) and file.parent not in (INCLUDE, HARNESS)
 
 
 def headers_beside(sources: Iterable[Path]) -> list[Path]:

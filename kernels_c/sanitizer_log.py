@@ -4,7 +4,6 @@ import itertools
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -21,16 +20,14 @@ _LONGEST_NAME, _LONGEST_SUMMARY = 120, 400
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     is_memory_error: bool
     summary: str
     frames: tuple[tuple[str, str], ...]  # Each a module and an offset into it, innermost first.
     touched_guard: bool
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     function: str
     place: str  # "embedding.c:21"
 

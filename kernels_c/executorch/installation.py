@@ -81,9 +81,8 @@ def find_installation(folder: Path | None) -> Installation:
         raise OpwitnessError(
             f"{cause}. This target works with {_VERSIONS}, and with builds laid out like it."
         )
-    others = [
-        each for each in sorted(homes[0].glob("*.so")) if any(word in each.name for word in _NEEDED)
-    ]
+    libraries = sorted(homes[0].glob("*.so"))
+    others = [each for each in libraries if any(word in each.name for word in _NEEDED)]
     return Installation(version, package, root / "include", (homes[0] / _RUNTIME, *others))
 
 

@@ -5,11 +5,13 @@ code that starts any as it loads is loaded by each sandbox instead. If this proc
 code itself, the fork server is a new interpreter.
 """
 
+import contextlib
 import gc
 import os
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,13 +19,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.oracles.loading.import_log import ImportLog
 from opwitness.oracles.loading.imports import Effects, Imports, Watch, end_torch_threads
 from opwitness.oracles.pytorch.fake_calls import warm_up
-from opwitness.oracles.sandbox.fork_server import (
-    ForkServer,
-    describe_exit,
-    end_process,
-    fork,
-    receive_from,
-)
+from opwitness.oracles.sandbox import fork_server
 from opwitness.system import child
 
 _MAIN = (
@@ -46,7 +42,7 @@ class _Recipe(NamedTuple):
     reports: bool = False  # Show what the code prints, and send back its description and effects.
 
 
-class LoadingForkServer(ForkServer):
+class LoadingForkServer(fork_server.ForkServer):
     """Runs `imports` and then `load`, which must be picklable. Errors call the code `name`."""
 
     def __init__(
@@ -69,9 +65,8 @@ class LoadingForkServer(ForkServer):
         control, far_end = socket.socketpair()
         with control, far_end:
             recipe = self._recipe._replace(loads_late=False, reports=True)
-            pid, report = self._run(recipe, control, far_end)
-            end_process(pid)
-        description, effects = report
+            pid, (description, effects) = self._run(recipe, control, far_end)
+            fork_server.end_process(pid)
         return description, effects
 
     def _spawn(self, far_end: socket.socket) -> int:
@@ -81,26 +76,25 @@ class LoadingForkServer(ForkServer):
         self, recipe: _Recipe, control: socket.socket, far_end: socket.socket
     ) -> tuple[int, Any]:
         """Start the process, wait until it is ready, and return its pid and first message."""
-        pid = _new_interpreter(far_end) if self._spawns else fork(lambda: _serve(recipe, far_end))
+        serve = partial(_serve, recipe, far_end)
+        pid = _new_interpreter(far_end) if self._spawns else fork_server.fork(serve)
         far_end.close()
         try:
             if self._spawns:
                 logs = [finder for finder in sys.meta_path if isinstance(finder, ImportLog)]
                 child.send(control, (recipe, logs))
-            return pid, _unless_error(receive_from(pid, control))
+            return pid, _unless_error(fork_server.receive_from(pid, control))
         except (EOFError, ConnectionError):
-            ending = describe_exit(end_process(pid))
+            ending = fork_server.describe_exit(fork_server.end_process(pid))
             raise OpwitnessError(f"{self._name} {ending} as it loaded") from None
         except BaseException:
-            end_process(pid)
+            fork_server.end_process(pid)
             raise
 
     def await_ready(self, channel: socket.socket, pid: int) -> None:
         if self._recipe.loads_late:
-            try:
-                _unless_error(receive_from(pid, channel))
-            except EOFError:
-                return  # Waiting for its first call will show how it died.
+            with contextlib.suppress(EOFError):  # Waiting for its first call will show how it died.
+                _unless_error(fork_server.receive_from(pid, channel))
 
 
 def _unless_error(message: Any) -> Any:

@@ -18,15 +18,8 @@ from typing import Any
 import torch
 
 from opwitness.model.paths import PATHS
-from opwitness.oracles.loading import process_settings
+from opwitness.oracles.loading import process_settings, user_code
 from opwitness.oracles.loading.import_log import digest_or_none
-from opwitness.oracles.loading.user_code import (
-    file_of,
-    import_user_code,
-    is_installed,
-    resolved,
-    stdout_to_stderr,
-)
 from opwitness.oracles.pytorch import internals, registrations
 from opwitness.system.child import end_openmp_threads, flush_streams, thread_ids
 
@@ -67,7 +60,7 @@ class Watch:
             name: file
             for name, module in sys.modules.copy().items()
             if module is not self._modules.get(name)
-            and (file := file_of(module))
+            and (file := user_code.file_of(module))
             and name.partition(".")[0] != "opwitness"
         }
         scripts = {file for file in map(Path, _scripts()) if not file.is_relative_to(_OUR_HOME)}
@@ -161,12 +154,12 @@ class Imports:
     def _import(self, place: str) -> "_Loaded":
         watch, before = Watch(self.records), process_settings.current()
         if self.load_plugin and place == self.target:
-            with stdout_to_stderr():
+            with user_code.stdout_to_stderr():
                 self.load_plugin()
         else:
-            import_user_code(place, self.folder)
+            user_code.import_user_code(place, self.folder)
         settings, effects = process_settings.changed_since(before), watch.effects()
-        own = {name: file for name, file in effects.modules.items() if not is_installed(file)}
+        own = {name: f for name, f in effects.modules.items() if not user_code.is_installed(f)}
         loaded = _loaded[self._key(place)] = _Loaded(
             effects,
             settings,
@@ -203,7 +196,8 @@ def load_imports(places: Sequence[str], records: Records = dict) -> Imports:
         for name, module in earlier.modules.items():
             if sys.modules.get(name) is module:
                 del sys.modules[name]
-    return _load(Imports(tuple(dict.fromkeys(map(resolved, places))), Path.cwd(), records))
+    distinct = tuple(dict.fromkeys(map(user_code.resolved, places)))
+    return _load(Imports(distinct, Path.cwd(), records))
 
 
 def _load(imports: Imports) -> Imports:
@@ -260,7 +254,7 @@ def _without_exit_hooks() -> Iterator[None]:
     register = atexit.register
 
     def register_if_installed(hook: Any, /, *args: Any, **keywords: Any) -> Any:
-        is_from_library = is_installed(Path(sys._getframe(1).f_code.co_filename))
+        is_from_library = user_code.is_installed(Path(sys._getframe(1).f_code.co_filename))
         return register(hook, *args, **keywords) if is_from_library else hook
 
     atexit.register = register_if_installed

@@ -129,12 +129,9 @@ class _SourceFinder:
         if name.partition(".")[0] in _NEVER_SHADOWED:
             return None
         spec = PathFinder.find_spec(name, path, target)
-        if (
-            spec
-            and type(spec.loader) is SourceFileLoader
-            and not is_installed(Path(spec.loader.path))
-        ):
-            spec.loader = _SourceLoader(name, spec.loader.path)
+        loader = spec.loader if spec else None
+        if spec and type(loader) is SourceFileLoader and not is_installed(Path(loader.path)):
+            spec.loader = _SourceLoader(name, loader.path)
         return spec
 
 

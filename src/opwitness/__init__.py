@@ -17,21 +17,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from opwitness.api import (
-        Case,
-        ConformanceError,
-        Drawer,
-        OpwitnessError,
-        arguments,
-        assert_conforms,
-        cases,
-        declare_op,
-        record_examples,
-    )
+    from opwitness.api.conformance import ConformanceError, arguments, assert_conforms, cases
+    from opwitness.api.declaring import Drawer, declare_op
+    from opwitness.api.recording import record_examples
+    from opwitness.errors import OpwitnessError
+    from opwitness.model.case import Case
 else:
+    _HOMES = ("errors", "model.case", "api.declaring", "api.recording", "api.conformance")
 
     def __getattr__(name: str) -> Any:
         # Importing torch takes seconds, which `--help` and the pytest plugin must not pay.
         if name in __all__:
-            return getattr(importlib.import_module("opwitness.api"), name)
+            modules = [importlib.import_module(f"opwitness.{home}") for home in _HOMES]
+            return next(getattr(module, name) for module in modules if hasattr(module, name))
         raise AttributeError(f"module 'opwitness' has no attribute {name!r}")

@@ -36,21 +36,15 @@ def pytest_configure(config: pytest.Config) -> None:
     corpus = _corpus(config)
     if corpus is None:
         return
-    files = (
-        Path(folder, name)
-        for folder, _, names in os.walk(corpus, followlinks=True)
-        for name in names
-    )
+    tree = os.walk(corpus, followlinks=True)
+    files = (Path(folder, name) for folder, _, names in tree for name in names)
     if not any(_is_case(corpus, path) for path in files):
         raise pytest.UsageError(f"opwitness: {corpus} holds no cases")
     is_named = config.getoption("opwitness_corpus") or config.args_source != config.ArgsSource.ARGS
-    given = [
-        Path(config.invocation_params.dir, each.partition("::")[0]).resolve()
-        for each in config.args
-    ]
-    if is_named and not any(
-        corpus.is_relative_to(each) or each.is_relative_to(corpus) for each in given
-    ):
+    named_files = (each.partition("::")[0] for each in config.args)
+    given = [Path(config.invocation_params.dir, each).resolve() for each in named_files]
+    is_given = any(corpus.is_relative_to(each) or each.is_relative_to(corpus) for each in given)
+    if is_named and not is_given:
         config.args.append(str(corpus))
 
 

@@ -27,9 +27,8 @@ class DaskJobs:
         try:
             from distributed import Client
         except ImportError:
-            raise OpwitnessError(
-                "--scheduler needs Dask: `pip install '.[dask]'` from a checkout"
-            ) from None
+            advice = "`pip install '.[dask]'` from a checkout"
+            raise OpwitnessError(f"--scheduler needs Dask: {advice}") from None
         context.runner.close()
         shipment = Shipment.of(context, setup)
         self._find = cache(partial(sources.find_module, context.runner.target))
@@ -67,13 +66,12 @@ class DaskJobs:
     def submit(self, task: Task[T], deadline: float | None, *arguments: object) -> "Future[T]":
         """Queue a task. If the cluster loses it, the future raises `BrokenExecutor`."""
         future: Future[T] = Future()
-        self._start(future, (task, deadline, arguments))
+        self._start(future, task, deadline, arguments)
         return future
 
     def _start(
-        self, future: "Future[Any]", request: tuple[Task[Any], float | None, object]
+        self, future: "Future[Any]", task: Task[Any], deadline: float | None, arguments: object
     ) -> None:
-        task, deadline, arguments = request
         # Machines' clocks differ, so a deadline travels as the time that is left.
         body = pickle.dumps((task, None if deadline is None else deadline - time.time(), arguments))
         with self._lock:
@@ -91,7 +89,7 @@ class DaskJobs:
             try:
                 result, modules = _answer(finished)
                 if self._send_missing_modules(shipment, modules):
-                    self._start(future, request)
+                    self._start(future, task, deadline, arguments)
                 elif isinstance(result, Exception):
                     future.set_exception(result)
                 else:

@@ -35,9 +35,8 @@ def main(descriptor: int) -> None:
             task, seconds, arguments = pickle.loads(child.receive(channel))
             try:
                 context = context or shipment.set_up(root)
-                result = task(
-                    context, None if seconds is None else time.time() + seconds, *arguments
-                )
+                deadline = None if seconds is None else time.time() + seconds
+                result = task(context, deadline, *arguments)
             except OpwitnessError as error:
                 result = OpwitnessError(f"on {socket.gethostname()}: {error}")
             except Exception:

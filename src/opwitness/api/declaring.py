@@ -105,12 +105,10 @@ def declare_op(
     if compare not in ("close", "exact"):
         raise OpwitnessError(f"compare must be 'close' or 'exact', not {compare!r}")
     schema = _schema(op, has_reference=reference is not None)
+    declared = (rules or {}).items()
     op_spec = OpSpec(
         schema,
-        [
-            Rule(name, holds, enforced=False, is_declared=True)
-            for name, holds in (rules or {}).items()
-        ],
+        [Rule(name, holds, enforced=False, is_declared=True) for name, holds in declared],
         lambda args: [Measured() if compare == "close" else EXACT],
         stand_in=reference and StandIn(_ByName(schema.op, reference), yields_to_namesake=True),
         eager_decides=calls is None,

@@ -62,14 +62,11 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     files = {
         home / "opwitness.toml": _CONFIGURATION.format(imports=listed),
         adapter: adapter_source(op.schema, calls[0].case, calls[0].outputs),
-        **{
-            home / "corpus" / f"{stem}--passes-{at}.json": format_case_file(
-                CaseFile(each.case, op.schema, targets=("c:kernels",))
-            )
-            for at, each in enumerate(calls, 1)
-        },
-        **workflows_for(home),
     }
+    for at, each in enumerate(calls, 1):
+        stored = CaseFile(each.case, op.schema, targets=("c:kernels",))
+        files[home / "corpus" / f"{stem}--passes-{at}.json"] = format_case_file(stored)
+    files |= workflows_for(home)
     if _is_configured(home / "pyproject.toml"):
         del files[home / "opwitness.toml"]
         click.echo(f'kept {home / "pyproject.toml"}; set target = "c:kernels" there')

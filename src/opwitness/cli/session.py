@@ -61,11 +61,11 @@ def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
     )
     for place in (target.rpartition(":")[2], *imports):
         path = Path(os.path.expanduser(place)).resolve()  # noqa: PTH111
-        is_ours = path.is_relative_to(Path.cwd()) or (
-            path.exists() and path.stat().st_uid == os.getuid()
-        )
+        if not path.exists():
+            continue
+        is_ours = path.is_relative_to(Path.cwd()) or path.stat().st_uid == os.getuid()
         is_brought = folder.resolve() != Path.cwd() and path.is_relative_to(folder.resolve())
-        if path.exists() and (is_brought or not is_ours):
+        if is_brought or not is_ours:
             raise OpwitnessError(
                 f"the run in {folder} names {place}, which is not your own code; "
                 "--target and --import run it all the same"
