@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -39,17 +39,16 @@ class Runner:
     def __init__(self, target: Target, time_limit: float = DEFAULT_TIME_LIMIT) -> None:
         self.target = target
         self.time_limit = time_limit
-        pytorchs = partial(
-            PyTorchExecutor, imports=target.user_code, serves_kernels=bool(target.executor)
-        )
-        self.executors: dict[ExecutionPath, Executor] = {
-            path: pytorchs(path) for path in (EAGER, FAKE)
+        self._pytorch: dict[ExecutionPath, Executor] = {
+            path: PyTorchExecutor(path, target.user_code, serves_kernels=bool(target.executor))
+            for path in (EAGER, FAKE, *(() if target.executor else [DECOMPOSITION]))
         }
-        # Decompositions are tested with PyTorch itself, and not beside another kernel.
-        if target.executor:
-            self.executors[KERNEL] = target.executor
-        else:
-            self.executors[DECOMPOSITION] = pytorchs(DECOMPOSITION)
+
+    @property
+    def executors(self) -> Mapping[ExecutionPath, Executor]:
+        """By path. A target with a kernel has no decomposition path."""
+        kernel = self.target.executor
+        return self._pytorch | {KERNEL: kernel} if kernel else self._pytorch
 
     def __enter__(self) -> Self:
         return self

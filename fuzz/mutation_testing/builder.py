@@ -12,7 +12,6 @@ from opwitness.errors import OpwitnessError
 from opwitness.fuzz.mutation_testing.mutants import Mutant
 from opwitness.kernels_c.build import headers_beside
 from opwitness.kernels_c.options import Scratch
-from opwitness.model.paths import KERNEL
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
@@ -56,13 +55,11 @@ class MutantBuilder:
                 yield False
                 return
             runner.target = dataclasses.replace(self._target, executor=executor)
-            runner.executors[KERNEL] = executor
             try:
                 yield True
             finally:
                 executor.close()
                 runner.target = self._target
-                runner.executors[KERNEL] = self._executor
 
     def _build(self, mutant: Mutant, folder: Path) -> CExecutor:
         needed = {file for op in self.ops_of(mutant) for file in self._used[op]}

@@ -79,7 +79,9 @@ def test_the_rules_say_what_is_legal_even_where_eager_does_not(kinds_of, pytorch
 
 def test_outside_the_contract_either_answer_passes(kinds_of):
     assert (
-        kinds_of("", bag(padding_idx=5)) == judge("raise ValueError", bag(padding_idx=5)) == set()
+        kinds_of("", bag(padding_idx=5))
+        == kinds_of("raise ValueError", bag(padding_idx=5))
+        == set()
     )
 
 
@@ -116,7 +118,9 @@ def test_any_tied_row_is_a_valid_argmax(kinds_of):
     given_case = bag([[5], [5], [1], [5]], [0, 1, 2], mode=2)
     assert kinds_of("out[3].fill_(1)", given_case) == set()
     assert (
-        kinds_of("out[3].fill_(2)", given_case) == judge("out[3].fill_(3)", given_case) == {"value"}
+        kinds_of("out[3].fill_(2)", given_case)
+        == kinds_of("out[3].fill_(3)", given_case)
+        == {"value"}
     )
 
 
