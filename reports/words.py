@@ -8,12 +8,15 @@ from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
-from opwitness.model.run import Comparison, Entry, Run
+from opwitness.model.run import Comparison, Entry, Fixed, Run, StillOpen
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
 
 _MOST_VALUE_CHARACTERS = 100
+_NEW = "New in the code under test"
+_SEEN = "Seen before in the code under test"
+_PYTORCHS = "In PyTorch itself (these do not block)"
 # The wording of a title, by path and by kind. `title` has a default for one that is not listed.
 _SUBJECTS = {
     "kernel": "The {} kernel",
@@ -67,11 +70,8 @@ def _describe(value: object) -> str:
     if not isinstance(value, Tensor):
         return printable(str(value))
     spec = value.spec
-    parts = []
-    for pattern, times in runs(value):
-        listed = ", ".join(map(str, pattern))
-        parts.append(listed if times == 1 else f"({listed}) x {times}")
-    values = ", ".join(parts)
+    patterns = ((", ".join(map(str, pattern)), times) for pattern, times in runs(value))
+    values = ", ".join(text if times == 1 else f"({text}) x {times}" for text, times in patterns)
     if len(values) > _MOST_VALUE_CHARACTERS:
         values = values[:_MOST_VALUE_CHARACTERS].rpartition(", ")[0] + ", ..."
     strides = f" strides {list(spec.strides)}" if spec.strides != dense_strides(spec.shape) else ""
@@ -89,24 +89,21 @@ def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
     """The groups under their headings. A group's most urgent finding decides its heading."""
-    titles = (
-        "New in the code under test",
-        "Seen before in the code under test",
-        "In PyTorch itself (these do not block)",
-    )
-    found: dict[str, list[list[Entry]]] = {title: [] for title in titles}
+    found: dict[str, list[list[Entry]]] = {_NEW: [], _SEEN: [], _PYTORCHS: []}
     for group in grouped(entries):
-        found[titles[2 if not group[0].under_test else not group[0].is_news]].append(group)
-    return [(title, groups) for title, groups in found.items() if groups]
+        if group[0].under_test:
+            found[_NEW if group[0].is_news else _SEEN].append(group)
+        else:
+            found[_PYTORCHS].append(group)
+    return [(heading, groups) for heading, groups in found.items() if groups]
 
 
 def title(entry: Entry) -> str:
     """What is wrong, and when, in one sentence."""
     who = _SUBJECTS.get(entry.path, "{}").format(entry.op)
     what = _PREDICATES.get(entry.kind, f"has a defect of the kind {entry.kind}")
-    when = (
-        entry.trigger.replace("needs ", ", given ", 1) if entry.trigger.startswith("needs ") else ""
-    )
+    needs = entry.trigger.removeprefix("needs ")
+    when = f", given {needs}" if needs != entry.trigger else ""
     return printable(f"{who} {what}{when}.")
 
 
@@ -119,11 +116,10 @@ def marks(entry: Entry) -> str:
     return printable(", ".join(words))
 
 
-def fixed_lines(run: Run) -> list[str]:
-    return [
-        printable(f"{each.path} {each.kind} in {each.op} ({each.id}): {each.trigger}")
-        for each in run.fixed
-    ]
+def history_line(defect: Fixed) -> str:
+    """A defect of an earlier run, which is now fixed or is still open."""
+    line = f"{defect.path} {defect.kind} in {defect.op} ({defect.id}): {defect.trigger}"
+    return printable(f"{line}; {defect.reason}" if isinstance(defect, StillOpen) else line)
 
 
 def comparison_line(comparison: Comparison) -> str:
@@ -142,9 +138,8 @@ def describe_result(result: CaseResult) -> list[str]:
     lines += [f"this {_record(e)} is recorded only for {_reach(e)}" for e in result.elsewhere]
     lines += [f"the recorded {_record(e)} is fixed" for e in result.fixed]
     if result.skipped:
-        lines.append(
-            f"{'the target once ran it, but now ' if result.is_dropped else ''}{result.skipped}"
-        )
+        dropped = "the target once ran it, but now " if result.is_dropped else ""
+        lines.append(dropped + result.skipped)
     lines += [result.remark] if result.remark else []
     lines += [f"known {_record(e)}" for e in result.excuses]
     return [printable(line) for line in lines]
@@ -159,13 +154,6 @@ def verdict_of(result: CaseResult) -> tuple[str, str]:
 
 def checker_sentence(checker: str) -> str:
     return f"Memory checker: {checker}."
-
-
-def still_open_lines(run: Run) -> list[str]:
-    return [
-        printable(f"{e.path} {e.kind} in {e.op} ({e.id}): {e.trigger}; {e.reason}")
-        for e in run.still_open
-    ]
 
 
 def _record(entry: Expectation) -> str:

@@ -7,24 +7,19 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from opwitness.model.dtypes import DTYPES
 from opwitness.model.run import Entry, Run
-from opwitness.reports.formats import support_matrix
+from opwitness.reports import words
 from opwitness.reports.formats.run_files import RunFiles
-from opwitness.reports.words import (
-    comparison_line,
-    fixed_lines,
-    lines_reached,
-    marks,
-    missed_lines,
-    printable,
-    run_summary,
-    run_verdict,
-    sections,
-    still_open_lines,
-    title,
-)
+from opwitness.reports.words import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
+_SUPPORT_MARKS = {"works": "ok", "refused": "no", "wrong": "**WRONG**"}
+_SUPPORT_LEGEND = (
+    "By the dtype of the first tensor, and by the layout of any. `ok`: compared and never wrong. "
+    "`no`: always refused cleanly. `WRONG`: at least one legal call showed a defect. "
+    "Blank: not tried."
+)
 
 
 def text(value: str) -> str:
@@ -42,6 +37,10 @@ def _block(value: str) -> str:
     return "\n".join([fence, *map(printable, value.splitlines()), fence])
 
 
+def _row(*cells: str | int) -> str:
+    return f"| {' | '.join(each if isinstance(each, str) else f'{each:,}' for each in cells)} |"
+
+
 def write(run: Run, files: RunFiles) -> str:
     redactor = files.redactor(run)
     findings = list(map(redactor.entry, run.findings))
@@ -51,35 +50,34 @@ def write(run: Run, files: RunFiles) -> str:
 
 def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
-    yield f"**{text(run_verdict(run))}** {text(run_summary(run))}"
+    yield f"**{text(words.run_verdict(run))}** {text(words.run_summary(run))}"
     if run.comparison:
-        yield text(comparison_line(run.comparison))
-    for heading, groups in sections(run.findings):
+        yield text(words.comparison_line(run.comparison))
+    for heading, groups in words.sections(run.findings):
         yield f"## {heading}"
         for group in groups:
             yield from _group(group)
-    if run.fixed:
-        yield from ("## Fixed", "\n".join(f"- {text(line)}" for line in fixed_lines(run)))
-    if run.still_open:
-        yield "## Still open"
-        yield "\n".join(f"- {text(line)}" for line in still_open_lines(run))
+    for heading, defects in (("Fixed", run.fixed), ("Still open", run.still_open)):
+        if defects:
+            yield f"## {heading}"
+            yield "\n".join(f"- {text(words.history_line(each))}" for each in defects)
     yield "## Cases"
     yield "\n".join(_counts(run))
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
         yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
     if run.lines:
-        yield from ("## Lines never reached", lines_reached(run))
-        yield _block("\n".join(missed_lines(run)) or "none")
+        yield from ("## Lines never reached", words.lines_reached(run))
+        yield _block("\n".join(words.missed_lines(run)) or "none")
     yield "## What was compared"
     yield "\n".join(_compared(run))
     if any(tally.support for tally in run.ops.values()):
-        yield from ("## Support matrix", support_matrix.LEGEND, "\n".join(_support(run)))
+        yield from ("## Support matrix", _SUPPORT_LEGEND, "\n".join(_support(run)))
 
 
 def _group(group: list[Entry]) -> Iterator[str]:
     first = group[0]
-    yield f"### {text(title(first))}"
+    yield f"### {text(words.title(first))}"
     yield _block("\n".join([first.detail, first.trigger, *first.diagnosis]))
     yield "Witness:"
     yield _block(first.witness)
@@ -91,7 +89,7 @@ def _group(group: list[Entry]) -> Iterator[str]:
 def _member(entry: Entry) -> str:
     files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c, entry.test) if name]
     links = ", ".join(f"[{text(file.name)}]({quote(str(file))})" for file in files)
-    status = text(marks(entry)) + (", blocking" if entry.blocking else "")
+    status = text(words.marks(entry)) + (", blocking" if entry.blocking else "")
     return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
 
 
@@ -99,16 +97,13 @@ def _counts(run: Run) -> Iterator[str]:
     yield "| op | cases | compared | structures | illegal | unsupported | refused |"
     yield "|---|--:|--:|--:|--:|--:|--:|"
     for op, tally in run.ops.items():
-        compared = f"{tally.compared:,}" if tally.compared else "**none**"
-        yield (
-            f"| {code(op)} | {tally.cases:,} | {compared} | {tally.structures:,} "
-            f"| {sum(tally.rules.values()):,} | {tally.unsupported:,} | {tally.refused:,} |"
-        )
+        counts = tally.structures, sum(tally.rules.values()), tally.unsupported, tally.refused
+        yield _row(code(op), tally.cases, tally.compared or "**none**", *counts)
 
 
 def _unjudged(run: Run) -> Iterator[str]:
     for op, tally in run.ops.items():
-        yield from (f"| {code(op)} | {n:,} | {text(why)} |" for why, n in tally.unjudged.items())
+        yield from (_row(code(op), count, text(why)) for why, count in tally.unjudged.items())
 
 
 def _compared(run: Run) -> Iterator[str]:
@@ -116,13 +111,18 @@ def _compared(run: Run) -> Iterator[str]:
     yield "|---|---|---|---|---|---|"
     for op, tally in run.ops.items():
         columns = [*map(tally.reached, ("dtype", "layout", "rank", "special")), tally.rules]
-        yield f"| {code(op)} | {' | '.join(text(', '.join(each)) for each in columns)} |"
+        yield _row(code(op), *(text(", ".join(each)) for each in columns))
 
 
 def _support(run: Run) -> Iterator[str]:
-    heading, *rows = support_matrix.rows(run)
-    yield f"| {' | '.join(heading)} |"
-    yield "|---" * len(heading) + "|"
-    yield from (
-        f"| {code(op)} | {text(layout)} | {' | '.join(marks)} |" for op, layout, *marks in rows
-    )
+    """Which dtypes and layouts each op works with, refuses or gets wrong."""
+    tried = {key.partition(" ")[0] for tally in run.ops.values() for key in tally.support}
+    dtypes = [dtype for dtype in DTYPES if dtype in tried]
+    yield _row("op", "layout", *dtypes)
+    yield "|---|---|" + "---|" * len(dtypes)
+    for op, tally in run.ops.items():
+        marks = {key: _SUPPORT_MARKS[support.status] for key, support in tally.support.items()}
+        layouts = {key.partition(" ")[2] for key in marks}
+        for layout in sorted(layouts, key=lambda name: (name != "contiguous", name)):
+            cells = (marks.get(f"{dtype} {layout}", "") for dtype in dtypes)
+            yield _row(code(op), text(layout), *cells)

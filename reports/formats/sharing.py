@@ -16,13 +16,14 @@ _START = r"(?:(?<![\w.)\]}/*<~])|(?<=-[ILB])|(?<=file://)|(?<=-isystem))(?!/(?:d
 _REST = r"""[^\s'"`,:;()<>\[\]]*"""
 _BARE = rf"/[\w.@+~-]+/{_REST}"
 _QUOTED = re.compile(rf"""(['"])[\w,=:-]*?{_START}(/[\w.](?:(?!\1).)*)\1""")
+_FILE_NAME = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$")
 _PYTHON_STEPS = re.compile(r"^COMPILE = (\[.*\])$", re.MULTILINE)
 _SHELL_STEPS = re.compile(r"^ \* (.* -o repro && \./repro)$", re.MULTILINE)
 # Where a repro or a case file retells the finding's detail, wrapped or escaped.
 _RETELLING = re.compile(
     r'^(?:#| \*)\n(?:(?:#| \*) .*\n)*?(?=(?:#| \*) Seen with )|^  "note": .*,\n', re.MULTILINE
 )
-_DEFINE = re.compile(r"((?:-Wp,)?-D|--define-macro=)([^=]+)=(.*)", re.DOTALL)
+_DEFINE = re.compile(r"^((?:-Wp,)?-D|--define-macro=)([^=]+)=(.*)", re.DOTALL)
 # A shorter value, such as 4 or `float`, would be found where it does not come from the define.
 _LEAST_VALUE_LENGTH = 6
 
@@ -86,9 +87,7 @@ def _longest_first(texts: Iterable[str]) -> list[str]:
 def _placeholder(found: re.Match[str]) -> str:
     """Replace a path. A file's name stays, but a folder's may name a person or a project."""
     path = PurePosixPath(found[0])
-    is_telling = path.name in ("include", "lib") or re.search(
-        r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$", path.name
-    )
+    is_telling = path.name in ("include", "lib") or _FILE_NAME.search(path.name)
     return f"{_FOLDER}/{path.name}" if is_telling else _FOLDER
 
 
@@ -113,7 +112,4 @@ def _define_values(commands: Iterable[Sequence[str]]) -> Iterable[str]:
 
 
 def _without_values(command: Sequence[str]) -> list[str]:
-    return [
-        f"{found[1]}{found[2]}={_VALUE}" if (found := _DEFINE.fullmatch(word)) else word
-        for word in _joined(command)
-    ]
+    return [_DEFINE.sub(rf"\1\2={_VALUE}", word) for word in _joined(command)]

@@ -12,20 +12,8 @@ from opwitness.model.gate_result import CaseResult
 from opwitness.model.mutation import Score
 from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
-from opwitness.reports.words import (
-    caveats,
-    checker_sentence,
-    describe_result,
-    fixed_lines,
-    gate_counts,
-    lines_reached,
-    marks,
-    plural,
-    printable,
-    run_verdict,
-    sections,
-    still_open_lines,
-)
+from opwitness.reports import words
+from opwitness.reports.words import plural, printable
 
 _STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
 
@@ -37,15 +25,12 @@ def console(*, stderr: bool = False) -> Console:
 
 def headline(entry: Entry) -> Text:
     style = "bold red" if entry.blocking else "bold yellow"
-    return Text.assemble(
-        (f"{entry.path} {entry.kind}", style),
-        f" in {entry.op}",
-        (f"  {entry.id}, {marks(entry)}", "dim"),
-    )
+    status = Text(f"  {entry.id}, {words.marks(entry)}", "dim")
+    return Text.assemble((f"{entry.path} {entry.kind}", style), f" in {entry.op}", status)
 
 
 def print_findings(out: Console, entries: Sequence[Entry], folder: Path) -> None:
-    for title, groups in sections(entries):
+    for title, groups in words.sections(entries):
         out.print(f"\n{title}", style="bold underline")
         for first, *others in groups:
             out.print()
@@ -56,28 +41,29 @@ def print_findings(out: Console, entries: Sequence[Entry], folder: Path) -> None
                 out.print(f"    {line}", style="cyan")
             out.print(f"  {printable(str(folder / (first.repro or first.case)))}", style="dim")
             for other in others:
-                out.print(f"  also in {other.op}  {other.id}, {marks(other)}", style="dim")
+                out.print(f"  also in {other.op}  {other.id}, {words.marks(other)}", style="dim")
 
 
 def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     print_findings(out, run.findings, folder)
     if run.fixed:
         out.print("\nFixed\n", style="bold underline")
-        out.print("\n".join(fixed_lines(run)), style="green")
+        out.print("\n".join(map(words.history_line, run.fixed)), style="green")
     if run.still_open:
         out.print("\nStill open\n", style="bold underline")
-        out.print("\n".join(still_open_lines(run)), style="yellow")
+        out.print("\n".join(map(words.history_line, run.still_open)), style="yellow")
     out.print()
     _print_counts(out, run.ops)
-    if notes:
-        _print_notes(out, run.ops)
+    for op, tally in run.ops.items():
+        if notes and (rules := ", ".join(tally.fake_accepts)):
+            out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
     cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
     target = printable(run.target)
     how = f"{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}."
-    out.print(f"\n{how} {checker_sentence(run.checker)}{caveats(run)}")
+    out.print(f"\n{how} {words.checker_sentence(run.checker)}{words.caveats(run)}")
     if run.lines:
-        out.print(lines_reached(run))
-    out.print(run_verdict(run), style="bold")
+        out.print(words.lines_reached(run))
+    out.print(words.run_verdict(run), style="bold")
     out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 
 
@@ -95,13 +81,6 @@ def _print_counts(out: Console, tallies: dict[str, Tally]) -> None:
             out.print(f"{line}  nothing was compared", style="bold red")
 
 
-def _print_notes(out: Console, tallies: dict[str, Tally]) -> None:
-    for op, tally in tallies.items():
-        if tally.fake_accepts:
-            rules = ", ".join(tally.fake_accepts)
-            out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
-
-
 def print_gate(
     out: Console, results: Sequence[CaseResult], environment: Platform, *, strict: bool
 ) -> None:
@@ -110,7 +89,7 @@ def print_gate(
         if style := _STATUS_STYLES.get(result.status, "bold" if is_notable else ""):
             label = "NOT RUN" if result.status == "skipped" else result.status.upper()
             out.print(Text.assemble((label, style), " ", printable(str(result.path))))
-            for line in describe_result(result):
+            for line in words.describe_result(result):
                 out.print(f"  {line}")
     if any(result.fixed for result in results):
         out.print("`opwitness corpus promote` turns fixed defects into regression cases.")
@@ -120,17 +99,15 @@ def print_gate(
         sentence = f"The values of {plural(unjudged, 'case')} could not be judged; --json says why."
         out.print(sentence, style="dim")
     if vague := sum(r.has_known_defect and not all(e.shows for e in r.excuses) for r in results):
-        out.print(
-            f"The records of {plural(vague, 'case')} state only a path and a kind. "
-            "`opwitness corpus pin` makes them exact.",
-            style="dim",
-        )
+        sentence = f"The records of {plural(vague, 'case')} state only a path and a kind."
+        out.print(f"{sentence} `opwitness corpus pin` makes them exact.", style="dim")
     print_target(out, environment)
-    out.print(gate_counts(results), style="bold")
+    out.print(words.gate_counts(results), style="bold")
 
 
 def print_target(out: Console, environment: Platform) -> None:
-    out.print(printable(f"Target: {environment.target}. {checker_sentence(environment.checker)}"))
+    checker = words.checker_sentence(environment.checker)
+    out.print(printable(f"Target: {environment.target}. {checker}"))
 
 
 def print_mutants(out: Console, scores: Sequence[Score]) -> None:

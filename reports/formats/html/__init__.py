@@ -21,13 +21,10 @@ def write(run: Run, files: RunFiles) -> str:
     redactor = files.redactor(run)
     # Repros share most of their lines, so the page holds each distinct line once, by its number.
     lines: dict[str, int] = {}
-    sections = [
-        {
-            "title": title,
-            "groups": [[_finding(e, files, redactor, lines) for e in group] for group in groups],
-        }
-        for title, groups in words.sections(run.findings)
-    ]
+    sections = []
+    for title, groups in words.sections(run.findings):
+        shown = [[_finding(each, files, redactor, lines) for each in group] for group in groups]
+        sections.append({"title": title, "groups": shown})
     data = {
         "target": words.printable(run.target),
         "verdict": words.run_verdict(run),
@@ -36,18 +33,16 @@ def write(run: Run, files: RunFiles) -> str:
         "setting": words.setting_line(run),
         "seconds": run.seconds,
         "sections": sections,
-        "fixed": words.fixed_lines(run),
-        "open": words.still_open_lines(run),
+        "fixed": list(map(words.history_line, run.fixed)),
+        "open": list(map(words.history_line, run.still_open)),
         "nights": run.nights,
         "support": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
         "reached": words.lines_reached(run),
         "missed": words.missed_lines(run),
         "lines": list(lines),
     }
-    home_of_page = resources.files(__name__)
-    page, style, script = (
-        home_of_page.joinpath(f"report.{kind}").read_text() for kind in ("html", "css", "js")
-    )
+    folder = resources.files(__name__)
+    page, style, script = ((folder / f"report.{ext}").read_text() for ext in ("html", "css", "js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     shared = _map_texts(msgspec.to_builtins(data), redactor.without_paths)
     payload = json.dumps(shared, separators=(",", ":")).replace("<", "\\u003c")
@@ -68,12 +63,11 @@ def _map_texts(value: object, change: Callable[[str], str]) -> object:
 def _finding(
     entry: Entry, files: RunFiles, redactor: Redactor, lines: dict[str, int]
 ) -> dict[str, object]:
-    names = [name for name in (entry.repro, entry.repro_c, entry.test, entry.case) if name]
-    texts = {
-        Path(name).name: redactor.file(text, entry.detail)
-        for name in names
-        if (text := files.read(name))
-    }
+    texts = {}
+    for name in (entry.repro, entry.repro_c, entry.test, entry.case):
+        if name and (text := files.read(name)):
+            shared = redactor.file(text, entry.detail).split("\n")
+            texts[Path(name).name] = [lines.setdefault(line, len(lines)) for line in shared]
     entry = redactor.entry(entry)
     try:
         evidence = msgspec.json.decode(files.read(entry.evidence) or "", type=Evidence)
@@ -81,11 +75,8 @@ def _finding(
         evidence = None
     for view in evidence.paths if evidence else ():
         view.message = redactor.message(view.message)
-    shown = {
-        name: words.printable(getattr(entry, name))
-        for name in ("id", "op", "path", "kind", "detail", "trigger")
-    }
-    return shown | {
+    fields = ("id", "op", "path", "kind", "detail", "trigger")
+    return {name: words.printable(getattr(entry, name)) for name in fields} | {
         "title": words.title(entry),
         "marks": words.marks(entry),
         "blocking": entry.blocking,
@@ -95,10 +86,7 @@ def _finding(
         "seconds": entry.seconds,
         "firstSeen": entry.first_seen,
         "evidence": evidence,
-        "files": {
-            name: [lines.setdefault(line, len(lines)) for line in text.split("\n")]
-            for name, text in texts.items()
-        },
+        "files": texts,
     }
 
 
