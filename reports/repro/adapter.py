@@ -2,20 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from opwitness.model.case import Case
+from opwitness.model.dtypes import DTYPES, FLOAT8S, HALVES
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.reports.repro.cpp_literals import c_type
 
-_C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
-_BITS = {
-    "float16": "uint16_t",
-    "bfloat16": "uint16_t",
-    "complex64": "float",
-    "complex128": "double",
-}
 _SCALARS = {
     "int": ("int64_t", "integer"),
     "SymInt": ("int64_t", "integer"),
@@ -51,11 +45,7 @@ OW_KERNEL_FOR("{op}", adapter,
               "{supports}")
 """
 
-
-class _Argument(NamedTuple):
-    type: str
-    name: str
-    value: str
+_Argument = tuple[str, str, str]  # Its C type, its name, and the value that the adapter passes.
 
 
 def function_name(schema: Schema) -> str:
@@ -64,9 +54,9 @@ def function_name(schema: Schema) -> str:
     return re.sub(r"\W", "_", f"my_{packet.lstrip('_')}{suffix}".lower())
 
 
-def _c_type(dtype: str) -> str:
-    narrow = "uint8_t" if dtype.startswith("float8") else f"{dtype}_t"
-    return _C_TYPES.get(dtype) or _BITS.get(dtype) or narrow
+def _element_type(dtype: str) -> str:
+    """C has no type for a narrow float, so the kernel gets its bits."""
+    return f"uint{8 * DTYPES[dtype].size}_t" if dtype in (*HALVES, *FLOAT8S) else c_type(dtype)
 
 
 def _variable(name: str) -> str:
@@ -74,38 +64,32 @@ def _variable(name: str) -> str:
 
 
 def _for_tensor(name: str, element: str, *, optional: bool = False) -> Iterator[_Argument]:
-    def guarded(value: str, otherwise: str) -> str:
-        return f"{name} ? {value} : {otherwise}" if optional else value
-
-    yield _Argument(f"{element} *", name, f"OW_DATA({element}, {name})")
-    yield _Argument("const int64_t *", f"{name}_shape", guarded(f"{name}->shape", "NULL"))
-    yield _Argument("int", f"{name}_rank", guarded(f"{name}->ndim", "0"))
+    shape, rank = f"{name}->shape", f"{name}->ndim"
+    yield f"{element} *", name, f"OW_DATA({element}, {name})"
+    yield "const int64_t *", f"{name}_shape", f"{name} ? {shape} : NULL" if optional else shape
+    yield "int", f"{name}_rank", f"{name} ? {rank} : 0" if optional else rank
 
 
-def _arguments(at: int, parameter: Parameter, dtype: str) -> Iterator[_Argument]:
+def _arguments(at: int, parameter: Parameter, element: str) -> Iterator[_Argument]:
     name, given = _variable(parameter.name), f"call->args[{at}]"
     if parameter.is_list:
-        yield _Argument("const OwValue *", name, f"{given}.items")
-        yield _Argument("int64_t", f"{name}_count", f"{given}.length")
+        yield "const OwValue *", name, f"{given}.items"
+        yield "int64_t", f"{name}_count", f"{given}.length"
     elif parameter.type == "Tensor":
-        element = _c_type(dtype) if parameter.written else f"const {_c_type(dtype)}"
+        element = element if parameter.written else f"const {element}"
         yield from _for_tensor(name, element, optional=parameter.optional)
     elif parameter.type in _SCALARS:
-        yield _Argument(_SCALARS[parameter.type][0], name, f"{given}.{_SCALARS[parameter.type][1]}")
+        declared_as, field = _SCALARS[parameter.type]
+        yield declared_as, name, f"{given}.{field}"
         if parameter.optional:
-            yield _Argument("bool", f"has_{name}", f"{given}.kind != OW_VALUE_NONE")
+            yield "bool", f"has_{name}", f"{given}.kind != OW_VALUE_NONE"
 
 
-def _wrapped(text: str, first: str, rest: str) -> str:
-    """Wrap text, breaking lines only at its tabs. The other tabs become spaces."""
-    lines = textwrap.wrap(
-        text.replace(" ", "\0").replace("\t", " "),
-        96,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_on_hyphens=False,
-    )
-    return "\n".join(lines).replace("\0", " ")
+def _listed(start: str, items: Iterable[str], end: str, indent: int) -> str:
+    """The items, with commas between them, on lines that break only after a comma."""
+    text = ", ".join(item.replace(" ", "\0") for item in items) + end
+    wrapper = textwrap.TextWrapper(96, start, " " * indent, break_on_hyphens=False)
+    return wrapper.fill(text).replace("\0", " ")
 
 
 def adapter_source(schema: Schema, case: Case, outputs: Sequence[Spec]) -> str:
@@ -117,34 +101,30 @@ def adapter_source(schema: Schema, case: Case, outputs: Sequence[Spec]) -> str:
     arguments: list[_Argument] = []
     tensors = []
     for at, parameter in enumerate(schema.parameters):
-        arguments += _arguments(at, parameter, dtypes.get(parameter.name, usual))
+        arguments += _arguments(at, parameter, _element_type(dtypes.get(parameter.name, usual)))
         if parameter.type == "Tensor" and not parameter.is_list:
             tensors.append(f"{_variable(parameter.name)} = call->args[{at}].tensor")
     words = [usual, *(f"{name}={dtype}" for name, dtype in dtypes.items() if dtype != usual)]
     options = [p.name for p in schema.parameters if p.type == "ScalarType"]
     words += [f"{name}={args[name]}" for name in options if args[name] not in (None, usual)]
     if schema.returned == "list":
-        arguments.append(_Argument("OwOutput *", "outputs", "call->outputs"))
-        arguments.append(_Argument("int64_t", "output_count", "call->output_count"))
+        arguments.append(("OwOutput *", "outputs", "call->outputs"))
+        arguments.append(("int64_t", "output_count", "call->output_count"))
         words.append(f"output={outputs[0].dtype}")
     for at, spec in enumerate(() if schema.returned == "list" else outputs[: schema.returns]):
         name = "output" if schema.returns == 1 else f"output{at}"
-        arguments += _for_tensor(name, _c_type(spec.dtype))
-        arguments.append(_Argument("int64_t", f"{name}_count", f"ow_numel({name})"))
+        arguments += _for_tensor(name, _element_type(spec.dtype))
+        arguments.append(("int64_t", f"{name}_count", f"ow_numel({name})"))
         tensors.append(f"{name} = &call->outputs[{at}].tensor")
         words.append(f"{name}={spec.dtype}")
-    declared = (f"{each.type} {each.name}".replace("* ", "*") for each in arguments)
+    declared = (f"{declared_as} {name}".replace("* ", "*") for declared_as, name, _ in arguments)
     function = function_name(schema)
     return _SOURCE.format(
         op=schema.op,
         function=function,
-        parameters=_wrapped(",\t".join(declared), "    ", "    "),
-        unused=_wrapped(
-            ",\t".join(f"(void){each.name}" for each in arguments) + ";", "  ", "      "
-        ),
+        parameters=_listed("    ", declared, "", indent=4),
+        unused=_listed("  ", (f"(void){name}" for _, name, _ in arguments), ";", indent=6),
         tensors="\n".join(f"  const OwTensor *{each};" for each in tensors),
-        call=_wrapped(
-            ",\t".join(each.value for each in arguments) + ");", f"  {function}(", "      "
-        ),
+        call=_listed(f"  {function}(", (value for _, _, value in arguments), ");", indent=6),
         supports=" ".join([*words, "contiguous static legal"]),
     )

@@ -53,10 +53,8 @@ def integer(value: int) -> str:
 
 
 def string(text: str) -> str:
-    octal = (
-        chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}"
-        for b in text.encode(errors="replace")
-    )
+    data = text.encode(errors="replace")
+    octal = (chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in data)
     return f'"{"".join(octal)}"'
 
 

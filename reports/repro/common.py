@@ -1,6 +1,5 @@
 """What the repros of every language share."""
 
-import math
 import re
 import textwrap
 from collections.abc import Collection
@@ -17,8 +16,7 @@ from opwitness.model.paths import path_of
 from opwitness.model.tensor import Tensor, tail_of
 from opwitness.reports.words import printable
 
-WIDTH = 96
-HANG_SECONDS = 5
+_WIDTH = 96
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
     return [
         f"{symptom.op}: {symptom.path} {symptom.kind}",
         "",
-        *textwrap.wrap(f"{story}.", WIDTH),
+        *textwrap.wrap(f"{story}.", _WIDTH),
         f"Seen with {printable(versions)} on {environment.cpu}.",
         "It fails while the defect is there."
         if asserts
@@ -74,11 +72,6 @@ def variable(label: str, reserved: Collection[str]) -> str:
     looks_like_an_item = name == label and re.search(r"_\d+_*$", name)
     is_taken = name in reserved or name.rstrip("_") in reserved or looks_like_an_item
     return f"{name}_" if is_taken else name
-
-
-def hang_seconds(finding: Finding) -> int:
-    """How long a repro waits for a call."""
-    return HANG_SECONDS * math.prod(each.time_factor for each in finding.case.plan.derived)
 
 
 def kind_shown(finding: Finding) -> Kind:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwitness.kernels_c.executorch import stack
-from opwitness.model.case import planning_args
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.tensor import Spec, dense_strides
@@ -13,13 +12,7 @@ from opwitness.reports.repro import c_literals, cpp_literals, gtest_literals, re
 from opwitness.reports.repro.common import ReproContext, as_run, calls_to_make, header
 from opwitness.reports.words import printable
 
-_HELPERS = {
-    "c": c_literals,
-    "cpp": cpp_literals,
-    "gtest": gtest_literals,
-    "stack": stack,
-    "planning_args": planning_args,
-}
+_HELPERS = {"c": c_literals, "cpp": cpp_literals, "gtest": gtest_literals, "stack": stack}
 
 
 class Instance(NamedTuple):

@@ -12,14 +12,10 @@ from opwitness.reports.repro.common import ReproContext, as_run, calls_to_make, 
 from opwitness.reports.repro.native import native_program
 from opwitness.reports.repro.python_literals import Literals
 
+_STANDARD_MODULES = ("ctypes", "importlib", "mmap", "runpy", "signal", "sys")
 # Each import, by the text whose use calls for it.
 _IMPORTS = {
-    r"\bctypes\.": "import ctypes",
-    r"\bimportlib\.": "import importlib",
-    r"\bmmap\.": "import mmap",
-    r"\brunpy\.": "import runpy",
-    r"\bsignal\.": "import signal",
-    r"\bsys\.": "import sys",
+    **{rf"\b{module}\.": f"import {module}" for module in _STANDARD_MODULES},
     r"\b(nan|inf)\b": "from math import inf, nan",
     r"\btorch\.": "\nimport torch",
     r"\benable_python_dispatcher\b": "from torch._dispatch.python import enable_python_dispatcher",

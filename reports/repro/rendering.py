@@ -6,6 +6,7 @@ Jinja drops the blank lines after a statement; `{{ "" }}` makes one there.
 Each language has a `program` template, and an `assertions` template with a macro for each kind.
 """
 
+import math
 import posixpath
 import textwrap
 from collections.abc import Collection, Mapping
@@ -13,14 +14,15 @@ from typing import Any
 
 import jinja2
 
-from opwitness.model.case import tensors_in
+from opwitness.model.case import planning_args, tensors_in
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import FILL
-from opwitness.reports.repro.common import hang_seconds, kind_shown
+from opwitness.reports.repro.common import kind_shown
 
 Variables = dict[str, Any]
 OTHER = "other"  # The assertion macro for a kind that has none under its own name.
+_HANG_SECONDS = 5  # How long a repro waits for a call.
 
 
 def _scope(statements: str, is_needed: bool) -> str:
@@ -38,7 +40,7 @@ _JINJA = jinja2.Environment(
     # A macro's text ends its last line, and so does the line that holds `{{ macro() }}`.
     finalize=lambda value: value.removesuffix("\n") if isinstance(value, str) else value,
 )
-_JINJA.globals.update(FILL=FILL, tensors_in=tensors_in)
+_JINJA.globals.update(FILL=FILL, planning_args=planning_args, tensors_in=tensors_in)
 _JINJA.filters.update(
     dirname=posixpath.dirname,
     hex=hex,
@@ -67,6 +69,7 @@ def macros(template: str, variables: Variables) -> Variables:
 
 def variables_for(finding: Finding, origin: Origin | None) -> Variables:
     """What the templates of every language may use."""
+    slowdown = math.prod(each.time_factor for each in finding.case.plan.derived)
     return {
         "finding": finding,
         "case": finding.case,
@@ -75,7 +78,7 @@ def variables_for(finding: Finding, origin: Origin | None) -> Variables:
         "output": finding.problem.assertion.output or 0,
         "kind": kind_shown(finding),
         "origin": origin,
-        "hang_seconds": hang_seconds(finding),
+        "hang_seconds": _HANG_SECONDS * slowdown,
     }
 
 
