@@ -1,5 +1,7 @@
 """A finding as the record and the case file that are stored for it."""
 
+from msgspec.structs import asdict
+
 from opwitness.model.case_file import CaseFile
 from opwitness.model.expectation import Platform
 from opwitness.model.finding import Finding
@@ -10,12 +12,10 @@ _MOST_LOG_LINES = 60
 
 
 def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
-    signature, symptom = finding.signature, finding.signature.symptom
+    signature = finding.signature
     return Entry(
         id=signature.id,
-        op=symptom.op,
-        path=symptom.path,
-        kind=symptom.kind,
+        **asdict(signature.symptom),
         status="known" if finding.known else "new",
         blocking=finding.blocking,
         elements=finding.case.elements,
@@ -27,16 +27,12 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         trigger=finding.trigger,
         diagnosis=finding.diagnosis,
         witness=describe_witness(finding.schema, finding.case),
-        output=symptom.output,
-        site=symptom.site,
-        rule=symptom.rule,
         routes=signature.routes,
         shrunk=finding.shrunk,
         features=dict(finding.features),
         reachable=finding.reachable,
         flaky=finding.rate < 1,
         rate=finding.rate,
-        function=symptom.function,
         error=finding.problem.error,
         extent=signature.extent,
         marks=signature.marks,

@@ -19,6 +19,7 @@ from opwitness.reports.words import printable
 _REFERENCE = "reference"  # Among the outcomes, the answer of a reference that is not eager.
 _MOST_ELEMENTS, _MOST_OUTPUTS, _MOST_PLACES, _MOST_EXCERPTS = 32, 6, 96, 4
 _LINES_AROUND = 2
+_FILE_AND_LINE = re.compile(r"([\w.+-]+\.(?:c|cc|cpp|cxx|h|hpp|py)):(\d{1,7})\b")
 
 
 class OutputView(msgspec.Struct):
@@ -116,17 +117,15 @@ def _numbers(tensor: Tensor) -> np.ndarray:
 
 
 def _memory_views(finding: Finding) -> list[MemoryView]:
-    if not any(
-        aspect_of(name) in ("layout", "offset", "strided") for name in finding.signature.routes[0]
-    ):
+    aspects = set(map(aspect_of, finding.signature.routes[0]))
+    if aspects.isdisjoint(("layout", "offset", "strided")):
         return []
     views = []
     for label, tensor in tensors_in(finding.case.calls[finding.problem.call]):
         if tensor.data and not tensor.spec.is_plain:
             places: list[list[list[int]]] = [[] for _ in range(min(tensor.spec.span, _MOST_PLACES))]
-            for index, place in zip(
-                np.ndindex(tensor.shape), positions(tensor.spec)[: 4 * _MOST_PLACES], strict=False
-            ):
+            first_places = positions(tensor.spec)[: 4 * _MOST_PLACES]
+            for index, place in zip(np.ndindex(tensor.shape), first_places, strict=False):
                 if place < len(places):
                     places[place].append(list(index))
             views.append(MemoryView(label, places, tensor.spec.span > _MOST_PLACES))
@@ -138,9 +137,7 @@ def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
     folders = origin.source_folders(finding.case.op) if origin else set()
     named = f"{finding.signature.symptom.site or ''}\n{finding.problem.log}"
     excerpts = []
-    for name, line in dict.fromkeys(
-        re.findall(r"([\w.+-]+\.(?:c|cc|cpp|cxx|h|hpp|py)):(\d{1,7})\b", named)
-    ):
+    for name, line in dict.fromkeys(_FILE_AND_LINE.findall(named)):
         for file in (folder / name for folder in sorted(folders) if (folder / name).is_file()):
             first = max(int(line) - _LINES_AROUND, 1)
             source = file.read_text(errors="replace").expandtabs().splitlines()

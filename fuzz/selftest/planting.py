@@ -5,7 +5,6 @@ import dataclasses
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from opwitness.oracles.targets.registry import load_target
 from opwitness.oracles.targets.target import Target
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Attempt:
     defect: Defect | LiveDefect
     seconds: float  # Of searching and shrinking; the build is not counted.
@@ -57,12 +56,8 @@ def planted(defect: Defect) -> Iterator[tuple[Runner, Op]]:
             shutil.copyfile(source, Path(folder, source.name))
         copy = Path(folder, defect.file)
         edit_file(copy, defect.edits)
-        target = (
-            Target("bundled", CExecutor(copy, sanitized=defect.sanitized))
-            if is_kernel
-            else Target("torch")
-        )
-        with Runner(target) as runner:
+        executor = CExecutor(copy, sanitized=defect.sanitized) if is_kernel else None
+        with Runner(Target("bundled" if is_kernel else "torch", executor)) as runner:
             yield runner, op if is_kernel else _with_fake_from(copy, op)
 
 

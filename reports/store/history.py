@@ -52,20 +52,17 @@ def _transaction(path: Path, *, writes: bool = True) -> Iterator[sqlite3.Connect
 
 def read_records(path: Path) -> list[Record]:
     """Every finding in a history of any format, which is left as it is."""
-    query = """SELECT f.target, id, symptom, trigger, state,
-            first.started, first.versions, last.started, last.versions
+    query = """SELECT json_object('target', f.target, 'id', id, 'symptom', json(symptom),
+            'trigger', trigger, 'state', state,
+            'first_seen', first.started, 'first_versions', json(first.versions),
+            'last_seen', last.started, 'last_versions', json(last.versions))
         FROM findings AS f JOIN runs AS first ON first.token = first_seen_in
             JOIN runs AS last ON last.token = last_seen_in
         ORDER BY f.target, first.rowid, id"""
     with _transaction(path, writes=False) as database:
-        rows = (
-            database.execute(query).fetchall() if history_schema.format_of(database, path) else []
-        )
-    parsed = ([json.loads(v) if at in (2, 6, 8) else v for at, v in enumerate(row)] for row in rows)
-    return [
-        msgspec.convert(dict(zip(Record.__struct_fields__, row, strict=True)), Record)
-        for row in parsed
-    ]
+        if not history_schema.format_of(database, path):
+            return []
+        return [msgspec.json.decode(text, type=Record) for (text,) in database.execute(query)]
 
 
 class History:
@@ -89,12 +86,11 @@ class History:
             {_ROWS_OF_TARGET} AND last_seen_in != :run ORDER BY id"""
         with _transaction(self._path, writes=False) as database:
             rows = database.execute(query, _about(run)).fetchall()
-        found = [
-            Remembered(
-                key, _symptom(symptom), text, bool(is_open), bool(blocks), _description(more)
-            )
-            for key, symptom, text, is_open, blocks, more in rows
-        ]
+        found = []
+        for key, stored, text, is_open, blocks, more in rows:
+            symptom = _symptom(stored)
+            description = msgspec.json.decode(more, type=Description) if more else None
+            found.append(Remembered(key, symptom, text, bool(is_open), bool(blocks), description))
         random.Random(run.seed).shuffle(found)
         return [each for each in found if each.symptom.op in run.ops]
 
@@ -193,16 +189,13 @@ def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:
     return "its witness was not replayed", True
 
 
-def _about(run: Run) -> dict[str, object]:
-    return {"run": run.token, "target": run.target}
+def _about(run: Run, **others: object) -> dict[str, object]:
+    """The named parameters of a query."""
+    return {"run": run.token, "target": run.target, **others}
 
 
 def _symptom(text: str) -> Symptom:
     return msgspec.json.decode(text, type=Symptom)
-
-
-def _description(text: str | None) -> Description | None:
-    return msgspec.json.decode(text, type=Description) if text else None
 
 
 def _join(database: sqlite3.Connection, run: Run, key: str, former_ids: Sequence[str]) -> None:

@@ -34,6 +34,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
     fixed = {each.id: each for run in runs.values() for each in run.fixed if each.id not in entries}
     settled = entries.keys() | fixed.keys()
     still_open = {e.id: e for run in runs.values() for e in run.still_open if e.id not in settled}
+    declined = {op for run in runs.values() for op in run.declined}
     return replace(
         next(iter(runs.values())),
         seconds=round(sum(run.seconds for run in runs.values()), 2),
@@ -44,9 +45,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
         findings=sorted(kept, key=lambda entry: entry.rank),
         fixed=list(fixed.values()),
         still_open=list(still_open.values()),
-        declined=sorted(
-            {op for r in runs.values() for op in r.declined if not tallies[op].compared}
-        ),
+        declined=sorted(op for op in declined if not tallies[op].compared),
         shard=(1, 1),
         missing_shards=_missing_shards(runs.values()),
     )
@@ -64,10 +63,8 @@ def _without_copies(runs: Mapping[Path, Run]) -> dict[Path, Run]:
 
 def _missing_shards(runs: Iterable[Run]) -> list[tuple[int, int]]:
     present = {run.shard for run in runs}
-    counts = sorted({count for _, count in present})
-    return [
-        (n, count) for count in counts for n in range(1, count + 1) if (n, count) not in present
-    ]
+    wanted = {(number, count) for _, count in present for number in range(1, count + 1)}
+    return sorted(wanted - present, key=lambda shard: shard[::-1])
 
 
 def _preference(entry: Entry) -> tuple[bool, int]:

@@ -43,11 +43,9 @@ def new_folder() -> Path:
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         folder = DEFAULT_PARENT / (stamp if number == 1 else f"{stamp}-{number}")
-        try:
+        with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return folder
+            return folder
     raise AssertionError
 
 
