@@ -19,7 +19,7 @@ from opwitness.oracles.checks import out_variants, stateful
 from opwitness.oracles.executor import Executor, Request
 from opwitness.oracles.observation import Call
 from opwitness.oracles.op_spec import OpSpec
-from opwitness.oracles.sandbox import process, time_limits
+from opwitness.oracles.sandbox import time_limits
 from opwitness.oracles.stages import pytorch
 from opwitness.oracles.stages.kernel import KernelStage
 from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round, Structure
@@ -65,10 +65,6 @@ class Runner:
         for path, executor in self.executors.items():
             if not paths or path.name in paths:
                 executor.restart()
-
-    def take_leaks(self) -> dict[str, int]:
-        """By path: the bytes that calls had kept in processes replaced since the last take."""
-        return process.take_leaks()
 
     def effort_for(self, case: Case, path: str = KERNEL.name) -> Effort:
         if case.plan.derived:

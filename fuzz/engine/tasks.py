@@ -24,6 +24,7 @@ from opwitness.model.kinds import as_stateful
 from opwitness.model.problem import Problem, SymptomKey, Verdict
 from opwitness.model.signature import Signature
 from opwitness.oracles.confirmation import FLAKY_TRIES, run_afresh, within_deadline
+from opwitness.oracles.sandbox.process import take_leaks
 
 
 class Replayed(NamedTuple):
@@ -40,7 +41,7 @@ def search_chunk(
     context.refresh(now=repeatable)
     chunk, op = replace(chunk, deadline=deadline), context.ops[chunk.op]
     result = search(context.runner, op, chunk, context.space, context.recent_calls(op.name))
-    result.tally.leaked = context.runner.take_leaks()
+    result.tally.leaked = take_leaks()
     return result
 
 

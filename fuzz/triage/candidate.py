@@ -25,9 +25,7 @@ class Candidate(msgspec.Struct, frozen=True):
     record: Signature | None = None  # Set if it is the corpus's witness of this defect.
     # It passed when a defect with its trigger was recorded, so that record does not excuse it.
     is_regression: bool = False
-    had_short_limit: bool = (
-        False  # It was taken for a hang under the short limit that follows another.
-    )
+    had_short_limit: bool = False  # It hung under the short limit that follows another hang.
 
     @classmethod
     def of(

@@ -15,7 +15,7 @@ import torch
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
 from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
-from opwitness.model.outcome import FAILED_ALLOCATION, Outcome, in_their_places, masked
+from opwitness.model.outcome import FAILED_ALLOCATION, FILL, Outcome, in_their_places, masked
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.op_spec import Function
@@ -77,7 +77,8 @@ class Arguments:
     def __init__(self, schema: Schema, args: Args, memory: Memory) -> None:
         self.inputs = {label: memory.upload(tensor) for label, tensor in tensors_in(args)}
         self.tensors = {label: given.tensor for label, given in self.inputs.items()}
-        self.built = torch_arguments(schema, map_tensors(args, lambda k, _: self.tensors[k]))
+        placed = args if memory is HOST else argument_roles.on_device(args, memory.device)
+        self.built = torch_arguments(schema, map_tensors(placed, lambda k, _: self.tensors[k]))
         self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
         largest = max((given.spec.numel for given in self.inputs.values()), default=0)
@@ -110,19 +111,23 @@ def call_real(
     function: Function,
     schema: Schema,
     args: Args,
+    fill: int = FILL,
     spare: list[Arguments] | None = None,
     memory: Memory = HOST,
 ) -> Outcome:
-    """Make one call. `spare` reuses its tensors in a batch, if the function holds on to none."""
+    """Make one call, during which new memory holds the byte `fill`.
+
+    `spare` reuses the call's tensors in a batch, if the function holds on to none.
+    """
+    memory.poison(fill)
     if not (spare and (given := spare.pop()).refill(args)):
         given = Arguments(schema, args, memory)
     _use_threads(given.threads)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
+    function = _with_little_memory(function) if given.is_far else function
     try:
-        result = (_with_little_memory(function) if given.is_far else function)(
-            *given.positional, **given.keywords
-        )
+        result = function(*given.positional, **given.keywords)
     except Exception as error:
         outcome = refusal(error)
         if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_tail_only):
@@ -136,19 +141,15 @@ def call_real(
     if schema.returned == "scalar" and isinstance(result, int | float):
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
     if given.returns_new_tensors:
-        outputs = tuple(
-            [_read_whole(memory, each) for each in (result if type(result) is tuple else (result,))]
-        )
+        results = result if type(result) is tuple else (result,)
+        outputs = tuple([_read_whole(memory, each) for each in results])
         views: _Views = (None,) * len(outputs)
     else:
         read = tail_from_torch if given.is_tail_only else partial(_read, memory)
         outputs, views = read_results(result, schema, given.built, given.tensors, read)
     is_random = schema.is_random and not torch.get_rng_state().equal(_seeded_state())
-    if (
-        spare is not None
-        and not (unasked or schema.outs)
-        and all(each.is_in_place for each in map(given.inputs.__getitem__, changed))
-    ):
+    is_intact = not unasked and all(given.inputs[label].is_in_place for label in changed)
+    if spare is not None and is_intact and not schema.outs:
         is_plain = type(result) in (tuple, torch.Tensor) and not schema.written
         is_whole = argument_roles.OUTPUT_MASK not in args and len(outputs) == len(views)
         given.returns_new_tensors = is_plain and is_whole and not any(views)
@@ -168,9 +169,8 @@ def _read(memory: Memory, tensor: torch.Tensor) -> Tensor | None:
 
 def _read_whole(memory: Memory, tensor: torch.Tensor) -> Tensor:
     """A result. Past the size limit only its metadata is read, which is enough to judge it."""
-    return (
-        memory.download(tensor) if tensor.numel() <= MAX_ELEMENTS else Tensor(spec_of(tensor), b"")
-    )
+    is_too_large = tensor.numel() > MAX_ELEMENTS
+    return Tensor(spec_of(tensor), b"") if is_too_large else memory.download(tensor)
 
 
 def read_results(

@@ -68,9 +68,8 @@ class KernelStage:
                 state.unsupported = True
             # With nothing to compare it with, a result is not worth a compilation.
             elif not self._capabilities.compiles or all(call.eager.ok for call in state.calls):
-                for plan in planner.plans(state)[
-                    : None if payload < _PAYLOADS_ON_BOTH_PLANS else 1
-                ]:
+                plans = planner.plans(state)
+                for plan in plans if payload < _PAYLOADS_ON_BOTH_PLANS else plans[:1]:
                     if supported.admits_outputs(plan.outputs):
                         by_plan.setdefault(plan, []).append(state)
                     else:

@@ -30,7 +30,6 @@ from opwitness.oracles.loading.imports import Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch.real_calls import call_real
-from opwitness.oracles.pytorch.tensors import HOST
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets.target import Target
@@ -126,5 +125,4 @@ def _call(
     functions: Mapping[str, Function], request: tuple[Schema, int], calls: Sequence[Args]
 ) -> tuple[Outcome, ...]:
     schema, fill = request
-    HOST.poison(fill)
-    return tuple([call_real(functions[schema.op], schema, args) for args in calls])
+    return tuple([call_real(functions[schema.op], schema, args, fill) for args in calls])

@@ -21,7 +21,6 @@ from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
-from opwitness.oracles.pytorch.tensors import HOST
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 
@@ -38,10 +37,9 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
     """In a user's own kernel a failed allocation is a defect, unless the result may be vast."""
     (stand_in, schema, fill, _), spare = request
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
-    HOST.poison(fill)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
-        outcome = call_real(function, schema, args, spare if reuses_tensors else None)
+        outcome = call_real(function, schema, args, fill, spare if reuses_tensors else None)
         if outcome.ok:
             outcome = _within_limits(outcome)
         elif not (
@@ -83,10 +81,9 @@ def _run_fake(request: _Request, calls: Calls) -> Outcomes:
 
 def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
     (_, schema, fill, _), _ = request
-    HOST.poison(fill)
     function = internals.find_decomposition(schema.op)
     assert function is not None
-    outcomes = (call_real(function, schema.as_dispatched(args), args) for args in calls)
+    outcomes = (call_real(function, schema.as_dispatched(args), args, fill) for args in calls)
     return tuple(_as_reference(schema, outcome) for outcome in outcomes)
 
 

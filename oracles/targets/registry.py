@@ -51,6 +51,8 @@ TARGETS = Registry(
 
 def load_target(name: str, build: BuildOptions = DEFAULTS, imports: Imports = NO_IMPORTS) -> Target:
     target = _load(name, build, imports)
+    if target.executor and not target.executor.origin:
+        raise OpwitnessError(f"the executor of {name!r} has no `origin`, which its repros need")
     return replace(target, user_code=imports) if target.user_code is NO_IMPORTS else target
 
 

@@ -29,6 +29,13 @@ def test_each_is_short():
     assert lengths.keys() == {"check.py", "executor.py", "kind.py"} and max(lengths.values()) < 60
 
 
+def test_an_executor_that_could_write_no_repro_is_refused(cli):
+    source = (HOME / "executor.py").read_text()
+    Path("mine.py").write_text(source.replace("self.origin =", "self.unused ="))
+    ran = cli("fuzz", "--cases", 1, "--import", "mine.py", "--target", "numpy")
+    assert ran.code == 2 and "has no `origin`" in ran.err
+
+
 def test_they_give_a_shrunk_finding_with_a_repro_that_a_corpus_can_record(cli):
     search = ("fuzz", "--cases", 600, "--seed", 1, "--jobs", 1)
     assert cli(*search, *EXECUTOR, "--out", "without").code == 0

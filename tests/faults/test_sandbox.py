@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from opwitness.fuzz.ops.registry import all_ops
+from opwitness.oracles.sandbox.process import take_leaks
 from opwitness.oracles.startup import open_runner
 from opwitness.system.deadline import OutOfTime, interrupting_at
 from support import case, save, tensor
@@ -161,9 +162,9 @@ def test_a_process_that_keeps_growing_is_replaced(cli, write, source, leaks):
     cases = [case(RELU, self=tensor([number])) for number in range(25)]
     with open_runner(write(source), (), None) as runner:
         verdicts = runner.run_all(all_ops()[RELU].spec, [cases] * 4)
-        leaked = runner.take_leaks()
+        leaked = take_leaks()
         assert all(each.compared and not each.problems for batch in verdicts for each in batch)
-        assert leaked.keys() == ({"kernel"} if leaks else set()) and not runner.take_leaks()
+        assert leaked.keys() == ({"kernel"} if leaks else set()) and not take_leaks()
 
 
 @pytest.mark.parametrize("victim", ["os.getppid()", "os.getpid()"], ids=["fork server", "sandbox"])

@@ -1,5 +1,6 @@
 """A wrong value is caught wherever it can be, and a case where it cannot is counted."""
 
+import dataclasses
 import textwrap
 from pathlib import Path
 
@@ -99,7 +100,8 @@ def test_an_infinity_in_a_custom_op_excuses_only_what_it_reaches(cli, name, wron
 
 @pytest.mark.parametrize(("added", "code"), [(0, 0), (1, 1)])
 def test_a_subnormal_excuses_only_what_it_reaches(cli, monkeypatch, added, code):
-    monkeypatch.setattr(PythonExecutor, "flushes_subnormals", True)
+    flushing = dataclasses.replace(PythonExecutor.capabilities, flushes_subnormals=True)
+    monkeypatch.setattr(PythonExecutor, "capabilities", flushing)
     op = "aten.mul.Tensor"
     save("case.json", case(op, self=tensor([1e-40, 3]), other=tensor([1e30, 2])))
     body = f"lambda a, b: a.where(a.abs() > 2e-38, 0) * b + torch.tensor([0, {added}])"

@@ -18,7 +18,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.real_calls import call_real, torch_arguments
-from opwitness.oracles.pytorch.tensors import HOST, to_torch
+from opwitness.oracles.pytorch.tensors import to_torch
 from opwitness.oracles.targets.compilers.stack import Failure, Stack, outcome_of
 
 # Written to the log at every stage, so that a death can be placed.
@@ -119,7 +119,7 @@ class _Program:
         text = f"{type(error).__name__}: {error}"[:_LONGEST_IR]
         return Failure(self._stage, text, printed, self._ir)
 
-    def call(self, args: Args) -> Outcome:
+    def call(self, args: Args, fill: int) -> Outcome:
         failures = []
 
         def run(*positional: object, **keywords: object) -> object:
@@ -133,7 +133,7 @@ class _Program:
                 failures.append(self._failure(error))
                 raise
 
-        outcome = call_real(run, self._schema, args)
+        outcome = call_real(run, self._schema, args, fill)
         if failures and outcome.died:  # An allocation failed.
             return outcome_of(self._stack, failures[0], None, outcome)
         if failures:
@@ -167,13 +167,12 @@ class Programs:
         if program.failure:
             cause = self._explain(schema, case, program.failure)
             return (outcome_of(self._stack, program.failure, cause),)
-        HOST.poison(fill)
-        outcomes = tuple(program.call(args) for args in case.calls)
-        if outcomes[0].status == "rejected" and self._takes_plainer_form(schema, case):
+        outcomes = tuple(program.call(args, fill) for args in case.calls)
+        if outcomes[0].status == "rejected" and self._takes_plainer_form(schema, case, fill):
             return (replace(outcomes[0], status="unsupported"),)
         return outcomes
 
-    def _takes_plainer_form(self, schema: Schema, case: Case) -> bool:
+    def _takes_plainer_form(self, schema: Schema, case: Case, fill: int) -> bool:
         def plain(_: str, tensor: Tensor) -> Tensor:
             return (tensor.astype("float32") if is_float(tensor.dtype) else tensor).contiguous()
 
@@ -181,14 +180,12 @@ class Programs:
         if not self._stack.refuses_quietly or plainer == case:
             return False
         program = self._program(schema, plainer)
-        return not program.failure and program.call(plainer.first_call).ok
+        return not program.failure and program.call(plainer.first_call, fill).ok
 
     def rehearse(self, schema: Schema, case: Case) -> Outcome | None:
         """Lower a case as far as is safe before a fork: a runtime would start threads."""
         with warnings.catch_warnings(action="ignore"):
-            failure = _Program(
-                self._stack, schema, case, until=self._stack.first_unforkable
-            ).failure
+            failure = _Program(self._stack, schema, case, self._stack.first_unforkable).failure
         return Outcome("rejected", message=failure.error) if failure else None
 
     def _program(self, schema: Schema, case: Case) -> _Program:
