@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from opwitness.fuzz.ops.registry import all_ops
+from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.sandbox.process import take_leaks
 from opwitness.oracles.startup import open_runner
 from opwitness.system.deadline import OutOfTime, interrupting_at
@@ -165,6 +166,14 @@ def test_a_process_that_keeps_growing_is_replaced(cli, write, source, leaks):
         leaked = take_leaks()
         assert all(each.compared and not each.problems for batch in verdicts for each in batch)
         assert leaked.keys() == ({"kernel"} if leaks else set()) and not take_leaks()
+
+
+def test_a_call_that_makes_eager_grow_is_no_crash(pytorch):
+    count = 8_000_000
+    large = Tensor(Spec.contiguous("float32", (count,)), bytes(4 * count))
+    pytorch.restart()
+    (verdict,) = pytorch.run(all_ops()[RELU].spec, [case(RELU, self=large)], only="eager")
+    assert verdict.compared and not verdict.problems
 
 
 @pytest.mark.parametrize("victim", ["os.getppid()", "os.getpid()"], ids=["fork server", "sandbox"])

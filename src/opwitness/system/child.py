@@ -193,6 +193,7 @@ def _answer(
 ) -> int:
     """Run one request and return 0. If calls leak too much, stop early and return the bytes."""
     me, leaked = os.getpid(), 0
+    inputs = [items for _, items in request]  # What they share may gain state that cannot pickle.
     for position[0], (shared, items) in enumerate(request):
         answers = []
         for position[1], item in enumerate(items):
@@ -203,7 +204,7 @@ def _answer(
                 position[2] = ON_TIME
             if os.getpid() != me:  # A kernel forked, and this is its child.
                 os._exit(0)
-            if leaked := growth.leaked(request, answers):
+            if leaked := growth.leaked(inputs, answers):
                 break
         output.write(pickle.dumps(answers, pickle.HIGHEST_PROTOCOL))
         output.flush()
