@@ -17,7 +17,7 @@ from opwitness.model.problem import Assertion
 from opwitness.oracles.startup import open_runner
 from opwitness.reports.repro.common import ReproContext
 from opwitness.reports.repro.python import python_repro
-from support import neg, script_fails, unary_target
+from support import case, neg, script_fails, tensor, unary_target
 
 NEGATE = """\
 #include "opwitness_elements.h"
@@ -30,9 +30,10 @@ OW_KERNEL_FOR("aten.neg.default", negate, "float32 contiguous static legal")
 RANK = Kind("rank", assertion="assert got.ndim == {{ assertion.expected }}, got")
 
 
-def wrong_value(target):
+def wrong_value(target, failing=None):
+    failing = failing or neg([1.0])
     with open_runner(target, (), None) as runner:
-        _, (finding,) = findings_in(runner, all_ops()["aten.neg.default"], neg([1.0]))
+        _, (finding,) = findings_in(runner, all_ops()[failing.op], failing)
         return finding, repro_context(runner, ())
 
 
@@ -96,6 +97,24 @@ def test_a_c_repro_of_an_outside_kind_prints_the_output_and_says_so():
     repro = saved(of_kind_rank(finding, 2), context)
     assert "does not assert" in Path(repro).read_text()
     assert subprocess.check_output([sys.executable, repro], text=True) == "42.5\n"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("op", "args", "literal"),
+    [
+        ("aten.cat.default", {"tensors": (tensor([0.0]),)}, "OW_LIST(1, OW_TENSOR(tensors_0))"),
+        ("aten.gelu.default", {"self": tensor([0.0])}, 'OW_STRING("none")'),
+        ("aten.leaky_relu.default", {"self": tensor([0.0])}, "OW_REAL(0.01)"),
+    ],
+)
+def test_a_c_repro_passes_lists_strings_and_reals(op, args, literal):
+    source = NEGATE.replace("aten.neg.default", op)
+    Path("k.c").write_text(source)
+    repro = saved(*wrong_value("c:k.c", case(op, **args)))
+    assert literal in Path(repro).read_text() and script_fails(repro)
+    Path("k.c").write_text(source.replace("42.5", "0.0"))
+    assert not script_fails(repro)
 
 
 @pytest.mark.parametrize(("shift", "fails"), [(1, True), (0, False)])
