@@ -23,7 +23,7 @@ from opwitness.model.case import map_tensors
 from opwitness.oracles.executor import Request
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.real_calls import Arguments, invoke, torch_arguments
-from opwitness.oracles.pytorch.tensors import allocate
+from opwitness.oracles.pytorch.tensors import HOST, allocate
 
 _SECONDS = 8
 _FLOOR_CASES = 200
@@ -55,7 +55,7 @@ def _floor(context: WorkerContext, name: str, seed: int) -> float:
         (verdict,) = runner.run(op.spec, [case])
         if verdict.compared and not (case.is_dynamic or verdict.problems):
             args = case.first_call
-            eager.append(Arguments(op.schema, args))
+            eager.append(Arguments(op.schema, args, HOST))
             fakes = map_tensors(args, lambda _, t: internals.as_fake(allocate(t.spec, "meta")))
             fake.append(torch_arguments(op.schema, fakes))
             requests.append(Request([case], verdict.answer.specs[: op.schema.returns], 10))
