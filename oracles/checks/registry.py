@@ -34,6 +34,7 @@ class Check(NamedTuple):
     stage: Stage = Stage.OUTCOME
     # It finds nothing where a path returns just what eager does for a legal call, as most do.
     needs_difference: bool = False
+    only_skips: bool = False  # It yields no problem, so one judged call of a sequence is enough.
 
 
 def _built_in(
@@ -60,7 +61,7 @@ CHECKS = Registry(
         _built_in(values.matches_eager, KERNEL, DECOMPOSITION),
         _built_in(values.matches_reference, EAGER, stage=Stage.REFERENCE),
         _built_in(layouts.ignores_layout, EAGER, stage=Stage.REFERENCE),
-        Check("can_be_judged", unjudged.can_be_judged, (EAGER,), Stage.COMPARED),
+        Check("can_be_judged", unjudged.can_be_judged, (EAGER,), Stage.COMPARED, only_skips=True),
     ],
 )
 

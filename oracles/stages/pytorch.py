@@ -146,9 +146,12 @@ def count_eager_as_tested(round_: Round) -> None:
 
 
 def check_compared(round_: Round) -> None:
-    checks = checks_for(EAGER, Stage.COMPARED)
+    every = checks_for(EAGER, Stage.COMPARED)
+    once_judged = [check for check in every if not check.only_skips]
     for state in round_.states():
         if state.compared and state.is_legal and not state.has_wrong_kernel_value:
+            checks = every
             for call in state.calls:
                 if call.eager.ok:
                     state.problems += state.check(checks, call.on_eager())
+                    checks = checks if call.index in state.skips else once_judged
