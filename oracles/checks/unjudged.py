@@ -11,7 +11,6 @@ import numpy as np
 from opwitness.model import argument_roles
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.numerics.sensitivity import finite_size
 from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within
 from opwitness.oracles.observation import Call, Observation, Skip
 
@@ -73,14 +72,12 @@ def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
     reference, eager = call.reference, call.eager.outputs[output].parts
     tolerance, values = reference.tolerance(output), eager.numbers()
     rough = tolerance.rough_bound(reference.args, eager)
-    if (judged & (rough < _useful_bound(finite_size(values))) & ~np.isinf(values)).any():
+    if (judged & (rough < _useful_bound(values)) & ~np.isinf(values)).any():
         return None
     sensitivity = reference.sensitivity(output, eager.dtype)
     if sensitivity is None or sensitivity.exact.size != eager.numel:
         return NO_REFERENCE
-    limit = np.where(
-        np.isfinite(sensitivity.exact), _useful_bound(np.abs(sensitivity.exact)), np.inf
-    )
+    limit = np.where(np.isfinite(sensitivity.exact), _useful_bound(sensitivity.exact), np.inf)
     least = tolerance.bound(sensitivity, 0)
     if not (judged := judged & (least < limit)).any():
         return LOOSE
@@ -95,9 +92,9 @@ def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
     return None
 
 
-def _useful_bound(sizes: Array) -> Array:
-    """The largest bound that still tells a result of this size from an arbitrary number."""
-    return np.asarray(np.maximum(sizes, 1) / 2)
+def _useful_bound(results: Array) -> Array:
+    """The largest bound that still tells each result from an arbitrary number."""
+    return np.asarray(np.fmax(np.abs(results), 1) / 2)
 
 
 def _with_garbage(outputs: Sequence[Tensor], output: int) -> list[Tensor]:

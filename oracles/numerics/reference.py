@@ -224,7 +224,7 @@ class Reference:
         """The flat elements of a path's output that the op's record excuses."""
         got, free = outputs[output].parts, self.tolerance(output).free
         try:
-            return np.broadcast_to(free(self.args, outputs) if free else False, got.shape).ravel()
+            return np.full(got.shape, free(self.args, outputs) if free else False).ravel()
         except MALFORMED:
             # It may rest on another output, whose wrong metadata is a finding already.
             if self._is_well_formed(outputs):
