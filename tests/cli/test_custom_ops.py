@@ -180,6 +180,7 @@ def test_a_declared_op_is_judged_against_its_reference(cli):
     assert (finding["kind"], finding["witness"]) == ("value", "x = int32[1] {-1}")
 
 
+@pytest.mark.thorough
 def test_a_model_brings_its_ops_and_its_shapes(cli):
     class Model(torch.nn.Module):
         def forward(self, x):

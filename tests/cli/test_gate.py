@@ -101,6 +101,7 @@ def test_shrink_a_users_crash(cli):
     assert "nothing to shrink" in cli("shrink", save("fine.json", LOOKUP)).err
 
 
+@pytest.mark.thorough
 def test_a_record_may_give_a_reason_and_expire(cli):
     save("a.json", FAKE_IS_WRONG)
     remarks = ["--reason", "upstream's", "--link", "https://example.org/1", "--expires"]

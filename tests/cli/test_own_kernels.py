@@ -121,6 +121,7 @@ def test_a_prebuilt_library_is_checked_as_well_as_it_can_be(cli, compiler, flags
     assert not script_fails(repro)
 
 
+@pytest.mark.thorough
 def test_an_adapter_may_link_a_library_without_asan(cli):
     kernel, _, rest = BUGGY.replace("static void", "void").partition("static OwStatus")
     library(kernel.replace('"opwitness.h"', "<stdint.h>"), name="libk.so")
@@ -133,6 +134,7 @@ def test_an_adapter_may_link_a_library_without_asan(cli):
     assert not script_fails(Path("run", finding["repro"]))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from opwitness.model.expectation import Expectation
 from support import bag, save, tensor
 
@@ -11,6 +13,7 @@ def run_pytest(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.thorough
 def test_a_corpus_is_collected_with_recorded_defects_as_strict_xfails(cli):
     wrong, recorded = bag(offsets=tensor([0], "int32")), (Expectation("torch", "fake", "dtype"),)
     save("cases/passes.json", bag())

@@ -23,7 +23,7 @@ DIAGNOSES = {
 }
 # One of each kind of check that a C repro can make.
 COMPILED = ("02", "06", "09", "10", "13", "20", "21")
-QUICK = ("02", "05", "07")
+QUICK = ("07",)
 
 
 def c_repro_fails(finding, origin, folder):

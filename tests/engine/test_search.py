@@ -1,5 +1,7 @@
 """No false alarm on correct kernels; one minimal finding for each defect."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -28,9 +30,17 @@ from support import (
 
 BUNDLED_SOURCE = "".join(path.read_text() for path in BUNDLED.glob("*.c"))
 BUNDLED_OPS = [op for name, op in all_ops().items() if f'"{name}"' in BUNDLED_SOURCE]
+SLOW_OPS = re.compile("batch_norm|convolution|quantized_decomposed")
 
 
-@pytest.mark.parametrize("op", BUNDLED_OPS, ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    "op",
+    [
+        pytest.param(op, marks=pytest.mark.thorough if SLOW_OPS.search(op.name) else ())
+        for op in BUNDLED_OPS
+    ],
+    ids=lambda op: op.name,
+)
 def test_bundled_kernels_pass(bundled, op):
     result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1000))
     assert [each.problem for each in result.candidates if each.symptom.path == "kernel"] == []
@@ -93,6 +103,7 @@ def smaller_by_one(witness):
                 yield witness.with_calls(map_tensors(witness.calls[0], edit))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(4))
 def test_any_failing_case_shrinks_to_a_minimal_witness(tmp_path, seed):
     op = all_ops()[BAG]

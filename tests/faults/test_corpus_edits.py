@@ -51,6 +51,7 @@ def test_prune_keeps_each_folders_cases_and_what_links_lead_to(cli):
     assert cli("corpus", "list").code == 0
 
 
+@pytest.mark.thorough
 def test_add_neither_erases_a_record_nor_excuses_a_regression(cli):
     twin = save("corpus/twin.json", neg([1]), note="old", expect=THEIRS + OURS)
     save("case.json", neg([1]), note="new")

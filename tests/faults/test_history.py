@@ -86,6 +86,7 @@ def test_another_programs_database_is_refused_untouched(cli, version):
     assert Path("app.db").read_bytes() == before
 
 
+@pytest.mark.thorough
 def test_a_locked_history_keeps_nothing_out_of_the_runs_folder(cli, monkeypatch):
     unary_target(IN_HALF)
     monkeypatch.setattr(history, "_SECONDS_TO_WAIT_FOR_OTHERS", 0.01)

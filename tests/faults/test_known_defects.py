@@ -37,6 +37,7 @@ def record(cli, fuzz, *flags):
     assert cli("corpus", "add", "run").code == 0
 
 
+@pytest.mark.thorough
 def test_a_small_defect_does_not_excuse_garbage(cli, fuzz):
     unary_target(SLIGHT)
     record(cli, fuzz, "--cases", 600)

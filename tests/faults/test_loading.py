@@ -52,6 +52,7 @@ def replayed(cli, name, *flags):
     return {(each["path"], each["kind"]) for each in result.findings}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("imports", [(), ("--import", "k.py")], ids=["target", "imported"])
 def test_flushing_subnormals_at_import_reaches_only_the_kernel(cli, corpus, imports):
     target = write(

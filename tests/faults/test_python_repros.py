@@ -111,6 +111,7 @@ def test_what_a_target_sets_as_it_loads_leaves_the_inputs_alone(monkeypatch, set
     assert follows_the_defect(repro_of(stored, "python:k.py"), monkeypatch)
 
 
+@pytest.mark.thorough
 def test_a_repro_imports_the_targets_neighbour_and_not_an_installed_copy(cli, monkeypatch):
     Path("k.py").write_text("import neg_library\nKERNELS = {'aten.neg': neg_library.neg}")
     Path("neg_library.py").write_text("neg = lambda x: x.clone()")

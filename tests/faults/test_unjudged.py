@@ -109,6 +109,7 @@ def test_a_subnormal_excuses_only_what_it_reaches(cli, monkeypatch, added, code)
     assert (result.code, kinds(result)) == (code, {("kernel", "value")} if code else set())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("op", "args", "wrong"),
     [
@@ -156,6 +157,7 @@ def test_a_run_counts_them_for_a_kernel_that_equals_eager(cli):
     assert 0 < tally["unjudged"][unjudged.EXCUSED] < tally["compared"] / 5
 
 
+@pytest.mark.thorough
 def test_eager_may_not_contradict_itself_outside_the_rules(cli):
     strided = tensor(np.full((2, 32), 0.25), strides=(40, 1))
     save("logit.json", case("aten.logit.default", self=strided, eps=0.75))
@@ -195,6 +197,7 @@ def test_the_search_finds_such_a_contradiction(pytorch, op, rule):
     assert any((each.path, each.kind, each.rule) == ("eager", "value", rule) for each in found)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("channels", "kind"), [(1, "shape"), (2, "rejects-valid")])
 def test_fake_is_judged_on_an_illegal_call_that_eager_answers(cli, channels, kind):
     given, each = tensor(np.ones((2, channels))), tensor(np.ones(channels))

@@ -99,6 +99,7 @@ def test_a_buffer_that_is_cached_by_shape_is_a_stateful_finding(cli):
 ONCE = "if not os.path.exists('seen'): y = y + 1; open('seen', 'w').close()"
 
 
+@pytest.mark.thorough
 def test_a_failure_that_never_repeats_is_a_flaky_finding(cli):
     flags = ["--target", unary_target(ONCE), "--cases", 20, "--jobs", 1, "--out", "run"]
     result = cli("fuzz", *flags)
@@ -133,6 +134,7 @@ def test_a_failure_that_waits_to_be_shrunk_survives_the_end_of_its_run(cli, monk
     assert not Path("run/pending.json").exists()
 
 
+@pytest.mark.thorough
 def test_the_gate_finds_its_recorded_target_from_a_subfolder(cli, monkeypatch):
     Path("opwitness.toml").write_text(f'target = "{unary_target("y = y + 1")}"\ncorpus = "corpus"')
     save("a.json", neg([1]))
@@ -226,6 +228,7 @@ def test_a_hang_at_the_end_of_a_run_is_waited_for_once(cli):
     assert (read_run("run")["findings"][0]["kind"], Path("calls").read_text()) == ("hang", ".")
 
 
+@pytest.mark.thorough
 def test_a_leak_is_in_the_runs_verdict(cli):
     target = unary_target("state[len(state)] = b'x' * (8 << 20)", supports="float32 legal")
     result = cli("fuzz", "--target", target, "--cases", 100, "--jobs", 1, "--out", "run")
