@@ -15,7 +15,6 @@ from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 _M_PERTURB = -6
-_LIBC = ctypes.CDLL(None)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -142,7 +141,7 @@ def tail_from_torch(tensor: torch.Tensor) -> Tensor:
 @lru_cache(maxsize=1)
 def _fill_new_memory(byte: int) -> None:
     """Have glibc fill what it allocates, so that `torch.empty` memory can be recognised."""
-    _LIBC.mallopt(_M_PERTURB, byte ^ 0xFF)
+    ctypes.CDLL(None).mallopt(_M_PERTURB, byte ^ 0xFF)
 
 
 class Memory(NamedTuple):
