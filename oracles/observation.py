@@ -40,6 +40,7 @@ class Call:
     delivered: Outcome = SKIPPED  # For an `out=` or in-place op: what its destinations should be.
     misshapen: Shape | None = None  # Eager's shape, if it is not the documented one.
     flushed: Sequence[Array] = ()  # For each output: the elements that flushing can change.
+    memo: dict[object, object] = field(default_factory=dict)  # What checks keep for later.
     _reference: Reference | None = None
 
     @property

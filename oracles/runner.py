@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -83,18 +83,22 @@ class Runner:
         only: str | None = None,
         time_limit: float | None = None,
         epoch: int = 0,
+        without_eager: Collection[int] = (),
     ) -> list[list[Verdict]]:
         """`run` for many structures at once, which is twice as quick as one at a time.
 
         With `only`, the paths that are not needed to judge that one are left out. `time_limit` is
         a shorter one than the runner's. With an epoch from `new_epoch`, verdicts carry what
-        instrumented kernels first did in it.
+        instrumented kernels first did in it. Eager does not run the structures at the positions in
+        `without_eager`.
         """
         if any(cases[0].plan.separate for cases in structures):
             in_one_process = partial(self._run_in_one_process, op, only)
             return [[stateful.run_in_turn(c, in_one_process) for c in each] for each in structures]
         own, limit = self.target.adopt(op), time_limit or self.time_limit
         states = [self._start(own, cases, limit) for cases in structures]
+        for at in without_eager:
+            states[at][0].spares_eager = True
         round_ = Round(own, states, self.executors, PATHS[only] if only else None, epoch)
         with np.errstate(all="ignore"):
             with time_limits.without_grace() if time_limit else contextlib.nullcontext():

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
@@ -10,6 +10,7 @@ from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.run import Comparison, Entry, Fixed, Run, StillOpen
 from opwitness.model.schema import Schema
+from opwitness.model.tally import Tally
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
 
@@ -188,6 +189,8 @@ def caveats(run: Run) -> str:
         text += f" In {plural(unjudged, 'compared case')}, no wrong value could have been caught."
     if unconfirmed := sum(tally.unconfirmed for tally in tallies):
         text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
+    if spared := sum(tally.spared_eager for tally in tallies):
+        text += f" Eager was spared {plural(spared, 'illegal call')} that it is known to crash on."
     if lost := sum(tally.lost_chunks for tally in tallies):
         text += f" {plural(lost, 'chunk')} of cases could not run, as each try killed its job."
     for reason in dict.fromkeys(run.left_out.values()):
@@ -201,8 +204,13 @@ def setting_line(run: Run) -> str:
     return printable(", ".join(filter(None, (*versions, run.cpu))))
 
 
+def cases_and_structures(tallies: Collection[Tally]) -> str:
+    cases, structures = sum(t.cases for t in tallies), sum(t.structures for t in tallies)
+    return f"{plural(cases, 'case')} of {plural(structures, 'structure')}"
+
+
 def run_summary(run: Run) -> str:
-    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
+    cases = cases_and_structures(run.ops.values())
     checker = f" {checker_sentence(run.checker)}" if run.checker else ""
     how = f"{cases} in {run.seconds:.1f} s with seed {run.seed} ({setting_line(run)})."
     return how + checker + caveats(run)
@@ -230,10 +238,17 @@ def verdict(entries: list[Entry]) -> str:
     return f"{plural(len(entries), 'finding')} ({defects}); {blocking or 'none'} blocking."
 
 
-def lines_reached(run: Run) -> str:
-    every = sum(each.lines for each in run.lines.values())
-    reached = every - sum(len(each.missed) for each in run.lines.values())
-    return f"The search reached {reached:,} of {plural(every, 'line')} of C." if every else ""
+def reach(run: Run) -> str:
+    """The lines of C that the search reached, and its share of the pairings."""
+    sentences = []
+    if every := sum(each.lines for each in run.lines.values()):
+        reached = every - sum(len(each.missed) for each in run.lines.values())
+        sentences.append(f"The search reached {reached:,} of {plural(every, 'line')} of C.")
+    if offered := sum(tally.pairings.offered for tally in run.ops.values()):
+        tried = sum(tally.pairings.tried for tally in run.ops.values())
+        pairings = f"{plural(offered, 'pairing')} of sizes, broadcasts and layouts"
+        sentences.append(f"Compared cases covered {tried * 100 // offered}% of {pairings}.")
+    return " ".join(sentences)
 
 
 def missed_lines(run: Run) -> list[str]:

@@ -132,7 +132,7 @@ class Campaign:
             return _Work(tasks.recall, last, (task,), take, partial(Recalled, [], []))
         if chunk := self._scheduler.next_chunk(now, self._jobs.count):
             if not self._budget.cases:
-                chunk = replace(chunk, costly=self._triage.costly_routes(chunk.op))
+                chunk = replace(chunk, costly=self._triage.costly_defects(chunk.op))
             take, is_repeatable = partial(self._take_chunk, chunk), bool(self._budget.cases)
             return _Work(
                 tasks.search_chunk, chunk.deadline, (chunk, is_repeatable), take, _lost_chunk

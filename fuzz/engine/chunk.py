@@ -4,7 +4,7 @@ import msgspec
 
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.triage.candidate import Candidate
-from opwitness.model.routes import Route
+from opwitness.model.signature import Signature
 from opwitness.model.tally import Tally
 
 
@@ -14,9 +14,9 @@ class Chunk(msgspec.Struct, frozen=True):
     number: int
     cases: int
     deadline: float | None = None
-    # Only in a run that need not be repeatable: where known defects cost a process or a wait,
-    # each with the share of such structures to pass over.
-    costly: tuple[tuple[Route, float], ...] = ()
+    # Only in a run that need not be repeatable: the found defects that cost a process or a wait,
+    # each with the share of their structures to pass over.
+    costly: tuple[tuple[Signature, float], ...] = ()
     is_first: bool = False  # Of its op, in this run.
     # Only in a run that need not be repeatable: the features of its op's cases so far.
     seen: frozenset[tuple[str, str]] = frozenset()

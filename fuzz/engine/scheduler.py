@@ -13,10 +13,11 @@ from opwitness.fuzz.engine.distinct import DistinctCounter
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.model.effort import FULL, Effort
-from opwitness.model.tally import Tally
+from opwitness.model.tally import PairingCount, Tally
 
 # The first chunks are small, so that a short run reaches every op and shrinking starts early.
 _FIRST_CHUNK, _DOUBLINGS = 256, 5
+_FIRST_TIMED_CHUNK = 64
 # An op gets time by how many features its cases have shown, and more for showing something new.
 # Both are bounded, since an op with a list of tensors never runs out of new features.
 _FEATURES_OF_ANY_OP, _MOST_FEATURES = 20, 100
@@ -95,7 +96,10 @@ class Share:
     def next_chunk(self) -> tuple[int, int]:
         """The number and size of its next chunk."""
         number = self._number(self.started)
-        size = int(min(_size(number if self.budget.cases else self.started), self._cases_left))
+        if self.budget.cases:
+            size = int(min(_size(number), self._cases_left))
+        else:
+            size = _size(self.started - 1) if self.started else _FIRST_TIMED_CHUNK
         self.started += 1
         self._started_cases += size
         return number, size
@@ -112,6 +116,7 @@ class Share:
             self.tally.add(ready.tally)
             self._structures.add(ready.structures)
             self.tally.structures = self._earlier_structures + len(self._structures)
+            self.tally.pairings += PairingCount(*self.feedback.pairings.totals())
             taken.append(ready)
         return taken
 

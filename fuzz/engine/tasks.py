@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
+from opwitness.fuzz.corpus import pytorch_defects
 from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.reachability import with_reachability
@@ -23,7 +24,8 @@ from opwitness.model.finding import Finding, Remembered
 from opwitness.model.kinds import as_stateful
 from opwitness.model.problem import Problem, SymptomKey, Verdict
 from opwitness.model.signature import Signature
-from opwitness.oracles.confirmation import FLAKY_TRIES, run_afresh, within_deadline
+from opwitness.oracles.confirmation import FLAKY_TRIES, confirm, run_afresh, within_deadline
+from opwitness.oracles.runner import Runner
 from opwitness.oracles.sandbox.process import take_leaks
 
 
@@ -58,7 +60,7 @@ def shrink_candidate(
         finding: Finding | None = _known_finding(context, op, candidate, candidate.record, deadline)
     elif candidate.is_regression:
         finding = _regression(context, op, candidate, deadline)
-    else:
+    elif is_under_test or not (finding := _as_pytorchs_known_defect(runner, op, candidate)):
         # If it proves stateful, it must not shrink into a recorded defect that does not reach it.
         stateful = context.known.witnesses(runner, op, as_stateful(candidate.symptom).key, deadline)
         records = (each.record for each in stateful if each.record)
@@ -70,6 +72,17 @@ def shrink_candidate(
         if finding and (not is_under_test or finding.problem.symptom.key != candidate.symptom.key):
             finding = context.known.mark(runner, op, finding, finding.occurrence)
     return _with_reachability(context, op, finding)
+
+
+def _as_pytorchs_known_defect(runner: Runner, op: Op, candidate: Candidate) -> Finding | None:
+    """The finding for a defect that comes with opwitness, from its stored witness."""
+    for defect in pytorch_defects.explaining(candidate.occurrence):
+        case, description = parse_case(defect.case_file).case, defect.description
+        problem = confirm(runner, op.spec, case, description.signature.symptom, tries=1)
+        if problem and not description.shows.change_in(problem):
+            finding = describe.as_described(runner.target, op, case, problem, description)
+            return replace(describe.with_evidence(runner, op, finding), known=True)
+    return None
 
 
 def _known_finding(
@@ -122,7 +135,10 @@ def replay(context: WorkerContext, deadline: float | None, remembered: Remembere
         has_passed = verdict.was_run and not verdict.unsupported
         return Replayed("passes" if has_passed else "unsupported", None, others)
     finding = _finding_again(context, op, Candidate.of(op, case, problem), remembered, deadline)
-    finding = finding and context.known.mark(runner, op, finding, finding.occurrence)
+    if finding and not finding.under_test and pytorch_defects.explaining(finding.occurrence):
+        finding = replace(finding, known=True)
+    elif finding:
+        finding = context.known.mark(runner, op, finding, finding.occurrence)
     return Replayed("fails", _with_reachability(context, op, finding), others)
 
 

@@ -1,5 +1,6 @@
 """Decides how each structure is drawn: afresh, or by mutating choices that found something new."""
 
+import itertools
 import random
 import zlib
 from collections.abc import Iterable, Sequence
@@ -7,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from opwitness.fuzz.feedback.pairings import CoveringDraw
 from opwitness.fuzz.feedback.state import MOST_PENDING, POOL_SIZE, FeedbackState
 from opwitness.fuzz.generation.choices import Choices, ReplayDraw
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
@@ -21,6 +23,7 @@ from opwitness.model.trace import OPERAND_CLASSES, Trace, parse_trace
 # The share of draws that are mutations. The rest are fresh, which keeps the generator's breadth.
 # The share rises for a target that supports few fresh draws.
 _GUIDED_SHARE, _MOST_GUIDED_SHARE = 0.35, 0.8
+_COVERING_SHARE = 0.3  # Of the fresh draws.
 _WEIGHT_OF_THE_LATEST = 0.1
 _BY_CODE_SHARE = 0.6
 _SHARE_WITH_CONSTANTS = 0.2
@@ -32,8 +35,12 @@ _DTYPE_CODES = frozenset(DTYPE_CODES.values())
 
 
 class Mutator:
-    def __init__(self, feedback: FeedbackState, source: random.Random, n_payloads: int) -> None:
-        self._state, self._random, self._n_payloads = feedback, source, n_payloads
+    def __init__(
+        self, feedback: FeedbackState, source: random.Random, n_payloads: int | None = None
+    ) -> None:
+        """Without `n_payloads`, their number follows what they reveal."""
+        self._state, self._random, self._fixed_payloads = feedback, source, n_payloads
+        self._turns = itertools.count(feedback.illegal_turn or source.getrandbits(16))
         packed = np.frombuffer(feedback.pairs.to_bytes(1 << _PAIR_BITS - 3), np.uint8)
         self._pairs = np.unpackbits(packed)
         self._ready: list[Choices] = []
@@ -45,6 +52,8 @@ class Mutator:
         del state.by_code[:-POOL_SIZE], state.by_features[:-POOL_SIZE]
         self._pools = list(state.by_code), list(state.by_features)
         self._share = min(max(1 - state.support, _GUIDED_SHARE), _MOST_GUIDED_SHARE)
+        self.n_payloads = self._fixed_payloads or int(state.payloads)
+        self._covered = dict(state.pairings.in_this_lap)
         self._integers = sorted(state.integers)
         self._constants = (*self._integers, *state.reals.values())
         self._ready = (self._ready + state.pending)[-MOST_PENDING:]
@@ -52,31 +61,50 @@ class Mutator:
 
     def finish(self) -> FeedbackState:
         self.take_stock()
-        self._state.pending = self._ready
+        self._state.pending, self._state.illegal_turn = self._ready, next(self._turns)
         self._state.pairs = int.from_bytes(np.packbits(self._pairs).tobytes())
         return self._state
+
+    def fresh_draw(self) -> Draw:
+        """A draw that follows no earlier one. Some seek pairings that are still to be covered."""
+        source, n_payloads = self._random, self.n_payloads
+        is_covering = source.random() < _COVERING_SHARE
+        draw = (
+            CoveringDraw(source, n_payloads, self._covered)
+            if is_covering
+            else RandomDraw(source, n_payloads)
+        )
+        draw.turns = self._turns
+        return draw
 
     def next_draw(self) -> Draw:
         source, (by_code, by_features) = self._random, self._pools
         if source.random() >= self._share or not (self._ready or by_code or by_features):
-            return RandomDraw(source, self._n_payloads)
+            return self.fresh_draw()
         if self._ready and source.random() < 0.6:
-            return ReplayDraw(source, self._n_payloads, self._ready.pop())
+            return ReplayDraw(source, self.n_payloads, self._ready.pop())
         preferred = by_code if source.random() < _BY_CODE_SHARE else by_features
         if not (pool := preferred or by_code or by_features):
-            return RandomDraw(source, self._n_payloads)
+            return self.fresh_draw()
         # Later entries were harder to reach, so they are preferred.
         parent = pool[-1 - int(len(pool) * source.random() ** 3)]
-        draw = ReplayDraw(source, self._n_payloads, parent.mutated(source, self._integers))
+        draw = ReplayDraw(source, self.n_payloads, parent.mutated(source, self._integers))
         if self._constants and source.random() < _SHARE_WITH_CONSTANTS:
             draw.constants = self._constants
         return draw
 
-    def count_support(self, draw: Draw, verdict: Verdict) -> None:
-        if not (verdict.rule or isinstance(draw, ReplayDraw)):
-            self._state.support += (verdict.compared - self._state.support) * _WEIGHT_OF_THE_LATEST
+    def learn(self, draw: Draw, verdicts: Sequence[Verdict]) -> None:
+        state, first = self._state, verdicts[0]
+        if not (first.rule or isinstance(draw, ReplayDraw)):
+            state.support += (first.compared - state.support) * _WEIGHT_OF_THE_LATEST
+        if not first.rule:
+            is_covering = isinstance(draw, CoveringDraw)
+            state.pairings.count(draw.levels, was_compared=first.compared, is_covering=is_covering)
+        later = parse_trace(b"".join([verdict.trace for verdict in verdicts[1:]])).edges
+        state.payloads.learn(verdicts, reached_code=not later <= state.edges)
+        self._learn_code(draw, verdicts)
 
-    def learn_code(self, draw: Draw, verdicts: Sequence[Verdict]) -> None:
+    def _learn_code(self, draw: Draw, verdicts: Sequence[Verdict]) -> None:
         if not (records := b"".join([verdict.trace for verdict in verdicts])):
             return
         trace, state, choices = parse_trace(records), self._state, Choices.of(draw)

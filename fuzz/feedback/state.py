@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from opwitness.fuzz.feedback.bulky import BulkyShare
+from opwitness.fuzz.feedback.pairings import Pairings
+from opwitness.fuzz.feedback.payload_count import PayloadCount
 from opwitness.fuzz.generation.choices import Choices
 from opwitness.model.trace import Edge
 
@@ -21,6 +24,10 @@ class FeedbackState(msgspec.Struct):
     by_code: list[Choices] = []  # Each reached new code, or met a constant.
     by_features: list[Choices] = []  # Each showed a new pair of features.
     pending: list[Choices] = []  # To be run as they are, from the end.
+    pairings: Pairings = msgspec.field(default_factory=Pairings)
+    payloads: PayloadCount = msgspec.field(default_factory=PayloadCount)
+    bulky: BulkyShare = msgspec.field(default_factory=BulkyShare)
+    illegal_turn: int = 0  # Whose turn it is among the op's rules.
 
     def lend(self) -> "FeedbackState":
         """A copy for one chunk, which takes over what is pending."""
@@ -34,6 +41,9 @@ class FeedbackState(msgspec.Struct):
         self.comparisons |= other.comparisons
         self.pairs |= other.pairs
         self.support = other.support
+        self.pairings.absorb(other.pairings)
+        self.payloads.absorb(other.payloads)
+        self.bulky, self.illegal_turn = msgspec.structs.replace(other.bulky), other.illegal_turn
         self.integers |= other.integers
         self.reals |= other.reals
         self.by_code = _latest(POOL_SIZE, self.by_code, other.by_code)

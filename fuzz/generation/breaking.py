@@ -1,65 +1,93 @@
 """Makes a legal call illegal in exactly one way."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies import illegal
+from opwitness.fuzz.generation.strategies.layouts import layouts
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, Case, map_tensors, tensors_in
 from opwitness.model.dtypes import FLOATS, is_float
-from opwitness.model.tensor import Spec
+from opwitness.model.tensor import Spec, Tensor
 
-_RULES_TO_TRY = 3  # Not every rule can be broken, and alone, in every call.
+# Given a legal call: an illegal case, or `None` if this call gives it nothing to work on.
+Break = Callable[[Draw, Op, Args], Case | None]
+
 _RESHAPED_SHARE = 0.4
+_ANY_EDIT_SHARE, _EDITS_TO_TRY = 0.3, 3
+# A wrong plan can name any output and dtype, so it takes as many turns as this many rules.
+_TURNS_OF_A_WRONG_PLAN = 2
 
 
-def break_any_rule(draw: Draw, op: Op, args: Args) -> Case | None:
-    may_plan_wrongly = draw.space.planned and op.schema.returns
-    if may_plan_wrongly and draw.chance(0.1) and (planned := _outputs_of(draw, op, args)):
-        return _with_a_wrong_output(draw, Case(op.name, (args,)), planned[: op.schema.returns])
-    for _ in range(_RULES_TO_TRY if op.breakable_rules else 0):
-        if case := break_rule(draw, op, args, draw.pick(op.breakable_rules)):
-            return case
-    return None
+def ways_to_break(op: Op, *, is_planned: bool) -> list[Break]:
+    """One for each rule, and for an output that is planned in a wrong dtype."""
+    ways: list[Break] = [partial(_break_rule, rule) for rule in op.breakable_rules]
+    # Without rules, nothing says what a kernel must refuse.
+    if is_planned and op.schema.returns and (op.spec.rules or op.spec.plan_illegal):
+        ways += [_plan_wrongly] * _TURNS_OF_A_WRONG_PLAN
+    return ways
 
 
-def break_rule(draw: Draw, op: Op, args: Args, rule: illegal.BreakableRule) -> Case | None:
+def _break_rule(rule: illegal.BreakableRule, draw: Draw, op: Op, args: Args) -> Case | None:
+    # The rule's own edit breaks it in few ways, so edits that know no rule get a try first.
+    for _ in range(_EDITS_TO_TRY if draw.chance(_ANY_EDIT_SHARE) else 0):
+        edited = _reshaped(draw, args, args)
+        with contextlib.suppress(*MALFORMED):
+            if not rule.holds(edited) and (case := _breaking_only(rule, op, edited)):
+                return case
     changes = rule.breaks(draw, args) or {}
-    case = Case(op.name, (op.repaired(args | changes, [rule]),))
-    broken = op.spec.all_broken(case)
-    is_alone = not any(other.enforced for other in broken - {rule})
-    if not is_alone or op.spec.broken_rule(case.first_call) is not rule:
+    if not (case := _breaking_only(rule, op, args | changes)):
         return None
-    if draw.chance(_RESHAPED_SHARE):
-        varied = case.with_calls(_reshaped(draw, case.first_call, changes))
-        return varied if op.spec.all_broken(varied) == broken else case
-    return case
+    call = _reshaped(draw, case.first_call, changes) if draw.chance(_RESHAPED_SHARE) else None
+    varied = case.with_calls(_laid_out_anew(draw, args, call or case.first_call))
+    is_as_illegal = varied == case or op.spec.all_broken(varied) == op.spec.all_broken(case)
+    return varied if is_as_illegal else case
 
 
-def _reshaped(draw: Draw, args: Args, changes: Args) -> Args:
-    """Give a tensor in `changes` another size or dimension, since a rule breaks in few ways."""
-    if not (made := list(tensors_in(changes))):
+def _breaking_only(rule: illegal.BreakableRule, op: Op, args: Args) -> Case | None:
+    case = Case(op.name, (op.repaired(args, [rule]),))
+    is_alone = not any(other.enforced for other in op.spec.all_broken(case) - {rule})
+    return case if is_alone and op.spec.broken_rule(case.first_call) is rule else None
+
+
+def _reshaped(draw: Draw, args: Args, among: Args) -> Args:
+    """Give one of the tensors in `among` another size or rank."""
+    if not (tensors := list(tensors_in(among))):
         return args
-    label, tensor = draw.pick(made)
-    if tensor.ndim and draw.chance(0.7):
-        at = draw.integer(0, tensor.ndim - 1)
-        shape = (*tensor.shape[:at], illegal.any_size(draw), *tensor.shape[at + 1 :])
-        other = illegal.with_shape(tensor, shape)
+    label, tensor = draw.pick(tensors)
+    if not tensor.ndim or draw.chance(0.3):
+        other = illegal.with_rank(draw, tensor, abs(tensor.ndim + draw.pick((1, 1, -1))))
     else:
-        other = illegal.with_rank(draw, tensor, tensor.ndim + 1)
+        other = illegal.with_other_size(draw, tensor, draw.integer(0, tensor.ndim - 1))
     return map_tensors(args, lambda name, given: other if name == label else given)
 
 
-def _outputs_of(draw: Draw, op: Op, legal: Args) -> Sequence[Spec]:
+def _laid_out_anew(draw: Draw, legal: Args, args: Args) -> Args:
+    """Draw a layout for each tensor whose rank has changed, which left it contiguous."""
+    ranks = {label: tensor.ndim for label, tensor in tensors_in(legal)}
+
+    def laid_out(label: str, tensor: Tensor) -> Tensor:
+        if ranks.get(label) == tensor.ndim:
+            return tensor
+        # No elements share a place, so that the values stay as they are.
+        return Tensor(layouts(draw, tensor.dtype, tensor.shape, writable=True), tensor.data)
+
+    return map_tensors(args, laid_out)
+
+
+def _plan_wrongly(draw: Draw, op: Op, legal: Args) -> Case | None:
+    planned: Sequence[Spec] = ()
     if op.spec.plan_illegal:
-        return op.spec.plan_illegal(legal)
-    # Without rules, nothing says what a kernel must refuse.
-    return draw.results_of(op.spec, legal) if draw.results_of and op.spec.rules else ()
-
-
-def _with_a_wrong_output(draw: Draw, case: Case, planned: Sequence[Spec]) -> Case:
-    is_masked = argument_roles.OUTPUT_MASK in case.first_call
+        planned = op.spec.plan_illegal(legal)
+    elif draw.results_of:
+        planned = draw.results_of(op.spec, legal)
+    if not (planned := planned[: op.schema.returns]):
+        return None
+    case, is_masked = Case(op.name, (legal,)), argument_roles.OUTPUT_MASK in legal
     used = [at for at, spec in enumerate(planned) if not at or (spec.numel and not is_masked)]
     dtype = planned[output := draw.pick(used)].dtype
     if not output:

@@ -9,7 +9,7 @@ import msgspec
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
 
 # Limits the product of a call's unusually large sizes, which repeated mutation would pile up.
-_LARGEST_PRODUCT = 1 << 14
+_LARGEST_PRODUCT = 1 << 13
 _LARGEST_FORCED = 1 << 13
 _SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
 _PAST_A_BYTE = (130, 258)  # Fresh draws seldom have a second size that is this large.

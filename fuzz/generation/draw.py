@@ -6,12 +6,13 @@ choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower 
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from opwitness.fuzz.generation.factors import SIZE, Factor, Level
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.search_space import SearchSpace
@@ -24,6 +25,10 @@ T = TypeVar("T")
 Results = Callable[[OpSpec, Args], Sequence[Spec]]
 
 _VECTOR_WIDTHS = (8, 16, 32, 64, 128)
+_PAST_A_VECTOR = (8, 16, 5, 9, 12, 17, 19, 32, 35)
+# A size is made larger to suit a level only while the product of the call's sizes stays below this.
+_MOST_VOLUME = 600
+_NOTHING: frozenset[str] = frozenset()
 
 
 class Recording(msgspec.Struct, frozen=True):
@@ -47,6 +52,7 @@ class Draw(ABC):
     # Whether to draw a sequence of calls, if that was decided beforehand.
     in_sequence: bool | None = None
     is_large = False  # Generators leave its sizes as they are drawn.
+    turns: Iterator[int] | None = None  # Shared by the draws of a search, for `in_turn`.
 
     def __init__(self, n_payloads: int, seed: int) -> None:
         self.n_payloads = n_payloads
@@ -56,6 +62,15 @@ class Draw(ABC):
         self.steps: list[Any] = []
         self.sizes: list[int] = []  # As drawn; -1 for one that the generator keeps small.
         self.emptiness = 1  # Multiplies the chance that a size is 0.
+        self.start_call()
+
+    def start_call(self) -> None:
+        """Forget the operands so far, since those that follow belong to another call."""
+        self.levels: list[Level] = []
+        self.last_layout: Spec | None = None  # Of the latest tensor that is not contiguous.
+        self.volume = 1  # The product of the sizes.
+        self._uses: dict[Factor, int] = {}
+        self._earlier: list[int] = []  # The sizes above 1.
 
     @property
     def choices(self) -> list[int]:
@@ -91,6 +106,34 @@ class Draw(ABC):
             options = [each for each in options if not self._is_unsupported(each)] or options
         return options[self.integer(0, len(options) - 1)]
 
+    def in_turn(self, options: Sequence[T]) -> T:
+        """One of the options. The fresh draws of a search take each in turn."""
+        if self.turns is None:
+            return self.pick(options)
+        return options[self._steered(len(options), next(self.turns) % len(options))]
+
+    def level(self, factor: Factor, without: frozenset[str] = _NOTHING) -> str:
+        """A level of the factor. One that is left out, as making no sense here, gives the first."""
+        use = self._uses[factor] = self._uses.get(factor, -1) + 1
+        offered = factor.bits(use, without) if use < factor.uses else {}
+        if len(offered) > 1 and (name := self._preferred(offered)):
+            self._steered(len(factor.weighted), factor.weighted.index(name))
+        elif (name := factor.weighted[self.integer(0, len(factor.weighted) - 1)]) in without:
+            name = factor.levels[0]
+        if len(offered) > 1:
+            self.levels.append(Level(offered[name], sum(offered.values())))
+        return name
+
+    def _preferred(self, offered: Mapping[str, int]) -> str | None:
+        """The level to take, for a draw that does not leave that to chance."""
+        return None
+
+    def _steered(self, count: int, choice: int) -> int:
+        """Record a choice among `count` as if it had been drawn, so that it can be replayed."""
+        if count > 1:
+            self.steps += 0, count - 1, choice
+        return choice
+
     def _is_unsupported(self, option: object) -> bool:
         return type(option) is str and option in DTYPES and option not in self.dtypes
 
@@ -100,6 +143,9 @@ class Draw(ABC):
         """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
         size = self._size(usual, empty, wide, long)
         self.sizes.append(size if wide or long else -1)
+        if size > 1:
+            self._earlier.append(size)
+            self.volume *= size
         return size
 
     def _size(self, usual: int, empty: float, wide: float, long: float) -> int:
@@ -109,11 +155,28 @@ class Draw(ABC):
             return 0
         if self.chance(long):
             return self.integer(131, 5000)
+        if wide and (related := self._related_size()):
+            return related
         if not self.chance(wide):
             return self.integer(1, usual)
         if self.chance(0.5):
             return self.pick(_VECTOR_WIDTHS) + self.integer(-1, 1)
         return self.integer(usual + 1, 130)
+
+    def _related_size(self) -> int | None:
+        room, earlier = _MOST_VOLUME // self.volume, self._earlier
+        # A divisor of the largest is where a split into blocks or groups comes out even.
+        largest = max(earlier, default=1)
+        options: dict[str, Sequence[int]] = {
+            "one": [1],
+            "equal": [size for size in (largest, *earlier) if 1 < size <= room],
+            "multiple": [k * size for size in earlier for k in (2, 3) if k * size <= room],
+            "divisor": [largest // k for k in (2, 3, 4) if k < largest and not largest % k],
+            "past a vector": _PAST_A_VECTOR if room >= 3 * _PAST_A_VECTOR[-1] else (),
+        }
+        lacking = frozenset([name for name, sizes in options.items() if not sizes])
+        sizes = options.get(self.level(SIZE, lacking))
+        return sizes[self.integer(0, len(sizes) - 1)] if sizes else None
 
 
 class RandomDraw(Draw):

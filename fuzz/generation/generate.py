@@ -1,27 +1,25 @@
 """Turns an op's generator into batches of cases: legal, illegal or derived."""
 
-import random
-from collections.abc import Iterator
-
 import numpy as np
 
 from opwitness.fuzz.generation import lowerings
-from opwitness.fuzz.generation.breaking import break_any_rule, break_rule
+from opwitness.fuzz.generation.breaking import ways_to_break
 from opwitness.fuzz.generation.derived import derived_calls
-from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
+from opwitness.fuzz.generation.draw import Draw, Results
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import Payloads, elements_in, split_payloads
-from opwitness.model.case import Case, Plan, has_alias
+from opwitness.model.case import Args, Case, Plan, has_alias
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 
-# Cases that share a structure, and so one fake call, which costs as much as ten of them.
+# The most cases that share a structure, and so one fake call.
 PAYLOADS = 32
 
 # Large structures get fewer payloads, so that no batch costs much more than another.
-_ELEMENTS_PER_BATCH = 12_000
+_ELEMENTS_PER_BATCH = 24_000
+_ILLEGAL_SHARE = 0.3
 _TRIES_FOR_SUPPORT = 12
-_CALLS_TO_TRY = 6  # Not every rule can be broken, and alone, in every call.
+_CALLS_TO_TRY = 4  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(
@@ -54,7 +52,7 @@ def _draw_for_compiler(draw: Draw, op: Op, supported: SupportedInputs) -> list[C
 def draw_legal_call(draw: Draw, op: Op, space: SearchSpace, results_of: Results) -> Case | None:
     _enter(draw, op, space, results_of)
     with np.errstate(all="ignore"):
-        case = Case(op.name, tuple(split_payloads(op.schema.with_defaults(op.draw(draw)), 1)))
+        case = Case(op.name, tuple(split_payloads(_draw_args(draw, op), 1)))
         return None if op.spec.all_broken(case) else case
 
 
@@ -78,17 +76,27 @@ def _draw_batch(draw: Draw, op: Op) -> list[Case]:
 
 
 def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
-    is_illegal = not draw.supported.is_trusting and draw.chance(0.3)
-    if is_illegal and draw.chance(0.4):
-        draw.emptiness = 5  # Kernels return early for empty tensors, before their own checks.
-    args = op.schema.with_defaults(op.draw(draw))
-    if is_illegal and (case := break_any_rule(draw, op, split_payloads(args, 1)[0])):
-        return [case]
+    ways = [] if draw.supported.is_trusting else ways_to_break(op, is_planned=draw.space.planned)
+    if ways and draw.chance(_ILLEGAL_SHARE):
+        # The rule is chosen first, so that one which few calls can break still gets its share.
+        way = draw.in_turn(ways)
+        if draw.chance(0.4):
+            draw.emptiness = 5  # Kernels return early for empty tensors, before their own checks.
+        for _ in range(_CALLS_TO_TRY):
+            if case := way(draw, op, split_payloads(_draw_args(draw, op), 1)[0]):
+                return [case]
+            draw.emptiness = 1
+    args = _draw_args(draw, op)
     given = [value for name, value in args.items() if name not in op.schema.outs]
     # More payloads would mostly repeat a call that has no value to judge.
     is_empty = any(type(value) is Payloads and not value.spec.numel for value in given)
     calls = split_payloads(args, 1 if is_empty else payloads_for(draw, elements_in(args)))
     return equally_legal(op, [Case(op.name, (call,), plan) for call in calls])
+
+
+def _draw_args(draw: Draw, op: Op) -> Args:
+    draw.start_call()
+    return op.schema.with_defaults(op.draw(draw))
 
 
 def payloads_for(draw: Draw, elements: int) -> int:
@@ -105,19 +113,3 @@ def equally_legal(op: Op, cases: list[Case]) -> list[Case]:
     if broken or is_any_in_doubt:
         return [case for case in cases if op_spec.all_broken(case) == broken]
     return [case for case in cases if all(r.holds(args) for args in case.calls for r in rules)]
-
-
-def illegal_calls(
-    source: random.Random, op: Op, space: SearchSpace, results_of: Results
-) -> Iterator[tuple[list[Case], Draw]]:
-    """An illegal call for each rule. Picking rules by chance would take hundreds of draws."""
-    if (supported := space.supported_by_op.get(op.name, space.supported)) and supported.is_trusting:
-        return
-    for rule in source.sample(op.breakable_rules, len(op.breakable_rules)):
-        for _ in range(_CALLS_TO_TRY):
-            legal = draw_legal_call(draw := RandomDraw(source, 1), op, space, results_of)
-            with np.errstate(all="ignore"):
-                case = legal and break_rule(draw, op, legal.first_call, rule)
-            if case:
-                yield [case], RandomDraw(source, 1)  # No recording leads to it.
-                break

@@ -21,7 +21,7 @@ def draw_large(
     source: random.Random, op: Op, space: SearchSpace, results_of: Results
 ) -> tuple[Case, Draw] | None:
     """A large call. It grows one size at a time, since only a run tells how the result grows."""
-    space = replace(space, symbolic=False, meta=False, far=False)
+    space = replace(space, symbolic=False, meta=False, far="never")
     for _ in range(_MOST_STARTS):
         draw: Draw = RandomDraw(source, 1)
         draw.emptiness = 0

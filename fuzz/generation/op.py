@@ -78,6 +78,4 @@ class Op:
 
     @cached_property
     def breakable_rules(self) -> tuple[BreakableRule, ...]:
-        """The rules to pick from. An enforced one is listed three times, to make it likelier."""
-        rules = [rule for rule in self.spec.rules if isinstance(rule, BreakableRule)]
-        return tuple(rule for rule in rules for _ in range(3 if rule.enforced else 1))
+        return tuple(rule for rule in self.spec.rules if isinstance(rule, BreakableRule))

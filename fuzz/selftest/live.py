@@ -51,6 +51,6 @@ LIVE_DEFECTS = (
         "torch-mlir",
         "torch_mlir",
         "lowering to linalg",
-        {LOWERING: ("own-decompositions",), "input.dtype": tuple(HALVES), "training": ("True",)},
+        {LOWERING: ("own-decompositions",), "input.dtype": tuple(HALVES)},
     ),
 )

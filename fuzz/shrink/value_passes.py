@@ -15,7 +15,7 @@ from opwitness.model.dtypes import Array, is_float
 from opwitness.model.tensor import Tensor
 
 _SHORT_ENOUGH_FOR_EACH_ELEMENT = 40
-_PAYLOADS_PER_RECIPE = 3
+_PAYLOADS_PER_RECIPE = 2
 _EXACT = 1 << 13
 
 
@@ -92,6 +92,8 @@ def with_other_payloads(case: Case) -> list[Case]:
 
 
 def _refill(recipe: Recipe, rng: np.random.Generator, tensor: Tensor) -> Tensor:
+    if not tensor.numel:
+        return tensor
     return Tensor.laid_out(tensor.spec, recipe(rng, (1, tensor.numel), tensor.dtype))
 
 

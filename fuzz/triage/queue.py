@@ -15,7 +15,6 @@ from opwitness.model.finding import Finding
 from opwitness.model.kinds import as_stateful
 from opwitness.model.paths import PATHS
 from opwitness.model.problem import SymptomKey
-from opwitness.model.routes import Route
 from opwitness.model.signature import Signature
 
 # While the run may yet pass, at least one in 2 to this power is still examined.
@@ -53,11 +52,10 @@ class Triage:
         for candidate in candidates:
             self._waiting.setdefault(candidate.symptom.key, deque()).append(candidate)
 
-    def costly_routes(self, op: str) -> tuple[tuple[Route, float], ...]:
-        """The triggers of found defects that are slow to hit, with the share of cases to skip."""
+    def costly_defects(self, op: str) -> tuple[tuple[Signature, float], ...]:
+        """The op's found defects that are slow to hit, with the share of their cases to skip."""
         signatures = [each.signature for each in self._findings if each.case.op == op]
-        pairs = ((route, self._skipped_share(each)) for each in signatures for route in each.routes)
-        return tuple((route, share) for route, share in pairs if route and share)
+        return tuple((each, share) for each in signatures if (share := self._skipped_share(each)))
 
     def _skipped_share(self, signature: Signature) -> float:
         if signature.kind.kills_process:

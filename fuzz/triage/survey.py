@@ -147,7 +147,9 @@ def _nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Cas
             yield case
     anything = SupportedInputs(is_static=not witness.is_dynamic, is_trusting=is_legal)
     alike = replace(anything, dtypes=tuple(dict.fromkeys(dtype_slots(op, witness).values())))
-    space = runner.target.space
+    # Far tensors only where the defect needs one, so that the sample is the same on every host.
+    is_far = any(tensor.spec.is_far for tensor in witness.tensors.values())
+    space = replace(runner.target.space, far="often" if is_far else "never")
     for derived in derived_calls():
         space = derived.space_around(witness, space)
     structure, source = without_aspects(route, PAYLOAD_ASPECTS), random.Random(0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from opwitness.fuzz.generation.features import choices_for, features_of, is_unusual, spell
-from opwitness.fuzz.generation.strategies.layouts import FAR, LAYOUTS
+from opwitness.fuzz.generation.strategies.layouts import LAYOUTS
 from opwitness.fuzz.shrink.feature_passes import (
     dtype_slots,
     edit_tensors,
@@ -17,7 +17,14 @@ from opwitness.fuzz.triage.trigger_words import Trigger
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
-from opwitness.model.routes import ANY_LAYOUT, DYNAMIC, Route, aspect_of, is_derived_call
+from opwitness.model.routes import (
+    ANY_LAYOUT,
+    DYNAMIC,
+    FAR_STRIDED,
+    Route,
+    aspect_of,
+    is_derived_call,
+)
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Tensor
 
@@ -70,7 +77,7 @@ class _Prober:
 
     def _values(self, name: str, value: str) -> tuple[str, ...]:
         aspect = aspect_of(name)
-        if aspect == "layout" and value != FAR:
+        if aspect == "layout" and value != FAR_STRIDED:
             return tuple(dict.fromkeys((value, *LAYOUTS)))
         if aspect == "rank" and value != "0":
             return self._ranks(name.removesuffix(".rank"), int(value))

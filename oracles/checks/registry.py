@@ -1,9 +1,10 @@
 """The checks, in the order in which they run."""
 
 import enum
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from opwitness.model.case import Args
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, KERNEL, PATHS, ExecutionPath
 from opwitness.model.problem import Problem
 from opwitness.model.registry import Registry
@@ -16,7 +17,7 @@ from opwitness.oracles.checks import (
     unwritten,
     values,
 )
-from opwitness.oracles.observation import Observation, Skip
+from opwitness.oracles.observation import Call, Observation, Skip
 
 
 class Stage(enum.Enum):
@@ -35,6 +36,9 @@ class Check(NamedTuple):
     # It finds nothing where a path returns just what eager does for a legal call, as most do.
     needs_difference: bool = False
     only_skips: bool = False  # It yields no problem, so one judged call of a sequence is enough.
+    # For one that waits for `COMPARED`: calls to the reference that it will make. They are run in
+    # advance, for a whole round at once.
+    reference_runs: Callable[[Call], Sequence[Args]] = lambda _: ()
 
 
 def _built_in(
@@ -61,7 +65,14 @@ CHECKS = Registry(
         _built_in(values.matches_eager, KERNEL, DECOMPOSITION),
         _built_in(values.matches_reference, EAGER, stage=Stage.REFERENCE),
         _built_in(layouts.ignores_layout, EAGER, stage=Stage.REFERENCE),
-        Check("can_be_judged", unjudged.can_be_judged, (EAGER,), Stage.COMPARED, only_skips=True),
+        Check(
+            "can_be_judged",
+            unjudged.can_be_judged,
+            (EAGER,),
+            Stage.COMPARED,
+            only_skips=True,
+            reference_runs=unjudged.reference_runs,
+        ),
     ],
 )
 

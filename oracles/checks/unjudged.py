@@ -5,10 +5,12 @@ The first result decides, since the others are by-products such as indices and s
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from opwitness.model import argument_roles
+from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within
@@ -29,12 +31,35 @@ LOOSE = "the error bound admits any value"
 _MARGINS = {1: 128, 2: 8, 4: 2, 8: 1}
 
 
+class _Doubt(NamedTuple):
+    """Only the reference can tell whether the bound on these elements of an output is useful."""
+
+    output: int
+    judged: Array
+
+
 def can_be_judged(seen: Observation) -> list[Skip]:
-    reason = _why_unjudged(seen.call)
+    found = _screened(seen.call)
+    reason = _why_bound_is_useless(seen.call, *found) if isinstance(found, _Doubt) else found
     return [Skip(reason)] if reason else []
 
 
-def _why_unjudged(call: Call) -> str | None:
+def reference_runs(call: Call) -> Sequence[Args]:
+    """The calls that `can_be_judged` will first ask the reference for."""
+    if not isinstance(doubt := _screened(call), _Doubt):
+        return ()
+    wide, dtype = call.reference.wide_args, call.eager.outputs[doubt.output].parts.dtype
+    return wide, *call.reference.tolerance(doubt.output).first_runs(wide, dtype)
+
+
+def _screened(call: Call) -> str | _Doubt | None:
+    if _screen not in call.memo:
+        call.memo[_screen] = _screen(call)
+    return cast("str | _Doubt | None", call.memo[_screen])
+
+
+def _screen(call: Call) -> str | _Doubt | None:
+    """Why the call cannot be judged, as far as that shows without a bound from the reference."""
     outputs, mask = call.eager.outputs, argument_roles.wanted_outputs(call.args)
     output = mask.index(True) if mask and True in mask else 0
     if output >= len(outputs) or not outputs[output].data:
@@ -63,17 +88,17 @@ def _why_unjudged(call: Call) -> str | None:
     extreme = reference.reached_by_extremes(output)
     if extreme is not None and (excused := excused | extreme).all():
         return EXTREME
-    if tolerance.rounds and is_float(outputs[output].parts.dtype):
-        return _why_bound_is_useless(call, output, ~excused)
-    return None
+    eager = outputs[output].parts
+    if not (tolerance.rounds and is_float(eager.dtype)):
+        return None
+    rough, values = tolerance.rough_bound(reference.args, eager), eager.numbers()
+    is_sure = (~excused & (rough < _useful_bound(values)) & ~np.isinf(values)).any()
+    return None if is_sure else _Doubt(output, ~excused)
 
 
 def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
     reference, eager = call.reference, call.eager.outputs[output].parts
-    tolerance, values = reference.tolerance(output), eager.numbers()
-    rough = tolerance.rough_bound(reference.args, eager)
-    if (judged & (rough < _useful_bound(values)) & ~np.isinf(values)).any():
-        return None
+    tolerance = reference.tolerance(output)
     sensitivity = reference.sensitivity(output, eager.dtype)
     if sensitivity is None or sensitivity.exact.size != eager.numel:
         return NO_REFERENCE

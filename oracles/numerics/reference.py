@@ -64,6 +64,9 @@ class Reference:
         """Store a run of the reference that was made in advance, in a batch with others."""
         self._runs.append((args, outcome))
 
+    def has_run(self, args: Args) -> bool:
+        return any(earlier == args for earlier, _ in self._runs)
+
     def run(self, args: Args) -> Outcome:
         for earlier, outcome in self._runs:
             if earlier == args:

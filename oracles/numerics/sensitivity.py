@@ -37,6 +37,19 @@ def map_floats(args: Args, change: Callable[[Array, str], Array]) -> Args:
     return map_tensors(args, changed)
 
 
+def perturbed(args: Args, dtype: str, step: float, seed: int) -> Args:
+    """The call with each float changed by up to the fraction `step`, for a result of `dtype`."""
+    rng, smallest = np.random.default_rng(seed), float_limits(dtype).smallest
+
+    def perturb(values: Array, own_dtype: str) -> Array:
+        # A reference that runs in the call's own dtypes would round a smaller change away.
+        fraction = max(step, 2 * float_limits(own_dtype).eps)
+        reach = fraction * finite_size(values) + np.where(values != 0, smallest, 0)
+        return np.asarray(values + reach * rng.uniform(-1, 1, values.size))
+
+    return map_floats(args, perturb)
+
+
 class Sensitivity:
     """The reference's values for one output, and the means to run it again on other inputs."""
 
@@ -68,7 +81,7 @@ class Sensitivity:
         """How far each element moves, over `tries` or more runs on inputs perturbed by `step`."""
         done, spread = self._spreads.get(step) or (0, np.zeros_like(self.exact))
         for seed in range(done, tries):
-            result = self.rerun(self._perturbed(step, seed))
+            result = self.rerun(perturbed(self.args, self.dtype, step, seed))
             if result is None:
                 return np.full_like(self.exact, np.inf)
             # Stepping out of the op's domain says nothing about its slope.
@@ -77,17 +90,6 @@ class Sensitivity:
             spread = np.maximum(spread, np.where(np.isnan(change), np.inf, change))
         self._spreads[step] = max(done, tries), spread
         return spread
-
-    def _perturbed(self, step: float, seed: int) -> Args:
-        rng, smallest = np.random.default_rng(seed), float_limits(self.dtype).smallest
-
-        def perturb(values: Array, dtype: str) -> Array:
-            # A reference that runs in the call's own dtypes would round a smaller change away.
-            fraction = max(step, 2 * float_limits(dtype).eps)
-            reach = fraction * finite_size(values) + np.where(values != 0, smallest, 0)
-            return np.asarray(values + reach * rng.uniform(-1, 1, values.size))
-
-        return map_floats(self.args, perturb)
 
     @cached_property
     def fan_in(self) -> Array:

@@ -16,6 +16,7 @@ from opwitness.oracles.numerics.sensitivity import (
     accumulator_of,
     finite_size,
     map_floats,
+    perturbed,
 )
 
 # Given a call and all of a path's outputs: the elements of one output that need not match.
@@ -43,6 +44,10 @@ class Tolerance:
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
         """An overestimate of `bound` that runs nothing, from the call and eager's output."""
         return 0.0
+
+    def first_runs(self, args: Args, dtype: str) -> Sequence[Args]:
+        """Given the reference's call: the other calls that `bound` starts with, for a `dtype`."""
+        return ()
 
     def without_extremes(self, args: Args) -> Sequence[Args]:
         """Calls with the extreme inputs replaced. Elements that change with them are excused."""
@@ -120,6 +125,9 @@ class Accumulated(Tolerance):
         total = magnitude * (terms if self.averages else 1)
         return np.where(total * (1 + (terms + 1) * unit) < accumulator.largest, bound, np.inf)
 
+    def first_runs(self, args: Args, dtype: str) -> Sequence[Args]:
+        return [self.absolute(args)]
+
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
         accumulator = accumulator_of(eager.dtype)
         factors = [tensor for _, tensor in tensors_in(args) if _is_factor(tensor)]
@@ -193,6 +201,9 @@ class Conditioned(Tolerance):
         if self.is_elementwise:
             spread = np.where(_is_at_a_pole(sensitivity), 0, spread)
         return self._around(sensitivity, spread, step, self.positive_terms)
+
+    def first_runs(self, args: Args, dtype: str) -> Sequence[Args]:
+        return [perturbed(args, dtype, _perturbation(dtype, self.terms), 0)]
 
     def _around(
         self, sensitivity: Sensitivity, spread: Array, step: Array | float, terms: Array | int

@@ -1,4 +1,4 @@
-"""Every private interface of torch that we use, so that a new release breaks one file at most."""
+"""The private interfaces of torch that we use, kept together since a new release may break them."""
 
 import contextlib
 import inspect
@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Parameter, Schema
+from opwitness.oracles.pytorch.fake_cache import CachingFakeMode
 
 # What a fake kernel raises when its result has a size or value that only a symbol can hold.
 NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
@@ -262,9 +263,7 @@ def fake_mode() -> FakeTensorMode:
     """The one mode for all calls, since a new one costs as much as several calls."""
     # It logs every exception from a fake kernel, and we provoke many.
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
-    mode = FakeTensorMode()
-    mode.cache_enabled = False
-    return mode
+    return CachingFakeMode()
 
 
 @contextlib.contextmanager

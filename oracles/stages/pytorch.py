@@ -36,6 +36,7 @@ def run_eager_and_fake(round_: Round, *, tests_fake: bool) -> None:
     # Fake sees no values, so one call serves every payload. It works while eager does.
     faked = [each for each in structures if _needs_fake(round_, each, tests_fake)]
     fakes = round_.executors[FAKE].submit(op, [request_for(each[:1]) for each in faked])
+    structures = [each for each in structures if not each[0].spares_eager]
     eagers = round_.executors[EAGER].run(op, list(map(request_for, structures)))
     shared = [answers * len(states) for states, answers in zip(faked, fakes(), strict=True)]
     for _, call, outcome in with_outcomes(faked, shared):
@@ -148,10 +149,20 @@ def count_eager_as_tested(round_: Round) -> None:
 def check_compared(round_: Round) -> None:
     every = checks_for(EAGER, Stage.COMPARED)
     once_judged = [check for check in every if not check.only_skips]
-    for state in round_.states():
-        if state.compared and state.is_legal and not state.has_wrong_kernel_value:
-            checks = every
-            for call in state.calls:
-                if call.eager.ok:
-                    state.problems += state.check(checks, call.on_eager())
-                    checks = checks if call.index in state.skips else once_judged
+    states = [
+        state
+        for state in round_.states()
+        if state.compared and state.is_legal and not state.has_wrong_kernel_value
+    ]
+    firsts = {state.calls[0] for state in states if state.calls[0].eager.ok}
+    round_.run_in_advance(
+        lambda call: [
+            args for check in every if call in firsts for args in check.reference_runs(call)
+        ]
+    )
+    for state in states:
+        checks = every
+        for call in state.calls:
+            if call.eager.ok:
+                state.problems += state.check(checks, call.on_eager())
+                checks = checks if call.index in state.skips else once_judged

@@ -30,6 +30,7 @@ class CaseState:
     compared: bool = False
     unsupported: bool = False
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
+    spares_eager: bool = False  # Its structure is known to crash eager.
     trace: bytes = b""
     planned: Specs = ()
 
@@ -105,13 +106,24 @@ class Round(NamedTuple):
 
     def run_reference(self, wanted: Callable[[Call], bool]) -> None:
         """Run the reference for many calls at once, so that their checks need not wait for it."""
+        self.run_in_advance(lambda call: [call.reference.wide_args] if wanted(call) else [])
+
+    def run_in_advance(self, runs_of: Callable[[Call], Sequence[Args]]) -> None:
+        """Make the reference's runs for each call, in one round trip."""
         groups = [
-            [c.reference for s in each for c in s.calls if wanted(c)] for each in self.structures
+            [
+                (call.reference, args)
+                for state in states
+                for call in state.calls
+                for args in runs_of(call)
+                if not call.reference.has_run(args)
+            ]
+            for states in self.structures
         ]
-        calls = [[(reference.wide_args,) for reference in group] for group in groups]
+        calls = [[(args,) for _, args in group] for group in groups]
         outcomes = self.run_on_eager(self.op.reference_op, calls)
-        for reference, outcome in zip(itertools.chain(*groups), outcomes, strict=True):
-            reference.remember(reference.wide_args, outcome)
+        for (reference, args), outcome in zip(itertools.chain(*groups), outcomes, strict=True):
+            reference.remember(args, outcome)
 
 
 class CheckedDerivation(Derivation, frozen=True):

@@ -4,15 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
+from msgspec.structs import replace
 
 from opwitness import __version__
+from opwitness.model.dtypes import DTYPES
 from opwitness.model.expectation import Platform
+from opwitness.model.limits import MAX_FAR_SPAN
 from opwitness.model.paths import PATHS
 from opwitness.model.search_space import SearchSpace
+from opwitness.model.tensor import RESERVED_MAPPING
 from opwitness.oracles.executor import Capabilities, Executor
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
+from opwitness.system.memory import can_reserve
+
+
+def has_room_for_far_tensors() -> bool:
+    """Whether this host can reserve the addresses for a call with several of the widest."""
+    return can_reserve(8 * MAX_FAR_SPAN * DTYPES["float64"].size, RESERVED_MAPPING)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,9 @@ class Target:
 
     @property
     def space(self) -> SearchSpace:
-        return self.executor.space if self.executor else SearchSpace(symbolic=True)
+        space = self.executor.space if self.executor else SearchSpace(symbolic=True)
+        takes_far = self.capabilities.takes_any_size and has_room_for_far_tensors()
+        return replace(space, far="seldom") if takes_far else space
 
     @property
     def environment(self) -> Platform:

@@ -66,8 +66,10 @@ def _paragraphs(run: Run) -> Iterator[str]:
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
         yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
+    if reach := words.reach(run):
+        yield reach
     if run.lines:
-        yield from ("## Lines never reached", words.lines_reached(run))
+        yield "## Lines never reached"
         yield _block("\n".join(words.missed_lines(run)) or "none")
     yield "## What was compared"
     yield "\n".join(_compared(run))
@@ -94,11 +96,12 @@ def _member(entry: Entry) -> str:
 
 
 def _counts(run: Run) -> Iterator[str]:
-    yield "| op | cases | compared | structures | illegal | unsupported | refused |"
-    yield "|---|--:|--:|--:|--:|--:|--:|"
+    yield "| op | cases | compared | structures | illegal | unsupported | refused | pairings |"
+    yield "|---|--:|--:|--:|--:|--:|--:|--:|"
     for op, tally in run.ops.items():
         counts = tally.structures, sum(tally.rules.values()), tally.unsupported, tally.refused
-        yield _row(code(op), tally.cases, tally.compared or "**none**", *counts)
+        pairings = f"{tally.pairings.tried:,} of {tally.pairings.offered:,}"
+        yield _row(code(op), tally.cases, tally.compared or "**none**", *counts, pairings)
 
 
 def _unjudged(run: Run) -> Iterator[str]:

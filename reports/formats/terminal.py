@@ -57,12 +57,12 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     for op, tally in run.ops.items():
         if notes and (rules := ", ".join(tally.fake_accepts)):
             out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
-    cases = plural(sum(tally.cases for tally in run.ops.values()), "case")
+    cases = words.cases_and_structures(run.ops.values())
     target = printable(run.target)
     how = f"{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}."
     out.print(f"\n{how} {words.checker_sentence(run.checker)}{words.caveats(run)}")
-    if run.lines:
-        out.print(words.lines_reached(run))
+    if reach := words.reach(run):
+        out.print(reach)
     out.print(words.run_verdict(run), style="bold")
     out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
 

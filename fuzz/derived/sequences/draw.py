@@ -57,6 +57,8 @@ class ResizingDraw(Draw):
 
     def rewind(self) -> None:
         self._at = self._size_at = 0
+        self.start_call()
+        self._parent.start_call()
 
     def integer(self, low: int, high: int) -> int:
         return self._integer(low, high)

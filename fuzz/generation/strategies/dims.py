@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.factors import DIMENSION
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule
 from opwitness.model.case import Args
 from opwitness.model.dtypes import Array
@@ -19,7 +20,9 @@ def from_either_end(draw: Draw, index: Index, size: int, chance: float) -> Index
 def one(draw: Draw, rank: int) -> int:
     """A dimension, counted from either end. A 0-d tensor takes 0 and -1."""
     rank = max(rank, 1)
-    return from_either_end(draw, draw.integer(0, rank - 1), rank, 0.35)
+    level = draw.level(DIMENSION, frozenset(DIMENSION.levels[rank:]))
+    dim = draw.integer(1, rank - 2) if level == "inner" else rank - 1 if level == "last" else 0
+    return from_either_end(draw, dim, rank, 0.35)
 
 
 def several(draw: Draw, rank: int, *, least: int = 1, most: int | None = None) -> tuple[int, ...]:

@@ -1,13 +1,14 @@
 """Operands of any dtype and rank: broadcasting, promotion and Python scalars."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, reduce
 
 import numpy as np
 import torch
 
 from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.factors import BROADCAST, RANK
 from opwitness.fuzz.generation.strategies.illegal import (
     BreakableRule,
     label,
@@ -31,6 +32,8 @@ NUMERIC = (*FLOATING, "float32", "int64", *INTEGERS)
 ANY = (*NUMERIC, "bool")
 
 _RANKS = (1, 1, 2, 2, 3, 4, 4, 0, 5)
+# Below these ranks a level of broadcasting is impossible, or the same as another.
+_LEAST_RANKS = dict.fromkeys(BROADCAST.levels[1:], 3) | {"all": 1, "first": 2, "last": 2}
 _FRACTIONS = (0.5, 2.0, -1.5, 0.0, 0.1, 3.0, -0.25, 1.0, 100.0)
 _NON_FINITE = (math.inf, -math.inf, math.nan)
 _WHOLE = (1, 2, 0, 3, -1, 7, -2, 100)
@@ -44,12 +47,27 @@ def any_shapes(draw: Draw, least: int = 0, *, most: int = 600, long: float = 0.0
 
 
 def broadcasting_to(draw: Draw, shape: Shape) -> Shape:
-    """Usually `shape` itself; else with leading dimensions dropped and others set to 1."""
-    if not draw.chance(0.3):
-        return shape
-    first = draw.integer(0, len(shape))
-    kept = shape[first:] if draw.chance(0.5) else shape
-    return tuple(1 if draw.chance(0.4) else size for size in kept)
+    """Usually `shape` itself; else with some dimensions set to 1, and leading ones dropped."""
+    rank = len(shape)
+    ones = _broadcast_dims(draw, rank)
+    own = tuple(1 if dim in ones else size for dim, size in enumerate(shape))
+    leading = next((dim for dim, size in enumerate(own) if size != 1), rank)
+    is_pointless = {"those of size 1": not leading, "one": rank < 1, "several": rank < 2}
+    level = draw.level(RANK, frozenset(name for name, is_so in is_pointless.items() if is_so))
+    if level == "several":
+        return own[draw.integer(2, rank) :]
+    return own[{"none": 0, "one": 1, "those of size 1": leading}[level] :]
+
+
+def _broadcast_dims(draw: Draw, rank: int) -> Collection[int]:
+    too_few = frozenset(name for name, least in _LEAST_RANKS.items() if rank < least)
+    level, dims = draw.level(BROADCAST, too_few), set(range(rank))
+    if level == "any":
+        return [dim for dim in range(rank) if draw.chance(0.5)]
+    if level in ("none", "all"):
+        return dims if level == "all" else ()
+    one = draw.integer(1, rank - 2) if "inner" in level else 0 if "first" in level else rank - 1
+    return dims - {one} if level.startswith("all but") else {one}
 
 
 def mixed_dtypes(draw: Draw, dtypes: Sequence[str], count: int) -> list[str]:
@@ -113,8 +131,15 @@ def broadcastable(*names: str) -> BreakableRule:
 
     def breaks(draw: Draw, args: Args) -> Args | None:
         given = [name for name in names if isinstance(args[name], Tensor)]
-        sizes = zip(given, draw.pick(((2, 3), (3, 2), (0, 2), (2, 4))), strict=False)
-        return {name: with_shape(args[name], (*args[name].shape[:-1], n)) for name, n in sizes}
+        sizes = zip(given, draw.pick(((2, 3), (3, 2), (0, 2), (2, 4), (4, 2))), strict=False)
+        back = draw.integer(1, max(min(args[name].ndim for name in given[:2]), 1))
+
+        def resized(tensor: Tensor, size: int) -> Tensor:
+            shape = list(tensor.shape) or [1]
+            shape[-back] = size
+            return with_shape(tensor, shape)
+
+        return {name: resized(args[name], size) for name, size in sizes}
 
     return rule("shapes-broadcast", holds, breaks)
 

@@ -1,11 +1,13 @@
 """Recipes for a tensor's values. A recipe is drawn; its elements come from the seed."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.random import Generator
 
 from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies import patterns
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array, cast, float_limits
 
 Recipe = Callable[[Generator, tuple[int, int], str], Array]
@@ -39,10 +41,6 @@ def _halves(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
 
 def _one_sign(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
     return (rng.random(size) + 0.01) * rng.uniform(-8, 8, (size[0], 1))
-
-
-def _large_mean(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
-    return 10.0 ** rng.uniform(1, 4, (size[0], 1)) + rng.standard_normal(size)
 
 
 def _sparse(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
@@ -93,53 +91,87 @@ def _booleans(rng: Generator, size: tuple[int, int], dtype: str) -> Array:
     return rng.random(size) < choose(rng, (size[0], 1), shares)
 
 
-FLOAT_RECIPES: tuple[Recipe, ...] = (
-    _small_integers,
-    _ones,
-    _normal,
-    _special_floats,
-    _halves,
-    _mixed_magnitudes,
-    _one_sign,
-    _one_magnitude,
-    _small_integers,
-    _large_mean,
-    _sparse,
-    _rounding_ties,
+# For floats, and for integers. In one payload every tensor takes its recipe from the same pair,
+# since a product overflows only if both factors are extreme.
+_Pair = tuple[Recipe, Recipe]
+# These give distinct values with well-conditioned results, which show a misplaced element.
+_ORDINARY: tuple[_Pair, ...] = (
+    (_small_integers, _small_integers),
+    (_normal, _any_bits),
+    (_halves, _small_integers),
 )
-_RECIPES: dict[str, tuple[Recipe, ...]] = {
-    "float": FLOAT_RECIPES,
-    "int": (_small_integers, _any_bits, _ones, _integer_limits, _any_bits),
-    "bool": (_booleans,),
-}
+_HOSTILE: tuple[_Pair, ...] = (
+    (_special_floats, _integer_limits),
+    (patterns.extreme_run, patterns.extreme_run),
+    (_mixed_magnitudes, _any_bits),
+    (patterns.lone_outlier, patterns.lone_outlier),
+    (patterns.large_mean, patterns.large_mean),
+    (_ones, _ones),
+    (patterns.masked, patterns.masked),
+    (_one_magnitude, _any_bits),
+    (patterns.ties, patterns.ties),
+    (_one_sign, patterns.extreme_run),
+    (_special_floats, _integer_limits),
+    (patterns.lone_outlier, _any_bits),
+    (_rounding_ties, _integer_limits),
+    (patterns.large_mean, patterns.extreme_run),
+    (_sparse, _any_bits),
+    (patterns.masked, patterns.ties),
+    (patterns.ramp, patterns.ramp),
+)
+_PAIRS = (_ORDINARY[0], (_ones, _ones), *_ORDINARY[1:], *_ORDINARY, *_HOSTILE)
+_ALONG_ROWS = frozenset({patterns.lone_outlier, patterns.masked, patterns.ramp})
 # With so few codes, trying them all beats any recipe.
 _FLOAT8_RECIPES: tuple[Recipe, ...] = (_small_integers, _any_bits, _special_floats, _any_bits)
-_RECIPES_PER_TENSOR = 4
+_MOST_RECIPES = 8  # For one tensor.
+
+FLOAT_RECIPES = tuple(dict.fromkeys(recipe for recipe, _ in _PAIRS))
 
 
-def payloads(draw: Draw, dtype: str, count: int) -> Array:
-    """A row of `count` values for each payload.
+def payloads(draw: Draw, dtype: str, *shape: int) -> Array:
+    """For each payload, the flat values of a tensor with this shape.
 
-    Usually the payloads take turns through several recipes, in the same order for every tensor of
-    a call, so that one payload has small integers everywhere. Otherwise the tensor has one recipe.
+    Usually the first payload is ordinary, and the others take turns through the hostile recipes.
+    Otherwise the tensor has one recipe.
     """
+    count = math.prod(shape)
     if dtype in COMPLEX_PARTS:
         return payloads(draw, COMPLEX_PARTS[dtype], 2 * count).view(DTYPES[dtype].numpy)
-    values = _from_recipes(draw, dtype, count)
+    pairs = _in_turn(draw) if draw.chance(0.8) else [draw.pick(_PAIRS)]
+    values = np.empty((draw.n_payloads, count), DTYPES[dtype].numpy)
+    for part, pair in enumerate(pairs if count else ()):
+        rows, recipe = values[part :: len(pairs)], _recipe(pair, dtype, draw.seed + part)
+        if recipe in _ALONG_ROWS:
+            rows[:] = _along_rows(draw.rng, recipe, len(rows), shape or (1,), dtype)
+        else:
+            rows[:] = recipe(draw.rng, rows.shape, dtype)
     if draw.constants and count:
         constants = cast(choose(draw.rng, values.shape, np.array(draw.constants)), dtype)
         values = np.where(draw.rng.random(values.shape) < 0.1 + 0.5 / count, constants, values)
     return values
 
 
-def _from_recipes(draw: Draw, dtype: str, count: int) -> Array:
-    recipes = _FLOAT8_RECIPES if dtype.startswith("float8") else _RECIPES[DTYPES[dtype].kind]
-    if not draw.chance(0.7):
-        return cast(draw.pick(recipes)(draw.rng, (draw.n_payloads, count), dtype), dtype)
-    parts = min(draw.n_payloads, _RECIPES_PER_TENSOR)
-    values = np.empty((draw.n_payloads, count), DTYPES[dtype].numpy)
-    for part in range(parts):
-        rows = values[part::parts]
-        recipe = recipes[(draw.seed + part) % len(recipes)]
-        rows[:] = recipe(draw.rng, rows.shape, dtype)
-    return values
+def _in_turn(draw: Draw) -> list[_Pair]:
+    """The recipes of the payloads. They follow from the seed, so all tensors agree on them."""
+    if draw.n_payloads == 1:
+        return [_PAIRS[draw.seed % len(_PAIRS)]]
+    turns = range(draw.seed + 1, draw.seed + min(draw.n_payloads, _MOST_RECIPES))
+    return [_ORDINARY[draw.seed % len(_ORDINARY)], *(_HOSTILE[at % len(_HOSTILE)] for at in turns)]
+
+
+def _recipe(pair: _Pair, dtype: str, turn: int) -> Recipe:
+    if dtype.startswith("float8"):
+        return _FLOAT8_RECIPES[turn % len(_FLOAT8_RECIPES)]
+    return _booleans if dtype == "bool" else pair[DTYPES[dtype].kind == "int"]
+
+
+def _along_rows(
+    rng: Generator, recipe: Recipe, n_payloads: int, shape: Sequence[int], dtype: str
+) -> Array:
+    """The recipe's rows, laid along the last dimension, the longest one, or the whole tensor."""
+    dice, count = rng.random(), math.prod(shape)
+    shape = (count,) if dice < 0.2 else shape
+    dim = shape.index(max(shape)) if dice < 0.65 else len(shape) - 1
+    inner = math.prod(shape[dim + 1 :])
+    rows = recipe(rng, (n_payloads * count // shape[dim], shape[dim]), dtype)
+    return rows.reshape(-1, inner, shape[dim]).swapaxes(1, 2).reshape(n_payloads, count)

@@ -31,7 +31,7 @@ def tensors(
 ) -> Payloads:
     """A tensor in any layout. Its payloads are the rows of `values`, or else are drawn too."""
     spec = layouts(draw, dtype, shape, writable=writable)
-    rows = payloads(draw, dtype, spec.numel) if values is None else cast(values, dtype)
+    rows = payloads(draw, dtype, *shape) if values is None else cast(values, dtype)
     return Payloads(spec, unify_overlaps(spec, rows))
 
 

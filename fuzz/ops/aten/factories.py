@@ -23,6 +23,7 @@ from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Shape, Spec
 from opwitness.model.dtypes import is_float
 from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.tensor import dense_strides
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import EXACT, UNINITIALIZED, Rounded, Tolerance
 
@@ -36,7 +37,9 @@ def _sized_calls(dtypes: Sequence[str], draw: Draw) -> Args:
 
 def _strided_calls(draw: Draw) -> Args:
     args = _sized_calls(ANY, draw)
-    return args | {"stride": layouts(draw, "bool", args["size"]).strides}
+    spec = layouts(draw, "bool", args["size"])
+    # The op would have to allocate a far storage.
+    return args | {"stride": dense_strides(spec.shape) if spec.is_far else spec.strides}
 
 
 def _like_calls(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -1,6 +1,5 @@
 """What elementwise ops share: operands that broadcast, and are promoted to a common dtype."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -117,7 +116,7 @@ class Family:
             if kind == "Tensor":
                 dtype = "bool" if name == "condition" else dtypes[name]
                 own = operands.broadcasting_to(draw, shape) if len(names) > 1 else shape
-                values = repair(payloads(draw, dtype, math.prod(own)))
+                values = repair(payloads(draw, dtype, *own))
                 args[name] = tensors(draw, dtype, own, values)
             else:
                 value = scalars(draw, dtypes[names[0]], any_kind=any(map(is_float, self.dtypes)))

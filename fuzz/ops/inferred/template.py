@@ -206,7 +206,7 @@ class Template:
             return np.tile(example.flat, (draw.n_payloads, 1))
         if DTYPES[example.dtype].kind == "int" or draw.chance(0.3):
             return choose(draw.rng, (draw.n_payloads, count), example.numbers())
-        return payloads(draw, dtype, count)
+        return payloads(draw, dtype, *shape)
 
 
 def _similar_dtype(draw: Draw, dtype: str) -> str:

@@ -37,7 +37,7 @@ def write(run: Run, files: RunFiles) -> str:
         "open": list(map(words.history_line, run.still_open)),
         "nights": run.nights,
         "support": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
-        "reached": words.lines_reached(run),
+        "reached": words.reach(run),
         "missed": words.missed_lines(run),
         "lines": list(lines),
     }

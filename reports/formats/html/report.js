@@ -350,6 +350,7 @@ function showMissedLines() {
   $("#missed").hidden = !data.reached;
   $("#missed").append(
     html("p", {}, data.reached),
+    data.missed.length ? html("p", {}, "These lines were never reached:") : "",
     data.missed.length ? block(data.missed.join("\n")) : "",
   );
 }

@@ -33,6 +33,7 @@ _KEYS = {
     "history": "history_file",
     "examples": "example_places",
     "model": "model_file",
+    "far": "far",
     "c": "build",
 }
 _VULKAN = "executorch-pte:vulkan:"
@@ -124,6 +125,10 @@ def _convert(key: str, value: object, home: Path) -> object:
             raise FieldError(key, error.message) from None
     if key in ("cases", "jobs", "seed"):
         return as_integer(value, key, 0 if key == "seed" else 1)
+    if key == "far":
+        if not isinstance(value, bool):
+            raise FieldError(key, "expected true or false")
+        return value
     if key == "c":
         return _build_options(value, home)
     if key in ("ops", "import", "examples"):

@@ -26,6 +26,16 @@ def _derived_call_flags(command: options.Command) -> options.Command:
     return command
 
 
+def _check_room_for_far_tensors(*, is_needed: bool) -> None:
+    from opwitness.oracles.targets.target import has_room_for_far_tensors
+
+    if not has_room_for_far_tensors():
+        cause = "this host cannot reserve the addresses that far strides span"
+        if is_needed:
+            raise OpwitnessError(f"--far cannot run, since {cause}")
+        click.echo(f"warning: {cause}, so none are drawn", err=True)
+
+
 @click.command()
 @click.argument("patterns", metavar="[OP]...", nargs=-1)
 @options.target
@@ -74,9 +84,9 @@ def _derived_call_flags(command: options.Command) -> options.Command:
     help="With --target executorch, say whether each finding shows through an exported model.",
 )
 @click.option(
-    "--far",
-    is_flag=True,
-    help="Spread some tensors over more than 2^32 places, for index overflow.",
+    "--far/--no-far",
+    default=None,
+    help="Give many tensors, or none, strides that overflow 32 bits.  [default: a few]",
 )
 @_derived_call_flags
 @click.option("--unguided", is_flag=True, help="Draw every case afresh, whatever others reached.")
@@ -100,7 +110,7 @@ def fuzz(
     scheduler: str | None,
     meta: bool,
     reachability: bool,
-    far: bool,
+    far: bool | None,
     unguided: bool,
     notes: bool,
     **derived_flags: bool,
@@ -138,6 +148,8 @@ def fuzz(
     if needing and not runner.target.capabilities.takes_any_size:
         takers = "C or Python kernels, or a library of torch ops, which take tensors of any strides"
         raise click.UsageError(f"--{needing[0]} needs {takers}")
+    if far is not False and runner.target.capabilities.takes_any_size:
+        _check_room_for_far_tensors(is_needed=bool(far))
     examples, chosen = read_examples(example_places), select_ops(patterns, runner.target)
     lacking: dict[str, str] = {}
     if model_file:
@@ -176,7 +188,7 @@ def fuzz(
         runner.target.space,
         guided=not unguided,
         meta=meta,
-        far=far,
+        far=runner.target.space.far if far is None else "often" if far else "never",
         reachability=reachability,
         derived=tuple(each.name for each in derived),
     )

@@ -6,7 +6,7 @@ from rich.text import Text
 from opwitness.model.events import Event, Found, Progress
 from opwitness.model.run import Run
 from opwitness.reports.formats.terminal import console, headline
-from opwitness.reports.words import plural
+from opwitness.reports.words import cases_and_structures, plural
 
 _SECONDS_BETWEEN_LOG_LINES = 10.0
 
@@ -52,8 +52,9 @@ class ProgressDisplay:
             self._console.print(self._status(event.seconds))
 
     def _status(self, seconds: float) -> str:
-        cases = sum(tally.cases for tally in self._tallies.values())
-        rate = cases / max(self._run.seconds, 0.01)
+        tallies = self._tallies.values()
+        rate = sum(tally.structures for tally in tallies) / max(self._run.seconds, 0.01)
         left = f", {max(self._seconds - seconds, 0):.0f} s left" if self._seconds else ""
         findings = plural(len(self._run.findings), "finding")
-        return f"{seconds:6.1f} s  {plural(cases, 'case')} ({rate:,.0f}/s), {findings}{left}"
+        done = f"{cases_and_structures(tallies)} ({rate:,.0f} structures/s)"
+        return f"{seconds:6.1f} s  {done}, {findings}{left}"

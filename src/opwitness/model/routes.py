@@ -27,6 +27,7 @@ RESULT_DTYPE = "the result.dtype"
 ANY_LAYOUT = "any input.strided"
 # Unusual only in strides that address nothing. Code cannot misread it, but may branch on it.
 ODDLY_STRIDED = "oddly strided"
+FAR_STRIDED = "far-strided"
 MAGNITUDES = ("fraction", "large", "tiny")
 LAYOUT_ASPECTS = ("layout", "offset")
 VALUE_ASPECTS = (*MAGNITUDES, "negative", "nan", "inf")
@@ -44,6 +45,8 @@ def follows(route: Route, features: Features) -> bool:
 def has(features: Features, name: str, values: Sequence[str]) -> bool:
     if aspect_of(name) == "large" and f"{name.removesuffix('large')}inf" in features:
         return True
+    if "sliced" in values:  # A far tensor is a sliced one with wider gaps.
+        values = (*values, FAR_STRIDED)
     if "[" not in name:
         return features.get(name) in values
     wanted = unplaced(name)

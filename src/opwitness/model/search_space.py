@@ -1,5 +1,7 @@
 """Which kinds of case are worth drawing for a target."""
 
+from typing import Literal
+
 import msgspec
 
 from opwitness.model.case import Lowering
@@ -12,7 +14,7 @@ class SearchSpace(msgspec.Struct, frozen=True):
     symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
     reachability: bool = False  # Each witness is also run as an exported model.
-    far: bool = False  # Some tensors span more than 2^32 elements.
+    far: Literal["never", "seldom", "often"] = "never"  # Tensors whose offsets overflow 32 bits.
     derived: tuple[str, ...] = ()  # The derived calls whose flags were given.
     guided: bool = True
     n_payloads: int | None = None  # The most payloads for one structure, if not the usual number.

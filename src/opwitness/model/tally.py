@@ -25,6 +25,17 @@ class Support(msgspec.Struct, frozen=True):
         return "wrong" if self.wrong else "works" if self.works else "refused"
 
 
+class PairingCount(msgspec.Struct, frozen=True):
+    """Pairs of ways in which operands relate: those that were compared, and those on offer."""
+
+    tried: int = 0
+    offered: int = 0
+
+    def __add__(self, other: "PairingCount") -> "PairingCount":
+        """A lower bound for two searches together, since they mostly try the same pairs."""
+        return PairingCount(max(self.tried, other.tried), max(self.offered, other.offered))
+
+
 T = TypeVar("T", int, Support)
 
 
@@ -34,6 +45,8 @@ class Tally(msgspec.Struct):
     # Of those, the ones in which no wrong value could have been caught, by the reason.
     unjudged: dict[str, int] = {}
     structures: int = 0  # Distinct cases, ignoring payload values.
+    pairings: PairingCount = PairingCount()
+    spared_eager: int = 0  # Illegal calls that were kept from eager, since it crashes on them.
     unsupported: int = 0
     refused: int = 0  # Legal by our rules, but there were not two results to compare.
     unconfirmed: int = 0  # Failures that did not repeat, and were not the code under test's.

@@ -1,7 +1,9 @@
 """How much more memory this process can take before the system kills something."""
 
 import contextlib
+import mmap
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 # For each version of control groups: the mount point, the files with the limit and the usage, and
@@ -20,6 +22,16 @@ _GROUPS = {
 def free_memory(root: Path = Path("/")) -> int:
     """Free bytes, within any control group's limit: in a container, `/proc` shows the host's."""
     return min([_figure(root / "proc/meminfo", "MemAvailable:") << 10, *_room_in_groups(root)])
+
+
+@cache
+def can_reserve(size: int, flags: int) -> bool:
+    """Whether such a mapping can be made. Strict overcommit and `ulimit -v` forbid a vast one."""
+    try:
+        mmap.mmap(-1, size, flags).close()
+    except OSError:
+        return False
+    return True
 
 
 def _room_in_groups(root: Path) -> Iterator[int]:
