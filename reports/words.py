@@ -190,7 +190,7 @@ def caveats(run: Run) -> str:
     if unconfirmed := sum(tally.unconfirmed for tally in tallies):
         text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
     if spared := sum(tally.spared_eager for tally in tallies):
-        text += f" Eager was spared {plural(spared, 'illegal call')} that it is known to crash on."
+        text += f" Eager was spared {plural(spared, 'structure')} that it is known to crash on."
     if lost := sum(tally.lost_chunks for tally in tallies):
         text += f" {plural(lost, 'chunk')} of cases could not run, as each try killed its job."
     for reason in dict.fromkeys(run.left_out.values()):

@@ -35,6 +35,7 @@ class Drawn(NamedTuple):
     draw: Draw
     fingerprint: int  # Equal for equal structures.
     is_bulky: bool = False
+    spares_eager: bool = False
 
     @classmethod
     def of(cls, cases: list[Case], draw: Draw) -> "Drawn":

@@ -61,9 +61,10 @@ class _Search:
         self._time_limit: float | None = None
         self._epoch, self._effort = new_epoch(), runner.target.capabilities.effort
         n_payloads = space.n_payloads or (None if self._effort.pays_per_payload else PAYLOADS)
-        feedback = chunk.feedback or FeedbackState()
+        feedback = self._feedback = chunk.feedback or FeedbackState()
         self._mutator, self._bulky = Mutator(feedback, self._random, n_payloads), feedback.bulky
         self._costly = CostlyDefects(runner.target, op, chunk.costly)
+        self._costly.spare_eager(feedback.crashing_eager)
         self._is_paced = chunk.deadline is not None and self._effort.pays_per_payload
         self._seconds_per_call = chunk.seconds_per_call
 
@@ -86,7 +87,7 @@ class _Search:
             # The size of a round depends on the clock, which a repeatable run must not.
             if self._chunk.feedback or not done % period:
                 self._mutator.take_stock()
-                self._costly.take_stock()
+                self._costly.spare_eager(self._feedback.crashing_eager)
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             seconds = time.monotonic() - started
             if seconds < _ROUND_SECONDS / 2 and not self._space.derived:
@@ -103,7 +104,7 @@ class _Search:
         draws = Draws(self._op, space, self._runner.results_of, source, chunk.number)
         every = draws.on_request() if space.derived else draws.ordinary(self._mutator, self._bulky)
         wanted: Iterator[Drawn] = (
-            drawn
+            drawn._replace(spares_eager=self._costly.spares_eager(drawn.cases[0], source))
             for drawn in every
             if self._is_late() or not self._costly.passes_over(drawn.cases[0], source)
         )
@@ -170,9 +171,7 @@ class _Search:
             last_moment = chunk.deadline + chunk.spare_seconds + self._runner.time_limit
         structures = [each.cases for each in batches]
         run = partial(self._runner.run_all, time_limit=self._time_limit, epoch=self._epoch)
-        spared = [
-            at for at, (case, *_) in enumerate(structures) if self._costly.would_crash_eager(case)
-        ]
+        spared = [at for at, each in enumerate(batches) if each.spares_eager]
         self._result.tally.spared_eager += len(spared)
         work = partial(run, self._op.spec, structures, without_eager=spared)
         return within_deadline(self._runner, last_moment, work)
@@ -206,7 +205,7 @@ class _Search:
         return self._chunk.deadline is not None and time.time() > self._chunk.deadline + grace
 
     def _take(self, batches: list[Drawn], judged: list[list[Verdict]]) -> None:
-        for (cases, draw, fingerprint, _), verdicts in zip(batches, judged, strict=True):
+        for (cases, draw, fingerprint, *_), verdicts in zip(batches, judged, strict=True):
             self._result.structures.add(fingerprint)
             self._mutator.learn(draw, verdicts)
             payload = draw.seed % len(cases)
@@ -224,7 +223,7 @@ class _Search:
                     first.setdefault(problem.symptom, (payload, problem))
             for each in first.values():
                 self._result.candidates.append(candidate := self._candidate(cases, draw, *each))
-                self._costly.learn(candidate)
+                self._feedback.crashing_eager += self._costly.known_routes(candidate)
             if any(kind_of(symptom).is_timeout for symptom in first):
                 self._time_limit = SHORT_TIME_LIMIT
             if cases[0].elements <= _LARGEST_RECENT and not any(

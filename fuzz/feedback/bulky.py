@@ -4,9 +4,9 @@ import math
 
 import msgspec
 
-_SHARE = 0.15
+_SHARE = 0.12
 _HEAD_START = 0.1  # The seconds that they may take before anything else has run.
-_LEAST_ELEMENTS, _TIMES_THE_USUAL = 500, 8
+_LEAST_ELEMENTS, _TIMES_THE_USUAL = 300, 6
 _WEIGHT_OF_THE_LATEST = 0.1
 # A repeatable run cannot read the clock, and so reckons with these.
 _SECONDS_PER_STRUCTURE, _SECONDS_PER_ELEMENT = 2e-3, 2e-6

@@ -3,12 +3,13 @@
 import itertools
 import random
 import zlib
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
 from opwitness.fuzz.feedback.pairings import CoveringDraw
+from opwitness.fuzz.feedback.payload_count import payloads_at
 from opwitness.fuzz.feedback.state import MOST_PENDING, POOL_SIZE, FeedbackState
 from opwitness.fuzz.generation.choices import Choices, ReplayDraw
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
@@ -52,7 +53,7 @@ class Mutator:
         del state.by_code[:-POOL_SIZE], state.by_features[:-POOL_SIZE]
         self._pools = list(state.by_code), list(state.by_features)
         self._share = min(max(1 - state.support, _GUIDED_SHARE), _MOST_GUIDED_SHARE)
-        self.n_payloads = self._fixed_payloads or int(state.payloads)
+        self._payload_level = state.payloads.level
         self._covered = dict(state.pairings.in_this_lap)
         self._integers = sorted(state.integers)
         self._constants = (*self._integers, *state.reals.values())
@@ -65,15 +66,22 @@ class Mutator:
         self._state.pairs = int.from_bytes(np.packbits(self._pairs).tobytes())
         return self._state
 
+    @property
+    def n_payloads(self) -> int:
+        return self._fixed_payloads or round(self._payload_level)
+
+    def _draw(self, new: Callable[[random.Random, int], Draw]) -> Draw:
+        if self._fixed_payloads:
+            return new(self._random, self._fixed_payloads)
+        usual, if_wide = payloads_at(self._payload_level, self._random)
+        draw = new(self._random, usual)
+        draw.payloads_if_wide = if_wide
+        return draw
+
     def fresh_draw(self) -> Draw:
         """A draw that follows no earlier one. Some seek pairings that are still to be covered."""
-        source, n_payloads = self._random, self.n_payloads
-        is_covering = source.random() < _COVERING_SHARE
-        draw = (
-            CoveringDraw(source, n_payloads, self._covered)
-            if is_covering
-            else RandomDraw(source, n_payloads)
-        )
+        is_covering = self._random.random() < _COVERING_SHARE
+        draw = self._draw(partial(CoveringDraw, done=self._covered) if is_covering else RandomDraw)
         draw.turns = self._turns
         return draw
 
@@ -82,13 +90,13 @@ class Mutator:
         if source.random() >= self._share or not (self._ready or by_code or by_features):
             return self.fresh_draw()
         if self._ready and source.random() < 0.6:
-            return ReplayDraw(source, self.n_payloads, self._ready.pop())
+            return self._draw(partial(ReplayDraw, choices=self._ready.pop()))
         preferred = by_code if source.random() < _BY_CODE_SHARE else by_features
         if not (pool := preferred or by_code or by_features):
             return self.fresh_draw()
         # Later entries were harder to reach, so they are preferred.
         parent = pool[-1 - int(len(pool) * source.random() ** 3)]
-        draw = ReplayDraw(source, self.n_payloads, parent.mutated(source, self._integers))
+        draw = self._draw(partial(ReplayDraw, choices=parent.mutated(source, self._integers)))
         if self._constants and source.random() < _SHARE_WITH_CONSTANTS:
             draw.constants = self._constants
         return draw

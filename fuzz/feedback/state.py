@@ -8,6 +8,7 @@ from opwitness.fuzz.feedback.bulky import BulkyShare
 from opwitness.fuzz.feedback.pairings import Pairings
 from opwitness.fuzz.feedback.payload_count import PayloadCount
 from opwitness.fuzz.generation.choices import Choices
+from opwitness.model.routes import Route
 from opwitness.model.trace import Edge
 
 POOL_SIZE = 96  # Each pool keeps this many of its latest entries.
@@ -27,6 +28,7 @@ class FeedbackState(msgspec.Struct):
     pairings: Pairings = msgspec.field(default_factory=Pairings)
     payloads: PayloadCount = msgspec.field(default_factory=PayloadCount)
     bulky: BulkyShare = msgspec.field(default_factory=BulkyShare)
+    crashing_eager: list[Route] = []  # The routes to those of its known crashes that were seen.
     illegal_turn: int = 0  # Whose turn it is among the op's rules.
 
     def lend(self) -> "FeedbackState":
@@ -44,6 +46,7 @@ class FeedbackState(msgspec.Struct):
         self.pairings.absorb(other.pairings)
         self.payloads.absorb(other.payloads)
         self.bulky, self.illegal_turn = msgspec.structs.replace(other.bulky), other.illegal_turn
+        self.crashing_eager += [r for r in other.crashing_eager if r not in self.crashing_eager]
         self.integers |= other.integers
         self.reals |= other.reals
         self.by_code = _latest(POOL_SIZE, self.by_code, other.by_code)

@@ -4,9 +4,11 @@ Hypothesis drives it to search and shrink, and a plain PRNG drives it for volume
 choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower choices are simpler.
 """
 
+import bisect
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,9 +27,9 @@ T = TypeVar("T")
 Results = Callable[[OpSpec, Args], Sequence[Spec]]
 
 _VECTOR_WIDTHS = (8, 16, 32, 64, 128)
-_PAST_A_VECTOR = (8, 16, 5, 9, 12, 17, 19, 32, 35)
+_PAST_A_VECTOR = (5, 8, 9, 12, 16, 17, 19, 32, 35)
 # A size is made larger to suit a level only while the product of the call's sizes stays below this.
-_MOST_VOLUME = 600
+_MOST_VOLUME, _USUALLY_WIDE = 600, 0.1
 _NOTHING: frozenset[str] = frozenset()
 
 
@@ -55,7 +57,7 @@ class Draw(ABC):
     turns: Iterator[int] | None = None  # Shared by the draws of a search, for `in_turn`.
 
     def __init__(self, n_payloads: int, seed: int) -> None:
-        self.n_payloads = n_payloads
+        self._usual_payloads = self.payloads_if_wide = n_payloads
         self.seed = seed
         self.rng = np.random.default_rng(seed)
         # Three numbers for each choice: its bounds, or 0 and its probability, and then itself.
@@ -71,6 +73,12 @@ class Draw(ABC):
         self.volume = 1  # The product of the sizes.
         self._uses: dict[Factor, int] = {}
         self._earlier: list[int] = []  # The sizes above 1.
+
+    @cached_property
+    def n_payloads(self) -> int:
+        """It is settled when the first values are made, by the sizes so far."""
+        is_wide = max(self._earlier, default=0) >= _VECTOR_WIDTHS[0]
+        return self.payloads_if_wide if is_wide else self._usual_payloads
 
     @property
     def choices(self) -> list[int]:
@@ -155,7 +163,7 @@ class Draw(ABC):
             return 0
         if self.chance(long):
             return self.integer(131, 5000)
-        if wide and (related := self._related_size()):
+        if wide and (related := self._related_size(wide)):
             return related
         if not self.chance(wide):
             return self.integer(1, usual)
@@ -163,8 +171,9 @@ class Draw(ABC):
             return self.pick(_VECTOR_WIDTHS) + self.integer(-1, 1)
         return self.integer(usual + 1, 130)
 
-    def _related_size(self) -> int | None:
-        room, earlier = _MOST_VOLUME // self.volume, self._earlier
+    def _related_size(self, wide: float) -> int | None:
+        # A generator makes a wide size rare where it is costly.
+        room, earlier = _MOST_VOLUME * min(wide / _USUALLY_WIDE, 1) / self.volume, self._earlier
         # A divisor of the largest is where a split into blocks or groups comes out even.
         largest = max(earlier, default=1)
         options: dict[str, Sequence[int]] = {
@@ -172,7 +181,7 @@ class Draw(ABC):
             "equal": [size for size in (largest, *earlier) if 1 < size <= room],
             "multiple": [k * size for size in earlier for k in (2, 3) if k * size <= room],
             "divisor": [largest // k for k in (2, 3, 4) if k < largest and not largest % k],
-            "past a vector": _PAST_A_VECTOR if room >= 3 * _PAST_A_VECTOR[-1] else (),
+            "past a vector": _PAST_A_VECTOR[: bisect.bisect(_PAST_A_VECTOR, room / 2)],
         }
         lacking = frozenset([name for name, sizes in options.items() if not sizes])
         sizes = options.get(self.level(SIZE, lacking))

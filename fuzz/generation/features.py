@@ -36,15 +36,20 @@ _SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
 _MOST_PLAIN_ELEMENTS = 8
 
 
-def features_of(op: Op, case: Case) -> dict[str, str]:
-    """A case's features: every dtype and rank, and whatever else is out of the ordinary."""
+def features_of(op: Op, case: Case, *, of_values: bool = True) -> dict[str, str]:
+    """A case's features: every dtype and rank, and whatever else is out of the ordinary.
+
+    Those of its values, such as a NaN, take the most time, and are left out without `of_values`.
+    """
     features: dict[str, str] = {}
     for args in case.calls:
         for parameter in op.schema.parameters:
             if value := _option(op, parameter, args[parameter.name]):
                 features[parameter.name] = value
         for label, tensor in tensors_in(args):
-            aspects = _out_aspects(tensor) if label in op.schema.outs else _aspects(tensor)
+            aspects = (
+                _out_aspects(tensor) if label in op.schema.outs else _aspects(tensor, of_values)
+            )
             features.update((f"{label}.{aspect}", value) for aspect, value in aspects)
         features.update(_traits(op, args))
     if any(aspect_of(name) == "layout" for name in features):
@@ -140,11 +145,11 @@ def _out_aspects(tensor: Tensor) -> list[tuple[str, str]]:
     """The features of an `out`. The plainest is an empty one, which the op resizes."""
     if not tensor.data:
         return [("dtype", tensor.dtype)]
-    kept = [each for each in _aspects(tensor) if each[0] in ("dtype", "layout", "offset")]
+    kept = [each for each in _aspects(tensor, False) if each[0] in ("dtype", "layout", "offset")]
     return [*kept, ("sized", PRESENT)]
 
 
-def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
+def _aspects(tensor: Tensor, of_values: bool) -> list[tuple[str, str]]:
     spec = tensor.spec
     aspects = [("dtype", spec.dtype), ("rank", str(len(spec.shape)))]
     if layout := layout_of(spec):
@@ -152,7 +157,7 @@ def _aspects(tensor: Tensor) -> list[tuple[str, str]]:
     flags = {"offset": spec.offset, "empty": not tensor.data}
     # An empty tensor whose rows are long has whatever defect long rows have.
     flags["long"] = math.prod(filter(None, spec.shape)) > _MOST_PLAIN_ELEMENTS
-    if tensor.data and DTYPES[spec.dtype].kind != "bool":
+    if of_values and tensor.data and DTYPES[spec.dtype].kind != "bool":
         flags.update(_value_flags(tensor.parts))
     return aspects + [(aspect, PRESENT) for aspect, holds in flags.items() if holds]
 

@@ -79,7 +79,7 @@ def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
     ways = [] if draw.supported.is_trusting else ways_to_break(op, is_planned=draw.space.planned)
     if ways and draw.chance(_ILLEGAL_SHARE):
         # The rule is chosen first, so that one which few calls can break still gets its share.
-        way = draw.in_turn(ways)
+        way, draw.n_payloads = draw.in_turn(ways), 1
         if draw.chance(0.4):
             draw.emptiness = 5  # Kernels return early for empty tensors, before their own checks.
         for _ in range(_CALLS_TO_TRY):

@@ -21,7 +21,7 @@ _DECOMPOSED_PAYLOADS = 4
 # Each costs a round trip of its own, and most structures are contiguous anyway.
 _PAYLOADS_IN_OTHER_LAYOUTS = 2
 # Where eager is not under test, its values are checked in this many of those that ran float64.
-_SAMPLED_PAYLOADS = 3
+_SAMPLED_PAYLOADS = 1
 _ILLEGAL_CALLS_PER_NOTE = 5
 
 _EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)

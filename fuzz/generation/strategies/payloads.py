@@ -119,7 +119,7 @@ _HOSTILE: tuple[_Pair, ...] = (
     (patterns.masked, patterns.ties),
     (patterns.ramp, patterns.ramp),
 )
-_PAIRS = (_ORDINARY[0], (_ones, _ones), *_ORDINARY[1:], *_ORDINARY, *_HOSTILE)
+_PAIRS = (_ORDINARY[0], (_ones, _ones), *_ORDINARY * 3, *_HOSTILE)
 _ALONG_ROWS = frozenset({patterns.lone_outlier, patterns.masked, patterns.ramp})
 # With so few codes, trying them all beats any recipe.
 _FLOAT8_RECIPES: tuple[Recipe, ...] = (_small_integers, _any_bits, _special_floats, _any_bits)
@@ -154,7 +154,8 @@ def payloads(draw: Draw, dtype: str, *shape: int) -> Array:
 def _in_turn(draw: Draw) -> list[_Pair]:
     """The recipes of the payloads. They follow from the seed, so all tensors agree on them."""
     if draw.n_payloads == 1:
-        return [_PAIRS[draw.seed % len(_PAIRS)]]
+        pairs = _ORDINARY if draw.seed % 4 else _HOSTILE
+        return [pairs[draw.seed // 4 % len(pairs)]]
     turns = range(draw.seed + 1, draw.seed + min(draw.n_payloads, _MOST_RECIPES))
     return [_ORDINARY[draw.seed % len(_ORDINARY)], *(_HOSTILE[at % len(_HOSTILE)] for at in turns)]
 

@@ -62,6 +62,8 @@ def mostly_moderate(
         is_extreme = (sizes > most) | ((sizes < least) & (sizes > 0))
         if not keeps_nan:
             is_extreme |= np.isnan(sizes)
+        if not is_extreme.any():
+            return given
         # A function of the value alone, so that elements which share a place stay equal.
         ordinary = 4 * np.frexp(np.nan_to_num(values, nan=1))[0]
         return Payloads(given.spec, cast(np.where(is_extreme, ordinary, values), given.spec.dtype))
@@ -81,7 +83,7 @@ def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Sha
     """A shape of about `most` elements at most, unless one dimension is drawn long."""
     shape = [draw.size(empty=0.06 / rank, wide=0.15 / rank, long=long / rank) for _ in range(rank)]
     for dim in sorted(range(rank), key=shape.__getitem__)[-2::-1]:
-        if math.prod(shape) > most and not draw.is_large:
+        if math.prod(filter(None, shape)) > most and not draw.is_large:
             shape[dim] = min(shape[dim], 2)
     return tuple(shape)
 

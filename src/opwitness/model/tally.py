@@ -46,7 +46,7 @@ class Tally(msgspec.Struct):
     unjudged: dict[str, int] = {}
     structures: int = 0  # Distinct cases, ignoring payload values.
     pairings: PairingCount = PairingCount()
-    spared_eager: int = 0  # Illegal calls that were kept from eager, since it crashes on them.
+    spared_eager: int = 0  # Structures that ran without eager, since it is known to crash on them.
     unsupported: int = 0
     refused: int = 0  # Legal by our rules, but there were not two results to compare.
     unconfirmed: int = 0  # Failures that did not repeat, and were not the code under test's.
