@@ -21,7 +21,7 @@ from opwitness.model.case import Case, structure_of
 from opwitness.model.search_space import SearchSpace
 
 # Hypothesis reaches corners that uniform draws seldom do, at several times the cost.
-_HYPOTHESIS_SHARE, _HYPOTHESIS_LOT = 0.025, 6
+_HYPOTHESIS_SHARE, _HYPOTHESIS_LOT = 0.02, 6
 _DRAWS_BEFORE_HYPOTHESIS = 20  # It is slow to start, and most defects show in the first few.
 _LARGE_SHARE = 1 / 1500
 # An op may have few structures, or only bulky ones, so no more are passed over in a row.

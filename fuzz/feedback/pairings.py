@@ -70,10 +70,10 @@ class CoveringDraw(RandomDraw):
         super().__init__(source, n_payloads)
         self._done = done
 
-    def _preferred(self, offered: Mapping[str, int]) -> str:
+    def _preferred(self, offered: Mapping[str, Level]) -> str:
         chosen = sum(level.chosen for level in self.levels)
 
         def merit(name: str) -> float:
-            return (chosen & ~self._done.get(offered[name], 0)).bit_count() + self._random()
+            return (chosen & ~self._done.get(offered[name].chosen, 0)).bit_count() + self._random()
 
         return max(offered, key=merit)

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
+from opwitness.fuzz.generation.factors import BY_BOUND
 
 # Limits the product of a call's unusually large sizes, which repeated mutation would pile up.
 _LARGEST_PRODUCT = 1 << 13
 _LARGEST_FORCED = 1 << 13
 _SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
 _PAST_A_BYTE = (130, 258)  # Fresh draws seldom have a second size that is this large.
+_RELATION_SHARE = 0.5
 _REDRAWN = float("nan")
 
 
@@ -50,6 +52,8 @@ class Choices(msgspec.Struct, frozen=True):
             # Flipping every rare chance would leave few cases that are small and legal.
             flips = is_chance and source.random() < 0.25 + 2 * steps[at + 1]
             steps[at + 2] = not steps[at + 2] if flips else _REDRAWN
+        if source.random() < _RELATION_SHARE:
+            _change_a_level(steps, source)
         if forced and source.random() < 0.15:
             del forced[source.choice(list(forced))]
         if self.resizable and source.random() < 0.15:
@@ -71,6 +75,16 @@ class Choices(msgspec.Struct, frozen=True):
             if steps[at + 2] == operand and steps[at] <= constant <= steps[at + 1]:
                 aimed = steps[: at + 2] + array("d", [constant]) + steps[at + 3 :]
                 yield Choices(aimed.tobytes(), self.sizes, self.forced)
+
+
+def _change_a_level(steps: "array[float]", source: random.Random) -> None:
+    """Give one factor any of its levels, the rare ones as often as the usual."""
+    uses = [at for at in range(0, len(steps), 3) if not steps[at] and steps[at + 1] in BY_BOUND]
+    if uses:
+        weights = [len(BY_BOUND[int(steps[at + 1])].levels) for at in uses]
+        (at,) = source.choices(uses, weights)
+        factor = BY_BOUND[int(steps[at + 1])]
+        steps[at + 2] = factor.weighted.index(source.choice(factor.levels))
 
 
 class ReplayDraw(RandomDraw):

@@ -4,11 +4,10 @@ Hypothesis drives it to search and shrink, and a plain PRNG drives it for volume
 choices are recorded, so any case can be handed to Hypothesis's shrinker. Lower choices are simpler.
 """
 
-import bisect
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -26,6 +25,7 @@ T = TypeVar("T")
 # What eager returns for a call, from a process where it may crash; nothing if that is not known.
 Results = Callable[[OpSpec, Args], Sequence[Spec]]
 
+LONGEST_WIDE = 130
 _VECTOR_WIDTHS = (8, 16, 32, 64, 128)
 _PAST_A_VECTOR = (5, 8, 9, 12, 16, 17, 19, 32, 35)
 # A size is made larger to suit a level only while the product of the call's sizes stays below this.
@@ -123,16 +123,16 @@ class Draw(ABC):
     def level(self, factor: Factor, without: frozenset[str] = _NOTHING) -> str:
         """A level of the factor. One that is left out, as making no sense here, gives the first."""
         use = self._uses[factor] = self._uses.get(factor, -1) + 1
-        offered = factor.bits(use, without) if use < factor.uses else {}
-        if len(offered) > 1 and (name := self._preferred(offered)):
+        offered = factor.offer(use, without)
+        if offered and (name := self._preferred(offered)):
             self._steered(len(factor.weighted), factor.weighted.index(name))
         elif (name := factor.weighted[self.integer(0, len(factor.weighted) - 1)]) in without:
             name = factor.levels[0]
-        if len(offered) > 1:
-            self.levels.append(Level(offered[name], sum(offered.values())))
+        if offered:
+            self.levels.append(offered[name])
         return name
 
-    def _preferred(self, offered: Mapping[str, int]) -> str | None:
+    def _preferred(self, offered: Mapping[str, Level]) -> str | None:
         """The level to take, for a draw that does not leave that to chance."""
         return None
 
@@ -162,30 +162,37 @@ class Draw(ABC):
         if self.chance(min(empty * self.emptiness, 0.5)):
             return 0
         if self.chance(long):
-            return self.integer(131, 5000)
+            return self.integer(LONGEST_WIDE + 1, 5000)
         if wide and (related := self._related_size(wide)):
             return related
         if not self.chance(wide):
             return self.integer(1, usual)
         if self.chance(0.5):
             return self.pick(_VECTOR_WIDTHS) + self.integer(-1, 1)
-        return self.integer(usual + 1, 130)
+        return self.integer(usual + 1, LONGEST_WIDE)
 
     def _related_size(self, wide: float) -> int | None:
         # A generator makes a wide size rare where it is costly.
-        room, earlier = _MOST_VOLUME * min(wide / _USUALLY_WIDE, 1) / self.volume, self._earlier
-        # A divisor of the largest is where a split into blocks or groups comes out even.
-        largest = max(earlier, default=1)
-        options: dict[str, Sequence[int]] = {
-            "one": [1],
-            "equal": [size for size in (largest, *earlier) if 1 < size <= room],
-            "multiple": [k * size for size in earlier for k in (2, 3) if k * size <= room],
-            "divisor": [largest // k for k in (2, 3, 4) if k < largest and not largest % k],
-            "past a vector": _PAST_A_VECTOR[: bisect.bisect(_PAST_A_VECTOR, room / 2)],
-        }
-        lacking = frozenset([name for name, sizes in options.items() if not sizes])
+        room = int(_MOST_VOLUME * min(wide / _USUALLY_WIDE, 1) / self.volume)
+        options, lacking = _related_sizes(tuple(self._earlier), room)
         sizes = options.get(self.level(SIZE, lacking))
         return sizes[self.integer(0, len(sizes) - 1)] if sizes else None
+
+
+@lru_cache(maxsize=4096)
+def _related_sizes(
+    earlier: tuple[int, ...], room: int
+) -> tuple[Mapping[str, Sequence[int]], frozenset[str]]:
+    """The sizes of up to `room` at each level of `SIZE`, and the levels that have none."""
+    largest = max(earlier, default=1)
+    options: dict[str, Sequence[int]] = {
+        "one": [1],
+        "equal": [size for size in (largest, *earlier) if 1 < size <= room],
+        "multiple": [k * size for size in earlier for k in (2, 3) if k * size <= room],
+        "divisor": [size for size in range(2, min(largest, room)) if not largest % size],
+        "past a vector": [size for size in _PAST_A_VECTOR if 2 * size <= room],
+    }
+    return options, frozenset(name for name, sizes in options.items() if not sizes)
 
 
 class RandomDraw(Draw):

@@ -28,13 +28,14 @@ class Factor:
         self._first_bit = Factor._bits_taken
         Factor._bits_taken += uses * len(weights)
 
-    def bit(self, use: int, level: str) -> int:
-        return 1 << self._first_bit + use * len(self.levels) + self.levels.index(level)
-
     @cache  # noqa: B019 (Factors are constants.)
-    def bits(self, use: int, without: frozenset[str]) -> dict[str, int]:
-        """The bit of each level that is on offer."""
-        return {name: self.bit(use, name) for name in self.levels if name not in without}
+    def offer(self, use: int, without: frozenset[str]) -> dict[str, Level]:
+        """The levels to choose from, by name. None if there is no choice, or it is not paired."""
+        first = self._first_bit + use * len(self.levels)
+        bits = {name: 1 << first + at for at, name in enumerate(self.levels) if name not in without}
+        if use >= self.uses or len(bits) < 2:
+            return {}
+        return {name: Level(bit, sum(bits.values())) for name, bit in bits.items()}
 
 
 # A size, beside those that the call has so far.
@@ -59,7 +60,7 @@ BROADCAST = Factor(
     uses=3,
 )
 # Which of the result's leading dimensions an operand lacks.
-RANK = Factor({"none": 70, "those of size 1": 19, "one": 6, "several": 5}, uses=3)
+RANK = Factor({"none": 58, "those of size 1": 29, "one": 6, "several": 4}, uses=3)
 LAYOUT = Factor(
     {
         "contiguous": 116,
@@ -79,3 +80,6 @@ LAYOUT = Factor(
         "far": 5,
     }
 )
+
+# By the upper bound of the choice that draws a level, which tells these apart in a recording.
+BY_BOUND = {len(each.weighted) - 1: each for each in (SIZE, BROADCAST, RANK, LAYOUT)}

@@ -4,8 +4,8 @@ FakeTensor has such a cache too, but its keys allow for symbols and cost more th
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
@@ -13,6 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_
 _MOST_ENTRIES = 20_000
 _PLAIN = (int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _CPU = torch.device("cpu")
+# It changes no metadata, unlike other ops that write.
+_COPY = torch.ops.aten.copy_.default
 
 
 class _UncacheableError(Exception):
@@ -20,11 +22,11 @@ class _UncacheableError(Exception):
 
 
 class _Output(NamedTuple):
+    source: Literal["new", "view", "itself"]  # The last two are of the first argument.
     dtype: torch.dtype
     shape: torch.Size
     strides: tuple[int, ...]
     offset: int
-    is_view: bool  # Of the first argument.
 
 
 class CachingFakeMode(FakeTensorMode):
@@ -32,6 +34,20 @@ class CachingFakeMode(FakeTensorMode):
         super().__init__()
         self.cache_enabled = False
         self._outputs: dict[Hashable, _Output] = {}
+        self._attributes = vars(FakeTensor(self, torch.empty(0, device="meta"), _CPU))
+
+    @cached_property
+    def avoid_device_init(self) -> bool:
+        """Asked once, since torch looks for every accelerator each time."""
+        return super().avoid_device_init
+
+    def as_fake(self, meta: torch.Tensor) -> FakeTensor:
+        """A fake CPU tensor, as `FakeTensor(self, meta, "cpu")` gives in four times the time."""
+        options: dict[str, Any] = {"dispatch_device": True, "device_for_backend_keys": _CPU}
+        fake = torch.Tensor._make_subclass(FakeTensor, meta, False, **options)
+        torch._C._set_warn_deprecated_on_mutable_data_ptr(fake)
+        vars(fake).update(self._attributes)
+        return fake
 
     def dispatch(
         self,
@@ -48,28 +64,31 @@ class CachingFakeMode(FakeTensorMode):
         if key and (output := self._outputs.get(key)):
             return self._rebuilt(output, args)
         result = super().dispatch(func, types, args, kwargs)
-        if key and (output := _described(result, args, is_view=func.is_view)):
+        if key and (output := _described(result, args)):
             if len(self._outputs) > _MOST_ENTRIES:
                 self._outputs.clear()
             self._outputs[key] = output
         return result
 
-    def _rebuilt(self, output: _Output, args: Sequence[Any]) -> FakeTensor:
-        dtype, shape, strides, offset, is_view = output
+    def _rebuilt(self, output: _Output, args: Sequence[Any]) -> object:
+        source, dtype, shape, strides, offset = output
+        if source == "itself":
+            return args[0]
         with in_kernel_invocation_manager(self):
-            if is_view:
+            if source == "view":
                 meta = args[0].as_strided(shape, strides, offset)
             else:
                 meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        return FakeTensor(self, meta, _CPU)
+        return self.as_fake(meta)
 
 
 @cache
 def _is_pure(func: Any) -> bool:
-    """Whether it is torch's own, writes nothing, and depends on no more than `_key` holds."""
-    if getattr(func, "namespace", None) not in ("aten", "prims") or func._schema.is_mutable:
+    """Whether it is torch's own, changes no input's metadata, and depends only on `_key`."""
+    if getattr(func, "namespace", None) not in ("aten", "prims"):
         return False
-    return "as_strided" not in func.name()  # It checks the size of the storage.
+    reads_storage_size = "as_strided" in func.name()
+    return func is _COPY or not (func._schema.is_mutable or reads_storage_size)
 
 
 def _key(values: Sequence[object]) -> Hashable:
@@ -94,19 +113,16 @@ def _is_ordinary(tensor: FakeTensor) -> bool:
     return not is_special and tensor.fake_device == _CPU and tensor.layout is torch.strided
 
 
-def _described(result: object, args: Sequence[Any], *, is_view: bool) -> _Output | None:
-    """How to make the result again. `None` unless it is one plain view, or one new tensor."""
+def _described(result: object, args: Sequence[Any]) -> _Output | None:
+    """How to make the result again. `None` unless it is one tensor, from a plain source."""
     if type(result) is not FakeTensor or not _is_ordinary(result):
         return None
     items = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg]))
-    storage = result.untyped_storage()
+    storage, offset = result.untyped_storage(), int(result.storage_offset())
     bases = [each for each in items if torch.is_tensor(each) and each.untyped_storage() is storage]
-    offset = int(result.storage_offset())
-    if is_view:
-        is_plain = len(bases) == 1 and bases[0] is args[0] is not result
-        is_plain = is_plain and result.dtype == args[0].dtype
-    else:
-        is_plain = not (bases or offset)
-    return (
-        _Output(result.dtype, result.shape, result.stride(), offset, is_view) if is_plain else None
-    )
+    layout = result.dtype, result.shape, result.stride(), offset
+    if not bases:
+        return None if offset else _Output("new", *layout)
+    if len(bases) > 1 or bases[0] is not args[0] or result.dtype != args[0].dtype:
+        return None
+    return _Output("itself" if result is args[0] else "view", *layout)

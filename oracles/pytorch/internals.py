@@ -39,7 +39,6 @@ _OWN_NAMESPACES = frozenset(
     onnx_symbolic semi_structured torch_attn flex_lib debug_mode_ops""".split()  # noqa: SIM905
 )
 _COMPOSITE = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
-_CPU = torch.device("cpu")
 # A schema gives these defaults as the numbers of C++ enumerators.
 _ENUMERATORS: dict[object, str] = {
     ("ScalarType", 4): "int64",
@@ -259,7 +258,7 @@ def _parameter(argument: Any) -> Parameter:
 
 
 @cache
-def fake_mode() -> FakeTensorMode:
+def fake_mode() -> CachingFakeMode:
     """The one mode for all calls, since a new one costs as much as several calls."""
     # It logs every exception from a fake kernel, and we provoke many.
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
@@ -306,7 +305,7 @@ def stored_enumerator(kind: str, number: int) -> Any:
 
 def as_fake(meta_tensor: torch.Tensor) -> torch.Tensor:
     """A fake CPU tensor. Wrapping a meta tensor is several times as quick as `from_tensor`."""
-    return FakeTensor(fake_mode(), meta_tensor, _CPU)
+    return fake_mode().as_fake(meta_tensor)
 
 
 def has_op(name: str) -> bool:

@@ -11,7 +11,7 @@ from opwitness.model.case import Case, Plan, tidy_bounds, upper_bounds
 from opwitness.model.routes import DYNAMIC, PRESENT
 
 _SEPARATE = "call.separate"
-_SHARE = 0.05
+_SHARE = 0.04
 
 
 class Sequences(DerivedCall):

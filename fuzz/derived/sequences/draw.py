@@ -88,4 +88,5 @@ class ResizingDraw(Draw):
             size = self._parent.size(usual=usual, empty=empty, wide=wide, long=long)
         if is_first:
             self._sizes.append(size)
+        self.volume *= max(size, 1)
         return size

@@ -43,6 +43,8 @@ _KINDS = ("bool", "int", "float", "complex")
 def any_shapes(draw: Draw, least: int = 0, *, most: int = 600, long: float = 0.01) -> Shape:
     ranks = (4, 4, 4, 4, 5) if draw.prefers_channels_last else _RANKS
     rank = draw.pick([rank for rank in ranks if rank >= least])
+    if rank > 2 and draw.chance(0.2):  # A batch of one, which an operand may lack.
+        return (1, *shapes(draw, rank - 1, most=most, long=long))
     return shapes(draw, rank, most=most, long=long) if rank else ()
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.draw import LONGEST_WIDE, Draw
 from opwitness.fuzz.generation.strategies.indices import cuts, row_indices
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.inferred.inference import described_schema, guessed_op, with_examples
@@ -28,13 +29,21 @@ from opwitness.oracles.pytorch import internals
 
 T = TypeVar("T")
 DType = str | torch.dtype
+Calls = Callable[["Drawer"], Mapping[str, object]]
+
+_MOST_BESIDE_LONG = 16  # The product of a call's other sizes.
+_MOST_ELEMENTS_IF_LONG = 1 << 17
+
+
+class _TooLargeError(Exception):
+    pass
 
 
 class Drawer:
     """Draws the parts of one call. Every choice must come from here, so that it can be replayed."""
 
-    def __init__(self, draw: Draw) -> None:
-        self._draw = draw
+    def __init__(self, draw: Draw, *, allows_long: bool = True) -> None:
+        self._draw, self._allows_long, self._has_long = draw, allows_long, False
 
     def pick(self, *options: T) -> T:
         """One of the options. List the simplest first."""
@@ -44,18 +53,30 @@ class Drawer:
         """An integer from `low` to `high`, both included."""
         return self._draw.integer(low, high)
 
-    def size(self, *, empty: bool = True) -> int:
-        """A dimension: mostly small, sometimes 0 or near a vector's width."""
-        return self._draw.size(empty=0.05 if empty else 0.0)
+    def size(self, *, empty: bool = True, long: bool = True) -> int:
+        """A dimension: mostly small, sometimes 0 or near a vector's width, and seldom thousands.
+
+        One size of a call at most is in the thousands, and the others are then small.
+        """
+        may_be_long = long and self._allows_long and self._draw.volume <= _MOST_BESIDE_LONG
+        size = self._draw.size(
+            empty=0.05 if empty else 0.0,
+            wide=0.0 if self._has_long else 0.1,
+            long=0.04 if may_be_long else 0.0,
+        )
+        self._has_long |= size > LONGEST_WIDE and not self._draw.is_large
+        return size
 
     def float_dtype(self) -> str:
         return self._draw.pick(FLOATS)
 
     def tensor(self, dtype: DType, shape: Sequence[int], *, writable: bool = False) -> object:
         """A tensor with any values and layout. A `writable` one never overlaps itself."""
+        self._check_size(shape)
         return tensors(self._draw, _name(dtype), shape, writable=writable)
 
     def indices(self, dtype: DType, shape: Sequence[int], *, below: int) -> object:
+        self._check_size(shape)
         values = row_indices(self._draw, math.prod(shape), below)
         return tensors(self._draw, _name(dtype), shape, values)
 
@@ -63,6 +84,19 @@ class Drawer:
         """`segments + 1` offsets that rise from 0 to `total`."""
         values = cuts(self._draw, segments, total)
         return tensors(self._draw, _name(dtype), (segments + 1,), values, writable=True)
+
+    def _check_size(self, shape: Sequence[int]) -> None:
+        if self._allows_long and self._has_long and math.prod(shape) > _MOST_ELEMENTS_IF_LONG:
+            raise _TooLargeError
+
+
+def _call_from(calls: Calls, schema: Schema, draw: Draw) -> Args:
+    """A user's call. If a long size makes too large a tensor, it is drawn again without one."""
+    try:
+        return _drawn(schema, calls(Drawer(draw)))
+    except _TooLargeError:
+        draw.start_call()
+        return _drawn(schema, calls(Drawer(draw, allows_long=False)))
 
 
 def _name(dtype: DType) -> str:
@@ -90,7 +124,7 @@ def declare_op(
     op: object,
     *,
     reference: Callable[..., Any] | None = None,
-    calls: Callable[[Drawer], Mapping[str, object]] | None = None,
+    calls: Calls | None = None,
     examples: Sequence[Sequence[object]] = (),
     rules: Mapping[str, Callable[[Mapping[str, Any]], object]] | None = None,
     compare: Literal["close", "exact"] = "close",
@@ -116,7 +150,7 @@ def declare_op(
     )
     record = guessed_op(op_spec)
     if calls:
-        record = dataclasses.replace(record, draw=lambda draw: _drawn(schema, calls(Drawer(draw))))
+        record = dataclasses.replace(record, draw=partial(_call_from, calls, schema))
     try:
         templates = [Template(schema, case_arguments(schema, each, {})) for each in examples]
     except UnholdableError as error:
