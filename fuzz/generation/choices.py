@@ -1,5 +1,6 @@
 """A structure's draws, kept so that they can be replayed with a few of them changed."""
 
+import math
 import random
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,11 +10,12 @@ import msgspec
 from opwitness.fuzz.generation.draw import Draw, RandomDraw
 from opwitness.fuzz.generation.factors import BY_BOUND
 
-# Limits the product of a call's unusually large sizes, which repeated mutation would pile up.
-_LARGEST_PRODUCT = 1 << 13
+# Limits the product of a call's sizes, which repeated mutation would pile up.
+_LARGEST_PRODUCT = 1 << 14
 _LARGEST_FORCED = 1 << 13
 _SCALES = (1, 2, 4, 8)  # A kernel may compare a size in bytes.
 _PAST_A_BYTE = (130, 258)  # Fresh draws seldom have a second size that is this large.
+_PAST_A_TILE = (33, 48, 64, 65, 72, 100)  # Nor two sizes that both fill a tile.
 _RELATION_SHARE = 0.5
 _REDRAWN = float("nan")
 
@@ -60,13 +62,16 @@ class Choices(msgspec.Struct, frozen=True):
             near = constants if constants and source.random() < 0.5 else _PAST_A_BYTE
             size = source.choice(near) + source.choice((0, 0, 1, -1))
             forced[source.choice(self.resizable)] = size
+        elif len(self.resizable) > 1 and source.random() < 0.06:
+            forced |= {at: source.choice(_PAST_A_TILE) for at in source.sample(self.resizable, 2)}
         return Choices(steps.tobytes(), self.sizes, tuple(forced.items()))
 
     def aimed(self, constant: int, operand: int) -> Iterator["Choices"]:
         """Edits that may turn `operand` into the `constant` that a kernel compared it with."""
         for position, size in enumerate(self.sizes):
             scale = operand // size if size > 0 and not operand % size else 0
-            if scale and (scale in _SCALES or scale in self.sizes):
+            others = math.prod(n for at, n in enumerate(self.sizes) if n > 0 and at != position)
+            if scale and (scale in _SCALES or not others % scale):
                 # A compiler turns `>= 96` into `> 95`.
                 for wanted in (constant // scale, constant // scale + 1):
                     yield self.with_size(position, wanted)
@@ -97,8 +102,15 @@ class ReplayDraw(RandomDraw):
         for at in range(len(steps) - 3, -1, -3):
             self._queues.setdefault((steps[at], steps[at + 1]), []).append(steps[at + 2])
         self._wanted: Mapping[int, int] = dict(choices.forced)
-        self._product = 1
         self.forced: dict[int, int] = {}
+
+    def start_call(self) -> None:
+        super().start_call()
+        self._product = 1
+
+    @property
+    def keeps_sizes(self) -> bool:
+        return self.is_large or bool(self.forced)
 
     @property
     def can_be_replayed(self) -> bool:
@@ -126,9 +138,10 @@ class ReplayDraw(RandomDraw):
         wanted = self._wanted.get(position, 0)
         if wanted > 0 and (self.is_large or wanted <= _LARGEST_FORCED):
             size = wanted
-        if size > usual and not self.is_large:
-            size = size if self._product * size <= _LARGEST_PRODUCT else usual
-            self._product *= size
+        if not self.is_large and self._product * size > _LARGEST_PRODUCT:
+            size = 1 if size <= usual else min(usual, max(_LARGEST_PRODUCT // self._product, 1))
+        self._product *= max(size, 1)
         if size != drawn:
             self.sizes[position] = self.forced[position] = size
+            self._note_size(size)
         return size

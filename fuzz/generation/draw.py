@@ -53,7 +53,7 @@ class Draw(ABC):
     constants: Sequence[float] = ()  # Found in the kernel, and to be put into the payloads.
     # Whether to draw a sequence of calls, if that was decided beforehand.
     in_sequence: bool | None = None
-    is_large = False  # Generators leave its sizes as they are drawn.
+    is_large = False  # It is being grown past the sizes at which ATen uses threads.
     turns: Iterator[int] | None = None  # Shared by the draws of a search, for `in_turn`.
 
     def __init__(self, n_payloads: int, seed: int) -> None:
@@ -83,6 +83,11 @@ class Draw(ABC):
     @property
     def choices(self) -> list[int]:
         return self.steps[2::3]
+
+    @property
+    def keeps_sizes(self) -> bool:
+        """Whether its sizes were chosen on purpose, so that generators should not cut them."""
+        return self.is_large
 
     @property
     def can_be_replayed(self) -> bool:
@@ -151,10 +156,13 @@ class Draw(ABC):
         """A dimension: mostly up to `usual`, and with the given chances 0, tens or thousands."""
         size = self._size(usual, empty, wide, long)
         self.sizes.append(size if wide or long else -1)
+        self._note_size(size)
+        return size
+
+    def _note_size(self, size: int) -> None:
         if size > 1:
             self._earlier.append(size)
             self.volume *= size
-        return size
 
     def _size(self, usual: int, empty: float, wide: float, long: float) -> int:
         odds = self.space.size_odds

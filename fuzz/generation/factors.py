@@ -63,7 +63,7 @@ BROADCAST = Factor(
 RANK = Factor({"none": 58, "those of size 1": 29, "one": 6, "several": 4}, uses=3)
 LAYOUT = Factor(
     {
-        "contiguous": 116,
+        "contiguous": 112,
         "offset": 8,
         "transposed": 9,
         "channels-last": 8,
@@ -73,7 +73,9 @@ LAYOUT = Factor(
         "padded columns": 3,
         "padded planes": 4,
         "stepped": 5,
-        "expanded": 7,
+        "expanded": 5,
+        "expanded in front": 3,
+        "expanded behind": 3,
         "odd unit strides": 3,
         "like the last": 8,
         "mixed": 9,

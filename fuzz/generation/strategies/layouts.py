@@ -15,6 +15,8 @@ LAYOUTS = ("transposed", "channels-last", "sliced", "expanded", ODDLY_STRIDED)
 # Below these ranks a layout is impossible, or the same as another.
 _LEAST_RANKS = dict.fromkeys(LAYOUT.levels[2:], 1) | {
     "transposed": 2,
+    "expanded in front": 2,
+    "expanded behind": 2,
     "padded rows": 2,
     "padded rows with an offset": 2,
     "padded columns": 2,
@@ -53,8 +55,8 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
 
 @lru_cache(maxsize=256)
 def _unfit(rank: int, has_unit: bool, writable: bool, far: bool, alike: bool) -> frozenset[str]:
-    fits = {"odd unit strides": has_unit, "expanded": not writable, "far": far}
-    fits["like the last"] = alike
+    fits = {"odd unit strides": has_unit, "far": far, "like the last": alike}
+    fits |= {name: not writable for name in LAYOUT.levels if name.startswith("expanded")}
     names = (k for k, least in _LEAST_RANKS.items() if rank < least or not fits.get(k, True))
     return frozenset(names)
 
@@ -86,15 +88,23 @@ def _strides(draw: Draw, level: str, shape: Shape) -> Shape:
     elif level == "odd unit strides":
         pairs = zip(shape, dense_strides(shape), strict=True)
         return tuple(draw.pick((1, 7, 64)) if size == 1 else stride for size, stride in pairs)
-    elif level == "expanded":
-        first = draw.integer(0, rank - 1)
-        whole = [1 if dim == first or draw.chance(0.3) else n for dim, n in enumerate(shape)]
+    elif level.startswith("expanded"):
+        repeated = _expanded_dims(draw, level, rank)
+        whole = [1 if dim in repeated else size for dim, size in enumerate(shape)]
         strides = zip(whole, shape, dense_strides(whole), strict=True)
         return tuple(stride if held == size else 0 for held, size, stride in strides)
     if level.startswith("padded"):
         dim = draw.integer(1, rank - 2) if level == "padded planes" else order[-1]
         whole[dim] += draw.pick((1, 2, 3, max(shape[dim], 1), 8 - shape[dim] % 8))
     return dense_strides(whole, order)
+
+
+def _expanded_dims(draw: Draw, level: str, rank: int) -> Sequence[int]:
+    if level == "expanded":
+        first = draw.integer(0, rank - 1)
+        return [dim for dim in range(rank) if dim == first or draw.chance(0.3)]
+    split = draw.integer(1, rank - 1) if draw.chance(0.4) else 1
+    return range(split) if level == "expanded in front" else range(split, rank)
 
 
 def _mixed(draw: Draw, dtype: str, shape: Shape, writable: bool) -> Spec:

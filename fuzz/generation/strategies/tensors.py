@@ -83,7 +83,7 @@ def shapes(draw: Draw, rank: int, *, most: int = 2000, long: float = 0.0) -> Sha
     """A shape of about `most` elements at most, unless one dimension is drawn long."""
     shape = [draw.size(empty=0.06 / rank, wide=0.15 / rank, long=long / rank) for _ in range(rank)]
     for dim in sorted(range(rank), key=shape.__getitem__)[-2::-1]:
-        if math.prod(filter(None, shape)) > most and not draw.is_large:
+        if math.prod(filter(None, shape)) > most and not draw.keeps_sizes:
             shape[dim] = min(shape[dim], 2)
     return tuple(shape)
 

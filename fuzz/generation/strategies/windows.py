@@ -8,6 +8,9 @@ from opwitness.model.case import Args
 
 
 def size_lists(draw: Draw, count: int, options: Sequence[int]) -> tuple[int, ...]:
+    """One of the options for each dimension. Fast paths mostly need them to be equal."""
+    if count > 1 and draw.chance(0.3):
+        return (draw.pick(options),) * count
     return tuple(draw.pick(options) for _ in range(count))
 
 

@@ -22,7 +22,9 @@ class Pool:
         dtype, batched, has_stride = draw.pick(FLOATING), draw.chance(0.75), draw.chance(0.7)
         widths = (1, 2, 2, 3, 4) if self.dims < 3 else (1, 2, 2, 3)
         kernel = windows.size_lists(draw, self.dims, widths)
-        stride = windows.size_lists(draw, self.dims, (1, 2, 2, 3))
+        if self.dims < 3 and draw.chance(0.08):  # As in global pooling, where sums are long.
+            kernel = windows.size_lists(draw, self.dims, (5, 7, 8, 17))
+        stride = kernel if draw.chance(0.1) else windows.size_lists(draw, self.dims, (1, 2, 2, 3))
         padding = tuple(draw.integer(0, size // 2) for size in kernel)
         dilation = windows.size_lists(draw, self.dims, (1, 1, 2) if self.dilates else (1,))
         args: Args = {

@@ -16,7 +16,7 @@ from opwitness.fuzz.ops.record import Tolerances, aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.sensitivity import same
-from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance
+from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance
 
 _AVERAGE_2D, _MAXIMUM_2D = Pool(2), Pool(2, dilates=True)
 
@@ -45,13 +45,13 @@ def _points_at_a_maximum(pool: Pool, args: Args, outputs: Sequence[Tensor]) -> A
     return np.asarray(is_valid.reshape(indices.shape))
 
 
-def _plan(pool: Pool, args: Args) -> Sequence[Spec]:
+def _plan(pool: Pool, has_indices: bool, args: Args) -> Sequence[Spec]:
     try:
         shape = [max(size, 0) for size in pool.pooled_shape(args)]
     except MALFORMED:
         shape = args["self"].shape
     values = Spec.contiguous(args["self"].dtype, shape)
-    return (values, Spec.contiguous("int64", shape)) if pool.dilates else (values,)
+    return (values, Spec.contiguous("int64", shape)) if has_indices else (values,)
 
 
 def _gradient_calls(pool: Pool, draw: Draw) -> Args:
@@ -95,7 +95,7 @@ _DIVISOR_RULES = (
 
 
 def _forward(name: str, pool: Pool, tolerances: Tolerances, *rules: Rule, **fields: Any) -> Op:
-    fields |= {"traits": _TRAITS, "plan_illegal": partial(_plan, pool)}
+    fields |= {"traits": _TRAITS, "plan_illegal": partial(_plan, pool, "indices" in name)}
     return aten(name, "window", pool.calls, pool.rules(*rules), tolerances, **fields)
 
 
@@ -117,6 +117,7 @@ def _gradient(name: str, pool: Pool, tolerance: Tolerance, *more: Rule) -> Op:
 OPS = (
     _maximum("max_pool2d_with_indices", _MAXIMUM_2D),
     _maximum("max_pool3d_with_indices", Pool(3, dilates=True)),
+    _forward("max_pool2d", _MAXIMUM_2D, EXACT, reference_call=contiguous),
     _forward("avg_pool1d", Pool(1), _AVERAGES),
     _forward("avg_pool2d", _AVERAGE_2D, _AVERAGES, *_DIVISOR_RULES),
     _forward("avg_pool3d", Pool(3, kernel_must_fit=True), _AVERAGES, *_DIVISOR_RULES),
