@@ -3,10 +3,11 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 from opwitness.errors import MALFORMED
-from opwitness.model.case import Args, tensors_in
+from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.schema import Parameter
 from opwitness.model.tensor import Shape, Spec, Tensor
@@ -69,6 +70,14 @@ def _edits(parameters: Sequence[Parameter], args: Args) -> Iterator[Args]:
             yield args | {parameter.name: (_filled("float32", (1,), b""),)}
         if parameter.optional or not parameter.required:
             yield args | {parameter.name: None if parameter.required else parameter.default}
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+        yield map_tensors(args, partial(_in_float32, dtype))
+    yield map_tensors(args, partial(_in_float32, None))
+
+
+def _in_float32(dtype: str | None, label: str, tensor: Tensor) -> Tensor:
+    """For tensors that must change their dtype together: those of `dtype`, or else all."""
+    return _filled("float32", tensor.shape, b"") if dtype in (None, tensor.dtype) else tensor
 
 
 def _items(value: object) -> tuple[object, ...]:

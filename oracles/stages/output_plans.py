@@ -4,8 +4,9 @@ import contextlib
 from typing import NamedTuple, get_args
 
 from opwitness.errors import MALFORMED
-from opwitness.model.case import Plan, PlanSource, planning_args
+from opwitness.model.case import Plan, PlanSource, planning_args, tensors_in
 from opwitness.model.paths import FAKE, KERNEL, PATHS, ExecutionPath
+from opwitness.model.tensor import Spec
 from opwitness.oracles.checks.metadata import within_bounds
 from opwitness.oracles.observation import Call
 from opwitness.oracles.planning.allocation import Specs, broken_by_plan
@@ -83,15 +84,23 @@ class OutputPlanner:
         for call in state.calls:
             legal = call.rule and nearby_legal_call(self._op, call.args)
             outcome = call.reference.run(legal) if legal else call.eager
-            if not outcome.ok:
+            if outcome.ok:
+                needs.append(self._returned(outcome.specs))
+            elif call.rule and call.rule.enforced:  # It must be refused, whatever is planned.
+                needs.append((_like_first_input(call),) * self._op.schema.returns)
+            else:
                 return None
-            needs.append(self._returned(outcome.specs))
         return None if state.is_legal else self._executor.plan(needs, state.case)
 
     def _returned(self, specs: Specs) -> Specs:
         """The outputs without the arguments that the op writes."""
         schema = self._op.schema
         return specs if schema.returned == "list" else specs[: schema.returns]
+
+
+def _like_first_input(call: Call) -> Spec:
+    specs = (Spec.contiguous(each.dtype, each.shape) for _, each in tensors_in(call.args))
+    return next(specs, Spec.contiguous("float32", (0,)))
 
 
 def _fake_cannot_hold_result(call: Call) -> bool:

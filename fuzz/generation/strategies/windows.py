@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, reshaping, rule
+from opwitness.fuzz.generation.strategies.dims import resized
+from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, with_shape
 from opwitness.model.case import Args
 
 
@@ -21,7 +22,9 @@ def leading_sizes(draw: Draw, *, batched: bool) -> tuple[int, ...]:
 
 
 def only_batch_empty(name: str, spatial: int) -> BreakableRule:
-    breaks = reshaping(name, lambda shape: (*shape[: -spatial - 1], 0, *shape[-spatial:]))
+    def breaks(draw: Draw, args: Args) -> Args:
+        shape = args[name].shape
+        return {name: with_shape(args[name], resized(shape, -draw.integer(1, spatial + 1), 0))}
 
     return rule("only-the-batch-empty", lambda args: all(args[name].shape[-spatial - 1 :]), breaks)
 
@@ -42,6 +45,11 @@ def extent(kernel: int, dilation: int) -> int:
 def size_rules(
     name: str, least: int, count: Callable[[Args], int], *, may_be_empty: bool = False
 ) -> list[BreakableRule]:
+    def too_small(draw: Draw, args: Args) -> Args:
+        sizes = list(args[name]) or [least]
+        sizes[draw.integer(0, len(sizes) - 1)] = least - draw.pick((1, 1, 2))
+        return {name: tuple(sizes)}
+
     return [
         rule(
             f"{label(name)}-length",
@@ -51,6 +59,6 @@ def size_rules(
         rule(
             f"{label(name)}-{'positive' if least else 'not-negative'}",
             lambda args: min(args[name], default=least) >= least,
-            lambda draw, args: {name: (*args[name][1:], least - 1)},
+            too_small,
         ),
     ]
