@@ -55,5 +55,21 @@ def reproduction_rate(runner: Runner, op_spec: OpSpec, case: Case, symptom: Symp
     shown = [True]
     usual, most = runner.effort_for(case, symptom.path).replays
     while not kind_of(symptom).is_timeout and len(shown) < (usual if all(shown) else most):
-        shown.append(confirm(runner, op_spec, case, symptom, tries=1) is not None)
+        runner.restart(symptom.path)  # Eager has been replaced since the search, to confirm it.
+        shown.append(_shows(runner, op_spec, case, symptom))
     return sum(shown) / len(shown)
+
+
+def seems_flaky(runner: Runner, op_spec: OpSpec, case: Case, symptom: Symptom) -> bool:
+    """Whether a confirmed failure comes and goes. It tries the running processes first."""
+    usual, _ = runner.effort_for(case, symptom.path).replays
+    if kind_of(symptom).is_timeout or all(
+        _shows(runner, op_spec, case, symptom) for _ in range(usual - 1)
+    ):
+        return False
+    return reproduction_rate(runner, op_spec, case, symptom) < 1
+
+
+def _shows(runner: Runner, op_spec: OpSpec, case: Case, symptom: Symptom) -> bool:
+    problems = runner.run(op_spec, [case], only=symptom.path)[0].problems
+    return any(each.symptom == symptom and not each.instead for each in problems)

@@ -122,7 +122,8 @@ class Campaign:
             self._replaying += 1
             take = partial(self._take_replay, remembered)
             return _Work(tasks.replay, last, (remembered,), take, partial(tasks.Replayed, None))
-        task = self._triage.next_task(self._due(now), is_late=is_late)
+        takes_repeats = self._scheduler.takes_repeats(now)
+        task = self._triage.next_task(self._due(now), is_late=is_late, takes_repeats=takes_repeats)
         if isinstance(task, Candidate):
             arguments = task, self._triage.signatures_for(task)
             take, lost = partial(self._take_finding, task), partial(self._as_unshrunk, task)
@@ -175,7 +176,8 @@ class Campaign:
     ) -> Iterator[Event]:
         share = self._shares[candidate.case.op]
         is_under_test = self._target.tests(*candidate.symptom.key[:2])
-        self._scheduler.count_shrink(seconds, is_under_test=is_under_test)
+        is_repeat = self._triage.is_repeat(candidate)
+        self._scheduler.count_shrink(seconds, is_under_test=is_under_test, is_repeat=is_repeat)
         if finding is None and not self._triage.is_explained(candidate):
             share.tally.unconfirmed += 1
         if settled := self._triage.settle(candidate, finding):

@@ -31,6 +31,8 @@ _RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
 _GRACE_SECONDS = 1.0
 _HEAD_START_SECONDS = 5.0
 _SECONDS_ELSEWHERE = 30.0
+# Per second of searching, the time for failures whose symptom already has a finding.
+_SECONDS_FOR_REPEATS = 0.3
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Scheduler:
         """`tallies` has each op to search, with what earlier parts of the run did for it."""
         self.shares = {op: Share(op, budget, tally) for op, tally in tallies.items()}
         self._budget, self._effort = budget, effort
-        self._searching = self._shrinking = self._elsewhere = 0.0  # The jobs' seconds.
+        self._searching = self._shrinking = self._elsewhere = self._repeats = 0.0  # Job seconds.
         self.start(0.0)
 
     def start(self, now: float) -> None:
@@ -165,7 +167,12 @@ class Scheduler:
         end = min(now + min(seconds, _LONGEST_CHUNK_SECONDS), deadline)
         seen, feedback = frozenset(share.features), share.feedback.lend()
         return replace(
-            chunk, deadline=end, seen=seen, feedback=feedback, spare_seconds=deadline - end
+            chunk,
+            deadline=end,
+            seen=seen,
+            feedback=feedback,
+            spare_seconds=deadline - end,
+            stops_early=is_first,
         )
 
     def take(self, chunk: Chunk, result: ChunkResult, seconds: float) -> list[Candidate]:
@@ -175,8 +182,10 @@ class Scheduler:
         self._searching += seconds
         return [each for ready in share.take(chunk.number, result) for each in ready.candidates]
 
-    def count_shrink(self, seconds: float, *, is_under_test: bool) -> None:
+    def count_shrink(self, seconds: float, *, is_under_test: bool, is_repeat: bool) -> None:
         self._shrinking += seconds
+        if is_repeat:
+            self._repeats += seconds
         if not is_under_test:
             self._elsewhere += seconds
 
@@ -200,6 +209,11 @@ class Scheduler:
         if now > self.deadline or (shares and self._elsewhere > allowance):
             return Shrinking.UNDER_TEST
         return Shrinking.ANYTHING
+
+    def takes_repeats(self, now: float) -> bool:
+        """Whether there is time to look for a second defect behind a symptom that has a finding."""
+        has_time = self._repeats < self._searching * _SECONDS_FOR_REPEATS
+        return has_time or bool(self._budget.cases) or not self._open_shares(now)
 
     def _open_shares(self, now: float) -> list[Share]:
         is_searching = now <= self._search_deadline

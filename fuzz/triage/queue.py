@@ -1,7 +1,8 @@
 """Decides which failing cases are worth shrinking, and hands the findings to `FindingSet`.
 
 Candidates of one op, path and kind are taken one at a time and in the order of their chunks, so the
-findings do not depend on how the work was scheduled.
+findings do not depend on how the work was scheduled. Only a timed run lets a new symptom overtake a
+repeat: a failure whose symptom already has a finding that is not known.
 """
 
 import itertools
@@ -40,6 +41,7 @@ class Triage:
         self._records: dict[SymptomKey, list[Signature]] = {}
         self._unreported: dict[SymptomKey, list[Candidate]] = {}  # The records' witnesses.
         self._waiting: dict[SymptomKey, deque[Candidate]] = {}
+        self._repeats: dict[SymptomKey, deque[Candidate]] = {}  # Those that were overtaken.
         self._busy: dict[SymptomKey, Candidate | None] = {}
         self._left: dict[SymptomKey, list[Candidate]] = {}  # For lack of time.
         self._turns: Counter[SymptomKey] = Counter()
@@ -51,6 +53,7 @@ class Triage:
     def add(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:
             self._waiting.setdefault(candidate.symptom.key, deque()).append(candidate)
+            self._repeats.setdefault(candidate.symptom.key, deque())
 
     def costly_defects(self, op: str) -> tuple[tuple[Signature, float], ...]:
         """The op's found defects that are slow to hit, with the share of their cases to skip."""
@@ -63,10 +66,14 @@ class Triage:
         return self._effort.skipped_share if signature.symptom.is_in_kernel else 0.0
 
     def next_task(
-        self, is_due: Callable[[str, str], bool], *, is_late: bool
+        self, is_due: Callable[[str, str], bool], *, is_late: bool, takes_repeats: bool = True
     ) -> Candidate | SymptomKey | None:
         """A candidate to shrink and `settle`, or the key of records for `take_recalled`."""
-        idle = [k for k, waiting in self._waiting.items() if waiting and k not in self._busy]
+        idle = [
+            key
+            for key, waiting in self._waiting.items()
+            if (waiting or (takes_repeats and self._repeats[key])) and key not in self._busy
+        ]
         # Taking turns keeps one op's many findings from using up a short run.
         for key in sorted(idle, key=lambda k: (PATHS[k[1]].is_pytorch, self._turns[k], k)):
             if not is_due(*key[:2]):
@@ -74,7 +81,7 @@ class Triage:
             if key in self._to_recall:
                 self._busy[key] = None
                 return key
-            if candidate := self._next_in(key, is_late):
+            if candidate := self._next_in(key, is_late, takes_repeats):
                 self._busy[key] = candidate
                 self._turns[key] += 1
                 return candidate
@@ -87,9 +94,8 @@ class Triage:
         self._unreported[key] = list(recalled.witnesses)
         self._waiting[key].extendleft(recalled.regressions)
 
-    def _next_in(self, key: SymptomKey, is_late: bool) -> Candidate | None:
-        waiting = self._waiting[key]
-        while waiting:
+    def _next_in(self, key: SymptomKey, is_late: bool, takes_repeats: bool) -> Candidate | None:
+        while waiting := self._waiting[key] or (takes_repeats and self._repeats[key]):
             if witness := self._unreported_witness_of(waiting[0]):
                 return witness
             candidate = waiting.popleft()
@@ -98,8 +104,11 @@ class Triage:
             if explaining := self._explaining(candidate):
                 if not self._is_excused(candidate):
                     self._findings.widen(candidate.occurrence)
-                if not is_late and self._is_worth_auditing(candidate, explaining):
+                may_audit = not is_late and (takes_repeats or not self.is_repeat(candidate))
+                if may_audit and self._is_worth_auditing(candidate, explaining):
                     return candidate
+            elif not takes_repeats and self.is_repeat(candidate):
+                self._repeats[key].append(candidate)
             elif is_late and not self._may_take_overtime(candidate):
                 self._left.setdefault(key, []).append(candidate)
             elif is_late or self._has_its_turn(candidate):
@@ -134,6 +143,10 @@ class Triage:
     def is_explained(self, candidate: Candidate) -> bool:
         return bool(self._explaining(candidate))
 
+    def is_repeat(self, candidate: Candidate) -> bool:
+        found = self._findings.signatures(candidate.symptom.key, with_known=False)
+        return any(each.symptom == candidate.symptom for each in found)
+
     def _is_worth_auditing(self, candidate: Candidate, explaining: list[Signature]) -> bool:
         """Whether to check that no other defect hides behind the ones that would explain it."""
         if not self._effort.samples:
@@ -152,8 +165,7 @@ class Triage:
 
     def _may_take_overtime(self, candidate: Candidate) -> bool:
         key = candidate.symptom.key
-        found = self._findings.signatures(key, with_known=False)
-        if candidate.had_short_limit or any(each.symptom == candidate.symptom for each in found):
+        if candidate.had_short_limit or self.is_repeat(candidate):
             return False
         self._late_turns[key] += 1
         return self._late_turns[key] <= _TRIES_WHEN_LATE
@@ -198,7 +210,8 @@ class Triage:
         """The failures that have no finding yet: one of each sort, of those that wait."""
         for key, waiting in self._waiting.items():
             busy = self._busy.get(key)
-            every = itertools.chain([busy] if busy else [], self._left.get(key, ()), waiting)
+            left = self._left.get(key, ())
+            every = itertools.chain([busy] if busy else [], left, waiting, self._repeats[key])
             sorts: dict[object, Candidate] = {}
             for candidate in itertools.islice(every, _PENDING_TO_LOOK_AT):
                 if (sort := _sort_of(candidate)) not in sorts and not self.is_explained(candidate):

@@ -31,8 +31,8 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.confirmation import (
     TRIES,
     confirm,
-    reproduction_rate,
     run_afresh,
+    seems_flaky,
     within_deadline,
 )
 from opwitness.oracles.runner import Runner
@@ -162,7 +162,7 @@ class _FindingMaker:
         runner, op, case, symptom = self._runner, self._op, candidate.case, candidate.symptom
         is_hang = kind_of(symptom).is_timeout
         is_slow = not runner.effort_for(case, symptom.path).samples
-        is_flaky = not is_slow and reproduction_rate(runner, op.spec, case, symptom) < 1
+        is_flaky = not is_slow and seems_flaky(runner, op.spec, case, symptom)
         start = partial(Reproducer, runner, op, case, candidate.problem, admits=self._admits)
         start = partial(start, deadline=self._deadline, tries=2 * TRIES if is_flaky else 1)
         # Sharing a process between attempts is quick, but a step may then owe its failure to it.

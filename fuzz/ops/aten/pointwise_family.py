@@ -40,7 +40,7 @@ def common_dtype(args: Args) -> str:
 def _zero_dim_operands_fit(args: Args) -> bool:
     """A 0-d integer does not widen the result, and eager variously wraps it or refuses it."""
     given = [each for each in promoted(args).values() if isinstance(each, Tensor) and not each.ndim]
-    integers = [int(each.numbers()[0]) for each in given if not is_float(each.dtype)]
+    integers = [int(each.numbers()[0]) for each in given if each.flat.dtype.kind in "biu"]
     return all(operands.fits(value, common_dtype(args)) for value in integers)
 
 
