@@ -13,7 +13,18 @@ from pathlib import Path
 
 from opwitness.system.environment import ONE_THREAD
 
-PARTS = ("throughput", "mutants", "peers", "guidance", "shrinking", "lines")
+PARTS = (
+    "default_run",
+    "throughput",
+    "startup",
+    "mutants",
+    "peers",
+    "one_line",
+    "corners",
+    "over_read",
+    "guidance",
+    "shrinking",
+)
 
 
 def main() -> None:
@@ -22,7 +33,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--half", choices=["reported", "tuning"], default="reported")
+    parser.add_argument("--mutants", choices=["fresh", "tuning"], default="fresh")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is called {', '.join(unknown)}")
@@ -30,7 +41,8 @@ def main() -> None:
 
     from benchmarks.speed.session import Session
 
-    session = Session(options.out, options.jobs, range(1, options.seeds + 1), options.half)
+    seeds = range(1, options.seeds + 1)
+    session = Session(options.out.absolute(), options.jobs, seeds, options.mutants)
     for part in options.parts or PARTS:
         print(f"\n## {part}\n", flush=True)
         importlib.import_module(f"benchmarks.speed.{part}").report(session)

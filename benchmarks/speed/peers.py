@@ -3,29 +3,29 @@
 import functools
 import importlib.util
 import itertools
-import math
 import pickle
 import statistics
 from pathlib import Path
 
 from benchmarks.speed import mutants
+from benchmarks.speed.race import Times, found_by, times_of
+from benchmarks.speed.release import OURS
 from benchmarks.speed.samples import PEERS, Sample, samples_of
-from benchmarks.speed.session import FIVE_OPS, Session, print_table
+from benchmarks.speed.session import FIVE_OPS, Session
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.mutation_testing.builder import MutantBuilder
 from opwitness.fuzz.mutation_testing.mutants import Mutant
 from opwitness.oracles.executor import Request
 
 COUNT = 60
-_MOMENTS = (0.1, 0.3, 1, 3, 10)
 _SAMPLES_AT_ONCE = 16
 
 
 def chosen(session: Session) -> list[Mutant]:
-    """The first of the half that lie in the five ops' files, compile and are not equivalent."""
-    fit = [m for m in mutants.half_of(session) if m.file.name in FIVE_OPS.values()]
+    """The first that lie in the five ops' files and compile."""
+    fit = [m for m in mutants.pool_of(session) if m.file.name in FIVE_OPS.values()][: COUNT + 3]
     built = mutants.measure(session, fit, session.seeds[0])
-    return [m for m in fit if m.name in built and m.name not in mutants.EQUIVALENT][:COUNT]
+    return [m for m in fit if m.name in built][:COUNT]
 
 
 def _path(folder: Path, peer: str, file: str, seed: int) -> Path:
@@ -70,8 +70,7 @@ def _replay(context: WorkerContext, folder: Path, mutant: Mutant, seeds: list[in
         }
 
 
-def measure(session: Session) -> dict[str, list[list[float]]]:
-    """For each tool and seed, the sorted seconds to each mutant; infinite if it survived."""
+def measure(session: Session) -> dict[str, Times]:
     race, folder, seeds = chosen(session), session.folder, list(session.seeds)
     by_file = {mutant.file.name: mutant for mutant in race}
     streams = itertools.product(PEERS, by_file, seeds)
@@ -80,53 +79,20 @@ def measure(session: Session) -> dict[str, list[list[float]]]:
     theirs = session.measure(
         _replay, {f"{m.name} {seeds} {PEERS}": (folder, m, seeds) for m in in_order}
     )
-    times = {"opwitness": [list(mutants.measure(session, race, s).values()) for s in seeds]}
+    times = {OURS: [list(mutants.measure(session, race, s).values()) for s in seeds]}
     for peer in PEERS:
         times[peer] = [[each[peer][at] for each in theirs.values()] for at in range(len(seeds))]
-    return {
-        tool: [sorted(math.inf if each is None else each for each in row) for row in rows]
-        for tool, rows in times.items()
-    }
-
-
-def found_by(rows: list[list[float]], moment: float) -> float:
-    return statistics.mean(sum(each <= moment for each in row) for row in rows)
-
-
-def print_race(times: dict[str, list[list[float]]]) -> None:
-    def span(rows: list[list[float]]) -> str:
-        counts = [found_by([row], _MOMENTS[-1]) for row in rows]
-        return f"{min(counts)} to {max(counts)}"
-
-    print_table(
-        ("Share found within", *(f"{moment} s" for moment in _MOMENTS), "mutants, by seed"),
-        (
-            (tool, *(f"{found_by(rows, at) / len(rows[0]):.0%}" for at in _MOMENTS), span(rows))
-            for tool, rows in times.items()
-        ),
-    )
+    return {tool: list(map(times_of, rows)) for tool, rows in times.items()}
 
 
 def report(session: Session) -> None:
     times = measure(session)
-    print_race(times)
-    best = max(PEERS, key=lambda peer: found_by(times[peer], mutants.SECONDS))
-    count = found_by(times[best], mutants.SECONDS)
-    ours, theirs = (
-        min(
-            (t for row in times[tool] for t in row if found_by(times[tool], t) >= count),
-            default=math.inf,
-        )
-        for tool in ("opwitness", best)
-    )
-    print(
-        f"{best} ends with {count:.1f}, at {theirs:.1f} s. opwitness has that many at {ours:.2f} s."
-    )
+    mutants.print_races(session, times)
     if importlib.util.find_spec("matplotlib"):
         _plot(times, session.folder / "peers.png")
 
 
-def _plot(times: dict[str, list[list[float]]], path: Path) -> None:
+def _plot(times: dict[str, Times], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((6.4, 3.6), layout="constrained")
@@ -135,6 +101,6 @@ def _plot(times: dict[str, list[list[float]]], path: Path) -> None:
         shares = [[100 * found_by([row], at) / len(row) for row in rows] for at in moments]
         axes.plot(moments, list(map(statistics.mean, shares)), label=tool)
         axes.fill_between(moments, list(map(min, shares)), list(map(max, shares)), alpha=0.15)
-    axes.set(xscale="log", xlabel="CPU seconds", ylabel="Mutants found (%)", ylim=(0, 100))
+    axes.set(xscale="log", xlabel="CPU seconds, once started", ylabel="Mutants found (%)", ylim=(0, 100))
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)

@@ -26,9 +26,9 @@ _CORES = sorted(os.sched_getaffinity(0))
 
 
 class Session:
-    def __init__(self, folder: Path, jobs: int, seeds: Sequence[int], half: str) -> None:
+    def __init__(self, folder: Path, jobs: int, seeds: Sequence[int], mutants: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.seeds, self.half, self._jobs = folder, seeds, half, jobs
+        self.folder, self.seeds, self.mutants, self._jobs = folder, seeds, mutants, jobs
         runner = open_runner("bundled", (), None)
         ops = {name: all_ops()[name] for name in sorted(runner.target.executor.ops)}
         self.context = WorkerContext(runner, ops)
@@ -37,13 +37,14 @@ class Session:
         # The last line of an interrupted run may be cut short.
         self._results = dict(json.loads(line) for line in lines if _is_whole(line))
 
-    def measure(self, task: Callable[..., Any], arguments: Mapping[str, tuple]) -> dict[str, Any]:
+    def measure(self, task: Callable[..., Any], arguments: Mapping[str, tuple], *, uses_every_core: bool = False) -> dict[str, Any]:
         """`task(context, *each)` for each of the named arguments, unless its result is stored."""
         keys = {name: f"{task.__module__}.{task.__name__} {name}" for name in arguments}
-        pool = LocalJobs(self.context, self._jobs)
+        jobs = 1 if uses_every_core else self._jobs
+        pool = LocalJobs(self.context, jobs)
         try:
             futures = {
-                pool.submit(_on_one_core, None, task, self._jobs, *arguments[name]): key
+                pool.submit(_on_one_core, None, task, jobs, *arguments[name]): key
                 for name, key in keys.items()
                 if key not in self._results
             }

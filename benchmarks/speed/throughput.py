@@ -1,8 +1,8 @@
-"""Judged cases per CPU second, beside the plain harness and beside the bare calls.
+"""Structures per CPU second, beside the plain harness and beside the bare calls.
 
 CPU time is the user and system time of a job and all its descendants. For opwitness that is the
-search, with its illegal calls, its large cases and eager's crashes, and without shrinking. On both
-sides a case counts if its outputs were compared, or the kernel had to refuse it.
+default search, with its illegal calls, its large cases and eager's crashes, and without shrinking.
+Only distinct structures count for opwitness, and every judged case counts for the plain harness.
 """
 
 import random
@@ -10,7 +10,6 @@ import statistics
 import time
 
 import torch
-from msgspec.structs import replace
 
 from benchmarks.cpu_time import cpu_seconds
 from benchmarks.speed.samples import samples_of
@@ -27,6 +26,7 @@ from opwitness.oracles.pytorch.tensors import HOST, allocate
 
 _SECONDS = 8
 _FLOOR_CASES = 200
+_SIDES = ("plain", "ours", "floor")
 
 
 def _rate(context: WorkerContext, name: str, side: str, seed: int) -> float:
@@ -37,11 +37,8 @@ def _rate(context: WorkerContext, name: str, side: str, seed: int) -> float:
     if side == "plain":
         judged = len(samples_of(context, "plain harness", "", [name], _SECONDS, seed))
     else:
-        space = replace(context.runner.target.space, n_payloads=int(side))
-        (share,) = first_failure(
-            context.runner, {name: context.ops[name]}, seed, _SECONDS, space
-        ).shares
-        judged = share.tally.compared + sum(share.tally.rules.values())
+        (share,) = first_failure(context.runner, {name: context.ops[name]}, seed, _SECONDS).shares
+        judged = share.tally.structures
     context.runner.close()
     return judged / (cpu_seconds() - before)
 
@@ -71,7 +68,7 @@ def _floor(context: WorkerContext, name: str, seed: int) -> float:
 
 
 def measure(session: Session) -> dict[str, dict[str, float]]:
-    sides, seeds = ("plain", "32", "1", "floor"), session.seeds
+    sides, seeds = _SIDES, session.seeds
     runs = [(op, side, seed) for seed in seeds for op in FIVE_OPS for side in sides]
     rates = session.measure(_rate, {repr(run): run for run in runs})
     return {
@@ -84,22 +81,18 @@ def report(session: Session) -> None:
     rates = measure(session)
     rates["geometric mean"] = {
         side: statistics.geometric_mean(each[side] for each in rates.values())
-        for side in ("plain", "32", "1", "floor")
+        for side in _SIDES
     }
-    heading = ("Per CPU second", "plain", "32 payloads", "to plain", "1 payload", "to plain")
     print_table(
-        (*heading, "bare calls", "of those"),
+        ("Per CPU second", "plain", "opwitness", "to plain", "bare calls", "of those"),
         (
             (
                 op.removeprefix("aten.").removesuffix(".default"),
                 f"{r['plain']:,.0f}",
-                *(
-                    text
-                    for n in ("32", "1")
-                    for text in (f"{r[n]:,.0f}", f"{r[n] / r['plain']:.1f}")
-                ),
+                f"{r['ours']:,.0f}",
+                f"{r['ours'] / r['plain']:.1f}",
                 f"{r['floor']:,.0f}",
-                f"{r['1'] / r['floor']:.0%}",
+                f"{r['ours'] / r['floor']:.0%}",
             )
             for op, r in rates.items()
         ),
