@@ -25,9 +25,11 @@ def _is_the_over_read(finding: Reported, out: Path) -> bool:
 
 def _seconds(context: WorkerContext, seed: int) -> float | None:
     flags = ["quantized_decomposed.embedding_*", "--target=executorch", f"--seed={seed}"]
-    with tempfile.TemporaryDirectory() as folder:
-        with fuzzing(REPOSITORY, out := Path(folder, "run"), flags) as findings:
-            return next((each.searched for each in findings if _is_the_over_read(each, out)), None)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        fuzzing(REPOSITORY, out := Path(folder, "run"), flags) as findings,
+    ):
+        return next((each.searched for each in findings if _is_the_over_read(each, out)), None)
 
 
 def report(session: Session) -> None:

@@ -101,6 +101,8 @@ def _plot(times: dict[str, Times], path: Path) -> None:
         shares = [[100 * found_by([row], at) / len(row) for row in rows] for at in moments]
         axes.plot(moments, list(map(statistics.mean, shares)), label=tool)
         axes.fill_between(moments, list(map(min, shares)), list(map(max, shares)), alpha=0.15)
-    axes.set(xscale="log", xlabel="CPU seconds, once started", ylabel="Mutants found (%)", ylim=(0, 100))
+    axes.set(
+        xscale="log", xlabel="CPU seconds, once started", ylabel="Mutants found (%)", ylim=(0, 100)
+    )
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)

@@ -37,7 +37,13 @@ class Session:
         # The last line of an interrupted run may be cut short.
         self._results = dict(json.loads(line) for line in lines if _is_whole(line))
 
-    def measure(self, task: Callable[..., Any], arguments: Mapping[str, tuple], *, uses_every_core: bool = False) -> dict[str, Any]:
+    def measure(
+        self,
+        task: Callable[..., Any],
+        arguments: Mapping[str, tuple],
+        *,
+        uses_every_core: bool = False,
+    ) -> dict[str, Any]:
         """`task(context, *each)` for each of the named arguments, unless its result is stored."""
         keys = {name: f"{task.__module__}.{task.__name__} {name}" for name in arguments}
         jobs = 1 if uses_every_core else self._jobs

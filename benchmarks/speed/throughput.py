@@ -80,8 +80,7 @@ def measure(session: Session) -> dict[str, dict[str, float]]:
 def report(session: Session) -> None:
     rates = measure(session)
     rates["geometric mean"] = {
-        side: statistics.geometric_mean(each[side] for each in rates.values())
-        for side in _SIDES
+        side: statistics.geometric_mean(each[side] for each in rates.values()) for side in _SIDES
     }
     print_table(
         ("Per CPU second", "plain", "opwitness", "to plain", "bare calls", "of those"),

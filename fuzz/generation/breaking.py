@@ -21,6 +21,8 @@ _RESHAPED_SHARE = 0.4
 _ANY_EDIT_SHARE, _EDITS_TO_TRY = 0.3, 3
 # A wrong plan can name any output and dtype, so it takes as many turns as this many rules.
 _TURNS_OF_A_WRONG_PLAN = 2
+# A fake kernel that forgets to pass on a dtype plans the default one.
+_PLANNED_DTYPES = ("float32",) * 3 + FLOATS
 
 
 def ways_to_break(op: Op, *, is_planned: bool) -> list[Break]:
@@ -91,6 +93,8 @@ def _plan_wrongly(draw: Draw, op: Op, legal: Args) -> Case | None:
     used = [at for at, spec in enumerate(planned) if not at or (spec.numel and not is_masked)]
     dtype = planned[output := draw.pick(used)].dtype
     if not output:
-        return case.with_plan(dtypes=(draw.pick([each for each in FLOATS if each != dtype]),))
+        return case.with_plan(
+            dtypes=(draw.pick([each for each in _PLANNED_DTYPES if each != dtype]),)
+        )
     # Eager and fake often disagree on the width of a later output, but never on its kind.
     return case.with_plan(dtypes=(*[None] * output, "int32" if is_float(dtype) else "float32"))

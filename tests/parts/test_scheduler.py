@@ -81,7 +81,7 @@ def test_when_failures_are_shrunk():
     assert at(10) is Shrinking.NOTHING  # The op has had no chunk.
     scheduler.next_chunk(0, 1)
     assert (at(1), at(15)) == (Shrinking.UNDER_TEST, Shrinking.ANYTHING)
-    scheduler.count_shrink(10, is_under_test=False)
+    scheduler.count_shrink(10, is_under_test=False, is_repeat=False)
     assert (at(15), at(30)) == (Shrinking.UNDER_TEST, Shrinking.ANYTHING)
     assert (at(70), at(70, is_blocked=True)) == (Shrinking.UNDER_TEST, Shrinking.NOTHING)
 
@@ -90,5 +90,15 @@ def test_when_failures_are_shrunk():
 def test_costly_shrinks_cannot_use_up_a_run(effort, waits):
     scheduler = scheduler_of("a", effort, seconds=60)
     scheduler.take(scheduler.next_chunk(0, 1), ChunkResult(), 5)
-    scheduler.count_shrink(6, is_under_test=True)
+    scheduler.count_shrink(6, is_under_test=True, is_repeat=False)
     assert (scheduler.shrinking(11, 1, is_blocked=False) is Shrinking.NOTHING) == waits
+
+
+@pytest.mark.parametrize(("budget", "waits"), [({"seconds": 60}, True), ({"cases": 9999}, False)])
+def test_repeats_of_a_symptom_get_a_share_of_a_timed_run(budget, waits):
+    scheduler = scheduler_of("a", **budget)
+    scheduler.take(scheduler.next_chunk(0, 1), ChunkResult(), 5)
+    assert scheduler.takes_repeats(5)
+    scheduler.count_shrink(5, is_under_test=True, is_repeat=True)
+    assert scheduler.takes_repeats(10) != waits
+    assert scheduler.takes_repeats(59)  # The search is over.

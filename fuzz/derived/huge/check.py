@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import starmap
+from math import prod
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,6 +33,9 @@ _REHEARSAL_DIVISOR = 32
 _HANG_MARGIN = 5
 
 Grow = Callable[[Args, int], Args | None]  # Gives a call so many times as many rows.
+# The rows that each output gains when the padded inputs gain their own rows once more. That is
+# fewer than it has if it also holds the rows of other inputs, as when a list is joined.
+Gains = tuple[int, ...]
 
 
 class HugeCheck:
@@ -51,19 +56,20 @@ class HugeCheck:
 
     def problems(self, padded: Sequence[Tensor]) -> list[Problem] | None:
         """The grown call's problems, or `None` if it cannot be judged. `padded` are what grows."""
-        if (grows := self._growing_outputs()) is None:
+        if (gains := self._gains()) is None:
             return None
         results, seconds = self._call.eager.specs, self._small.seconds
         sizes = [tensor.numel for tensor in padded]
-        sizes += [spec.numel for spec, does in zip(results, grows, strict=True) if does]
-        times = growing.times_for(sizes)
-        args, outputs = self._grow(self._call.args, times), _specs(results, grows, times)
+        grown = [(spec, gain) for spec, gain in zip(results, gains, strict=True) if gain]
+        times = growing.times_for(sizes + [prod(spec.shape[1:]) * gain for spec, gain in grown])
+        sizes += [spec.numel for spec, _ in grown]
+        args, outputs = self._grow(self._call.args, times), _specs(results, gains, times)
         if args is None or max(sizes) > TAIL_ELEMENTS or _bytes_of(outputs) > self._memory:
             return None
-        if not self._fake_agrees(args, grows, times):
+        if not self._fake_agrees(args, gains, times):
             return None
         outcome, is_overdue = self._run(args, outputs, seconds, FILL), False
-        if outcome.status == "hang" and (predicted := self._predicted_seconds(grows, times)):
+        if outcome.status == "hang" and (predicted := self._predicted_seconds(gains, times)):
             allowed = predicted * _HANG_MARGIN
             if allowed > seconds:
                 outcome = self._run(args, outputs, min(allowed, self._patience), FILL)
@@ -78,8 +84,8 @@ class HugeCheck:
         )
         return [replace(each, planned=outputs, scale=times) for each in problems]
 
-    def _growing_outputs(self) -> list[bool] | None:
-        """Which outputs gain rows. `None` if zeros in front change the rest, as in a mean.
+    def _gains(self) -> Gains | None:
+        """The outputs' gains. `None` if zeros in front change the rest, as in a mean.
 
         The call's own values may hide that by being extreme, so ordinary ones are tried too.
         """
@@ -91,11 +97,13 @@ class HugeCheck:
                 if not small or not larger or len(got := self._exact(larger)) != len(small):
                     return None
                 pairs = list(zip(got, small, strict=True))
-                if not all(_ends_with(whole, part, times) for whole, part in pairs):
+                gains = tuple(_gain(whole, part, times) for whole, part in pairs)
+                shapes = [spec.shape for spec in _specs([t.spec for t in small], gains, times)]
+                if shapes != [each.shape for each in got] or not all(starmap(_ends_with, pairs)):
                     return None
-                answers.add(tuple(whole.shape != part.shape for whole, part in pairs))
+                answers.add(gains)
         is_known = len(answers) == 1 and len(small) == len(self._call.eager.outputs)
-        return list(answers.pop()) if is_known else None
+        return answers.pop() if is_known else None
 
     def _exact(self, args: Args) -> Sequence[Tensor]:
         reference = self._call.reference
@@ -103,20 +111,20 @@ class HugeCheck:
             return ()
         return reference.run(reference.rules.call(args)).outputs
 
-    def _fake_agrees(self, args: Args, grows: Sequence[bool], times: int) -> bool:
+    def _fake_agrees(self, args: Args, gains: Gains, times: int) -> bool:
         """Whether fake predicts the grown shapes. A slice, for one, stops growing at its end."""
         fake = partial(self._executors[FAKE].run_one, self._call.op, self._small.seconds)
         small = fake(self._call.args)
-        if small.least is not None or len(small.outputs) != len(grows):
+        if small.least is not None or len(small.outputs) != len(gains):
             return False
-        expected = [spec.shape for spec in _specs(small.specs, grows, times)]
+        expected = [spec.shape for spec in _specs(small.specs, gains, times)]
         return expected == [spec.shape for spec in fake(args).specs]
 
-    def _predicted_seconds(self, grows: Sequence[bool], times: int) -> float | None:
+    def _predicted_seconds(self, gains: Gains, times: int) -> float | None:
         """Extrapolated from a part of the call. `None` if that part does not finish in time."""
         fewer = times // _REHEARSAL_DIVISOR
         args = self._grow(self._call.args, fewer)
-        outputs = _specs(self._call.eager.specs, grows, fewer)
+        outputs = _specs(self._call.eager.specs, gains, fewer)
         assert args
         durations = []
         for _ in range(2):  # The first also pays for a new process, after the one that hung.
@@ -166,13 +174,13 @@ class HugeCheck:
         )
 
 
-def _specs(small: Sequence[Spec], grows: Sequence[bool], times: int) -> tuple[Spec, ...]:
-    return tuple(
-        growing.grown(spec, times)
-        if does and spec.shape
-        else Spec.contiguous(spec.dtype, spec.shape)
-        for spec, does in zip(small, grows, strict=True)
-    )
+def _gain(whole: Tensor, part: Tensor, times: int) -> int:
+    return max(0, whole.shape[0] - part.shape[0]) // (times - 1) if whole.ndim and part.ndim else 0
+
+
+def _specs(small: Sequence[Spec], gains: Gains, times: int) -> tuple[Spec, ...]:
+    pairs = zip(small, gains, strict=True)
+    return tuple(growing.with_more_rows(spec, gain * (times - 1)) for spec, gain in pairs)
 
 
 def _ordinary_values(label: str, tensor: Tensor) -> Tensor:
@@ -181,9 +189,8 @@ def _ordinary_values(label: str, tensor: Tensor) -> Tensor:
     return Tensor.laid_out(tensor.spec, np.random.default_rng(0).uniform(0.5, 2, tensor.numel))
 
 
-def _ends_with(whole: Tensor, part: Tensor, times: int) -> bool:
-    is_grown = part.ndim > 0 and whole.shape == growing.grown(part.spec, times).shape
-    if whole.dtype != part.dtype or not (is_grown or whole.shape == part.shape):
+def _ends_with(whole: Tensor, part: Tensor) -> bool:
+    if whole.dtype != part.dtype:
         return False
     end = last_part(whole, part.spec)
     if not is_float(part.dtype):

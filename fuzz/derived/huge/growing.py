@@ -42,8 +42,9 @@ def times_for(sizes: Iterable[int]) -> int:
     return -(-_SIGNED_LIMIT // max(sizes)) + 1
 
 
-def grown(spec: Spec, times: int) -> Spec:
-    return Spec.contiguous(spec.dtype, (spec.shape[0] * times, *spec.shape[1:]))
+def with_more_rows(spec: Spec, rows: int) -> Spec:
+    shape = (spec.shape[0] + rows, *spec.shape[1:]) if rows else spec.shape
+    return Spec.contiguous(spec.dtype, shape)
 
 
 def grow_call(args: Args, padded: Sequence[str], shifted: str | None, times: int) -> Args | None:
@@ -51,7 +52,7 @@ def grow_call(args: Args, padded: Sequence[str], shifted: str | None, times: int
     tensors = dict(tensors_in(args))
     for label in padded:
         tensor = tensors[label]
-        spec = grown(tensor.spec, times)
+        spec = with_more_rows(tensor.spec, tensor.shape[0] * (times - 1))
         tensors[label] = Tensor(spec, tensor.data.rjust(spec.held * DTYPES[spec.dtype].size, b"\0"))
     if shifted:
         indices, rows = tensors[shifted], tensors[padded[0]].shape[0]
