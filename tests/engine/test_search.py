@@ -44,7 +44,8 @@ SLOW_OPS = re.compile("batch_norm|convolution|quantized_decomposed")
 def test_bundled_kernels_pass(bundled, op):
     result = search(bundled, op, Chunk(op.name, seed=0, number=0, cases=1000))
     assert [each.problem for each in result.candidates if each.symptom.path == "kernel"] == []
-    assert result.tally.compared > 0.85 * result.tally.cases
+    legal = result.tally.cases - sum(result.tally.rules.values())
+    assert result.tally.compared > 0.9 * legal > 600
     assert result.tally.rules
 
 

@@ -23,6 +23,7 @@ def test_they_are_used_in_these_files_alone():
     sources = {file: re.sub(r"\bops\.\w+\.", "ops_", file.read_text()) for file in files}
     assert {file.name for file, source in sources.items() if PRIVATE.search(source)} == {
         "internals.py",
+        "fake_cache.py",
         "symbolic_sizes.py",  # Apart, because repros hold a copy of it.
         "registrations.py",
         "hypothesis_bridge.py",
