@@ -11,6 +11,7 @@ from opwitness.oracles.pytorch.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
 from opwitness.oracles.targets.registry import load_target
 from opwitness.system.child import keep_freed_memory
+from opwitness.system.environment import collect_seldom
 
 
 def prepare() -> None:
@@ -18,8 +19,7 @@ def prepare() -> None:
     warm_up()
     # A collection in a forked child would otherwise touch, and so copy, every page of torch.
     gc.freeze()
-    # Cases make many short-lived objects and no cycles.
-    gc.set_threshold(50_000)
+    collect_seldom()
     keep_freed_memory()
 
 

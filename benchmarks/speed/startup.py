@@ -29,7 +29,7 @@ def _seconds(context: WorkerContext, tool: str, tree: Path | None) -> float:
         subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
         return time.monotonic() - started
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--cases=1", "--jobs=1", "--seed=1", "--no-history", "--out=run"]
+        flags = ["--cases=8", "--jobs=1", "--seed=1", "--no-history", "--out=run"]
         command = [sys.executable, "-m", "opwitness", "fuzz", "aten.add.Tensor", *flags]
         started, env = time.time(), environment_for(tree)
         subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)

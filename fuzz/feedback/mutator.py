@@ -25,6 +25,8 @@ from opwitness.model.trace import OPERAND_CLASSES, Trace, parse_trace
 # The share rises for a target that supports few fresh draws.
 _GUIDED_SHARE, _MOST_GUIDED_SHARE = 0.35, 0.8
 _COVERING_SHARE = 0.3  # Of the fresh draws.
+# Of the fresh illegal calls. A missing check often lets a worse defect through, for some inputs.
+_UNCHECKED_SHARE = 0.35
 _WEIGHT_OF_THE_LATEST = 0.1
 _BY_CODE_SHARE = 0.6
 _SHARE_WITH_CONSTANTS = 0.2
@@ -52,6 +54,7 @@ class Mutator:
         state = self._state
         del state.by_code[:-POOL_SIZE], state.by_features[:-POOL_SIZE]
         self._pools = list(state.by_code), list(state.by_features)
+        self._unchecked = sorted(state.unchecked_turns)
         self._share = min(max(1 - state.support, _GUIDED_SHARE), _MOST_GUIDED_SHARE)
         self._payload_level = state.payloads.level
         self._covered = dict(state.pairings.in_this_lap)
@@ -83,6 +86,8 @@ class Mutator:
         is_covering = self._random.random() < _COVERING_SHARE
         draw = self._draw(partial(CoveringDraw, done=self._covered) if is_covering else RandomDraw)
         draw.turns = self._turns
+        if self._unchecked and self._random.random() < _UNCHECKED_SHARE:
+            draw.turns = itertools.repeat(self._random.choice(self._unchecked))
         return draw
 
     def next_draw(self) -> Draw:
@@ -108,6 +113,8 @@ class Mutator:
         if not first.rule:
             is_covering = isinstance(draw, CoveringDraw)
             state.pairings.count(draw.levels, was_compared=first.compared, is_covering=is_covering)
+        elif draw.turn is not None and _lacks_a_check(first):
+            state.unchecked_turns.add(draw.turn)
         later = parse_trace(b"".join([verdict.trace for verdict in verdicts[1:]])).edges
         state.payloads.learn(verdicts, reached_code=not later <= state.edges)
         self._learn_code(draw, verdicts)
@@ -163,6 +170,12 @@ def _is_wrong(verdicts: Iterable[Verdict]) -> bool:
         if not path_of(symptom).is_pytorch or (kind.kills_process and not kind.is_timeout):
             return True
     return False
+
+
+def _lacks_a_check(verdict: Verdict) -> bool:
+    """Whether a kernel mishandled an illegal call, and lived."""
+    symptoms = (problem.symptom for problem in verdict.problems)
+    return any(each.is_in_kernel and not kind_of(each).kills_process for each in symptoms)
 
 
 def _describe(answer: Outcome) -> list[tuple[str, str]]:

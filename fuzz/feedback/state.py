@@ -30,6 +30,7 @@ class FeedbackState(msgspec.Struct):
     bulky: BulkyShare = msgspec.field(default_factory=BulkyShare)
     crashing_eager: list[Route] = []  # The routes to those of its known crashes that were seen.
     illegal_turn: int = 0  # Whose turn it is among the op's rules.
+    unchecked_turns: set[int] = set()  # Those of rules that the kernel was seen not to check.
 
     def lend(self) -> "FeedbackState":
         """A copy for one chunk, which takes over what is pending."""
@@ -47,6 +48,7 @@ class FeedbackState(msgspec.Struct):
         self.payloads.absorb(other.payloads)
         self.bulky, self.illegal_turn = msgspec.structs.replace(other.bulky), other.illegal_turn
         self.crashing_eager += [r for r in other.crashing_eager if r not in self.crashing_eager]
+        self.unchecked_turns |= other.unchecked_turns
         self.integers |= other.integers
         self.reals |= other.reals
         self.by_code = _latest(POOL_SIZE, self.by_code, other.by_code)

@@ -55,6 +55,7 @@ class Draw(ABC):
     in_sequence: bool | None = None
     is_large = False  # It is being grown past the sizes at which ATen uses threads.
     turns: Iterator[int] | None = None  # Shared by the draws of a search, for `in_turn`.
+    turn: int | None = None  # The position of the option that `in_turn` took from them.
 
     def __init__(self, n_payloads: int, seed: int) -> None:
         self._usual_payloads = self.payloads_if_wide = n_payloads
@@ -123,7 +124,8 @@ class Draw(ABC):
         """One of the options. The fresh draws of a search take each in turn."""
         if self.turns is None:
             return self.pick(options)
-        return options[self._steered(len(options), next(self.turns) % len(options))]
+        self.turn = next(self.turns) % len(options)
+        return options[self._steered(len(options), self.turn)]
 
     def level(self, factor: Factor, without: frozenset[str] = _NOTHING) -> str:
         """A level of the factor. One that is left out, as making no sense here, gives the first."""

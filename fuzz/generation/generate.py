@@ -19,7 +19,7 @@ PAYLOADS = 32
 _ELEMENTS_PER_BATCH = 24_000
 _ILLEGAL_SHARE = 0.3
 _TRIES_FOR_SUPPORT = 12
-_CALLS_TO_TRY = 4  # Not every rule can be broken, and alone, in every call.
+_CALLS_TO_TRY = 6  # Not every rule can be broken, and alone, in every call.
 
 
 def draw_batch(

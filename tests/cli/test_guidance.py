@@ -115,8 +115,11 @@ def test_mutate_tells_what_the_corpus_misses_and_leaves_the_source_alone(cli):
 def test_a_far_tensor_shows_an_index_that_overflows_32_bits(cli):
     assert search(cli, *kernel(), "--far", out="sound") == []
     target = kernel("const int64_t place", "const int place")
-    assert search(cli, *target, out="near") == []
-    finding, *_ = search(cli, *target, "--far")
+    assert search(cli, *target, "--no-far", out="near") == []
+    Path("opwitness.toml").write_text("far = false")
+    assert search(cli, *target, out="configured") == []
+    Path("opwitness.toml").unlink()
+    finding, *_ = search(cli, *target)
     assert finding["elements"] <= 3 and "far-strided" in finding["trigger"]
     assert script_fails(Path("run", finding["repro"]))
     assert cli("replay", Path("run", finding["case"]), *target).code == 1

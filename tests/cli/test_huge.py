@@ -35,6 +35,24 @@ static OwStatus neg(OwCall *call) {
 }
 OW_KERNEL_FOR("aten.neg.default", neg, "uint8 contiguous legal static")
 """
+CAT = """\
+#include <string.h>
+#include "opwitness.h"
+static OwStatus cat(OwCall *call) {
+  const OwValue *list = &call->args[0];
+  const OwTensor *out = &call->outputs[0].tensor;
+  OW_SUPPORT(call, call->args[1].integer % out->ndim == 0, "only along rows");
+  int64_t written = 0;
+  for (int64_t n = 0; n < list->length; n++) {
+    const OwTensor *part = list->items[n].tensor;
+    const int64_t bytes = ow_numel(part);
+    if (bytes) memcpy(OW_DATA(uint8_t, out) + written, OW_DATA(uint8_t, part), (size_t)bytes);
+    written += bytes;
+  }
+  return OW_OK;
+}
+OW_KERNEL_FOR("aten.cat.default", cat, "uint8 contiguous legal static")
+"""
 IN_PYTHON = """\
 def embedding(weight, indices, *options):
     if indices.numel() > 1000:
@@ -64,9 +82,10 @@ def search(cli, file, source, *flags, out="run"):
             "memory",
         ),
         ("neg.c", NEG, NEG.replace("(int)", "").replace("int ", "int64_t "), "unwritten"),
+        ("cat.c", CAT.replace("const int64_t bytes", "const int bytes"), CAT, "memory"),
         ("lookup.py", IN_PYTHON, IN_PYTHON.replace(".int()", ""), "value"),
     ],
-    ids=["position", "count", "python"],
+    ids=["position", "count", "list", "python"],
 )
 def test_a_contiguous_kernel_that_overflows_32_bits_is_found(cli, file, source, fixed, kind):
     target, findings = search(cli, file, source, "--huge")

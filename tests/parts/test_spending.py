@@ -2,15 +2,25 @@
 
 import random
 
+import toys
 from opwitness.fuzz.feedback.bulky import BulkyShare
 from opwitness.fuzz.feedback.payload_count import PayloadCount, payloads_at
-from opwitness.model.problem import Problem, Symptom, Verdict
+from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.finding_set import FindingSet
+from opwitness.fuzz.triage.queue import Triage
+from opwitness.model.finding import Finding
+from opwitness.model.problem import Assertion, Problem, Symptom, Verdict
+from opwitness.model.signature import Signature
 
 PASSED = Verdict()
 
 
-def failed(site):
-    return Verdict(problems=[Problem(Symptom("aten.a.default", "kernel", "crash", site=site), "")])
+def wrong(output):
+    return Problem(Symptom(toys.OP.name, "kernel", "value", output=output), "", Assertion("value"))
+
+
+def failed(output):
+    return Verdict(problems=(wrong(output),))
 
 
 def level_after(structures, reached_code=False):
@@ -27,12 +37,12 @@ def test_payloads_that_reveal_nothing_become_few_but_some_stay_hostile():
 
 def test_payloads_multiply_while_they_reach_new_code_or_new_symptoms():
     assert level_after([[PASSED, PASSED]] * 10, reached_code=True) == 32
-    assert level_after([[PASSED, failed(str(site))] for site in range(10)]) == 32
+    assert level_after([[PASSED, failed(output)] for output in range(10)]) == 32
 
 
 def test_a_symptom_is_news_only_once_and_only_if_the_first_payload_lacks_it():
-    assert level_after([[PASSED, failed("a")]] * 100) < 2
-    assert level_after([[failed(str(site))] * 2 for site in range(100)]) < 2
+    assert level_after([[PASSED, failed(0)]] * 100) < 2
+    assert level_after([[failed(output)] * 2 for output in range(100)]) < 2
 
 
 def test_bulky_structures_keep_to_their_share_of_the_time():
@@ -48,3 +58,21 @@ def test_bulky_structures_keep_to_their_share_of_the_time():
 def test_an_op_whose_structures_are_all_large_has_no_bulky_ones():
     share = BulkyShare()
     assert not any(share.is_bulky(5000 + extra) for extra in range(100))
+
+
+def test_a_new_symptom_overtakes_a_repeat_which_is_not_lost():
+    case, findings = toys.case(toys.tensor([1.0])), FindingSet()
+    half = {"self.dtype": "float16"}
+    signature = Signature(wrong(0).symptom, ({"self.dtype": ("float16",)},))
+    findings.add(Finding(signature, case, toys.SCHEMA, wrong(0), "", half), None)
+    triage = Triage(findings, tests=lambda *_: True)
+    repeat, new = (Candidate(case, wrong(output), {}) for output in (0, 1))
+    triage.add([repeat, new])
+
+    def next_task(takes_repeats):
+        return triage.next_task(lambda *_: True, is_late=False, takes_repeats=takes_repeats)
+
+    assert next_task(False) is new
+    triage.settle(new, None)
+    assert next_task(False) is None and list(triage.pending()) == [repeat]
+    assert next_task(True) is repeat

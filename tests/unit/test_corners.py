@@ -18,6 +18,7 @@ from opwitness.fuzz.generation.generate import draw_batch
 from opwitness.fuzz.generation.strategies import patterns
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import structure_of
+from opwitness.model.problem import Assertion, Problem, Symptom, Verdict
 from opwitness.model.search_space import SearchSpace
 from support import BAG, batches
 
@@ -110,13 +111,36 @@ def test_an_outlier_is_alone_in_its_row_and_mostly_in_the_tail():
 @pytest.mark.parametrize("name", [BAG, "aten.convolution.default"])
 def test_each_rule_gets_a_fair_share_of_varied_illegal_calls(name):
     op, mutator = all_ops()[name], Mutator(FeedbackState(), random.Random(0))
-    drawn = (draw_batch(mutator.fresh_draw(), op, SearchSpace())[0] for _ in range(900))
+    drawn = (draw_batch(mutator.fresh_draw(), op, SearchSpace())[0] for _ in range(2000))
     illegal = [(rule, each) for each in drawn if (rule := op.spec.broken_rule(each.first_call))]
     counts = Counter(rule.name for rule, _ in illegal)
     fair = len(illegal) / len(op.breakable_rules)
     assert min(counts[rule.name] for rule in op.breakable_rules) >= fair / 4
     with_layouts = [c for _, c in illegal if not all(t.spec.is_plain for t in c.tensors.values())]
     assert len(with_layouts) > len(illegal) / 3
+
+
+def test_a_rule_that_the_kernel_does_not_check_is_broken_more_often():
+    op, mutator = all_ops()[BAG], Mutator(FeedbackState(), random.Random(0))
+    lax = Problem(Symptom(BAG, "kernel", "accepts-invalid"), "", Assertion("accepts-invalid"))
+    counts = Counter()
+    for _ in range(1200):
+        draw = mutator.fresh_draw()
+        if rule := op.spec.broken_rule(draw_batch(draw, op, SearchSpace())[0].first_call):
+            counts[rule.name] += 1
+            problems = (lax,) if rule.name == "mode-known" else ()
+            mutator.learn(draw, [Verdict(rule.name, problems=problems)])
+            mutator.take_stock()
+    (first, most), (_, next_most) = counts.most_common(2)
+    assert first == "mode-known" and most > 4 * next_most
+
+
+@pytest.mark.parametrize(
+    ("name", "option"), [("slice_copy.Tensor", "step"), ("tril.default", "diagonal")]
+)
+def test_an_unbounded_option_sometimes_passes_32_bits(name, option):
+    values = [first.first_call[option] for first, *_ in batches(all_ops()[f"aten.{name}"], 400)]
+    assert 0 < sum(abs(each) >= 2**31 for each in values) < 40
 
 
 def test_one_size_of_a_declared_call_may_be_long():

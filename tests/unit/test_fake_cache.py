@@ -5,7 +5,6 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import map_tensors
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_cache import CachingFakeMode

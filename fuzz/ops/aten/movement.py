@@ -2,8 +2,9 @@
 
 from opwitness.fuzz.generation.strategies import dims
 from opwitness.fuzz.generation.strategies.illegal import at_least, rule, sizes_not_negative, usually
+from opwitness.fuzz.generation.strategies.integers import diagonal, unbounded
 from opwitness.fuzz.generation.strategies.tensors import tensors
-from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving
+from opwitness.fuzz.ops.aten.one_tensor import moving
 from opwitness.fuzz.ops.types import Args, Draw, Shape
 
 
@@ -15,7 +16,8 @@ def _repeats(draw: Draw, dtype: str, shape: Shape) -> Args:
 
 def _rolls(draw: Draw, dtype: str, shape: Shape) -> Args:
     chosen = dims.several(draw, len(shape), least=0)[: len(shape)]
-    return {"shifts": tuple(draw.integer(-9, 9) for _ in chosen or (0,)), "dims": chosen}
+    shifts = tuple(unbounded(draw, draw.integer(-9, 9)) for _ in chosen or (0,))
+    return {"shifts": shifts, "dims": chosen}
 
 
 def _shuffles(draw: Draw, dtype: str, shape: Shape) -> Args:
@@ -64,7 +66,7 @@ OPS = (
         dims.in_range("dims"),
         usually("no-dims-for-a-scalar", lambda a: a["self"].ndim or not a["dims"]),
     ),
-    *moving("tril", lambda draw, dtype, shape: {"diagonal": draw.pick(DIAGONALS)}, least=2),
+    *moving("tril", lambda draw, dtype, shape: {"diagonal": diagonal(draw)}, least=2),
     *moving(
         "pixel_shuffle",
         _shuffles,

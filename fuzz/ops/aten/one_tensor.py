@@ -12,8 +12,6 @@ from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape
 # Draws the arguments other than `self`, given its dtype and shape. It may replace `self` too.
 Options = Callable[[Draw, str, Shape], Args]
 
-DIAGONALS = (0, 1, -1, 2, -3, 200)
-
 
 def no_options(draw: Draw, dtype: str, shape: Shape) -> Args:
     return {}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from opwitness.fuzz.generation.op import mixed_dtypes_among
 from opwitness.fuzz.generation.strategies import dims, operands
 from opwitness.fuzz.generation.strategies.illegal import at_least, has_shape, rule
+from opwitness.fuzz.generation.strategies.integers import unbounded
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.aten.one_tensor import Options, moving
 from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape
@@ -17,12 +18,16 @@ def _size(args: Args) -> int:
     return dims.size_at(args["self"].shape, args["dim" if "dim" in args else "dimension"])
 
 
+def _step(draw: Draw) -> int:
+    return unbounded(draw, draw.pick((1, 1, 2, 3, 7)), signed=False)
+
+
 def _slices(draw: Draw, dtype: str, shape: Shape) -> Args:
-    dim, step = dims.one(draw, len(shape)), draw.pick((1, 1, 2, 3, 7))
+    dim, step = dims.one(draw, len(shape)), _step(draw)
     size = shape[dim]
     start, end = (
-        draw.pick((None, draw.integer(-size - 2, size + 2), draw.integer(0, size), 2**63 - 1))
-        for _ in range(2)
+        draw.pick((None, anywhere, draw.integer(0, size), 2**63 - 1))
+        for anywhere in [unbounded(draw, draw.integer(-size - 2, size + 2)) for _ in range(2)]
     )
     # Most such pairs select nothing.
     if not range(size)[start:end] and not draw.chance(0.15):
@@ -82,7 +87,7 @@ def _narrows_within(args: Args) -> bool:
 def _unfoldings(draw: Draw, dtype: str, shape: Shape) -> Args:
     dim = dims.one(draw, len(shape))
     size = dims.seldom_zero(draw, min(dims.size_at(shape, dim), 9))
-    return {"dimension": dim, "size": size, "step": draw.pick((1, 1, 2, 3, 7))}
+    return {"dimension": dim, "size": size, "step": _step(draw)}
 
 
 def _even_splits(draw: Draw, dtype: str, shape: Shape) -> Args:

@@ -6,9 +6,10 @@ import numpy as np
 
 from opwitness.fuzz.generation.strategies import dims, illegal
 from opwitness.fuzz.generation.strategies.illegal import rule, usually
+from opwitness.fuzz.generation.strategies.integers import diagonal
 from opwitness.fuzz.generation.strategies.tensor_options import STRIDE_FOR_EACH_SIZE
 from opwitness.fuzz.generation.strategies.tensors import dense_tensors, made_contiguous, tensors
-from opwitness.fuzz.ops.aten.one_tensor import DIAGONALS, moving, no_options
+from opwitness.fuzz.ops.aten.one_tensor import moving, no_options
 from opwitness.fuzz.ops.types import Args, Draw, Shape, Spec
 from opwitness.oracles.numerics.reference_calls import as_given
 
@@ -34,7 +35,7 @@ def _expands(args: Args) -> bool:
 
 def _diagonals(draw: Draw, dtype: str, shape: Shape) -> Args:
     first, second = dims.several(draw, len(shape), least=2, most=2)
-    offset = draw.pick(DIAGONALS)
+    offset = diagonal(draw)
     if not draw.chance(0.15):  # Past a corner the diagonal is empty.
         offset = max(min(offset, shape[second] - 1), 1 - shape[first])
     return {"offset": offset, "dim1": first, "dim2": second}

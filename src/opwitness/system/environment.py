@@ -1,5 +1,6 @@
-"""The environment variables that a process needs from its start, if it is to run cases."""
+"""The settings that a process needs from its start, if it is to run cases."""
 
+import gc
 import os
 import sys
 
@@ -22,3 +23,8 @@ def restart_for_running_cases() -> None:
     if not os.environ.pop(_RESTARTED, None):
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(command[0], command, for_running_cases() | {_RESTARTED: "1"})
+
+
+def collect_seldom() -> None:
+    """Importing torch and running cases both make many objects, and hardly any garbage cycles."""
+    gc.set_threshold(50_000)
