@@ -53,6 +53,19 @@ static OwStatus cat(OwCall *call) {
 }
 OW_KERNEL_FOR("aten.cat.default", cat, "uint8 contiguous legal static")
 """
+# Enough for one weight, and a stride as long as the row.
+CONVOLUTION = """\
+#include "opwitness.h"
+static OwStatus convolution(OwCall *call) {
+  const OwTensor *x = call->args[0].tensor, *w = call->args[1].tensor;
+  for (int64_t n = 0; n < x->shape[0]; n++) {
+    const int64_t start = n * x->shape[2];
+    OW_DATA(float, &call->outputs[0].tensor)[n] = OW_DATA(float, x)[start] * *OW_DATA(float, w);
+  }
+  return OW_OK;
+}
+OW_KERNEL_FOR("aten.convolution.default", convolution, "float32 contiguous legal static")
+"""
 IN_PYTHON = """\
 def embedding(weight, indices, *options):
     if indices.numel() > 1000:
@@ -173,3 +186,31 @@ def test_a_plan_that_cannot_be_followed_is_refused(cli, huge, words):
     )
     result = cli("replay", "a.json")
     assert result.code == 2 and words in result.err
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("width", "code"), [("int", 1), ("int64_t", 0)])
+def test_a_convolution_grows_by_its_batch(cli, width, code):
+    Path("conv.c").write_text(CONVOLUTION.replace("int64_t start", f"{width} start"))
+    args = {
+        "input": {
+            "dtype": "float32",
+            "shape": [1, 1, 1000],
+            "values": [{"repeat": 2, "times": 1000}],
+        },
+        "weight": {"dtype": "float32", "shape": [1, 1, 1], "values": [3]},
+        "bias": None,
+        "stride": [1000],
+        "padding": [0],
+        "dilation": [1],
+        "output_padding": [0],
+        "transposed": False,
+        "groups": 1,
+    }
+    stored = {
+        "op": "aten.convolution.default",
+        "args": args,
+        "plan": {"huge": {"padded": ["input"]}},
+    }
+    Path("a.json").write_text(json.dumps(stored))
+    assert cli("replay", "a.json", "--target", "c:conv.c").code == code

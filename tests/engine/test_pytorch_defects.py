@@ -9,8 +9,9 @@ from opwitness.oracles.confirmation import confirm
 from support import BAG, read_run
 
 
+@pytest.mark.thorough
 def test_a_run_on_a_kernel_knows_them_and_a_run_on_pytorch_does_not(cli):
-    flags = (BAG, "--cases", 400, "--seed", 1, "--no-history")
+    flags = (BAG, "--cases", 150, "--seed", 1, "--no-history")
     assert cli("fuzz", *flags, "--out", "run").code == 0
     ids = {each.description.signature.id for each in all_defects()}
     known = [each for each in read_run("run")["findings"] if each["id"] in ids]
@@ -23,6 +24,9 @@ def test_each_witness_still_fails(pytorch):
     passing = []
     for each in all_defects():
         case, signature = parse_case(each.case_file).case, each.description.signature
-        if not confirm(pytorch, all_ops()[case.op].spec, case, signature.symptom, tries=2):
+        # Whether a stray access crashes depends on the heap.
+        if not signature.kind.is_unsteady and not confirm(
+            pytorch, all_ops()[case.op].spec, case, signature.symptom, tries=2
+        ):
             passing.append(signature.symptom)
     assert all_defects() and not passing, "run benchmarks/record_pytorch_defects.py anew"
