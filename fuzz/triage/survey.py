@@ -35,7 +35,13 @@ from opwitness.model.error_size import FAR, ErrorSize, limit_for
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.kinds import kind_of
 from opwitness.model.problem import Problem, SymptomKey, Verdict
-from opwitness.model.routes import PAYLOAD_ASPECTS, Route, follows, without_aspects
+from opwitness.model.routes import (
+    PAYLOAD_ASPECTS,
+    Route,
+    follows,
+    needs_certain_values,
+    without_aspects,
+)
 from opwitness.model.signature import Signature
 from opwitness.model.supported import SupportedInputs
 from opwitness.oracles.runner import Runner
@@ -70,6 +76,8 @@ def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signat
         failures, passed = _sample(
             reproducer.runner, op, case, extent.routes[0], problem.symptom.key
         )
+        if needs_certain_values(signature.routes[0]):
+            failures += _with_plain_values(reproducer, failures)
         own = [each for each in failures if _is_own(each.occurrence, signature, extent, others)]
         extent = replace(extent, passed=passed)
     if witness.error:
@@ -128,6 +136,23 @@ def _sample(
             break
     runner.restart(key[1])
     return failures, f"{_digest(runner, cases)}:{int(bits, 2):x}"
+
+
+def _with_plain_values(reproducer: Reproducer, failures: Sequence[_Failure]) -> list[_Failure]:
+    """Those of the largest failures that remain with plain values.
+
+    A later search tries that too, and would take them for another defect.
+    """
+    op, key = reproducer.op, reproducer.symptom.key
+    largest = sorted((each.case for each in failures), key=lambda case: -case.elements)[:_ROUND]
+    return [
+        _Failure(case, Occurrence.of(problem, features_of(op, case)))
+        for case, verdict in _judged(
+            reproducer.runner, op, map(with_distinct_values, largest), key[1]
+        )
+        for problem in verdict.problems
+        if problem.symptom.key == key and not problem.instead
+    ]
 
 
 def _judged(

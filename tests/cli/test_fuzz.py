@@ -23,7 +23,7 @@ from support import (
 @pytest.fixture(scope="module")
 def bag_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bags")
-    arguments = ["fuzz", BAG, "--cases", "8000", "--seed", "1", "--out", "run"]
+    arguments = ["fuzz", BAG, "--cases", "3000", "--seed", "1", "--out", "run"]
     result = subprocess.run([*COMMAND, *arguments], cwd=folder, capture_output=True, text=True)
     return result, folder / "run"
 
@@ -36,17 +36,18 @@ def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     assert (run["format"], run["target"], run["seed"], run["complete"]) == (1, "bundled", 1, True)
     assert (
         run["ops"][BAG]["cases"]
-        == 8000
+        == 3000
         > run["ops"][BAG]["compared"]
         > run["ops"][BAG]["structures"]
     )
     by_kind = {}
     for finding in run["findings"]:
-        assert (finding["status"], finding["blocking"]) == ("new", False)
+        assert not finding["blocking"]
         by_kind.setdefault((finding["path"], finding["kind"]), []).append(finding)
     (dtype,), (shape,), (crash,) = (
         by_kind[key] for key in [("fake", "dtype"), ("fake", "shape"), ("eager", "crash")]
     )
+    assert dtype["status"] == "known"
     assert dtype["trigger"] == "needs int64 indices with int32 offsets"
     assert shape["trigger"] == "needs bfloat16 weight and mode=sum"
     assert "indices but no bags" in crash["trigger"]

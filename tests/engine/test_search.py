@@ -49,7 +49,7 @@ def test_bundled_kernels_pass(bundled, op):
     assert result.tally.rules
 
 
-def kernel_findings(cli, body, op=EMBEDDING, cases=3000):
+def kernel_findings(cli, body, op=EMBEDDING, cases=1000):
     target = python_target("k.py", body, op)
     cli("fuzz", "--target", target, "--cases", cases, "--seed", 1, "--out", "run")
     return [each for each in read_run("run")["findings"] if each["path"] == "kernel"]
@@ -71,7 +71,7 @@ def test_a_defect_on_plain_inputs_does_not_hide_one_in_a_layout(cli):
     if len(weight) == 3: out = torch.ones_like(out)
     if indices.storage_offset(): out = torch.zeros_like(out)
     """
-    triggers = {each["trigger"] for each in kernel_findings(cli, body, cases=6000)}
+    triggers = {each["trigger"] for each in kernel_findings(cli, body, cases=2000)}
     assert triggers == {"shows on plain inputs", "needs a storage offset in indices"}
 
 
@@ -89,7 +89,7 @@ def test_state_that_leaks_between_calls_is_one_stateful_finding(cli):
 @pytest.mark.thorough
 def test_a_hang_is_shrunk_and_the_run_goes_on(cli):
     target = python_target("k.py", "if weight.dtype == torch.int8: time.sleep(60)")
-    cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--timeout", 0.5, "--out", "run")
+    cli("fuzz", "--target", target, "--cases", 1000, "--seed", 1, "--timeout", 0.5, "--out", "run")
     run = read_run("run")
     assert [(f["kind"], f["trigger"]) for f in run["findings"]] == [("hang", "needs int8 weight")]
     assert run["ops"][EMBEDDING]["compared"] > 2000

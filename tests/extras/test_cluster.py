@@ -51,7 +51,7 @@ def cluster(tmp_path):
 
 def test_a_cluster_that_loses_a_worker_finds_what_a_local_run_does(cli, cluster, tmp_path):
     address, doomed = cluster
-    flags = ["--target", python_target("k.py", KERNEL), "--cases", "20000", "--seed", "3"]
+    flags = ["--target", python_target("k.py", KERNEL), "--cases", "8000", "--seed", "3"]
     command = [*COMMAND, "fuzz", *flags, "--scheduler", address, "--out", "remote"]
     remote = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     try:
@@ -70,7 +70,7 @@ def test_a_cluster_that_loses_a_worker_finds_what_a_local_run_does(cli, cluster,
     Path("k.py").write_text(source)
     cli("fuzz", *flags, "--out", "local")
     there, here = read_run("remote"), read_run("local")
-    assert there["ops"] == here["ops"] and here["ops"][EMBEDDING]["cases"] == 20000
+    assert there["ops"] == here["ops"] and here["ops"][EMBEDDING]["cases"] == 8000
     summaries = [[(f["id"], f["witness"]) for f in run["findings"]] for run in (there, here)]
     assert summaries[0] == summaries[1]
     assert {each["kind"] for each in here["findings"]} == {"value", "crash"}

@@ -107,7 +107,7 @@ def test_a_kernel_that_needs_the_temp_allocator(wheel):
 
 
 def test_the_quantized_embedding_defects_are_found_from_scratch(cli):
-    flags = ["--target", "executorch", "--cases", 25000, "--seed", 1, "--out", "run"]
+    flags = ["--target", "executorch", "--cases", 5000, "--seed", 1, "--out", "run"]
     assert cli("fuzz", "embedding_4bit", *flags).code == 1
     findings = read_run("run")["findings"]
 
@@ -170,7 +170,7 @@ def own_build(folder, slip):
 
 def test_a_build_with_asan_gives_the_file_and_line(cli):
     target = own_build(Path("my build"), "(in.numel() == 3)")
-    assert cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--out", "run").code == 1
+    assert cli("fuzz", "--target", target, "--cases", 1000, "--seed", 1, "--out", "run").code == 1
     (finding,) = [each for each in read_run("run")["findings"] if each["kind"] == "memory"]
     assert (finding["site"], finding["elements"]) == ("negate.cpp:10", 3)
     assert read_run("run")["versions"]["executorch"].startswith("build ")

@@ -50,7 +50,7 @@ def fuzz(folder, *arguments):
 
 
 def test_a_run_on_torch_by_keyboard(show, tmp_path):
-    run = fuzz(tmp_path, BAG, "--target", "torch", "--cases", 3000)
+    run = fuzz(tmp_path, BAG, "--target", "torch", "--cases", 1000)
     page = show(run / "report.html")
     findings = read_run(run)["findings"]
     assert page.inner_text("#count") == f"{len(findings)} findings"

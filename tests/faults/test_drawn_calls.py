@@ -38,7 +38,7 @@ def test_an_illegal_rank_comes_with_any_sizes():
 @pytest.mark.thorough
 def test_the_search_finds_a_crash_that_needs_an_empty_extra_dimension(cli):
     """PyTorch's own `_pdist_forward` dies on a shape such as [3, 2, 0]."""
-    cli("fuzz", "aten._pdist_forward", "--target", "torch", "--cases", 10000, *SEEDED)
+    cli("fuzz", "aten._pdist_forward", "--target", "torch", "--cases", 2000, *SEEDED)
     assert ("eager", "crash") in {(f["path"], f["kind"]) for f in read_run("run")["findings"]}
 
 

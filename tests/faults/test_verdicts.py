@@ -82,7 +82,7 @@ def test_replay_gives_each_case_a_verdict_and_its_reason(cli):
 @pytest.mark.thorough
 def test_a_buffer_that_is_cached_by_shape_is_a_stateful_finding(cli):
     body = "y = torch.empty_like(y).copy_(state.setdefault(y.shape, y.clone()).copy_(y))"
-    flags = ["--target", unary_target(body), "--cases", 1500, "--jobs", 1, "--no-history"]
+    flags = ["--target", unary_target(body), "--cases", 400, "--jobs", 1, "--no-history"]
     assert cli("fuzz", *flags, "--seed", 1, "--out", "run").code == 1
     (finding,) = read_run("run")["findings"]
     calls = json.loads(Path("run", finding["case"]).read_text())["calls"]

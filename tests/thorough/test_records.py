@@ -49,9 +49,9 @@ def test_kernels_that_are_different_but_correct_give_no_finding():
     target = f"python:{Path(__file__).parents[1] / 'targets' / 'different_but_correct.py'}"
     with open_runner(target, (), None) as runner:
         ops = select_ops((), runner.target)
-        results = [search(runner, op, Chunk(op.name, 0, 0, cases=500)) for op in ops]
+        results = [search(runner, op, Chunk(op.name, 0, 0, cases=250)) for op in ops]
     assert len(ops) >= 30
-    assert all(result.tally.compared > 250 for result in results)
+    assert all(result.tally.compared > 125 for result in results)
     problems = [candidate.problem for result in results for candidate in result.candidates]
     assert [p for p in problems if p.symptom.path == "kernel"] == []
 

@@ -95,3 +95,7 @@ def _dtype_family(value: str) -> str:
 def unplaced(text: str) -> str:
     """Drop the positions from list items' labels, since they count the same anywhere."""
     return re.sub(r"\[\d+\]", "", text) if "[" in text else text
+
+
+def needs_certain_values(route: Route) -> bool:
+    return any(aspect_of(name) in VALUE_ASPECTS for name in route)

@@ -14,9 +14,9 @@ from opwitness.model.problem import Symptom
 from opwitness.model.routes import (
     ANY_LAYOUT,
     LAYOUT_ASPECTS,
-    VALUE_ASPECTS,
     Route,
     aspect_of,
+    needs_certain_values,
     unplaced,
 )
 
@@ -90,9 +90,7 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
     @property
     def is_recorded_for_some_values(self) -> bool:
         """Whether it is from a corpus, and needs values that a plain payload does not have."""
-        return self.is_recorded and all(
-            any(aspect_of(name) in VALUE_ASPECTS for name in route) for route in self.routes
-        )
+        return self.is_recorded and all(map(needs_certain_values, self.routes))
 
     def lacks_exact_condition(self, conditions: Mapping[str, Sequence[str]]) -> bool:
         """Whether the conditions have a layout or a half dtype that this defect does not need.
