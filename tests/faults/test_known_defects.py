@@ -184,7 +184,7 @@ def test_a_second_defect_is_new_and_the_first_alone_stays_known(cli, fuzz, seed)
     first, second, shows_second = two_defects(seed)
     supports = "float32 float16 int64 static legal"
     unary_target(first, supports=supports)
-    record(cli, fuzz, "--cases", 1500)
+    record(cli, fuzz, "--cases", 6000 if seed < 3 else 1500)
     cli("corpus", "add", save("second.json", shows_second))
     assert cli("gate", "--strict").code == 0
     seeds = range(100, 120 if seed < 3 else 103)
