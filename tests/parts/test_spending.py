@@ -1,4 +1,4 @@
-"""How a search shares out its time: payloads, bulky structures, and which failure is shrunk next."""
+"""How a search shares out its time: payloads, bulky structures, and what is shrunk next."""
 
 import random
 
