@@ -1,7 +1,8 @@
-"""What a minute of `opwitness fuzz` with default flags tries, beside the release."""
+"""What `opwitness fuzz` tries with default flags, beside the release."""
 
 import json
 import shutil
+import statistics
 from pathlib import Path
 
 from benchmarks.speed.release import OURS, RELEASE, fuzzing, tree_of
@@ -21,12 +22,19 @@ def _counts(context: WorkerContext, tree: Path, out: Path) -> list[int]:
 
 
 def report(session: Session) -> None:
-    folders = {OURS: session.folder / "minute", RELEASE: session.folder / "minute-of-release"}
-    runs = {tool: (tree_of(tool, session.folder), out) for tool, out in folders.items()}
+    trees = {tool: tree_of(tool, session.folder) for tool in (OURS, RELEASE)}
+    runs = {
+        f"{tool} {seed}": (tree, session.folder / f"default run of {tool} {seed}")
+        for seed in session.seeds
+        for tool, tree in trees.items()
+    }
     counts = session.measure(_counts, runs, uses_every_core=True)
+    rows = {
+        tool: zip(*(counts[f"{tool} {n}"] for n in session.seeds), strict=True) for tool in trees
+    }
     print_table(
-        ("In a minute", "cases", "structures", "of convolutions"),
-        ((tool, *(f"{n:,}" for n in each)) for tool, each in counts.items()),
+        ("A default run", "cases", "structures", "of convolutions"),
+        ((tool, *(f"{statistics.mean(each):,.0f}" for each in row)) for tool, row in rows.items()),
     )
-    run = read_run(folders[OURS])
+    run = read_run(runs[f"{OURS} {session.seeds[0]}"][1])
     print("\n- ".join([reach(run), *missed_lines(run)]))

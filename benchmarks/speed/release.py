@@ -32,6 +32,11 @@ def environment_for(tree: Path) -> dict[str, str]:
     return os.environ | {"PYTHONPATH": f"{tree / 'src'}:{tree}"}
 
 
+def no_history(tree: Path) -> list[str]:
+    """The release has no such flag, and keeps no history if it is given `--out`."""
+    return ["--no-history"] if tree == REPOSITORY else []
+
+
 class Reported(NamedTuple):
     """A finding in a kernel, at the moment that its line is printed."""
 
@@ -45,7 +50,7 @@ class Reported(NamedTuple):
 @contextlib.contextmanager
 def fuzzing(tree: Path, out: Path, arguments: Sequence[object]) -> Iterator[Iterator[Reported]]:
     """Run the command with no history and no corpus. Leaving the block ends it."""
-    command = [sys.executable, "-m", "opwitness", "fuzz", "--no-history", f"--out={out.name}"]
+    command = [sys.executable, "-m", "opwitness", "fuzz", f"--out={out.name}", *no_history(tree)]
     started = time.monotonic()
     process = subprocess.Popen(
         [*command, *map(str, arguments)],

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.speed.release import OURS, RELEASE, environment_for, tree_of
+from benchmarks.speed.release import OURS, RELEASE, environment_for, no_history, tree_of
 from benchmarks.speed.samples import PEERS
 from benchmarks.speed.session import Session, print_table
 from opwitness.fuzz.engine.jobs import WorkerContext
@@ -29,7 +29,7 @@ def _seconds(context: WorkerContext, tool: str, tree: Path | None) -> float:
         subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
         return time.monotonic() - started
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--cases=8", "--jobs=1", "--seed=1", "--no-history", "--out=run"]
+        flags = ["--cases=8", "--jobs=1", "--seed=1", "--out=run", *no_history(tree)]
         command = [sys.executable, "-m", "opwitness", "fuzz", "aten.add.Tensor", *flags]
         started, env = time.time(), environment_for(tree)
         subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)

@@ -26,7 +26,7 @@ _PENALTY_FOR_NO_SUPPORT = 4
 
 _LONGEST_CHUNK_SECONDS = 1.5
 # The end of the time is kept for shrinking what the last chunks found.
-_RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.08, 2.0
+_RESERVED_SHARE, _MOST_RESERVED_SECONDS = 0.04, 2.0
 # Shrinking may run on for this long after the deadline. Then failures are only confirmed.
 _GRACE_SECONDS = 1.0
 _HEAD_START_SECONDS = 5.0

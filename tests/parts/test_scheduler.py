@@ -81,7 +81,7 @@ def test_when_failures_are_shrunk():
     assert at(10) is Shrinking.NOTHING  # The op has had no chunk.
     scheduler.next_chunk(0, 1)
     assert (at(1), at(15)) == (Shrinking.UNDER_TEST, Shrinking.ANYTHING)
-    scheduler.count_shrink(4, is_under_test=False, is_repeat=False)
+    scheduler.count_shrink(2, is_under_test=False, is_repeat=False)
     assert (at(15), at(50)) == (Shrinking.UNDER_TEST, Shrinking.ANYTHING)
     assert (at(70), at(70, is_blocked=True)) == (Shrinking.UNDER_TEST, Shrinking.NOTHING)
 

@@ -71,4 +71,4 @@ static OwStatus run(OwCall *call) {
   return OW_OK;
 }
 
-OW_KERNEL_FOR("aten.embedding_bag.default", run, "float32 indices=int64 offsets=int64")
+OW_KERNEL_FOR("aten.embedding_bag.default", run, "float32 indices=int64 offsets=int64 static")

@@ -25,7 +25,7 @@ class Effort:
     patience: int = 4  # After this many shrinks that bring nothing new, failures are only sampled.
     shrinking_ratio: float = math.inf  # The most time for shrinking, per second of searching.
     # The share of time for defects outside the code under test: at first, and in the long run.
-    share_elsewhere: tuple[float, float] = (1 / 8, 1 / 20)
+    share_elsewhere: tuple[float, float] = (1 / 14, 1 / 20)
 
 
 FULL = Effort()
