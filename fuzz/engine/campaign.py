@@ -15,6 +15,7 @@ from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.jobs import TRIES_PER_TASK, Jobs, LocalJobs, Task, WorkerContext
 from opwitness.fuzz.engine.replays import Replays
 from opwitness.fuzz.engine.scheduler import Budget, Scheduler, Shrinking, finite
+from opwitness.fuzz.engine.surveys import Unsurveyed, WaitingSurveys
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
@@ -69,6 +70,7 @@ class Campaign:
         ]
         self._replays = Replays(remembered, budget.seconds and budget.seconds * budget.jobs)
         self._replaying = 0
+        self._surveys = WaitingSurveys(budget.jobs)
         self._running: dict[Future[Any], _Work] = {}
         self._stored: dict[int, tuple[Candidate, Pending]] = {}  # By the candidate's `id`.
 
@@ -122,15 +124,17 @@ class Campaign:
             self._replaying += 1
             take = partial(self._take_replay, remembered)
             return _Work(tasks.replay, last, (remembered,), take, partial(tasks.Replayed, None))
-        takes_repeats = self._scheduler.takes_repeats(now)
+        if self._surveys and not self._surveys.can_wait(self._scheduler.deadline - now):
+            return self._next_survey(last)
+        takes_repeats = self._scheduler.takes_repeats(now) and not self._surveys
         task = self._triage.next_task(self._due(now), is_late=is_late, takes_repeats=takes_repeats)
         if isinstance(task, Candidate):
-            arguments = task, self._triage.signatures_for(task)
-            take, lost = partial(self._take_finding, task), partial(self._as_unshrunk, task)
-            return _Work(tasks.shrink_candidate, last, arguments, take, lost)
+            return self._shrinking(task, last)
         if task:
             take = partial(self._take_recalled, task)
             return _Work(tasks.recall, last, (task,), take, partial(Recalled, [], []))
+        if self._surveys:
+            return self._next_survey(last)
         if chunk := self._scheduler.next_chunk(now, self._jobs.count):
             if not self._budget.cases:
                 chunk = replace(chunk, costly=self._triage.costly_defects(chunk.op))
@@ -140,6 +144,19 @@ class Campaign:
             )
         return None
 
+    def _shrinking(self, candidate: Candidate, deadline: float | None) -> _Work:
+        known = self._triage.signatures_for(candidate)
+        # Only a first finding is sure to keep its id, and so can be told before its survey.
+        postpones = not (self._budget.cases or known or self._findings.has(candidate.symptom.key))
+        take = partial(self._take_unsurveyed if postpones else self._take_finding, candidate)
+        lost = partial(self._as_unshrunk, candidate)
+        return _Work(tasks.shrink_candidate, deadline, (candidate, known, postpones), take, lost)
+
+    def _next_survey(self, deadline: float | None) -> _Work:
+        candidate, finding, _ = self._surveys.take()
+        take = partial(self._take_finding, candidate)
+        return _Work(tasks.survey_finding, deadline, (finding,), take, lambda: finding)
+
     def _due(self, now: float) -> Callable[[str, str], bool]:
         """Whose candidates to shrink now, by op and path. History is replayed first."""
         allowed = self._scheduler.shrinking(
@@ -147,7 +164,8 @@ class Campaign:
         )
         if self._replaying or allowed is Shrinking.NOTHING:
             return lambda op, path: False
-        return self._target.tests if allowed is Shrinking.UNDER_TEST else lambda op, path: True
+        takes_any = allowed is Shrinking.ANYTHING and not self._surveys
+        return (lambda op, path: True) if takes_any else self._target.tests
 
     def _take_chunk(self, chunk: Chunk, result: ChunkResult, seconds: float) -> Iterator[Event]:
         self._triage.add(self._scheduler.take(chunk, result, seconds))
@@ -170,6 +188,17 @@ class Campaign:
                 yield Found(added.finding, self._elapsed, tuple(added.replaces), remembered.id)
         if result.state:
             yield Revisited(remembered.id, result.state, self._elapsed)
+
+    def _take_unsurveyed(
+        self, candidate: Candidate, finding: Finding | None, seconds: float
+    ) -> Iterator[Event]:
+        """Tell of the finding at once. Triage holds back its symptom's others until the survey."""
+        if finding and finding.blocking and finding.shrunk and not finding.signature.extent:
+            self._scheduler.count_shrink(seconds, is_under_test=True, is_repeat=False)
+            self._surveys.add(Unsurveyed(candidate, finding, seconds))
+            yield Found(finding, self._elapsed)
+        else:
+            yield from self._take_finding(candidate, finding, seconds)
 
     def _take_finding(
         self, candidate: Candidate, finding: Finding | None, seconds: float

@@ -17,7 +17,7 @@ from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.fuzz.triage import describe
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
-from opwitness.fuzz.triage.witness import make_finding
+from opwitness.fuzz.triage.witness import make_finding, surveyed
 from opwitness.model.case import Case
 from opwitness.model.events import WitnessState
 from opwitness.model.finding import Finding, Remembered
@@ -52,7 +52,11 @@ def recall(context: WorkerContext, deadline: float | None, key: SymptomKey) -> R
 
 
 def shrink_candidate(
-    context: WorkerContext, deadline: float | None, candidate: Candidate, known: Sequence[Signature]
+    context: WorkerContext,
+    deadline: float | None,
+    candidate: Candidate,
+    known: Sequence[Signature],
+    postpones_survey: bool = False,
 ) -> Finding | None:
     runner, op, path = context.runner, context.ops[candidate.case.op], candidate.symptom.path
     is_under_test = runner.target.tests(op.name, path)
@@ -66,12 +70,22 @@ def shrink_candidate(
         records = (each.record for each in stateful if each.record)
         known = [*known, *(each for each in records if not each.reaches(candidate.occurrence))]
         finding = make_finding(
-            runner, op, candidate, known=known, deadline=deadline, surveys=is_under_test
+            runner,
+            op,
+            candidate,
+            known=known,
+            deadline=deadline,
+            surveys=is_under_test,
+            postpones_survey=postpones_survey and not known,
         )
         # Triage has not matched it with the records, or only with those of another kind.
         if finding and (not is_under_test or finding.problem.symptom.key != candidate.symptom.key):
             finding = context.known.mark(runner, op, finding, finding.occurrence)
     return _with_reachability(context, op, finding)
+
+
+def survey_finding(context: WorkerContext, deadline: float | None, finding: Finding) -> Finding:
+    return surveyed(context.runner, context.ops[finding.case.op], finding, deadline)
 
 
 def _as_pytorchs_known_defect(runner: Runner, op: Op, candidate: Candidate) -> Finding | None:

@@ -44,6 +44,9 @@ class FindingSet:
     def signatures(self, key: SymptomKey, *, with_known: bool) -> list[Signature]:
         return [each for each, is_known in self._standings(key) if with_known or not is_known]
 
+    def has(self, key: SymptomKey) -> bool:
+        return any(self._standings(key))
+
     def has_known(self, occurrence: Occurrence) -> bool:
         standings = self._standings(occurrence.symptom.key)
         return any(is_known and each.explains(occurrence) for each, is_known in standings)

@@ -43,7 +43,7 @@ class Reproducer:
         self.budget = ShrinkBudget(deadline, self.effort, self._program_of)
         self.shrinker = Shrinker(op, case, problem, self._simplest_failing, self.budget)
         self._filter = EditFilter(op, case)
-        self._admits, self._always_fresh, self._tries = admits, always_fresh, tries
+        self._admits, self.always_fresh, self._tries = admits, always_fresh, tries
 
     @property
     def case(self) -> Case:
@@ -78,9 +78,7 @@ class Reproducer:
     def _run_once(self, cases: Sequence[Case]) -> list[Verdict]:
         path = self.symptom.path
         is_sequence = len(cases[0].calls) > 1 and not cases[0].plan.separate
-        if self._always_fresh or (
-            is_sequence and self.symptom.is_in_kernel and self.effort.samples
-        ):
+        if self.always_fresh or (is_sequence and self.symptom.is_in_kernel and self.effort.samples):
             self.runner.restart(path)
         # Every step towards a smaller hang would cost the whole limit.
         limit, started = SHORT_TIME_LIMIT if self.kind.is_timeout else None, time.monotonic()

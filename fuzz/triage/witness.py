@@ -51,13 +51,27 @@ def make_finding(
     known: Sequence[Signature] = (),
     deadline: float | None = None,
     surveys: bool = False,
+    postpones_survey: bool = False,
 ) -> Finding | None:
     """Confirm, shrink and describe a candidate. With `surveys`, also measure its extent.
 
-    `None` if it fails only as a `known` defect does, or by no fault of the code's.
+    `None` if it fails only as a `known` defect does, or by no fault of the code's. With
+    `postpones_survey`, a survey that needs nothing but the witness is left to `surveyed`.
     """
     with np.errstate(all="ignore"):
-        return _FindingMaker(runner, op, known, deadline, surveys).run(candidate)
+        return _FindingMaker(runner, op, known, deadline, surveys, postpones_survey).run(candidate)
+
+
+def surveyed(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
+    """The finding with its extent, or as it is if time runs out."""
+    case, problem = finding.case, finding.problem
+    reproducer = Reproducer(runner, op, case, problem, admits=lambda *_: True, deadline=deadline)
+    work = partial(describe.with_extent, reproducer, finding, ())
+    runner.restart(problem.symptom.path)
+    with np.errstate(all="ignore"):
+        return (
+            within_deadline(runner, deadline and deadline + _SECONDS_TO_DESCRIBE, work) or finding
+        )
 
 
 @dataclass
@@ -67,6 +81,7 @@ class _FindingMaker:
     _known: Sequence[Signature]
     _deadline: float | None
     _surveys: bool
+    _postpones_survey: bool
 
     def _in_time(self, work: Callable[..., T], *args: Any, **options: Any) -> T | None:
         last_moment = self._deadline and self._deadline + _SECONDS_TO_DESCRIBE
@@ -152,7 +167,13 @@ class _FindingMaker:
         reproducer, problem = shrunk
         if (finding := self._in_time(describe.describe, reproducer, problem)) is None:
             return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
-        if self._surveys and finding.shrunk:
+        can_wait = (
+            finding.rate == 1
+            and reproducer.effort.samples
+            and problem.symptom.key == candidate.symptom.key
+            and not (reproducer.always_fresh or reproducer.kind.needs_earlier_calls)
+        )
+        if self._surveys and finding.shrunk and not (self._postpones_survey and can_wait):
             finding = (
                 self._in_time(describe.with_extent, reproducer, finding, self._known) or finding
             )

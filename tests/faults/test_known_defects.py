@@ -207,3 +207,14 @@ def test_an_unwritten_element_is_one_defect_whatever_block_the_allocator_reuses(
     plain = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
     assert subprocess.run(command, cwd=tmp_path, env=plain).returncode == 1
     assert [each["kind"] for each in read_run(tmp_path / "run")["findings"]] == ["unwritten"]
+
+
+@pytest.mark.thorough
+def test_a_timed_run_surveys_each_finding_that_it_announced_early(fuzz):
+    unary_target(
+        f"{IN_INT64}\nif x.dtype == torch.half: raise ValueError('no')",
+        supports="int64 float16 legal",
+    )
+    code, findings = fuzz("--time", 12)
+    assert code == 1 and {each["kind"] for each in findings} == {"value", "rejects-valid"}
+    assert all(each["extent"]["passed"] for each in findings)
