@@ -46,7 +46,7 @@ def test_a_repeatable_run_gives_no_chunk_what_others_learned():
 def test_a_timed_run_touches_every_op_first_and_keeps_time_for_shrinking():
     chunks = drain(scheduler_of("abc", seconds=30))
     assert [c.op for c in chunks if c.is_first] == [c.op for c in chunks[:3]] == [*"abc"]
-    assert max(chunk.deadline for chunk in chunks) == 28
+    assert max(chunk.deadline for chunk in chunks) == 28.8
 
 
 def test_news_earns_an_op_more_time_but_starves_no_other():
