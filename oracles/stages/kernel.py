@@ -119,11 +119,15 @@ class KernelStage:
         if not self._capabilities.runs_on_torch:
             return False
         if not outcome.died:
-            return bool(call.rule) and outcome == call.eager
+            return bool(call.rule) and _without_layout(outcome) == _without_layout(call.eager)
         return any(
             each.eager.died or each.eager is SKIPPED or (not each.rule and each.reference.wide.died)
             for each in state.calls
         )
+
+
+def _without_layout(outcome: Outcome) -> Outcome:
+    return replace(outcome, outputs=tuple(each.contiguous() for each in outcome.outputs))
 
 
 def _add(state: CaseState, problem: Problem) -> None:

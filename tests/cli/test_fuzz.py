@@ -44,13 +44,13 @@ def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     for finding in run["findings"]:
         assert not finding["blocking"]
         by_kind.setdefault((finding["path"], finding["kind"]), []).append(finding)
-    (dtype,), (shape,), (crash,) = (
-        by_kind[key] for key in [("fake", "dtype"), ("fake", "shape"), ("eager", "crash")]
-    )
+    (dtype,), (shape,) = by_kind["fake", "dtype"], by_kind["fake", "shape"]
+    (crash,) = [
+        each for each in by_kind["eager", "crash"] if "indices but no bags" in each["trigger"]
+    ]
     assert dtype["status"] == "known"
     assert dtype["trigger"] == "needs int64 indices with int32 offsets"
     assert shape["trigger"] == "needs bfloat16 weight and mode=sum"
-    assert "indices but no bags" in crash["trigger"]
     assert max(each["elements"] for each in (dtype, shape, crash)) <= 3
     assert dtype["trigger"] in result.stdout
     assert "run/report.html" in result.stdout

@@ -259,3 +259,14 @@ def test_each_call_of_a_sequence_has_the_time_limit(cli):
     target = unary_target("time.sleep(0.25)")
     path = save("four.json", case("aten.neg.default", *neg([1]).calls * 4))
     assert cli("replay", path, "--target", target, "--timeout", 0.8).code == 0
+
+
+@pytest.mark.parametrize(("change", "code"), [(".contiguous()", 0), (" + 1", 1)])
+def test_a_kernel_may_give_eagers_values_for_an_illegal_call_in_another_layout(cli, change, code):
+    op = "aten.index_put.default"
+    Path("k.py").write_text(
+        f"import torch\nKERNELS = {{'{op}': lambda *a: torch.ops.{op}(*a){change}}}"
+    )
+    table, mask = tensor([[0, 0], [0, 0]], strides=(1, 2)), tensor([False, False], "bool")
+    save("a.json", case(op, self=table, indices=(mask,), values=tensor([0], "float64")))
+    assert cli("replay", "a.json", "--target", "python:k.py").code == code
