@@ -7,8 +7,9 @@ aten = torch.ops.aten
 
 def wide(value):
     """Contiguous too, since eager misreads some strides in float64 as well."""
-    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-    return value.double().contiguous() if is_float else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.double() if value.is_floating_point() else value).contiguous()
 
 
 def check(op, *args):

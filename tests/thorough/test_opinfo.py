@@ -159,5 +159,5 @@ def test_every_sample_passes_or_shows_a_defect_that_the_corpus_records(pytorch, 
     print(
         f"{total} calls, {compared.total()} compared, {len(+compared)} ops, {samples.beyond} beyond"
     )
-    assert unexplained == {}
+    assert not unexplained, "\n".join(map(str, unexplained.items()))
     assert len(+compared) > 190
