@@ -89,7 +89,7 @@ def test_state_that_leaks_between_calls_is_one_stateful_finding(cli):
 @pytest.mark.thorough
 def test_a_hang_is_shrunk_and_the_run_goes_on(cli):
     target = python_target("k.py", "if weight.dtype == torch.int8: time.sleep(60)")
-    cli("fuzz", "--target", target, "--cases", 1000, "--seed", 1, "--timeout", 0.5, "--out", "run")
+    cli("fuzz", "--target", target, "--cases", 3000, "--seed", 1, "--timeout", 0.5, "--out", "run")
     run = read_run("run")
     assert [(f["kind"], f["trigger"]) for f in run["findings"]] == [("hang", "needs int8 weight")]
     assert run["ops"][EMBEDDING]["compared"] > 2000
