@@ -12,6 +12,13 @@ from opwitness.model.schema import Schema
 from opwitness.model.signature import Signature
 
 
+class Worst(msgspec.Struct, frozen=True):
+    """The case with a finding's trigger that errs most, where that is far more than its witness."""
+
+    case: Case
+    problem: Problem
+
+
 class Finding(msgspec.Struct, frozen=True):
     signature: Signature
     case: Case
@@ -31,6 +38,7 @@ class Finding(msgspec.Struct, frozen=True):
     shrunk: bool = True
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.
+    worst: Worst | None = None
 
     @property
     def blocking(self) -> bool:

@@ -12,6 +12,7 @@ from opwitness.model.error_size import ErrorSize
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.kinds import seriousness
 from opwitness.model.limits import MAX_FILE_BYTES
+from opwitness.model.priority import LEVELS, Level
 from opwitness.model.problem import Symptom
 from opwitness.model.routes import TRAIT, Route, aspect_of
 from opwitness.model.signature import Signature
@@ -22,6 +23,15 @@ from opwitness.system.files import read_text
 T = TypeVar("T")
 
 FORMAT = 1
+
+
+class WorstEntry(msgspec.Struct, frozen=True):
+    """The case with a finding's trigger that errs most, where that is far more than its witness."""
+
+    detail: str
+    witness: str
+    error: ErrorSize
+    case: str | None = None
 
 
 class Entry(msgspec.Struct, dict=True):
@@ -63,6 +73,9 @@ class Entry(msgspec.Struct, dict=True):
     extent: Extent | None = None
     marks: tuple[str, ...] = ()
     former_ids: tuple[str, ...] = ()  # Under which history had it.
+    priority: Level = "normal"
+    priority_reason: str = "its run did not record a priority"
+    worst: WorstEntry | None = None
 
     @property
     def is_news(self) -> bool:
@@ -85,6 +98,7 @@ class Entry(msgspec.Struct, dict=True):
             not self.under_test,
             not self.is_news,
             not self.blocking,
+            LEVELS.index(self.priority),
             seriousness(self),
             self.op,
             self.id,
