@@ -72,7 +72,7 @@ def _preference(entry: Entry) -> tuple[bool, int]:
 
 
 def _moved(entry: Entry, folder: Path) -> Entry:
-    names = ("case", "repro", "repro_c", "test", "evidence")
+    names = ("case", "repro", "repro_c", "test", "issue", "evidence")
     return replace(entry, **{k: str(folder / file) for k in names if (file := getattr(entry, k))})
 
 

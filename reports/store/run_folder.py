@@ -25,6 +25,7 @@ from opwitness.reports.evidence import evidence_for
 from opwitness.reports.formats import FORMATS
 from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.repro.common import ReproContext
+from opwitness.reports.repro.issue import issue_text
 from opwitness.reports.repro.native import native_repro, native_test
 from opwitness.reports.repro.python import python_repro
 from opwitness.reports.store.history import History
@@ -158,8 +159,9 @@ class RunFolder:
         finding, context = event.finding, self._context
         home = f"findings/{finding.signature.id}"
         entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
-        entry.evidence = f"{home}/evidence.json"
+        entry.evidence, entry.issue = f"{home}/evidence.json", f"{home}/issue.md"
         files = {
+            entry.issue: issue_text(finding, entry, context),
             entry.evidence: format_json(evidence_for(finding, context.origin)),
             entry.case: format_case_file(case_file_for(finding, context.environment)),
             f"{home}/repro.py": python_repro(finding, context),

@@ -48,6 +48,7 @@ class Entry(msgspec.Struct, dict=True):
     repro: str | None
     repro_c: str | None = None  # In C or C++.
     test: str | None = None  # For the test suite of the code under test.
+    issue: str | None = None  # The text of a bug report.
     under_test: bool = True
     group: str = ""
     detail: str = ""
