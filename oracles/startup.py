@@ -1,6 +1,5 @@
 """Loads torch, the user's code and the target: the slow start that most commands share."""
 
-import gc
 from collections.abc import Sequence
 
 import torch
@@ -11,14 +10,13 @@ from opwitness.oracles.pytorch.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
 from opwitness.oracles.targets.registry import load_target
 from opwitness.system.child import keep_freed_memory
-from opwitness.system.environment import collect_seldom
+from opwitness.system.environment import collect_seldom, freeze_objects
 
 
 def prepare() -> None:
     """Make this process one that is cheap to fork."""
     warm_up()
-    # A collection in a forked child would otherwise touch, and so copy, every page of torch.
-    gc.freeze()
+    freeze_objects()
     collect_seldom()
     keep_freed_memory()
 
@@ -36,5 +34,5 @@ def open_runner(
     if runner.target.space.symbolic:
         warm_up_tracing()
     torch.set_num_threads(1)  # Again, since a target's package may have raised it.
-    gc.freeze()
+    freeze_objects()
     return runner

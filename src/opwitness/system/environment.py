@@ -1,5 +1,6 @@
 """The settings that a process needs from its start, if it is to run cases."""
 
+import atexit
 import gc
 import os
 import sys
@@ -28,3 +29,11 @@ def restart_for_running_cases() -> None:
 def collect_seldom() -> None:
     """Importing torch and running cases both make many objects, and hardly any garbage cycles."""
     gc.set_threshold(50_000)
+
+
+def freeze_objects() -> None:
+    """Hide today's objects from the collector, which in a fork would touch and copy every page."""
+    gc.freeze()
+    # Frozen cycles are never freed, and extensions such as Triton's report them as leaks at exit.
+    atexit.unregister(gc.unfreeze)
+    atexit.register(gc.unfreeze)
