@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opwitness.kernels_c.toolchain import run_compiler
-from opwitness.system.files import cache_folder, digest_of
+from opwitness.system.files import cache_folder, digest_of, naming
 
 
 def cached_product(
@@ -31,7 +31,8 @@ def cached_product(
     product = scratch / product.name if scratch else product
     with partial_file(product.parent) as partial:
         run_compiler(program, [*arguments, *unkeyed, "-o", str(partial)], folder)
-        _checksum_file(product).write_bytes(digest_of(partial).encode())
+        with naming(_checksum_file(product)):
+            _checksum_file(product).write_bytes(digest_of(partial).encode())
         partial.replace(product)
     return product
 

@@ -127,7 +127,8 @@ def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path)
         finally:
             _running.discard(process)
     if process.returncode:
-        raise OpwitnessError(f"the compiler failed in {folder}:\n{_cause(process, errors)}")
+        cause = _cause(process, errors).splitlines()
+        raise OpwitnessError(f"the compiler failed in {folder}:", *cause)
     return printed
 
 

@@ -43,7 +43,7 @@ class Corpus(Generic[T]):
 
     def require_readable(self) -> None:
         if self.errors:
-            raise OpwitnessError("\n".join(self.errors.values()))
+            raise OpwitnessError(*self.errors.values())
 
 
 Listing = Corpus[Summary]

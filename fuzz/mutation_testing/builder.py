@@ -15,6 +15,7 @@ from opwitness.kernels_c.options import Scratch
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
+from opwitness.system.files import naming
 
 _INCLUDED = re.compile(rb'^\s*#\s*include\s*["<](?:.*/)?([^">]+)', re.MULTILINE)
 
@@ -67,7 +68,8 @@ class MutantBuilder:
         copies.mkdir()
         for file in needed & self.files:
             shutil.copyfile(file, copies / file.name)
-        (copies / mutant.file.name).write_bytes(mutant.source())
+        with naming(copies / mutant.file.name):
+            (copies / mutant.file.name).write_bytes(mutant.source())
         given = self._executor.options
         outside = [each for each in self._executor.library.sources if each.parent != self._home]
         options = dataclasses.replace(

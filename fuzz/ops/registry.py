@@ -126,8 +126,13 @@ def is_named_by(pattern: str, name: str) -> bool:
 
 
 def _explain_unknown(pattern: str) -> str:
+    if pattern == "@custom":
+        return (
+            "@custom is empty, since no custom op is loaded; name the file or module that "
+            "registers yours, as in `--import my_ops.py`"
+        )
     if pattern.startswith("@"):
-        sets = sorted({f"@{name}" for op in all_ops().values() for name in op.sets})
+        sets = sorted({"@custom", *(f"@{name}" for op in all_ops().values() for name in op.sets)})
         hint = suggestion(pattern, sets) or "."
         return f"unknown set {pattern!r}{hint} The sets are {', '.join(sets)}."
     if internals.has_op(overload_name(pattern)):

@@ -27,6 +27,7 @@ from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.registry import load_target
 from opwitness.oracles.targets.target import Target
+from opwitness.system.files import naming
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +43,8 @@ def edit_file(path: Path, edits: Mapping[str, str]) -> None:
         if text.count(old) != 1:
             raise OpwitnessError(f"cannot plant a defect: {path.name} must hold {old!r} just once")
         text = text.replace(old, new)
-    path.write_text(text)
+    with naming(path):
+        path.write_text(text)
 
 
 @contextlib.contextmanager

@@ -149,10 +149,10 @@ def _load(recipe: _Recipe, channel: socket.socket) -> child.Function:
             end_torch_threads()
         report = watch and (loaded.description, watch.effects())
     except BaseException as error:
-        is_ours = isinstance(error, OpwitnessError)
-        cause = str(error) if is_ours else f"loading raised {type(error).__name__}: {error}"
+        cause = f"loading raised {type(error).__name__}: {error}"
+        lines = error.lines if isinstance(error, OpwitnessError) else cause.splitlines()
         child.flush_streams()
-        child.send(channel, OpwitnessError(cause))
+        child.send(channel, OpwitnessError(*lines))
         os._exit(1)
     child.flush_streams()
     child.send(channel, report)

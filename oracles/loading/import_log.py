@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FrameType, ModuleType
 
-from opwitness.system.files import digest_of
+from opwitness.system.files import digest_of, naming
 
 # A cluster compares these packages by version, and not file by file.
 _FRAMEWORK = frozenset({"opwitness", "torch", "numpy", *sys.stdlib_module_names})
@@ -47,7 +47,7 @@ class ImportLog:
         if is_framework(name) or not (package in self._packages or self._is_asked_by_user()):
             return
         self._packages.add(package)
-        with self._file.open("a") as log:
+        with naming(self._file), self._file.open("a") as log:
             log.write(json.dumps([name, digest_or_none(file_in(find_spec(name, path)))]) + "\n")
 
     def _is_asked_by_user(self) -> bool:

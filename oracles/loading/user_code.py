@@ -71,7 +71,8 @@ def _explained(place: str, load: Callable[[], ModuleType]) -> ModuleType:
             return load()
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}{_where(error)}"
-        raise OpwitnessError(f"cannot import {place}: {cause}") from None
+        first, *others = cause.splitlines()
+        raise OpwitnessError(f"cannot import {place}: {first}", *others) from None
 
 
 def _import_file(path: Path) -> ModuleType:

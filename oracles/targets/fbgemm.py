@@ -22,7 +22,7 @@ def load_fbgemm() -> Target:
     try:
         version = import_quietly(_MODULE).__version__
     except OpwitnessError as error:
-        raise OpwitnessError(f"{error}\n{_ADVICE}") from None
+        raise OpwitnessError(*error.lines, _ADVICE) from None
     names = internals.registered_ops()
     own = frozenset(name for name in names if name.startswith("fbgemm."))
     return Target(

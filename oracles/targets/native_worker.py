@@ -96,8 +96,12 @@ class _WorkerForkServer(ForkServer):
         elif re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
             advice = INSTALL_HINT
         stage = "while it loaded the kernels" if is_loading else "before it loaded the kernels"
-        lines = (f"the kernels' worker did not start: it {how} {stage}.", said, advice)
-        raise OpwitnessError("\n".join(filter(None, lines)))
+        lines = (
+            f"the kernels' worker did not start: it {how} {stage}.",
+            *said.splitlines(),
+            advice,
+        )
+        raise OpwitnessError(*filter(None, lines))
 
 
 def _end_of_log(log: IO[bytes]) -> str:

@@ -64,7 +64,7 @@ def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     if reach := words.reach(run):
         out.print(reach)
     out.print(words.run_verdict(run), style="bold")
-    out.print(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")
+    out.print(printable(f"Report: {folder / 'report.html'} and {folder / 'report.md'}"))
 
 
 def _print_counts(out: Console, tallies: dict[str, Tally]) -> None:

@@ -8,7 +8,18 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
 class OpwitnessError(Exception):
-    """Bad usage, bad input, or a machine that cannot run the job."""
+    """Bad usage, bad input, or a machine that cannot run the job.
+
+    The first argument is the message, and any others are the lines below it. Each is shown as one
+    line, so a newline in a file's name cannot start another.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        return tuple(map(str, self.args))
 
 
 class FieldError(OpwitnessError):

@@ -38,7 +38,8 @@ def main(descriptor: int) -> None:
                 deadline = None if seconds is None else time.time() + seconds
                 result = task(context, deadline, *arguments)
             except OpwitnessError as error:
-                result = OpwitnessError(f"on {socket.gethostname()}: {error}")
+                first, *others = error.lines
+                result = OpwitnessError(f"on {socket.gethostname()}: {first}", *others)
             except Exception:
                 result = RuntimeError(traceback.format_exc())
             modules |= imported.take()

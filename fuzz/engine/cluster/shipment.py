@@ -28,6 +28,7 @@ from opwitness.oracles.loading.import_log import digest_or_none
 from opwitness.oracles.loading.user_code import resolved
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
+from opwitness.system.files import naming
 
 _MOST_BYTES = 256 << 20
 _ABSOLUTE_PATH = re.compile(r"(^|^-[A-Za-z]+|[,=])(/[^,]*)")
@@ -100,8 +101,10 @@ class Shipment(msgspec.Struct, frozen=True):
 
     def _unpack(self, root: Path) -> None:
         for name, content in self.files.items():
-            Path(f"{root}{name}").parent.mkdir(parents=True, exist_ok=True)
-            Path(f"{root}{name}").write_bytes(content)
+            path = Path(f"{root}{name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with naming(path):
+                path.write_bytes(content)
         if self.folder:
             Path(f"{root}{self.folder}").mkdir(parents=True, exist_ok=True)
         sys.path[:0] = [f"{root}{each}" for each in self.search_path]

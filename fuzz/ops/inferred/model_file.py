@@ -48,7 +48,7 @@ def calls_in_model(path: Path) -> dict[str, list[Args]]:
         advice = "It must come from torch.export.save, and --import must load its custom ops."
         cause = str(error).strip().partition("\n")[0][:300]
         cause = f"it lacks the field {cause}" if isinstance(error, KeyError) else cause
-        raise OpwitnessError(f"{path}: cannot load the model: {cause}\n{advice}") from None
+        raise OpwitnessError(f"{path}: cannot load the model: {cause}", advice) from None
 
 
 class _Recorder(internals.DispatchMode):

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import click
-
+from opwitness.cli.messages import warn
 from opwitness.cli.options import DEFAULT_HISTORY
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.feedback.state import FeedbackState
@@ -21,7 +20,7 @@ def open_history(named: Path | None) -> History | None:
     except (OpwitnessError, OSError) as error:
         if named:
             raise
-        click.echo(f"warning: no history is kept: {error}", err=True)
+        warn(f"no history is kept: {error}")
         return None
 
 

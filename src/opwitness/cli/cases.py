@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import show_error
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
@@ -46,7 +47,7 @@ def _judge(runner: "Runner", stored: "CaseFile", *, surveys: bool = False) -> Ju
 
 def _cannot_tell(causes: list[str], bisect: bool) -> Exit:
     for cause in causes:
-        click.echo(f"error: {cause}", err=True)
+        show_error(cause)
     return Exit.CANNOT_TELL if bisect else Exit.ERROR
 
 
@@ -92,7 +93,8 @@ def replay(
     try:
         runner = replayed.open()
     except OpwitnessError as error:
-        return _cannot_tell([str(error)], bisect)
+        show_error(error.lines[0], error.lines[1:])
+        return _cannot_tell([], bisect)
     entries = []
     with runner:
         given, known = list_cases(places), KnownDefects()
@@ -132,7 +134,8 @@ def replay(
         if entries or any(each.verdict == "passed" for each in results.values()):
             out.print(words.verdict(entries))
     if errors:
-        raise OpwitnessError("\nerror: ".join(errors + unjudged))
+        first, *others = errors + unjudged
+        raise OpwitnessError(first, *(f"error: {each}" for each in others))
     if any(entry.blocking for entry in entries):
         return Exit.BLOCKED
     return _cannot_tell(unjudged, bisect) if unjudged else Exit.CLEAN

@@ -11,6 +11,7 @@ from typing import Any, cast
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import warn
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
@@ -48,7 +49,7 @@ def configured_defaults(group: click.Group) -> dict[str, Any]:
                 if (settings := _read(path)) is not None:
                     return _for_each_command(group, settings)
             elif _may_hold_settings(path):
-                click.echo(f"warning: ignored {str(path)!r}, since {reason}", err=True)
+                warn(f"ignored {str(path)!r}, since {reason}")
                 return {}
     return {}
 

@@ -9,6 +9,7 @@ import click
 
 from opwitness.cli import options
 from opwitness.cli.gate import gate_corpus, gate_options
+from opwitness.cli.messages import say, warn
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
@@ -57,7 +58,6 @@ def add(
     from opwitness.cli import recording
     from opwitness.fuzz.corpus.edits import MustPassError, editing
     from opwitness.fuzz.corpus.files import list_cases
-    from opwitness.reports.words import printable
 
     if regression and excuse:
         raise click.UsageError("--regression and --excuse are opposites")
@@ -86,11 +86,11 @@ def add(
                 else:
                     path, changed = editor.add(source, summary, may_excuse=excuse)
             except MustPassError as error:
-                click.echo(printable(f"not added: {error}"), err=True)
+                say(f"not added: {error}", err=True)
                 status = Exit.BLOCKED
                 continue
             verb = "added" if is_new else "updated" if changed else "already in"
-            click.echo(printable(f"{verb} {path} ({_defects(editor.listing.cases[path])})"))
+            say(f"{verb} {path} ({_defects(editor.listing.cases[path])})")
     return status
 
 
@@ -111,7 +111,6 @@ def promote(
 ) -> None:
     """Turn the recorded defects that the target has fixed into regression cases."""
     from opwitness.fuzz.corpus.edits import editing
-    from opwitness.reports.words import printable
 
     folder = folder or corpus_folder
     listing, results, _ = gate_corpus(folder, setup, only, jobs)
@@ -120,7 +119,7 @@ def promote(
         for result in fixed:
             for path in editor.twins_beside(result.path, listing.cases[result.path]):
                 if editor.forget(path, result.fixed):
-                    click.echo(printable(f"promoted {path}"))
+                    say(f"promoted {path}")
     if not fixed:
         click.echo("no recorded defect is fixed")
     listing.require_readable()
@@ -167,7 +166,6 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
     """List the cases, and the defects that each records."""
     from opwitness.fuzz.corpus.files import list_corpus
     from opwitness.model.run import format_json
-    from opwitness.reports.words import printable
 
     kept = list_corpus(folder or corpus_folder)
     if as_json:
@@ -179,9 +177,9 @@ def list_cases(folder: Path | None, corpus_folder: Path, as_json: bool) -> None:
         click.echo(format_json({"cases": rows}), nl=False)
     else:
         for path, summary in kept.cases.items():
-            click.echo(printable(f"{path}  {summary.op}  {_defects(summary)}"))
+            say(f"{path}  {summary.op}  {_defects(summary)}")
     for reason in kept.without_record.values():
-        click.echo(f"warning: {reason}", err=True)
+        warn(reason)
     kept.require_readable()
 
 
@@ -204,7 +202,6 @@ def prune(
     from opwitness.fuzz.corpus.edits import editing, linked_files
     from opwitness.fuzz.corpus.files import existing
     from opwitness.fuzz.corpus.pruning import find_redundant
-    from opwitness.reports.words import printable
 
     folder, removed = folder or corpus_folder, "would remove" if dry_run else "removed"
     with contextlib.ExitStack() as stack:
@@ -217,9 +214,9 @@ def prune(
             try:
                 editor.merge(repeat, original, dry_run=dry_run)
             except OpwitnessError as error:
-                click.echo(printable(f"kept {repeat}, a repeat of {error}"))
+                say(f"kept {repeat}, a repeat of {error}")
             else:
-                click.echo(printable(f"{removed} {repeat}, a repeat of {original}"))
+                say(f"{removed} {repeat}, a repeat of {original}")
         if not repeats:
             click.echo("no case repeats another in its folder with the same records")
         if runner:
@@ -228,5 +225,5 @@ def prune(
             for path in redundant:
                 if not dry_run:
                     path.unlink()
-                click.echo(printable(f"{removed} {path}, which reaches only what others do"))
+                say(f"{removed} {path}, which reaches only what others do")
             click.echo(f"{count - len(redundant)} of {count} cases stay")

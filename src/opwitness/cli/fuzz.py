@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import warn
 from opwitness.cli.options import DEFAULT_CORPUS, DEFAULT_HISTORY, Exit
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.derived import FLAGS
@@ -33,7 +34,7 @@ def _check_room_for_far_tensors(*, is_needed: bool) -> None:
         cause = "this host cannot reserve the addresses that far strides span"
         if is_needed:
             raise OpwitnessError(f"--far cannot run, since {cause}")
-        click.echo(f"warning: {cause}, so none are drawn", err=True)
+        warn(f"{cause}, so none are drawn")
 
 
 @click.command()
@@ -160,7 +161,7 @@ def fuzz(
     setup = dataclasses.replace(setup, examples=examples)
     ops = {op.name: setup.with_examples(op) for op in chosen}
     if not (patterns or model_file) and (unknown := target_ops_without_records(runner.target)):
-        click.echo(f"warning: opwitness has no record for {', '.join(unknown)}", err=True)
+        warn(f"opwitness has no record for {', '.join(unknown)}")
     known = session.known_defects(
         corpus_folder or DEFAULT_CORPUS, runner, ops, named=corpus_folder is not None
     )
@@ -222,10 +223,10 @@ def fuzz(
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)
     for warning in folder.warnings:
-        click.echo(f"warning: {warning}", err=True)
+        warn(warning)
     for each in derived:
         if left := [op for op, tally in run.ops.items() if not each.was_compared(tally)]:
-            click.echo(f"warning: no {each.name} call was compared for {', '.join(left)}", err=True)
+            warn(f"no {each.name} call was compared for {', '.join(left)}")
 
     if not complete:
         return Exit.INTERRUPTED

@@ -9,6 +9,7 @@ import click
 from opwitness.cli import options
 from opwitness.cli.options import DEFAULT_CORPUS, Exit
 from opwitness.errors import OpwitnessError
+from opwitness.system.files import naming
 
 if TYPE_CHECKING:
     from opwitness.fuzz.corpus.files import Listing
@@ -96,7 +97,7 @@ def gate(
         _tell_github(results, environment, strict=strict)
     if listing.errors:
         heading = f"{plural(len(listing.errors), 'case file')} could not be read:"
-        raise OpwitnessError("\n".join([heading, *listing.errors.values()]))
+        raise OpwitnessError(heading, *listing.errors.values())
     if all(result.status == "skipped" for result in results):
         cause = f"{corpus_folder} has no case that {setup.target} runs"
         raise OpwitnessError(f"nothing was compared: {cause}")
@@ -110,5 +111,5 @@ def _tell_github(results: "list[CaseResult]", environment: "Platform", *, strict
         for line in github.annotations(results, strict=strict):
             click.echo(line)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as file:
+        with naming(Path(summary)), Path(summary).open("a", encoding="utf-8") as file:
             file.write(github.step_summary(results, environment, strict=strict))

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import say
 from opwitness.cli.workflows import workflows_for
 from opwitness.errors import OpwitnessError
 from opwitness.model.target_names import names_a_file
@@ -69,14 +70,15 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     files |= workflows_for(home)
     if _is_configured(home / "pyproject.toml"):
         del files[home / "opwitness.toml"]
-        click.echo(f'kept {home / "pyproject.toml"}; set target = "c:kernels" there')
+        say(f'kept {home / "pyproject.toml"}; set target = "c:kernels" there')
     for path, text in files.items():
         is_there = path.exists() or path.is_symlink()
         if not is_there:
             write_atomically(path, text)
-        click.echo(f"{'kept' if is_there else 'wrote'} {path}")
+        say(f"{'kept' if is_there else 'wrote'} {path}")
     move = f"cd {shlex.quote(str(home))} && " if home != Path() else ""
-    click.echo(f"\nPut your kernel into {adapter}, and run `{move}opwitness fuzz`.")
+    click.echo()
+    say(f"Put your kernel into {adapter}, and run `{move}opwitness fuzz`.")
 
 
 def _is_configured(pyproject: Path) -> bool:

@@ -13,6 +13,7 @@ import click
 from opwitness import __version__
 from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mutate, selftest
 from opwitness.cli.config import configured_defaults
+from opwitness.cli.messages import say, show_error
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
@@ -59,42 +60,54 @@ def _status_of(arguments: list[str] | None) -> int:
     try:
         return int(opwitness.main(arguments, "opwitness", standalone_mode=False) or Exit.CLEAN)
     except click.ClickException as error:
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.message = error.message.replace("\n", "\\n").replace("\r", "\\r")
         error.show()
     except (click.Abort, KeyboardInterrupt):
         click.echo("interrupted", err=True)
         return Exit.INTERRUPTED
     except OpwitnessError as error:
-        click.echo(f"error: {error}", err=True)
+        show_error(error.lines[0], error.lines[1:])
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"error: {place}{error.strerror or error}", err=True)
+        show_error(f"{place}{error.strerror or error}")
     except Exception:
         # Python's own status for this is 1, which would read as a finding.
-        traceback.print_exc()
-        click.echo("error: this is a bug in opwitness; please report it", err=True)
+        for line in traceback.format_exc().splitlines():
+            say(line, err=True)
+        show_error("this is a bug in opwitness; please report it")
     return Exit.ERROR
 
 
 class _Output(io.FileIO):
     """A stream that ignores a broken pipe, so that `| head` does not change the exit status."""
 
+    _has_failed = False  # Python flushes again as it exits, and the error has been shown by then.
+
     def write(self, data: "ReadableBuffer") -> int:
         try:
-            return super().write(data)
+            return memoryview(data).nbytes if self._has_failed else super().write(data)
         except BrokenPipeError:
             return memoryview(data).nbytes
+        except OSError as error:
+            error.filename = self.name
+            self._has_failed = True
+            raise
 
 
-def _forgiving(stream: TextIO | None) -> TextIO:
+def _forgiving(stream: TextIO | None, name: str) -> TextIO:
     if stream is None:  # It was closed when the program started.
         return Path(os.devnull).open("w")
-    raw = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    output = _Output(stream.fileno(), "w", closefd=False)
+    output.name = name
+    raw = io.BufferedWriter(output)
     # Escape characters that the locale cannot encode, which a note or a path may hold.
     return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
 
 
 def main() -> NoReturn:
-    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
+    sys.stdout = _forgiving(sys.stdout, "standard output")
+    sys.stderr = _forgiving(sys.stderr, "standard error")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run())

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-import click
 from msgspec.structs import replace
 
 from opwitness.cli import session
+from opwitness.cli.messages import warn
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import Listing
 from opwitness.fuzz.corpus.known import precise_records
@@ -79,7 +79,7 @@ def _those_that_run(setup: TargetOptions, listing: Listing) -> list[Path]:
         runner = setup.open()
     except OpwitnessError as error:
         advice = "`opwitness corpus pin` notes later which cases it runs"
-        click.echo(f"warning: {setup.target} did not load; {advice}: {error}", err=True)
+        warn(f"{setup.target} did not load; {advice}: {error}")
         return []
     with runner:
         return [result.path for result in run_gate(runner, listing) if not result.skipped]

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from opwitness.cli.messages import warn
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import Listing, is_run_folder, list_cases
 from opwitness.fuzz.corpus.known import KnownDefects
@@ -105,11 +106,11 @@ def known_defects(
 ) -> KnownDefects:
     """The corpus's defects. A missing corpus only makes more findings new, so it is no error."""
     if named and not folder.is_dir():
-        click.echo(f"warning: {folder} is not a folder, so no defect is known", err=True)
+        warn(f"{folder} is not a folder, so no defect is known")
     listing = list_cases([folder] if folder.is_dir() else [])
     if named:
         listing.require_readable()
     # A folder that nobody named may be another tool's.
     for error in listing.errors.values():
-        click.echo(f"warning: {error}", err=True)
+        warn(error)
     return KnownDefects.listed_in(listing, runner.target.environment, ops)

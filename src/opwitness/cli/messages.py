@@ -1,0 +1,24 @@
+"""Prints lines that may hold a user's text, such as a file's name or a key of a case file."""
+
+import re
+from collections.abc import Iterable
+
+import click
+
+
+def say(line: str, *, err: bool = False) -> None:
+    """Print one line, which neither a terminal nor a CI runner will act on."""
+    from opwitness.reports.words import printable
+
+    # GitHub runs a line that begins with `::` as a command, however far it is indented.
+    click.echo(re.sub(r"^(\s*)::", r"\1\\x3a:", printable(line)), err=err)
+
+
+def warn(line: str) -> None:
+    say(f"warning: {line}", err=True)
+
+
+def show_error(message: str, details: Iterable[str] = ()) -> None:
+    say(f"error: {message}", err=True)
+    for line in details:
+        say(line.expandtabs(), err=True)
