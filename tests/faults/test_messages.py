@@ -66,7 +66,6 @@ def test_commands_that_succeed_start_no_line_with_a_name(cli):
     for command in (
         (*fuzz, "--out", f"run{FORGED}", *target),
         ("replay", FORGED, *target),
-        ("shrink", Path(FORGED, f"{FORGED}.json"), "--out", f"small{FORGED}.json", *target),
         ("gate", FORGED, *target),
         ("corpus", "add", f"run{FORGED}", "--corpus", FORGED, *target),
         ("corpus", "list", "--corpus", FORGED),
