@@ -41,6 +41,7 @@ def now() -> str:
 @contextlib.contextmanager
 def _transaction(path: Path, *, writes: bool = True) -> Iterator[sqlite3.Connection]:
     """A transaction on a connection of its own, since none may be open when this process forks."""
+    history_schema.require_recent_sqlite()
     try:
         database = sqlite3.connect(path, _SECONDS_TO_WAIT_FOR_OTHERS, isolation_level=None)
         with contextlib.closing(database), database:
@@ -52,17 +53,29 @@ def _transaction(path: Path, *, writes: bool = True) -> Iterator[sqlite3.Connect
 
 def read_records(path: Path) -> list[Record]:
     """Every finding in a history of any format, which is left as it is."""
-    query = """SELECT json_object('target', f.target, 'id', id, 'symptom', json(symptom),
-            'trigger', trigger, 'state', state,
-            'first_seen', first.started, 'first_versions', json(first.versions),
-            'last_seen', last.started, 'last_versions', json(last.versions))
+    query = """SELECT f.target, id, symptom, trigger, state,
+            first.started, first.versions, last.started, last.versions
         FROM findings AS f JOIN runs AS first ON first.token = first_seen_in
             JOIN runs AS last ON last.token = last_seen_in
         ORDER BY f.target, first.rowid, id"""
     with _transaction(path, writes=False) as database:
         if not history_schema.format_of(database, path):
             return []
-        return [msgspec.json.decode(text, type=Record) for (text,) in database.execute(query)]
+        rows = database.execute(query).fetchall()
+    return [
+        Record(
+            target,
+            key,
+            _symptom(symptom),
+            trigger,
+            state,
+            first,
+            json.loads(old),
+            last,
+            json.loads(new),
+        )
+        for target, key, symptom, trigger, state, first, old, last, new in rows
+    ]
 
 
 class History:

@@ -1,5 +1,6 @@
 """The tables of a history, and how those of an earlier format become today's."""
 
+import json
 import sqlite3
 from pathlib import Path
 
@@ -25,12 +26,23 @@ _MIGRATIONS = (
             target TEXT NOT NULL, op TEXT NOT NULL, genomes TEXT NOT NULL,
             PRIMARY KEY (target, op))""",
         "ALTER TABLE findings ADD COLUMN blocking INT NOT NULL DEFAULT 0",
-        "UPDATE findings SET blocking = json_extract(symptom, '$.path') = 'kernel'",
+        "UPDATE findings SET blocking = path_of(symptom) = 'kernel'",
         "ALTER TABLE findings ADD COLUMN description TEXT",
     ),
 )
+OLDEST_SQLITE = (3, 24)  # The first with ON CONFLICT ... DO UPDATE.
 FORMAT = len(_MIGRATIONS)
 _COLUMNS = {"runs": "token", "findings": "first_seen_in", "counts": "fixed"}
+
+
+def require_recent_sqlite() -> str:
+    """The version of the SQLite that Python uses, unless it is too old."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        oldest = ".".join(map(str, OLDEST_SQLITE))
+        raise OpwitnessError(
+            f"history needs SQLite {oldest} or later, and this Python has {sqlite3.sqlite_version}"
+        )
+    return sqlite3.sqlite_version
 
 
 def format_of(database: sqlite3.Connection, path: Path) -> int:
@@ -48,6 +60,8 @@ def format_of(database: sqlite3.Connection, path: Path) -> int:
 
 def bring_up_to_date(database: sqlite3.Connection, path: Path) -> None:
     found = format_of(database, path)
+    # SQLite's own JSON functions may be left out of a build before 3.38.
+    database.create_function("path_of", 1, lambda symptom: json.loads(symptom)["path"])
     for reached, statements in enumerate(_MIGRATIONS[found:], found + 1):
         for statement in (*statements, f"PRAGMA user_version = {reached}"):
             database.execute(statement)
