@@ -1,5 +1,5 @@
 # Searches for new defects every night, on several machines, and merges what they find.
-# To use it in your project, change the install lines and TARGET.
+# To use it in your project, change the install steps and TARGET.
 name: opwitness nightly
 
 on:
@@ -24,14 +24,17 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
-      - run: pip install --constraint constraints.txt '.[executorch]'
+      - run: |
+          pip install uv
+          uv pip install --system --torch-backend cpu --constraint constraints.txt torch
+          pip install --constraint constraints.txt '.[executorch]'
       # A cache cannot be overwritten, so each night saves a new one and restores the latest.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: history.sqlite
           key: opwitness-history-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -39,14 +42,15 @@ jobs:
       # Status 1 is a finding. The report fails for it, so that this job can save its history.
       - run: >
           opwitness fuzz --target "$TARGET" --time 1h --seed "$GITHUB_RUN_ID"
-          --shard "$SHARD" --history history.sqlite --out run || test $? -eq 1
+          --shard "$SHARD" --history history.sqlite --out "shards/$NUMBER" || test $? -eq 1
         env:
+          NUMBER: ${{ matrix.shard }}
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
-          path: run
+          path: shards
 
   report:
     needs: fuzz
@@ -54,18 +58,22 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
-      - run: pip install --constraint constraints.txt .
-      - uses: actions/download-artifact@v4
+      - run: |
+          pip install uv
+          uv pip install --system --torch-backend cpu --constraint constraints.txt torch
+          pip install --constraint constraints.txt .
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
+          merge-multiple: true
           path: shards
       - run: opwitness report shards/* --format html --out report.html
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: report
           path: report.html

@@ -9,13 +9,18 @@ from pathlib import Path
 import click
 
 from opwitness.cli import options
+from opwitness.cli.install_source import chosen_source, own_source
 from opwitness.cli.messages import say
-from opwitness.cli.workflows import workflows_for
+from opwitness.cli.workflows import repository_of, workflows_for
 from opwitness.errors import OpwitnessError
 from opwitness.model.target_names import names_a_file
 from opwitness.system.files import write_atomically
 
 _DEFAULT_OP = "aten.relu.default"
+_NO_SOURCE = (
+    "CI cannot reach the place that this opwitness came from. Set OPWITNESS in each workflow to a "
+    "git URL, a wheel's URL or a path in the repository, as `init --install SOURCE` does."
+)
 _CONFIGURATION = """\
 target = "c:kernels"
 corpus = "corpus"
@@ -34,8 +39,14 @@ link = []
 @click.argument("name", metavar="[OP]", default=_DEFAULT_OP)
 @options.folder("--dir", "home", default=".", help="[default: this folder]")
 @click.option("--cpp", is_flag=True, help="Write the adapter as a C++ file.")
+@click.option(
+    "--install",
+    metavar="SOURCE",
+    help="What the workflows install: a git URL, a wheel's URL or a path in the repository.  "
+    "[default: where this opwitness came from]",
+)
 @options.imports
-def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
+def init(name: str, home: Path, cpp: bool, install: str | None, imports: tuple[str, ...]) -> None:
     """Set a project up to fuzz its own kernel for OP, which is aten.relu.default if not given.
 
     Writes the configuration, an adapter, a corpus and CI workflows. No file is overwritten.
@@ -46,6 +57,7 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     from opwitness.model.case_file import CaseFile, format_case_file
     from opwitness.reports.repro.adapter import adapter_source, function_name
 
+    source = chosen_source(install) if install else own_source(repository_of(home))
     with session.options_for("torch", imports, None).open() as runner:
         named = select_ops([name], runner.target)
         functional = [op for op in named if not op.schema.writes_result] or named
@@ -67,7 +79,10 @@ def init(name: str, home: Path, cpp: bool, imports: tuple[str, ...]) -> None:
     for at, each in enumerate(calls, 1):
         stored = CaseFile(each.case, op.schema, targets=("c:kernels",))
         files[home / "corpus" / f"{stem}--passes-{at}.json"] = format_case_file(stored)
-    files |= workflows_for(home)
+    workflows = workflows_for(home, source)
+    files |= workflows
+    if not all(path.exists() for path in workflows):
+        say(f"The workflows install {source}." if source else _NO_SOURCE)
     if _is_configured(home / "pyproject.toml"):
         del files[home / "opwitness.toml"]
         say(f'kept {home / "pyproject.toml"}; set target = "c:kernels" there')

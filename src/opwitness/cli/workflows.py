@@ -10,14 +10,22 @@ from opwitness.errors import OpwitnessError
 _NAMES = ("opwitness-gate", "opwitness-nightly")
 
 
-def workflows_for(home: Path) -> dict[Path, str]:
-    """Each workflow's path and text. They run in `home`, but GitHub needs them at the root."""
+def repository_of(home: Path) -> Path:
     real = home.resolve()
-    root = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+    return next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+
+
+def workflows_for(home: Path, source: str) -> dict[Path, str]:
+    """Each workflow's path and text. They run in `home`, but GitHub needs them at the root.
+
+    They install opwitness from `source`.
+    """
+    real, root = home.resolve(), repository_of(home)
     inside = real.relative_to(root).as_posix()
     files = {}
     for name in _NAMES:
         text = (resources.files("opwitness.cli") / "templates" / f"{name}.yml").read_text()
+        text = text.replace('OPWITNESS: ""', f"OPWITNESS: {_quoted(source)}")
         if root == real:
             files[home / ".github" / "workflows" / f"{name}.yml"] = text
             continue
@@ -33,6 +41,8 @@ def _working_directory(folder: str) -> str:
 
 
 def _quoted(text: str) -> str:
+    if "${{" in text:
+        raise OpwitnessError(f"a workflow cannot name {text!r}: GitHub expands ${{{{")
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -41,8 +51,6 @@ def _slug(folder: str) -> str:
 
 
 def _run_in(folder: str, workflow: str) -> str:
-    if "${{" in folder:
-        raise OpwitnessError(f"a workflow cannot name the folder {folder!r}: GitHub expands ${{{{")
     lines = []
     for line in workflow.splitlines():
         key, _, value = line.partition(": ")

@@ -1,5 +1,4 @@
 # Fails a change that shows a defect which the corpus does not record.
-# Set the repository variable OPWITNESS to what pip should install: a wheel's path or a git URL.
 name: opwitness gate
 
 on:
@@ -15,11 +14,16 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: pip install "${OPWITNESS:?set the repository variable OPWITNESS}"
+      # The CPU build of torch spares 4 GB of CUDA libraries.
+      - run: |
+          pip install uv
+          uv pip install --system --torch-backend cpu "${OPWITNESS:?set it in this workflow}"
         env:
-          OPWITNESS: ${{ vars.OPWITNESS }}
+          # A git URL, a wheel's URL or a path in this repository. It is written here because a
+          # fork's pull request gets no variables. Never use the bare name, which is not ours.
+          OPWITNESS: ""
       - run: opwitness gate --junit junit.xml
