@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from opwitness.errors import OpwitnessError
+from opwitness.system.capacity import parallel_processes
 
 INSTALL_HINT = (
     "Install gcc and its sanitizer runtimes: `apt-get install gcc libasan8 libubsan1` on Debian "
@@ -134,7 +135,7 @@ def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path)
 
 def in_parallel(builds: Sequence[Callable[[], _T]]) -> list[_T]:
     """Runs functions that call the compiler. An interrupt or a failure ends them all."""
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(parallel_processes()) as pool:
         futures: list[Future[_T]] = []
         try:
             futures += map(pool.submit, builds)

@@ -11,10 +11,12 @@ from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
 from opwitness.oracles.targets.registry import load_target
 from opwitness.system.child import keep_freed_memory
 from opwitness.system.environment import collect_seldom, freeze_objects
+from opwitness.system.host import require_usable_host
 
 
 def prepare() -> None:
     """Make this process one that is cheap to fork."""
+    require_usable_host()
     warm_up()
     freeze_objects()
     collect_seldom()

@@ -47,6 +47,11 @@ static void on_signal(int number, siginfo_t* info, void*) {
   siglongjmp(escape, number != SIGSEGV ? kCrashed : violation.inside ? kWroteInput : kBadAccess);
 }
 
+// Of the signals that end a call as kCrashed. sigabbrev_np would need glibc 2.32.
+static const char* name_of(int number) {
+  return number == SIGFPE ? "SIGFPE" : number == SIGBUS ? "SIGBUS" : "SIGILL";
+}
+
 static struct sigaction asans_handler;
 
 // Lets the fault happen again under ASan's handler, which can report its file and line.
@@ -92,6 +97,6 @@ static Ending call_contained(OpFunction kernel, KernelRuntimeContext& context,
   }
   is_contained = false;
   if (ending == kBadAccess) note("", violation.words);
-  if (ending == kCrashed) note("", std::string("died with SIG") + sigabbrev_np(fatal_signal));
+  if (ending == kCrashed) note("", std::string("died with ") + name_of(fatal_signal));
   return ending;
 }

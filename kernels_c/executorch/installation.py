@@ -9,13 +9,10 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, build_cache, toolchain
+from opwitness.system import extras
 from opwitness.system.files import digest_of
 
 _HOME = Path(__file__).resolve().parent
-_VERSIONS = (
-    "executorch 1.5 (tested with 1.5.1), which "
-    "`pip install '.[executorch]'` installs from a checkout of opwitness"
-)
 _HEADER = "executorch/runtime/kernel/operator_registry.h"
 _RUNTIME = "libexecutorch.so"
 _SHIM_FLAGS = ("-shared", "-fPIC", "-g", "-O1", "-Wall", "-Wextra")
@@ -70,7 +67,7 @@ def find_installation(folder: Path | None) -> Installation:
     except importlib.metadata.PackageNotFoundError:
         spec = None
     if spec is None or not spec.submodule_search_locations:
-        raise OpwitnessError(f"ExecuTorch is not installed. This target works with {_VERSIONS}.")
+        raise OpwitnessError(f"ExecuTorch is not installed; {extras.how_to_install('executorch')}")
     packages = [Path(each).resolve() for each in spec.submodule_search_locations]
     package = next((each for each in packages if (each / "exir").is_dir()), packages[0])
     root = folder.resolve() if folder else package
@@ -78,9 +75,9 @@ def find_installation(folder: Path | None) -> Installation:
     if not homes or not (root / "include" / _HEADER).is_file():
         missing = f"{root} has no " + (f"include/{_HEADER}" if homes else f"lib/{_RUNTIME}")
         cause = missing if folder else f"the layout of executorch {version} is not known: {missing}"
-        raise OpwitnessError(
-            f"{cause}. This target works with {_VERSIONS}, and with builds laid out like it."
-        )
+        like = f"A build must be laid out like the wheel of {extras.EXTRAS['executorch'][0]}."
+        advice = like if folder else extras.advice_on_failure("executorch")
+        raise OpwitnessError(f"{cause}.", advice)
     libraries = sorted(homes[0].glob("*.so"))
     others = [each for each in libraries if any(word in each.name for word in _NEEDED)]
     return Installation(version, package, root / "include", (homes[0] / _RUNTIME, *others))

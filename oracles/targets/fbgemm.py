@@ -6,23 +6,20 @@ from opwitness.errors import OpwitnessError
 from opwitness.oracles.loading.user_code import import_quietly
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.targets.target import Target
+from opwitness.system import extras
 
 _MODULE = "fbgemm_gpu"
-_ADVICE = (
-    "fbgemm-gpu-cpu 1.8.0 works with torch 2.13; "
-    "`pip install '.[fbgemm]'` installs it from a checkout of opwitness."
-)
 # Torch's own ops on the same row formats, which it implements with FBGEMM.
 _TORCHS = "quantized.embedding_bag_"
 
 
 def load_fbgemm() -> Target:
     if importlib.util.find_spec(_MODULE) is None:
-        raise OpwitnessError(f"FBGEMM is not installed. {_ADVICE}")
+        raise OpwitnessError(f"FBGEMM is not installed; {extras.how_to_install('fbgemm')}")
     try:
         version = import_quietly(_MODULE).__version__
     except OpwitnessError as error:
-        raise OpwitnessError(*error.lines, _ADVICE) from None
+        raise OpwitnessError(*error.lines, extras.advice_on_failure("fbgemm")) from None
     names = internals.registered_ops()
     own = frozenset(name for name in names if name.startswith("fbgemm."))
     return Target(

@@ -2,10 +2,12 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,7 @@ from msgspec.structs import replace
 
 import opwitness
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import protocol, sanitizer_log
+from opwitness.kernels_c import asan_start, protocol, sanitizer_log
 from opwitness.kernels_c.protocol import Placement
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case
@@ -82,6 +84,8 @@ class _WorkerForkServer(ForkServer):
         """The worker's next message. It sends one before it loads the library, and one after."""
         self._control.settimeout(START_SECONDS)
         try:
+            if not is_loading:
+                self._await_asan(log)
             return child.receive(self._control)
         except TimeoutError:
             how = f"stalled for {START_SECONDS:g} s"
@@ -91,9 +95,7 @@ class _WorkerForkServer(ForkServer):
         finally:
             self._control.settimeout(None)
         said = _end_of_log(log)
-        if "AddressSanitizer:DEADLYSIGNAL" in said and not is_loading:
-            advice = "An old ASan does this unless `sysctl vm.mmap_rnd_bits` is at most 28."
-        elif re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
+        if re.search(r"lib(a|ub)san\S* .*(cannot be preloaded|cannot open)", said):
             advice = INSTALL_HINT
         stage = "while it loaded the kernels" if is_loading else "before it loaded the kernels"
         lines = (
@@ -102,6 +104,18 @@ class _WorkerForkServer(ForkServer):
             advice,
         )
         raise OpwitnessError(*filter(None, lines))
+
+    def _await_asan(self, log: IO[bytes]) -> None:
+        """Watch the log until the worker speaks or dies. An ASan that loops would do neither."""
+        poll, end = select.poll(), time.monotonic() + START_SECONDS
+        poll.register(self._control, select.POLLIN)
+        while True:
+            is_ready = poll.poll(asan_start.POLL_SECONDS * 1000)
+            asan_start.require_no_failure(log)
+            if is_ready:
+                return
+            if time.monotonic() > end:
+                raise TimeoutError
 
 
 def _end_of_log(log: IO[bytes]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from c_projects import ADAPTER, NEGATE, compile_c, configure, negation, only_finding
-from opwitness.cli import doctor
+from opwitness.system import extras
 from support import read_run, script_fails
 
 pytestmark = pytest.mark.thorough
@@ -76,7 +76,7 @@ def test_an_instrumented_library_beside_a_plain_one_keeps_its_lines(cli):
 def test_only_checkers_that_caught_a_planted_fault_are_named(cli, monkeypatch, options, checker):
     compile_c("int unrelated(void) { return 0; }", "other.o")
     configure(ADAPTER + NEGATE, **options)
-    monkeypatch.setattr(doctor, "_EXTRAS", {})  # Loading them all takes long.
+    monkeypatch.setattr(extras, "EXTRAS", {})  # Loading them all takes long.
     checks = json.loads(cli("doctor", "--json").out)["checks"]
     assert any(row["detail"].endswith(f"memory is checked by {checker}") for row in checks)
 

@@ -15,6 +15,7 @@ from opwitness.fuzz.engine.cluster.shipment import Shipment, differs
 from opwitness.fuzz.engine.jobs import Task, WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.oracles.loading.import_log import digest_or_none
+from opwitness.system import extras
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class DaskJobs:
         try:
             from distributed import Client
         except ImportError:
-            advice = "`pip install '.[dask]'` from a checkout"
+            advice = extras.how_to_install("dask")
             raise OpwitnessError(f"--scheduler needs Dask: {advice}") from None
         context.runner.close()
         shipment = Shipment.of(context, setup)

@@ -1,6 +1,5 @@
 """`opwitness doctor`."""
 
-import importlib.metadata
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,22 +8,19 @@ from typing import NamedTuple
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import say
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
-
-# Each extra, with the distribution that shows that it is installed.
-_EXTRAS = {
-    "executorch": "executorch",
-    "fbgemm": "fbgemm-gpu-cpu",
-    "dask": "distributed",
-    "torch-mlir": "torch-mlir",
-}
+from opwitness.system import capacity, extras
+from opwitness.system.host import describe_host
+from opwitness.system.memory import free_memory
 
 
 class Check(NamedTuple):
     name: str
     run: Callable[[], str]  # Returns what it found, or raises an error that says what to do.
     is_needed: bool
+    is_vital: bool = False  # The checks after it cannot run without it.
 
 
 @click.command()
@@ -32,31 +28,37 @@ class Check(NamedTuple):
 @options.imports
 @options.as_json
 def doctor(target: str, imports: tuple[str, ...], as_json: bool) -> Exit:
-    """Check the compiler, the sanitizers and the targets, and say how to fix each.
+    """Check the host, the compiler, the sanitizers and the targets, and say how to fix each.
 
     Exits with 2 if something that --target needs is broken.
     """
     from opwitness.model.run import format_json
-    from opwitness.reports.words import printable
 
     rows = []
     for check in _checks(target, imports):
         try:
-            status, detail = "ok", check.run()
+            status, lines = "ok", [check.run()]
         except OpwitnessError as error:
-            status, detail = "broken" if check.is_needed else "unavailable", str(error)
-        rows.append({"name": check.name, "status": status, "detail": detail})
+            status, lines = "broken" if check.is_needed else "unavailable", list(error.lines)
+        rows.append({"name": check.name, "status": status, "detail": "\n".join(lines)})
         if not as_json:
-            lines = "\n    ".join(map(printable, detail.splitlines()))
-            click.echo(f"{status:12}{printable(check.name)}: {lines}")
+            say(f"{status:12}{check.name}: {lines[0]}")
+            for line in lines[1:]:
+                say(f"    {line}")
+        if status == "broken" and check.is_vital:
+            break
     if as_json:
         click.echo(format_json({"checks": rows}), nl=False)
     return Exit.ERROR if any(row["status"] == "broken" for row in rows) else Exit.CLEAN
 
 
 def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
+    yield Check("host", describe_host, is_needed=True, is_vital=True)
+    yield Check("cores and memory", _capacity, is_needed=True, is_vital=True)
+    yield Check("torch", _torch, is_needed=True, is_vital=True)
     from opwitness.cli import session
     from opwitness.kernels_c import toolchain
+    from opwitness.reports.store.history_schema import require_recent_sqlite
 
     build, scheme = session.options_for(target, imports, None).build, target.partition(":")[0]
     needs_c = scheme in ("bundled", "c")
@@ -64,17 +66,34 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
     def version(compiler: list[str]) -> str:
         return toolchain.version_of(compiler).partition("\n")[0]
 
-    yield Check("torch", _torch, is_needed=True)
     yield Check("C compiler", lambda: version(toolchain.compiler(build.compiler)), needs_c)
     yield Check("C++ compiler", lambda: version(toolchain.cxx_compiler()), scheme == "executorch")
     yield Check("ASan and UBSan", partial(_sanitizers, build.compiler), needs_c)
     yield Check("line numbers", _line_numbers, is_needed=False)
+    yield Check("SQLite", require_recent_sqlite, is_needed=False)
     yield Check(f"target {target}", partial(_target, target, imports), is_needed=True)
-    for extra in (each for each in _EXTRAS if each != scheme):
+    for extra in (each for each in extras.EXTRAS if each != scheme):
         yield Check(extra, partial(_extra, extra), is_needed=False)
 
 
+def _capacity() -> str:
+    from opwitness.reports.words import plural
+
+    free, least = free_memory() >> 20, capacity.PROCESS_BYTES >> 20
+    if free < least:
+        raise OpwitnessError(
+            f"{free:,} MiB of memory is free, and even one job needs about {least:,} MiB, so the "
+            "system would kill it; free some, or raise the container's limit"
+        )
+    cores, jobs = plural(capacity.usable_cores(), "core"), capacity.default_jobs()
+    return f"{cores} and {free:,} MiB are free to use, so --jobs is {jobs} by default"
+
+
 def _torch() -> str:
+    try:
+        import torch  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise OpwitnessError(f"it does not load: {error}") from None
     from opwitness.oracles.targets.target import Target
 
     environment = Target("torch").environment
@@ -82,10 +101,13 @@ def _torch() -> str:
 
 
 def _sanitizers(compiler: str) -> str:
+    from opwitness.kernels_c import asan_start, toolchain
     from opwitness.kernels_c.build import BUNDLED
     from opwitness.kernels_c.options import BuildOptions
     from opwitness.oracles.targets.c import CExecutor
 
+    runtimes = toolchain.sanitizer_runtimes(toolchain.compiler(compiler), with_cpp=False)
+    asan_start.require_steady_start(runtimes)
     CExecutor(BUNDLED / "embedding.c", BuildOptions(compiler))
     return "each caught a planted fault"
 
@@ -108,8 +130,8 @@ def _target(target: str, imports: tuple[str, ...]) -> str:
 
 
 def _extra(extra: str) -> str:
-    try:
-        version = importlib.metadata.version(_EXTRAS[extra])
-    except importlib.metadata.PackageNotFoundError:
-        raise OpwitnessError(f"`pip install '.[{extra}]'` installs it from a checkout") from None
-    return version if extra in ("dask", "torch-mlir") else f"{version} {_target(extra, ())}"
+    version = extras.installed_version(extra)
+    if version is None:
+        raise OpwitnessError(extras.how_to_install(extra))
+    found = version if extra in ("dask", "torch-mlir") else f"{version} {_target(extra, ())}"
+    return ". ".join(filter(None, (found, extras.mismatch(extra))))

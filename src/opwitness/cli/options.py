@@ -2,7 +2,6 @@
 
 import enum
 import math
-import os
 import re
 from collections.abc import Callable
 from functools import partial, wraps
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+
+from opwitness.system.capacity import default_jobs
 
 DEFAULT_CORPUS = Path("corpus")
 DEFAULT_HISTORY = Path("opwitness-runs/history.sqlite")
@@ -72,9 +73,9 @@ timeout = click.option(
 jobs = click.option(
     "--jobs",
     type=click.IntRange(1, 1024),
-    default=lambda: min(len(os.sched_getaffinity(0)), 8),
+    default=default_jobs,
     metavar="N",
-    help="Processes that run cases.  [default: the cores, up to 8]",
+    help="Processes that run cases.  [default: what the cores and memory allow, up to 8]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 

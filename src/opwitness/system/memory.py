@@ -6,16 +6,13 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-# For each version of control groups: the mount point, the files with the limit and the usage, and
-# the entry of memory.stat that counts cached files.
-_GROUPS = {
-    "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-    "memory": (
-        "sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        "total_inactive_file",
-    ),
+from opwitness.system.control_groups import groups
+
+# For each version of control groups: the files with the limit and the usage, and the entry of
+# memory.stat that counts cached files.
+_FILES = {
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    2: ("memory.max", "memory.current", "inactive_file"),
 }
 
 
@@ -35,17 +32,11 @@ def can_reserve(size: int, flags: int) -> bool:
 
 
 def _room_in_groups(root: Path) -> Iterator[int]:
-    memberships = root / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controller, path = line.split(":", 2)
-        if controller not in _GROUPS:
-            continue
-        mount, limit, use, cached = _GROUPS[controller]
-        own = Path(path.lstrip("/"))
-        for group in (root / mount / each for each in (own, *own.parents)):
-            with contextlib.suppress(OSError, ValueError):  # It is hidden, or its limit is "max".
-                held = int((group / use).read_text()) - _figure(group / "memory.stat", cached)
-                yield int((group / limit).read_text()) - held
+    for version, group in groups("memory", root):
+        limit, use, cached = _FILES[version]
+        with contextlib.suppress(OSError, ValueError):  # It is hidden, or its limit is "max".
+            held = int((group / use).read_text()) - _figure(group / "memory.stat", cached)
+            yield int((group / limit).read_text()) - held
 
 
 def _figure(table: Path, name: str) -> int:

@@ -1,12 +1,12 @@
 """The `torch-mlir` target."""
 
-import importlib.metadata
 import re
 
 from opwitness.errors import OpwitnessError
 from opwitness.oracles.targets.compilers.executor import CompilerExecutor
 from opwitness.oracles.targets.compilers.stack import Failure, Stack, first_line
 from opwitness.oracles.targets.target import Target
+from opwitness.system import extras
 
 # Export is PyTorch's, and the passes after linalg are our choice.
 _NOT_ITS_OWN = ("export", "compiling the loops")
@@ -45,9 +45,7 @@ STACK = Stack(
 
 
 def load_torch_mlir() -> Target:
-    try:
-        version = importlib.metadata.version("torch-mlir")
-    except importlib.metadata.PackageNotFoundError:
-        advice = "`pip install '.[torch-mlir]'` installs it from a checkout of opwitness"
-        raise OpwitnessError(f"torch-mlir is not installed; {advice}") from None
+    version = extras.installed_version("torch-mlir")
+    if version is None:
+        raise OpwitnessError(f"torch-mlir is not installed; {extras.how_to_install('torch-mlir')}")
     return Target("torch-mlir", CompilerExecutor(STACK), versions={"torch-mlir": version})
