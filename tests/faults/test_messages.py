@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -101,3 +102,13 @@ def test_a_full_standard_output_is_named_once():
 def test_no_custom_op_says_how_to_load_one(cli):
     result = cli("fuzz", "@custom", "--target", "torch")
     assert result.code == 2 and "no custom op is loaded" in result.err and "--import" in result.err
+
+
+def test_frozen_cycles_are_freed_at_exit():
+    """Triton's bindings print thirty lines about leaks if theirs are not."""
+    script = (
+        "import os\nfrom opwitness.system.environment import freeze_objects\n"
+        "class Cycle:\n    def __del__(self, write=os.write): write(1, b'freed')\n"
+        "kept = Cycle()\nkept.me = kept\nfreeze_objects()\n"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"freed"
