@@ -16,10 +16,8 @@ _TORCHS = "quantized.embedding_bag_"
 def load_fbgemm() -> Target:
     if importlib.util.find_spec(_MODULE) is None:
         raise OpwitnessError(f"FBGEMM is not installed; {extras.how_to_install('fbgemm')}")
-    try:
+    with extras.loading("fbgemm"):
         version = import_quietly(_MODULE).__version__
-    except OpwitnessError as error:
-        raise OpwitnessError(*error.lines, extras.advice_on_failure("fbgemm")) from None
     names = internals.registered_ops()
     own = frozenset(name for name in names if name.startswith("fbgemm."))
     return Target(

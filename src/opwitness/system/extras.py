@@ -1,11 +1,13 @@
 """The optional dependencies, and what to tell a user whose own are missing or do not fit."""
 
+import contextlib
 import importlib.metadata
 import shlex
+from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from opwitness.errors import listing
+from opwitness.errors import OpwitnessError, listing
 
 # As in pyproject.toml. Each extra's own package comes first.
 EXTRAS = {
@@ -52,6 +54,15 @@ def advice_on_failure(extra: str) -> str:
         f"shared with another package. `pip install --force-reinstall --no-deps {name}=={version}` "
         "replaces them."
     )
+
+
+@contextlib.contextmanager
+def loading(extra: str) -> Iterator[None]:
+    """Add advice to an error in the block, which loads the extra's library."""
+    try:
+        yield
+    except OpwitnessError as error:
+        raise OpwitnessError(*error.lines, advice_on_failure(extra)) from None
 
 
 def _version_of(requirement: Requirement) -> str | None:

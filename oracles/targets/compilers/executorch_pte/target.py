@@ -16,6 +16,7 @@ from opwitness.oracles.targets.compilers.executor import CompilerExecutor
 from opwitness.oracles.targets.compilers.executorch_pte import vulkan_log
 from opwitness.oracles.targets.compilers.stack import Failure, Stack, first_line
 from opwitness.oracles.targets.target import Target
+from opwitness.system import extras
 
 _STAGES = ("export", "to_edge", "serialization", "loading", "execution")
 _DELEGATES = ("xnnpack", "vulkan")
@@ -83,7 +84,8 @@ def load_executorch_pte(place: str) -> Target:
         raise OpwitnessError("only executorch-pte:vulkan takes a library")
     versions = {"executorch": find_installation(None).version}
     stack = replace(_DELEGATED, driver=f"executorch_pte.{delegate}_driver") if delegate else STACK
-    import_quietly(f"opwitness.oracles.targets.compilers.{stack.driver}")
+    with extras.loading("executorch"):
+        import_quietly(f"opwitness.oracles.targets.compilers.{stack.driver}")
     name = f"executorch-pte:{delegate}".removesuffix(":")
     if delegate != "vulkan":
         return Target(name, CompilerExecutor(stack), versions=versions)

@@ -48,4 +48,5 @@ def load_torch_mlir() -> Target:
     version = extras.installed_version("torch-mlir")
     if version is None:
         raise OpwitnessError(f"torch-mlir is not installed; {extras.how_to_install('torch-mlir')}")
-    return Target("torch-mlir", CompilerExecutor(STACK), versions={"torch-mlir": version})
+    with extras.loading("torch-mlir"):
+        return Target("torch-mlir", CompilerExecutor(STACK), versions={"torch-mlir": version})
