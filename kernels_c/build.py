@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build_cache, linking, toolchain
+from opwitness.kernels_c.build_progress import BuildProgress
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions, Scratch
+from opwitness.kernels_c.source_files import SourceFiles
 
 _HOME = Path(__file__).resolve().parent
 INCLUDE = _HOME / "include"
@@ -26,7 +28,15 @@ _PLAIN = ("-gdwarf-4", "-O1", "-Wall", "-Wextra")
 # `undefined` leaves out float-cast-overflow; recovering would hide every repeat of an error.
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _TRACING = "-fsanitize-coverage=trace-pc,trace-cmp"
+_DROPS_ASAN = re.compile(r"-fno-sanitize=.*\b(address|all)\b")
 _LINE_MARKER = re.compile(rb'\n# 1 "(.*)"')
+
+
+class Object(NamedTuple):
+    path: Path
+    source: Path
+    included: tuple[Path, ...]  # The user's files that the source includes.
+    flags: tuple[str, ...]  # The user's flags for it.
 
 
 @dataclass(frozen=True)
@@ -37,16 +47,27 @@ class Library:
     # instrumented, since one of its objects or assembly routines may not be.
     has_foreign_code: bool
     binaries: tuple[Path, ...]  # The user's shared libraries, which a stack may pass through.
-    sources: tuple[Path, ...]
+    objects: tuple[Object, ...]  # One for each of the user's sources.
+    files: SourceFiles
+    linked: tuple[Path, ...]  # The libraries and objects that it links, except the runtimes.
+    has_late_sources: bool  # Some sources are named among the flags, and have no `Object`.
     inputs: tuple[Path, ...]  # The user's sources, headers and libraries that the build read.
     # For building a repro: the compiler with our flags, and the link flags that come last.
     command: tuple[str, ...]
     link: tuple[str, ...]
 
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(each.source for each in self.objects)
 
-class _Object(NamedTuple):
-    path: Path
-    read: list[Path]  # Its source, and all that it includes.
+
+class _Unit(NamedTuple):
+    """A source to compile, and the folder in which the compiler runs."""
+
+    source: Path
+    folder: Path
+    ours: Sequence[str]
+    theirs: Sequence[str] = ()
 
 
 def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = True) -> Library:
@@ -66,20 +87,27 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
     has_cpp = any(source.suffix in CPP_SUFFIXES for source in sources)
 
     traced = [*flags, f"{_TRACING},no-prune" if toolchain.is_clang(program) else _TRACING]
+    home, scratch = place if place.is_dir() else place.parent, options.scratch
+    own_flags = options.own_flags(sources)
     units = [
-        (path, [*traced, *options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES)])
+        _Unit(
+            path,
+            # Sources that a throwaway build did not copy keep their place in the cache.
+            scratch.origin if scratch and path.parent != home else home,
+            traced,
+            options.flags_for(is_cpp=path.suffix in CPP_SUFFIXES, own=own_flags[path]),
+        )
         for path in sources
     ]
+    probed = options.sanitizer_flags if sources else []
     units += [
-        (HARNESS / "trace.c", [*_PLAIN, "-O2"]),
-        (HARNESS / "probe.c", [*flags, *options.sanitizer_flags] if sources else flags),
-        (HARNESS / "driver.c", [*_PLAIN, "-O2", *harness]),
+        _Unit(HARNESS / "trace.c", HARNESS, [*_PLAIN, "-O2"]),
+        _Unit(HARNESS / "probe.c", HARNESS, [*flags, *probed]),
+        _Unit(HARNESS / "driver.c", HARNESS, [*_PLAIN, "-O2", *harness]),
     ]
     if has_cpp:
-        units.append((HARNESS / "throw.c", [*_PLAIN]))
+        units.append(_Unit(HARNESS / "throw.c", HARNESS, _PLAIN))
     identity = (toolchain.version_of(program) + repr(asan)).encode()
-    builds = [partial(_object, program, *unit, identity, options.scratch) for unit in units]
-    objects = toolchain.in_parallel(builds)
 
     link = ["-ldl", "-lm"] if prebuilt else [*options.link, "-lm"]
     if has_cpp:
@@ -88,30 +116,33 @@ def build(place: Path, options: BuildOptions = DEFAULTS, *, sanitized: bool = Tr
         link.append(f"-Wl,-rpath,{asan[0].parent}")
     # The user's flags follow the objects, since a library among them must.
     theirs = options.flags_for(is_cpp=False) if sources else []
-    made = linking.link(
-        program,
-        [each.path for each in objects],
-        [*flags, *theirs, *link, *(["-Wl,--wrap=__cxa_throw"] if has_cpp else [])],
-        place if place.is_dir() else place.parent,
-        options.scratch and options.scratch.folder,
-    )
+    last = [*flags, *theirs, *link, *(["-Wl,--wrap=__cxa_throw"] if has_cpp else [])]
+    with BuildProgress(place.name, len(units), is_quiet=bool(scratch)) as progress:
+        builds = [partial(_object, program, unit, identity, scratch, progress) for unit in units]
+        objects = toolchain.in_parallel(builds)
+        paths = [each.path for each in objects]
+        made = linking.link(program, paths, last, home, scratch and scratch.folder)
 
-    included = [file for each in objects for file in each.read]
+    del objects[len(sources) :]
+    texts = dict.fromkeys([*sources, *(file for each in objects for file in each.included)])
     libraries = [*loaded, *made.libraries]
-    opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects[: len(sources)])
+    opens_more = any(toolchain.mentions(each.path, b"dlopen\0") for each in objects)
     # Sources among the flags are compiled during the link, so the linker's trace omits them.
     late = [each for each in (*theirs, *link) if each.endswith((".s", ".S", *SOURCE_SUFFIXES))]
-    has_foreign_code = bool(libraries or late) or opens_more
+    is_unchecked = any(_DROPS_ASAN.match(flag) for each in own_flags.values() for flag in each)
+    has_foreign_code = bool(libraries or late) or opens_more or is_unchecked
     if asan and (has_cpp or has_foreign_code):
         asan = toolchain.sanitizer_runtimes(program, with_cpp=True)
-    read = dict.fromkeys([*sources, *included, *libraries])
     return Library(
         path=made.path,
         runtimes=asan,
         has_foreign_code=has_foreign_code,
         binaries=tuple(filter(linking.is_shared_library, libraries)),
-        sources=sources,
-        inputs=tuple(filter(_is_the_users, read)),
+        objects=tuple(objects),
+        files=SourceFiles(home, (f for f in texts if not toolchain.is_system_header(str(f)))),
+        linked=made.libraries,
+        has_late_sources=bool(late),
+        inputs=tuple(filter(_is_the_users, dict.fromkeys([*texts, *libraries]))),
         command=(*program, *flags, *harness, f"-I{INCLUDE}"),
         link=(*link, *made.search_flags),
     )
@@ -163,19 +194,33 @@ def _library_macro(library: Path) -> str:
 
 
 def _object(
-    program: list[str], source: Path, flags: Sequence[str], identity: bytes, scratch: Scratch | None
-) -> _Object:
-    # Compile it by its bare name from its own folder, so that a copy elsewhere shares the cache.
-    command = [*flags, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}", f"./{source.name}"]
+    program: list[str],
+    unit: _Unit,
+    identity: bytes,
+    scratch: Scratch | None,
+    progress: BuildProgress,
+) -> Object:
+    # Compile it by a relative name, so that a copy of the project elsewhere shares the cache.
+    name, folder = os.path.relpath(unit.source, unit.folder), unit.folder
+    command = [*unit.ours, *unit.theirs, "-fPIC", "-fno-omit-frame-pointer", f"-I{INCLUDE}"]
+    command.append(f"./{name}")
     unplaced = [] if b"clang" in identity else ["-fno-working-directory"]
     beside = ["-idirafter", str(scratch.origin)] if scratch else []
-    content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], source.parent)
-    into = scratch and scratch.folder
+    content = toolchain.run_compiler(program, [*command, *beside, "-E", *unplaced], folder)
     # `beside` stays out of the key, since the preprocessed content covers all that is included.
     path = build_cache.cached_product(
-        program, [*command, "-c"], source.parent, identity + content, ".o", into, beside
+        program,
+        [*command, "-c"],
+        folder,
+        identity + content,
+        ".o",
+        scratch and scratch.folder,
+        beside,
+        while_building=progress.compiling(name),
     )
-    return _Object(path, _included(content, source.parent))
+    progress.count_file()
+    included = (f for f in _included(content, folder) if _is_the_users(f) and f != unit.source)
+    return Object(path, unit.source, tuple(included), tuple(unit.theirs))
 
 
 def _included(preprocessed: bytes, folder: Path) -> list[Path]:

@@ -19,6 +19,8 @@ def cached_product(
     suffix: str,
     scratch: Path | None = None,
     unkeyed: Sequence[str] = (),
+    *,
+    while_building: contextlib.AbstractContextManager[None],
 ) -> Path:
     """Return the compiler's output, building it unless the cache has an intact copy.
 
@@ -29,7 +31,7 @@ def cached_product(
     if _is_whole(product):
         return product
     product = scratch / product.name if scratch else product
-    with partial_file(product.parent) as partial:
+    with while_building, partial_file(product.parent) as partial:
         run_compiler(program, [*arguments, *unkeyed, "-o", str(partial)], folder)
         with naming(_checksum_file(product)):
             _checksum_file(product).write_bytes(digest_of(partial).encode())

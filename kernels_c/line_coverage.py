@@ -1,17 +1,18 @@
 """Which lines of an instrumented library a set of basic blocks reaches."""
 
-import itertools
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
+from opwitness.kernels_c.source_files import SourceFiles
+from opwitness.kernels_c.stacks import FILE_AND_LINE
 from opwitness.kernels_c.toolchain import output_of
 from opwitness.model.trace import FileCoverage
 
 _INSTRUCTION = re.compile(r"^ +([0-9a-f]+):\t(\S+)[^<\n]*(?:<([\w.]+))?", re.MULTILINE)
-_PLACE = re.compile(r"(.+):(\d+)")
 _STARTS_UP = re.compile(r"ow_register_|_sub_[ID]_|module_[cd]tor")
 _CALLS = ("call", "callq", "bl")
 _LONGEST_LINE = 200
@@ -20,7 +21,7 @@ Line = tuple[str, int]
 
 
 def line_coverage(
-    library: Path, blocks: Collection[int], files: Collection[Path]
+    library: Path, blocks: Collection[int], files: Collection[Path], known: SourceFiles
 ) -> dict[str, FileCoverage]:
     """Each file's coverage, by name. Empty without binutils, or if `blocks` are another build's."""
     if not (shutil.which("objdump") and shutil.which("addr2line")):
@@ -28,17 +29,17 @@ def line_coverage(
     places = _places(library)
     if not places.keys() >= set(blocks):
         return {}
-    reached = {line for block in blocks for line in places[block]}
-    every = sorted({line for lines in places.values() for line in lines})
-    named, found = {file.name: file for file in files}, {}
-    for name, lines in itertools.groupby(every, lambda line: line[0]):
-        if name in named:
-            texts = dict(enumerate(named[name].read_text(errors="replace").split("\n"), 1))
-            numbers = [number for _, number in lines]
-            missed = (number for number in numbers if (name, number) not in reached)
-            shown = {number: texts.get(number, "").strip()[:_LONGEST_LINE] for number in missed}
-            found[name] = FileCoverage(len(numbers), shown)
-    return found
+    every: dict[Path | None, set[int]] = defaultdict(set)
+    for name, number in {line for lines in places.values() for line in lines}:
+        every[known.find(name)].add(number)
+    reached = {(known.find(name), number) for block in blocks for name, number in places[block]}
+    found = {}
+    for file in filter(every.__contains__, files):
+        texts = dict(enumerate(file.read_text(errors="replace").split("\n"), 1))
+        missed = (number for number in sorted(every[file]) if (file, number) not in reached)
+        shown = {number: texts.get(number, "").strip()[:_LONGEST_LINE] for number in missed}
+        found[known.names[file]] = FileCoverage(len(every[file]), shown)
+    return dict(sorted(found.items()))
 
 
 @cache
@@ -47,10 +48,14 @@ def _places(library: Path) -> dict[int, list[Line]]:
     blocks = dict(_blocks(output_of("objdump", "--disassemble", "--no-show-raw-insn", library)))
     # A block is known by the address after its call, which may belong to the next line.
     calls = "\n".join(f"{block - 1:#x}" for block in blocks)
-    command = ("addr2line", "--addresses", "--inlines", "--basenames", "-e", library)
+    command = ("addr2line", "--addresses", "--inlines", "-e", library)
     stacks = re.split(r"^0x[0-9a-f]+\n", output_of(*command, given=calls), flags=re.MULTILINE)[1:]
     return {
-        block: [(name, int(n)) for name, n in _PLACE.findall(stack) if int(n) and is_the_kernels]
+        block: [
+            (name, int(n)) for name, n in re.findall(FILE_AND_LINE, stack) if n not in ("0", "?")
+        ]
+        if is_the_kernels
+        else []
         for (block, is_the_kernels), stack in zip(blocks.items(), stacks, strict=True)
     }
 

@@ -1,8 +1,12 @@
 """How a user's C target is built: the `c` table of the configuration."""
 
+import glob
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from opwitness.errors import OpwitnessError
 
 
 class Scratch(NamedTuple):
@@ -10,6 +14,25 @@ class Scratch(NamedTuple):
 
     folder: Path  # Receives the outputs that are not in the cache already.
     origin: Path  # Where the sources were copied from, and their relative includes lie.
+
+
+class FileFlags(NamedTuple):
+    """Flags for the sources that match a glob."""
+
+    folder: str  # What the pattern is relative to.
+    pattern: str
+    flags: tuple[str, ...]
+
+    def files(self) -> set[Path]:
+        names = glob.glob(self.pattern, root_dir=self.folder, recursive=True)  # noqa: PTH207 (it may be absolute)
+        paths = (Path(self.folder, name).resolve() for name in names)
+        # As in `sources`, a folder stands for the files in it.
+        files = {
+            f.resolve() for path in paths for f in (path.iterdir() if path.is_dir() else [path])
+        }
+        if not files:
+            raise OpwitnessError(f"c.file_flags: {self.pattern!r} matches no file in {self.folder}")
+        return files
 
 
 @dataclass(frozen=True)
@@ -23,15 +46,33 @@ class BuildOptions:
     flags: tuple[str, ...] = ()
     link: tuple[str, ...] = ()  # Libraries, and flags for the linker.
     scratch: Scratch | None = None
+    file_flags: tuple[FileFlags, ...] = ()
 
     @property
     def sanitizer_flags(self) -> list[str]:
         """The flags that turn a sanitizer's checks on or off."""
         return [each for each in self.flags if each.startswith(("-fsanitize", "-fno-sanitize"))]
 
-    def flags_for(self, *, is_cpp: bool) -> list[str]:
-        """The compiler's flags for C or for C++. A `-std` goes only to its own language."""
-        flags = [f for f in self.flags if not f.startswith("-std=") or ("++" in f) == is_cpp]
+    def own_flags(self, sources: Sequence[Path]) -> dict[Path, tuple[str, ...]]:
+        """Each source's flags from `file_flags`. A copy has those of its original."""
+        matches = [(each.files(), each.flags) for each in self.file_flags] if sources else []
+        return {
+            source: tuple(
+                f for files, flags in matches if self._original(source) in files for f in flags
+            )
+            for source in sources
+        }
+
+    def _original(self, source: Path) -> Path:
+        if self.scratch and source.is_relative_to(self.scratch.folder.resolve()):
+            return self.scratch.origin / source.name
+        return source
+
+    def flags_for(self, *, is_cpp: bool, own: Sequence[str] = ()) -> list[str]:
+        """The flags for C or C++, and then a file's `own`. A `-std` goes only to its language."""
+        flags = [
+            f for f in (*self.flags, *own) if not f.startswith("-std=") or ("++" in f) == is_cpp
+        ]
         return [*(f"-I{each}" for each in self.include), *(f"-D{d}" for d in self.defines), *flags]
 
 

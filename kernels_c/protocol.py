@@ -1,13 +1,13 @@
 """Encodes cases as the 64-bit words that harness/driver.c reads, and decodes its replies."""
 
 import enum
+import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from opwitness.kernels_c.function_names import bare_name
-from opwitness.kernels_c.sanitizer_log import Site
+from opwitness.kernels_c.stacks import Site, Symbolizer
 from opwitness.model.case import Args, Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.outcome import Outcome, Status, masked
@@ -127,13 +127,8 @@ def changed_an_input(words: bytes) -> bool:
         return False
 
 
-def decode_reply(
-    case: Case, words: bytes, data: bytes, locate: Callable[[tuple[int, ...]], Site]
-) -> tuple[Outcome, ...]:
-    """One outcome for each of the case's calls, up to the first fault.
-
-    `locate` finds the site in the stack of a C++ exception.
-    """
+def decode_reply(case: Case, words: bytes, data: bytes, sites: Symbolizer) -> tuple[Outcome, ...]:
+    """One outcome for each of the case's calls, up to the first fault."""
     try:
         replies = _parse_words(words)
     except KeyError:
@@ -144,17 +139,18 @@ def decode_reply(
         mutated = list(tensors_in(args))[reply.mutated][0] if reply.mutated >= 0 else None
         if reply.refusal:
             *sizes, line = reply.refusal
-            texts = [data[at : (at := at + size)].decode(errors="replace") for size in sizes]
-            message, file, signature = texts
+            said, file, function = [data[at : (at := at + size)] for size in sizes]
             if file:
-                site = Site(f"{file.removeprefix('./')}:{line}", bare_name(signature))
+                signature = function.decode(errors="replace")
+                site = sites.site_of_refusal(os.fsdecode(file), line, signature)
             else:
-                site = locate(reply.thrown_from) if reply.thrown_from else Site()
+                site = sites.site_of_throw(reply.thrown_from) if reply.thrown_from else Site()
             outcome = Outcome(
                 _STATUSES.get(reply.status, "rejected"),
-                message=message,
+                message=said.decode(errors="replace"),
                 site=site.place,
                 function=site.function,
+                lines=site.lines,
                 mutated=mutated,
                 failed_a_check=reply.status == _FAILED_CHECK,
             )

@@ -1,110 +1,97 @@
-"""Reads ASan and UBSan reports, and turns their addresses into files and lines."""
+"""Reads the reports of ASan, UBSan and the guard pages."""
 
-import itertools
 import re
-import shutil
-from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-from opwitness.kernels_c.function_names import bare_name
-from opwitness.kernels_c.toolchain import output_of
+from opwitness.kernels_c.stacks import Address
 
-_ASAN = re.compile(r"ERROR: AddressSanitizer:? ([\w-]+)")
+_ASAN = re.compile(r"ERROR: AddressSanitizer:? (\w.*)")
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)|caused by a (READ|WRITE) memory", re.MULTILINE)
 _GUARD = re.compile(r"^ERROR: guard: (.*)", re.MULTILINE)
 _UBSAN = re.compile(r": runtime error: (.*)")
 _FRAME = re.compile(r"^ *#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
-_LONGEST_NAME, _LONGEST_SUMMARY = 120, 400
+_FREED = re.compile(r"^freed by thread ", re.MULTILINE)
+_ALLOCATED = re.compile(r"^(previously )?allocated by thread ", re.MULTILINE)
+_LONGEST_SUMMARY = 400
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
+
+# ASan's headlines that are not a name and then an address, and how each is put.
+_HEADLINES = {
+    r"attempting double-free": "double-free",
+    r"attempting free on address": "bad-free of an address that malloc did not return",
+    r"attempting to call (\w+)\(\) for pointer": r"\1 of an address that malloc did not return",
+    r"(alloc-dealloc-mismatch \(.*?\))": r"\1",
+    r"(negative-size-param): (\(size=-\d+\))": r"\1 \2",
+    r"requested allocation size": "allocation-size-too-big",
+    r"(allocator is )?out of memory": "out-of-memory on too large an allocation",
+    r"(\w+) parameters overflow": r"\1-overflow: count * size does not fit in size_t",
+    r"([A-Z]+\b|\w+-[\w-]+)": r"\1",
+}
+_PARTICULARS = re.compile(r" (on |at )?(address )?0x[0-9a-f]+| \(?(in )?thread T\d+.*")
+_ADDRESS = re.compile(r"(?<=address) 0x[0-9a-f]+")  # It differs from run to run.
+# An index into a null pointer stays below this, where no process maps anything.
+_NEAR_NULL = 1 << 21
+_FAULTING_ADDRESS = re.compile(r"SEGV on unknown address (0x[0-9a-f]{1,16})\b")
 
 
 class Report(NamedTuple):
     is_memory_error: bool
     summary: str
-    frames: tuple[tuple[str, str], ...]  # Each a module and an offset into it, innermost first.
+    frames: tuple[Address, ...]  # Innermost first.
     touched_guard: bool
-
-
-class Frame(NamedTuple):
-    function: str
-    place: str  # "embedding.c:21"
-
-
-class Site(NamedTuple):
-    place: str | None = None
-    function: str | None = None
+    is_null: bool = False  # The pointer at fault was null.
+    freed: tuple[Address, ...] = ()  # Where the buffer at fault was freed, and allocated.
+    allocated: tuple[Address, ...] = ()
 
 
 def parse_report(log: str) -> Report | None:
+    is_null, is_memory_error = False, True
     if found := _ASAN.search(log):
-        summary, is_memory_error = f"AddressSanitizer: {found[1]}", found[1] not in _SIGNALS
+        headline = _headline(found[1])
+        summary, is_memory_error = f"AddressSanitizer: {headline}", headline not in _SIGNALS
         if access := _ACCESS.search(log, found.end()):
             size = f" of {access[2]} bytes" if access[2] else ""
             summary += f" on a {(access[1] or access[3]).lower()}{size}"
+        if is_null := _is_near_null(log[found.start(1) :]):
+            summary += " through a null pointer"
     elif found := _UBSAN.search(log):
-        summary, is_memory_error = f"UndefinedBehaviorSanitizer: {found[1]}", True
+        words = _ADDRESS.sub("", found[1]).removesuffix(" of type '<unknown>'")
+        summary = f"UndefinedBehaviorSanitizer: {words}"
+        is_null = "null pointer" in summary
     elif found := _GUARD.search(log):
-        summary, is_memory_error = found[1], True
+        summary = found[1]
     else:
         return None
-    frames: list[tuple[str, str]] = []
-    for number, module, offset in _FRAME.findall(log, found.end()):
-        if number == "0" and frames:  # The next stack is the allocation's.
+    freed, allocated = (heading.search(log, found.end()) for heading in (_FREED, _ALLOCATED))
+    return Report(
+        is_memory_error,
+        summary[:_LONGEST_SUMMARY],
+        _stack_after(log, found),
+        bool(_GUARD.search(log)),
+        is_null,
+        _stack_after(log, freed),
+        _stack_after(log, allocated),
+    )
+
+
+def _headline(line: str) -> str:
+    """What went wrong, without the addresses and threads that differ from run to run."""
+    for pattern, words in _HEADLINES.items():
+        if found := re.match(pattern, line):
+            return found.expand(words)
+    return _PARTICULARS.sub("", line).rstrip(" :")
+
+
+def _is_near_null(report: str) -> bool:
+    found = _FAULTING_ADDRESS.match(report)
+    # The processor gives no address for a pointer that is far out of range, and ASan prints 0.
+    return bool(found and int(found[1], 16) < _NEAR_NULL and "high value address" not in report)
+
+
+def _stack_after(log: str, heading: re.Match[str] | None) -> tuple[Address, ...]:
+    frames: list[Address] = []
+    for number, module, offset in _FRAME.findall(log, heading.end()) if heading else ():
+        if number == "0" and frames:  # The next stack begins.
             break
         frames.append((module, offset))
-    touched_guard = bool(_GUARD.search(log))
-    return Report(is_memory_error, summary[:_LONGEST_SUMMARY], tuple(frames), touched_guard)
-
-
-def kernel_stack(report: Report, libraries: Sequence[Path]) -> list[Frame]:
-    """The report's frames that lie in the kernels, innermost first."""
-    named = {library.name: library for library in libraries}
-    frames: list[Frame] = []
-    for name, places in itertools.groupby(report.frames, lambda frame: Path(frame[0]).name):
-        if name in named:
-            frames += _symbolize(named[name], tuple(offset for _, offset in places))
-    return _below_driver(frames)
-
-
-def site_of_throw(library: Path, offsets: tuple[int, ...]) -> Site:
-    return crash_site(_below_driver(_symbolize(library, tuple(map(hex, offsets)))))
-
-
-def _below_driver(frames: Sequence[Frame]) -> list[Frame]:
-    def is_the_drivers(frame: Frame) -> bool:
-        names = ("invoke", "run_case", "ow_run_case")
-        return frame.place.startswith("driver.c") and bare_name(frame.function) in names
-
-    return list(itertools.takewhile(lambda frame: not is_the_drivers(frame), frames))
-
-
-def crash_site(stack: Sequence[Frame]) -> Site:
-    """The innermost line outside a header, since every kernel's reads pass through `ow_load`."""
-    if not stack:
-        return Site()
-    at = next((at for at, frame in enumerate(stack) if ".h:" not in frame.place), 0)
-    # A lambda counts as the nearest named function of its file that it was called from.
-    file = stack[at].place.rpartition(":")[0]
-    names = (bare_name(each.function) for each in stack[at:] if each.place.startswith(f"{file}:"))
-    return Site(stack[at].place, next(filter(None, names), None))
-
-
-def format_stack(stack: Sequence[Frame]) -> list[str]:
-    return [f"  in {frame.function[:_LONGEST_NAME]}, {frame.place}" for frame in stack]
-
-
-@cache
-def _symbolize(library: Path, offsets: tuple[str, ...]) -> tuple[Frame, ...]:
-    # ASan could symbolize, but would take 100 ms at every crash. This runs once for each stack.
-    if not shutil.which("addr2line"):
-        return tuple(Frame("?", f"offset {offset}") for offset in offsets)
-    command = ("addr2line", "--functions", "--demangle", "--inlines", "--basenames", "-e", library)
-    # Ask twice, since the first answer gives an inlined static C++ function its caller's name.
-    lines = output_of(*command, *offsets, *offsets).splitlines()
-    del lines[: len(lines) // 2]
-    return tuple(
-        Frame(function, place.partition(" (discriminator")[0])
-        for function, place in zip(lines[::2], lines[1::2], strict=False)
-    )
+    return tuple(frames)

@@ -30,6 +30,7 @@ _LACKS_SANITIZERS = re.compile(
     r"|(unrecognized|unsupported|unknown).*-fsanitize"
 )
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
+_COMPILERS_FOLDER = re.compile(r"/(include/c\+\+|lib/gcc|lib/clang|sysroot/usr/include)/")
 
 _T = TypeVar("_T")
 _running: set[subprocess.Popen[bytes]] = set()
@@ -97,6 +98,12 @@ def mentions(binary: Path, name: bytes) -> bool:
 
 def is_system_file(path: Path) -> bool:
     return str(path).startswith(_SYSTEM_FOLDERS)
+
+
+def is_system_header(path: str) -> bool:
+    """Whether it comes with the system or with a compiler, wherever that is installed."""
+    path = os.path.normpath(path)
+    return path.startswith(_SYSTEM_FOLDERS) or bool(_COMPILERS_FOLDER.search(path))
 
 
 def in_real_folder(path: Path) -> Path:

@@ -108,8 +108,9 @@ class Observation:
     def located(self, kind: Kind, detail: str) -> Problem:
         """A problem at the site where the path refused the call or died."""
         outcome = self.outcome
-        problem = self.problem(kind, detail, site=outcome.site, function=outcome.function)
-        return replace(problem, log=outcome.log)
+        place = {"site": outcome.site, "function": outcome.function, "pointer": outcome.pointer}
+        problem = self.problem(kind, detail, None, **place)
+        return replace(problem, log=outcome.log, lines=outcome.lines)
 
     def name_element(self, output: int, element: tuple[int, ...]) -> str:
         name = self.call.op.schema.output_name(output)

@@ -1,6 +1,6 @@
 """What a reader needs to see of a finding: each path's result, the memory, and the source."""
 
-import re
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,7 +9,7 @@ from opwitness.model.case import tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
-from opwitness.model.outcome import Outcome
+from opwitness.model.outcome import Outcome, SourceLine
 from opwitness.model.paths import EAGER, KERNEL, PATHS
 from opwitness.model.routes import aspect_of
 from opwitness.model.tensor import Tensor, positions
@@ -19,7 +19,6 @@ from opwitness.reports.words import printable
 _REFERENCE = "reference"  # Among the outcomes, the answer of a reference that is not eager.
 _MOST_ELEMENTS, _MOST_OUTPUTS, _MOST_PLACES, _MOST_EXCERPTS = 32, 6, 96, 4
 _LINES_AROUND = 2
-_FILE_AND_LINE = re.compile(r"([\w.+-]+\.(?:c|cc|cpp|cxx|h|hpp|py)):(\d{1,7})\b")
 
 
 class OutputView(msgspec.Struct):
@@ -134,14 +133,21 @@ def _memory_views(finding: Finding) -> list[MemoryView]:
 
 def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:
     """The lines that the stack or the refusal names, in files that are the target's own."""
-    folders = origin.source_folders(finding.case.op) if origin else set()
-    named = f"{finding.signature.symptom.site or ''}\n{finding.problem.log}"
-    excerpts = []
-    for name, line in dict.fromkeys(_FILE_AND_LINE.findall(named)):
-        for file in (folder / name for folder in sorted(folders) if (folder / name).is_file()):
-            first = max(int(line) - _LINES_AROUND, 1)
-            source = file.read_text(errors="replace").expandtabs().splitlines()
-            near = source[first - 1 : int(line) + _LINES_AROUND]
-            lines = [printable(each[:200]) for each in near]
-            excerpts.append(Excerpt(f"{name}:{line}", first, int(line), lines))
-    return excerpts[:_MOST_EXCERPTS]
+    excerpts = (_excerpt(each, origin) for each in dict.fromkeys(finding.problem.lines) if origin)
+    return list(filter(None, excerpts))[:_MOST_EXCERPTS]
+
+
+def _excerpt(at: SourceLine, origin: Origin) -> Excerpt | None:
+    # A cluster's worker has each file at its path here, under a folder of its own.
+    parts = Path(at.file).absolute().parts
+    files = (Path("/", *parts[start:]) for start in range(1, len(parts)))
+    try:
+        file = next(each for each in files if each.is_file() and origin.may_quote(each))
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+    except (StopIteration, OSError):
+        return None
+    source = text.removesuffix("\n").split("\n")  # A form feed ends no line for a compiler.
+    first = max(at.line - _LINES_AROUND, 1)
+    near = source[first - 1 : at.line + _LINES_AROUND]
+    lines = [printable(each.expandtabs()[:200]) for each in near]
+    return Excerpt(printable(at.place), first, at.line, lines) if at.line <= len(source) else None

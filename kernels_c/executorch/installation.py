@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, build_cache, toolchain
+from opwitness.kernels_c.build_progress import BuildProgress
 from opwitness.system import extras
 from opwitness.system.files import digest_of
 
@@ -91,4 +92,8 @@ def build_shim(installation: Installation) -> Path:
     ours = [file for each in (_HOME, build.INCLUDE, build.HARNESS) for file in each.glob("*.h")]
     content = b"".join(path.read_bytes() for path in sorted([*ours, _HOME / "shim.cpp"]))
     content += installation.digest.encode()  # A rebuilt library may have come with other headers.
-    return build_cache.cached_product(toolchain.cxx_compiler(), arguments, _HOME, content, ".so")
+    with BuildProgress("the shim for ExecuTorch", 1) as progress:
+        compiler, shown = toolchain.cxx_compiler(), progress.compiling("shim.cpp")
+        return build_cache.cached_product(
+            compiler, arguments, _HOME, content, ".so", while_building=shown
+        )

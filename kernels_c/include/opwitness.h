@@ -152,8 +152,12 @@ static inline OwStatus ow_catching(OwFunction function, OwCall *call) {
     return function ? function(call) : OW_OK;
   } catch (const std::exception &error) {
     snprintf(call->message, sizeof call->message, "%s", error.what());
-    return OW_ILLEGAL;
+  } catch (const char *text) {
+    snprintf(call->message, sizeof call->message, "%s", text ? text : "");
+  } catch (...) {
+    snprintf(call->message, sizeof call->message, "threw something that is no std::exception");
   }
+  return OW_ILLEGAL;
 }
 #define OW_ENTRY(function) [](OwCall *call) { return ow_catching(function, call); }
 #else

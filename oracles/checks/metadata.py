@@ -12,6 +12,9 @@ from opwitness.model.problem import Assertion, Problem
 from opwitness.model.tensor import Spec, dense_strides
 from opwitness.oracles.observation import Call, Observation, breaking
 
+# What oracles/pytorch/symbolic_sizes.py gives for a size with no upper bound.
+_UNBOUNDED = 2**40
+
 
 def documented_shape(seen: Observation) -> Iterator[Problem]:
     call = seen.call
@@ -110,8 +113,29 @@ def _compare(seen: Observation, got: Outcome, allowed: Sequence[Outcome]) -> Ite
             if kind not in found:
                 found.add(kind)
                 noun = "strides" if kind is kinds.STRIDE else kind.name
-                detail = f"{seen.name_element(output, ())} has {noun} {mine}; {source} {theirs[0]}"
+                said = _in_words(got, output, kind) or mine
+                detail = f"{seen.name_element(output, ())} has {noun} {said}; {source} {theirs[0]}"
                 yield seen.problem(kind, detail, Assertion(kind.name, mine, theirs, output=output))
+
+
+def _in_words(got: Outcome, output: int, kind: Kind) -> str | None:
+    """A traced shape or strides, if a size in them depends on the data. `got` has its bounds."""
+    spec = got.outputs[output].spec
+    if not got.least or got.least[output] == spec.shape:
+        return None
+    if kind is kinds.SHAPE:
+        sizes = ", ".join(map(_size_in_words, got.least[output], spec.shape))
+        return f"[{sizes}], with a size that depends on the data"
+    if kind is kinds.STRIDE:
+        strides = ("unbounded" if each >= _UNBOUNDED else str(each) for each in spec.strides)
+        return f"[{', '.join(strides)}] at the most, since a size depends on the data"
+    return None
+
+
+def _size_in_words(least: int, most: int) -> str:
+    if most >= _UNBOUNDED:
+        return f"{least} or more" if least > 0 else "unbounded"
+    return str(most) if least == most else f"{max(least, 0)} to {most}"
 
 
 def _differences(

@@ -15,7 +15,14 @@ import torch
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
 from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
-from opwitness.model.outcome import FAILED_ALLOCATION, FILL, Outcome, in_their_places, masked
+from opwitness.model.outcome import (
+    FAILED_ALLOCATION,
+    FILL,
+    Outcome,
+    SourceLine,
+    in_their_places,
+    masked,
+)
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.op_spec import Function
@@ -212,7 +219,9 @@ def refusal(error: Exception) -> Outcome:
         if _is_users(frame):
             code = frame.f_code
             site = f"{Path(code.co_filename).name}:{line}"
-            return Outcome("rejected", message=message, site=site, function=code.co_qualname)
+            lines = (SourceLine(site, code.co_filename, line),)
+            function = code.co_qualname
+            return Outcome("rejected", message=message, site=site, function=function, lines=lines)
     # Within torch, the site is the message without its particulars.
     site = _PARTICULARS.sub("_", _BUILD_PATH.sub("", message))[:80]
     return Outcome("rejected", message=message, site=site)

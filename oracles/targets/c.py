@@ -1,6 +1,5 @@
 """C and C++ kernels, called through cffi in a worker process whose memory is checked."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,12 +7,13 @@ from pathlib import Path
 from opwitness.errors import OpwitnessError, listing
 from opwitness.kernels_c import build, protocol
 from opwitness.kernels_c.line_coverage import line_coverage
+from opwitness.kernels_c.needed_sources import needed_sources
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.kernels_c.protocol import Placement
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case, has_alias
 from opwitness.model.names import overload_name
-from opwitness.model.origin import COrigin
+from opwitness.model.origin import Command, COrigin
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.supported import parse_supported
 from opwitness.model.tensor import Tensor
@@ -26,30 +26,25 @@ _PROBE_ARGUMENTS = (Parameter("self", "Tensor"), Parameter("place", "int"))
 _READ = Schema("opwitness.probe.read", _PROBE_ARGUMENTS, returns=0)
 _UNDEFINED = Schema("opwitness.probe.undefined", _PROBE_ARGUMENTS, returns=0)
 _GAP_BYTE = 0x6D  # OW_GAP_BYTE in the harness.
-_REGISTERS = re.compile(rb"_KERNEL(_FOR)?\(")
-
-
-def _files_for(name: str, texts: dict[str, bytes]) -> tuple[str, ...]:
-    """The files that a kernel needs. Those of other kernels would slow a repro's build."""
-    own = [path for path, text in texts.items() if f'"{name}"'.encode() in text]
-    shared = [path for path, text in texts.items() if not _REGISTERS.search(text)]
-    return tuple(dict.fromkeys(own + shared if own else texts))
+_MOST_IN_ONE_STEP = 3  # More sources than this are worth compiling in parallel.
 
 
 def _repro_steps(
-    library: build.Library, options: BuildOptions, files: Sequence[str], *, is_guarded: bool
-) -> tuple[tuple[str, ...], ...]:
+    library: build.Library, options: BuildOptions, sources: Sequence[Path], *, is_guarded: bool
+) -> tuple[Command, ...]:
+    """The commands that build a repro. Those before the last do not depend on each other."""
     command = (*library.command, "-DOW_GUARDED") if is_guarded else library.command
-    cpp = [each for each in files if each.endswith(build.CPP_SUFFIXES)]
-    c = ["repro.c", *(each for each in files if each not in cpp)]
-    c_flags = options.flags_for(is_cpp=False)
-    if not cpp:
-        return ((*command, *c, *c_flags, *library.link),)
-    objects = [f"{number}.o" for number in range(len(c))]
+    c_flags = tuple(options.flags_for(is_cpp=False))
+    flags = {each.source: each.flags for each in library.objects}
+    is_plain_c = all(each.suffix == ".c" and flags[each] == c_flags for each in sources)
+    if is_plain_c and len(sources) <= _MOST_IN_ONE_STEP:
+        return ((*command, "repro.c", *map(str, sources), *c_flags, *library.link),)
+    objects = [f"{number}.o" for number in range(len(sources))]
     steps = [
-        (*command, *c_flags, "-c", file, "-o", to) for file, to in zip(c, objects, strict=True)
+        (*command, *flags[source], "-c", str(source), "-o", product)
+        for source, product in zip(sources, objects, strict=True)
     ]
-    return (*steps, (*command, *objects, *cpp, *options.flags_for(is_cpp=True), *library.link))
+    return (*steps, (*command, "repro.c", *objects, *c_flags, *library.link))
 
 
 class CExecutor(Executor):
@@ -62,7 +57,8 @@ class CExecutor(Executor):
         library = self.library = build.build(source, options, sanitized=sanitized)
         self.place, self.options = source.resolve(), options
         self.inputs = library.inputs
-        self._worker = Worker(library.path, library.runtimes, [library.path, *library.binaries])
+        binaries = [library.path, *library.binaries]
+        self._worker = Worker(library.path, library.runtimes, binaries, files=library.files)
         self.sandboxes = [self._worker.sandbox]
         entries = [line.partition("\t") for line in self._worker.kernel_names]
         self._names = {overload_name(name): name for name, _, _ in entries}
@@ -79,11 +75,13 @@ class CExecutor(Executor):
         self.supported_by_op = {
             overload_name(name): parse_supported(text, name) for name, _, text in entries if text
         }
-        texts = {str(path): path.read_bytes() for path in library.sources}
-        files = {op: _files_for(self._names[op], texts) for op in self.ops}
+        needed = needed_sources(library, (self._names[op] for op in self.ops))
+        sources = {op: needed[self._names[op]] for op in self.ops}
+        files = {op: tuple(map(str, sources[op])) for op in self.ops}
         is_guarded = Placement.GUARDED in self._placements
         steps = {
-            op: _repro_steps(library, options, files[op], is_guarded=is_guarded) for op in self.ops
+            op: _repro_steps(library, options, sources[op], is_guarded=is_guarded)
+            for op in self.ops
         }
         self.origin = COrigin(steps, files, self._names, is_guarded)
 
@@ -135,7 +133,13 @@ class CExecutor(Executor):
     def line_coverage(
         self, ops: Collection[str], blocks: Collection[int]
     ) -> dict[str, FileCoverage]:
-        """The lines of the ops' files. A header serves every op, so it counts only if all ran."""
-        files = self.files_of(self.ops.intersection(ops))
-        headers = build.headers_beside(files) if self.ops <= set(ops) else []
-        return line_coverage(self.library.path, blocks, files + headers) if blocks else {}
+        """The lines of the ops' sources, and of the files that those include.
+
+        A header is left out if an op that did not run includes it from a source of its own.
+        """
+        ran, rest = (set(self.files_of(each)) for each in (self.ops & {*ops}, self.ops - {*ops}))
+        objects = self.library.objects
+        files = ran.union(*(each.included for each in objects if each.source in ran))
+        shared = {file for each in objects if each.source in rest - ran for file in each.included}
+        files -= {file for file in shared if file.suffix in build.HEADER_SUFFIXES}
+        return line_coverage(self.library.path, blocks, files, self.library.files) if blocks else {}

@@ -17,11 +17,13 @@ from msgspec.structs import replace
 
 import opwitness
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import asan_start, protocol, sanitizer_log
+from opwitness.kernels_c import asan_start, protocol, sanitizer_log, stacks
 from opwitness.kernels_c.protocol import Placement
+from opwitness.kernels_c.source_files import SourceFiles
 from opwitness.kernels_c.toolchain import INSTALL_HINT
 from opwitness.model.case import Case
 from opwitness.model.outcome import Outcome
+from opwitness.model.problem import NULL
 from opwitness.model.tensor import Spec
 from opwitness.oracles.executor import Request, Results, as_results
 from opwitness.oracles.sandbox.fork_server import ForkServer
@@ -32,7 +34,7 @@ from opwitness.system import child
 _SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": (
         "detect_leaks=0:symbolize=0:print_legend=0:color=never:handle_abort=1:handle_sigill=1:"
-        "handle_sigtrap=1:redzone=64:quarantine_size_mb=8:malloc_context_size=0:"
+        "handle_sigtrap=1:redzone=64:quarantine_size_mb=8:malloc_context_size=8:"
         "allocator_may_return_null=1"
     ),
     "UBSAN_OPTIONS": "print_stacktrace=1:symbolize=0:color=never",
@@ -128,15 +130,20 @@ def _end_of_log(log: IO[bytes]) -> str:
 class Worker:
     """Calls a library's kernels in a sandbox, with the sanitizer `runtimes` preloaded.
 
-    Reports name frames in `sources`. `hint` is the advice if the library dies as it loads.
+    Reports name frames in `binaries`, and may quote `files`. `hint` is the advice if the library
+    dies as it loads.
     """
 
     def __init__(
-        self, library: Path, runtimes: Sequence[Path], sources: Sequence[Path], hint: str = ""
+        self,
+        library: Path,
+        runtimes: Sequence[Path],
+        binaries: Sequence[Path],
+        hint: str = "",
+        files: SourceFiles | None = None,
     ) -> None:
         server = _WorkerForkServer(library, runtimes, hint)
-        self._sources = tuple(sources)
-        self._locate = partial(sanitizer_log.site_of_throw, library)
+        self._symbolizer = stacks.Symbolizer(library, binaries, files or SourceFiles())
         self.sandbox = Sandbox(server)
         server.start()
         self.kernel_names = [name.decode() for name in server.kernel_names]
@@ -199,21 +206,29 @@ class Worker:
         if isinstance(answer, Outcome):
             return self._explain(answer)
         words, data, trace = answer
-        outcomes = protocol.decode_reply(case, words, data, self._locate)
+        outcomes = protocol.decode_reply(case, words, data, self._symbolizer)
         return (replace(outcomes[0], trace=trace), *outcomes[1:]) if trace else outcomes
 
     def _explain(self, death: Outcome) -> Outcome:
         report = sanitizer_log.parse_report(death.log)
         if report is None:
             return death
-        stack = sanitizer_log.kernel_stack(report, self._sources)
-        site, function = sanitizer_log.crash_site(stack)
+        stack = self._symbolizer.stack(report.frames)
+        site, log = stacks.blamed_site(stack), [report.summary, *stacks.format_stack(stack)]
+        freed, allocated = map(self._symbolizer.stack, (report.freed, report.allocated))
+        lines = site.lines
+        for heading, frames in (("It was freed", freed), ("It was allocated", allocated)):
+            if any(not frame.is_support for frame in frames):  # Else it is a tensor of ours.
+                log += [heading, *stacks.format_stack(frames)]
+                lines += stacks.blamed_site(frames).lines[:1]
         return Outcome(
             "memory" if report.is_memory_error else "crash",
-            message=f"{report.summary} at {site}" if site else report.summary,
-            site=site,
-            function=function,
-            log="\n".join([report.summary, *sanitizer_log.format_stack(stack)]),
+            message=f"{report.summary} at {site.place}" if site.place else report.summary,
+            site=site.place,
+            function=site.function,
+            lines=lines,
+            pointer=NULL if report.is_null else stacks.allocation_of(allocated, stack),
+            log="\n".join(log),
         )
 
 

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opwitness.kernels_c.sanitizer_log import Frame, crash_site, parse_report
+from opwitness.kernels_c.sanitizer_log import parse_report
+from opwitness.kernels_c.stacks import Frame, blamed_site
 
 OVERFLOW = """\
 the kernel printed this
@@ -32,13 +33,18 @@ def test_an_abort_is_not_a_memory_error():
     assert not parse_report("==1==ERROR: AddressSanitizer: ABRT on unknown address").is_memory_error
 
 
+def test_a_headline_that_is_not_known_loses_only_its_addresses():
+    words = "AddressSanitizer: invalid alignment requested in aligned_alloc: 3"
+    assert parse_report(f"==1==ERROR: {words} on 0x10 (thread T0)").summary == words
+
+
 def test_the_site_is_the_kernels_line_and_not_a_helpers():
     stack = [
-        Frame("ow_load", "opwitness_elements.h:9"),
+        Frame("ow_load", "opwitness_elements.h:9", is_support=True),
         Frame("run", "k.c:4"),
         Frame("op", "k.c:8"),
     ]
-    assert crash_site(stack) == ("k.c:4", "run")
+    assert blamed_site(stack)[:2] == ("k.c:4", "run")
 
 
 @given(st.integers(0, len(OVERFLOW)), st.text(max_size=20))

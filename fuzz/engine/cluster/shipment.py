@@ -5,6 +5,7 @@ Files are unpacked under one folder at their absolute paths, so relative imports
 
 import contextlib
 import dataclasses
+import glob
 import os
 import re
 import secrets
@@ -20,7 +21,7 @@ from opwitness.fuzz.engine.cluster import sources
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.fuzz.ops.registry import all_ops
-from opwitness.kernels_c.options import BuildOptions
+from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.kernels_c.toolchain import in_real_folder
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.target_names import names_a_file
@@ -133,6 +134,10 @@ class Shipment(msgspec.Struct, frozen=True):
             include=tuple(self._moved(each, root) for each in build.include),
             flags=moved(build.flags),
             link=moved(build.link),
+            file_flags=tuple(
+                FileFlags(self._moved(each.folder, root), each.pattern, moved(each.flags))
+                for each in build.file_flags
+            ),
         )
 
     def _require_same(self, target: Target) -> None:
@@ -162,6 +167,13 @@ def _with_absolute_paths(setup: TargetOptions, target: Target) -> TargetOptions:
             include=tuple(os.path.realpath(each) for each in build.include),
             flags=tuple(map(_with_real_folders, build.flags)),
             link=tuple(map(_with_real_folders, build.link)),
+            file_flags=tuple(
+                FileFlags(
+                    str(file.parent), glob.escape(file.name), tuple(map(_with_real_folders, flags))
+                )
+                for file, flags in build.own_flags(kernels.library.sources).items()
+                if flags
+            ),
         )
     imports = tuple(map(resolved, setup.imports))
     return dataclasses.replace(setup, target=scheme + colon + place, imports=imports, build=build)

@@ -13,7 +13,7 @@ import click
 from opwitness.cli import options
 from opwitness.cli.messages import warn
 from opwitness.errors import FieldError, OpwitnessError
-from opwitness.kernels_c.options import BuildOptions
+from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
 from opwitness.model.target_names import names_a_file
 from opwitness.system.files import read_text
@@ -151,7 +151,7 @@ def _texts(value: object, field: str) -> list[str]:
 
 
 def _build_options(raw: object, home: Path) -> BuildOptions:
-    given = as_object(raw, "c", optional=("compiler", *_BUILD_LISTS))
+    given = as_object(raw, "c", optional=("compiler", "file_flags", *_BUILD_LISTS))
 
     def placed(path: str) -> str:
         return str(home / Path(path).expanduser())
@@ -160,12 +160,14 @@ def _build_options(raw: object, home: Path) -> BuildOptions:
         value = given.get(key, [])
         if key == "defines" and isinstance(value, dict):
             return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in value.items()]
-        if key in ("flags", "link") and isinstance(value, str):
-            try:
-                return shlex.split(value)
-            except ValueError as error:
-                raise FieldError(f"c.{key}", str(error).lower()) from None
-        return _texts(value, f"c.{key}")
+        return (_words if key in ("flags", "link") else _texts)(value, f"c.{key}")
+
+    def file_flags(pattern: str, value: object) -> FileFlags:
+        flags = (_placed_flag(flag, placed) for flag in _words(value, f"c.file_flags.{pattern!r}"))
+        return FileFlags(str(home), os.path.expanduser(pattern), tuple(flags))  # noqa: PTH111
+
+    if not isinstance(by_glob := given.get("file_flags", {}), dict):
+        raise FieldError("c.file_flags", 'expected a table, such as {"src/*_avx2.c" = ["-mavx2"]}')
 
     return BuildOptions(
         as_text(given.get("compiler", ""), "c.compiler"),
@@ -174,11 +176,22 @@ def _build_options(raw: object, home: Path) -> BuildOptions:
         tuple(define.removeprefix("-D") for define in listed("defines")),
         tuple(_placed_flag(flag, placed) for flag in listed("flags")),
         tuple(_placed_flag(f, placed) if f.startswith("-") else placed(f) for f in listed("link")),
+        file_flags=tuple(file_flags(*each) for each in by_glob.items()),
     )
 
 
+def _words(value: object, field: str) -> list[str]:
+    """A list of flags, or one string of them as a shell would split it."""
+    if isinstance(value, dict):
+        raise FieldError(field, "expected a list of flags; a key with a dot in it needs quotes")
+    try:
+        return shlex.split(value) if isinstance(value, str) else _texts(value, field)
+    except ValueError as error:
+        raise FieldError(field, str(error).lower()) from None
+
+
 def _placed_flag(flag: str, placed: Callable[[str], str]) -> str:
-    """Make the path in `-I` or `-L` absolute, since the compiler runs in each source's folder."""
+    """Make the path in `-I` or `-L` absolute, since the compiler runs in the target's folder."""
     return flag[:2] + placed(flag[2:]) if flag[:2] in ("-I", "-L") and flag[2:] else flag
 
 

@@ -20,9 +20,9 @@ class Origin(msgspec.Struct, frozen=True):
         """The commands that build `SOURCE`. The last one lacks only its `-o`."""
         return ()
 
-    def source_folders(self, op: str) -> set[Path]:
-        """The folders of the target's own files, from which a report may quote."""
-        return set()
+    def may_quote(self, file: Path) -> bool:
+        """Whether a file that a stack names is the target's own, so that a report may quote it."""
+        return False
 
 
 class ScriptOrigin(Origin, frozen=True):
@@ -46,8 +46,8 @@ class PythonOrigin(Origin, frozen=True):
     keys: dict[str, str]  # Each op's key in `KERNELS`, as the user spelled it.
     table: str = "KERNELS"  # Or, for a plug-in, the call that returns it.
 
-    def source_folders(self, op: str) -> set[Path]:
-        return {Path(self.folder)}
+    def may_quote(self, file: Path) -> bool:
+        return file.resolve().is_relative_to(Path(self.folder).resolve())
 
 
 class COrigin(Origin, frozen=True):
@@ -62,8 +62,8 @@ class COrigin(Origin, frozen=True):
     def build_steps(self, op: str) -> tuple[Command, ...]:
         return self.steps[op]
 
-    def source_folders(self, op: str) -> set[Path]:
-        return {Path(file).parent for file in self.sources.get(op, ())}
+    def may_quote(self, file: Path) -> bool:
+        return True  # Its stacks name only the files that the build read.
 
 
 class Binding(msgspec.Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What one path did with one call."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,14 @@ Status = Literal["ok", "rejected", "unsupported", "memory", "crash", "hang", "sk
 DEATHS = ("memory", "crash", "hang")
 
 
+class SourceLine(NamedTuple):
+    """A line in one of the user's files."""
+
+    place: str  # As reports name it: "embedding.c:21".
+    file: str  # Its path on the machine that ran the call.
+    line: int
+
+
 class Outcome(msgspec.Struct, frozen=True, gc=False):
     status: Status
     outputs: tuple[Tensor, ...] = ()  # The returned tensors, then the written arguments.
@@ -34,6 +42,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     least: tuple[Shape, ...] | None = None
     trace: bytes = b""  # What instrumented code did for the first time, in the case as a whole.
     function: str | None = None  # The one that holds `site`, where that is a file and a line.
+    lines: tuple[SourceLine, ...] = ()  # The site's, and its callers'.
+    pointer: str | None = None  # The bad one, as in `Symptom`.
 
     @property
     def ok(self) -> bool:

@@ -7,11 +7,12 @@ import msgspec
 
 from opwitness.model.case import Case, PlanSource
 from opwitness.model.error_size import ErrorSize
-from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.model.outcome import SKIPPED, Outcome, SourceLine
 from opwitness.model.paths import path_of
 from opwitness.model.tensor import Spec
 
 SymptomKey = tuple[str, str, str]  # An op, a path and a kind.
+NULL = "null"
 
 
 class Symptom(msgspec.Struct, frozen=True):
@@ -23,7 +24,9 @@ class Symptom(msgspec.Struct, frozen=True):
     output: int | None = None
     site: str | None = None
     rule: str | None = None
-    function: str | None = None  # The one that holds `site`, where that is a file and a line.
+    # The one that holds `site`, where that is a file and a line. For a `.h` file, it is the caller.
+    function: str | None = None
+    pointer: str | None = None  # Of a memory error: `NULL`, or where the code allocated it.
 
     @property
     def key(self) -> "SymptomKey":
@@ -66,6 +69,7 @@ class Problem(msgspec.Struct, frozen=True):
     # In a case of separate instances: the outputs of each earlier call.
     planned_before: tuple[tuple[Spec, ...], ...] = ()
     log: str = ""
+    lines: tuple[SourceLine, ...] = ()  # Those of the site and the log that a report may quote.
     instead: Case | None = None  # Set if it was a variant of the case that failed.
     scale: int = 0  # For a derived call: by how much it had grown the case's tensors.
     error: ErrorSize | None = None  # For a wrong value that a reference predicts.

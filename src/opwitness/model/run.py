@@ -70,6 +70,7 @@ class Entry(msgspec.Struct, dict=True):
     history: str | None = None  # Against earlier runs: new, known or regressed.
     first_seen: str | None = None
     function: str | None = None  # The one that holds `site`.
+    pointer: str | None = None  # Of a memory error: null, or where the code allocated it.
     error: ErrorSize | None = None
     extent: Extent | None = None
     marks: tuple[str, ...] = ()
@@ -88,7 +89,7 @@ class Entry(msgspec.Struct, dict=True):
 
     @cached_property
     def signature(self) -> Signature:
-        place = self.output, self.site, self.rule, self.function
+        place = self.output, self.site, self.rule, self.function, self.pointer
         symptom = Symptom(self.op, self.path, self.kind, *place)
         return Signature(symptom, self.routes, self.extent, self.marks)
 

@@ -32,11 +32,17 @@ _SLIGHT, _INTEGRAL = "slight", "integral"
 
 
 class Memory(Kind):
+    """A line at fault is one defect, whichever pointer it was given."""
+
+    def is_same_symptom(self, mine: Symptom, other: Symptom) -> bool:
+        return replace(other, pointer=mine.pointer) == mine
+
     def is_alike(
         self, mine: Symptom, routes: Sequence[Route], other: Symptom, features: Features
     ) -> bool:
         is_followed = any(follows(route, features) for route in routes)
-        return other == mine and (self.has_one_cause(mine, routes[0]) or is_followed)
+        is_same = self.is_same_symptom(mine, other)
+        return is_same and (self.has_one_cause(mine, routes[0]) or is_followed)
 
 
 class Stateful(Memory):
