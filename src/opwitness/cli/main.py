@@ -13,7 +13,7 @@ import click
 from opwitness import __version__
 from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mutate, selftest
 from opwitness.cli.config import configured_defaults
-from opwitness.cli.messages import say, show_error
+from opwitness.cli.messages import as_line, say, show_error
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
 
@@ -59,10 +59,12 @@ def run(arguments: list[str] | None = None) -> int:
 def _status_of(arguments: list[str] | None) -> int:
     try:
         return int(opwitness.main(arguments, "opwitness", standalone_mode=False) or Exit.CLEAN)
-    except click.ClickException as error:
-        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
-            error.message = error.message.replace("\n", "\\n").replace("\r", "\\r")
+    except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+    except click.UsageError as error:
+        click.UsageError(as_line(error.format_message()), error.ctx).show()
+    except click.ClickException as error:
+        show_error(error.format_message())
     except (click.Abort, KeyboardInterrupt):
         click.echo("interrupted", err=True)
         return Exit.INTERRUPTED

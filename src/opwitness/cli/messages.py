@@ -6,12 +6,16 @@ from collections.abc import Iterable
 import click
 
 
-def say(line: str, *, err: bool = False) -> None:
-    """Print one line, which neither a terminal nor a CI runner will act on."""
+def as_line(text: str) -> str:
+    """One line, which neither a terminal nor a CI runner will act on."""
     from opwitness.reports.words import printable
 
     # GitHub runs a line that begins with `::` as a command, however far it is indented.
-    click.echo(re.sub(r"^(\s*)::", r"\1\\x3a:", printable(line)), err=err)
+    return re.sub(r"^(\s*)::", r"\1\\x3a:", printable(text))
+
+
+def say(line: str, *, err: bool = False) -> None:
+    click.echo(as_line(line), err=err)
 
 
 def warn(line: str) -> None:
