@@ -12,7 +12,7 @@ from opwitness.model.origin import Origin
 from opwitness.model.outcome import Outcome, SourceLine
 from opwitness.model.paths import EAGER, KERNEL, PATHS
 from opwitness.model.routes import aspect_of
-from opwitness.model.tensor import Tensor, positions
+from opwitness.model.tensor import Spec, Tensor, positions
 from opwitness.reports.repro.common import kind_shown
 from opwitness.reports.words import printable
 
@@ -44,6 +44,7 @@ class MemoryView(msgspec.Struct):
     name: str
     places: list[list[list[int]]]  # For each place in storage, the indices of the elements there.
     is_cut_short: bool
+    gap: str = ""  # What a place with no element holds, if that is known.
 
 
 class Excerpt(msgspec.Struct):
@@ -61,7 +62,7 @@ class Evidence(msgspec.Struct):
 
 def evidence_for(finding: Finding, origin: Origin | None) -> Evidence:
     paths = [_path_view(finding, path) for path in sorted(finding.outcomes, key=_order)]
-    return Evidence(paths, _memory_views(finding), _excerpts(finding, origin))
+    return Evidence(paths, _memory_views(finding, origin), _excerpts(finding, origin))
 
 
 def _order(name: str) -> tuple[bool, ...]:
@@ -115,11 +116,12 @@ def _numbers(tensor: Tensor) -> np.ndarray:
     return parts.astype("float32").flat if is_narrow else parts.numbers()
 
 
-def _memory_views(finding: Finding) -> list[MemoryView]:
+def _memory_views(finding: Finding, origin: Origin | None) -> list[MemoryView]:
     aspects = set(map(aspect_of, finding.signature.routes[0]))
     if aspects.isdisjoint(("layout", "offset", "strided")):
         return []
     views = []
+    gap_byte = origin.GAP_BYTE if origin and finding.signature.symptom.is_in_kernel else None
     for label, tensor in tensors_in(finding.case.calls[finding.problem.call]):
         if tensor.data and not tensor.spec.is_plain:
             places: list[list[list[int]]] = [[] for _ in range(min(tensor.spec.span, _MOST_PLACES))]
@@ -127,8 +129,19 @@ def _memory_views(finding: Finding) -> list[MemoryView]:
             for index, place in zip(np.ndindex(tensor.shape), first_places, strict=False):
                 if place < len(places):
                     places[place].append(list(index))
-            views.append(MemoryView(label, places, tensor.spec.span > _MOST_PLACES))
+            is_cut_short = tensor.spec.span > _MOST_PLACES
+            views.append(MemoryView(label, places, is_cut_short, _gap(tensor, gap_byte)))
     return views
+
+
+def _gap(tensor: Tensor, gap_byte: int | None) -> str:
+    """What a kernel reads between the tensor's elements."""
+    if tensor.spec.is_far:
+        return "0"  # Its pages are fresh, and only its elements are written.
+    after_a_gap = Spec(tensor.dtype, (1,), (1,), 1)
+    storage = Tensor(after_a_gap, bytes(DTYPES[tensor.dtype].size)).storage(gap_byte)
+    value = _numbers(Tensor(Spec.contiguous(tensor.dtype, (2,)), storage))[0]
+    return "NaN" if np.isnan(value) else f"{value:.4g}" if value.dtype.kind == "f" else str(value)
 
 
 def _excerpts(finding: Finding, origin: Origin | None) -> list[Excerpt]:

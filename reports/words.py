@@ -1,5 +1,6 @@
 """Phrases that every kind of report shares."""
 
+import datetime
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -13,6 +14,9 @@ from opwitness.model.schema import Schema
 from opwitness.model.tally import Tally
 from opwitness.model.tensor import Tensor, dense_strides
 from opwitness.model.values import runs
+
+STATES = ("new", "regressed", "seen before", "known")
+NOW_UNSUPPORTED = "now unsupported: the target does not run its witness"
 
 _MOST_VALUE_CHARACTERS = 100
 _NEW = "New in the code under test"
@@ -99,22 +103,36 @@ def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
     return [(heading, groups) for heading, groups in found.items() if groups]
 
 
-def title(entry: Entry) -> str:
-    """What is wrong, and when, in one sentence."""
-    who = _SUBJECTS.get(entry.path, "{}").format(entry.op)
+def title(entry: Entry | Fixed) -> str:
+    """What is wrong, and when, in one sentence of plain text."""
+    return quoted_title(entry).replace("`", "")
+
+
+def quoted_title(entry: Entry | Fixed) -> str:
+    """The title with its names in backticks, for a format that sets them as code."""
+    who = _SUBJECTS.get(entry.path, "{}").format(f"`{entry.op}`")
     what = _PREDICATES.get(entry.kind, f"has a defect of the kind {entry.kind}")
     needs = entry.trigger.removeprefix("needs ")
     when = f", given {needs}" if needs != entry.trigger else ""
     return printable(f"{who} {what}{when}.")
 
 
+def state(entry: Entry) -> str:
+    """One of `STATES`: what the corpus and earlier runs together say of a finding."""
+    if entry.is_news:
+        return "regressed" if entry.history == "regressed" else "new"
+    return "seen before" if entry.status == "new" else "known"
+
+
 def marks(entry: Entry) -> str:
-    """A finding's status in the corpus and in history, and whether it is flaky."""
-    words = [entry.status]
-    words += {"regressed": ["regressed"], "known": ["seen before"]}.get(entry.history or "", [])
-    if entry.flaky:
-        words.append(f"flaky ({entry.rate:.0%} of runs)" if entry.rate else "flaky (seen once)")
-    return printable(", ".join(words))
+    """A finding's state, and whether it is flaky."""
+    return ", ".join(filter(None, (state(entry), flakiness(entry))))
+
+
+def flakiness(entry: Entry) -> str:
+    if not entry.flaky:
+        return ""
+    return f"flaky ({entry.rate:.0%} of runs)" if entry.rate else "flaky (seen once)"
 
 
 def history_line(defect: Fixed) -> str:
@@ -126,7 +144,30 @@ def history_line(defect: Fixed) -> str:
 def comparison_line(comparison: Comparison) -> str:
     states = ("new", "fixed", "unchanged")
     counts = ", ".join(f"{len(getattr(comparison, state))} {state}" for state in states)
-    return f"Against {comparison.baseline}: {counts}. Fixed means that this run did not find it."
+    caveat = " That is a run on another target." if comparison.is_of_another_target else ""
+    return printable(f"Against {comparison.baseline}: {counts}.{caveat}")
+
+
+def not_replayed(cause: str) -> str:
+    first_line = cause.strip().partition("\n")[0]
+    return f"its witness was not replayed, because {first_line}"
+
+
+def changes(run: Run) -> dict[str, int]:
+    """How many findings in the code under test have each state, and the fixed and open defects."""
+    states = Counter(state(entry) for entry in run.findings if entry.under_test)
+    usual = {"new": states["new"], "regressed": states["regressed"], "fixed": len(run.fixed)}
+    others = {**states, "still open": len(run.still_open)}
+    return usual | {name: count for name, count in others.items() if count}
+
+
+def run_date(run: Run) -> str:
+    """When the run started, as in "2026-12-29 11:23 UTC"; empty if it did not record that."""
+    try:
+        started = datetime.datetime.fromisoformat(run.started).astimezone(datetime.UTC)
+    except (ValueError, OverflowError):
+        return ""
+    return f"{started:%Y-%m-%d %H:%M} UTC"
 
 
 def describe_result(result: CaseResult) -> list[str]:

@@ -11,6 +11,7 @@ from opwitness.fuzz.corpus import pytorch_defects
 from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.reachability import with_reachability
+from opwitness.fuzz.engine.revisit import revisit, tries_for
 from opwitness.fuzz.engine.search import search
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.case_files import parse_case
@@ -18,13 +19,12 @@ from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.fuzz.triage import describe
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.witness import make_finding, surveyed
-from opwitness.model.case import Case
 from opwitness.model.events import WitnessState
 from opwitness.model.finding import Finding, Remembered
 from opwitness.model.kinds import as_stateful
-from opwitness.model.problem import Problem, SymptomKey, Verdict
+from opwitness.model.problem import SymptomKey
 from opwitness.model.signature import Signature
-from opwitness.oracles.confirmation import FLAKY_TRIES, confirm, run_afresh, within_deadline
+from opwitness.oracles.confirmation import confirm, within_deadline
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.sandbox.process import take_leaks
 
@@ -140,33 +140,22 @@ def replay(context: WorkerContext, deadline: float | None, remembered: Remembere
     except OpwitnessError:  # The op's schema has changed.
         return Replayed("unsupported")
     last_moment = deadline and deadline + runner.time_limit
-    seen = within_deadline(runner, last_moment, partial(_seen_again, context, op, case, remembered))
+    is_flaky = bool(remembered.description and remembered.description.shows.flaky)
+    tries = tries_for(is_flaky=is_flaky) if remembered.is_open else 1
+    again = partial(revisit, runner, op.spec, case, remembered.symptom, tries)
+    seen = within_deadline(runner, last_moment, again)
     if seen is None:
         return Replayed(None)
-    verdict, problem = seen
+    state, verdict, problem = seen
     others = [Candidate.of(op, case, each) for each in verdict.problems if each is not problem]
     if problem is None:
-        has_passed = verdict.was_run and not verdict.unsupported
-        return Replayed("passes" if has_passed else "unsupported", None, others)
+        return Replayed(state, None, others)
     finding = _finding_again(context, op, Candidate.of(op, case, problem), remembered, deadline)
     if finding and not finding.under_test and pytorch_defects.explaining(finding.occurrence):
         finding = replace(finding, known=True)
     elif finding:
         finding = context.known.mark(runner, op, finding, finding.occurrence)
     return Replayed("fails", _with_reachability(context, op, finding), others)
-
-
-def _seen_again(
-    context: WorkerContext, op: Op, case: Case, remembered: Remembered
-) -> tuple[Verdict, Problem | None]:
-    """Replay a witness. Lines move between versions, so its path and kind are enough to match."""
-    symptom, description = remembered.symptom, remembered.description
-    tries = FLAKY_TRIES if description and description.shows.flaky else 2
-    for _ in range(tries if remembered.is_open else 1):
-        verdict = run_afresh(context.runner, op.spec, case, symptom.path)
-        if alike := [each for each in verdict.problems if each.symptom.key == symptom.key]:
-            return verdict, min(alike, key=lambda each: each.symptom.output != symptom.output)
-    return verdict, None
 
 
 def _finding_again(

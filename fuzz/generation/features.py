@@ -17,7 +17,6 @@ from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.routes import (
     ANY_LAYOUT,
     LOWERING,
-    ODDLY_STRIDED,
     PAYLOAD_ASPECTS,
     PRESENT,
     RULE,
@@ -27,6 +26,7 @@ from opwitness.model.routes import (
     is_derived_call,
 )
 from opwitness.model.schema import Parameter
+from opwitness.model.support import cell_for
 from opwitness.model.tensor import Tensor
 
 PLANNED_DTYPE = "the planned output.dtype"
@@ -88,11 +88,7 @@ def support_key(case: Case) -> str:
     specs = [
         tensor.spec for label, tensor in tensors_in(args) if not argument_roles.is_condition(label)
     ]
-    layouts = {layout_of(spec) for spec in specs} - {None, ODDLY_STRIDED}
-    layout = (
-        "channels-last" if layouts == {"channels-last"} else "strided" if layouts else "contiguous"
-    )
-    return f"{specs[0].dtype if specs else args.get('dtype') or 'float32'} {layout}"
+    return cell_for(specs[0].dtype if specs else args.get("dtype"), map(layout_of, specs))
 
 
 def count_unusual(features: Features) -> int:

@@ -25,7 +25,6 @@ from opwitness.oracles.targets.native_worker import Worker
 _PROBE_ARGUMENTS = (Parameter("self", "Tensor"), Parameter("place", "int"))
 _READ = Schema("opwitness.probe.read", _PROBE_ARGUMENTS, returns=0)
 _UNDEFINED = Schema("opwitness.probe.undefined", _PROBE_ARGUMENTS, returns=0)
-_GAP_BYTE = 0x6D  # OW_GAP_BYTE in the harness.
 _MOST_IN_ONE_STEP = 3  # More sources than this are worth compiling in parallel.
 
 
@@ -102,7 +101,9 @@ class CExecutor(Executor):
                 )
             checkers.append("guard pages")
             self._placements |= Placement.GUARDED
-        self.capabilities = Capabilities(listing(checkers), plans_outputs=True, gap_byte=_GAP_BYTE)
+        self.capabilities = Capabilities(
+            listing(checkers), plans_outputs=True, gap_byte=COrigin.GAP_BYTE
+        )
 
     def _sanitizer_catches(self, probe: Schema, fault: str) -> bool:
         """Whether the probe is caught. A miss is an error, unless the user's flags cause it."""

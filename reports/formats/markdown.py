@@ -9,26 +9,39 @@ from msgspec.structs import replace
 
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.run import Entry, Run
+from opwitness.model.support import LAYOUTS
 from opwitness.reports import words
+from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.words import printable
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)")
-_SUPPORT_MARKS = {"works": "ok", "refused": "no", "wrong": "**WRONG**"}
-_SUPPORT_LEGEND = (
-    "By the dtype of the first tensor, and by the layout of any. `ok`: compared and never wrong. "
-    "`no`: always refused cleanly. `WRONG`: at least one legal call showed a defect. "
-    "Blank: not tried."
-)
+# An underscore within a word is not markup, and entities keep HTML and mentions out.
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&commat;"})
+_QUOTED = re.compile(r"`([^`]+)`")
+_SUPPORT_MARKS: dict[support_matrix.State, str] = {
+    "works": "ok",
+    "wrong": "**WRONG**",
+    "flagged": "**!**",
+    "refused": "no",
+    "illegal": "n/a",
+    "untried": "·",
+}
 
 
 def text(value: str) -> str:
-    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(value))
+    return _MARKUP.sub(r"\\\g<0>", printable(value).translate(_ENTITIES))
 
 
 def code(value: str) -> str:
     value = printable(value)
     return f"<code>{text(value)}</code>" if re.search(r"[`|<]", value) else f"`{value}`"
+
+
+def prose(value: str) -> str:
+    """A sentence of ours, in which backticks quote names."""
+    parts = _QUOTED.split(value)
+    return "".join(code(part) if at % 2 else text(part) for at, part in enumerate(parts))
 
 
 def _block(value: str) -> str:
@@ -44,15 +57,25 @@ def _row(*cells: str | int) -> str:
 def write(run: Run, files: RunFiles) -> str:
     redactor = files.redactor(run)
     findings = list(map(redactor.entry, run.findings))
-    shared = replace(run, target=redactor.without_paths(run.target), findings=findings)
+    hide, compared = redactor.message, run.comparison
+    shared = replace(
+        run,
+        target=redactor.without_paths(run.target),
+        findings=findings,
+        still_open=[replace(each, reason=hide(each.reason)) for each in run.still_open],
+        comparison=compared and replace(compared, baseline=hide(compared.baseline)),
+    )
     return "\n\n".join(_paragraphs(shared)) + "\n"
 
 
 def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
-    yield f"**{text(words.run_verdict(run))}** {text(words.run_summary(run))}"
+    yield f"**{text(words.run_verdict(run))}**"
+    changes = ", ".join(f"{count:,} {name}" for name, count in words.changes(run).items())
+    yield ": ".join(filter(None, (words.run_date(run), changes))) + "."
     if run.comparison:
         yield text(words.comparison_line(run.comparison))
+    yield text(words.run_summary(run))
     for heading, groups in words.sections(run.findings):
         yield f"## {heading}"
         for group in groups:
@@ -60,7 +83,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
     for heading, defects in (("Fixed", run.fixed), ("Still open", run.still_open)):
         if defects:
             yield f"## {heading}"
-            yield "\n".join(f"- {text(words.history_line(each))}" for each in defects)
+            yield "\n".join(f"- {prose(words.history_line(each))}" for each in defects)
     yield "## Cases"
     yield "\n".join(_counts(run))
     if unjudged := list(_unjudged(run)):
@@ -73,26 +96,36 @@ def _paragraphs(run: Run) -> Iterator[str]:
         yield _block("\n".join(words.missed_lines(run)) or "none")
     yield "## What was compared"
     yield "\n".join(_compared(run))
-    if any(tally.support for tally in run.ops.values()):
-        yield from ("## Support matrix", _SUPPORT_LEGEND, "\n".join(_support(run)))
+    legend = (f"- {_SUPPORT_MARKS[k]}: {meaning}" for k, meaning in support_matrix.MEANINGS.items())
+    yield from ("## Support matrix", support_matrix.ABOUT, "\n".join(legend))
+    yield "\n".join(_support(run))
 
 
 def _group(group: list[Entry]) -> Iterator[str]:
     first = group[0]
-    yield f"### {text(words.title(first))}"
+    yield f"### {prose(words.quoted_title(first))}"
+    yield f"**{first.priority.capitalize()} priority**: {prose(first.priority_reason)}."
     yield _block("\n".join([first.detail, first.trigger, *first.diagnosis]))
     yield "Witness:"
     yield _block(first.witness)
+    if worst := first.worst:
+        link = f" ({_link(worst.case)})" if worst.case else ""
+        yield f"The worst case with the same trigger{link}:"
+        yield _block(f"{worst.detail}\n{worst.witness}")
     if first.log:
         yield _block(first.log)
     yield "\n".join(_member(entry) for entry in group)
 
 
 def _member(entry: Entry) -> str:
-    files = [Path(name) for name in (entry.case, entry.repro, entry.repro_c, entry.test) if name]
-    links = ", ".join(f"[{text(file.name)}]({quote(str(file))})" for file in files)
-    status = text(words.marks(entry)) + (", blocking" if entry.blocking else "")
-    return f"- {code(entry.id)} in {code(entry.op)} ({status}): {links}"
+    files = (entry.issue, entry.case, entry.repro, entry.repro_c, entry.test)
+    marks = [entry.priority, text(words.marks(entry)), *(["blocking"] if entry.blocking else [])]
+    links = ", ".join(_link(name) for name in files if name)
+    return f"- {code(entry.id)} in {code(entry.op)} ({', '.join(marks)}): {links}"
+
+
+def _link(name: str) -> str:
+    return f"[{text(Path(name).name)}]({quote(name)})"
 
 
 def _counts(run: Run) -> Iterator[str]:
@@ -118,14 +151,9 @@ def _compared(run: Run) -> Iterator[str]:
 
 
 def _support(run: Run) -> Iterator[str]:
-    """Which dtypes and layouts each op works with, refuses or gets wrong."""
-    tried = {key.partition(" ")[0] for tally in run.ops.values() for key in tally.support}
-    dtypes = [dtype for dtype in DTYPES if dtype in tried]
-    yield _row("op", "layout", *dtypes)
-    yield "|---|---|" + "---|" * len(dtypes)
-    for op, tally in run.ops.items():
-        marks = {key: _SUPPORT_MARKS[support.status] for key, support in tally.support.items()}
-        layouts = {key.partition(" ")[2] for key in marks}
-        for layout in sorted(layouts, key=lambda name: (name != "contiguous", name)):
-            cells = (marks.get(f"{dtype} {layout}", "") for dtype in dtypes)
-            yield _row(code(op), text(layout), *cells)
+    yield _row("op", "layout", *DTYPES)
+    yield "|---|---|" + "---|" * len(DTYPES)
+    for op, cells in support_matrix.matrix(run).items():
+        for layout in LAYOUTS:
+            marks = (_SUPPORT_MARKS[cells[f"{dtype} {layout}"].state] for dtype in DTYPES)
+            yield _row(code(op), layout, *marks)

@@ -16,10 +16,10 @@ class RunFiles:
         self._home = home
         self._folders = tuple(f"{folder.resolve()}{os.sep}" for folder in folders or [home])
 
-    def read(self, name: str | None) -> str | None:
+    def read(self, name: str | None, most_bytes: int = _MOST_FILE_BYTES) -> str | None:
         try:
             path = (self._home / (name or "")).resolve()
-            is_fit = str(path).startswith(self._folders) and path.stat().st_size <= _MOST_FILE_BYTES
+            is_fit = str(path).startswith(self._folders) and path.stat().st_size <= most_bytes
             return path.read_text(errors="replace") if is_fit and path.is_file() else None
         except (OSError, ValueError):
             return None

@@ -57,7 +57,10 @@ class Redactor:
         return self.without_paths(self._value.sub(_VALUE, text) if self._value else text)
 
     def entry(self, entry: Entry) -> Entry:
-        return replace(entry, detail=self.message(entry.detail), log=self.message(entry.log))
+        worst = entry.worst and replace(entry.worst, detail=self.message(entry.worst.detail))
+        return replace(
+            entry, detail=self.message(entry.detail), log=self.message(entry.log), worst=worst
+        )
 
     def file(self, text: str, detail: str = "") -> str:
         """Redact a repro or a case file of the finding that has this `detail`."""

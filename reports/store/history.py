@@ -16,6 +16,7 @@ from opwitness.model.finding import Description, Remembered
 from opwitness.model.problem import Symptom
 from opwitness.model.run import Entry, Fixed, Night, Run, StillOpen
 from opwitness.reports.store import history_schema
+from opwitness.reports.words import NOW_UNSUPPORTED
 
 _SECONDS_TO_WAIT_FOR_OTHERS = 10
 _NIGHTS_IN_A_REPORT = 60
@@ -196,7 +197,7 @@ class History:
 def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:
     """Why a finding is still open, and whether it still blocks if it did before."""
     if state == "unsupported":
-        return "now unsupported: the target does not run its witness", False
+        return NOW_UNSUPPORTED, False
     if not was_fuzzed:
         return "its op was not fuzzed", False
     return "its witness was not replayed", True

@@ -1,4 +1,4 @@
-"""Merges several runs into one, and compares a run with a baseline."""
+"""Merges several runs into one."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.routes import unplaced
-from opwitness.model.run import Comparison, Entry, Fixed, Run
+from opwitness.model.run import Entry, Run
 from opwitness.model.tally import Tally
 from opwitness.model.trace import merge_coverage
 
@@ -26,8 +26,10 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
         for entry in run.findings:
             if entry.id not in entries or _preference(entry) < _preference(entries[entry.id]):
                 entries[entry.id] = _moved(entry, folder)
-    for run in runs.values():  # What is news to one shard may be old to another.
+    for run in runs.values():
         for entry in run.findings:
+            _take_cells(entries[entry.id], entry)
+            # What is news to one shard may be old to another.
             if entry.history == "known":
                 entries[entry.id].history = "known"
     kept = _without_special_cases(entries.values()) if len(runs) > 1 else entries.values()
@@ -71,12 +73,17 @@ def _preference(entry: Entry) -> tuple[bool, int]:
     return not entry.blocking, entry.elements
 
 
+def _take_cells(kept: Entry, dropped: Entry) -> None:
+    """The support matrix must still mark the cells of a witness that a merge drops."""
+    kept.other_cells += tuple(sorted(dropped.cells - kept.cells))
+
+
 def _moved(entry: Entry, folder: Path) -> Entry:
     names = ("case", "repro", "repro_c", "test", "issue", "evidence")
     return replace(entry, **{k: str(folder / file) for k in names if (file := getattr(entry, k))})
 
 
-class _Index:
+class Index:
     """Finds the entries that may absorb another, without a look at all of its op's."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
@@ -111,44 +118,11 @@ class _Index:
 
 def _without_special_cases(entries: Iterable[Entry]) -> list[Entry]:
     """Drop each finding that a more general one absorbs, as a single run would have."""
-    index, kept = _Index(), []
+    index, kept = Index(), []
     for entry in sorted(entries, key=lambda each: (len(each.routes[0]), each.elements, each.id)):
-        if not any(each.status == entry.status for each in index.absorbing(entry)):
+        if general := next((e for e in index.absorbing(entry) if e.status == entry.status), None):
+            _take_cells(general, entry)
+        else:
             index.add(entry)
             kept.append(entry)
     return kept
-
-
-def compare_runs(baseline: Run, run: Run) -> Run:
-    """`run`, with each finding marked as new or seen before, and those that it lacks as fixed."""
-    pairs = _same_defects(baseline.findings, run.findings)
-    before, after = {old for old, _ in pairs}, {new for _, new in pairs}
-    marked = [replace(e, history="known" if e.id in after else "new") for e in run.findings]
-    fuzzed = {op for op, tally in run.ops.items() if tally.compared}
-    remaining = before | {each.id for each in run.still_open}
-    gone = [each for each in baseline.findings if each.op in fuzzed and each.id not in remaining]
-    versions = ", ".join(f"{name} {version}" for name, version in baseline.versions.items())
-    ids = ([each.id for each in marked if each.history == state] for state in ("new", "known"))
-    return replace(
-        run,
-        findings=sorted(marked, key=lambda entry: entry.rank),
-        fixed=[Fixed(each.id, each.op, each.path, each.kind, each.trigger) for each in gone],
-        comparison=Comparison(f"{baseline.target} ({versions})", [each.id for each in gone], *ids),
-    )
-
-
-def _same_defects(old: list[Entry], new: list[Entry]) -> set[tuple[str, str]]:
-    """The ids of earlier and later findings that are one defect."""
-    old_index, new_index = _Index(old), _Index(new)
-    pairs = {(each.id, entry.id) for entry in new for each in old_index.absorbing(entry)}
-    pairs |= {(entry.id, each.id) for entry in old for each in new_index.absorbing(entry)}
-    # A run of the first release has ids that hash a line.
-    by_words = {_apart_from_its_line(entry): entry.id for entry in old}
-    pairs |= {(by_words[key], e.id) for e in new if (key := _apart_from_its_line(e)) in by_words}
-    return pairs | {(former, entry.id) for entry in new for former in entry.former_ids}
-
-
-def _apart_from_its_line(entry: Entry) -> object:
-    symptom = entry.signature.symptom
-    file = replace(symptom, function=None).stable_site
-    return symptom.key, entry.output, entry.rule, entry.trigger, file

@@ -8,11 +8,15 @@ from pathlib import Path
 import pytest
 
 from opwitness.reports.formats.sharing import Redactor
-from support import BAG, COMMAND, c_target, python_target, read_run
+from support import BAG, COMMAND, c_target, python_target, read_run, unary_target
 
 pytestmark = pytest.mark.extras
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'>\x1b[2J<!--"
+
+RELEASED = Path(__file__).parents[1] / "released"
+ADD, NEG, RELU = "1ed67258", "1adbe5f7", "bca60f49"  # Its findings.
+WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 390, "height": 700}
 
 
 @pytest.fixture
@@ -44,7 +48,8 @@ def show():
 
 
 def fuzz(folder, *arguments):
-    command = [*COMMAND, "fuzz", *map(str, arguments), "--seed", "1", "--out", "run"]
+    command = [*COMMAND, "fuzz", *map(str, arguments), "--seed", "1", "--jobs", "1"]
+    command += ["--no-history", "--out", "run"]
     subprocess.run(command, cwd=folder, capture_output=True)
     return folder / "run"
 
@@ -54,10 +59,10 @@ def test_a_run_on_torch_by_keyboard(show, tmp_path):
     page = show(run / "report.html")
     findings = read_run(run)["findings"]
     assert page.inner_text("#count") == f"{len(findings)} findings"
-    assert page.inner_text(".finding .kind >> nth=0") == findings[0]["kind"] == "value"
+    assert page.inner_text(".finding .kind >> nth=0") == findings[0]["kind"]
 
     page.keyboard.press("/")
-    page.keyboard.type("fake int32 offsets")
+    page.keyboard.type("fake int32 offsets wrong dtype")
     assert page.inner_text("#count") == f"1 of {len(findings)} findings"
     while page.evaluate("document.activeElement.tagName") != "SUMMARY":
         page.keyboard.press("Tab")
@@ -96,8 +101,11 @@ def test_a_run_on_executorch_in_the_dark(show, tmp_path):
     assert page.locator(".path strong").all_inner_texts() == ["kernel (at fault)", "eager", "fake"]
     assert page.locator(".blamed .cells mark").count() > 0
     page.click("summary:text-is('bug report')")
-    assert "executorch 1.5.1" in page.inner_text(".file[open] pre")
-    assert page.locator("#support td.wrong").count() > 0 < page.locator("#support td.works").count()
+    first = page.get_attribute(".finding >> nth=0", "data-id")
+    issue = (run / "findings" / first / "issue.md").read_text()
+    assert page.text_content(".file[open] pre") == Redactor().file(issue)
+    assert page.locator("td .wrong").count() > 0 < page.locator("td .works").count()
+    assert page.locator("td .wrong[data-cell$=strided]").count() == 0
 
 
 def test_a_sanitizers_stack_comes_with_its_source(cli, show):
@@ -130,3 +138,133 @@ def test_markup_stays_text_and_thousands_of_findings_are_paged(cli, show):
     assert "<img src=x" in page.inner_text(".body")
     assert page.locator("img").count() == 0
     assert "owned'>\\x1b[2J" in page.title()
+
+
+@pytest.fixture
+def nightly(cli):
+    """The page of the release's run, with a finding of each state and priority."""
+    shutil.copytree(RELEASED / "run", "run")
+    run = read_run("run")
+    add, neg, relu = sorted(run["findings"], key=lambda each: each["op"])
+    worst = {"detail": "is 0.5; expected 1.0", "witness": "self = float32[4096]", "error": {}}
+    add |= {"priority": "low", "priority_reason": "it needs a subnormal"}
+    neg |= {"priority": "high", "priority_reason": "it is silently wrong", "worst": worst}
+    neg |= {"history": "regressed", "former_ids": ["0ld1d"], "witness": "self = int64[1] {7}"}
+    relu |= {"history": "known", "trigger": "needs a call that breaks `self-rank`"}
+    fixed = {"id": "f1", "op": neg["op"], "path": "kernel", "kind": "crash", "trigger": "needs NaN"}
+    Path("run/run.json").write_text(json.dumps(run | {"fixed": [fixed]}))
+    assert cli("report", "run", "--out", "nightly.html").code == 0
+    return "nightly.html"
+
+
+def shows(page, *ids):
+    listed = "[...document.querySelectorAll('#sections [data-id]')].map((e) => e.dataset.id)"
+    for _ in range(50):  # The browser tells the page of a new address in a task of its own.
+        if page.evaluate(listed) == list(ids):
+            return
+        page.evaluate("new Promise(requestAnimationFrame)")
+    assert page.evaluate(listed) == list(ids)
+
+
+def test_it_opens_on_the_date_the_changes_and_the_worst_finding(show, nightly):
+    page = show(nightly)
+    assert page.inner_text("#date") == "2026-12-29 11:23 UTC"
+    assert page.get_attribute("#verdict", "class") == "failed"
+    counts = page.locator("#changes a").all_text_contents()
+    assert counts == ["1 new", "1 regressed", "1 fixed", "1 seen before"]
+    shows(page, NEG, ADD, RELU, "f1")
+    assert page.locator(".priority").all_inner_texts() == ["high", "low", "normal"]
+    assert page.inner_text(".reason >> nth=0") == "It is silently wrong."
+    marks = page.locator(f"[data-id='{RELU}'] .marks > *").all_text_contents()
+    assert marks == ["seen before", "rejects-valid", "blocking"]
+    assert "`" not in page.inner_text("#sections") and "self-rank" in page.inner_text("#sections")
+
+    page.click(".finding > summary >> nth=0")
+    witness, worst = (page.locator(each).bounding_box() for each in (".witness", ".worst"))
+    assert witness["y"] == worst["y"] and "float32[4096]" in page.inner_text(".worst")
+    assert "bug report" not in page.inner_text(".body")
+    page.click("#changes [data-state=fixed]")
+    shows(page, "f1")
+
+
+def test_filters_live_in_the_address(show, nightly):
+    page = show(nightly)
+    page.select_option("#op", "aten.neg.default")
+    shows(page, NEG, "f1")
+    page.select_option("#status", "regressed")
+    page.reload()
+    shows(page, NEG)
+    page.select_option("#priority", "low")
+    assert "No finding matches" in page.inner_text("#notice")
+    page.go_back()
+    shows(page, NEG)
+    assert page.input_value("#priority") == ""
+
+    link = page.evaluate("document.querySelector('#link').href")
+    assert link.endswith("#op=aten.neg.default&status=regressed")
+    page.click("nav >> text=Support matrix")
+    assert page.locator("tbody tr").count() == 1
+    page.click("#clear")
+    page.type("#search", "INT64")
+    shows(page, NEG)
+    page.go_back()
+    shows(page, NEG, ADD, RELU, "f1")
+    page.goto("about:blank")
+    page.goto(link)
+    shows(page, NEG)
+    page.goto(link.replace("aten.neg", "aten.absent"))
+    shows(page)
+
+
+def test_a_link_opens_a_finding_or_says_that_there_is_none(show, nightly):
+    page = show(nightly)
+    address = page.url
+    for name, opened in ((RELU, RELU), ("0ld1d", NEG)):
+        page.goto(f"{address}#{name}")
+        page.wait_for_selector(f"[data-id='{opened}'] .body")
+        shows(page, opened)
+    page.goto(f"{address}#100%gone")
+    shows(page, NEG, ADD, RELU, "f1")
+    assert page.inner_text("#notice") == "This report has no finding with the id 100%gone."
+
+
+@pytest.mark.parametrize("viewport", [WIDE, NARROW])
+def test_the_filters_never_cover_the_focused_row(show, cli, viewport):
+    run = read_run(RELEASED / "run")
+    copies = [run["findings"][0] | {"id": f"{n}", "group": f"{n}"} for n in range(30)]
+    Path("run.json").write_text(json.dumps(run | {"findings": copies}))
+    cli("report", ".", "--out", "long.html")
+    page = show("long.html", viewport=viewport)
+    page.focus(".finding > summary >> nth=-1")
+    for _ in range(29):
+        page.keyboard.press("Shift+Tab")
+        row, bar = (page.locator(each).bounding_box() for each in (":focus", "#filters"))
+        assert row["y"] >= bar["y"] + bar["height"]
+
+
+def test_the_matrix_and_the_memory_of_a_real_run(show, cli):
+    target = unary_target(
+        "if x.dtype == torch.int32 and x.dim() == 1 and x.numel() > 1:\n"
+        "    y = ~x.as_strided(x.shape, (min(x.stride(0), 1),))",
+        op="bitwise_not",
+    )
+    cli("fuzz", "--target", target, "--cases", 4000, "--seed", 1, "--jobs", 1, "--out", "run")
+    page = show("run/report.html", viewport=WIDE)
+
+    def state(cell):
+        return page.get_attribute(f"[data-cell='{cell}']", "class").removeprefix("mark ")
+
+    assert (state("int32 contiguous"), state("int32 strided")) == ("works", "wrong")
+    assert (state("float32 contiguous"), page.locator("td .mark").count()) == ("illegal", 48)
+    overflows = "e => e.scrollWidth > e.clientWidth"
+    assert not any(page.eval_on_selector(each, overflows) for each in ("html", ".scroll"))
+
+    page.set_viewport_size(NARROW)
+    before = page.locator("tbody th").bounding_box()["x"]
+    assert page.eval_on_selector(".scroll", "e => (e.scrollLeft = 500, e.scrollLeft)") == 500
+    assert page.locator("tbody th").bounding_box()["x"] == before
+    assert not page.eval_on_selector("html", overflows)
+
+    page.click("[data-cell='int32 strided']")
+    assert page.inner_text(".storage .gap >> nth=0").split()[-1] == "0"
+    assert "The gaps hold 0." in page.inner_text(".body")

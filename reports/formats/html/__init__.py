@@ -9,12 +9,20 @@ from pathlib import Path
 
 import msgspec
 
-from opwitness.model.run import Entry, Run
-from opwitness.model.tally import Support, Tally
+from opwitness.model.dtypes import DTYPES
+from opwitness.model.priority import LEVELS
+from opwitness.model.run import Entry, Fixed, Run, StillOpen
+from opwitness.model.support import LAYOUTS
+from opwitness.model.tally import Support
 from opwitness.reports import words
 from opwitness.reports.evidence import Evidence
+from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.formats.sharing import Redactor
+
+# Each is joined in this order, and may use what those before it define.
+_STYLES = ("page", "findings", "matrix")
+_SCRIPTS = ("elements", "address", "evidence", "finding", "list", "matrix", "charts", "page")
 
 
 def write(run: Run, files: RunFiles) -> str:
@@ -27,22 +35,28 @@ def write(run: Run, files: RunFiles) -> str:
         sections.append({"title": title, "groups": shown})
     data = {
         "target": words.printable(run.target),
+        "date": words.run_date(run),
         "verdict": words.run_verdict(run),
+        "tone": _tone(run),
+        "changes": words.changes(run),
         "summary": words.run_summary(run),
         "comparison": run.comparison and words.comparison_line(run.comparison),
-        "setting": words.setting_line(run),
+        "states": [*words.STATES, "still open", "fixed"],
+        "priorities": LEVELS,
         "seconds": run.seconds,
         "sections": sections,
-        "fixed": list(map(words.history_line, run.fixed)),
-        "open": list(map(words.history_line, run.still_open)),
+        "earlier": [_earlier(each, redactor) for each in (*run.still_open, *run.fixed)],
         "nights": run.nights,
-        "support": {words.printable(op): _support(tally) for op, tally in run.ops.items()},
+        "matrix": _matrix(run),
         "reached": words.reach(run),
         "missed": words.missed_lines(run),
         "lines": list(lines),
     }
     folder = resources.files(__name__)
-    page, style, script = ((folder / f"report.{ext}").read_text() for ext in ("html", "css", "js"))
+    page = (folder / "report.html").read_text("utf-8")
+    style = "\n".join((folder / "styles" / f"{name}.css").read_text("utf-8") for name in _STYLES)
+    scripts = ((folder / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    script = "\n".join(['"use strict";', *scripts])
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     shared = _map_texts(msgspec.to_builtins(data), redactor.without_paths)
     payload = json.dumps(shared, separators=(",", ":")).replace("<", "\\u003c")
@@ -50,6 +64,13 @@ def write(run: Run, files: RunFiles) -> str:
     for name, text in (("DIGEST", digest), ("STYLE", style), ("SCRIPT", script), ("DATA", payload)):
         page = page.replace(f"@{name}@", text, 1)
     return page
+
+
+def _tone(run: Run) -> str:
+    """The colour of the verdict. A run that left work undone has not passed."""
+    is_whole = run.complete and not run.missing_shards
+    has_compared = any(tally.compared for tally in run.ops.values())
+    return "failed" if run.is_blocked else "passed" if is_whole and has_compared else "unsure"
 
 
 def _map_texts(value: object, change: Callable[[str], str]) -> object:
@@ -64,10 +85,12 @@ def _finding(
     entry: Entry, files: RunFiles, redactor: Redactor, lines: dict[str, int]
 ) -> dict[str, object]:
     texts = {}
-    for name in (entry.repro, entry.repro_c, entry.test, entry.case):
+    worst_case = entry.worst and entry.worst.case
+    for name in (entry.issue, entry.repro, entry.repro_c, entry.test, entry.case, worst_case):
         if name and (text := files.read(name)):
             shared = redactor.file(text, entry.detail).split("\n")
-            texts[Path(name).name] = [lines.setdefault(line, len(lines)) for line in shared]
+            label = "bug report" if name == entry.issue else Path(name).name
+            texts[label] = [lines.setdefault(line, len(lines)) for line in shared]
     entry = redactor.entry(entry)
     try:
         evidence = msgspec.json.decode(files.read(entry.evidence) or "", type=Evidence)
@@ -77,22 +100,66 @@ def _finding(
         view.message = redactor.message(view.message)
     fields = ("id", "op", "path", "kind", "detail", "trigger")
     return {name: words.printable(getattr(entry, name)) for name in fields} | {
-        "title": words.title(entry),
-        "marks": words.marks(entry),
+        "title": words.quoted_title(entry),
+        "state": words.state(entry),
+        "flaky": words.flakiness(entry),
+        "code": "target" if entry.under_test else "pytorch",
         "blocking": entry.blocking,
+        "priority": entry.priority,
+        "reason": words.printable(entry.priority_reason),
         "diagnosis": [words.printable(each) for each in entry.diagnosis],
-        "witness": "\n".join(map(words.printable, entry.witness.splitlines())),
-        "log": "\n".join(map(words.printable, entry.log.splitlines())),
+        "witness": _printable_lines(entry.witness),
+        "worst": entry.worst
+        and {
+            "detail": words.printable(entry.worst.detail),
+            "witness": _printable_lines(entry.worst.witness),
+        },
+        "log": _printable_lines(entry.log),
         "seconds": entry.seconds,
         "firstSeen": entry.first_seen,
+        "formerIds": entry.former_ids,
         "evidence": evidence,
         "files": texts,
     }
 
 
-def _support(tally: Tally) -> dict[str, object]:
-    by: dict[str, dict[str, Support]] = {"dtype": {}, "layout": {}}
-    for key, support in tally.support.items():
-        for cells, name in zip(by.values(), key.split(" ", 1), strict=False):
-            cells[name] = cells.get(name, Support()) + support
-    return {"compared": tally.compared, **by}
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(words.printable, text.splitlines()))
+
+
+def _earlier(defect: Fixed, redactor: Redactor) -> dict[str, object]:
+    shown: dict[str, object] = {"title": words.quoted_title(defect), "state": "fixed"}
+    if isinstance(defect, StillOpen):
+        reason = words.printable(redactor.message(defect.reason))
+        shown |= {"state": "still open", "reason": reason, "blocking": defect.blocking}
+    return shown | {k: words.printable(getattr(defect, k)) for k in ("id", "op", "path", "kind")}
+
+
+def _matrix(run: Run) -> dict[str, object]:
+    """The matrix without its untried cells. Ops that need a look come first."""
+
+    def urgency(op: str) -> tuple[bool, ...]:
+        states = {cell.state for cell in rows[op].values()}
+        return "wrong" not in states, "flagged" not in states, op in compared
+
+    rows, compared = support_matrix.matrix(run), {op for op, t in run.ops.items() if t.compared}
+    return {
+        "about": support_matrix.ABOUT,
+        "meanings": support_matrix.MEANINGS,
+        "dtypes": list(DTYPES),
+        "layouts": LAYOUTS,
+        "rows": [
+            {"op": words.printable(op), "compared": op in compared, "cells": _cells(rows[op])}
+            for op in sorted(rows, key=urgency)
+        ],
+    }
+
+
+def _cells(row: dict[str, support_matrix.Cell]) -> dict[str, object]:
+    return {
+        key: (state, counts.works, counts.wrong, counts.refused, ids)
+        if ids or counts != Support()
+        else (state,)
+        for key, (state, counts, ids) in row.items()
+        if state != "untried"
+    }

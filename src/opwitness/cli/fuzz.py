@@ -129,6 +129,7 @@ def fuzz(
     from opwitness.fuzz.engine.campaign import Campaign
     from opwitness.fuzz.engine.cluster.dask_jobs import DaskJobs
     from opwitness.fuzz.engine.declined import declined_ops
+    from opwitness.fuzz.engine.illegal_inputs import note_illegal_inputs
     from opwitness.fuzz.engine.jobs import WorkerContext
     from opwitness.fuzz.engine.scheduler import Budget
     from opwitness.fuzz.generation.derived import derived_calls
@@ -219,6 +220,7 @@ def fuzz(
             folder.keep_choices({op: each.stored() for op, each in campaign.feedback.items()})
         if complete and any(tally.compared for tally in run.ops.values()):
             run.declined = declined_ops(context, run.ops)
+            note_illegal_inputs(context, run.ops, seconds)
     finally:
         folder.finish(complete=complete)
     terminal.print_run(terminal.console(), run, folder.path, notes=notes)

@@ -1,45 +1,11 @@
-"""`opwitness report`, `history` and `ops`: commands that run no case."""
+"""`opwitness history` and `ops`: commands that run no case."""
 
-import os
 from pathlib import Path
 
 import click
 
 from opwitness.cli import options
 from opwitness.errors import OpwitnessError
-from opwitness.reports.formats import FORMATS
-
-
-@click.command()
-@click.argument("folders", metavar="RUN_DIR...", nargs=-1, required=True, type=options.PATH)
-@click.option("--format", "form", type=click.Choice(FORMATS), default="markdown", show_default=True)
-@click.option("--out", "out_file", type=options.PATH, metavar="FILE", help="[default: stdout]")
-@click.option(
-    "--baseline",
-    type=options.PATH,
-    multiple=True,
-    metavar="RUN_DIR",
-    help="Say what is fixed, new and unchanged since this run. Repeat it for shards.",
-)
-def report(
-    folders: tuple[Path, ...], form: str, out_file: Path | None, baseline: tuple[Path, ...]
-) -> None:
-    """Write up one run, or several as one."""
-    from opwitness.model.run import read_run
-    from opwitness.reports.formats.run_files import RunFiles
-    from opwitness.reports.store.merge import compare_runs, merge_runs
-    from opwitness.system.files import write_atomically
-
-    home = out_file.parent if out_file else Path()
-    folders = tuple(each.parent if each.name == "run.json" else each for each in folders)
-    run = merge_runs({Path(os.path.relpath(each, home)): read_run(each) for each in folders})
-    if baseline:
-        run = compare_runs(merge_runs({each: read_run(each) for each in baseline}), run)
-    text = FORMATS[form].write(run, RunFiles(home, folders))
-    if out_file:
-        write_atomically(out_file, text)
-    else:
-        click.echo(text, nl=False)
 
 
 @click.command()

@@ -11,7 +11,18 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 import click
 
 from opwitness import __version__
-from opwitness.cli import cases, corpus, doctor, fuzz, gate, init, listings, mutate, selftest
+from opwitness.cli import (
+    cases,
+    corpus,
+    doctor,
+    fuzz,
+    gate,
+    init,
+    listings,
+    mutate,
+    report,
+    selftest,
+)
 from opwitness.cli.config import configured_defaults
 from opwitness.cli.messages import as_line, say, show_error
 from opwitness.cli.options import Exit
@@ -39,7 +50,7 @@ for command in (
     cases.shrink,
     gate.gate,
     corpus.corpus,
-    listings.report,
+    report.report,
     listings.history,
     listings.ops,
     mutate.mutate,

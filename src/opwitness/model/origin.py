@@ -15,6 +15,7 @@ class Origin(msgspec.Struct, frozen=True):
     TEMPLATE: ClassVar[str]
     SOURCE: ClassVar[str] = ""  # The repro's file name, if it is in a compiled language.
     TEST_TEMPLATE: ClassVar[str] = ""  # The folder that makes a test for the target's own suite.
+    GAP_BYTE: ClassVar[int | None] = None  # Between an input's elements, if not torch's filler.
 
     def build_steps(self, op: str) -> tuple[Command, ...]:
         """The commands that build `SOURCE`. The last one lacks only its `-o`."""
@@ -53,6 +54,7 @@ class PythonOrigin(Origin, frozen=True):
 class COrigin(Origin, frozen=True):
     TEMPLATE: ClassVar[str] = "c"
     SOURCE: ClassVar[str] = "repro.c"
+    GAP_BYTE: ClassVar[int] = 0x6D  # OW_GAP_BYTE in the harness.
 
     steps: dict[str, tuple[Command, ...]]  # For each op, the commands that build `SOURCE`.
     sources: dict[str, tuple[str, ...]]  # The files that each op needs.

@@ -16,6 +16,7 @@ from opwitness.model.priority import LEVELS, Level
 from opwitness.model.problem import Symptom
 from opwitness.model.routes import TRAIT, Route, aspect_of
 from opwitness.model.signature import Signature
+from opwitness.model.support import cells_of
 from opwitness.model.tally import Tally
 from opwitness.model.trace import FileCoverage
 from opwitness.system.files import read_text
@@ -78,10 +79,16 @@ class Entry(msgspec.Struct, dict=True):
     priority: Level = "normal"
     priority_reason: str = "its run did not record a priority"
     worst: WorstEntry | None = None
+    other_cells: tuple[str, ...] = ()  # Of the support matrix, from merged runs' witnesses.
 
     @property
     def is_news(self) -> bool:
-        return self.history != "known" if self.history else self.status == "new"
+        return self.history == "regressed" or (self.status == "new" and self.history != "known")
+
+    @property
+    def cells(self) -> set[str]:
+        """The cells of its op's support matrix in which its witnesses lie."""
+        return cells_of(self.features).union(self.other_cells)
 
     def absorbs(self, other: "Entry") -> bool:
         witness = Occurrence(other.signature.symptom, other.features, other.error)
@@ -116,10 +123,11 @@ class Fixed(msgspec.Struct, frozen=True):
 
 
 class StillOpen(Fixed, frozen=True):
-    """An open defect in history that this run could not replay."""
+    """A defect of history or of a baseline, which this run neither found nor showed to be fixed."""
 
     reason: str
     blocking: bool = False
+    cells: tuple[str, ...] = ()  # Of the support matrix, where they are known.
 
 
 class Night(msgspec.Struct, frozen=True):
@@ -138,6 +146,7 @@ class Comparison(msgspec.Struct, frozen=True):
     fixed: list[str]
     new: list[str]
     unchanged: list[str]
+    is_of_another_target: bool = False
 
 
 class Run(msgspec.Struct, kw_only=True):

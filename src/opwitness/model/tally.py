@@ -20,10 +20,6 @@ class Support(msgspec.Struct, frozen=True):
             self.works + other.works, self.refused + other.refused, self.wrong + other.wrong
         )
 
-    @property
-    def status(self) -> str:
-        return "wrong" if self.wrong else "works" if self.works else "refused"
-
 
 class PairingCount(msgspec.Struct, frozen=True):
     """Pairs of ways in which operands relate: those that were compared, and those on offer."""
@@ -56,6 +52,7 @@ class Tally(msgspec.Struct):
     # Compared structures, by what one of their payloads had, as in "dtype float16".
     reach: dict[str, int] = {}
     support: dict[str, Support] = {}  # By dtype and layout, as in "float16 channels-last".
+    illegal: tuple[str, ...] = ()  # The dtypes and layouts that the op was shown not to take.
     chunks: int = 0
     leaked: dict[str, int] = {}  # Bytes that calls kept until their process was replaced, by path.
 
@@ -89,7 +86,10 @@ class Tally(msgspec.Struct):
         """Add another's counts. Tables are replaced, so an earlier shallow copy is unchanged."""
         for name in self.__struct_fields__:
             mine, theirs = getattr(self, name), getattr(other, name)
-            setattr(self, name, _sum(mine, theirs) if isinstance(mine, dict) else mine + theirs)
+            if isinstance(mine, tuple):
+                setattr(self, name, tuple(sorted({*mine, *theirs})))
+            else:
+                setattr(self, name, _sum(mine, theirs) if isinstance(mine, dict) else mine + theirs)
 
 
 def _sum(first: dict[str, T], second: dict[str, T]) -> dict[str, T]:
