@@ -5,7 +5,7 @@ PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 .PHONY: fuzz test test-all gate lint format setup
 
 fuzz: setup
-	$(BIN)/opwitness fuzz $(ARGS)
+	@$(BIN)/opwitness fuzz $(ARGS)
 
 test: .venv/.test
 	$(PYTEST) $(ARGS)
@@ -33,9 +33,10 @@ setup: .venv/.core
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .venv/.core: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable .
-	touch $@
+	@echo "Installing into .venv" >&2
+	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(INSTALL) --editable .
+	@touch $@
 
 .venv/.test: .venv/.core
 	$(INSTALL) --editable '.[test]'

@@ -16,6 +16,7 @@ from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 from opwitness.model.tensor import Spec
 from opwitness.model.trace import FileCoverage
+from opwitness.oracles.numerics.default_tolerances import PYTORCH, DefaultTolerance
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.planning.allocation import Specs, allocate
 from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
@@ -47,6 +48,7 @@ class Capabilities:
     runs_on_torch: bool = False  # Its kernels call ATen, and so crash where ATen does.
     compiles: bool = False  # Each structure costs a compilation, which its process then keeps.
     effort: Effort = FULL
+    default_tolerance: DefaultTolerance = PYTORCH  # Of its own tests.
 
 
 class Executor(ABC):

@@ -109,8 +109,8 @@ class Observation:
         """A problem at the site where the path refused the call or died."""
         outcome = self.outcome
         place = {"site": outcome.site, "function": outcome.function, "pointer": outcome.pointer}
-        problem = self.problem(kind, detail, None, **place)
-        return replace(problem, log=outcome.log, lines=outcome.lines)
+        problem = replace(self.problem(kind, detail, None, **place), log=outcome.log)
+        return replace(problem, lines=outcome.lines, is_deliberate=outcome.failed_a_check)
 
     def name_element(self, output: int, element: tuple[int, ...]) -> str:
         name = self.call.op.schema.output_name(output)

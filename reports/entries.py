@@ -4,8 +4,9 @@ from msgspec.structs import asdict
 
 from opwitness.model.case_file import CaseFile
 from opwitness.model.expectation import Platform
-from opwitness.model.finding import Finding
-from opwitness.model.run import Entry
+from opwitness.model.finding import Finding, Worst
+from opwitness.model.run import Entry, WorstEntry
+from opwitness.model.schema import Schema
 from opwitness.reports.words import describe_witness, printable
 
 _MOST_LOG_LINES = 60
@@ -22,7 +23,11 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         case=case,
         repro=repro,
         under_test=finding.under_test,
-        group=signature.group,
+        group=min(finding.causes, default=signature.id),
+        causes=finding.causes,
+        priority=finding.priority.level,
+        priority_reason=finding.priority.reason,
+        worst=_worst_entry(finding.schema, finding.worst) if finding.worst else None,
         detail=printable(finding.problem.detail),
         trigger=finding.trigger,
         diagnosis=finding.diagnosis,
@@ -38,6 +43,11 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         marks=signature.marks,
         log="\n".join(map(printable, finding.problem.log.splitlines()[-_MOST_LOG_LINES:])),
     )
+
+
+def _worst_entry(schema: Schema, worst: Worst) -> WorstEntry:
+    witness = describe_witness(schema, worst.case)
+    return WorstEntry(printable(worst.detail), witness, worst.problem.error)
 
 
 def case_file_for(finding: Finding, environment: Platform) -> CaseFile:

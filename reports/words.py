@@ -172,8 +172,11 @@ def run_date(run: Run) -> str:
 
 def describe_result(result: CaseResult) -> list[str]:
     """Why a case has its status."""
-    lines = [result.error] if result.error else []
-    lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in result.failures]
+    lines, problems = [result.error] if result.error else [], result.failures or result.tolerated
+    lines += [f"{p.symptom.path} {p.symptom.kind}: {p.detail}" for p in problems]
+    lines += (
+        [f"{result.priority.level} priority: {result.priority.reason}"] if result.priority else []
+    )
     lines += ["it is flaky: the case does not fail on every run"] if result.is_flaky else []
     lines += [f"the recorded {_record(entry)} {change}" for entry, change in result.unlike]
     lines += [f"the record of this {_record(e)} expired on {e.expires}" for e in result.expired]
@@ -189,7 +192,7 @@ def describe_result(result: CaseResult) -> list[str]:
 
 def verdict_of(result: CaseResult) -> tuple[str, str]:
     """Passed, failed, unsupported or not-judged, with the reason. A known defect is a failure."""
-    if result.failures or result.error or result.has_known_defect:
+    if result.failures or result.tolerated or result.error or result.has_known_defect:
         return "not-judged" if result.error else "failed", "; ".join(describe_result(result))
     return result.conclusion
 
@@ -210,7 +213,8 @@ def _reach(entry: Expectation) -> str:
 
 
 def gate_counts(results: Sequence[CaseResult]) -> str:
-    counts, names = Counter(result.status for result in results), {"known": "with known defects"}
+    counts = Counter(result.status for result in results)
+    names = {"known": "with known defects", "tolerated": "with new defects below --fail-on"}
     summary = ", ".join(f"{count} {names.get(status, status)}" for status, count in counts.items())
     return f"{plural(len(results), 'case')}: {summary or 'nothing to run'}."
 

@@ -19,12 +19,13 @@ from opwitness.fuzz.engine.surveys import Unsurveyed, WaitingSurveys
 from opwitness.fuzz.feedback.state import FeedbackState
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
-from opwitness.fuzz.triage.describe import as_unshrunk
+from opwitness.fuzz.triage.describe import as_unshrunk, with_failure
 from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.fuzz.triage.queue import Triage
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
 from opwitness.model.finding import Finding, Pending, Remembered
+from opwitness.model.priority import Level
 from opwitness.model.problem import SymptomKey
 from opwitness.model.run import Entry
 from opwitness.model.tally import Tally
@@ -52,15 +53,18 @@ class Campaign:
         earlier: Sequence[Entry] = (),
         pending: Sequence[Pending] = (),
         remembered: Sequence[Remembered] = (),
+        fail_on: Level = "low",
     ) -> None:
         """`tallies`, `earlier` findings and `pending` failures are from the run to go on with.
 
         `remembered` are the witnesses of earlier runs.
         """
         self._context, self._budget, self._target = context, budget, context.runner.target
-        self._findings = FindingSet(earlier)
+        self._findings = FindingSet(earlier, fail_on)
         effort = self._target.capabilities.effort
-        self._triage = Triage(self._findings, self._target.tests, context.known.keys, effort)
+        self._triage = Triage(
+            self._findings, self._target.tests, context.known.keys, effort, self._with_failure
+        )
         tallies = {op: copy.deepcopy((tallies or {}).get(op)) or Tally() for op in context.ops}
         self._scheduler = Scheduler(tallies, budget, effort)
         self._shares = self._scheduler.shares
@@ -219,6 +223,10 @@ class Campaign:
             return None
         op = self._context.ops[candidate.case.op]
         return as_unshrunk(self._target, op, candidate.case, candidate.problem)
+
+    def _with_failure(self, candidate: Candidate, finding: Finding) -> Finding:
+        op = self._context.ops[candidate.case.op]
+        return with_failure(self._target, op, finding, candidate.case, candidate.problem)
 
     def _widened(self) -> list[Event]:
         return [Found(finding, self._elapsed) for finding in self._findings.take_widened()]

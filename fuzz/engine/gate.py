@@ -15,11 +15,13 @@ from opwitness.fuzz.ops.case_files import read_case
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.fuzz.triage.unconfirmed import has_outside_cause
+from opwitness.fuzz.triage.witness import priority_of
 from opwitness.model import witness_notes
 from opwitness.model.case_file import CaseFile
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.kinds import kind_of
+from opwitness.model.priority import LEVELS, Level, is_at_least
 from opwitness.model.problem import Problem, Verdict
 from opwitness.oracles.confirmation import run_afresh
 from opwitness.oracles.runner import Runner
@@ -33,7 +35,9 @@ _NOT_LOADED = ("not-judged", "its op is not loaded")
 _Batch = list[tuple[Path, CaseFile]]
 
 
-def run_gate(runner: Runner, listing: Listing, jobs: int = 1) -> list[CaseResult]:
+def run_gate(
+    runner: Runner, listing: Listing, jobs: int = 1, fail_on: Level = "low"
+) -> list[CaseResult]:
     """The results in the order of their paths."""
     results = [CaseResult(path, error=error) for path, error in listing.errors.items()]
     results += [
@@ -44,17 +48,18 @@ def run_gate(runner: Runner, listing: Listing, jobs: int = 1) -> list[CaseResult
     lots = [paths[at : at + _CASES_PER_LOT] for at in range(0, len(paths), _CASES_PER_LOT)]
     pool = LocalJobs(WorkerContext(runner, all_ops()), max(min(jobs, len(lots)), 1))
     try:
-        results += [result for lot in results_in_order(pool, _check_lot, lots) for result in lot]
+        check = partial(_check_lot, fail_on=fail_on)
+        results += [result for lot in results_in_order(pool, check, lots) for result in lot]
     finally:
         pool.close()
     return sorted(results, key=lambda result: result.path)
 
 
 def _check_lot(
-    context: WorkerContext, deadline: float | None, paths: Sequence[Path]
+    context: WorkerContext, deadline: float | None, paths: Sequence[Path], fail_on: Level
 ) -> list[CaseResult]:
     context.refresh(now=True)
-    lot, results, batch = _Lot(context.runner), [], _Batch()
+    lot, results, batch = _Lot(context.runner, fail_on), [], _Batch()
     for path in paths:
         try:
             stored = read_case(path)
@@ -78,8 +83,8 @@ def check_case(runner: Runner, path: Path, stored: CaseFile) -> CaseResult:
 class _Lot:
     """Cases that share processes, so that one may fail for what another left behind."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._target = runner, runner.target
+    def __init__(self, runner: Runner, fail_on: Level = "low") -> None:
+        self._runner, self._target, self._fail_on = runner, runner.target, fail_on
         self._may_be_damaged = False
 
     def check(self, batch: _Batch) -> Iterator[CaseResult]:
@@ -97,8 +102,19 @@ class _Lot:
         verdicts = {path: verdict for path, (verdict,) in zip(singles, judged, strict=True)}
         for path, stored in batch:
             verdict = verdicts.get(path) or self._afresh(op, stored)
-            yield self._settled(op, path, stored, _compare(self._target, path, stored, verdict))
+            result = self._settled(op, path, stored, _compare(self._target, path, stored, verdict))
+            yield self._rated(op, stored, result)
             self._may_be_damaged |= _may_damage_memory(verdict)
+
+    def _rated(self, op: Op, stored: CaseFile, result: CaseResult) -> CaseResult:
+        """The result, without failures that are all below the priority that fails the gate."""
+        if result.failures and self._fail_on != LEVELS[-1]:
+            candidates = (Candidate.of(op, stored.case, each) for each in result.failures)
+            priorities = (priority_of(self._runner, op, each) for each in candidates)
+            result.priority = min(priorities, key=lambda each: LEVELS.index(each.level))
+            if not is_at_least(result.priority.level, self._fail_on):
+                result.failures, result.tolerated = [], result.failures
+        return result
 
     def _afresh(self, op: Op, stored: CaseFile) -> Verdict:
         return run_afresh(self._runner, op.spec, stored.case)

@@ -18,7 +18,7 @@ from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.fuzz.triage import describe
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
-from opwitness.fuzz.triage.witness import make_finding, surveyed
+from opwitness.fuzz.triage.witness import make_finding, rated_again, surveyed
 from opwitness.model.events import WitnessState
 from opwitness.model.finding import Finding, Remembered
 from opwitness.model.kinds import as_stateful
@@ -172,4 +172,5 @@ def _finding_again(
         return make_finding(runner, op, candidate, deadline=deadline, surveys=surveys)
     finding = describe.as_described(runner.target, op, candidate.case, problem, description)
     evidence = partial(describe.with_evidence, runner, op, finding)
-    return within_deadline(runner, deadline, evidence) or finding
+    finding = within_deadline(runner, deadline, evidence) or finding
+    return rated_again(runner, op, finding, deadline) if surveys else finding

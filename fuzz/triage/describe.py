@@ -7,17 +7,20 @@ from msgspec.structs import replace
 from opwitness.errors import listing
 from opwitness.fuzz.generation.features import features_of, is_unusual
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.triage.diagnosis import diagnose, reads_stray_memory
+from opwitness.fuzz.triage.diagnosis import SHARED_MISTAKES, diagnose, reads_stray_memory
+from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.survey import survey
 from opwitness.fuzz.triage.trigger import find_trigger
 from opwitness.fuzz.triage.trigger_words import Trigger
+from opwitness.fuzz.triage.worst import as_failure, find_worst, with_other_values
 from opwitness.model.case import Case
+from opwitness.model.causes import causes_of
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
-from opwitness.model.finding import Description, Finding
+from opwitness.model.finding import Description, Finding, Worst
 from opwitness.model.kinds import kind_of
-from opwitness.model.paths import path_of
+from opwitness.model.paths import FAKE, path_of
 from opwitness.model.problem import Problem
 from opwitness.model.routes import Features, Route
 from opwitness.model.signature import Signature
@@ -37,13 +40,31 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     is_stray = reproducer.effort.samples and reads_stray_memory(runner, op, case, problem)
     rate = reproduction_rate(runner, op.spec, case, problem.symptom)
     is_steady = not is_stray and problem.error == reproducer.problem.error
+    witness = as_failure(reproducer, case, problem)
+    explores = reproducer.effort.explains and rate == 1 and not is_stray
+    alike = with_other_values(reproducer, witness) if explores else []
+    trigger = trigger.without_values_missing_in([each.features for each in alike])
+    priority, worst = witness.priority, None
+    if explores:
+        priority, worst = find_worst(reproducer, witness, alike)
     signature = Signature.of(trigger.route, Occurrence.of(problem, trigger.features))
     shows = Showing.of(problem, is_steady=is_steady, flaky=rate < 1)
     words, diagnosis = NOT_SHRUNK, tuple(_tables(problem))
     if reproducer.shrinker.is_minimal:
         words, diagnosis = trigger.words(op, case), diagnose(runner, op, case, problem) + diagnosis
-    description = Description(signature, shows, words, diagnosis, is_stray, rate)
-    return with_evidence(runner, op, as_described(runner.target, op, case, problem, description))
+    description = Description(signature, shows, words, diagnosis, is_stray, rate, priority)
+    finding = as_described(runner.target, op, case, problem, description)
+    return with_evidence(runner, op, replace(finding, worst=worst))
+
+
+def with_worst(reproducer: Reproducer, finding: Finding) -> Finding:
+    """An earlier run's finding, with its worst error as the code is now."""
+    is_steady = finding.rate == 1 and not finding.reads_stray_memory
+    if not (is_steady and reproducer.effort.explains and reproducer.kind.depends_on_payload):
+        return finding
+    witness = as_failure(reproducer, finding.case, finding.problem)
+    priority, worst = find_worst(reproducer, witness, with_other_values(reproducer, witness))
+    return replace(finding, priority=priority, worst=worst)
 
 
 def _tables(problem: Problem) -> list[str]:
@@ -56,13 +77,26 @@ def _tables(problem: Problem) -> list[str]:
 
 
 def with_extent(reproducer: Reproducer, finding: Finding, others: Sequence[Signature]) -> Finding:
-    extent = survey(reproducer, finding.signature, others)
+    extent, failures = survey(reproducer, finding.signature, others)
+    for case, problem in sorted(failures, key=lambda each: each[0].elements):
+        finding = with_failure(reproducer.runner.target, reproducer.op, finding, case, problem)
     shows = finding.shows[0].shows
     if finding.rate < 1 or finding.reads_stray_memory:  # That a case passed may then be luck.
         extent = replace(extent, passed="")
     if not (shows and shows.error):
         extent = replace(extent, limit=None)
     return replace(finding, signature=replace(finding.signature, extent=extent))
+
+
+def with_failure(target: Target, op: Op, finding: Finding, case: Case, problem: Problem) -> Finding:
+    """The finding, at a higher priority if a more ordinary call has failed at its site.
+
+    A wrong value has no site, so another one may be another defect's. See `worst.py` for those.
+    """
+    if finding.priority.level == "high" or kind_of(problem.symptom).depends_on_payload:
+        return finding
+    priority = rate_failure(target, case, problem, features_of(op, case))
+    return finding.with_failure(Worst(case, problem), priority)
 
 
 def unusual_route(features: Features) -> Route:
@@ -89,20 +123,31 @@ def as_described(
     target: Target, op: Op, case: Case, problem: Problem, description: Description
 ) -> Finding:
     symptom = problem.symptom
-    owner = target.owner(op.name, symptom.path)
+    owner, features = target.owner(op.name, symptom.path), features_of(op, case)
+    is_shrunk = description.trigger != NOT_SHRUNK
+    causes = causes_of(
+        symptom,
+        description.signature.routes[0] if is_shrunk else {},
+        category=next(iter(op.sets), ""),
+        mistakes=[each for each in description.diagnosis if each in SHARED_MISTAKES],
+        is_planned_from_fake=case.plan.source == FAKE.name,
+    )
     return Finding(
         replace(description.signature, symptom=symptom, is_recorded=False),
         case,
         op.schema,
         problem,
         description.trigger,
-        features_of(op, case),
+        features,
         shows=(Expectation(owner, symptom.path, symptom.kind, shows=description.shows),),
         diagnosis=description.diagnosis,
         reads_stray_memory=description.reads_stray_memory,
         rate=description.rate,
         is_illegal=any(op.spec.broken_rules(case)) or bool(symptom.rule or case.plan.dtypes),
-        shrunk=description.trigger != NOT_SHRUNK,
+        shrunk=is_shrunk,
+        priority=description.priority
+        or rate_failure(target, case, problem, features, is_shrunk=is_shrunk),
+        causes=causes,
         under_test=target.tests(op.name, symptom.path),
     )
 

@@ -26,6 +26,10 @@ Misreading = Callable[[Tensor], Tensor]
 _Sample = tuple[Args, Sequence[Tensor]]
 
 _OTHER_PAYLOADS = 3
+_AS_SIGNED, _IN_FLOAT32 = "reads uint8 as signed", "computes in float32"
+# Mistakes that a helper for converting elements makes, and so shares with other ops.
+SHARED_MISTAKES = (_AS_SIGNED, _IN_FLOAT32)
+_WIDER_THAN_FLOAT32 = ("float64", "int64", "int32")
 
 
 def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str, ...]:
@@ -53,7 +57,22 @@ def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str,
         if predicts(labels, misread) and not predicts(labels, control):
             found.append(words)
             break
+    if not found and _holds_only_float32(samples, problem):
+        found.append(_IN_FLOAT32)
     return tuple(found)
+
+
+def _holds_only_float32(samples: Sequence[_Sample], problem: Problem) -> bool:
+    """Whether a wide result is a little off, and has only float32's digits for every payload."""
+    results = [outputs[problem.assertion.output or 0] for _, outputs in samples]
+    if not problem.error or problem.error.is_gross or results[0].dtype not in _WIDER_THAN_FLOAT32:
+        return False
+    has_many_digits = is_float(results[0].dtype) or np.abs(results[0].numbers()).max() > 2**24
+    return bool(has_many_digits) and all(_through_float32(each) == each for each in results)
+
+
+def _through_float32(tensor: Tensor) -> Tensor:
+    return tensor.astype("float32").astype(tensor.dtype)
 
 
 def reads_stray_memory(runner: Runner, op: Op, case: Case, problem: Problem) -> bool:
@@ -72,10 +91,18 @@ def reads_stray_memory(runner: Runner, op: Op, case: Case, problem: Problem) -> 
 
 def _with_other_values(case: Case, seed: int) -> Case:
     rng = np.random.default_rng(seed)
-    labels = [label for label, tensor in case.tensors.items() if is_float(tensor.dtype)]
-    return edit_tensors(
-        case, labels, lambda t: Tensor.laid_out(t.spec, rng.uniform(0.5, 4, t.numel))
-    )
+
+    def refill(tensor: Tensor) -> Tensor:
+        if is_float(tensor.dtype):
+            return Tensor.laid_out(tensor.spec, rng.uniform(0.5, 4, tensor.numel))
+        # Small integers may be indices. The others change a little, and so stay as large.
+        values = tensor.numbers()
+        if DTYPES[tensor.dtype].kind != "int" or not values.size:
+            return tensor
+        is_large = np.abs(values) > (127 if tensor.dtype == "uint8" else 2**24)
+        return Tensor.laid_out(tensor.spec, values ^ rng.integers(0, 64, values.size) * is_large)
+
+    return edit_tensors(case, case.tensors, refill)
 
 
 def _declared(op: Op, samples: Sequence[_Sample]) -> Iterator[str]:
@@ -92,11 +119,11 @@ def _misreadings(
     tensors = dict(tensors_in(args))
     for label, tensor in tensors.items():
         spec = tensor.spec
-        if spec.strides != (dense := replace(tensor.contiguous().spec, offset=spec.offset)).strides:
-            words = f"matches eager if {_subject([label])} read as contiguous"
+        if not spec.same_strides(dense := replace(tensor.contiguous().spec, offset=spec.offset)):
+            words = f"ignores the strides of {label}"
             yield words, [label], partial(_read, gap_byte, dense), Tensor.contiguous
         if spec.offset:
-            words = f"matches eager if the storage offset of {label} is ignored"
+            words = f"ignores the storage offset of {label}"
             yield (
                 words,
                 [label],
@@ -107,27 +134,27 @@ def _misreadings(
             words = taken_for_twin(spec.dtype)
             yield words, [label], partial(_reinterpret, twin, twin), Tensor.contiguous
 
+    if labels := [label for label, tensor in tensors.items() if tensor.dtype == "uint8"]:
+        yield _AS_SIGNED, labels, partial(_reinterpret, "int8", "int8"), Tensor.contiguous
+    if labels := [label for label, t in tensors.items() if t.dtype in _WIDER_THAN_FLOAT32]:
+        yield _IN_FLOAT32, labels, _through_float32, Tensor.contiguous
+
     dtypes = dict.fromkeys(t.dtype for t in (*tensors.values(), *outputs) if t.dtype in DTYPES)
     for own in dtypes:
         alike = [label for label, tensor in tensors.items() if tensor.dtype == own]
         same_class = (d for d in dtypes if d != own and is_float(d) == is_float(own))
         for other in (d for d in same_class if DTYPES[d].size <= DTYPES[own].size):
-            for labels in reversed(list(subsets(alike))):
-                words = f"matches eager if {_subject(labels)} read as {other}"
+            for some in reversed(list(subsets(alike))):
+                words = f"reads the bytes of {listing(some)} as {other}"
                 # The call is legal with them in their own dtype or, if it was not, in the other.
                 for held_as in (own, other) if own in FLOATS else (other,):
                     control = partial(Tensor.astype, dtype=held_as)
-                    yield words, labels, partial(_reinterpret, other, held_as), control
+                    yield words, some, partial(_reinterpret, other, held_as), control
 
 
 def taken_for_twin(dtype: str) -> str:
     twin = FLOAT8_TWINS[dtype]
-    return f"matches if the bytes are {float8_family(twin)} and not {float8_family(dtype)}"
-
-
-def _subject(labels: Sequence[str]) -> str:
-    is_plural = len(labels) > 1 or (labels[0].endswith("s") and labels[0] != "bias")
-    return f"{listing(labels)} {'are' if is_plural else 'is'}"
+    return f"uses the {float8_family(twin)} format where {float8_family(dtype)} is meant"
 
 
 def _read(gap_byte: int | None, spec: Spec, tensor: Tensor) -> Tensor:

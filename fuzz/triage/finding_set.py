@@ -1,14 +1,15 @@
 """The findings of a run so far, of which each is one defect."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.model.extent import Extent, Occurrence
-from opwitness.model.finding import Finding
+from opwitness.model.finding import Finding, Worst
+from opwitness.model.priority import LEVELS, Level, is_at_least
 from opwitness.model.problem import SymptomKey
 from opwitness.model.run import Entry
 from opwitness.model.signature import Signature
@@ -21,8 +22,9 @@ class Added(NamedTuple):
 
 
 class FindingSet:
-    def __init__(self, earlier: Iterable[Entry] = ()) -> None:
+    def __init__(self, earlier: Iterable[Entry] = (), fail_on: Level = "low") -> None:
         """`earlier` are the findings from before the run was resumed."""
+        self._fail_on = fail_on
         self._earlier = {entry.id: entry for entry in earlier}
         self._by_key: dict[SymptomKey, dict[str, Finding]] = {}
         self._widened: dict[str, SymptomKey] = {}
@@ -78,13 +80,16 @@ class FindingSet:
         replaced = [each for each in alike.values() if finding.absorbs(each)]
         for each in replaced:
             del alike[each.signature.id]
-            finding = _with_extent(finding, _joined_extent(finding, each))
+            finding = _with_extent(_as_bad_as(finding, each), _joined_extent(finding, each))
         alike[finding.signature.id] = finding
-        self.is_blocked |= finding.blocking
+        self._note_verdict(finding)
         if source:
             self.widen(source)
         finding = alike[finding.signature.id]
         return Added(finding, [each.signature.id for each in replaced], twin is None)
+
+    def _note_verdict(self, finding: Finding) -> None:
+        self.is_blocked |= finding.blocking and is_at_least(finding.priority.level, self._fail_on)
 
     def _with_free_id(self, finding: Finding) -> Finding:
         """The finding, with a mark added if another defect has its id."""
@@ -113,8 +118,17 @@ class FindingSet:
                 self._alike(key)[finding.signature.id] = _with_extent(finding, wider)
                 self._widened[finding.signature.id] = key
 
+    def revise(self, occurrence: Occurrence, revised: Callable[[Finding], Finding]) -> None:
+        """Let a failure change the new finding that explains it, as by raising its priority."""
+        alike = self._alike(key := occurrence.symptom.key)
+        explaining = (e for e in alike.values() if not e.known and e.signature.explains(occurrence))
+        best = min(explaining, key=lambda each: LEVELS.index(each.priority.level), default=None)
+        if best and (finding := revised(best)) is not best:
+            alike[finding.signature.id], self._widened[finding.signature.id] = finding, key
+            self._note_verdict(finding)
+
     def take_widened(self) -> list[Finding]:
-        """The findings whose extent has grown since the last time that this was asked."""
+        """The findings whose extent or priority has grown since this was last asked."""
         widened, self._widened = self._widened, {}
         return [self._alike(key)[id] for id, key in widened.items() if id in self._alike(key)]
 
@@ -130,7 +144,14 @@ def _merged(old: Finding, new: Finding) -> Finding:
     routes = list(best.signature.routes)
     routes += [route for route in other.signature.routes if route not in routes]
     best = replace(best, signature=replace(best.signature, routes=tuple(routes)))
-    return _with_extent(best, _joined_extent(best, other))
+    return _with_extent(_as_bad_as(best, other), _joined_extent(best, other))
+
+
+def _as_bad_as(finding: Finding, other: Finding) -> Finding:
+    """The finding, with the priority of another of its defect. An unshrunk one's is a guess."""
+    if finding.shrunk and not other.shrunk:
+        return finding
+    return finding.with_failure(other.worst or Worst(other.case, other.problem), other.priority)
 
 
 def _joined_extent(finding: Finding, other: Finding) -> Extent | None:

@@ -8,6 +8,7 @@ repeat: a failure whose symptom already has a finding that is not known.
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.finding_set import FindingSet
@@ -34,8 +35,13 @@ class Triage:
         tests: Callable[[str, str], bool],
         recorded: Collection[SymptomKey] = (),
         effort: Effort = FULL,
+        with_failure: Callable[[Candidate, Finding], Finding] = lambda _, finding: finding,
     ) -> None:
-        """`tests` says whether an op's path is under test, and `recorded` what the corpus has."""
+        """`tests` says whether an op's path is under test, and `recorded` what the corpus has.
+
+        `with_failure` revises a finding for a failure that it explains.
+        """
+        self._with_failure = with_failure
         self._findings, self._tests, self._effort = findings, tests, effort
         self._to_recall = {key for key in recorded if tests(*key[:2])}
         self._records: dict[SymptomKey, list[Signature]] = {}
@@ -103,7 +109,8 @@ class Triage:
                 return candidate
             if explaining := self._explaining(candidate):
                 if not self._is_excused(candidate):
-                    self._findings.widen(candidate.occurrence)
+                    self._findings.widen(occurrence := candidate.occurrence)
+                    self._findings.revise(occurrence, partial(self._with_failure, candidate))
                 may_audit = not is_late and (takes_repeats or not self.is_repeat(candidate))
                 if may_audit and self._is_worth_auditing(candidate, explaining):
                     return candidate

@@ -43,7 +43,7 @@ class Reproducer:
         self.budget = ShrinkBudget(deadline, self.effort, self._program_of)
         self.shrinker = Shrinker(op, case, problem, self._simplest_failing, self.budget)
         self._filter = EditFilter(op, case)
-        self._admits, self.always_fresh, self._tries = admits, always_fresh, tries
+        self.admits, self.always_fresh, self._tries = admits, always_fresh, tries
 
     @property
     def case(self) -> Case:
@@ -97,7 +97,7 @@ class Reproducer:
         if len(failing) > 1:
             failing.sort(key=lambda each: sort_key(each[0], each[2]))
         case, problem, features = failing[0]
-        return (case, problem) if self._admits(case, Occurrence.of(problem, features)) else None
+        return (case, problem) if self.admits(case, Occurrence.of(problem, features)) else None
 
     def _program_of(self, case: Case) -> str:
         program = self.runner.executors[path_of(self.symptom)].program_of(case)

@@ -57,20 +57,25 @@ _EXAMPLES_TO_RETYPE, _LARGEST_EXAMPLE = 4, 2000
 
 class _Failure(NamedTuple):
     case: Case
+    problem: Problem
     occurrence: Occurrence
 
 
-def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signature]) -> Extent:
-    """The extent of the defect that `reproducer` has shrunk. `others` were found before it."""
+def survey(
+    reproducer: Reproducer, signature: Signature, others: Sequence[Signature]
+) -> tuple[Extent, list[tuple[Case, Problem]]]:
+    """The extent of the defect that `reproducer` has shrunk, and the failures that it causes.
+
+    `others` are the defects that were found before it.
+    """
     op, case, problem = reproducer.op, reproducer.case, reproducer.problem
     witness = Occurrence.of(problem, features_of(op, case))
     extent = Extent.of(signature.routes[0], witness)
     if reproducer.kind.needs_earlier_calls:
         slots = dtype_slots(op, case.with_calls(case.calls[-1]))
         reproducer.budget.renew(1)
-        return survey_state(
-            reproducer, witness, [*_alike_slots(slots), *_retypings(reproducer, slots)]
-        )
+        retypings = [*_alike_slots(slots), *_retypings(reproducer, slots)]
+        return survey_state(reproducer, witness, retypings), []
     own: list[_Failure] = []
     if not _is_too_slow_to_sample(reproducer):
         failures, passed = _sample(
@@ -86,10 +91,10 @@ def survey(reproducer: Reproducer, signature: Signature, others: Sequence[Signat
     for each in own:
         if signature.has_one_cause or extent.has_dtypes_of(each.occurrence):
             extent = extent.widened(each.occurrence)
-    if not reproducer.effort.explains:
-        return extent
-    examples = [each.case for each in own if extent.covers(each.occurrence)]
-    return _with_other_dtypes(reproducer, extent, witness, examples)
+    covered = [(each.case, each.problem) for each in own if extent.covers(each.occurrence)]
+    if reproducer.effort.explains:
+        extent = _with_other_dtypes(reproducer, extent, witness, [case for case, _ in covered])
+    return extent, covered
 
 
 def regressions(
@@ -105,12 +110,19 @@ def regressions(
     if _digest(runner, cases) != digest:  # The generators or the processor have changed.
         return []
     cases = [case for case, bit in zip(cases, passed, strict=False) if bit == "1"]
-    return [
-        (case, problem)
-        for case, verdict in _judged(runner, op, iter(cases), key[1])
-        for problem in verdict.problems
-        if problem.symptom.key == key and not problem.instead
-    ]
+    return [(each.case, each.problem) for each in _failures_among(runner, op, iter(cases), key)]
+
+
+def _failures_in(op: Op, case: Case, verdict: Verdict, key: SymptomKey) -> list[_Failure]:
+    problems = (p for p in verdict.problems if p.symptom.key == key and not p.instead)
+    return [_Failure(case, p, Occurrence.of(p, features_of(op, case))) for p in problems]
+
+
+def _failures_among(
+    runner: Runner, op: Op, cases: Iterator[Case], key: SymptomKey
+) -> list[_Failure]:
+    judged = _judged(runner, op, cases, key[1])
+    return [each for case, verdict in judged for each in _failures_in(op, case, verdict, key)]
 
 
 def _is_too_slow_to_sample(reproducer: Reproducer) -> bool:
@@ -130,8 +142,7 @@ def _sample(
             cost += 1 / (
                 _ENOUGH_DEATHS if kind_of(problem.symptom).kills_process else _ENOUGH_FAILURES
             )
-            if problem.symptom.key == key and not problem.instead:
-                failures.append(_Failure(case, Occurrence.of(problem, features_of(op, case))))
+        failures += _failures_in(op, case, verdict, key)
         if cost >= 1:
             break
     runner.restart(key[1])
@@ -145,14 +156,7 @@ def _with_plain_values(reproducer: Reproducer, failures: Sequence[_Failure]) -> 
     """
     op, key = reproducer.op, reproducer.symptom.key
     largest = sorted((each.case for each in failures), key=lambda case: -case.elements)[:_ROUND]
-    return [
-        _Failure(case, Occurrence.of(problem, features_of(op, case)))
-        for case, verdict in _judged(
-            reproducer.runner, op, map(with_distinct_values, largest), key[1]
-        )
-        for problem in verdict.problems
-        if problem.symptom.key == key and not problem.instead
-    ]
+    return _failures_among(reproducer.runner, op, map(with_distinct_values, largest), key)
 
 
 def _judged(

@@ -73,7 +73,8 @@ class _Prober:
             mine, theirs = reproducer.problem.assertion, problem.assertion
             return not same_answer or repr(mine.got) == repr(theirs.got)
         is_legal_now = reproducer.symptom.rule and not verdict.rule
-        return None if verdict.unsupported or is_legal_now else False
+        is_hidden = any(p.symptom.path == reproducer.symptom.path for p in verdict.problems)
+        return None if verdict.unsupported or is_legal_now or is_hidden else False
 
     def _values(self, name: str, value: str) -> tuple[str, ...]:
         aspect = aspect_of(name)

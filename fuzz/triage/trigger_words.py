@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opwitness.errors import listing
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.case import Case, upper_bounds
-from opwitness.model.routes import LOWERING, PRESENT, RULE, Features, Route, aspect_of
+from opwitness.model.routes import (
+    LOWERING,
+    PRESENT,
+    RULE,
+    VALUE_ASPECTS,
+    Features,
+    Route,
+    aspect_of,
+    has,
+)
 
 _PHRASES = {
     RULE: "a call that breaks `{}`",
@@ -33,8 +42,32 @@ class Trigger:
     context: dict[str, str]
     features: Features
 
+    def without_values_missing_in(self, failures: Sequence[Features]) -> "Trigger":
+        """The trigger, less the special values that failures of the same structure do without.
+
+        The witness needs them only since shrinking could not hit on other values that fail.
+        """
+        special = [name for name in self.route if aspect_of(name) in VALUE_ASPECTS]
+        lacking = ([n for n in special if not has(each, n, self.route[n])] for each in failures)
+        # A failure with other special values says only that either will do.
+        plainer = (
+            names
+            for names, each in zip(lacking, failures, strict=True)
+            if self._has_other_dtype or all(n in self.route for n in each if _is_telling(n))
+        )
+        unneeded: list[str] = max(plainer, key=len, default=[])
+        route = {name: values for name, values in self.route.items() if name not in unneeded}
+        return replace(self, route=route)
+
+    @property
+    def _has_other_dtype(self) -> bool:
+        return any(aspect_of(name) == "dtype" for name in self.route)
+
     def words(self, op: Op, case: Case) -> str:
         conditions = {name: (value,) for name, value in self.context.items()} | self.route
+        conditions = {
+            name: values for name, values in conditions.items() if not self._is_implied(name)
+        }
         dtypes = {
             name: conditions.pop(name)
             for name in self.features
@@ -51,6 +84,20 @@ class Trigger:
         if case.plan.source:
             phrases.append(f"outputs planned from {case.plan.source}")
         return f"needs {listing(phrases)}" if phrases else "shows on plain inputs"
+
+    def _is_implied(self, name: str) -> bool:
+        """Whether another condition, or the op's own rules, say as much."""
+        aspect, subject = aspect_of(name), name.rpartition(".")[0] or name
+        layouts = [each.removesuffix(".layout") for each in self.route if each.endswith(".layout")]
+        rules = [each for each in self.route if aspect_of(each) == RULE]
+        if aspect == "rank":  # A layout needs its rank, and the other operands must then match.
+            rank = self.features[name]
+            return any(self.features[f"{each}.rank"] == rank for each in layouts if rank != "0")
+        if aspect in ("sized", "fraction"):
+            return subject in layouts if aspect == "sized" else f"{subject}.tiny" in self.route
+        is_ruled = any(each.startswith(subject.replace("_", "-")) for each in rules)
+        is_present = not aspect and self.route.get(name) == (PRESENT,)
+        return is_ruled and (is_present or aspect in ("negative", "large"))
 
     def _phrase(self, name: str, values: Sequence[str], case: Case) -> str:
         aspect, subject = aspect_of(name), name.rpartition(".")[0]
@@ -70,6 +117,11 @@ class Trigger:
         if aspect:
             return _PHRASES[aspect].format(subject)
         return name if values[0] == PRESENT else f"{name}={' or '.join(values)}"
+
+
+def _is_telling(feature: str) -> bool:
+    """Whether it is a special value that most payloads lack."""
+    return aspect_of(feature) in ("large", "tiny", "nan", "inf", "negative")
 
 
 def _dtype_phrase(dtypes: Route) -> str:

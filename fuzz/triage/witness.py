@@ -18,12 +18,14 @@ from opwitness.fuzz.shrink.feature_passes import (
 )
 from opwitness.fuzz.triage import describe, unconfirmed
 from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer, shrink
 from opwitness.model.case import Case
 from opwitness.model.dtypes import HALVES
 from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import as_stateful, kind_of
+from opwitness.model.priority import Priority, is_at_least
 from opwitness.model.problem import Problem, Symptom, Verdict
 from opwitness.model.routes import ANY_LAYOUT
 from opwitness.model.signature import Signature
@@ -62,16 +64,46 @@ def make_finding(
         return _FindingMaker(runner, op, known, deadline, surveys, postpones_survey).run(candidate)
 
 
+def priority_of(runner: Runner, op: Op, candidate: Candidate) -> Priority:
+    """The priority of a failure's defect, which only shrinking can tell.
+
+    It is at least the failure's own, since that may shrink into a lesser defect.
+    """
+    failure = runner.target, candidate.case, candidate.problem, candidate.features
+    own = rate_failure(*failure)
+    if own.level == "high":
+        return own
+    finding = make_finding(runner, op, candidate)
+    found = finding.priority if finding else rate_failure(*failure, is_shrunk=False)
+    return found if is_at_least(found.level, own.level) else own
+
+
 def surveyed(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
     """The finding with its extent, or as it is if time runs out."""
+    runner.restart(finding.problem.symptom.path)
+    return _explored(runner, op, finding, deadline, partial(describe.with_extent, others=()))
+
+
+def rated_again(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
+    """An earlier run's finding with its worst case, or as it is if time runs out."""
+    return _explored(runner, op, finding, deadline, describe.with_worst)
+
+
+def _explored(
+    runner: Runner,
+    op: Op,
+    finding: Finding,
+    deadline: float | None,
+    explore: Callable[[Reproducer, Finding], Finding],
+) -> Finding:
     case, problem = finding.case, finding.problem
     reproducer = Reproducer(runner, op, case, problem, admits=lambda *_: True, deadline=deadline)
-    work = partial(describe.with_extent, reproducer, finding, ())
-    runner.restart(problem.symptom.path)
     with np.errstate(all="ignore"):
-        return (
-            within_deadline(runner, deadline and deadline + _SECONDS_TO_DESCRIBE, work) or finding
-        )
+        return _in_time(runner, deadline, partial(explore, reproducer, finding)) or finding
+
+
+def _in_time(runner: Runner, deadline: float | None, work: Callable[[], T]) -> T | None:
+    return within_deadline(runner, deadline and deadline + _SECONDS_TO_DESCRIBE, work)
 
 
 @dataclass
@@ -84,8 +116,7 @@ class _FindingMaker:
     _postpones_survey: bool
 
     def _in_time(self, work: Callable[..., T], *args: Any, **options: Any) -> T | None:
-        last_moment = self._deadline and self._deadline + _SECONDS_TO_DESCRIBE
-        return within_deadline(self._runner, last_moment, partial(work, *args, **options))
+        return _in_time(self._runner, self._deadline, partial(work, *args, **options))
 
     def run(self, candidate: Candidate) -> Finding | None:
         if not self._admits(candidate.case, candidate.occurrence):
@@ -167,6 +198,10 @@ class _FindingMaker:
         reproducer, problem = shrunk
         if (finding := self._in_time(describe.describe, reproducer, problem)) is None:
             return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
+        if finding.signature.explains(candidate.occurrence):
+            finding = describe.with_failure(
+                self._runner.target, self._op, finding, candidate.case, candidate.problem
+            )
         can_wait = (
             finding.rate == 1
             and reproducer.effort.samples

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from opwitness.model import kinds
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import Outcome
-from opwitness.model.problem import Assertion, Problem
+from opwitness.model.problem import Assertion, Problem, WrongElement
 from opwitness.oracles.checks import conduct, metadata
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Mismatch, Within
@@ -89,12 +89,17 @@ def _problem(seen: Observation, output: int, wrong: Mismatch, source: str) -> Pr
     found = wrong.got, wrong.expected, element, wrong.position, wrong.tolerance, output
     is_stated, of_parts = reference.must_be_stated(output), got.parts is not got
     assertion = Assertion(kinds.VALUE.name, *found, is_stated=is_stated, of_parts=of_parts)
-    return replace(seen.problem(kinds.VALUE, detail, assertion), error=wrong.error)
+    position, *values = wrong.furthest or (wrong.position, wrong.got, wrong.expected)
+    name = seen.name_element(output, got.parts.element_at(position))
+    furthest = WrongElement(name, got.parts.dtype, *values)
+    problem = seen.problem(kinds.VALUE, detail, assertion)
+    return replace(problem, error=wrong.error, furthest=furthest)
 
 
 def _first_with_worst_error(problems: list[Problem]) -> list[Problem]:
     """One problem for a call, so that a slight error in one output hides no garbage in another."""
     errors = [each.error for each in problems if each.error]
-    return (
-        [replace(problems[0], error=reduce(ErrorSize.joined, errors))] if errors else problems[:1]
-    )
+    if not errors:
+        return problems[:1]
+    worst = max(problems, key=lambda each: each.error.share if each.error else 0)
+    return [replace(problems[0], error=reduce(ErrorSize.joined, errors), furthest=worst.furthest)]

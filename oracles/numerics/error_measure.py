@@ -9,6 +9,8 @@ from opwitness.model.dtypes import DTYPES, Array, float_limits, is_float
 from opwitness.model.error_size import ErrorSize, rounded
 from opwitness.model.tensor import Tensor
 
+_NEAR_ZERO = 0.01  # Below it, the usual tolerances are more absolute than relative.
+
 
 def measure_error(
     args: Args, got: Tensor, expected: Tensor, wrong: Array, bound: Array | float
@@ -37,6 +39,13 @@ def measure_error(
     return ErrorSize(
         rounded(_largest(relative)), rounded(_largest(distance)), bool(is_non_finite.any())
     )
+
+
+def furthest_position(got: Array, expected: Array, wrong: Array) -> int:
+    """The wrong element with the largest error relative to its own size."""
+    mine, right = got.astype(np.float64), expected.astype(np.float64)
+    errors = np.nan_to_num(np.abs(mine - right) / (np.abs(right) + _NEAR_ZERO), nan=np.inf)
+    return int(np.where(wrong, errors, -1).argmax())
 
 
 def _integer_distance(mine: Array, right: Array, dtype: str) -> Array:

@@ -11,7 +11,7 @@ from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.numerics.error_measure import measure_error
+from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
 from opwitness.oracles.numerics.sensitivity import Sensitivity, same
 from opwitness.oracles.numerics.tolerances import (
@@ -218,10 +218,13 @@ class Reference:
             return None
         at = int(wrong.argmax())
         allowed = float(np.broadcast_to(bound, wrong.shape)[at])
-        rounded = expected.astype(got.dtype).numbers()[at]
-        answer = expected.numbers()[at] if tolerance.rounds and np.isfinite(rounded) else rounded
+        mine, answers = got.numbers(), expected.astype(got.dtype).numbers()
+        if tolerance.rounds:
+            answers = np.where(np.isfinite(answers), expected.numbers(), answers)
         error = measure_error(self.args, got, expected, wrong, bound)
-        return Mismatch(at, got.numbers()[at].item(), answer.item(), allowed, error)
+        far = furthest_position(mine, answers, wrong)
+        furthest = far, mine[far].item(), answers[far].item()
+        return Mismatch(at, mine[at].item(), answers[at].item(), allowed, error, furthest)
 
     def free_elements(self, outputs: Sequence[Tensor], output: int) -> Array:
         """The flat elements of a path's output that the op's record excuses."""

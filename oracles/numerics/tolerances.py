@@ -329,6 +329,7 @@ class Mismatch:
     expected: float | int
     tolerance: float
     error: ErrorSize | None = None  # Over all the wrong elements.
+    furthest: tuple[int, float | int, float | int] | None = None  # Its position, got and expected.
 
 
 def differing(got: Tensor, expected: Tensor, tolerance: Tolerance, bound: Array | float) -> Array:

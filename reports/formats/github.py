@@ -8,7 +8,13 @@ from opwitness.model.gate_result import CaseResult
 from opwitness.reports.formats.markdown import code, text
 from opwitness.reports.words import checker_sentence, describe_result, gate_counts, printable
 
-_LEVELS = {"failed": "error", "unreadable": "error", "fixed": "notice", "skipped": "notice"}
+_LEVELS = {
+    "failed": "error",
+    "unreadable": "error",
+    "tolerated": "warning",
+    "fixed": "notice",
+    "skipped": "notice",
+}
 # GitHub drops a summary of more than 1 MiB, and a step's annotations past ten of each level.
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_BYTES = 200, 400, 900_000
 _MOST_ANNOTATIONS = 10
@@ -22,7 +28,7 @@ def _notable(results: Sequence[CaseResult], strict: bool) -> list[CaseResult]:
 def annotations(results: Sequence[CaseResult], *, strict: bool) -> Iterator[str]:
     counts: Counter[str] = Counter()
     for result in _notable(results, strict):
-        counts[level := "error" if strict else _LEVELS[result.status]] += 1
+        counts[level := "error" if result.fails(strict=strict) else _LEVELS[result.status]] += 1
         if counts[level] <= _MOST_ANNOTATIONS:
             file = _escaped(printable(str(result.path))).replace(":", "%3A").replace(",", "%2C")
             message = _escaped("\n".join(describe_result(result)))

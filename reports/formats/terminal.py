@@ -1,21 +1,27 @@
 """Results for a person at a terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from opwitness.errors import listing
 from opwitness.model.expectation import Platform
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.mutation import Score
-from opwitness.model.run import Entry, Run
-from opwitness.model.tally import Tally
+from opwitness.model.run import Entry
 from opwitness.reports import words
 from opwitness.reports.words import plural, printable
 
-_STATUS_STYLES = {"failed": "bold red", "unreadable": "bold red", "fixed": "green"}
+_STATUS_STYLES = {
+    "failed": "bold red",
+    "unreadable": "bold red",
+    "tolerated": "yellow",
+    "fixed": "green",
+}
+_MOST_ALIKE = 3
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -25,60 +31,35 @@ def console(*, stderr: bool = False) -> Console:
 
 def headline(entry: Entry) -> Text:
     style = "bold red" if entry.blocking else "bold yellow"
-    status = Text(f"  {entry.id}, {words.marks(entry)}", "dim")
+    status = Text(f"  {entry.id}, {words.marks(entry)}, {entry.priority} priority", "dim")
     return Text.assemble((f"{entry.path} {entry.kind}", style), f" in {entry.op}", status)
+
+
+def group_lines(group: Sequence[Entry], folder: Path, most: int | None = None) -> Iterator[Text]:
+    """A defect's first finding in full, with at most `most` lines of its witness."""
+    first, *others = group
+    yield headline(first)
+    said = [first.detail, first.trigger, *first.diagnosis]
+    said += [f"at its worst, {first.worst.detail}"] if first.worst else []
+    yield from (Text(f"  {printable(line)}") for line in said)
+    yield Text(f"  {first.priority}: {first.priority_reason}", "dim")
+    witness = first.witness.splitlines()
+    if most and len(witness) > most:
+        witness[most - 1 :] = [f"and {len(witness) - most + 1} more lines"]
+    yield from (Text(f"    {line}", "cyan") for line in witness)
+    yield Text(f"  {printable(str(folder / (first.repro or first.case)))}", "dim")
+    if others:
+        named = [f"{each.op} ({each.id}, {words.marks(each)})" for each in others]
+        if most and len(named) > _MOST_ALIKE:
+            named[_MOST_ALIKE - 1 :] = [f"{len(named) - _MOST_ALIKE + 1} more"]
+        yield Text(f"  also in {listing(named)}", "dim")
 
 
 def print_findings(out: Console, entries: Sequence[Entry], folder: Path) -> None:
     for title, groups in words.sections(entries):
         out.print(f"\n{title}", style="bold underline")
-        for first, *others in groups:
-            out.print()
-            out.print(headline(first))
-            for line in (first.detail, first.trigger, *first.diagnosis):
-                out.print(f"  {printable(line)}")
-            for line in first.witness.splitlines():
-                out.print(f"    {line}", style="cyan")
-            out.print(f"  {printable(str(folder / (first.repro or first.case)))}", style="dim")
-            for other in others:
-                out.print(f"  also in {other.op}  {other.id}, {words.marks(other)}", style="dim")
-
-
-def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
-    print_findings(out, run.findings, folder)
-    if run.fixed:
-        out.print("\nFixed\n", style="bold underline")
-        out.print("\n".join(map(words.history_line, run.fixed)), style="green")
-    if run.still_open:
-        out.print("\nStill open\n", style="bold underline")
-        out.print("\n".join(map(words.history_line, run.still_open)), style="yellow")
-    out.print()
-    _print_counts(out, run.ops)
-    for op, tally in run.ops.items():
-        if notes and (rules := ", ".join(tally.fake_accepts)):
-            out.print(f"\nNote: the fake kernel of {op} accepts calls that break {rules}.")
-    cases = words.cases_and_structures(run.ops.values())
-    target = printable(run.target)
-    how = f"{cases} on {target} in {run.seconds:.1f} s with seed {run.seed}."
-    out.print(f"\n{how} {words.checker_sentence(run.checker)}{words.caveats(run)}")
-    if reach := words.reach(run):
-        out.print(reach)
-    out.print(words.run_verdict(run), style="bold")
-    out.print(printable(f"Report: {folder / 'report.html'} and {folder / 'report.md'}"))
-
-
-def _print_counts(out: Console, tallies: dict[str, Tally]) -> None:
-    width = max(map(len, tallies))
-    columns = ("cases", "compared", "unjudged", "structures", "illegal", "unsupported")
-    out.print("op".ljust(width) + "".join(f"{column:>12}" for column in columns), style="bold")
-    for op, tally in tallies.items():
-        unjudged, illegal = sum(tally.unjudged.values()), sum(tally.rules.values())
-        counts = tally.cases, tally.compared, unjudged, tally.structures, illegal, tally.unsupported
-        line = op.ljust(width) + "".join(f"{count:>12,}" for count in counts)
-        if tally.compared:
-            out.print(line)
-        else:
-            out.print(f"{line}  nothing was compared", style="bold red")
+        for group in groups:
+            out.print("", *group_lines(group, folder), sep="\n")
 
 
 def print_gate(

@@ -13,6 +13,7 @@ import msgspec
 from opwitness.errors import OpwitnessError
 from opwitness.model.events import WitnessState
 from opwitness.model.finding import Description, Remembered
+from opwitness.model.priority import Level, is_at_least
 from opwitness.model.problem import Symptom
 from opwitness.model.run import Entry, Fixed, Night, Run, StillOpen
 from opwitness.reports.store import history_schema
@@ -133,7 +134,7 @@ class History:
             "symptom": msgspec.json.encode(entry.signature.symptom).decode(),
             "trigger": entry.trigger,
             "case_file": case_file,
-            "blocking": entry.blocking,
+            "blocking": entry.blocks_at("low"),
             "description": description and msgspec.json.encode(description).decode(),
         }
         with _transaction(self._path) as database:
@@ -173,7 +174,7 @@ class History:
                 mine,
             )
             rows = database.execute(
-                f"""SELECT id, symptom, trigger, state, changed_in = :run, blocking
+                f"""SELECT id, symptom, trigger, state, changed_in = :run, blocking, description
                 {_ROWS_OF_TARGET} ORDER BY id""",
                 mine,
             ).fetchall()
@@ -184,14 +185,20 @@ class History:
             ).fetchall()
         run.nights, run.fixed, run.still_open = [Night(*row) for row in reversed(nights)], [], []
         reported = {entry.id for entry in run.findings}
-        for key, symptom, trigger, state, has_changed, has_blocked in rows:
+        for key, symptom, trigger, state, has_changed, has_blocked, more in rows:
             op, path, kind = _symptom(symptom).key
             if state == "fixed" and has_changed:
                 run.fixed.append(Fixed(key, op, path, kind, trigger))
             elif state != "fixed" and key not in reported:
                 reason, blocks = _why_open(state, op in run.ops)
-                is_blocking = blocks and bool(has_blocked)
+                is_blocking = blocks and bool(has_blocked) and _matters(more, run.fail_on)
                 run.still_open.append(StillOpen(key, op, path, kind, trigger, reason, is_blocking))
+
+
+def _matters(description: str | None, fail_on: Level) -> bool:
+    """Whether a stored defect has this priority or more. One with none may have any."""
+    priority = msgspec.json.decode(description, type=Description).priority if description else None
+    return priority is None or is_at_least(priority.level, fail_on)
 
 
 def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:

@@ -6,8 +6,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
+from opwitness.model.priority import LEVELS, is_at_least
 from opwitness.model.routes import unplaced
-from opwitness.model.run import Entry, Run
+from opwitness.model.run import Entry, Run, regroup
 from opwitness.model.tally import Tally
 from opwitness.model.trace import merge_coverage
 
@@ -33,6 +34,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
             if entry.history == "known":
                 entries[entry.id].history = "known"
     kept = _without_special_cases(entries.values()) if len(runs) > 1 else entries.values()
+    regroup(kept := list(kept))
     fixed = {each.id: each for run in runs.values() for each in run.fixed if each.id not in entries}
     settled = entries.keys() | fixed.keys()
     still_open = {e.id: e for run in runs.values() for e in run.still_open if e.id not in settled}
@@ -69,8 +71,8 @@ def _missing_shards(runs: Iterable[Run]) -> list[tuple[int, int]]:
     return sorted(wanted - present, key=lambda shard: shard[::-1])
 
 
-def _preference(entry: Entry) -> tuple[bool, int]:
-    return not entry.blocking, entry.elements
+def _preference(entry: Entry) -> tuple[bool, int, int]:
+    return not entry.blocking, LEVELS.index(entry.priority), entry.elements
 
 
 def _take_cells(kept: Entry, dropped: Entry) -> None:
@@ -80,6 +82,8 @@ def _take_cells(kept: Entry, dropped: Entry) -> None:
 
 def _moved(entry: Entry, folder: Path) -> Entry:
     names = ("case", "repro", "repro_c", "test", "issue", "evidence")
+    if (worst := entry.worst) and worst.case:
+        entry = replace(entry, worst=replace(worst, case=str(folder / worst.case)))
     return replace(entry, **{k: str(folder / file) for k in names if (file := getattr(entry, k))})
 
 
@@ -120,7 +124,8 @@ def _without_special_cases(entries: Iterable[Entry]) -> list[Entry]:
     """Drop each finding that a more general one absorbs, as a single run would have."""
     index, kept = Index(), []
     for entry in sorted(entries, key=lambda each: (len(each.routes[0]), each.elements, each.id)):
-        if general := next((e for e in index.absorbing(entry) if e.status == entry.status), None):
+        alike = (each for each in index.absorbing(entry) if each.status == entry.status)
+        if general := next((e for e in alike if is_at_least(e.priority, entry.priority)), None):
             _take_cells(general, entry)
         else:
             index.add(entry)

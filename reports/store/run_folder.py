@@ -16,10 +16,10 @@ from pathlib import Path
 import msgspec
 
 from opwitness.errors import OpwitnessError
-from opwitness.model.case_file import format_case_file
+from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.events import Event, Found, Progress, Revisited
 from opwitness.model.finding import Pending
-from opwitness.model.run import Run, format_json, read_run
+from opwitness.model.run import Run, format_json, read_run, regroup
 from opwitness.reports.entries import case_file_for, entry_for
 from opwitness.reports.evidence import evidence_for
 from opwitness.reports.formats import FORMATS
@@ -160,6 +160,7 @@ class RunFolder:
         home = f"findings/{finding.signature.id}"
         entry = entry_for(finding, f"{home}/case.json", f"{home}/repro.py")
         entry.evidence, entry.issue = f"{home}/evidence.json", f"{home}/issue.md"
+        entry.blocking = entry.blocks_at(self.run.fail_on)
         files = {
             entry.issue: issue_text(finding, entry, context),
             entry.evidence: format_json(evidence_for(finding, context.origin)),
@@ -172,6 +173,12 @@ class RunFolder:
             if test := native_test(finding, context, origin):
                 entry.test = f"{home}/test.cpp"
                 files[entry.test] = test
+        if finding.worst and entry.worst:
+            name = f"{home}/worst.json"
+            entry.worst = msgspec.structs.replace(entry.worst, case=name)
+            files[name] = format_case_file(CaseFile(finding.worst.case, finding.schema))
+        else:
+            (self.path / home / "worst.json").unlink(missing_ok=True)
         for name, text in files.items():
             write_atomically(self.path / name, text)
 
@@ -181,6 +188,7 @@ class RunFolder:
         former = [event.remembered_as, *(key for old in earlier for key in old.former_ids)]
         entry.former_ids = tuple(dict.fromkeys(key for key in former if key and key != entry.id))
         self.run.findings = [*(old for old in self.run.findings if old.id not in gone), entry]
+        regroup(self.run.findings)
         self._save()
         ids = [*event.replaces, *filter(None, [event.remembered_as])]
         self._tell_history(
@@ -222,4 +230,7 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
     stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
     stored.ops = wanted.ops | stored.ops
     stored.complete, stored.checker, stored.declined = False, wanted.checker, []
+    stored.fail_on = wanted.fail_on
+    for entry in stored.findings:
+        entry.blocking = entry.blocks_at(stored.fail_on)
     return stored

@@ -300,7 +300,7 @@ def _accumulates_narrowly(args: Args, outputs: Sequence[Tensor]) -> str | None:
             sums[bag] /= max(kept[start:end].sum(), 1) if args["mode"] == MEAN else 1
         predicted = Tensor.of(sums, weight.dtype).numbers()
         if np.array_equal(predicted, outputs[0].numbers(), equal_nan=True):
-            return f"matches accumulation in {narrower}"
+            return f"accumulates in {narrower}"
     return None
 
 

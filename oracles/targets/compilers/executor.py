@@ -60,6 +60,7 @@ class CompilerExecutor(Executor):
             flushes_subnormals=stack.flushes_subnormals,
             compiles=True,
             effort=replace(_EFFORT, programs=stack.shrinking_budget),
+            default_tolerance=stack.default_tolerance,
         )
         # Lowered code trusts its inputs, as the model's own checks have been traced away.
         self._supported = SupportedInputs(layouts=stack.layouts, is_trusting=True)

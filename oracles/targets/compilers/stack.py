@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opwitness.model.case import Case, Lowering
 from opwitness.model.outcome import Outcome, Status
+from opwitness.oracles.numerics.default_tolerances import PYTORCH, DefaultTolerance
 
 _PARTICULARS = re.compile(
     r"\"[^\"]*\":\d+:\d+: |<[^ ]*>|%\w+|/[\w/.-]+/|\b(0x)?\d[\w.]*|[(\[].*?[)\]]"
@@ -48,6 +49,7 @@ class Stack:
     first_unforkable: str = "execution"  # The stage from which a process may have threads.
     seconds: float = 60.0  # What one lowering may take.
     shrinking_budget: int = 40  # In lowerings.
+    default_tolerance: DefaultTolerance = PYTORCH
 
     def options_for(self, case: Case) -> dict[str, object]:
         is_own = case.plan.lowering == "own-decompositions" and case.plan.lowering in self.lowerings

@@ -20,6 +20,7 @@ from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Spec, Tensor, channels_last_spec
 from opwitness.oracles.executor import Capabilities, Executor, Request, Results
 from opwitness.oracles.loading.user_code import import_quietly
+from opwitness.oracles.numerics.default_tolerances import EXECUTORCH
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.planning import allocation
 from opwitness.oracles.planning.allocation import Specs
@@ -67,7 +68,9 @@ class ExecuTorchExecutor(Executor):
         finally:
             self.close()
         checker = "ASan and guard pages" if is_sanitized else "guard pages"
-        self.capabilities = Capabilities(checker, plans_outputs=True, takes_any_size=False)
+        self.capabilities = Capabilities(
+            checker, plans_outputs=True, takes_any_size=False, default_tolerance=EXECUTORCH
+        )
         import_quietly(_PYTHON_SIDE)
         self._bindings, self.left_out = bind_kernels(
             self._worker.kernel_names, installation.package

@@ -82,7 +82,7 @@ def replay(
     from opwitness.fuzz.ops.case_files import read_case
     from opwitness.fuzz.ops.registry import all_ops
     from opwitness.model.extent import Occurrence
-    from opwitness.model.run import format_json
+    from opwitness.model.run import format_json, regroup
     from opwitness.reports import words
     from opwitness.reports.entries import entry_for
     from opwitness.reports.formats import terminal
@@ -115,6 +115,7 @@ def replay(
                 marked = known.mark(runner, op, finding, seen)
                 entries.append(entry_for(marked.as_given(stored.case), str(path)))
             results[path] = result._replace(findings=())
+    regroup(entries)
     rows = [{"case": str(p), "verdict": r.verdict, "reason": r.reason} for p, r in results.items()]
     unjudged = [
         f"{path}: {results[path].reason}" for path in given.cases if not results[path].was_run

@@ -15,6 +15,7 @@ from opwitness.cli.messages import warn
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
+from opwitness.model.priority import LEVELS
 from opwitness.model.target_names import names_a_file
 from opwitness.system.files import read_text
 
@@ -35,6 +36,7 @@ _KEYS = {
     "examples": "example_places",
     "model": "model_file",
     "far": "far",
+    "fail-on": "fail_on",
     "c": "build",
 }
 _VULKAN = "executorch-pte:vulkan:"
@@ -130,6 +132,8 @@ def _convert(key: str, value: object, home: Path) -> object:
         if not isinstance(value, bool):
             raise FieldError(key, "expected true or false")
         return value
+    if key == "fail-on":
+        return as_text(value, key, LEVELS)
     if key == "c":
         return _build_options(value, home)
     if key in ("ops", "import", "examples"):

@@ -14,6 +14,7 @@ from opwitness.cli.messages import warn
 from opwitness.cli.options import DEFAULT_CORPUS, DEFAULT_HISTORY, Exit
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.derived import FLAGS
+from opwitness.model.priority import Level
 
 if TYPE_CHECKING:
     from opwitness.fuzz.engine.target_options import TargetOptions
@@ -68,6 +69,7 @@ def _check_room_for_far_tensors(*, is_needed: bool) -> None:
     metavar="FILE.pt2",
     help="Fuzz the ops that this exported model uses, starting from its shapes and dtypes.",
 )
+@options.fail_on
 @options.timeout
 @click.option("--resume", is_flag=True, help="Go on with the run in --out.")
 @options.file(
@@ -104,6 +106,7 @@ def fuzz(
     corpus_folder: Path | None,
     example_places: tuple[Path, ...],
     model_file: Path | None,
+    fail_on: Level,
     resume: bool,
     history_file: Path | None,
     no_history: bool,
@@ -136,7 +139,7 @@ def fuzz(
     from opwitness.fuzz.ops.registry import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
-    from opwitness.reports.formats import terminal
+    from opwitness.reports.formats import run_end, terminal
     from opwitness.reports.store.history import now
     from opwitness.reports.store.run_folder import RunFolder, new_folder
 
@@ -181,6 +184,7 @@ def fuzz(
         left_out=lacking,
         checker=setting.environment.checker,
         imports=setup.imports,
+        fail_on=fail_on,
     )
     history = None if no_history else carry_over.open_history(history_file)
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)
@@ -197,7 +201,7 @@ def fuzz(
     context = WorkerContext(runner, ops, known, space)
     budget = Budget(run.seed, seconds, cases, 1 if derived else jobs, shard)
     remembered = history.witnesses(run) if history else ()
-    campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered)
+    campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered, fail_on)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
     is_learning = not (cases or unguided or derived)
     if history and is_learning:
@@ -223,7 +227,7 @@ def fuzz(
             note_illegal_inputs(context, run.ops, seconds)
     finally:
         folder.finish(complete=complete)
-    terminal.print_run(terminal.console(), run, folder.path, notes=notes)
+    run_end.print_run(terminal.console(), run, folder.path, notes=notes)
     for warning in folder.warnings:
         warn(warning)
     for each in derived:

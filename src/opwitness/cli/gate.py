@@ -9,6 +9,7 @@ import click
 from opwitness.cli import options
 from opwitness.cli.options import DEFAULT_CORPUS, Exit
 from opwitness.errors import OpwitnessError
+from opwitness.model.priority import Level
 from opwitness.system.files import naming
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def gate_options(command: options.Command) -> options.Command:
 
 
 def gate_corpus(
-    folder: Path, setup: "TargetOptions", only: tuple[str, ...], jobs: int
+    folder: Path, setup: "TargetOptions", only: tuple[str, ...], jobs: int, fail_on: Level = "low"
 ) -> "tuple[Listing, list[CaseResult], Platform]":
     from opwitness.cli import session
     from opwitness.fuzz.corpus.files import list_corpus
@@ -54,7 +55,7 @@ def gate_corpus(
             }
             listing.without_record = {}
         session.require_fitting_target(listing)
-        return listing, run_gate(runner, listing, jobs), runner.target.environment
+        return listing, run_gate(runner, listing, jobs, fail_on), runner.target.environment
 
 
 @click.command()
@@ -64,6 +65,7 @@ def gate_corpus(
 @click.option(
     "--strict", is_flag=True, help="Fail too when a case is not run, or its defect is gone."
 )
+@options.fail_on
 @options.as_json
 def gate(
     corpus_folder: Path,
@@ -72,6 +74,7 @@ def gate(
     jobs: int,
     junit: Path | None,
     strict: bool,
+    fail_on: Level,
     as_json: bool,
 ) -> Exit:
     """Run a corpus, and fail on any defect that it does not record."""
@@ -81,13 +84,14 @@ def gate(
     from opwitness.reports.words import describe_result, plural, verdict_of
     from opwitness.system.files import write_atomically
 
-    listing, results, environment = gate_corpus(corpus_folder, setup, only, jobs)
+    listing, results, environment = gate_corpus(corpus_folder, setup, only, jobs, fail_on)
     if junit:
         write_atomically(junit, format_junit(results, environment, strict=strict))
     if as_json:
         rows = [
             {"case": str(r.path), "op": r.op, "status": r.status, "details": describe_result(r)}
             | dict(zip(("verdict", "reason"), verdict_of(r), strict=True))
+            | ({"priority": r.priority.level} if r.priority else {})
             for r in results
         ]
         about = {"target": environment.target, "checker": environment.checker}

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from opwitness.model.priority import LEVELS
 from opwitness.system.capacity import default_jobs
 
 DEFAULT_CORPUS = Path("corpus")
@@ -76,6 +77,14 @@ jobs = click.option(
     default=default_jobs,
     metavar="N",
     help="Processes that run cases.  [default: what the cores and memory allow, up to 8]",
+)
+fail_on = click.option(
+    "--fail-on",
+    type=click.Choice(LEVELS, case_sensitive=False),
+    default="low",
+    show_default=True,
+    metavar="PRIORITY",
+    help="Fail only on new defects of this priority or a higher one: high, normal or low.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 

@@ -42,7 +42,7 @@ class ProgressDisplay:
             self._tallies = self._run.ops | event.tallies
         if isinstance(event, Found):
             for entry in self._run.findings:
-                if entry.id not in self._announced:
+                if entry.under_test and entry.id not in self._announced:
                     self._announced.add(entry.id)
                     self._console.print(Text.assemble(f"{event.seconds:6.1f} s  ", headline(entry)))
         elif self._console.is_terminal:

@@ -29,6 +29,11 @@ class ErrorSize(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
         return self.relative > factor * other.relative
 
     @property
+    def share(self) -> float:
+        """One number for the error, in which a wrong NaN or infinity counts as wholly wrong."""
+        return max(self.relative, 1.0) if self.non_finite else self.relative
+
+    @property
     def is_gross(self) -> bool:
         """Whether the result bears no resemblance to the right one."""
         return self.non_finite or self.relative * FAR >= 1

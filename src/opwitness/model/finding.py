@@ -6,6 +6,7 @@ from opwitness.model.case import Case
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
 from opwitness.model.outcome import Outcome
+from opwitness.model.priority import UNRATED, Priority, is_at_least
 from opwitness.model.problem import Problem, Symptom
 from opwitness.model.routes import Features
 from opwitness.model.schema import Schema
@@ -13,10 +14,17 @@ from opwitness.model.signature import Signature
 
 
 class Worst(msgspec.Struct, frozen=True):
-    """The case with a finding's trigger that errs most, where that is far more than its witness."""
+    """A failure of the same defect that errs far more than the witness, or matters more."""
 
     case: Case
     problem: Problem
+
+    @property
+    def detail(self) -> str:
+        """What is wrong with it, in the element that errs most."""
+        if (element := self.problem.furthest) is None:
+            return self.problem.detail
+        return f"{element.name} is {element.got}; expected {element.expected}"
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -39,6 +47,8 @@ class Finding(msgspec.Struct, frozen=True):
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.
     worst: Worst | None = None
+    priority: Priority = UNRATED
+    causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.
 
     @property
     def blocking(self) -> bool:
@@ -54,7 +64,7 @@ class Finding(msgspec.Struct, frozen=True):
         is_complete = self.shrunk and (self.signature.extent or not self.under_test)
         if not (is_complete and (shows := self.shows[0].shows)):
             return None
-        details = self.trigger, self.diagnosis, self.reads_stray_memory, self.rate
+        details = self.trigger, self.diagnosis, self.reads_stray_memory, self.rate, self.priority
         return Description(self.signature, shows, *details)
 
     @property
@@ -66,6 +76,12 @@ class Finding(msgspec.Struct, frozen=True):
     def as_given(self, case: Case) -> "Finding":
         """The finding with a user's own case in place of the witness that it shrank to."""
         return msgspec.structs.replace(self, case=case, problem=self.first_seen or self.problem)
+
+    def with_failure(self, failure: Worst, priority: Priority) -> "Finding":
+        """The finding, raised to the priority of another failure of its defect."""
+        if is_at_least(self.priority.level, priority.level):
+            return self
+        return msgspec.structs.replace(self, priority=priority, worst=failure)
 
     def absorbs(self, other: "Finding") -> bool:
         """Whether `other` is this defect again, perhaps with conditions that it does not need."""
@@ -83,6 +99,7 @@ class Description(msgspec.Struct, frozen=True):
     diagnosis: tuple[str, ...] = ()
     reads_stray_memory: bool = False
     rate: float = 1.0
+    priority: Priority | None = None
 
 
 class Pending(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwitness.model.expectation import Expectation
+from opwitness.model.priority import Priority
 from opwitness.model.problem import Problem
 
 
@@ -12,6 +13,9 @@ class CaseResult:
     path: Path
     op: str = ""
     failures: list[Problem] = field(default_factory=list)  # Blocking, and not recorded.
+    # Under `--fail-on`: the highest priority of the failures, and those that it lets pass.
+    priority: Priority | None = None
+    tolerated: list[Problem] = field(default_factory=list)
     is_flaky: bool = False  # They did not show on every run.
     others: list[Problem] = field(default_factory=list)  # Not recorded, and not under test.
     known: list[Problem] = field(default_factory=list)
@@ -35,6 +39,7 @@ class CaseResult:
         statuses = {
             "unreadable": self.error,
             "failed": self.failures or self.is_dropped,
+            "tolerated": self.tolerated,
             "skipped": self.skipped,
             "fixed": self.fixed,
             "known": self.known,

@@ -13,5 +13,8 @@ class Priority(msgspec.Struct, frozen=True):
     reason: str
 
 
+UNRATED = Priority("normal", "its run recorded no priority")
+
+
 def is_at_least(level: Level, least: Level) -> bool:
     return LEVELS.index(level) <= LEVELS.index(least)

@@ -59,6 +59,13 @@ class Assertion(msgspec.Struct, frozen=True):
     of_parts: bool = False  # `element` indexes a complex output's real and imaginary parts.
 
 
+class WrongElement(msgspec.Struct, frozen=True):
+    name: str  # As in "output 0 at [3]".
+    dtype: str
+    got: float | int
+    expected: float | int
+
+
 class Problem(msgspec.Struct, frozen=True):
     symptom: Symptom
     detail: str
@@ -74,6 +81,8 @@ class Problem(msgspec.Struct, frozen=True):
     scale: int = 0  # For a derived call: by how much it had grown the case's tensors.
     error: ErrorSize | None = None  # For a wrong value that a reference predicts.
     result_dtype: str | None = None  # Of eager's first output.
+    furthest: WrongElement | None = None  # The element that errs most.
+    is_deliberate: bool = False  # The code aborted on a check of its own.
 
 
 class Verdict(msgspec.Struct, gc=False):

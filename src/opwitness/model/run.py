@@ -1,6 +1,7 @@
 """`run.json`: what a run covered and what it found."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -8,11 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from opwitness.errors import OpwitnessError
+from opwitness.model.causes import group_names
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.kinds import seriousness
 from opwitness.model.limits import MAX_FILE_BYTES
-from opwitness.model.priority import LEVELS, Level
+from opwitness.model.priority import LEVELS, UNRATED, Level, is_at_least
 from opwitness.model.problem import Symptom
 from opwitness.model.routes import TRAIT, Route, aspect_of
 from opwitness.model.signature import Signature
@@ -27,11 +29,11 @@ FORMAT = 1
 
 
 class WorstEntry(msgspec.Struct, frozen=True):
-    """The case with a finding's trigger that errs most, where that is far more than its witness."""
+    """A failure of the same defect that errs far more than the witness, or matters more."""
 
     detail: str
     witness: str
-    error: ErrorSize
+    error: ErrorSize | None = None
     case: str | None = None
 
 
@@ -76,10 +78,11 @@ class Entry(msgspec.Struct, dict=True):
     extent: Extent | None = None
     marks: tuple[str, ...] = ()
     former_ids: tuple[str, ...] = ()  # Under which history had it.
-    priority: Level = "normal"
-    priority_reason: str = "its run did not record a priority"
+    priority: Level = UNRATED.level
+    priority_reason: str = UNRATED.reason
     worst: WorstEntry | None = None
     other_cells: tuple[str, ...] = ()  # Of the support matrix, from merged runs' witnesses.
+    causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.
 
     @property
     def is_news(self) -> bool:
@@ -89,6 +92,9 @@ class Entry(msgspec.Struct, dict=True):
     def cells(self) -> set[str]:
         """The cells of its op's support matrix in which its witnesses lie."""
         return cells_of(self.features).union(self.other_cells)
+
+    def blocks_at(self, fail_on: Level) -> bool:
+        return self.under_test and self.status == "new" and is_at_least(self.priority, fail_on)
 
     def absorbs(self, other: "Entry") -> bool:
         witness = Occurrence(other.signature.symptom, other.features, other.error)
@@ -103,15 +109,25 @@ class Entry(msgspec.Struct, dict=True):
     @property
     def rank(self) -> tuple[object, ...]:
         """A sort key that puts the most urgent first."""
+        error = (self.worst or self).error
         return (
             not self.under_test,
             not self.is_news,
             not self.blocking,
             LEVELS.index(self.priority),
             seriousness(self),
+            error is not None and not error.is_gross,
+            len(self.routes[0]),  # The fewer conditions a defect has, the more calls it spoils.
             self.op,
             self.id,
         )
+
+
+def regroup(entries: Sequence[Entry]) -> None:
+    """Name each entry's group. One from a run that kept no causes has its group for a key."""
+    causes = [entry.causes or (entry.group or entry.id,) for entry in entries]
+    for entry, name in zip(entries, group_names(causes), strict=True):
+        entry.group = name
 
 
 class Fixed(msgspec.Struct, frozen=True):
@@ -173,11 +189,18 @@ class Run(msgspec.Struct, kw_only=True):
     missing_shards: list[tuple[int, int]] = []  # Those that a report was not given.
     still_open: list[StillOpen] = []
     declined: list[str] = []  # Ops whose kernel ran no legal call.
+    fail_on: Level = "low"  # The least priority that blocks.
 
     @property
     def is_blocked(self) -> bool:
         is_left_open = any(each.blocking for each in self.still_open)
         return bool(self.declined) or is_left_open or any(e.blocking for e in self.findings)
+
+    @property
+    def has_passed(self) -> bool:
+        tallies = self.ops.values()
+        is_whole = self.complete and not any(tally.lost_chunks for tally in tallies)
+        return is_whole and not self.is_blocked and any(tally.compared for tally in tallies)
 
 
 def format_json(value: object) -> str:

@@ -44,12 +44,7 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
         """A stable name. It hashes no line number and no wording, so it survives edits."""
         symptom = self.symptom
         identity = self.kind.identity(symptom, self.routes[0])
-        return _digest((*symptom.key, symptom.output, identity, *self.marks))
-
-    @property
-    def group(self) -> str:
-        """A name that findings with one cause share, in one op or several."""
-        return _digest(self.kind.group(self.symptom, self.routes[0]))
+        return digest((*symptom.key, symptom.output, identity, *self.marks))
 
     @property
     def has_one_cause(self) -> bool:
@@ -108,5 +103,5 @@ class Signature(msgspec.Struct, frozen=True, dict=True):
         )
 
 
-def _digest(key: object) -> str:
+def digest(key: object) -> str:
     return hashlib.sha256(unplaced(repr(key)).encode()).hexdigest()[:8]

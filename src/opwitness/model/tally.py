@@ -38,7 +38,8 @@ T = TypeVar("T", int, Support)
 class Tally(msgspec.Struct):
     cases: int = 0
     compared: int = 0  # Legal cases whose outputs were judged.
-    # Of those, the ones in which no wrong value could have been caught, by the reason.
+    failed: int = 0  # Cases, legal or not, that showed a defect on any path.
+    # Of the compared ones, those in which no wrong value could have been caught, by the reason.
     unjudged: dict[str, int] = {}
     structures: int = 0  # Distinct cases, ignoring payload values.
     pairings: PairingCount = PairingCount()
@@ -59,6 +60,7 @@ class Tally(msgspec.Struct):
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
         self.compared += verdict.compared
+        self.failed += bool(verdict.problems)
         self.unsupported += verdict.unsupported
         self.refused += not (
             verdict.compared or verdict.unsupported or verdict.rule or verdict.is_spared

@@ -3,6 +3,7 @@
 import re
 
 from opwitness.errors import OpwitnessError
+from opwitness.oracles.numerics.default_tolerances import TORCH_MLIR
 from opwitness.oracles.targets.compilers.executor import CompilerExecutor
 from opwitness.oracles.targets.compilers.stack import Failure, Stack, first_line
 from opwitness.oracles.targets.target import Target
@@ -41,6 +42,7 @@ STACK = Stack(
     lowerings=(None, "own-decompositions"),
     seconds=30,
     shrinking_budget=60,
+    default_tolerance=TORCH_MLIR,
 )
 
 

@@ -10,10 +10,13 @@ from opwitness.model.registry import Registry
 # Most serious first, which is how reports sort them.
 KINDS = Registry[Kind]("kind")
 _register = KINDS.register
-MEMORY = _register(built_in.Memory("memory", kills_process=True, is_unsteady=True))
+MEMORY = _register(
+    built_in.Memory("memory", harm="a memory error", kills_process=True, is_unsteady=True)
+)
 VALUE = _register(
     built_in.Value(
         "value",
+        harm="a silently wrong value",
         depends_on_payload=True,
         has_error_size=True,
         may_be_state=True,
@@ -21,20 +24,58 @@ VALUE = _register(
         may_be_misread=True,
     )
 )
-UNWRITTEN = _register(Kind("unwritten", may_be_state=True, is_unsteady=True))
-STATEFUL = _register(built_in.Stateful("stateful", has_error_size=True, needs_earlier_calls=True))
-MUTATES_INPUT = _register(Kind("mutates-input"))
-CRASH = _register(Kind("crash", kills_process=True, may_be_stray_read=True, is_unsteady=True))
-HANG = _register(Kind("hang", kills_process=True, is_timeout=True))
-DTYPE = _register(built_in.Dtype("dtype", is_metadata=True, may_be_state=True))
-SHAPE = _register(built_in.Shape("shape", is_metadata=True, may_be_state=True))
-STRIDE = _register(built_in.Stride("stride", is_metadata=True, may_be_state=True))
+UNWRITTEN = _register(
+    Kind("unwritten", harm="an unwritten output", may_be_state=True, is_unsteady=True)
+)
+STATEFUL = _register(
+    built_in.Stateful(
+        "stateful",
+        harm="a dependence on earlier calls",
+        has_error_size=True,
+        needs_earlier_calls=True,
+    )
+)
+MUTATES_INPUT = _register(Kind("mutates-input", harm="a changed input"))
+CRASH = _register(
+    built_in.Crash(
+        "crash",
+        harm="a crash",
+        stops=True,
+        kills_process=True,
+        may_be_stray_read=True,
+        is_unsteady=True,
+    )
+)
+HANG = _register(Kind("hang", harm="a hang", kills_process=True, is_timeout=True))
+DTYPE = _register(
+    built_in.Dtype("dtype", harm="a wrong dtype", is_metadata=True, may_be_state=True)
+)
+SHAPE = _register(
+    built_in.Shape("shape", harm="a wrong shape", is_metadata=True, may_be_state=True)
+)
+STRIDE = _register(
+    built_in.Stride(
+        "stride", harm="a wrong layout", is_mild=True, is_metadata=True, may_be_state=True
+    )
+)
 ACCEPTS_INVALID = _register(
-    built_in.AcceptsInvalid("accepts-invalid", may_be_stray_read=True, may_be_misread=True)
+    built_in.AcceptsInvalid(
+        "accepts-invalid",
+        harm="a missing check",
+        is_mild=True,
+        may_be_stray_read=True,
+        may_be_misread=True,
+    )
 )
 REJECTS_VALID = _register(
     built_in.RejectsValid(
-        "rejects-valid", may_be_state=True, may_be_stray_read=True, site_varies=True
+        "rejects-valid",
+        harm="a refusal",
+        is_mild=True,
+        stops=True,
+        may_be_state=True,
+        may_be_stray_read=True,
+        site_varies=True,
     )
 )
 

@@ -1,6 +1,6 @@
 """A kind of defect: how the engine treats its failures, and when two of them are one defect.
 
-Ids and groups are digests of the keys that these methods return. Runs and histories store them, so
+Ids are digests of the keys that these methods return. Runs and histories store them, so
 a change to a key needs a migration.
 """
 
@@ -11,10 +11,8 @@ from msgspec.structs import replace
 
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.names import stem
-from opwitness.model.paths import FAKE, path_of
 from opwitness.model.problem import Symptom
 from opwitness.model.routes import (
-    BROADCASTING,
     MAGNITUDES,
     RULE,
     TRAIT,
@@ -42,6 +40,9 @@ class Kind:
     # A Jinja template of the statements that make a Python repro fail while the defect is there.
     # The built-in kinds have theirs in reports/repro/templates/.
     assertion: str = ""
+    harm: str = "a wrong result"  # How the reason for a priority names it.
+    is_mild: bool = False  # A caller sees it at once, or it leaves every value right.
+    stops: bool = False  # The code did not go on with the call, whether or not it meant to stop.
     kills_process: bool = False
     is_timeout: bool = False  # Each rerun costs the whole time limit.
     is_metadata: bool = False  # The assertion's `got` is a wrong dtype, shape or strides.
@@ -107,40 +108,13 @@ class Kind:
         """The routes, without the conditions that only this witness needs."""
         return list(routes)
 
-    def group(self, symptom: Symptom, route: Route) -> Key:
-        """What findings with one cause share, in one op or several."""
-        if (layouts := layouts_in(route)) and self.depends_on_memory(symptom):
-            # Misread memory gives wrong values, refusals or crashes, by what it happens to hold.
-            # Ops share the code that broadcasts; otherwise each reads its own inputs.
-            broadcasts = f"{BROADCASTING}.{TRAIT}" in route
-            return symptom.path, BROADCASTING if broadcasts else (layouts, stem(symptom.op))
-        return self.group_by_cause(symptom, route)
-
     def depends_on_memory(self, symptom: Symptom) -> bool:
+        """Whether misread memory can cause it, by what that happens to hold."""
         return not self.is_metadata
 
-    def group_by_cause(self, symptom: Symptom, route: Route) -> Key:
-        # A missing check lets one call through, and makes another crash.
-        rules = [name.removesuffix(f".{RULE}") for name in sorted(route) if aspect_of(name) == RULE]
-        if rule := symptom.rule or (self.kills_process and next(iter(rules), None)):
-            return symptom.path, rule
-        # A fake kernel is often the decomposition itself, so it shares defects that need no data.
-        if path_of(symptom).is_composite and not (self.depends_on_payload or self.kills_process):
-            symptom_path = FAKE.name
-        else:
-            symptom_path = symptom.path
-        cause = self.cause(symptom, route)
-        if not self.is_located(symptom, route) and (not cause or self.is_vague(route)):
-            return symptom_path, self.name, cause, symptom.op.rpartition(".")[0]
-        return symptom_path, self.name, cause, self.subjects(route)
-
-    def is_vague(self, route: Route) -> bool:
-        """Whether the route says nothing about other ops."""
-        return False
-
-    def subjects(self, route: Route) -> list[str]:
-        """The features in which findings with one cause must also agree, to share a group."""
-        return []
+    def is_grave(self, symptom: Symptom) -> bool:
+        """Whether the defect has a high priority if an ordinary legal call shows it."""
+        return not self.is_mild
 
     def is_same_symptom(self, mine: Symptom, other: Symptom) -> bool:
         """Whether an edited witness still fails in the same way."""

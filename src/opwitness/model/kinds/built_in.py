@@ -15,7 +15,6 @@ from opwitness.model.routes import (
     INFERENCE,
     MAGNITUDES,
     MIXED_DTYPES,
-    PAYLOAD_ASPECTS,
     TRAIT,
     Features,
     Route,
@@ -83,22 +82,47 @@ class Value(Kind):
             return [without_aspects(essential(route), MAGNITUDES) for route in routes]
         return list(map(essential, routes) if any(map(_loses_precision, routes)) else routes)
 
-    def is_vague(self, route: Route) -> bool:
-        return all(aspect_of(name) in ("dtype", *PAYLOAD_ASPECTS) for name in route)
-
 
 def _loses_precision(route: Route) -> bool:
     is_half = any(values[0] in HALVES for values in route.values())
     return is_half and any(aspect_of(name) in (*MAGNITUDES, "long") for name in route)
 
 
-class Shape(Kind):
+class Crash(Kind):
+    """A death. A compiler may die of many causes with one signal, which then is no site."""
+
+    def is_located(self, symptom: Symptom, route: Route) -> bool:
+        return super().is_located(symptom, route) and not _has_only_a_signal(symptom)
+
+    def cause(self, symptom: Symptom, route: Route) -> Key:
+        cause = super().cause(symptom, route)
+        return (symptom.site, *cause) if _has_only_a_signal(symptom) else cause
+
+    def is_alike(
+        self, mine: Symptom, routes: Sequence[Route], other: Symptom, features: Features
+    ) -> bool:
+        is_elsewhere = _has_only_a_signal(mine) and other.site != mine.site
+        return not is_elsewhere and super().is_alike(mine, routes, other, features)
+
+
+def _has_only_a_signal(symptom: Symptom) -> bool:
+    return ": died with " in (symptom.site or "")
+
+
+class Metadata(Kind):
+    def is_grave(self, symptom: Symptom) -> bool:
+        """What is inferred of a later output seldom reaches a model, as most are for gradients."""
+        is_inferred = path_of(symptom).infers_metadata
+        return super().is_grave(symptom) and not (is_inferred and symptom.output)
+
+
+class Shape(Metadata):
     def depends_on_memory(self, symptom: Symptom) -> bool:
         """True for code that sees the data, since it may take a size from it."""
         return not path_of(symptom).infers_metadata
 
 
-class Stride(Kind):
+class Stride(Metadata):
     """Wrong strides. If one formula infers them, all failures of an output are one defect."""
 
     def identity(self, symptom: Symptom, route: Route) -> Key:
@@ -122,10 +146,6 @@ class Dtype(Stride):
         """The dtypes, in whichever arguments, since one wrong promotion rule is the cause."""
         dtypes = {family(name, route[name]) for name in route if aspect_of(name) == "dtype"}
         return tuple(sorted(dtypes)) or super().deciding_conditions(route)
-
-    def subjects(self, route: Route) -> list[str]:
-        """The argument with the dtype, since another argument has another rule of promotion."""
-        return [name for name in sorted(route) if aspect_of(name) == "dtype"][:1]
 
 
 def _inference(route: Route) -> str | None:
@@ -152,11 +172,6 @@ class AcceptsInvalid(Kind):
             return replace(other, rule=mine.rule) == mine
         return super().is_alike(mine, routes, other, features)
 
-    def group_by_cause(self, symptom: Symptom, route: Route) -> Key:
-        if path_of(symptom).is_composite:
-            return symptom.path, self.name, stem(symptom.op)
-        return super().group_by_cause(symptom, route)
-
 
 class RejectsValid(Kind):
     """A refused legal call. Code that cannot resize or take symbols may fail at any site."""
@@ -169,11 +184,6 @@ class RejectsValid(Kind):
         if mode := _unhandled_mode(route):
             return mode, stem(symptom.op)
         return super().cause(symptom, route)
-
-    def group_by_cause(self, symptom: Symptom, route: Route) -> Key:
-        if INFERENCE in route:  # Many ops fail in one helper that takes no symbols.
-            return symptom.path, self.name, symptom.site
-        return super().group_by_cause(symptom, route)
 
 
 def _unhandled_mode(route: Route) -> str | None:
