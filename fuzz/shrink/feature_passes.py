@@ -88,6 +88,7 @@ _LAYOUT_EDITS: tuple[Callable[[Spec], Spec], ...] = (
     lambda spec: replace(spec, strides=dense_strides(spec.shape)),
     lambda spec: replace(spec, strides=dense_strides(spec.shape, spec.dim_order)),
     lambda spec: restride(spec, spec.shape),
+    lambda spec: Tensor(spec, b"").sliced().spec if spec.is_far else spec,
 )
 
 

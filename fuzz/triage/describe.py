@@ -124,12 +124,13 @@ def as_described(
 ) -> Finding:
     symptom = problem.symptom
     owner, features = target.owner(op.name, symptom.path), features_of(op, case)
-    is_shrunk = description.trigger != NOT_SHRUNK
+    is_shrunk, broken = description.trigger != NOT_SHRUNK, op.spec.broken_rules(case)
     causes = causes_of(
         symptom,
         description.signature.routes[0] if is_shrunk else {},
         category=next(iter(op.sets), ""),
         mistakes=[each for each in description.diagnosis if each in SHARED_MISTAKES],
+        is_outside_contract=any(rule and not rule.enforced for rule in broken),
         is_planned_from_fake=case.plan.source == FAKE.name,
     )
     return Finding(
@@ -143,7 +144,7 @@ def as_described(
         diagnosis=description.diagnosis,
         reads_stray_memory=description.reads_stray_memory,
         rate=description.rate,
-        is_illegal=any(op.spec.broken_rules(case)) or bool(symptom.rule or case.plan.dtypes),
+        is_illegal=any(broken) or bool(symptom.rule or case.plan.dtypes),
         shrunk=is_shrunk,
         priority=description.priority
         or rate_failure(target, case, problem, features, is_shrunk=is_shrunk),

@@ -74,7 +74,8 @@ class _Prober:
             return not same_answer or repr(mine.got) == repr(theirs.got)
         is_legal_now = reproducer.symptom.rule and not verdict.rule
         is_hidden = any(p.symptom.path == reproducer.symptom.path for p in verdict.problems)
-        return None if verdict.unsupported or is_legal_now or is_hidden else False
+        is_untried = verdict.unsupported or not (verdict.answer.ok or verdict.rule)
+        return None if is_untried or is_legal_now or is_hidden else False
 
     def _values(self, name: str, value: str) -> tuple[str, ...]:
         aspect = aspect_of(name)
@@ -104,10 +105,14 @@ class _Prober:
         """The ranks that fail. Shrinking has tried a lower one, if the op allows that."""
         for case in lower_ranks(self._op, self._case):
             is_lower = case.tensors[label].ndim < rank
-            if is_lower and not any(self._op.spec.broken_rules(case)):
+            if is_lower and not any(self._op.spec.broken_rules(case)) and self._passes(case):
                 has_layout = f"{label}.layout" in self._features
                 return () if has_layout else tuple(map(str, range(rank, MAX_RANK + 1)))
         return ()
+
+    def _passes(self, case: Case) -> bool:
+        """Whether an edit that shrinking has refused is a call that passes."""
+        return not self._reproducer.effort.samples or self._shows(case) is False
 
     def _other_choices(self, parameter: Parameter) -> Iterator[str]:
         is_value = self._reproducer.kind.depends_on_payload

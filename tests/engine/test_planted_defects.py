@@ -15,11 +15,11 @@ from opwitness.reports.repro.native import native_program
 from support import CORPUS
 
 DIAGNOSES = {
-    "05": "matches accumulation in float16",
-    "07": "matches eager if weight is read as contiguous",
-    "16": "matches eager if weight_zero_points are read as float16",
-    "21": "matches if the bytes are OCP and not FNUZ",
-    "22": "matches eager if running_mean and running_var are read as float16",
+    "05": "accumulates in float16",
+    "07": "ignores the strides of weight",
+    "16": "reads the bytes of weight_zero_points as float16",
+    "21": "uses the OCP format where FNUZ is meant",
+    "22": "reads the bytes of running_mean and running_var as float16",
 }
 # One of each kind of check that a C repro can make.
 COMPILED = ("02", "06", "09", "10", "13", "20", "21")

@@ -149,12 +149,12 @@ def test_a_sequence_shrinks_to_the_call_that_fails(pytorch):
         (
             "out = weight.as_strided(weight.shape, (weight.shape[1], 1))[indices]",
             tensor([[1, 2], [3, 4]], strides=(1, 2)),
-            ("matches eager if weight is read as contiguous",),
+            ("ignores the strides of weight",),
         ),
         (
             "out = weight.as_strided(weight.shape, weight.stride(), 0)[indices]",
             tensor([[1, 2], [3, 4]], offset=1),
-            ("matches eager if the storage offset of weight is ignored",),
+            ("ignores the storage offset of weight",),
         ),
         ("out = out * (weight.stride(1) == 1)", tensor([[1, 2], [3, 4]], strides=(1, 2)), ()),
     ],

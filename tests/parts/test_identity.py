@@ -2,6 +2,7 @@
 
 import pytest
 
+from opwitness.model.causes import causes_of, group_names
 from opwitness.model.extent import Occurrence
 from opwitness.model.problem import Symptom
 from opwitness.model.signature import Signature
@@ -20,6 +21,10 @@ def refusal(path, route, site, **more):
 
 def lax(path, rule):
     return seen(path, "accepts-invalid", {f"{rule}.rule": "yes"}, rule=rule)
+
+
+def groups(*signatures, **facts):
+    return group_names([causes_of(each.symptom, each.routes[0], **facts) for each in signatures])
 
 
 def wrong(*features):
@@ -41,7 +46,7 @@ def wrong(*features):
             "finding",
         ),
         (lax("decomposition", "rank"), lax("decomposition", "dtype"), "finding"),
-        (lax("kernel", "rank"), lax("kernel", "dtype"), "nothing"),
+        (lax("kernel", "rank"), lax("kernel", "dtype"), "group"),
         (wrong("self.nan"), wrong("other.nan"), "finding"),
         (wrong("self.nan"), wrong("self.inf"), "nothing"),
         (wrong("self.large"), wrong("self.inf"), "finding"),
@@ -56,32 +61,31 @@ def test_what_two_symptoms_share(first, second, shared):
     if first.absorbs(second, Occurrence(second.symptom, features)):
         assert shared == "finding"
     else:
-        assert shared == ("group" if first.group == second.group else "nothing")
+        assert shared == ("group" if len(set(groups(first, second))) == 1 else "nothing")
 
 
 @pytest.mark.parametrize(
-    ("signature", "id_", "group"),
+    ("signature", "id_"),
     [
-        (wrong(), "9bce0034", "64699ff1"),
-        (wrong("self.long", "self.nan"), "40f69943", "3c724bc5"),
-        (wrong("mixed-dtypes.trait"), "e9732bb9", "292a8547"),
-        (wrong("call.huge"), "fa9307fc", "462b0557"),
-        (seen("eager", "value", SLICED), "43752503", "00ac0b2f"),
+        (wrong(), "9bce0034"),
+        (wrong("self.long", "self.nan"), "40f69943"),
+        (wrong("mixed-dtypes.trait"), "e9732bb9"),
+        (wrong("call.huge"), "fa9307fc"),
+        (seen("eager", "value", SLICED), "43752503"),
         (
             seen("kernel", "value", {"self.dtype": "float16", "self.large": "yes"}),
             "d74627e9",
-            "6b3438e3",
         ),
-        (lax("decomposition", "rank"), "81cea743", "ebfc8ef2"),
-        (lax("kernel", "rank"), "8664cb5f", "2aeda554"),
-        (refusal("fake", SYMBOLIC, "x"), "0a1201e6", "be758faf"),
-        (seen("kernel", "memory", site="k.c:3", function="f"), "60d927a9", "010fc02c"),
-        (seen("kernel", "crash", {"rank.rule": "yes"}), "13b2f6bc", "2aeda554"),
-        (seen("kernel", "stateful", SEQUENCE), "1d29559b", "5479ad6a"),
-        (seen("fake", "stride", SYMBOLIC, output=0), "700d5e41", "f0e0390a"),
-        (seen("kernel", "dtype", {"self.dtype": "bfloat16"}, output=0), "feaef853", "db5c544d"),
-        (seen("decomposition", "shape", {"empty-bag.trait": "yes"}), "2a9ed052", "9d2d6ee4"),
+        (lax("decomposition", "rank"), "81cea743"),
+        (lax("kernel", "rank"), "8664cb5f"),
+        (refusal("fake", SYMBOLIC, "x"), "0a1201e6"),
+        (seen("kernel", "memory", site="k.c:3", function="f"), "60d927a9"),
+        (seen("kernel", "crash", {"rank.rule": "yes"}), "13b2f6bc"),
+        (seen("kernel", "stateful", SEQUENCE), "1d29559b"),
+        (seen("fake", "stride", SYMBOLIC, output=0), "700d5e41"),
+        (seen("kernel", "dtype", {"self.dtype": "bfloat16"}, output=0), "feaef853"),
+        (seen("decomposition", "shape", {"empty-bag.trait": "yes"}), "2a9ed052"),
     ],
 )
-def test_ids_and_groups_are_those_that_runs_have_stored(signature, id_, group):
-    assert (signature.id, signature.group) == (id_, group)
+def test_ids_are_those_that_runs_have_stored(signature, id_):
+    assert signature.id == id_

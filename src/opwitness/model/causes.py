@@ -7,6 +7,8 @@ linked by a chain of shared keys, are a group.
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.kinds import kind_of
 from opwitness.model.kinds.base import Key
@@ -26,6 +28,7 @@ from opwitness.model.routes import (
     derived_call_in,
     family,
     layouts_in,
+    without_aspects,
 )
 from opwitness.model.signature import digest
 
@@ -41,8 +44,11 @@ def causes_of(
     category: str = "",
     mistakes: Sequence[str] = (),
     is_planned_from_fake: bool = False,
+    is_outside_contract: bool = False,
 ) -> tuple[str, ...]:
     """A finding's keys. `category` is its op's first set, and `mistakes` are diagnoses."""
+    if is_outside_contract and not kind_of(symptom).stops:  # The call may as well be legal.
+        symptom, route = replace(symptom, rule=None), without_aspects(route, [RULE])
     subject = _subject(symptom, route)
     keys = [
         _within_family(symptom, route, subject),
@@ -64,7 +70,8 @@ def _subject(symptom: Symptom, route: Route) -> Key:
     dtypes = {family(name, route[name]) for name in route if route[name][0] in DTYPES}
     traits = [name for name in route if aspect_of(name) == TRAIT and BROADCASTING not in name]
     mode = next((name for name in (INFERENCE, DYNAMIC) if name in route), derived_call_in(route))
-    if (layouts_in(route) or ANY_LAYOUT in route) and kind.depends_on_memory(symptom):
+    reads_memory = kind.depends_on_memory(symptom) and path_of(symptom).has_values
+    if reads_memory and (layouts_in(route) or ANY_LAYOUT in route):
         return (_LAYOUT,)
     if symptom.rule or RULE in aspects:
         return (_ILLEGAL,)
@@ -96,7 +103,7 @@ def _within_family(symptom: Symptom, route: Route, subject: Key) -> Key:
 
 
 def _across_ops(symptom: Symptom, route: Route, subject: Key, category: str) -> Iterator[Key]:
-    kind, path = kind_of(symptom), path_of(symptom)
+    kind, path, related = kind_of(symptom), path_of(symptom), category or family_of(symptom.op)
     if site := symptom.site:
         # A shared check, a message or a bare signal has as many causes as ways to reach it.
         if _LINE.fullmatch(site) and not kind.stops:
@@ -104,11 +111,13 @@ def _across_ops(symptom: Symptom, route: Route, subject: Key, category: str) -> 
         elif subject or _LINE.fullmatch(site):
             yield symptom.path, site, subject
         if kind.is_located(symptom, route):
-            yield symptom.path, site, family_of(symptom.op)
+            yield symptom.path, site, family_of(symptom.op) if subject else related
     rules = [name.removesuffix(f".{RULE}") for name in route if aspect_of(name) == RULE]
     if subject == (_ILLEGAL,) and not path.is_composite:
         # Eager and fake part ways on a call that one of them should have refused.
-        yield path.is_pytorch, symptom.rule or rules[0], category or family_of(symptom.op)
+        yield path.is_pytorch, symptom.rule or rules[0], related
+        if kind.stops and not path.has_values:  # Fake kernels share their checks.
+            yield symptom.path, symptom.rule
     if subject == (_LAYOUT,) and f"{BROADCASTING}.{TRAIT}" in route:
         yield symptom.path, BROADCASTING
     if category == _ELEMENTWISE:  # These ops share the code that promotes and lays out results.
