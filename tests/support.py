@@ -24,11 +24,15 @@ from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.kinds import KINDS
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.reports.repro.python import python_repro
+from opwitness.reports.repro.support import support_files
+from opwitness.system.files import write_atomically
 
 BAG = "aten._embedding_bag.default"
 EMBEDDING = "aten.embedding.default"
 CORPUS = Path(__file__).parents[1] / "corpus"
 EXAMPLES = Path(__file__).parents[1] / "examples"
+COULD_NOT_RUN = 125  # A repro's exit status.
 COMMAND = [sys.executable, "-m", "opwitness"]
 # The records that are written out, and a few of those that are derived from them.
 DERIVED = ("aten.add.out", "aten.mul_.Tensor", "aten.max.dim_max", "aten.index_put_.default")
@@ -151,12 +155,20 @@ def wait_for(condition):
         time.sleep(0.1)
 
 
+def save_repro(finding, context):
+    """Writes `repro.py` here, with the files that a run's repros share."""
+    files = {"repro.py": python_repro(finding, context)} | support_files(context, Path())
+    for name, text in files.items():
+        write_atomically(Path(name), text)
+    return Path("repro.py")
+
+
 def script_fails(path):
     """Whether a repro fails for the reason that its header states. Any other failure is an error.
 
     It runs in a fork, which spares an import of torch, with opwitness out of its reach.
     """
-    source, failed, broken = Path(path).read_text(), 98, 99
+    source, failed, broken = Path(path).read_text(), 98, COULD_NOT_RUN
     header = list(itertools.takewhile(lambda line: line.startswith("#"), source.splitlines()))
     sys.stdout.flush()
     pid = os.fork()
@@ -168,7 +180,7 @@ def script_fails(path):
             runpy.run_path(str(path), run_name="__main__")
             code = 0
         except SystemExit as stop:
-            code = failed if stop.code else 0
+            code = broken if stop.code == COULD_NOT_RUN else failed if stop.code else 0
         except Exception as error:
             traceback.print_exc()
             code = failed if _is_stated(error, str(path), header) else broken

@@ -15,7 +15,7 @@ using Numbers = std::vector<long double>;
 using executorch::aten::BFloat16;
 using executorch::aten::Half;
 
-constexpr int kFill = 0x7B, kTouchedGuard = 86;
+constexpr int kFill = 0x7B, kTouchedGuard = 86, kCouldNotRun = 125;
 constexpr size_t kAlignment = 64;
 static const size_t page = sysconf(_SC_PAGESIZE);
 static enum Placement { kGuardedStart, kAlignedEnd, kFlushEnd } placement;
@@ -94,7 +94,9 @@ inline Error call(const char* name, std::vector<EValue*> stack) {
   Temporaries temporaries;
   KernelRuntimeContext context(nullptr, &temporaries);
   stack.push_back(&returned);
-  (*get_op_function_from_registry(name))(context, {stack.data(), stack.size()});
+  auto kernel = get_op_function_from_registry(name);
+  if (!kernel.ok()) fprintf(stderr, "could not run: no kernel for %s\n", name), _exit(kCouldNotRun);
+  (*kernel)(context, {stack.data(), stack.size()});
   for (auto& [tensor, planned] : outputs) {
     const char* data = tensor.const_data_ptr<char>();
     EXPECT(context.failure_state() != Error::Ok || is_fill(data + tensor.nbytes(), data + planned));
@@ -150,6 +152,7 @@ int main() {
     }
     int status = -1;
     wait(&status);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == kCouldNotRun) _exit(kCouldNotRun);
     if (placement == kFlushEnd) _exit(WIFEXITED(status) && WEXITSTATUS(status) == kTouchedGuard);
     if (WIFSIGNALED(status)) fprintf(stderr, "died: %s\n", strsignal(WTERMSIG(status)));
     if (status != 0) _exit(1);

@@ -32,24 +32,27 @@ __attribute__((weak)) void __asan_unpoison_memory_region(void const volatile *ad
 /* Points to the name of the function that refused. NULL if the kernels' library is too old. */
 __attribute__((unused)) static const char **ow_refuser = &ow_refusing_function;
 
+/* The exit status if the kernels do not load. `git bisect run` skips a commit that gives it. */
+#define OW_COULD_NOT_RUN 125
+
 #ifdef OW_LIBRARY
 #include <dlfcn.h>
 
 /* Adds the kernels of the prebuilt library at that path to our own. */
 __attribute__((constructor)) static void ow_load_library(void) {
   void *library = dlopen(OW_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-  if (!library) fprintf(stderr, "%s\n", dlerror()), _Exit(2);
+  if (!library) fprintf(stderr, "%s\n", dlerror()), _Exit(OW_COULD_NOT_RUN);
   const int *version = dlsym(library, "ow_interface_version");
   OwKernel **theirs = dlsym(library, "ow_kernels");
   if (!version || !theirs) {
     fprintf(stderr, "%s lacks the symbol %s: build it with an adapter that includes opwitness.h\n",
             OW_LIBRARY, theirs ? "ow_interface_version" : "ow_kernels");
-    _Exit(2);
+    _Exit(OW_COULD_NOT_RUN);
   }
   if (*version != OW_INTERFACE_VERSION) {
     fprintf(stderr, "%s has interface version %d, and opwitness %d: rebuild it\n", OW_LIBRARY,
             *version, OW_INTERFACE_VERSION);
-    _Exit(2);
+    _Exit(OW_COULD_NOT_RUN);
   }
   ow_refuser = dlsym(library, "ow_refusing_function");
   OwKernel **end = &ow_kernels;
@@ -176,7 +179,7 @@ static inline void *ow_reserve(size_t size, int access) {
   size = ow_in_pages(size);
   char *start = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE, zero, 0);
   if (start == MAP_FAILED || mprotect(start + size, size, access) != 0) {
-    perror("no room for a far or huge tensor"), _Exit(2);
+    perror("no room for a far or huge tensor"), _Exit(OW_COULD_NOT_RUN);
   }
   close(zero);
 #ifdef MADV_HUGEPAGE

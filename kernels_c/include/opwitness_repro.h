@@ -44,7 +44,8 @@ __attribute__((constructor)) static void ow_try_each_placement(void) {
       atexit(ow_inspect_canaries);
       return;
     }
-    if (child < 0 || waitpid(child, &status, 0) < 0) perror("fork"), _exit(2);
+    if (child < 0 || waitpid(child, &status, 0) < 0) perror("fork"), _exit(OW_COULD_NOT_RUN);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == OW_COULD_NOT_RUN) _exit(OW_COULD_NOT_RUN);
     const bool touched_guard = WIFEXITED(status) && WEXITSTATUS(status) == OW_GUARD_STATUS;
     if (placements[at] == OW_FLUSH_END && !touched_guard) continue;
     if (WIFSIGNALED(status)) fprintf(stderr, "defect: died of signal %d\n", WTERMSIG(status));
@@ -58,6 +59,12 @@ __attribute__((constructor)) static void ow_use_the_heap(void) { ow_guard_reset(
 
 /* A repro does not free its last call's memory. */
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
+
+static inline const OwKernel *ow_require_kernel(const char *op) {
+  const OwKernel *kernel = ow_find_kernel(op);
+  if (!kernel) fprintf(stderr, "could not run: no kernel for %s\n", op), _exit(OW_COULD_NOT_RUN);
+  return kernel;
+}
 
 static inline bool ow_holds_floats(const OwTensor *tensor) {
   return ow_is_float(ow_dtype(tensor)) || ow_is_float8(ow_dtype(tensor));

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from opwitness.model.run import Run
 from opwitness.reports.formats.sharing import Redactor
+from opwitness.reports.repro.project import PLACES, SUPPORT
 
 _MOST_FILE_BYTES = 1 << 20
 
@@ -26,4 +27,7 @@ class RunFiles:
 
     def redactor(self, run: Run) -> Redactor:
         repros = (self.read(entry.repro) or "" for entry in run.findings)
-        return Redactor(repros, [run.target.partition(":")[2]])
+        homes = {Path(entry.case).parent.parent.parent for entry in run.findings}
+        projects = (self.read(str(home / SUPPORT / PLACES)) or "" for home in homes)
+        places = [place for text in projects for place in text.splitlines()]
+        return Redactor(repros, [run.target.partition(":")[2], *places])

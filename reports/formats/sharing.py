@@ -18,7 +18,9 @@ _BARE = rf"/[\w.@+~-]+/{_REST}"
 _QUOTED = re.compile(rf"""(['"])[\w,=:-]*?{_START}(/[\w.](?:(?!\1).)*)\1""")
 _FILE_NAME = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$")
 _PYTHON_STEPS = re.compile(r"^COMPILE = (\[.*\])$", re.MULTILINE)
-_SHELL_STEPS = re.compile(r"^ \* (.* -o repro && \./repro)$", re.MULTILINE)
+_SHELL_STEPS = re.compile(r"^ \* .* && \./repro$", re.MULTILINE)
+# A shell's word, which may be made of quoted and bare parts, with any `-D` before it.
+_SHELL_WORD = re.compile(r"""(?:-D )?(?:'[^']*'|"(?:\\.|[^"\\])*"|\S)+""")
 # Where a repro or a case file retells the finding's detail, wrapped or escaped.
 _RETELLING = re.compile(
     r'^(?:#| \*)\n(?:(?:#| \*) .*\n)*?(?=(?:#| \*) Seen with )|^  "note": .*,\n', re.MULTILINE
@@ -69,13 +71,7 @@ class Redactor:
             return f"COMPILE = {list(map(_without_values, _python_commands(found[1])))!r}"
 
         def in_shell(found: re.Match[str]) -> str:
-            try:
-                words = _without_values(shlex.split(found[1]))
-            except ValueError:
-                return " *"
-            # What is quoted back must not close the comment.
-            quoted = (word if word == "&&" else shlex.quote(word) for word in words)
-            return " * " + " ".join(quoted).replace("*/", "*''/")
+            return _SHELL_WORD.sub(_shell_word_without_value, found[0])
 
         text = _SHELL_STEPS.sub(in_shell, _PYTHON_STEPS.sub(in_python, text))
         if self.message(detail) != detail:
@@ -111,8 +107,19 @@ def _joined(command: Sequence[str]) -> list[str]:
 
 def _define_values(commands: Iterable[Sequence[str]]) -> Iterable[str]:
     defines = (_DEFINE.fullmatch(word) for command in commands for word in _joined(command))
-    return (found[3].strip("\"'") for found in defines if found)
+    values = (found[3].strip("\"'") for found in defines if found)
+    return (each for value in values for each in {value, value.replace("$$", "$")})
 
 
 def _without_values(command: Sequence[str]) -> list[str]:
     return [_DEFINE.sub(rf"\1\2={_VALUE}", word) for word in _joined(command)]
+
+
+def _shell_word_without_value(found: re.Match[str]) -> str:
+    try:
+        words = _joined(shlex.split(found[0]))
+    except ValueError:
+        return ""
+    hidden = _without_values(words)
+    # What is quoted back must not close the comment.
+    return found[0] if hidden == words else shlex.join(hidden).replace("*/", "*''/")

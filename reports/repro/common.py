@@ -3,7 +3,9 @@
 import re
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from opwitness.model.kinds.base import Kind
 from opwitness.model.origin import Origin
 from opwitness.model.paths import path_of
 from opwitness.model.tensor import Tensor, tail_of
+from opwitness.reports.repro.project import Project
 from opwitness.reports.words import printable
 
 _WIDTH = 96
@@ -27,6 +30,12 @@ class ReproContext:
     origin: Origin | None = None
     imports: tuple[str, ...] = ()  # Modules and absolute paths that the user had us load.
     target_imports: tuple[str, ...] = ()  # Modules that register the ops which torch lacks.
+    started_in: Path = field(default_factory=Path.cwd)
+
+    @cached_property
+    def project(self) -> Project:
+        own = self.origin.places() if self.origin else ()
+        return Project.holding([*own, *self.imports, *self.target_imports], self.started_in)
 
     def origin_of(self, finding: Finding) -> Origin | None:
         """The origin of the code at fault, or `None` if that is PyTorch itself."""
@@ -47,7 +56,7 @@ def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
         "",
         *textwrap.wrap(f"{story}.", _WIDTH),
         f"Seen with {printable(versions)} on {environment.cpu}.",
-        "It fails while the defect is there."
+        "It exits with 1 while the defect is there, 0 once it is gone, and 125 if it cannot run."
         if asserts
         else "It prints the output, and does not assert that the defect is there.",
     ]

@@ -42,13 +42,13 @@ def _made(spec: Spec, data: str, dynamism: str = "") -> str:
 
 def _data(given: Tensor) -> str:
     runs = cpp.element_runs(given)
-    numbers = [_typed(each, given.dtype) for pattern, times in runs for each in pattern * times]
+    numbers = [typed(each, given.dtype) for pattern, times in runs for each in pattern * times]
     if given.dtype in COMPLEX_PARTS:
         numbers = [braced(pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)]
     return braced(numbers)
 
 
-def _typed(number: str, dtype: str) -> str:
+def typed(number: str, dtype: str) -> str:
     if is_float(dtype) or dtype in COMPLEX_PARTS:
         return f"{_element_type(dtype)}({number})" if dtype in HALVES else number
     return c.integer(int(number.removesuffix(".0L")))

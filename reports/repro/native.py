@@ -1,6 +1,5 @@
 """A finding as a C or C++ program, and as a test for the suite of the code under test."""
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,11 +7,24 @@ from opwitness.kernels_c.executorch import stack
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.tensor import Spec, dense_strides
-from opwitness.reports.repro import c_literals, cpp_literals, gtest_literals, rendering
+from opwitness.reports.repro import (
+    c_literals,
+    cpp_literals,
+    gtest_literals,
+    rendering,
+    tensor_ptr_literals,
+)
+from opwitness.reports.repro.building import Build
 from opwitness.reports.repro.common import ReproContext, as_run, calls_to_make, header
 from opwitness.reports.words import printable
 
-_HELPERS = {"c": c_literals, "cpp": cpp_literals, "gtest": gtest_literals, "stack": stack}
+_HELPERS = {
+    "c": c_literals,
+    "cpp": cpp_literals,
+    "gtest": gtest_literals,
+    "brief": tensor_ptr_literals,
+    "stack": stack,
+}
 
 
 class Instance(NamedTuple):
@@ -24,8 +36,9 @@ class Instance(NamedTuple):
 
 def native_repro(finding: Finding, context: ReproContext, origin: Origin) -> str:
     source, asserts = native_program(finding, origin, origin.TEMPLATE)
-    steps = printable(" && ".join(map(shlex.join, origin.build_steps(finding.case.op))))
-    lines = [*header(finding, context, asserts), "", f"{steps} -o repro && ./repro"]
+    steps = printable(Build.of(origin, finding.case.op, context.project).shell_line())
+    how = "repro.py builds and runs it. So does this line, in this folder:"
+    lines = [*header(finding, context, asserts), "", how, steps]
     return _comment(lines) + source
 
 
@@ -34,7 +47,7 @@ def native_test(finding: Finding, context: ReproContext, origin: Origin) -> str 
     if not origin.TEST_TEMPLATE or finding.schema.returned == "scalar":
         return None
     source, asserts = native_program(finding, origin, origin.TEST_TEMPLATE)
-    return _comment(header(finding, context, asserts)) + source if asserts else None
+    return _comment(header(finding, context, asserts)[:-1]) + source if asserts else None
 
 
 def native_program(finding: Finding, origin: Origin, folder: str) -> tuple[str, bool]:

@@ -1,10 +1,14 @@
 """Arguments as Python source. `nan` and `inf` are left for the script to import."""
 
+import base64
 import builtins
 import contextlib
+import itertools
 import keyword
 import symtable
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,25 +24,53 @@ from opwitness.reports.repro.common import stated_part, variable
 _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTensorMode
     decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
-    lowered"""
+    lowered os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error child status"""
+_BRIEF_NAMES = """self base64 zlib sympy ShapeEnv shape_env fakes values bounds exported edge buffer
+    program method module main ranks passes engine"""
+_LEAST_PACKED_CHARACTERS, _PACKED_LINE = 300, 92
+_MOST_SYMBOLIC_INTEGER = 2**20
 _INFERRED_DTYPES = ("float32", "int64", "bool")
 _MOST_NESTED_ELEMENTS = 24
+
+
+@dataclass(frozen=True)
+class _Source:
+    """An argument that is already an expression."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 class Literals:
     """Writes one op's arguments, under names that nothing else in the script uses."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, *, is_brief: bool = False, packs: bool = False) -> None:
+        """With `packs`, a tensor with a long literal is written as compressed bytes."""
+        self._schema, self._packs = schema, packs
         self._reserved = {*_SCRIPT_NAMES.split(), *keyword.kwlist, *dir(builtins)}
+        self._renamed = {}
+        if is_brief:
+            self._reserved.update(_BRIEF_NAMES.split())
+            self._renamed = {} if any(p.name == "x" for p in schema.parameters) else {"self": "x"}
 
     def avoid_names_in(self, source: str) -> None:
         # An executor's broken setup should fail in the repro, and not end the run.
         with contextlib.suppress(SyntaxError):
             self._reserved.update(symtable.symtable(source, "", "exec").get_identifiers())
 
+    def import_of(self, module: str) -> str:
+        """A statement that imports a module, and binds no name that the script uses."""
+        names = module.split(".")
+        is_plain = all(each.isidentifier() and not keyword.iskeyword(each) for each in names)
+        is_free = names[0] not in f"{_SCRIPT_NAMES} {_BRIEF_NAMES} x".split()
+        return (
+            f"import {module}" if is_plain and is_free else f"importlib.import_module({module!r})"
+        )
+
     def name(self, label: str) -> str:
-        return variable(label, self._reserved)
+        return variable(self._renamed.get(label, label), self._reserved)
 
     def names(self, labels: Iterable[str]) -> str:
         return ", ".join(map(self.name, labels))
@@ -52,7 +84,8 @@ class Literals:
         return self.name(args[label].name if isinstance(args[label], Alias) else label)
 
     def assignments(self, args: Args) -> str:
-        return "\n".join(f"{self.name(k)} = {_tensor(each)}" for k, each in tensors_in(args))
+        dense = _packed if self._packs else _dense
+        return "\n".join(f"{self.name(k)} = {_tensor(t, dense)}" for k, t in tensors_in(args))
 
     def arguments(self, args: Args, in_full: Schema | None = None) -> str:
         """With `in_full`, every parameter of that schema is passed, as a Python kernel expects."""
@@ -66,6 +99,29 @@ class Literals:
                 is_keyword = keyword.iskeyword(name)
                 parts.append(f"**{{{name!r}: {value}}}" if is_keyword else f"{name}={value}")
         return ", ".join(parts)
+
+    def symbolic_integers(self, args: Args) -> list[int]:
+        """The integers that a trace makes symbols of, in order."""
+        found: list[int] = []
+        self._with_symbols(args, found.append)
+        return found
+
+    def arguments_with_symbols(self, args: Args) -> str:
+        """The arguments, with the length of a tensor in `sizes` for each symbolic integer."""
+        numbers = itertools.count()
+        return self.arguments(
+            self._with_symbols(args, lambda _: _Source(f"sizes[{next(numbers)}].size(0)"))
+        )
+
+    def _with_symbols(self, args: Args, symbol: Callable[[int], object]) -> Args:
+        def replaced(value: object) -> object:
+            if isinstance(value, tuple):
+                return tuple(map(replaced, value))
+            is_symbol = isinstance(value, int) and 2 <= value <= _MOST_SYMBOLIC_INTEGER
+            return symbol(value) if isinstance(value, int) and is_symbol else value
+
+        sizes = [p.name for p in self._schema.parameters if p.type == "SymInt"]
+        return args | {name: replaced(args[name]) for name in sizes}
 
     def argument_table(self, args: Args) -> str:
         given = [p for p in self._schema.parameters if not p.is_default(args[p.name])]
@@ -93,23 +149,35 @@ class Literals:
         return repr(value)
 
 
-def _tensor(tensor: Tensor) -> str:
+def _tensor(tensor: Tensor, dense: Callable[[Tensor], str]) -> str:
     spec, tail = tensor.spec, stated_part(tensor)
     if tail.numel < spec.numel:
         memory = f"mmap.mmap(-1, {spec.numel * DTYPES[spec.dtype].size}, {ZERO_MAPPING:#x})"
         places = f"torch.arange({spec.numel - tail.numel}, {spec.numel})"
         zeros = f"torch.frombuffer({memory}, dtype=torch.{spec.dtype})"
-        return f"{zeros}.index_put_([{places}], {_dense(tail)}).view({spec.shape})"
+        return f"{zeros}.index_put_([{places}], {dense(tail)}).view({spec.shape})"
     if spec.is_plain:
-        return _dense(tensor)
+        return dense(tensor)
     offset = f", {spec.offset}" if spec.offset else ""
     view = f"as_strided({spec.shape}, {spec.strides}{offset})"
     if spec.is_far:
         memory = f"mmap.mmap(-1, {spec.room * DTYPES[spec.dtype].size}, {RESERVED_MAPPING:#x})"
-        values = _dense(tensor.contiguous())
+        values = dense(tensor.contiguous())
         return f"torch.frombuffer({memory}, dtype=torch.{spec.dtype}).{view}.copy_({values})"
-    storage = _dense(Tensor(Spec.contiguous(spec.dtype, (spec.room,)), tensor.storage()))
+    storage = dense(Tensor(Spec.contiguous(spec.dtype, (spec.room,)), tensor.storage()))
     return f"{storage}.{view}"
+
+
+def _packed(tensor: Tensor) -> str:
+    if len(spelled := _dense(tensor)) < _LEAST_PACKED_CHARACTERS:
+        return spelled
+    text = base64.urlsafe_b64encode(zlib.compress(tensor.data, 9)).decode()
+    lines = "".join(
+        f'\n    "{text[at : at + _PACKED_LINE]}"' for at in range(0, len(text), _PACKED_LINE)
+    )
+    data = f"bytearray(zlib.decompress(base64.urlsafe_b64decode({lines}\n)))"
+    packed = f"torch.frombuffer({data}, dtype=torch.{tensor.dtype}).reshape({tensor.shape}).clone()"
+    return min(packed, spelled, key=len)
 
 
 def _dense(tensor: Tensor) -> str:

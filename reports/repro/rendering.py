@@ -10,6 +10,7 @@ import math
 import posixpath
 import textwrap
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -18,6 +19,7 @@ from opwitness.model.case import planning_args, tensors_in
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import FILL
+from opwitness.reports.repro import project
 from opwitness.reports.repro.common import kind_shown
 
 Variables = dict[str, Any]
@@ -40,9 +42,10 @@ _JINJA = jinja2.Environment(
     # A macro's text ends its last line, and so does the line that holds `{{ macro() }}`.
     finalize=lambda value: value.removesuffix("\n") if isinstance(value, str) else value,
 )
-_JINJA.globals.update(FILL=FILL, planning_args=planning_args, tensors_in=tensors_in)
+_JINJA.globals.update(FILL=FILL, names=project, planning_args=planning_args, tensors_in=tensors_in)
 _JINJA.filters.update(
     dirname=posixpath.dirname,
+    format_as=lambda value, form: form % value,
     hex=hex,
     prefixed=lambda text, prefix: prefix + text,
     repr=repr,
@@ -53,6 +56,11 @@ _JINJA.filters.update(
 
 def render(template: str, variables: Mapping[str, object]) -> str:
     return _JINJA.get_template(template).render(variables)
+
+
+@cache
+def has_template(template: str) -> bool:
+    return template in _JINJA.list_templates()
 
 
 def render_source(source: str, **variables: object) -> str:

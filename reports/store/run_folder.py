@@ -23,11 +23,14 @@ from opwitness.model.run import Run, format_json, read_run, regroup
 from opwitness.reports.entries import case_file_for, entry_for
 from opwitness.reports.evidence import evidence_for
 from opwitness.reports.formats import FORMATS
+from opwitness.reports.formats.issue import issue_text
 from opwitness.reports.formats.run_files import RunFiles
+from opwitness.reports.formats.sharing import Redactor
 from opwitness.reports.repro.common import ReproContext
-from opwitness.reports.repro.issue import issue_text
 from opwitness.reports.repro.native import native_repro, native_test
+from opwitness.reports.repro.project import SUPPORT
 from opwitness.reports.repro.python import python_repro
+from opwitness.reports.repro.support import support_files
 from opwitness.reports.store.history import History
 from opwitness.system.files import write_atomically
 
@@ -66,7 +69,7 @@ class RunFolder:
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._context, self._history = path, context, history
         self._history_writes: deque[Callable[[], None]] = deque()
-        self._is_history_locked = False
+        self._is_history_locked = self._has_support = False
         self.warnings: list[str] = []
         self._lock()
         try:
@@ -162,11 +165,14 @@ class RunFolder:
         entry.evidence, entry.issue = f"{home}/evidence.json", f"{home}/issue.md"
         entry.blocking = entry.blocks_at(self.run.fail_on)
         files = {
-            entry.issue: issue_text(finding, entry, context),
             entry.evidence: format_json(evidence_for(finding, context.origin)),
             entry.case: format_case_file(case_file_for(finding, context.environment)),
             f"{home}/repro.py": python_repro(finding, context),
         }
+        places = [str(context.project.root), self.run.target.partition(":")[2]]
+        redactor = Redactor([files[f"{home}/repro.py"]], places)
+        support = context.project.relative(self.path.resolve() / SUPPORT)
+        files[entry.issue] = issue_text(finding, entry, context, redactor, support)
         if (origin := context.origin_of(finding)) and origin.SOURCE:
             entry.repro_c = f"{home}/{origin.SOURCE}"
             files[entry.repro_c] = native_repro(finding, context, origin)
@@ -179,8 +185,11 @@ class RunFolder:
             files[name] = format_case_file(CaseFile(finding.worst.case, finding.schema))
         else:
             (self.path / home / "worst.json").unlink(missing_ok=True)
+        if not self._has_support:
+            files = support_files(context, self.path) | files
         for name, text in files.items():
             write_atomically(self.path / name, text)
+        self._has_support = True
 
         gone = (entry.id, *event.replaces)
         earlier = [old for old in self.run.findings if old.id in gone]

@@ -20,7 +20,7 @@ from opwitness.kernels_c.executorch.installation import find_installation
 from opwitness.model.tensor import channels_last_spec
 from opwitness.oracles.startup import open_runner
 from opwitness.reports.repro.python import python_repro
-from support import CORPUS, case, longs, read_run, save, script_fails, symptoms, tensor
+from support import CORPUS, case, longs, read_run, save, save_repro, script_fails, symptoms, tensor
 
 pytestmark = pytest.mark.extras
 
@@ -248,7 +248,7 @@ def test_a_repro_of_separate_instances_plans_each_ones_outputs(cli):
     slip = "[&] { static auto rank = in.dim(); if (rank != in.dim()) from = copy; return 0; }()"
     with open_runner(own_build(Path("build"), slip), (), None) as runner:
         _, (finding,) = findings_in(runner, op, case(op.name, *calls).with_plan(separate=True))
-        Path("repro.py").write_text(python_repro(finding, repro_context(runner, ())))
+        save_repro(finding, repro_context(runner, ()))
     assert finding.signature.symptom.kind == "stateful" and script_fails("repro.py")
     own_build(Path("build"), "0")
     assert not script_fails("repro.py")

@@ -16,9 +16,8 @@ from opwitness.cli.cases import replay
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.witness import findings_in
-from opwitness.reports.repro.python import python_repro
 from opwitness.reports.repro.python_literals import Literals
-from support import read_run, script_fails
+from support import read_run, save_repro, script_fails
 
 SEEDED = ("--seed", "1", "--jobs", "1", "--out", "run")
 NAMES = ("map", "map_", "tuple", "sys", "widen", "dispatcher", "x_0")
@@ -58,7 +57,7 @@ def repro_of(stored, target, *imports):
             case = parse_case(json.dumps(stored)).case
             _, (finding,) = findings_in(runner, all_ops()[case.op], case)
             setting = session.repro_context(runner, imports)
-        Path("repro.py").write_text(python_repro(finding, setting))
+        save_repro(finding, setting)
 
     process = multiprocessing.get_context("fork").Process(target=write)
     process.start()

@@ -16,8 +16,7 @@ from opwitness.model.origin import LoweredOrigin, ScriptOrigin
 from opwitness.model.problem import Assertion
 from opwitness.oracles.startup import open_runner
 from opwitness.reports.repro.common import ReproContext
-from opwitness.reports.repro.python import python_repro
-from support import case, neg, script_fails, tensor, unary_target
+from support import case, neg, save_repro, script_fails, tensor, unary_target
 
 NEGATE = """\
 #include "opwitness_elements.h"
@@ -46,11 +45,6 @@ def found(tmp_path_factory):
 def with_an_outside_kind(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(KINDS.by_name, RANK.name, RANK)
-
-
-def saved(finding, context):
-    Path("repro.py").write_text(python_repro(finding, context))
-    return "repro.py"
 
 
 def of_kind_rank(finding, expected, path="kernel", is_traced=False):
@@ -86,7 +80,7 @@ def test_an_outside_kind_asserts_on_every_python_path(found, path, inference, or
     finding = replace(finding, case=finding.case.with_plan(inference=inference))
     context = ReproContext(context.environment, origin or context.origin)
     for rank, fails in ((2, True), (1, False)):
-        repro = saved(of_kind_rank(finding, rank, path, inference == "symbolic"), context)
+        repro = save_repro(of_kind_rank(finding, rank, path, inference == "symbolic"), context)
         assert script_fails(repro) == fails
 
 
@@ -94,7 +88,7 @@ def test_an_outside_kind_asserts_on_every_python_path(found, path, inference, or
 def test_a_c_repro_of_an_outside_kind_prints_the_output_and_says_so():
     Path("neg.c").write_text(NEGATE)
     finding, context = wrong_value("c:neg.c")
-    repro = saved(of_kind_rank(finding, 2), context)
+    repro = save_repro(of_kind_rank(finding, 2), context)
     assert "does not assert" in Path(repro).read_text()
     assert subprocess.check_output([sys.executable, repro], text=True) == "42.5\n"
 
@@ -111,7 +105,7 @@ def test_a_c_repro_of_an_outside_kind_prints_the_output_and_says_so():
 def test_a_c_repro_passes_lists_strings_and_reals(op, args, literal):
     source = NEGATE.replace("aten.neg.default", op)
     Path("k.c").write_text(source)
-    repro = saved(*wrong_value("c:k.c", case(op, **args)))
+    repro = save_repro(*wrong_value("c:k.c", case(op, **args)))
     assert literal in Path(repro).read_text() and script_fails(repro)
     Path("k.c").write_text(source.replace("42.5", "0.0"))
     assert not script_fails(repro)
@@ -121,7 +115,7 @@ def test_a_c_repro_passes_lists_strings_and_reals(op, args, literal):
 def test_an_executors_own_setup_is_called_and_keeps_its_names(found, shift, fails):
     finding, context = found
     setup = f"self = {shift}  # {{{{ text }}}}\ndef kernel(x):\n    return self - x\n"
-    repro = saved(finding, ReproContext(context.environment, ScriptOrigin(setup)))
+    repro = save_repro(finding, ReproContext(context.environment, ScriptOrigin(setup)))
     assert setup in Path(repro).read_text() and script_fails(repro) == fails
 
 
@@ -136,6 +130,6 @@ def test_an_executors_own_setup_is_called_and_keeps_its_names(found, shift, fail
 )
 def test_an_accident_does_not_count_as_reproducing(found, setup):
     finding, context = found
-    repro = saved(finding, ReproContext(context.environment, ScriptOrigin(setup)))
+    repro = save_repro(finding, ReproContext(context.environment, ScriptOrigin(setup)))
     with pytest.raises(AssertionError, match="the repro is broken"):
         script_fails(repro)

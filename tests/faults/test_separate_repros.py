@@ -1,7 +1,5 @@
 """The repro of a defect that takes two kernel instances in one process."""
 
-from pathlib import Path
-
 import pytest
 
 from c_projects import compile_c
@@ -9,8 +7,7 @@ from opwitness.cli.session import repro_context
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.oracles.startup import open_runner
-from opwitness.reports.repro.python import python_repro
-from support import case, script_fails, tensor
+from support import case, save_repro, script_fails, tensor
 
 SOURCE = """\
 #include "opwitness_elements.h"
@@ -35,7 +32,7 @@ def test_each_call_gets_outputs_of_its_own(cli, target):
     compile_c(SOURCE.replace("SLIP", "1"), "libk.so")
     with open_runner(target, (), None) as runner:
         _, (finding,) = findings_in(runner, op, case(op.name, *calls).with_plan(separate=True))
-        Path("repro.py").write_text(python_repro(finding, repro_context(runner, ())))
+        save_repro(finding, repro_context(runner, ()))
     assert finding.signature.symptom.kind == "stateful" and script_fails("repro.py")
     compile_c(SOURCE.replace("SLIP", "0"), "libk.so")
     assert not script_fails("repro.py")

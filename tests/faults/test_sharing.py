@@ -22,7 +22,7 @@ def texts_in(page):
 
 @pytest.mark.thorough
 def test_the_page_holds_no_define_and_no_path_while_the_repro_still_builds(cli, monkeypatch):
-    home = Path("my client/secret project").absolute()
+    home = Path("my client/secret venture").absolute()
     (home / "inc").mkdir(parents=True)
     monkeypatch.chdir(home)
     compile_c(NEGATE, "libneg.so")
@@ -41,12 +41,15 @@ def test_the_page_holds_no_define_and_no_path_while_the_repro_still_builds(cli, 
     Path("inc/limit.h").write_text("#define limit(call, n) OW_OK\n")
     assert not script_fails(Path("run", finding["repro"]))
 
+    issue = Path("run", finding["issue"]).read_text()
+    assert "-DPIN=" in issue and not re.search("s3cret|=4821|client|venture", issue)
+
     monkeypatch.chdir("/")
     later = cli("report", home / "run", "--format", "html").out
     for page in ((home / "run/report.html").read_text(), later):
         texts = texts_in(page)
-        assert "-DTOKEN=..." in texts and "PATH_TO/libneg.so" in texts
-        for private in ("s3cret", "=4821", "client", "project", str(home.parents[1]), "/kernels_c"):
+        assert "-DTOKEN=..." in texts and "${PROJECT}/libneg.so" in texts
+        for private in ("s3cret", "=4821", "client", "venture", str(home.parents[1])):
             assert private not in texts
 
 

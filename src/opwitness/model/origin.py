@@ -1,5 +1,6 @@
 """Recipes for loading the code under test, as plain data, so that a repro needs no opwitness."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,9 +17,18 @@ class Origin(msgspec.Struct, frozen=True):
     SOURCE: ClassVar[str] = ""  # The repro's file name, if it is in a compiled language.
     TEST_TEMPLATE: ClassVar[str] = ""  # The folder that makes a test for the target's own suite.
     GAP_BYTE: ClassVar[int | None] = None  # Between an input's elements, if not torch's filler.
+    BRIEF_TEMPLATE: ClassVar[str] = ""  # The one for a bug report, if `TEMPLATE`'s is too long.
 
     def build_steps(self, op: str) -> tuple[Command, ...]:
-        """The commands that build `SOURCE`. The last one lacks only its `-o`."""
+        """The commands that build `SOURCE`. Only the last needs the others; it lacks its `-o`."""
+        return ()
+
+    def places(self) -> Iterable[str]:
+        """The paths that a repro may need, the main one first. A flag may stand before each."""
+        return ()
+
+    def modules(self) -> Iterable[str]:
+        """What a Python repro loads for it: modules by name, and files by absolute path."""
         return ()
 
     def may_quote(self, file: Path) -> bool:
@@ -47,6 +57,12 @@ class PythonOrigin(Origin, frozen=True):
     keys: dict[str, str]  # Each op's key in `KERNELS`, as the user spelled it.
     table: str = "KERNELS"  # Or, for a plug-in, the call that returns it.
 
+    def places(self) -> Iterable[str]:
+        return [self.file or self.folder]
+
+    def modules(self) -> Iterable[str]:
+        return [self.file or self.module]
+
     def may_quote(self, file: Path) -> bool:
         return file.resolve().is_relative_to(Path(self.folder).resolve())
 
@@ -64,6 +80,10 @@ class COrigin(Origin, frozen=True):
     def build_steps(self, op: str) -> tuple[Command, ...]:
         return self.steps[op]
 
+    def places(self) -> Iterable[str]:
+        yield from (file for files in self.sources.values() for file in files)
+        yield from (word for steps in self.steps.values() for step in steps for word in step[1:])
+
     def may_quote(self, file: Path) -> bool:
         return True  # Its stacks name only the files that the build read.
 
@@ -80,12 +100,16 @@ class ExecuTorchOrigin(Origin, frozen=True):
     TEMPLATE: ClassVar[str] = "executorch"
     SOURCE: ClassVar[str] = "repro.cpp"
     TEST_TEMPLATE: ClassVar[str] = "gtest"
+    BRIEF_TEMPLATE: ClassVar[str] = "brief/executorch"
 
     command: Command  # Compiles `SOURCE`, and links it with the kernels.
     bindings: dict[str, Binding]
 
     def build_steps(self, op: str) -> tuple[Command, ...]:
         return (self.command,)
+
+    def places(self) -> Iterable[str]:
+        return self.command[1:]
 
 
 class LoweredOrigin(Origin, frozen=True):
@@ -95,3 +119,9 @@ class LoweredOrigin(Origin, frozen=True):
     options: dict[str, object]
     stages: tuple[str, ...]
     lowerings: tuple[str | None, ...]
+
+    def places(self) -> Iterable[str]:
+        return [text for text in map(str, self.options.values()) if text.startswith("/")]
+
+    def modules(self) -> Iterable[str]:
+        return self.places()

@@ -1,0 +1,81 @@
+"""A finding's repro in the few lines that a bug report has room for."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opwitness.model.finding import Finding
+from opwitness.model.origin import Origin
+from opwitness.reports.repro import rendering
+from opwitness.reports.repro.building import Build
+from opwitness.reports.repro.common import ReproContext, kind_shown
+from opwitness.reports.repro.line_wrapping import wrapped_command, wrapped_source
+from opwitness.reports.repro.native import native_program
+from opwitness.reports.repro.project import SUPPORT, Word
+from opwitness.reports.repro.python import brief_script, landmark_of
+
+WIDTHS = (100, 120, 150)  # Each is tried in turn.
+_MOST_CHARACTERS = 50_000  # No wrapping or packing would make a longer program fit.
+
+
+class Brief(NamedTuple):
+    language: str
+    code: str
+    needs_project: bool  # It is run in the folder that holds the user's files.
+
+
+def brief_repro(
+    finding: Finding, context: ReproContext, most_lines: int, support: str | None
+) -> Brief | None:
+    """`None` if no short repro shows the defect. `support` is that folder's path in the project."""
+    origin = context.origin_of(finding)
+    is_native = origin and origin.SOURCE
+    forms = (
+        _shell(finding, context, origin, support)
+        if origin and is_native
+        else _python(finding, context)
+    )
+    for form in forms:
+        for code in (form.code, re.sub(r"\n\n+", "\n", form.code)):
+            lines = code.splitlines()
+            if len(lines) <= most_lines and max(map(len, lines)) <= WIDTHS[-1]:
+                return form._replace(code=code)
+    return None
+
+
+def _python(finding: Finding, context: ReproContext) -> Iterator[Brief]:
+    needs_project = landmark_of(finding, context) is not None
+    for packs in (False, True):
+        script = brief_script(finding, context, packs=packs)
+        if not script or len(script) > _MOST_CHARACTERS:
+            return
+        tidy = re.sub(r"\n{3,}", "\n\n", script.strip())
+        for width in WIDTHS:
+            yield Brief("python", wrapped_source(tidy, width), needs_project)
+
+
+def _shell(
+    finding: Finding, context: ReproContext, origin: Origin, support: str | None
+) -> Iterator[Brief]:
+    source, asserts = native_program(finding, origin, origin.BRIEF_TEMPLATE or origin.TEMPLATE)
+    if not asserts or len(source) > _MOST_CHARACTERS:
+        return
+    build = Build.of(origin, finding.case.op, context.project)
+    # A program that takes an argument puts each tensor's end at a guard page, and not its start.
+    runs_twice = origin.BRIEF_TEMPLATE and kind_shown(finding).kills_process
+    run = "&& ./repro && ./repro at-end" if runs_twice else "&& ./repro"
+    compiler, *rest = [word for each in build.shared_commands() for word in ("&&", *each)][1:]
+    words = [f"({compiler}", *rest, "|| exit 125)", run]
+    headers = (
+        f"SUPPORT=${{OPWITNESS_SUPPORT:-{Word('', 'PWD', f'/{support or SUPPORT}').for_shell}}}"
+    )
+    for width in WIDTHS:
+        variables = {
+            "build": build,
+            "file": origin.SOURCE,
+            "support": headers if build.needs_headers else "",
+            "source": wrapped_source(source, width),
+            "commands": wrapped_command(words, width),
+        }
+        code = rendering.render("brief/shell.sh.j2", variables).strip()
+        yield Brief("sh", code, bool(build.landmark or build.needs_headers))

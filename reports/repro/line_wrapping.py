@@ -1,0 +1,42 @@
+"""Breaks long lines of generated source without changing what they mean."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\#|//).*|/\*.*?\*/|, |.""")
+
+
+def wrapped_source(source: str, width: int) -> str:
+    """Python, C or C++, with each long line broken after commas that are inside brackets."""
+    lines: list[str] = []
+    is_in_string = False
+    for line in source.splitlines():
+        quotes = line.count('"""') + line.count("'''")
+        is_left = is_in_string or quotes or len(line) <= width
+        indent = line[: len(line) - len(line.lstrip())] + "    "
+        lines += [line] if is_left else filled(list(_pieces(line)), width, indent)
+        is_in_string ^= quotes % 2 == 1
+    return "\n".join(lines)
+
+
+def wrapped_command(words: Sequence[str], width: int) -> str:
+    return " \\\n".join(filled([f"{word} " for word in words], width - 2, "    "))
+
+
+def filled(pieces: Sequence[str], width: int, indent: str) -> list[str]:
+    lines = [pieces[0]]
+    for piece in pieces[1:]:
+        if len(lines[-1]) + len(piece.rstrip()) > width:
+            lines.append(indent)
+        lines[-1] += piece
+    return [line.removesuffix(" ") for line in lines]
+
+
+def _pieces(line: str) -> Iterator[str]:
+    depth = start = 0
+    for token in _TOKEN.finditer(line):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if token[0] == ", " and depth > 0:
+            yield line[start : token.end()]
+            start = token.end()
+    yield line[start:]
