@@ -17,6 +17,7 @@ from opwitness.fuzz.engine.replays import Replays
 from opwitness.fuzz.engine.scheduler import Budget, Scheduler, Shrinking, finite
 from opwitness.fuzz.engine.surveys import Unsurveyed, WaitingSurveys
 from opwitness.fuzz.feedback.state import FeedbackState
+from opwitness.fuzz.generation.features import support_key
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.describe import as_unshrunk, with_failure
@@ -28,7 +29,7 @@ from opwitness.model.finding import Finding, Pending, Remembered
 from opwitness.model.priority import Level
 from opwitness.model.problem import SymptomKey
 from opwitness.model.run import Entry
-from opwitness.model.tally import Tally
+from opwitness.model.tally import Support, Tally
 
 
 @dataclass
@@ -186,6 +187,10 @@ class Campaign:
         self._replays.seconds += seconds
         self._triage.add(result.candidates)
         if finding := result.finding:
+            # The search may miss its cell, and another finding may absorb it.
+            if finding.under_test and not finding.is_illegal:
+                tally = self._shares[finding.case.op].tally
+                tally.count_support(support_key(finding.case), Support(wrong=1))
             if absorbing := self._findings.absorbing(finding):
                 yield Found(absorbing, self._elapsed, (), remembered.id)
             elif added := self._findings.add(finding):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from opwitness.model.run import Comparison, Entry, Fixed, Run, StillOpen
 from opwitness.model.target_names import is_same_target
 from opwitness.reports.store.merge import Index
+from opwitness.reports.words import NOW_UNSUPPORTED
 
 # Gives by id why each finding is still open, or `None` for one whose witness now passes.
 Replay = Callable[[Sequence[Entry]], Mapping[str, str | None]]
@@ -27,7 +28,8 @@ def compare_runs(baseline: Run, run: Run, replay: Replay) -> Run:
     for each in lacking:
         about = each.id, each.op, each.path, each.kind, each.trigger
         if reason := reasons.get(each.id):
-            still_open.append(StillOpen(*about, reason, cells=tuple(sorted(each.cells))))
+            blocks = each.blocking and reason != NOW_UNSUPPORTED  # As it would in history.
+            still_open.append(StillOpen(*about, reason, blocks, tuple(sorted(each.cells))))
         elif each.id not in left_open:
             fixed.append(Fixed(*about))
     versions = ", ".join(f"{name} {version}" for name, version in baseline.versions.items())

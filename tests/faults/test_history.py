@@ -26,6 +26,7 @@ def test_an_open_defect_is_in_every_report_and_blocks(cli):
     assert cli("fuzz", *FLAGS, "--cases", 600, "--out", "long").code == 1
     assert cli("fuzz", *FLAGS, "--cases", 1, "--out", "short").code == 1
     assert [each["history"] for each in read_run("short")["findings"]] == ["known"]
+    assert read_run("short")["ops"]["aten.neg.default"]["support"]["float16 contiguous"]["wrong"]
     assert "0 new, 0 fixed, 1 unchanged" in cli("report", "short", "--baseline", "long").out
     assert cli("fuzz", *FLAGS, "--cases", 1, "--no-history").code == 0
 
