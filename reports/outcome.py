@@ -24,7 +24,7 @@ def outcome_sentence(run: Run) -> str:
             [f"no legal call ran in {plural(len(run.declined), 'op')}"] if run.declined else []
         )
         if count := sum(each.blocking for each in run.still_open):
-            causes.append(f"{plural(count, 'earlier defect')} could not be replayed")
+            causes.append(f"{plural(count, 'earlier defect')} still open")
         return f"{subject} failed: {'; '.join(causes)}."
     if not run.has_passed:
         return f"{subject} have no verdict: {_why_undecided(run)}."

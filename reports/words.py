@@ -267,7 +267,7 @@ def run_verdict(run: Run) -> str:
     if run.declined:
         sentences.append(f"Blocking: the target ran no legal call of {', '.join(run.declined)}.")
     if blocking := sum(each.blocking for each in run.still_open):
-        sentences.append(f"Blocking: {plural(blocking, 'earlier defect')} could not be replayed.")
+        sentences.append(f"Blocking: {plural(blocking, 'earlier defect')} still open.")
     for op, tally in run.ops.items():
         for path, size in tally.leaked.items():
             sentences.append(f"The {path} path leaked {size >> 20:,} MiB of memory in {op}.")

@@ -13,6 +13,7 @@ from opwitness.model.support import LAYOUTS
 from opwitness.reports import words
 from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
+from opwitness.reports.outcome import outcome_sentence
 from opwitness.reports.words import printable
 
 # An underscore within a word is not markup, and entities keep HTML and mentions out.
@@ -70,12 +71,12 @@ def write(run: Run, files: RunFiles) -> str:
 
 def _paragraphs(run: Run) -> Iterator[str]:
     yield f"# opwitness on {code(run.target)}"
-    yield f"**{text(words.run_verdict(run))}**"
+    yield f"**{text(outcome_sentence(run))}**"
     changes = ", ".join(f"{count:,} {name}" for name, count in words.changes(run).items())
     yield ": ".join(filter(None, (words.run_date(run), changes))) + "."
     if run.comparison:
         yield text(words.comparison_line(run.comparison))
-    yield text(words.run_summary(run))
+    yield text(f"{words.run_verdict(run)} {words.run_summary(run)}")
     for heading, groups in words.sections(run.findings):
         yield f"## {heading}"
         for group in groups:
@@ -110,7 +111,7 @@ def _group(group: list[Entry]) -> Iterator[str]:
     yield _block(first.witness)
     if worst := first.worst:
         link = f" ({_link(worst.case)})" if worst.case else ""
-        yield f"The worst case with the same trigger{link}:"
+        yield f"At its worst{link}:"
         yield _block(f"{worst.detail}\n{worst.witness}")
     if first.log:
         yield _block(first.log)

@@ -170,6 +170,9 @@ def test_it_opens_on_the_date_the_changes_and_the_worst_finding(show, nightly):
     page = show(nightly)
     assert page.inner_text("#date") == "2026-12-29 11:23 UTC"
     assert page.get_attribute("#verdict", "class") == "failed"
+    assert page.inner_text("#verdict").startswith(
+        "The kernels under test (python:kernels.py) failed"
+    )
     counts = page.locator("#changes a").all_text_contents()
     assert counts == ["1 new", "1 regressed", "1 fixed", "1 seen before"]
     shows(page, NEG, ADD, RELU, "f1")

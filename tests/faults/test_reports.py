@@ -169,6 +169,9 @@ def test_a_baselines_finding_is_fixed_only_if_its_witness_passes(cli):
     assert cli("fuzz", "--target", target, "--cases", 600, *FLAGS, "--out", "earlier").code == 1
     assert cli("fuzz", "--target", target, "--cases", 1, *FLAGS, "--out", "later").code == 0
     assert compared(cli) == "its witness still fails"
+    assert (
+        "failed: 1 earlier defect still open" in cli("report", "later", "--baseline", "earlier").out
+    )
     assert re.search(
         r"\| contiguous \| \S+ \| \S+ \| \*\*!\*\* \|",
         cli("report", "later", "--baseline", "earlier").out,

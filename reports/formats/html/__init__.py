@@ -19,6 +19,7 @@ from opwitness.reports.evidence import Evidence
 from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.formats.sharing import Redactor
+from opwitness.reports.outcome import outcome_sentence
 
 # Each is joined in this order, and may use what those before it define.
 _STYLES = ("page", "findings", "matrix")
@@ -36,10 +37,10 @@ def write(run: Run, files: RunFiles) -> str:
     data = {
         "target": words.printable(run.target),
         "date": words.run_date(run),
-        "verdict": words.run_verdict(run),
+        "verdict": outcome_sentence(run),
         "tone": _tone(run),
         "changes": words.changes(run),
-        "summary": words.run_summary(run),
+        "summary": f"{words.run_verdict(run)} {words.run_summary(run)}",
         "comparison": run.comparison and words.comparison_line(run.comparison),
         "states": [*words.STATES, "still open", "fixed"],
         "priorities": LEVELS,
@@ -68,9 +69,8 @@ def write(run: Run, files: RunFiles) -> str:
 
 def _tone(run: Run) -> str:
     """The colour of the verdict. A run that left work undone has not passed."""
-    is_whole = run.complete and not run.missing_shards
-    has_compared = any(tally.compared for tally in run.ops.values())
-    return "failed" if run.is_blocked else "passed" if is_whole and has_compared else "unsure"
+    is_clear = run.has_passed and not run.missing_shards
+    return "failed" if run.is_blocked else "passed" if is_clear else "unsure"
 
 
 def _map_texts(value: object, change: Callable[[str], str]) -> object:
