@@ -24,8 +24,8 @@ _LINES_AROUND = 2
 class OutputView(msgspec.Struct):
     name: str
     dtype: str
-    shape: list[int]
-    strides: list[int]
+    shape: list[int | str]  # A size that depends on the data is in words.
+    strides: list[int | str]
     wrong: list[str]  # Those of the fields above that the finding is about.
     first: int  # The position of the first of `values`, which are a window on a large output.
     values: list[str]
@@ -77,13 +77,14 @@ def _path_view(finding: Finding, path: str) -> PathView:
     shown = sorted(range(len(outcome.outputs)), key=lambda at: at != focus)[:_MOST_OUTPUTS]
     reference = _REFERENCE if _REFERENCE in finding.outcomes else EAGER.name
     other = finding.outcomes.get({reference: blamed, blamed: reference}.get(path, ""))
-    outputs = [_output_view(finding, outcome.outputs[at], at, other) for at in sorted(shown)]
+    outputs = [_output_view(finding, outcome, at, other) for at in sorted(shown)]
     return PathView(path, path == blamed, outcome.status, printable(outcome.message), outputs)
 
 
 def _output_view(
-    finding: Finding, tensor: Tensor, output: int, other: Outcome | None
+    finding: Finding, outcome: Outcome, output: int, other: Outcome | None
 ) -> OutputView:
+    tensor = outcome.outputs[output]
     check, schema, spec = finding.problem.assertion, finding.schema, tensor.spec
     is_focus = other is not None and output == check.output
     first = max(check.position - _MOST_ELEMENTS // 2, 0) if output == check.output else 0
@@ -98,8 +99,7 @@ def _output_view(
     return OutputView(
         schema.output_name(output) if is_named else f"output {output}",
         spec.dtype,
-        list(spec.shape),
-        list(spec.strides),
+        *outcome.layout_in_words(output),
         [check.aspect] if is_focus else [],
         first,
         [str(each) for each in values],

@@ -12,9 +12,6 @@ from opwitness.model.problem import Assertion, Problem
 from opwitness.model.tensor import Spec, dense_strides
 from opwitness.oracles.observation import Call, Observation, breaking
 
-# What oracles/pytorch/symbolic_sizes.py gives for a size with no upper bound.
-_UNBOUNDED = 2**40
-
 
 def documented_shape(seen: Observation) -> Iterator[Problem]:
     call = seen.call
@@ -119,23 +116,12 @@ def _compare(seen: Observation, got: Outcome, allowed: Sequence[Outcome]) -> Ite
 
 
 def _in_words(got: Outcome, output: int, kind: Kind) -> str | None:
-    """A traced shape or strides, if a size in them depends on the data. `got` has its bounds."""
-    spec = got.outputs[output].spec
-    if not got.least or got.least[output] == spec.shape:
+    """A traced shape or strides, if a size in them depends on the data."""
+    sizes, strides = got.layout_in_words(output)
+    if kind is kinds.DTYPE or all(isinstance(size, int) for size in sizes):
         return None
-    if kind is kinds.SHAPE:
-        sizes = ", ".join(map(_size_in_words, got.least[output], spec.shape))
-        return f"[{sizes}], with a size that depends on the data"
-    if kind is kinds.STRIDE:
-        strides = ("unbounded" if each >= _UNBOUNDED else str(each) for each in spec.strides)
-        return f"[{', '.join(strides)}] at the most, since a size depends on the data"
-    return None
-
-
-def _size_in_words(least: int, most: int) -> str:
-    if most >= _UNBOUNDED:
-        return f"{least} or more" if least > 0 else "unbounded"
-    return str(most) if least == most else f"{max(least, 0)} to {most}"
+    shown = sizes if kind is kinds.SHAPE else strides
+    return f"[{', '.join(map(str, shown))}], where a size depends on the data"
 
 
 def _differences(

@@ -61,7 +61,11 @@ def run(tmp_path_factory):
     [
         ("aten.alias.default", "stride", "is a new tensor; eager's is a view of self"),
         ("aten.fill.Tensor", "shape", "symbolic sizes"),
-        ("aten.masked_select.default", "shape", "has shape [2]; eager gives [3]"),
+        (
+            "aten.masked_select.default",
+            "shape",
+            "has shape [0 to 2], where a size depends on the data",
+        ),
     ],
 )
 def test_the_defect_is_found_and_its_repro_follows_the_fake_kernel(run, op, kind, words):

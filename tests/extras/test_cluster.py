@@ -174,13 +174,15 @@ def test_workers_get_a_c_targets_headers_and_libraries(cli, secured):
     write("lib/shift.c", "float shifted(float x) { return x + 1; }")
     subprocess.run(["gcc", "-shared", "-fPIC", "lib/shift.c", "-o", "lib/libshift.so"], check=True)
     write("opwitness.toml", "[c]\ninclude = ['include']\nlink = ['-Llib', '-lshift']")
+    with Path("opwitness.toml").open("a") as file:
+        file.write("\nfile_flags = {'s*/k.c' = ['-DSHIFTED=shifted']}")
     write(
         "src/k.c",
         '#include "opwitness.h"\n#include "shift.h"\n'
         "static OwStatus neg(OwCall *call) {\n"
         "  const OwTensor *x = call->args[0].tensor;\n"
         "  for (int64_t i = 0; i < ow_numel(x); i++)\n"
-        "    OW_DATA(float, &call->outputs[0].tensor)[i] = -shifted(OW_DATA(const float, x)[i]);\n"
+        "    OW_DATA(float, &call->outputs[0].tensor)[i] = -SHIFTED(OW_DATA(const float, x)[i]);\n"
         "  return OW_OK;\n"
         "}\n"
         'OW_KERNEL_FOR("aten.neg.default", neg, "float32 contiguous static legal")\n',

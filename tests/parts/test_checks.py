@@ -10,7 +10,7 @@ from opwitness.model.outcome import FILL, OTHER_FILL, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, KERNEL
 from opwitness.model.problem import Assertion, Problem, Symptom, Verdict
 from opwitness.model.schema import Parameter, Schema
-from opwitness.model.tensor import Tensor
+from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.checks import out_variants, stateful, unjudged
 from opwitness.oracles.checks.registry import CHECKS, Stage, checks_for, run_checks
 from opwitness.oracles.numerics.tolerances import UNINITIALIZED, UNSPECIFIED
@@ -69,6 +69,16 @@ def test_a_right_answer_and_a_right_refusal_pass(path):
 )
 def test_each_defect_gets_one_kind(path, outcome, kind):
     assert kinds(path, outcome) == [kind]
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "words"),
+    [(0, 2**40, "unbounded"), (2, 2**40, "2 or more"), (0, 3, "0 to 3")],
+)
+def test_a_size_that_a_trace_only_bounds_is_given_in_words(least, most, words):
+    bounded = Outcome("ok", (Tensor(Spec("float32", (most,), (1,)), b""),), least=((least,),))
+    (problem,) = problems(FAKE, bounded)
+    assert f"has shape [{words}], where a size depends on the data; eager" in problem.detail
 
 
 def test_a_problem_says_where():

@@ -17,6 +17,7 @@ FILL, OTHER_FILL = 0x7B, 0xF7
 
 Status = Literal["ok", "rejected", "unsupported", "memory", "crash", "hang", "skipped"]
 DEATHS = ("memory", "crash", "hang")
+_UNBOUNDED = 2**40  # What a trace gives for a size that has no upper bound.
 
 
 class SourceLine(NamedTuple):
@@ -56,6 +57,21 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     @property
     def died(self) -> bool:
         return self.status in DEATHS
+
+    def layout_in_words(self, output: int) -> tuple[list[int | str], list[int | str]]:
+        """An output's shape and strides, with words for the numbers that a trace only bounds."""
+        spec = self.outputs[output].spec
+        least = self.least[output] if self.least else spec.shape
+        if least == spec.shape:
+            return list(spec.shape), list(spec.strides)
+        strides = ["unbounded" if each >= _UNBOUNDED else each for each in spec.strides]
+        return list(map(_size_in_words, least, spec.shape)), strides
+
+
+def _size_in_words(least: int, most: int) -> int | str:
+    if most >= _UNBOUNDED:
+        return f"{least} or more" if least > 0 else "unbounded"
+    return most if least == most else f"{max(least, 0)} to {most}"
 
 
 # The later payloads of a structure are not run once one of them has killed the process.
