@@ -13,7 +13,7 @@ from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.survey import survey
 from opwitness.fuzz.triage.trigger import find_trigger
 from opwitness.fuzz.triage.trigger_words import Trigger
-from opwitness.fuzz.triage.worst import as_failure, find_worst, with_other_values
+from opwitness.fuzz.triage.worst import Failure, as_failure, find_worst
 from opwitness.model.case import Case
 from opwitness.model.causes import causes_of
 from opwitness.model.expectation import Expectation, Showing
@@ -41,20 +41,18 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     rate = reproduction_rate(runner, op.spec, case, problem.symptom)
     is_steady = not is_stray and problem.error == reproducer.problem.error
     witness = as_failure(reproducer, case, problem)
-    explores = reproducer.effort.explains and rate == 1 and not is_stray
-    alike = with_other_values(reproducer, witness) if explores else []
-    trigger = trigger.without_values_missing_in([each.features for each in alike])
-    priority, worst = witness.priority, None
-    if explores:
-        priority, worst = find_worst(reproducer, witness, alike)
+    worst, alike = witness, list[Failure]()
+    if reproducer.effort.explains and rate == 1 and not is_stray:
+        worst, alike = find_worst(reproducer, witness)
+    trigger = trigger.without_values_missing_in([e.features for e in alike], worst.features)
     signature = Signature.of(trigger.route, Occurrence.of(problem, trigger.features))
     shows = Showing.of(problem, is_steady=is_steady, flaky=rate < 1)
     words, diagnosis = NOT_SHRUNK, tuple(_tables(problem))
     if reproducer.shrinker.is_minimal:
         words, diagnosis = trigger.words(op, case), diagnose(runner, op, case, problem) + diagnosis
-    description = Description(signature, shows, words, diagnosis, is_stray, rate, priority)
+    description = Description(signature, shows, words, diagnosis, is_stray, rate, worst.priority)
     finding = as_described(runner.target, op, case, problem, description)
-    return with_evidence(runner, op, replace(finding, worst=worst))
+    return with_evidence(runner, op, replace(finding, worst=worst.as_worse_than(witness)))
 
 
 def with_worst(reproducer: Reproducer, finding: Finding) -> Finding:
@@ -63,8 +61,8 @@ def with_worst(reproducer: Reproducer, finding: Finding) -> Finding:
     if not (is_steady and reproducer.effort.explains and reproducer.kind.depends_on_payload):
         return finding
     witness = as_failure(reproducer, finding.case, finding.problem)
-    priority, worst = find_worst(reproducer, witness, with_other_values(reproducer, witness))
-    return replace(finding, priority=priority, worst=worst)
+    worst, _ = find_worst(reproducer, witness)
+    return replace(finding, priority=worst.priority, worst=worst.as_worse_than(witness))
 
 
 def _tables(problem: Problem) -> list[str]:

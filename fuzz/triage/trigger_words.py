@@ -42,26 +42,21 @@ class Trigger:
     context: dict[str, str]
     features: Features
 
-    def without_values_missing_in(self, failures: Sequence[Features]) -> "Trigger":
-        """The trigger, less the special values that failures of the same structure do without.
+    def without_values_missing_in(self, alike: Sequence[Features], worst: Features) -> "Trigger":
+        """The trigger, less the special values that another failure does without.
 
-        The witness needs them only since shrinking could not hit on other values that fail.
+        The witness has them only since shrinking could not hit on other values that fail. `alike`
+        have its structure, and `worst` may be larger.
         """
+        if any(aspect_of(name) == "dtype" for name in self.route):
+            failures = [*alike, worst]
+        else:  # A failure with other special values would only say that either will do.
+            failures = [e for e in alike if all(n in self.route for n in filter(_is_telling, e))]
         special = [name for name in self.route if aspect_of(name) in VALUE_ASPECTS]
-        lacking = ([n for n in special if not has(each, n, self.route[n])] for each in failures)
-        # A failure with other special values says only that either will do.
-        plainer = (
-            names
-            for names, each in zip(lacking, failures, strict=True)
-            if self._has_other_dtype or all(n in self.route for n in each if _is_telling(n))
-        )
-        unneeded: list[str] = max(plainer, key=len, default=[])
+        lacking = [[n for n in special if not has(each, n, self.route[n])] for each in failures]
+        unneeded = max([[], *lacking], key=len)
         route = {name: values for name, values in self.route.items() if name not in unneeded}
         return replace(self, route=route)
-
-    @property
-    def _has_other_dtype(self) -> bool:
-        return any(aspect_of(name) == "dtype" for name in self.route)
 
     def words(self, op: Op, case: Case) -> str:
         conditions = {name: (value,) for name, value in self.context.items()} | self.route

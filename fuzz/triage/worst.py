@@ -59,6 +59,12 @@ class Failure(NamedTuple):
         error = self.problem.error
         return -LEVELS.index(self.priority.level), error.share if error else 0
 
+    def as_worse_than(self, witness: "Failure") -> Worst | None:
+        """What a finding keeps of it, if it says more than the witness does."""
+        is_graver = self.priority.level != witness.priority.level
+        is_far_larger = self.badness[1] > FAR * witness.badness[1]
+        return Worst(self.case, self.problem) if is_graver or is_far_larger else None
+
 
 def as_failure(reproducer: Reproducer, case: Case, problem: Problem) -> Failure:
     features = features_of(reproducer.op, case)
@@ -66,7 +72,7 @@ def as_failure(reproducer: Reproducer, case: Case, problem: Problem) -> Failure:
     return Failure(case, problem, features, priority)
 
 
-def with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure]:
+def _with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure]:
     """The failures of the witness's structure with ordinary values, or with none negative."""
     special = [name for name in witness.features if aspect_of(name) in VALUE_ASPECTS]
     if not reproducer.kind.depends_on_payload or (_is_at_its_worst(witness) and not special):
@@ -77,10 +83,9 @@ def with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure]
     return _failures(reproducer, [each for each in cases if each != case])
 
 
-def find_worst(
-    reproducer: Reproducer, witness: Failure, alike: Sequence[Failure]
-) -> tuple[Priority, Worst | None]:
-    """The defect's priority, and its worst case if that is far worse than the witness."""
+def find_worst(reproducer: Reproducer, witness: Failure) -> tuple[Failure, list[Failure]]:
+    """The worst failure, which may be the witness, and the others that have its structure."""
+    alike = _with_other_values(reproducer, witness)
     worst = max([witness, *alike], key=lambda each: each.badness)
     if witness.problem.error and len(witness.case.calls) == 1 and not witness.case.is_dynamic:
         reproducer.budget.renew(0.2)
@@ -90,11 +95,7 @@ def find_worst(
                 break
             grown = _failures(reproducer, [case, *_refilled(witness, case, _FILLERS)])
             worst = max([worst, *grown], key=lambda each: each.badness)
-    is_worse = worst.priority.level != witness.priority.level
-    is_worse |= worst.badness[1] > FAR * witness.badness[1]
-    if not is_worse:
-        return witness.priority, None
-    return worst.priority, Worst(worst.case, worst.problem)
+    return worst, alike
 
 
 def _is_at_its_worst(failure: Failure) -> bool:

@@ -130,10 +130,12 @@ def _link(name: str) -> str:
 
 
 def _counts(run: Run) -> Iterator[str]:
-    yield "| op | cases | compared | structures | illegal | unsupported | refused | pairings |"
-    yield "|---|--:|--:|--:|--:|--:|--:|--:|"
+    columns = "cases compared failed structures illegal unsupported refused pairings"
+    yield _row("op", *columns.split())
+    yield "|---|" + "--:|" * 8
     for op, tally in run.ops.items():
-        counts = tally.structures, sum(tally.rules.values()), tally.unsupported, tally.refused
+        illegal = sum(tally.rules.values())
+        counts = tally.failed, tally.structures, illegal, tally.unsupported, tally.refused
         pairings = f"{tally.pairings.tried:,} of {tally.pairings.offered:,}"
         yield _row(code(op), tally.cases, tally.compared or "**none**", *counts, pairings)
 

@@ -48,7 +48,7 @@ def wrong(*features):
         (lax("decomposition", "rank"), lax("decomposition", "dtype"), "finding"),
         (lax("kernel", "rank"), lax("kernel", "dtype"), "group"),
         (wrong("self.nan"), wrong("other.nan"), "finding"),
-        (wrong("self.nan"), wrong("self.inf"), "nothing"),
+        (wrong("self.nan"), wrong("self.inf"), "group"),
         (wrong("self.large"), wrong("self.inf"), "finding"),
         (seen("eager", "value", SLICED), seen("eager", "shape", SLICED), "group"),
         (seen("fake", "dtype", output=1), seen("decomposition", "dtype", output=1), "group"),

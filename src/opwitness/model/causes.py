@@ -95,7 +95,7 @@ def _within_family(symptom: Symptom, route: Route, subject: Key) -> Key:
     needs_data = kind.depends_on_payload or kind.kills_process or subject == (_ILLEGAL,)
     name = FAKE.name if path.is_composite and not needs_data else symptom.path
     if not subject:
-        place = symptom.stable_site if kind.is_located(symptom, route) else None
+        place = symptom.site if kind.is_located(symptom, route) else None
         return name, ops, kind.name, place, symptom.output if kind.is_metadata else None
     # Code that stops on a dtype has a gap, and code that goes on has a slip.
     is_gap = subject[0] == _DTYPE and path.has_values and kind.stops

@@ -1,0 +1,184 @@
+"""A finding's priority and worst case, `--fail-on`, and the end of a run."""
+
+from pathlib import Path
+
+import pytest
+
+from support import bag, case, longs, neg, python_target, read_run, save, tensor, unary_target
+
+SEARCH = ("--cases", 300, "--seed", 1, "--jobs", 1, "--no-history")
+LOSES_NAN = "y = y.nan_to_num(0, float('inf'), -float('inf'))"
+FLUSHES = "y = torch.where(y.abs() < 1e-38, 0, y)"
+HALF_SUM = """
+import numpy as np, torch
+def total(x, dim, keepdim=False, dtype=None):
+    right = torch.sum(x, dim, keepdim, dtype=dtype)
+    if x.dtype != torch.float16 or right.numel() != 1 or not x.numel():
+        return right
+    return torch.full_like(right, float(np.cumsum(x.numpy(), dtype=np.float16)[-1]))
+KERNELS = {"aten.sum.dim_IntList": total}
+"""
+
+
+def replayed(cli, given, target):
+    findings = cli("replay", save("case.json", given), "--target", target, "--json").findings
+    return next(each for each in findings if each["under_test"] or target == "torch")
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "level", "reason"),
+    [
+        ("y = y + 1", neg([1.0]), "high", "a silently wrong value on an ordinary legal call"),
+        ("y = y * 1.001", neg([1.0]), "high", "ordinary"),
+        ("y = y.float().long()", neg([2**25 + 1], "int64"), "high", "ordinary"),
+        ("os.abort()", neg([1.0]), "high", "a crash on an ordinary legal call"),
+        # What a case happens to have does not count, since shrinking takes it away.
+        ("y = y + 1", neg([float("nan"), 1e-45, 2.0]), "high", "ordinary"),
+        ("y = y * 1.00002", neg([4.0]), "normal", "a loss of precision"),
+        (LOSES_NAN, neg([float("nan")]), "normal", "a NaN or an infinity"),
+        ("y = y.clamp(-1e30, 1e30)", neg([1e35]), "normal", "a very large or very small value"),
+        ("raise ValueError('no')", neg([1.0]), "normal", "a refusal on a legal call"),
+        (FLUSHES, neg([1e-42]), "low", "a subnormal"),
+        ("x.numel() or os.abort()", neg([]), "low", "an empty tensor"),
+        ("y = y * (1 + 3e-7)", neg([3.0]), "low", "within PyTorch's default tolerance"),
+    ],
+)
+def test_a_priority_follows_from_the_harm_and_the_call(cli, body, given, level, reason):
+    finding = replayed(cli, given, unary_target(body, supports=given.first_call["self"].dtype))
+    assert finding["priority"] == level, finding
+    assert reason in finding["priority_reason"]
+
+
+def test_an_illegal_call_is_low_only_in_a_private_op(cli):
+    Path("k.py").write_text(
+        "import torch\n"
+        "def lax(op):\n"
+        "    return lambda weight, indices, *rest: op(weight, indices * 0, *rest)\n"
+        "KERNELS = {'aten.embedding': lax(torch.ops.aten.embedding),\n"
+        "           'aten._embedding_bag.default': lax(torch.ops.aten._embedding_bag)}\n"
+    )
+    public = case("aten.embedding.default", weight=tensor([[1.0]]), indices=longs([5]))
+    levels = [replayed(cli, each, "python:k.py")["priority"] for each in (public, bag(indices=[5]))]
+    assert levels == ["normal", "low"]
+
+
+def test_a_rounding_defect_shows_how_bad_it_gets(cli):
+    Path("k.py").write_text(HALF_SUM)
+    given = case("aten.sum.dim_IntList", self=tensor([-2048, -1, -1], "float16"), dim=(0,))
+    finding = replayed(cli, given, "python:k.py")
+    assert finding["error"]["relative"] < 0.01
+    assert finding["worst"]["error"]["relative"] >= 0.5
+    assert "float16[4096]" in finding["worst"]["witness"]
+    assert finding["priority"] == "high"
+    assert "negative" not in finding["trigger"]
+
+
+def test_a_run_keeps_the_worst_case_for_replaying(cli):
+    target = unary_target("y = y * (1 + 1e-6 * x.numel())", supports="float32 contiguous")
+    assert cli("fuzz", "--target", target, *SEARCH, "--out", "run").code == 1
+    finding = read_run("run")["findings"][0]
+    assert finding["worst"]["error"]["relative"] > 100 * finding["error"]["relative"]
+    assert cli("replay", Path("run", finding["worst"]["case"]), "--target", target).code == 1
+
+
+def test_a_sign_stays_in_a_trigger_that_needs_it(cli):
+    target = unary_target("y = torch.where(x < 0, x, y)")
+    assert replayed(cli, neg([-300.5]), target)["trigger"] == "needs a negative value in self"
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "diagnosis"),
+    [
+        ("y = y.float().to(x.dtype)", neg([2**25 + 1], "int64"), ["computes in float32"]),
+        ("y = y.float().to(x.dtype)", neg([0.1], "float64"), ["computes in float32"]),
+        ("y = y + (x > 2**24)", neg([2**25 + 1], "int64"), []),
+    ],
+)
+def test_a_diagnosis_reads_as_the_cause(cli, body, given, diagnosis):
+    assert replayed(cli, given, unary_target(body))["diagnosis"] == diagnosis
+
+
+def test_strides_that_address_nothing_are_not_said_to_be_ignored(cli):
+    body = "out = out + (weight.is_contiguous() and weight.stride(0) != weight.shape[1])"
+    target, weight = python_target("k.py", body), tensor([[1, 2]], strides=(5, 1))
+    finding = replayed(
+        cli, case("aten.embedding.default", weight=weight, indices=longs([0])), target
+    )
+    assert (finding["diagnosis"], finding["priority"]) == ([], "normal")
+
+
+@pytest.mark.parametrize(("fail_on", "code"), [("high", 0), ("normal", 1), ("low", 1)])
+def test_fuzz_and_gate_fail_on_a_priority_and_above(cli, fail_on, code):
+    target = ("--target", unary_target(LOSES_NAN, supports="float32"), "--fail-on", fail_on)
+    fuzzed = cli("fuzz", *target, *SEARCH, "--out", "run")
+    (finding,) = read_run("run")["findings"]
+    assert (fuzzed.code, finding["blocking"], finding["status"]) == (code, bool(code), "new")
+    assert ("failed: 1 defect (1 normal)" if code else "below --fail-on high") in fuzzed.out
+
+    save("corpus/nan.json", neg([1.0, float("nan")]))
+    gated = cli("gate", *target)
+    assert gated.code == code
+    assert ("FAILED" if code else "TOLERATED") in gated.out
+
+
+def test_a_grave_defect_does_not_pass_for_the_minor_one_in_its_case(cli):
+    Path("opwitness.toml").write_text('fail-on = "high"')
+    save("corpus/both.json", neg([1e-42, float("nan"), 7.0]))
+    assert cli("gate", "--target", unary_target(FLUSHES)).code == 0
+    assert cli("gate", "--target", unary_target(f"{FLUSHES}\ny = y + (x > 5)")).code == 1
+
+
+def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cli):
+    """The first failure is on an empty tensor, and shrinking cannot get from it to the other."""
+    body = "if x.numel() in (0, 6):\n    raise ValueError('not that size')"
+    target = unary_target(body, supports="float32 contiguous")
+    cli("fuzz", "--target", target, *SEARCH, "--out", "run")
+    assert [each["priority"] for each in read_run("run")["findings"]] == ["normal"]
+
+
+@pytest.mark.thorough
+def test_the_end_of_a_run_fits_a_screen_with_the_worst_first(cli):
+    ops = ["abs", "acos", "asin", "atan", "ceil", "cos", "exp", "floor", "log", "neg", "round"]
+    ops += ["sign", "sin", "sqrt", "tan", "tanh"]
+        "abs",
+        "acos",
+        "asin",
+        "atan",
+        "ceil",
+        "cos",
+        "exp",
+        "floor",
+        "log",
+        "neg",
+        "round",
+        "sign",
+        "sin",
+        "sqrt",
+        "tan",
+        "tanh",
+    ]
+    Path("k.py").write_text(
+        "import torch\n"
+        "def flush(op): return lambda x: torch.where(op(x).abs() < 1e-38, 0, op(x))\n"
+        "def shift(op): return lambda x: op(x) + 1\n"
+        f"KERNELS = {{f'aten.{{n}}.default': shift(getattr(torch, n)) for n in {ops}}}\n"
+        "KERNELS['aten.abs.default'] = flush(torch.abs)\n"
+        "SUPPORTS = dict.fromkeys(KERNELS, 'float32 contiguous')\n"
+    )
+    lines = cli("fuzz", "--target", "python:k.py", *SEARCH, "--out", "run").out.splitlines()
+    assert lines[0].startswith("The kernels under test (python:k.py) failed: ")
+    assert len(lines) <= 40
+    assert lines[2].endswith("high priority")
+    assert "more defects" in "".join(lines)
+    assert "run/report.html" in lines[-1]
+    assert read_run("run")["findings"][-1]["op"] == "aten.abs.default"
+
+
+def test_pytorchs_own_defects_are_one_line_after_the_verdict(cli):
+    result = cli("fuzz", "aten._embedding_bag.default", *SEARCH, "--out", "run")
+    first, *rest = result.out.splitlines()
+    assert first == "The kernels under test (bundled) passed: no defect in 1 op."
+    assert len(read_run("run")["findings"]) > 2
+    assert sum("PyTorch itself" in line for line in rest) == 1
+    assert "priority" not in result.out + result.err
+    assert read_run("run")["ops"]["aten._embedding_bag.default"]["failed"] > 0
