@@ -46,6 +46,8 @@ def _defects(groups: list[list[Entry]]) -> str:
 def _why_undecided(run: Run) -> str:
     if not run.complete:
         return "the run was interrupted"
+    if run.missing_shards:
+        return "some shards are missing"
     if any(tally.lost_chunks for tally in run.ops.values()):
         return "some cases could not run"
     return "nothing was compared"

@@ -140,23 +140,6 @@ def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cl
 def test_the_end_of_a_run_fits_a_screen_with_the_worst_first(cli):
     ops = ["abs", "acos", "asin", "atan", "ceil", "cos", "exp", "floor", "log", "neg", "round"]
     ops += ["sign", "sin", "sqrt", "tan", "tanh"]
-        "abs",
-        "acos",
-        "asin",
-        "atan",
-        "ceil",
-        "cos",
-        "exp",
-        "floor",
-        "log",
-        "neg",
-        "round",
-        "sign",
-        "sin",
-        "sqrt",
-        "tan",
-        "tanh",
-    ]
     Path("k.py").write_text(
         "import torch\n"
         "def flush(op): return lambda x: torch.where(op(x).abs() < 1e-38, 0, op(x))\n"

@@ -38,7 +38,7 @@ def write(run: Run, files: RunFiles) -> str:
         "target": words.printable(run.target),
         "date": words.run_date(run),
         "verdict": outcome_sentence(run),
-        "tone": _tone(run),
+        "tone": "failed" if run.is_blocked else "passed" if run.has_passed else "unsure",
         "changes": words.changes(run),
         "summary": f"{words.run_verdict(run)} {words.run_summary(run)}",
         "comparison": run.comparison and words.comparison_line(run.comparison),
@@ -65,12 +65,6 @@ def write(run: Run, files: RunFiles) -> str:
     for name, text in (("DIGEST", digest), ("STYLE", style), ("SCRIPT", script), ("DATA", payload)):
         page = page.replace(f"@{name}@", text, 1)
     return page
-
-
-def _tone(run: Run) -> str:
-    """The colour of the verdict. A run that left work undone has not passed."""
-    is_clear = run.has_passed and not run.missing_shards
-    return "failed" if run.is_blocked else "passed" if is_clear else "unsure"
 
 
 def _map_texts(value: object, change: Callable[[str], str]) -> object:

@@ -199,7 +199,9 @@ class Run(msgspec.Struct, kw_only=True):
     @property
     def has_passed(self) -> bool:
         tallies = self.ops.values()
-        is_whole = self.complete and not any(tally.lost_chunks for tally in tallies)
+        is_whole = self.complete and not (
+            self.missing_shards or any(t.lost_chunks for t in tallies)
+        )
         return is_whole and not self.is_blocked and any(tally.compared for tally in tallies)
 
 
