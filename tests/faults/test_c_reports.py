@@ -9,6 +9,7 @@ import pytest
 from c_projects import ADAPTER, NEGATE, configure
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.kernels_c.options import BuildOptions
+from opwitness.model.causes import causes_of, group_names
 from opwitness.oracles.startup import open_runner
 from support import neg, read_run, unary_target
 
@@ -172,3 +173,7 @@ def test_the_faults_of_one_bad_pointer_are_one_defect(cli, compiler):
     one, other = (f"k.c:5, from k.c:{line}" for line in (7, 8))
     assert [each.symptom.pointer for each in found] == [*["null"] * 3, one, one, other, *[None] * 3]
     assert all("null pointer" in each.detail for each in found[:3])
+    # Those at other lines of one function share a group in any case, so take one from elsewhere.
+    plain, helper, overflow = (causes_of(found[at].symptom, {}) for at in (0, 2, 6))
+    assert len(set(group_names([plain, helper]))) == 1
+    assert len(set(group_names([helper, overflow]))) == 2
