@@ -14,9 +14,8 @@ from opwitness.fuzz.triage.candidate import Candidate, Recalled
 from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.finding import Finding
-from opwitness.model.kinds import as_stateful
-from opwitness.model.paths import PATHS
-from opwitness.model.problem import SymptomKey
+from opwitness.model.kinds import as_stateful, kind_of
+from opwitness.model.problem import Symptom, SymptomKey
 from opwitness.model.signature import Signature
 
 # While the run may yet pass, at least one in 2 to this power is still examined.
@@ -80,8 +79,7 @@ class Triage:
             for key, waiting in self._waiting.items()
             if (waiting or (takes_repeats and self._repeats[key])) and key not in self._busy
         ]
-        # Taking turns keeps one op's many findings from using up a short run.
-        for key in sorted(idle, key=lambda k: (PATHS[k[1]].is_pytorch, self._turns[k], k)):
+        for key in sorted(idle, key=self._place_in_line):
             if not is_due(*key[:2]):
                 continue
             if key in self._to_recall:
@@ -92,6 +90,11 @@ class Triage:
                 self._turns[key] += 1
                 return candidate
         return None
+
+    def _place_in_line(self, key: SymptomKey) -> tuple[object, ...]:
+        """Taking turns, and grave kinds first, keeps minor findings from using up a short run."""
+        symptom = Symptom(*key)
+        return not symptom.is_in_kernel, self._turns[key], kind_of(symptom).is_mild, key
 
     def take_recalled(self, key: SymptomKey, recalled: Recalled) -> None:
         del self._busy[key]
