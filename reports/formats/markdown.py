@@ -26,7 +26,7 @@ _SUPPORT_MARKS: dict[support_matrix.State, str] = {
     "flagged": "**!**",
     "refused": "no",
     "illegal": "n/a",
-    "untried": "·",
+    "untried": "?",
 }
 
 

@@ -33,7 +33,8 @@ def matrix(run: Run) -> dict[str, dict[str, Cell]]:
     marked: dict[str, dict[str, dict[str, bool]]] = {op: {} for op in run.ops}
     for entry in run.findings:
         # A trigger may name layouts that the target cannot be given, so only tried cells count.
-        named = {key for route in entry.routes for key in cells_of(entry.features, route)}
+        by_route = (cells_of(entry.features, entry.extent, route) for route in entry.routes)
+        named = {key for cells in by_route for key in cells}
         tried = run.ops[entry.op].support if entry.op in run.ops else {}
         for key in entry.cells | named.intersection(tried):
             ids = marked.setdefault(entry.op, {}).setdefault(key, {})

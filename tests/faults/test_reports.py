@@ -15,6 +15,7 @@ from opwitness.fuzz.engine.revisit import revisit
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model import run as runs
 from opwitness.model.dtypes import FLOAT8S, FLOATS
+from opwitness.model.extent import Extent
 from opwitness.model.finding import Finding
 from opwitness.model.origin import COrigin
 from opwitness.model.problem import Assertion, Problem, Symptom
@@ -56,6 +57,11 @@ def test_no_cell_is_green_under_a_finding():
         entry("c", "float64", path="fake", under_test=False),
     )
     assert states(run, *FLOATS) == ["flagged", "flagged", "wrong", "wrong"]
+
+
+def test_a_finding_marks_every_dtype_in_which_it_was_seen():
+    run = run_with(entry(extent=Extent(({},), {"self": ("float32", "float16", "int8")})))
+    assert states(run, "float16", "int8", "float64") == ["wrong", "wrong", "works"]
 
 
 @pytest.mark.parametrize("key", ["a", "b"])
@@ -115,7 +121,7 @@ def test_markdown_is_readable_as_text(cli):
     assert f"{heading} that breaks `self-rank`.\n\n**High priority**: it is silent." in text
     assert "2026-12-29 11:23 UTC: 3 new, 0 regressed, 0 fixed." in text and "&#" not in text
     assert "is 0.5\nself = float32[4096]" in text and "[issue.md](run/findings/issue.md)" in text
-    assert f"| `{NEG}` | contiguous | **WRONG** | ok | · |" in text
+    assert f"| `{NEG}` | contiguous | **WRONG** | ok | ? |" in text
     assert markdown.text("<b> _a_ [x](y) a|b") == r"&lt;b&gt; \_a\_ \[x\](y) a\|b"
 
 

@@ -82,7 +82,8 @@ def _finding(
     worst_case = entry.worst and entry.worst.case
     for name in (entry.issue, entry.repro, entry.repro_c, entry.test, entry.case, worst_case):
         if name and (text := files.read(name)):
-            shared = redactor.file(text, entry.detail).split("\n")
+            told = entry.worst if entry.worst and name == worst_case else entry
+            shared = redactor.file(text, told.detail).split("\n")
             label = "bug report" if name == entry.issue else Path(name).name
             texts[label] = [lines.setdefault(line, len(lines)) for line in shared]
     entry = redactor.entry(entry)

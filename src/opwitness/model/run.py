@@ -90,8 +90,8 @@ class Entry(msgspec.Struct, dict=True):
 
     @property
     def cells(self) -> set[str]:
-        """The cells of its op's support matrix in which its witnesses lie."""
-        return cells_of(self.features).union(self.other_cells)
+        """The cells of its op's support matrix in which it was seen."""
+        return cells_of(self.features, self.extent).union(self.other_cells)
 
     def blocks_at(self, fail_on: Level) -> bool:
         return self.under_test and self.status == "new" and is_at_least(self.priority, fail_on)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from opwitness.model import argument_roles
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.routes import ODDLY_STRIDED, Features, Route
+from opwitness.model.extent import Extent
+from opwitness.model.routes import ODDLY_STRIDED, Features, Route, unplaced
 
 CONTIGUOUS, CHANNELS_LAST, STRIDED = LAYOUTS = ("contiguous", "channels-last", "strided")
 
@@ -18,8 +19,8 @@ def cell_for(dtype: object, layouts: Iterable[str | None]) -> str:
     return f"{dtype or _FACTORY_DTYPE} {layout}"
 
 
-def cells_of(features: Features, route: Route | None = None) -> set[str]:
-    """The cell of a witness, or those of all the dtypes and layouts that its `route` names."""
+def cells_of(features: Features, extent: Extent | None, route: Route | None = None) -> set[str]:
+    """The cells of a witness in every dtype in which it fails. A `route` adds what it names."""
     if not features:
         return set()
     labels = [
@@ -28,10 +29,9 @@ def cells_of(features: Features, route: Route | None = None) -> set[str]:
         if aspect == "dtype" and " " not in label and not argument_roles.is_condition(label)
     ]
     leading, route = f"{labels[0]}.dtype" if labels else "dtype", route or {}
-    dtypes = [each for each in route.get(leading, ()) if each in DTYPES]
+    seen = extent.dtypes.get(unplaced(leading).removesuffix(".dtype"), ()) if extent else ()
+    dtypes = {features.get(leading), *DTYPES.keys() & {*seen, *route.get(leading, ())}}
     named = {each for label in labels for each in route.get(f"{label}.layout", ())}
     own = [features.get(f"{label}.layout") for label in labels]
     layouts: list[list[str | None]] = [[each] for each in named - {ODDLY_STRIDED}] or [own]
-    return {
-        cell_for(dtype, each) for dtype in dtypes or [features.get(leading, "")] for each in layouts
-    }
+    return {cell_for(dtype, each) for dtype in dtypes for each in layouts}
