@@ -9,7 +9,11 @@ from opwitness.model.origin import Origin
 from opwitness.reports.repro import rendering
 from opwitness.reports.repro.building import Build
 from opwitness.reports.repro.common import ReproContext, kind_shown
-from opwitness.reports.repro.line_wrapping import wrapped_command, wrapped_source
+from opwitness.reports.repro.line_wrapping import (
+    with_statements_joined,
+    wrapped_command,
+    wrapped_source,
+)
 from opwitness.reports.repro.native import native_program
 from opwitness.reports.repro.project import SUPPORT, Word
 from opwitness.reports.repro.python import brief_script, landmark_of
@@ -69,12 +73,14 @@ def _shell(
     headers = (
         f"SUPPORT=${{OPWITNESS_SUPPORT:-{Word('', 'PWD', f'/{support or SUPPORT}').for_shell}}}"
     )
-    for width in WIDTHS:
+    sources = [(source, width) for width in WIDTHS]
+    sources.append((with_statements_joined(source, WIDTHS[-1]), WIDTHS[-1]))
+    for text, width in sources:
         variables = {
             "build": build,
             "file": origin.SOURCE,
             "support": headers if build.needs_headers else "",
-            "source": wrapped_source(source, width),
+            "source": wrapped_source(text, width),
             "commands": wrapped_command(words, width),
         }
         code = rendering.render("brief/shell.sh.j2", variables).strip()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\#|//).*|/\*.*?\*/|, |.""")
+_STATEMENT = re.compile(r"  (?!for |if )\w[^/]*;")
 
 
 def wrapped_source(source: str, width: int) -> str:
@@ -17,6 +18,18 @@ def wrapped_source(source: str, width: int) -> str:
         lines += [line] if is_left else filled(list(_pieces(line)), width, indent)
         is_in_string ^= quotes % 2 == 1
     return "\n".join(lines)
+
+
+def with_statements_joined(source: str, width: int) -> str:
+    """C or C++, with as many of a block's simple statements on each line as fit."""
+    lines = [""]
+    for line in source.splitlines():
+        both = f"{lines[-1]} {line.lstrip()}"
+        if len(both) <= width and all(map(_STATEMENT.fullmatch, (lines[-1], line))):
+            lines[-1] = both
+        else:
+            lines.append(line)
+    return "\n".join(lines[1:])
 
 
 def wrapped_command(words: Sequence[str], width: int) -> str:

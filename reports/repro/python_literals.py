@@ -24,7 +24,8 @@ from opwitness.reports.repro.common import stated_part, variable
 _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTensorMode
     decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
-    lowered os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error child status"""
+    lowered atexit os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error
+    child status"""
 _BRIEF_NAMES = """self base64 zlib sympy ShapeEnv shape_env fakes values bounds exported edge buffer
     program method module main ranks passes engine"""
 _LEAST_PACKED_CHARACTERS, _PACKED_LINE = 300, 92

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from opwitness.kernels_c.executorch import stack
 from opwitness.kernels_c.executorch.stack import Kind, Slot
 from opwitness.model.case import Args, Case, tensors_in
-from opwitness.model.dtypes import COMPLEX_PARTS
+from opwitness.model.dtypes import COMPLEX_PARTS, HALVES
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import base
 from opwitness.model.origin import Binding
@@ -17,6 +17,7 @@ from opwitness.reports.repro.cpp_literals import braced
 from opwitness.reports.repro.gtest_literals import SENTINEL, typed
 
 _RESERVED = "argc at before call each got guard list ok returned"
+_STATIC = "TensorShapeDynamism::STATIC"
 _MOST_LISTED_ELEMENTS = 32  # A larger tensor is filled run by run.
 
 
@@ -29,65 +30,59 @@ def names(args: Args, outputs: Sequence[Spec]) -> list[str]:
 
 
 def needs_pages(finding: Finding) -> bool:
-    """Whether what lies around the tensors matters. An empty vector's data would be null."""
-    sizes = [each.numel for args in finding.case.calls for _, each in tensors_in(args)]
-    is_empty = 0 in (*sizes, *(spec.numel for spec in finding.problem.planned))
-    return kind_shown(finding).kills_process or finding.reads_stray_memory or is_empty
+    """Whether what lies around the tensors matters."""
+    return kind_shown(finding).kills_process or finding.reads_stray_memory
 
 
 def _part_type(dtype: str) -> str:
     return "uint8_t" if dtype == "bool" else cpp.c_type(dtype)
 
 
-def _element_type(dtype: str) -> str:
-    part = _part_type(dtype)
-    return f"executorch::aten::complex<{part}>" if dtype in COMPLEX_PARTS else part
-
-
 def _made(variable_name: str, spec: Spec, data: str, *, is_static: bool = False) -> str:
-    arguments = [braced(spec.shape), f"std::vector<{_element_type(spec.dtype)}>{data}"]
+    """`data` initializes a vector of the elements or, if they are complex, of their parts."""
+    vector, dtype = f"std::vector<{_part_type(spec.dtype)}>{data}", cpp.scalar_type(spec.dtype)
     order = channels_last(len(spec.shape)) if stack.is_channels_last(spec) else ()
+    # `make_tensor_ptr` takes no complex numbers, and would give an empty tensor null data.
+    if spec.dtype in COMPLEX_PARTS or not spec.numel:
+        memory = f"(new {vector})->data()" if spec.numel else "malloc(64)"
+        maker = f"for_blob({memory}, {braced(spec.shape)}, {dtype})"
+        maker += f".dim_order({braced(order)})" if order else ""
+        maker += f".dynamism({_STATIC})" if is_static else ""
+        return f"auto {variable_name} = {maker}.make_tensor_ptr();"
+    arguments = [braced(spec.shape), vector]
     # A vector of bytes is taken as raw data, of the type that follows.
     names_type = is_static or _part_type(spec.dtype) == "uint8_t"
     arguments += [braced(order)] if order or names_type else []
-    arguments += ["{}", cpp.scalar_type(spec.dtype)] if names_type else []
-    arguments += ["TensorShapeDynamism::STATIC"] if is_static else []
+    arguments += ["{}", dtype] if names_type else []
+    arguments += [_STATIC] if is_static else []
     return f"auto {variable_name} = make_tensor_ptr({', '.join(arguments)});"
 
 
 def tensor(label: str, given: Tensor) -> str:
+    written_as = "float32" if given.dtype in HALVES else given.dtype  # A half converts by itself.
     runs = [
-        ([typed(each, given.dtype).removeprefix("executorch::aten::") for each in pattern], times)
+        ([typed(each, written_as) for each in pattern], times)
         for pattern, times in cpp.element_runs(given)
     ]
     if given.numel <= _MOST_LISTED_ELEMENTS or all(times == 1 for _, times in runs):
-        numbers = [each for pattern, times in runs for each in pattern * times]
-        if given.dtype in COMPLEX_PARTS:
-            numbers = [braced(pair) for pair in zip(numbers[::2], numbers[1::2], strict=True)]
+        numbers = (each for pattern, times in runs for each in pattern * times)
         return _made(name(label), given.spec, braced(numbers))
-    lines, first, part = (
-        [_made(name(label), given.spec, f"({given.numel})")],
-        0,
-        _part_type(given.dtype),
-    )
+    lines = [_made(name(label), given.spec, f"({given.numel * _parts(given.spec)}, 0)")]
+    first, part = 0, _part_type(given.dtype)
     for pattern, times in runs:
         place = f"{name(label)}->mutable_data_ptr<{part}>()[{f'{first} + ' if first else ''}at]"
-        value = f"std::vector<{part}>{braced(pattern)}[at % {len(pattern)}]"
+        cycled = f"std::vector<{part}>{braced(pattern)}[at % {len(pattern)}]"
         count = len(pattern) * times
         if pattern not in (["0"], ["0.0"]):
-            single = pattern[0] if len(pattern) == 1 else value
-            lines.append(f"for (int at = 0; at < {count}; at++) {place} = {single};")
+            value = pattern[0] if len(pattern) == 1 else cycled
+            lines.append(f"for (int at = 0; at < {count}; at++) {place} = {value};")
         first += count
     return "\n".join(lines)
 
 
-def _sentinel(dtype: str) -> str:
-    return f"{{{SENTINEL}, {SENTINEL}}}" if dtype in COMPLEX_PARTS else str(SENTINEL)
-
-
 def output(variable_name: str, spec: Spec, is_resizable: bool, kind: base.Kind) -> str:
     """A kernel that gives a wrong value has sized its output rightly, however it was planned."""
-    data = f"({spec.numel}, {_sentinel(spec.dtype)})"
+    data = f"({spec.numel * _parts(spec)}, {SENTINEL})"
     is_static = not (is_resizable or kind.depends_on_payload)
     return _made(variable_name, spec, data, is_static=is_static)
 
@@ -154,7 +149,7 @@ def _value(slot: Slot) -> str:
             return _span("bool", value)
         case Kind.TEXT:
             size = len(value.encode(errors="replace"))
-            return f"new ArrayRef<char>({c.string(value)}, size_t({size}))"
+            return f"new executorch::aten::ArrayRef<char>({c.string(value)}, size_t({size}))"
         case Kind.INT:
             return _long(value)
         case Kind.DOUBLE:
@@ -168,4 +163,4 @@ def _long(value: int) -> str:
 
 def _span(element: str, items: Sequence[object]) -> str:
     data = f"new {element}[{len(items) + 1}]{braced(items)}"
-    return f"new ArrayRef<{element}>({data}, size_t({len(items)}))"
+    return f"new executorch::aten::ArrayRef<{element}>({data}, size_t({len(items)}))"

@@ -1,7 +1,6 @@
 """`issue.md` is short and holds nothing private, and its repro follows the defect."""
 
 import random
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from stored_findings import checked_issue, found_in, run_issue, stored
 from opwitness.fuzz.ops.case_files import read_case
 from opwitness.model.finding import Worst
 from opwitness.model.problem import Assertion
-from opwitness.reports.repro.line_wrapping import wrapped_source
+from opwitness.reports.repro.line_wrapping import with_statements_joined, wrapped_source
 from support import CORPUS, case, neg, tensor, unary_target
 
 
@@ -91,6 +90,11 @@ def test_wrapping_breaks_no_string_and_no_statement():
     assert before == after and wrapped.count("\n") == source.count("\n") + 2
 
 
+def test_joining_leaves_conditions_and_comments_on_their_own_lines():
+    source = "  a;\n  b;\n  if (c) d;\n  e;  // f;\n  g;"
+    assert with_statements_joined(source, 80) == source.replace("a;\n ", "a;")
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("size", [5, 3], ids=["wrong", "right"])
 def test_a_trace_is_judged_at_the_sizes_of_its_last_call(off_by_one, size):
@@ -117,6 +121,7 @@ def test_a_trace_is_judged_at_the_sizes_of_its_last_call(off_by_one, size):
     ("target", "name", "said"),
     [
         ("executorch", "remainder-Tensor--kernel-value", "got "),
+        ("executorch", "div-Scalar_mode--kernel-value", "got "),  # It takes a string.
         ("torch-mlir", "roll--kernel-value", "Scalars are not"),
     ],
 )
@@ -131,6 +136,6 @@ def test_a_systems_repro_sees_the_very_value_that_the_fuzzer_did(target, name, s
 
 @pytest.mark.extras
 def test_a_stray_read_in_executorch_touches_a_guard_page():
-    path = min(Path(CORPUS, "executorch").glob("embedding_4bit*--kernel-memory*.json"))
+    path = CORPUS / "executorch/fft_c2r--kernel-memory.json"  # Its input is complex, too.
     ran = run_issue(stored(*found_in("executorch", read_case(path).case)))
     assert ran.returncode in (139, -11), ran.stderr  # SIGSEGV, through a shell or not.
