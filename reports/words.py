@@ -129,6 +129,13 @@ def marks(entry: Entry) -> str:
     return ", ".join(filter(None, (state(entry), flakiness(entry))))
 
 
+def worst_heading(entry: Entry) -> str:
+    """What sets a finding's worst case apart: its error, or else the inputs that show it."""
+    own, worst = entry.error, entry.worst and entry.worst.error
+    errs_more = own and worst and worst.share > own.share
+    return "At its worst" if errs_more else "On a more ordinary call"
+
+
 def flakiness(entry: Entry) -> str:
     if not entry.flaky:
         return ""

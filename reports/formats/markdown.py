@@ -111,7 +111,7 @@ def _group(group: list[Entry]) -> Iterator[str]:
     yield _block(first.witness)
     if worst := first.worst:
         link = f" ({_link(worst.case)})" if worst.case else ""
-        yield f"At its worst{link}:"
+        yield f"{words.worst_heading(first)}{link}:"
         yield _block(f"{worst.detail}\n{worst.witness}")
     if first.log:
         yield _block(first.log)

@@ -40,7 +40,7 @@ def group_lines(group: Sequence[Entry], folder: Path, most: int | None = None) -
     first, *others = group
     yield headline(first)
     said = [first.detail, first.trigger, *first.diagnosis]
-    said += [f"at its worst, {first.worst.detail}"] if first.worst else []
+    said += [f"{words.worst_heading(first).lower()}: {first.worst.detail}"] if first.worst else []
     yield from (Text(f"  {printable(line)}") for line in said)
     yield Text(f"  {first.priority}: {first.priority_reason}", "dim")
     witness = first.witness.splitlines()

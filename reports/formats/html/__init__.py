@@ -106,6 +106,7 @@ def _finding(
         "witness": _printable_lines(entry.witness),
         "worst": entry.worst
         and {
+            "heading": words.worst_heading(entry),
             "detail": words.printable(entry.worst.detail),
             "witness": _printable_lines(entry.worst.witness),
         },

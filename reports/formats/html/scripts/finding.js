@@ -37,7 +37,7 @@ function casesView(finding) {
     "div",
     { class: "cases" },
     view("witness", "Witness", finding),
-    finding.worst && view("worst", "At its worst", finding.worst),
+    finding.worst && view("worst", finding.worst.heading, finding.worst),
   );
 }
 
