@@ -74,8 +74,8 @@ def as_failure(reproducer: Reproducer, case: Case, problem: Problem) -> Failure:
 
 def _with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure]:
     """The failures of the witness's structure with ordinary values, or with none negative."""
-    special = [name for name in witness.features if aspect_of(name) in VALUE_ASPECTS]
-    if not reproducer.kind.depends_on_payload or (_is_at_its_worst(witness) and not special):
+    is_settled = _is_at_its_worst(witness) and not _has_special_values(witness)
+    if is_settled or not reproducer.kind.depends_on_payload:
         return []
     case = witness.case
     positive = edit_tensors(case, case.tensors, lambda t: t.with_parts(np.abs(t.parts.numbers())))
@@ -87,15 +87,35 @@ def find_worst(reproducer: Reproducer, witness: Failure) -> tuple[Failure, list[
     """The worst failure, which may be the witness, and the others that have its structure."""
     alike = _with_other_values(reproducer, witness)
     worst = max([witness, *alike], key=lambda each: each.badness)
-    if witness.problem.error and len(witness.case.calls) == 1 and not witness.case.is_dynamic:
+    if _may_worsen_with_size(witness):
         reproducer.budget.renew(0.2)
-        legal = filter(reproducer.is_comparable, _grown(witness.case))
-        for case in itertools.islice(legal, _MOST_GROWTHS):
+        affordable = filter(partial(_is_affordable, reproducer), _grown(witness.case))
+        for case in itertools.islice(affordable, _MOST_GROWTHS):
             if _is_at_its_worst(worst):
                 break
             grown = _failures(reproducer, [case, *_refilled(witness, case, _FILLERS)])
             worst = max([worst, *grown], key=lambda each: each.badness)
     return worst, alike
+
+
+def _may_worsen_with_size(witness: Failure) -> bool:
+    """A gross error can only turn out to need less: size may do what special values did."""
+    case, error = witness.case, witness.problem.error
+    if error is None or len(case.calls) > 1 or case.is_dynamic:
+        return False
+    return not error.is_gross or _has_special_values(witness)
+
+
+def _has_special_values(failure: Failure) -> bool:
+    return any(aspect_of(name) in VALUE_ASPECTS for name in failure.features)
+
+
+def _is_affordable(reproducer: Reproducer, case: Case) -> bool:
+    """Two long inputs may broadcast, or multiply, to a result that is the square of their size."""
+    if not reproducer.is_comparable(case):
+        return False
+    results = reproducer.runner.results_of(reproducer.op.spec, case.first_call)
+    return bool(results) and all(spec.numel <= _MOST_ELEMENTS for spec in results)
 
 
 def _is_at_its_worst(failure: Failure) -> bool:
@@ -139,7 +159,8 @@ def _grown(case: Case) -> Iterator[Case]:
         for dim, size in enumerate(() if tensor.spec.is_far else tensor.shape):
             by_size.setdefault(size, []).append((label, dim))
     for size in sorted((size for size in by_size if 0 < size < _LONG), reverse=True):
-        for axes in reversed(list(subsets(by_size[size]))):
+        # Each of the dimensions of size 1 can grow alone, where longer ones may go together.
+        for axes in reversed(list(subsets(by_size[size])) if size > 1 else [*zip(by_size[size])]):
             labels = [label for label, _ in axes]
             counts = (case.tensors[label].numel // size * _LONG for label in labels)
             if len(set(labels)) == len(labels) and max(counts) <= _MOST_ELEMENTS:

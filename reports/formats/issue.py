@@ -38,7 +38,7 @@ def issue_text(
     """`support` is the path, in the project, of the folder with the headers of a C repro."""
     facts = [
         line
-        for label, text in _facts(finding, context)
+        for label, text in _facts(finding, entry, context)
         for line in _bullet(label, redactor.message(text))
     ]
     brief = brief_repro(finding, context, MOST_LINES - _LINES_AROUND_CODE - len(facts), support)
@@ -62,7 +62,7 @@ def _title(finding: Finding, entry: Entry, context: ReproContext, redactor: Reda
     return _text(textwrap.shorten(short, _WIDEST_TITLE))
 
 
-def _facts(finding: Finding, context: ReproContext) -> list[tuple[str, str]]:
+def _facts(finding: Finding, entry: Entry, context: ReproContext) -> list[tuple[str, str]]:
     expected, got = _expected_and_got(finding)
     facts = [("Expected", expected), ("Got", got)]
     if finding.shrunk:
@@ -70,7 +70,7 @@ def _facts(finding: Finding, context: ReproContext) -> list[tuple[str, str]]:
     if finding.diagnosis:
         facts.append(("Diagnosis", ". ".join(f"It {each}" for each in finding.diagnosis)))
     if worst := finding.worst:
-        facts.append(("At worst", f"{worst.detail} (with {_inputs(worst.case)})"))
+        facts.append((words.worst_heading(entry), f"{worst.detail} (with {_inputs(worst.case)})"))
     if finding.rate < 1:
         how_often = f"in {finding.rate:.0%} of runs" if finding.rate else "only once"
         facts.append(("Flaky", f"It showed {how_often}"))

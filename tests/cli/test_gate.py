@@ -173,7 +173,7 @@ def test_on_github_a_message_stays_text(cli, monkeypatch):
     assert annotation.endswith("%250A|<b>\\r::error::")
     summary = Path("summary.md").read_text()
     assert "1 failed" in summary and "<b>" not in summary
-    assert summary.splitlines()[-1].count("|") == 4
+    assert summary.splitlines()[-1].replace("\\|", "").count("|") == 4
 
 
 def test_replay_tells_git_bisect_to_skip_a_target_that_does_not_build(cli):

@@ -29,6 +29,8 @@ def holds(whole, part):
     if isinstance(part, dict):
         return all(holds(whole[key], value) for key, value in part.items())
     if isinstance(part, list):
+        if part and isinstance(part[0], dict) and "id" in part[0]:  # Findings are sorted anew.
+            whole, part = (sorted(each, key=lambda entry: entry["id"]) for each in (whole, part))
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
 
