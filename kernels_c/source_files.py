@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from opwitness.errors import printable
 from opwitness.kernels_c.toolchain import in_real_folder
 
 
@@ -43,5 +44,4 @@ def _shortest_name(file: Path, others: set[Path]) -> str:
 
 def as_one_line(name: str) -> str:
     """A file's name as valid text, with no line break."""
-    text = os.fsencode(name).decode(errors="backslashreplace")
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return printable(os.fsencode(name).decode(errors="backslashreplace"))

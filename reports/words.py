@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from opwitness.errors import printable as printable
 from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
 from opwitness.model.expectation import Expectation
@@ -43,11 +44,6 @@ _PREDICATES = {
     "accepts-invalid": "accepts an illegal call",
     "rejects-valid": "refuses a legal call",
 }
-
-
-def printable(text: str) -> str:
-    """One line with nothing that a terminal or parser would act on."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def plural(count: int, noun: str) -> str:

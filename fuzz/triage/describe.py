@@ -21,6 +21,7 @@ from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Description, Finding, Worst
 from opwitness.model.kinds import kind_of
 from opwitness.model.paths import FAKE, path_of
+from opwitness.model.priority import is_at_least
 from opwitness.model.problem import Problem
 from opwitness.model.routes import Features, Route
 from opwitness.model.signature import Signature
@@ -62,6 +63,8 @@ def with_worst(reproducer: Reproducer, finding: Finding) -> Finding:
         return finding
     witness = as_failure(reproducer, finding.case, finding.problem)
     worst, _ = find_worst(reproducer, witness)
+    if not is_at_least(worst.priority.level, finding.priority.level):
+        return finding  # It had its priority from a failure that only a search comes upon.
     return replace(finding, priority=worst.priority, worst=worst.as_worse_than(witness))
 
 
@@ -87,14 +90,15 @@ def with_extent(reproducer: Reproducer, finding: Finding, others: Sequence[Signa
 
 
 def with_failure(target: Target, op: Op, finding: Finding, case: Case, problem: Problem) -> Finding:
-    """The finding, at a higher priority if a more ordinary call has failed at its site.
-
-    A wrong value has no site, so another one may be another defect's. See `worst.py` for those.
-    """
-    if finding.priority.level == "high" or kind_of(problem.symptom).depends_on_payload:
+    """The finding, at a higher priority if a failure that it explains has one."""
+    if finding.priority.level == "high":
         return finding
-    priority = rate_failure(target, case, problem, features_of(op, case))
-    return finding.with_failure(Worst(case, problem), priority)
+    # A wrong value in another layout or dtype may be another defect's, which triage looks into.
+    conditions = {name: (value,) for name, value in features_of(op, case).items()}
+    signature = finding.signature
+    if signature.kind.depends_on_payload and signature.lacks_exact_condition(conditions):
+        return finding
+    return finding.with_failure(Worst(case, problem), rate_failure(target, op, case, problem))
 
 
 def unusual_route(features: Features) -> Route:
@@ -145,7 +149,7 @@ def as_described(
         is_illegal=any(broken) or bool(symptom.rule or case.plan.dtypes),
         shrunk=is_shrunk,
         priority=description.priority
-        or rate_failure(target, case, problem, features, is_shrunk=is_shrunk),
+        or rate_failure(target, op, case, problem, is_shrunk=is_shrunk),
         causes=causes,
         under_test=target.tests(op.name, symptom.path),
     )

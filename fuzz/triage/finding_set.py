@@ -10,7 +10,7 @@ from opwitness.fuzz.shrink.sort_key import sort_key
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.finding import Finding, Worst
 from opwitness.model.priority import LEVELS, Level, is_at_least
-from opwitness.model.problem import SymptomKey
+from opwitness.model.problem import Symptom, SymptomKey
 from opwitness.model.run import Entry
 from opwitness.model.signature import Signature
 
@@ -25,7 +25,8 @@ class FindingSet:
     def __init__(self, earlier: Iterable[Entry] = (), fail_on: Level = "low") -> None:
         """`earlier` are the findings from before the run was resumed."""
         self._fail_on = fail_on
-        self._earlier = {entry.id: entry for entry in earlier}
+        # One that `fail_on` lets pass is found anew, since more failures may raise its priority.
+        self._earlier = {e.id: e for e in earlier if e.blocks_at(fail_on) == e.blocks_at("low")}
         self._by_key: dict[SymptomKey, dict[str, Finding]] = {}
         self._widened: dict[str, SymptomKey] = {}
         self.is_blocked = any(entry.blocking for entry in self._earlier.values())
@@ -53,11 +54,13 @@ class FindingSet:
         standings = self._standings(occurrence.symptom.key)
         return any(is_known and each.explains(occurrence) for each, is_known in standings)
 
-    def has_twin_symptom(self, finding: Finding) -> bool:
-        symptom = finding.signature.symptom
+    def has_symptom(self, symptom: Symptom, *, is_known: bool = False) -> bool:
+        """Whether a finding has this symptom, so that another could not change the verdict."""
+        alike = self._alike(symptom.key).values()
+        tolerated = {e.signature.id for e in alike if e.blocking and not self._blocks(e)}
         return any(
-            each.symptom == symptom and is_known == finding.known
-            for each, is_known in self._standings(symptom.key)
+            each.symptom == symptom and known == is_known and each.id not in tolerated
+            for each, known in self._standings(symptom.key)
         )
 
     def absorbing(self, finding: Finding) -> Finding | None:
@@ -82,14 +85,14 @@ class FindingSet:
             del alike[each.signature.id]
             finding = _with_extent(_as_bad_as(finding, each), _joined_extent(finding, each))
         alike[finding.signature.id] = finding
-        self._note_verdict(finding)
+        self.is_blocked |= self._blocks(finding)
         if source:
             self.widen(source)
         finding = alike[finding.signature.id]
         return Added(finding, [each.signature.id for each in replaced], twin is None)
 
-    def _note_verdict(self, finding: Finding) -> None:
-        self.is_blocked |= finding.blocking and is_at_least(finding.priority.level, self._fail_on)
+    def _blocks(self, finding: Finding) -> bool:
+        return finding.blocking and is_at_least(finding.priority.level, self._fail_on)
 
     def _with_free_id(self, finding: Finding) -> Finding:
         """The finding, with a mark added if another defect has its id."""
@@ -125,7 +128,7 @@ class FindingSet:
         best = min(explaining, key=lambda each: LEVELS.index(each.priority.level), default=None)
         if best and (finding := revised(best)) is not best:
             alike[finding.signature.id], self._widened[finding.signature.id] = finding, key
-            self._note_verdict(finding)
+            self.is_blocked |= self._blocks(finding)
 
     def take_widened(self) -> list[Finding]:
         """The findings whose extent or priority has grown since this was last asked."""

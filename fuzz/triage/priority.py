@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opwitness.fuzz.generation.features import PLANNED_DTYPE
+from opwitness.fuzz.generation.features import PLANNED_DTYPE, features_of
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.feature_passes import filled_tensors
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES, FLOAT8S, HALVES, float_limits, is_float
 from opwitness.model.error_size import FAR
@@ -32,13 +34,14 @@ _GRAVE_ERROR, _GRAVE_NARROW_ERROR = 1e-4, 1 / FAR
 
 
 def rate_failure(
-    target: Target, case: Case, problem: Problem, features: Features, *, is_shrunk: bool = True
+    target: Target, op: Op, case: Case, problem: Problem, *, is_shrunk: bool = True
 ) -> Priority:
     """The priority of one failure. Unless it `is_shrunk`, nothing unusual in it counts."""
     symptom, kind = problem.symptom, kind_of(problem.symptom)
+    features = features_of(op, case)
     limits = list(_by_code(problem, features))
     if is_shrunk:
-        limits += [*_by_inputs(case, problem, features), *_by_error(target, problem)]
+        limits += [*_by_inputs(op, case, problem, features), *_by_error(target, problem)]
     if limits:
         lowest = max(limits, key=lambda each: LEVELS.index(each.level))
         return Priority(lowest.level, f"{kind.harm}, {lowest.reason}")
@@ -62,9 +65,9 @@ def _by_code(problem: Problem, features: Features) -> Iterator[Priority]:
         yield Priority("normal", "on an illegal call")
 
 
-def _by_inputs(case: Case, problem: Problem, features: Features) -> Iterator[Priority]:
+def _by_inputs(op: Op, case: Case, problem: Problem, features: Features) -> Iterator[Priority]:
     """The limits that come of inputs that models seldom have."""
-    is_result_empty = bool(problem.planned) and not problem.planned[0].numel
+    is_result_empty = bool(problem.planned) and not any(each.numel for each in problem.planned)
     if is_result_empty or "empty" in map(aspect_of, features):
         yield Priority("low", "only with an empty tensor")
     for args in case.calls:
@@ -72,11 +75,11 @@ def _by_inputs(case: Case, problem: Problem, features: Features) -> Iterator[Pri
             yield from _by_values(tensor.parts)
         if any(map(_is_extreme_option, args.values())):
             yield Priority("normal", "only with an extreme option")
-    for name, value in features.items():
-        if value in (ODDLY_STRIDED, FAR_STRIDED):
-            yield Priority("normal", "only with rare strides")
-        elif aspect_of(name) == "rank" and value == "0":
-            yield Priority("normal", "only with a 0-D tensor")
+    if not {ODDLY_STRIDED, FAR_STRIDED}.isdisjoint(features.values()):
+        yield Priority("normal", "only with rare strides")
+    has_scalar = any(not tensor.ndim for tensor in case.tensors.values())
+    if has_scalar and any(not op.spec.all_broken(each) for each in filled_tensors(op, case)):
+        yield Priority("normal", "only with a 0-D tensor")
 
 
 def _by_values(tensor: Tensor) -> Iterator[Priority]:

@@ -154,8 +154,7 @@ class Triage:
         return bool(self._explaining(candidate))
 
     def is_repeat(self, candidate: Candidate) -> bool:
-        found = self._findings.signatures(candidate.symptom.key, with_known=False)
-        return any(each.symptom == candidate.symptom for each in found)
+        return self._findings.has_symptom(candidate.symptom)
 
     def _is_worth_auditing(self, candidate: Candidate, explaining: list[Signature]) -> bool:
         """Whether to check that no other defect hides behind the ones that would explain it."""
@@ -204,7 +203,8 @@ class Triage:
             candidate.record or candidate.is_regression
         )
         # A witness whose shrinking was cut short has a trigger that would pass for another defect.
-        if is_ordinary and not finding.shrunk and self._findings.has_twin_symptom(finding):
+        has_twin = self._findings.has_symptom(finding.problem.symptom, is_known=finding.known)
+        if is_ordinary and not finding.shrunk and has_twin:
             self._fruitless[_sampling_key(candidate)] += 1
             self._left.setdefault(key, []).append(candidate)
             return None

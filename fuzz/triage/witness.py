@@ -69,7 +69,7 @@ def priority_of(runner: Runner, op: Op, candidate: Candidate) -> Priority:
 
     It is at least the failure's own, since that may shrink into a lesser defect.
     """
-    failure = runner.target, candidate.case, candidate.problem, candidate.features
+    failure = runner.target, op, candidate.case, candidate.problem
     own = rate_failure(*failure)
     if own.level == "high":
         return own

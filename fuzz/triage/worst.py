@@ -68,7 +68,7 @@ class Failure(NamedTuple):
 
 def as_failure(reproducer: Reproducer, case: Case, problem: Problem) -> Failure:
     features = features_of(reproducer.op, case)
-    priority = rate_failure(reproducer.runner.target, case, problem, features)
+    priority = rate_failure(reproducer.runner.target, reproducer.op, case, problem)
     return Failure(case, problem, features, priority)
 
 

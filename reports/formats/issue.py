@@ -3,11 +3,13 @@
 import re
 import textwrap
 
+from opwitness.errors import listing
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.finding import Finding
 from opwitness.model.origin import LoweredOrigin
 from opwitness.model.run import Entry
 from opwitness.reports import words
+from opwitness.reports.formats.markdown import fence_for
 from opwitness.reports.formats.sharing import Redactor
 from opwitness.reports.repro.brief import Brief, brief_repro
 from opwitness.reports.repro.common import ReproContext, kind_shown
@@ -29,6 +31,7 @@ _EXPECTED = {
 }
 # A code span, which is kept, or a character that Markdown or a tracker would act on.
 _MARKUP = re.compile(r"(`[\w .=,\[\]-]+`)|[\\`*<&~$@#|]|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
+_NEEDED_VARIABLE = re.compile(r"\$\{(\w+)\?\}")
 _BLOCK_START = re.compile(r"^( +\d*)([-+>=.)])(?=[ >=-]|$)|^( +)(>)")
 
 
@@ -43,12 +46,14 @@ def issue_text(
     ]
     brief = brief_repro(finding, context, MOST_LINES - _LINES_AROUND_CODE - len(facts), support)
     lead = "Run this in the project's folder:" if brief and brief.needs_project else "To reproduce:"
+    if brief and (names := list(dict.fromkeys(_NEEDED_VARIABLE.findall(brief.code)))):
+        lead = f"Set {listing(names)} as your build defines them. {lead}"
     if brief is None:
         size = words.plural(finding.case.elements, "element")
         lead = f"The repro is too long to quote ({size} of input), so `repro.py` is attached:"
         brief = Brief("sh", "python repro.py", needs_project=False)
     code = redactor.without_paths(brief.code)
-    fence = "`" * max(3, *(len(each) + 1 for each in re.findall("`*", code)))
+    fence = fence_for(code)
     title = _title(finding, entry, context, redactor)
     return "\n".join([f"# {title}", "", lead, fence + brief.language, code, fence, "", *facts, ""])
 

@@ -45,9 +45,14 @@ def prose(value: str) -> str:
     return "".join(code(part) if at % 2 else text(part) for at, part in enumerate(parts))
 
 
-def _block(value: str) -> str:
+def fence_for(value: str) -> str:
+    """A code fence that nothing in the text can close."""
     longest = max(map(len, re.findall("`+", value)), default=0)
-    fence = "`" * max(longest + 1, 3)
+    return "`" * max(longest + 1, 3)
+
+
+def _block(value: str) -> str:
+    fence = fence_for(value)
     return "\n".join([fence, *map(printable, value.splitlines()), fence])
 
 

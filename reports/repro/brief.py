@@ -69,7 +69,7 @@ def _shell(
     runs_twice = origin.BRIEF_TEMPLATE and kind_shown(finding).kills_process
     run = "&& ./repro && ./repro at-end" if runs_twice else "&& ./repro"
     compiler, *rest = [word for each in build.shared_commands() for word in ("&&", *each)][1:]
-    words = [f"({compiler}", *rest, "|| exit 125)", run]
+    words = [f"{{ ({compiler}", *rest, ") || (exit 125); }", run]
     headers = (
         f"SUPPORT=${{OPWITNESS_SUPPORT:-{Word('', 'PWD', f'/{support or SUPPORT}').for_shell}}}"
     )

@@ -128,6 +128,30 @@ def test_a_grave_defect_does_not_pass_for_the_minor_one_in_its_case(cli):
     assert cli("gate", "--target", unary_target(f"{FLUSHES}\ny = y + (x > 5)")).code == 1
 
 
+@pytest.mark.thorough
+def test_a_minor_defect_does_not_absorb_a_grave_one_in_a_search(cli):
+    body = "y = torch.where((x.abs() >= 256) & (x.abs() < 900), 0, y).clamp(-1e30, 1e30)"
+    target = ("--target", unary_target(body, supports="float32 contiguous"), "--fail-on", "high")
+    assert cli("fuzz", *target, *SEARCH, "--cases", 3000).code == 1
+
+
+def test_a_resumed_run_can_raise_a_priority(cli):
+    def search(body, cases):
+        target = ("--target", unary_target(body, supports="float32 contiguous"))
+        flags = ("--fail-on", "normal", "--out", "run", "--resume", "--cases", cases)
+        return cli("fuzz", *target, *SEARCH, *flags).code
+
+    assert search("if x.numel() == 0: raise ValueError('size')", 300) == 0
+    assert [each["priority"] for each in read_run("run")["findings"]] == ["low"]
+    assert search("if x.numel() != 1: raise ValueError('size')", 600) == 1
+
+
+def test_a_tensor_that_must_be_0d_is_ordinary(cli):
+    Path("k.py").write_text("KERNELS = {'aten.fill.Tensor': lambda x, value: x * 0 + value + 1}")
+    given = case("aten.fill.Tensor", self=tensor([1.0]), value=tensor(2.0))
+    assert replayed(cli, given, "python:k.py")["priority"] == "high"
+
+
 def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cli):
     """The first failure is on an empty tensor, and shrinking cannot get from it to the other."""
     body = "if x.numel() in (0, 6):\n    raise ValueError('not that size')"

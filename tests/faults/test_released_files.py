@@ -48,6 +48,11 @@ def test_its_run_is_reported_replayed_and_resumed(cli, monkeypatch):
     assert holds(read_run("run")["findings"], stored["findings"])
 
 
+def test_its_findings_have_no_priority_and_so_block_at_any(cli):
+    resumed = ("--cases", 10, "--out", "run", "--resume", "--fail-on", "high")
+    assert cli("fuzz", "aten.neg.default", *FLAGS, *resumed).code == 1
+
+
 def test_its_corpus_passes_and_excuses_no_garbage(cli):
     result = cli("gate", *TARGET, "--strict")
     assert result.code == 0 and "3 with known defects" in result.out

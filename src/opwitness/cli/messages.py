@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import click
 
+from opwitness.errors import printable
+
 
 def as_line(text: str) -> str:
     """One line, which neither a terminal nor a CI runner will act on."""
-    from opwitness.reports.words import printable
-
     # GitHub runs a line that begins with `::` as a command, however far it is indented.
     return re.sub(r"^(\s*)::", r"\1\\x3a:", printable(text))
 

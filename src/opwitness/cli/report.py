@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from opwitness.cli import options
+from opwitness.cli.messages import warn
 from opwitness.reports.formats import FORMATS, format_for
 
 if TYPE_CHECKING:
@@ -54,7 +55,6 @@ def report(
     has passed.
     """
     from opwitness.model.run import read_run
-    from opwitness.reports import words
     from opwitness.reports.formats.run_files import RunFiles
     from opwitness.reports.store.comparison import compare_runs
     from opwitness.reports.store.merge import merge_runs
@@ -68,8 +68,7 @@ def report(
         replay = partial(_replay, run, folders, baseline, target, imports, timeout)
         run = compare_runs(earlier, run, replay)
         if run.comparison and run.comparison.is_of_another_target:
-            warning = f"the baseline is a run on {earlier.target}, and not on {run.target}"
-            click.echo(words.printable(f"warning: {warning}"), err=True)
+            warn(f"the baseline is a run on {earlier.target}, and not on {run.target}")
     text = FORMATS[form or format_for(out_file)].write(run, RunFiles(home, folders))
     if out_file:
         write_atomically(out_file, text)

@@ -94,7 +94,9 @@ class Entry(msgspec.Struct, dict=True):
         return cells_of(self.features, self.extent).union(self.other_cells)
 
     def blocks_at(self, fail_on: Level) -> bool:
-        return self.under_test and self.status == "new" and is_at_least(self.priority, fail_on)
+        """One that its run did not rate may have any priority."""
+        matters = is_at_least(self.priority, fail_on) or self.priority_reason == UNRATED.reason
+        return self.under_test and self.status == "new" and matters
 
     def absorbs(self, other: "Entry") -> bool:
         witness = Occurrence(other.signature.symptom, other.features, other.error)
