@@ -87,7 +87,7 @@ class Trigger:
         rules = [each for each in self.route if aspect_of(each) == RULE]
         if aspect == "rank":  # A layout needs its rank, and the other operands must then match.
             rank = self.features[name]
-            return any(self.features[f"{each}.rank"] == rank for each in layouts if rank != "0")
+            return any(self.features.get(f"{each}.rank") == rank for each in layouts if rank != "0")
         if aspect in ("sized", "fraction"):
             return subject in layouts if aspect == "sized" else f"{subject}.tiny" in self.route
         is_ruled = any(each.startswith(subject.replace("_", "-")) for each in rules)

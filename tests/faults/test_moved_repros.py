@@ -81,6 +81,8 @@ def test_a_c_repro_needs_only_the_run_and_the_project(tmp_path, monkeypatch):
     for ran in (without_opwitness(["sh", "-c", line], home), run_issue(home, project, PIN="1")):
         assert ran.returncode == 1 and "heap-buffer-overflow" in ran.stderr
     assert "48214821" not in (home / "issue.md").read_text()
+    assert run_issue(home, project).returncode == COULD_NOT_RUN
+    assert "Set PIN as your build" in (home / "issue.md").read_text()
 
     (project / "src/neg.h").write_text(NEGATE)
     assert status_of(home) == run_issue(home, project, PIN="1").returncode == 0
