@@ -4,6 +4,7 @@ A witness is so small that it can fit by chance, so each hypothesis must also pr
 gives for other values in the witness's structure.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -29,6 +30,7 @@ _OTHER_PAYLOADS = 3
 _AS_SIGNED, _IN_FLOAT32 = "reads uint8 as signed", "computes in float32"
 # Mistakes that a helper for converting elements makes, and so shares with other ops.
 SHARED_MISTAKES = (_AS_SIGNED, _IN_FLOAT32)
+_FLOAT32_ERROR = 1e-4  # What rounding to it may add up to in a witness.
 _WIDER_THAN_FLOAT32 = ("float64", "int64", "int32")
 
 
@@ -65,14 +67,19 @@ def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str,
 def _holds_only_float32(samples: Sequence[_Sample], problem: Problem) -> bool:
     """Whether a wide result is a little off, and has only float32's digits for every payload."""
     results = [outputs[problem.assertion.output or 0] for _, outputs in samples]
-    if not problem.error or problem.error.is_gross or results[0].dtype not in _WIDER_THAN_FLOAT32:
+    wrong = problem.furthest
+    if not wrong or results[0].dtype not in _WIDER_THAN_FLOAT32:
+        return False
+    if not math.isclose(wrong.got, wrong.expected, rel_tol=_FLOAT32_ERROR):
         return False
     has_many_digits = is_float(results[0].dtype) or np.abs(results[0].numbers()).max() > 2**24
-    return bool(has_many_digits) and all(_through_float32(each) == each for each in results)
+    return bool(has_many_digits) and all(
+        _through_float32(each).data == each.data for each in results
+    )
 
 
 def _through_float32(tensor: Tensor) -> Tensor:
-    return tensor.astype("float32").astype(tensor.dtype)
+    return tensor.contiguous().astype("float32").astype(tensor.dtype)
 
 
 def reads_stray_memory(runner: Runner, op: Op, case: Case, problem: Problem) -> bool:

@@ -73,6 +73,8 @@ def _by_inputs(op: Op, case: Case, problem: Problem, features: Features) -> Iter
     for args in case.calls:
         for _, tensor in tensors_in(args):
             yield from _by_values(tensor.parts)
+            if kind_of(problem.symptom).stops and _has_least_integer(tensor):
+                yield Priority("normal", "only with an extreme integer")
         if any(map(_is_extreme_option, args.values())):
             yield Priority("normal", "only with an extreme option")
     if not {ODDLY_STRIDED, FAR_STRIDED}.isdisjoint(features.values()):
@@ -103,6 +105,12 @@ def _by_values(tensor: Tensor) -> Iterator[Priority]:
         most > limits.largest / _BELOW_OVERFLOW
     ):
         yield Priority("normal", "only with a very large or very small value")
+
+
+def _has_least_integer(tensor: Tensor) -> bool:
+    """It has no negation, so dividing it by -1 traps. As a quantized code it is ordinary."""
+    numpy = DTYPES[tensor.dtype].numpy
+    return numpy.kind == "i" and bool((tensor.flat == np.iinfo(numpy).min).any())
 
 
 def _is_extreme_option(value: object) -> bool:

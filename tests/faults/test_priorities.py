@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.trigger_words import Trigger
 from support import bag, case, longs, neg, python_target, read_run, save, tensor, unary_target
 
 SEARCH = ("--cases", 300, "--seed", 1, "--jobs", 1, "--no-history")
@@ -144,6 +146,12 @@ def test_a_resumed_run_can_raise_a_priority(cli):
     assert search("if x.numel() == 0: raise ValueError('size')", 300) == 0
     assert [each["priority"] for each in read_run("run")["findings"]] == ["low"]
     assert search("if x.numel() != 1: raise ValueError('size')", 600) == 1
+
+
+def test_a_trigger_with_a_strided_out_is_put_into_words():
+    features = {"self.rank": "3", "out.layout": "sliced", "out.sized": "yes"}
+    trigger = Trigger({name: (value,) for name, value in features.items()}, {}, features)
+    assert trigger.words(all_ops()["aten.neg.out"], neg([1.0])) == "needs 3-D self and sliced out"
 
 
 def test_a_tensor_that_must_be_0d_is_ordinary(cli):

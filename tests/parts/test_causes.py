@@ -68,6 +68,11 @@ def in_float32(op, category, route):
             True,
         ),
         (in_float32("ceil", "pointwise", {}), in_float32("floor", "pointwise", {}), True),
+        (
+            finding("max", "value", {"self.nan": "yes"}, category="reduction"),
+            finding("argmin", "value", {"self.nan": "yes", "self.rank": "0"}, category="reduction"),
+            True,
+        ),
         (in_float32("ceil", "pointwise", {}), in_float32("sum", "reduction", {}), False),
         (
             finding("mm", "memory", site="k.c:3", pointer="null"),

@@ -6,6 +6,8 @@ linked by a chain of shared keys, are a group.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -32,7 +34,7 @@ from opwitness.model.routes import (
 )
 from opwitness.model.signature import digest
 
-_LAYOUT, _ILLEGAL, _DTYPE = "layout", "illegal", "dtype"
+_LAYOUT, _ILLEGAL, _EMPTY, _NON_FINITE, _DTYPE = "layout", "illegal", "empty", "non-finite", "dtype"
 _ELEMENTWISE = "pointwise"
 _LINE = re.compile(r".+\.\w+:\d+")
 
@@ -47,84 +49,108 @@ def causes_of(
     is_outside_contract: bool = False,
 ) -> tuple[str, ...]:
     """A finding's keys. `category` is its op's first set, and `mistakes` are diagnoses."""
+    defect = _Defect(symptom, route, category)
+    keys = defect.keys()
     if is_outside_contract and not kind_of(symptom).stops:  # The call may as well be legal.
-        symptom, route = replace(symptom, rule=None), without_aspects(route, [RULE])
-    subject = _subject(symptom, route)
-    keys = [
-        _within_family(symptom, route, subject),
-        *_across_ops(symptom, route, subject, category),
-    ]
-    for mistake in mistakes:
-        scope = category if category == _ELEMENTWISE else family_of(symptom.op)
-        keys.append((symptom.path, mistake, scope))
+        keys += _Defect(
+            replace(symptom, rule=None), without_aspects(route, [RULE]), category
+        ).keys()
+    scope = category if category == _ELEMENTWISE else defect.ops
+    keys += [(symptom.path, mistake, scope) for mistake in mistakes]
     if symptom.pointer:  # One bad pointer may fault in several lines.
-        keys.append((symptom.path, family_of(symptom.op), symptom.pointer))
+        keys.append((symptom.path, defect.ops, symptom.pointer))
     if is_planned_from_fake:  # The kernel only suffers from what the fake kernel gets wrong.
-        keys.append((FAKE.name, family_of(symptom.op), subject))
+        keys.append((FAKE.name, defect.ops, defect.need))
     return tuple(dict.fromkeys(map(digest, keys)))
 
 
-def _subject(symptom: Symptom, route: Route) -> Key:
-    """The condition that most likely names the cause, where the others only lead to it."""
-    kind, aspects = kind_of(symptom), set(map(aspect_of, route))
-    dtypes = {family(name, route[name]) for name in route if route[name][0] in DTYPES}
-    traits = [name for name in route if aspect_of(name) == TRAIT and BROADCASTING not in name]
-    mode = next((name for name in (INFERENCE, DYNAMIC) if name in route), derived_call_in(route))
-    reads_memory = kind.depends_on_memory(symptom) and path_of(symptom).has_values
-    if reads_memory and (layouts_in(route) or ANY_LAYOUT in route):
-        return (_LAYOUT,)
-    if symptom.rule or RULE in aspects:
-        return (_ILLEGAL,)
-    if mode:
-        return (mode,)
-    if "empty" in aspects:
-        return ("empty",)
-    if dtypes:
-        return _DTYPE, "half" if "half" in dtypes else min(dtypes)
-    if traits:
-        return (traits[0],)
-    if any(aspect_of(name) == "rank" and route[name] == ("0",) for name in route):
-        return ("0-D",)
-    return ("non-finite",) if aspects & {"nan", "inf"} else ()
+@dataclass
+class _Defect:
+    symptom: Symptom
+    route: Route
+    category: str
 
+    def __post_init__(self) -> None:
+        self.kind, self.path = kind_of(self.symptom), path_of(self.symptom)
+        self.ops = family_of(self.symptom.op)
+        self.related_ops = self.category or self.ops
 
-def _within_family(symptom: Symptom, route: Route, subject: Key) -> Key:
-    """Related ops share their code, so one gap in it shows through any argument or message."""
-    kind, path, ops = kind_of(symptom), path_of(symptom), family_of(symptom.op)
-    # A fake kernel is often the decomposition itself, so it shares defects that need no data.
-    needs_data = kind.depends_on_payload or kind.kills_process or subject == (_ILLEGAL,)
-    name = FAKE.name if path.is_composite and not needs_data else symptom.path
-    if not subject:
-        place = symptom.site if kind.is_located(symptom, route) else None
-        return name, ops, kind.name, place, symptom.output if kind.is_metadata else None
-    # Code that stops on a dtype has a gap, and code that goes on has a slip.
-    is_gap = subject[0] == _DTYPE and path.has_values and kind.stops
-    return (name, ops, subject, "stops") if is_gap else (name, ops, subject)
+    def keys(self) -> list[Key]:
+        return [self._in_its_family(), *self._by_site(), *self._by_need()]
 
+    @cached_property
+    def need(self) -> tuple[str, ...]:
+        """The condition that most likely names the cause, where the others only lead to it."""
+        route, aspects = self.route, set(map(aspect_of, self.route))
+        reads_memory = self.kind.depends_on_memory(self.symptom) and self.path.has_values
+        if reads_memory and (layouts_in(route) or ANY_LAYOUT in route):
+            return (_LAYOUT,)
+        if self.symptom.rule or RULE in aspects:
+            return (_ILLEGAL,)
+        if mode := next((each for each in (INFERENCE, DYNAMIC) if each in route), None):
+            return (mode,)
+        if derived := derived_call_in(route):
+            return (derived,)
+        if "empty" in aspects:
+            return (_EMPTY,)
+        if dtypes := {family(name, route[name]) for name in route if route[name][0] in DTYPES}:
+            return _DTYPE, "half" if "half" in dtypes else min(dtypes)
+        if traits := [n for n in route if aspect_of(n) == TRAIT and BROADCASTING not in n]:
+            return (traits[0],)
+        if aspects & {"nan", "inf"}:
+            return (_NON_FINITE,)
+        if any(aspect_of(name) == "rank" and route[name] == ("0",) for name in route):
+            return ("0-D",)
+        options = [name for name in route if not aspect_of(name)]
+        return tuple(options) if self.kind.is_located(self.symptom, route) else ()
 
-def _across_ops(symptom: Symptom, route: Route, subject: Key, category: str) -> Iterator[Key]:
-    kind, path, related = kind_of(symptom), path_of(symptom), category or family_of(symptom.op)
-    if site := symptom.site:
+    def _in_its_family(self) -> Key:
+        """Related ops share their code, so one gap in it shows through any argument or message."""
+        symptom, kind, need = self.symptom, self.kind, self.need
+        # A fake kernel is often the decomposition itself, so it shares defects that need no data.
+        needs_data = kind.depends_on_payload or kind.kills_process or need == (_ILLEGAL,)
+        path = FAKE.name if self.path.is_composite and not needs_data else symptom.path
+        if not need:
+            site = symptom.site if kind.is_located(symptom, self.route) else None
+            return path, self.ops, kind.name, site
+        # Code that stops on a dtype lacks it, which is not the mistake of code that gets it wrong.
+        lacks_dtype = need[0] == _DTYPE and self.path.has_values and kind.stops
+        return (path, self.ops, need, "stops") if lacks_dtype else (path, self.ops, need)
+
+    def _by_site(self) -> Iterator[Key]:
+        path, site, need = self.path.name, self.symptom.site, self.need
+        if site is None:
+            if self.kind.stops and need[:1] in ((), (_DTYPE,)):
+                yield path, self.ops, self.kind.name
+            return
         # A shared check, a message or a bare signal has as many causes as ways to reach it.
-        if _LINE.fullmatch(site) and not kind.stops:
-            yield symptom.path, site
-        elif subject or _LINE.fullmatch(site):
-            yield symptom.path, site, subject
-        if kind.is_located(symptom, route):
-            yield symptom.path, site, family_of(symptom.op) if subject else related
-    rules = [name.removesuffix(f".{RULE}") for name in route if aspect_of(name) == RULE]
-    if subject == (_ILLEGAL,) and not path.is_composite:
-        # Eager and fake part ways on a call that one of them should have refused.
-        yield path.is_pytorch, symptom.rule or rules[0], related
-        if kind.stops and not path.has_values:  # Fake kernels share their checks.
-            yield symptom.path, symptom.rule
-    if subject == (_LAYOUT,) and f"{BROADCASTING}.{TRAIT}" in route:
-        yield symptom.path, BROADCASTING
-    if category == _ELEMENTWISE:  # These ops share the code that promotes and lays out results.
-        if kind.is_metadata and path.infers_metadata and not symptom.site:
-            yield FAKE.name, kind.name, category
-        elif f"{MIXED_DTYPES}.{TRAIT}" in route and subject != (_LAYOUT,):
-            yield symptom.path, kind.name, category, subject
+        if _LINE.fullmatch(site) and not self.kind.stops:
+            yield path, site
+        elif need or _LINE.fullmatch(site):
+            yield path, site, need
+        if self.kind.is_located(self.symptom, self.route):
+            yield path, site, self.ops if need else self.related_ops
+
+    def _by_need(self) -> Iterator[Key]:
+        """The keys for code that is shared more widely: by several needs, or several families."""
+        kind, path, route, need = self.kind, self.path, self.route, self.need
+        if need == (_ILLEGAL,) and not path.is_composite:
+            rules = [name.removesuffix(f".{RULE}") for name in route if aspect_of(name) == RULE]
+            # Eager and fake part ways on a call that one of them should have refused.
+            yield path.is_pytorch, self.symptom.rule or rules[0], self.related_ops
+            if kind.stops and not path.has_values:  # Fake kernels share their checks.
+                yield path.name, self.symptom.rule
+        if need == (_LAYOUT,):  # All ops broadcast, and resize their outputs, in one way.
+            yield from ((path.name, n) for n in (f"{BROADCASTING}.{TRAIT}", DYNAMIC) if n in route)
+        if need in ((_EMPTY,), (_NON_FINITE,)) and not self.symptom.site:
+            yield path.name, kind.name, self.related_ops, need
+        if need[:1] == (_DTYPE,) and kind.depends_on_payload:  # As `var` and `var_mean` do.
+            yield path.name, self.category, *self.ops.split()[:2], "backward" in self.ops, need
+        is_elementwise = self.category == _ELEMENTWISE  # These promote and lay out in one way.
+        if kind.is_metadata and path.infers_metadata and need != (_ILLEGAL,):
+            yield FAKE.name, kind.name, self.category if is_elementwise else self.ops
+        elif is_elementwise and f"{MIXED_DTYPES}.{TRAIT}" in route and need != (_LAYOUT,):
+            yield path.name, kind.name, self.category, need
 
 
 def group_names(causes: Sequence[Sequence[str]]) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 # What tells an op from its siblings: a rank, a width, a dtype or a way to call it.
 _VARIES = re.compile(
-    r"(?<=[a-z])\dd|(\d|N)?[Bb]it(?!wise)|byte|^native_|_(copy|forward|only|out|v\d|function)(?=_|$)"
+    r"(?<=[a-z])\dd|(\d|N)?[Bb]it(?!wise)|byte|^(native|log)_|_(copy|forward|only|out|v\d|function)(?=_|$)"
     r"|FloatOrHalf|Float|Half|Bfloat16"
 )
 
