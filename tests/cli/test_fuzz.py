@@ -52,7 +52,7 @@ def test_the_main_job_finds_pytorchs_defects_and_does_not_block(bag_run):
     assert dtype["trigger"] == "needs int64 indices with int32 offsets"
     assert shape["trigger"] == "needs bfloat16 weight and mode=sum"
     assert max(each["elements"] for each in (dtype, shape, crash)) <= 3
-    assert dtype["trigger"] in result.stdout
+    assert result.stdout.startswith("The kernels under test (bundled) passed")
     assert "run/report.html" in result.stdout
 
 

@@ -52,6 +52,7 @@ def cluster(tmp_path):
 def test_a_cluster_that_loses_a_worker_finds_what_a_local_run_does(cli, cluster, tmp_path):
     address, doomed = cluster
     flags = ["--target", python_target("k.py", KERNEL), "--cases", "8000", "--seed", "3"]
+    flags.append("--no-history")  # Or the second run would also count its replays of the first.
     command = [*COMMAND, "fuzz", *flags, "--scheduler", address, "--out", "remote"]
     remote = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     try:

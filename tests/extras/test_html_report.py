@@ -124,7 +124,7 @@ def test_markup_stays_text_and_thousands_of_findings_are_paged(cli, show):
     secret.write_text("not part of the run")
     first = run["findings"][0] | {"op": HOSTILE, "trigger": HOSTILE, "test": "../secret.txt"}
     copies = [
-        first | {"id": f"{n:08}", "group": f"{n}", "op": f"{HOSTILE}{n}"} for n in range(2000)
+        first | {"id": f"{n:08}", "causes": [f"{n}"], "op": f"{HOSTILE}{n}"} for n in range(2000)
     ]
     (folder / "run.json").write_text(json.dumps(run | {"findings": copies, "target": HOSTILE}))
     assert cli("report", folder, "--format", "html", "--out", "all.html").code == 0

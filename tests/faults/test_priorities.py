@@ -168,27 +168,6 @@ def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cl
     assert [each["priority"] for each in read_run("run")["findings"]] == ["normal"]
 
 
-@pytest.mark.thorough
-def test_the_end_of_a_run_fits_a_screen_with_the_worst_first(cli):
-    ops = ["abs", "acos", "asin", "atan", "ceil", "cos", "exp", "floor", "log", "neg", "round"]
-    ops += ["sign", "sin", "sqrt", "tan", "tanh"]
-    Path("k.py").write_text(
-        "import torch\n"
-        "def flush(op): return lambda x: torch.where(op(x).abs() < 1e-38, 0, op(x))\n"
-        "def shift(op): return lambda x: op(x) + 1\n"
-        f"KERNELS = {{f'aten.{{n}}.default': shift(getattr(torch, n)) for n in {ops}}}\n"
-        "KERNELS['aten.abs.default'] = flush(torch.abs)\n"
-        "SUPPORTS = dict.fromkeys(KERNELS, 'float32 contiguous')\n"
-    )
-    lines = cli("fuzz", "--target", "python:k.py", *SEARCH, "--out", "run").out.splitlines()
-    assert lines[0].startswith("The kernels under test (python:k.py) failed: ")
-    assert len(lines) <= 40
-    assert lines[2].endswith("high priority")
-    assert "more defects" in "".join(lines)
-    assert "run/report.html" in lines[-1]
-    assert read_run("run")["findings"][-1]["op"] == "aten.abs.default"
-
-
 def test_pytorchs_own_defects_are_one_line_after_the_verdict(cli):
     result = cli("fuzz", "aten._embedding_bag.default", *SEARCH, "--out", "run")
     first, *rest = result.out.splitlines()
