@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.fuzz.shrink.sort_key import sort_key
+from opwitness.fuzz.triage.priority import has_extreme_values
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.finding import Finding, Worst
 from opwitness.model.priority import LEVELS, Level, is_at_least
@@ -80,7 +81,7 @@ class FindingSet:
             finding = _merged(twin, finding)
             if source and (extent := finding.signature.extent):
                 finding = _with_extent(finding, extent.widened(source))
-        replaced = [each for each in alike.values() if finding.absorbs(each)]
+        replaced = [each for each in alike.values() if _supersedes(finding, each)]
         for each in replaced:
             del alike[each.signature.id]
             finding = _with_extent(_as_bad_as(finding, each), _joined_extent(finding, each))
@@ -140,6 +141,12 @@ def _is_same(signature: Signature, is_known: bool, finding: Finding) -> bool:
     mine, theirs = signature.symptom, finding.signature.symptom
     is_elsewhere = mine.site != theirs.site and mine.stable_site == theirs.stable_site
     return is_known == finding.known and not (is_elsewhere and signature.has_one_cause)
+
+
+def _supersedes(new: Finding, old: Finding) -> bool:
+    """A wrong value that takes an overflow to show says less than one that ordinary values do."""
+    is_less_ordinary = has_extreme_values(new.case) and not has_extreme_values(old.case)
+    return new.absorbs(old) and not (new.signature.kind.depends_on_payload and is_less_ordinary)
 
 
 def _merged(old: Finding, new: Finding) -> Finding:

@@ -54,6 +54,10 @@ def rate_failure(
     return Priority("high", f"{kind.harm} on an ordinary legal call")
 
 
+def has_extreme_values(case: Case) -> bool:
+    return any(any(_by_values(tensor.parts)) for tensor in case.tensors.values())
+
+
 def _by_code(problem: Problem, features: Features) -> Iterator[Priority]:
     """The limits that come of code, or of calls, that no model should meet."""
     symptom = problem.symptom

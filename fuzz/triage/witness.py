@@ -20,6 +20,7 @@ from opwitness.fuzz.triage import describe, unconfirmed
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer, shrink
+from opwitness.fuzz.triage.worst import as_failure, without_extreme_values
 from opwitness.model.case import Case
 from opwitness.model.dtypes import HALVES
 from opwitness.model.extent import Occurrence
@@ -195,7 +196,7 @@ class _FindingMaker:
         """The shrunk finding; `None` if time runs out, or it passes in a fresh process."""
         if (shrunk := self._in_time(self._shrink, candidate)) is None:
             return None
-        reproducer, problem = shrunk
+        reproducer, problem = self._in_time(self._shrink_ordinary_twin, *shrunk) or shrunk
         if (finding := self._in_time(describe.describe, reproducer, problem)) is None:
             return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
         if finding.signature.explains(candidate.occurrence):
@@ -229,6 +230,15 @@ class _FindingMaker:
             if final := confirm(runner, op.spec, reproducer.case, reproducer.symptom, tries):
                 return reproducer, final
         return None
+
+    def _shrink_ordinary_twin(
+        self, reproducer: Reproducer, problem: Problem
+    ) -> tuple[Reproducer, Problem] | None:
+        """Shrink again from ordinary values, if the witness's extreme ones are not needed."""
+        if not (reproducer.effort.explains and reproducer.shrinker.is_minimal):
+            return None
+        twin = without_extreme_values(reproducer, as_failure(reproducer, reproducer.case, problem))
+        return twin and self._shrink(Candidate.of(self._op, twin.case, twin.problem))
 
     def _stands_apart(self, case: Case, symptom: Symptom, known: Signature) -> bool:
         """Whether the same values pass in a plain layout and dtype, unlike the known defect's."""

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from opwitness.fuzz.generation.features import features_of
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
-from opwitness.fuzz.triage.priority import rate_failure
+from opwitness.fuzz.triage.priority import has_extreme_values, rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.dtypes import DTYPES, Array, is_float
@@ -78,9 +78,26 @@ def _with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure
     if is_settled or not reproducer.kind.depends_on_payload:
         return []
     case = witness.case
-    positive = edit_tensors(case, case.tensors, lambda t: t.with_parts(np.abs(t.parts.numbers())))
+    positive = edit_tensors(case, case.tensors, _without_signs)
     cases = [positive, *_refilled(witness, case, (*_FILLERS, *_FILLERS_FOR_SIGNS) * 2)]
     return _failures(reproducer, [each for each in cases if each != case])
+
+
+def _without_signs(tensor: Tensor) -> Tensor:
+    values = tensor.parts.numbers()
+    if values.dtype.kind == "i":  # The least integer has no negation.
+        values = np.maximum(values, -np.iinfo(tensor.flat.dtype).max)
+    return tensor.with_parts(np.abs(values))
+
+
+def without_extreme_values(reproducer: Reproducer, witness: Failure) -> Failure | None:
+    """A failure that has the witness's structure, and none of the extreme values that it has.
+
+    Shrinking keeps only the top bits of a large number, and so may be left with an overflow
+    where the defect is in the low bits.
+    """
+    alike = _with_other_values(reproducer, witness) if has_extreme_values(witness.case) else []
+    return next((each for each in alike if not has_extreme_values(each.case)), None)
 
 
 def find_worst(reproducer: Reproducer, witness: Failure) -> tuple[Failure, list[Failure]]:

@@ -3,9 +3,15 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.triage.describe import as_unshrunk
+from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.fuzz.triage.trigger_words import Trigger
+from opwitness.model.problem import Assertion, Problem, Symptom
+from opwitness.model.signature import Signature
+from opwitness.oracles.targets.registry import load_target
 from support import bag, case, longs, neg, python_target, read_run, save, tensor, unary_target
 
 SEARCH = ("--cases", 300, "--seed", 1, "--jobs", 1, "--no-history")
@@ -18,6 +24,12 @@ def total(x, dim, keepdim=False, dtype=None):
     if x.dtype != torch.float16 or right.numel() != 1 or not x.numel():
         return right
     return torch.full_like(right, float(np.cumsum(x.numpy(), dtype=np.float16)[-1]))
+KERNELS = {"aten.sum.dim_IntList": total}
+"""
+FLOAT_SUM = """
+import torch
+def total(x, dim, keepdim=False, dtype=None):
+    return torch.sum(x.float(), dim, keepdim).to(dtype or x.dtype)
 KERNELS = {"aten.sum.dim_IntList": total}
 """
 
@@ -98,6 +110,32 @@ def test_a_sign_stays_in_a_trigger_that_needs_it(cli):
 )
 def test_a_diagnosis_reads_as_the_cause(cli, body, given, diagnosis):
     assert replayed(cli, given, unary_target(body))["diagnosis"] == diagnosis
+
+
+def test_an_overflow_gives_way_to_the_ordinary_values_that_fail_too(cli):
+    Path("k.py").write_text(FLOAT_SUM)
+    given = case("aten.sum.dim_IntList", self=tensor([-(2**61), -(2**63)], "int64"), dim=(0,))
+    finding = replayed(cli, given, "python:k.py")
+    assert finding["trigger"] == "needs a large value in self"
+    assert finding["diagnosis"] == ["computes in float32"]
+
+
+def test_a_finding_that_needs_an_overflow_replaces_no_ordinary_one():
+    op, target = all_ops()["aten.neg.default"], load_target("bundled")
+
+    def finding(value, route):
+        symptom = Symptom(op.name, "kernel", "value", 0)
+        problem = Problem(symptom, "wrong", Assertion("value"))
+        made = as_unshrunk(target, op, neg([value], "int64"), problem)
+        return replace(made, signature=Signature(symptom, (dict.fromkeys(route, ("yes",)),)))
+
+    def ids_left(value):
+        findings = FindingSet()
+        findings.add(finding(-(2**25), ["self.large"]))
+        findings.add(finding(value, ["self.large", "self.negative"]))
+        return len(list(findings))
+
+    assert (ids_left(-(2**26)), ids_left(-(2**63))) == (1, 2)
 
 
 def test_strides_that_address_nothing_are_not_said_to_be_ignored(cli):
