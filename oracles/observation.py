@@ -103,7 +103,11 @@ class Observation:
         symptom = Symptom(schema.op, self.path.name, kind.name, output, **place)
         assertion = replace(assertion, is_traced=self.outcome.least is not None)
         dtype = call.eager.outputs[0].dtype if call.eager.outputs else None
-        return Problem(symptom, detail, assertion, call.index, result_dtype=dtype)
+        results = call.eager.outputs or call.fake.outputs
+        is_empty = bool(results) and not results[0].numel
+        return Problem(
+            symptom, detail, assertion, call.index, result_dtype=dtype, is_result_empty=is_empty
+        )
 
     def located(self, kind: Kind, detail: str) -> Problem:
         """A problem at the site where the path refused the call or died."""

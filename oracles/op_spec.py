@@ -89,6 +89,11 @@ class OpSpec:
         """The op whose eager runs say what this one's results should be."""
         return self.variant.functional if self.variant else self.judged_by or self
 
+    @property
+    def variant_outs(self) -> tuple[str, ...]:
+        """The `out` arguments of an op that also has a functional form."""
+        return self.schema.outs if self.variant else ()
+
     @cached_property
     def reference_rules(self) -> ReferenceRules:
         source = self.reference_op

@@ -30,6 +30,7 @@ from opwitness.model.support import cell_for
 from opwitness.model.tensor import Tensor
 
 PLANNED_DTYPE = "the planned output.dtype"
+EXPLICIT_NONE = "None"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")
 _SPECIAL_ASPECTS = ("nan", "inf", "large", "tiny", "empty", "offset")
@@ -121,7 +122,7 @@ def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
     if parameter.is_default(value):
         return None
     if value is None:
-        return None if parameter.required else "None"
+        return None if parameter.required and parameter.type != "bool" else EXPLICIT_NONE
     if isinstance(value, Alias):
         return value.name
     if parameter.type == "Device" and not parameter.optional:

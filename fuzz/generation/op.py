@@ -25,6 +25,7 @@ class Trait:
     key: str  # Stored in corpora and hashed into ids, so it never changes.
     holds: Callable[[Args], object]
     implies: tuple[str, ...] = ()  # Features that a trigger need not mention beside it.
+    is_rare: bool = False  # Models have no use for it, so a defect that needs it matters less.
 
     @property
     def words(self) -> str:

@@ -19,9 +19,9 @@ from opwitness.model.causes import causes_of
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Description, Finding, Worst
-from opwitness.model.kinds import kind_of
+from opwitness.model.kinds import CRASH, kind_of
 from opwitness.model.paths import FAKE, path_of
-from opwitness.model.priority import is_at_least
+from opwitness.model.priority import Priority, is_at_least
 from opwitness.model.problem import Problem
 from opwitness.model.routes import Features, Route
 from opwitness.model.signature import Signature
@@ -110,7 +110,10 @@ def as_unshrunk(target: Target, op: Op, case: Case, problem: Problem, rate: floa
     features = features_of(op, case)
     signature = Signature.of(unusual_route(features), Occurrence.of(problem, features))
     shows = Showing.of(problem, is_steady=rate == 1, flaky=rate < 1)
-    description = Description(signature, shows, NOT_SHRUNK, rate=rate)
+    # An earlier call may have damaged the process, and that call is then the defect.
+    is_stray_crash = not rate and kind_of(problem.symptom) is CRASH
+    priority = Priority("normal", "a crash that was seen only once") if is_stray_crash else None
+    description = Description(signature, shows, NOT_SHRUNK, rate=rate, priority=priority)
     return as_described(target, op, case, problem, description)
 
 
@@ -127,11 +130,14 @@ def as_described(
     symptom = problem.symptom
     owner, features = target.owner(op.name, symptom.path), features_of(op, case)
     is_shrunk, broken = description.trigger != NOT_SHRUNK, op.spec.broken_rules(case)
+    route = description.signature.routes[0] if is_shrunk else {}
+    mistakes = [each for each in description.diagnosis if each in SHARED_MISTAKES]
+    mistakes += [trait.key for trait in op.traits if trait.is_rare and trait.feature in route]
     causes = causes_of(
         symptom,
-        description.signature.routes[0] if is_shrunk else {},
+        route,
         category=next(iter(op.sets), ""),
-        mistakes=[each for each in description.diagnosis if each in SHARED_MISTAKES],
+        mistakes=mistakes,
         is_outside_contract=any(rule and not rule.enforced for rule in broken),
         is_planned_from_fake=case.plan.source == FAKE.name,
     )

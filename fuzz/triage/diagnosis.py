@@ -27,10 +27,11 @@ Misreading = Callable[[Tensor], Tensor]
 _Sample = tuple[Args, Sequence[Tensor]]
 
 _OTHER_PAYLOADS = 3
-_AS_SIGNED, _IN_FLOAT32 = "reads uint8 as signed", "computes in float32"
+_AS_SIGNED = "reads uint8 as signed"
+_IN_FLOAT32, _IN_FLOAT64 = "computes in float32", "computes in float64"
 # Mistakes that a helper for converting elements makes, and so shares with other ops.
-SHARED_MISTAKES = (_AS_SIGNED, _IN_FLOAT32)
-_FLOAT32_ERROR = 1e-4  # What rounding to it may add up to in a witness.
+SHARED_MISTAKES = (_AS_SIGNED, _IN_FLOAT32, _IN_FLOAT64)
+_FLOAT32_ERROR, _FLOAT64_ERROR = 1e-4, 1e-13  # What rounding may add up to in a witness.
 _WIDER_THAN_FLOAT32 = ("float64", "int64", "int32")
 
 
@@ -59,9 +60,23 @@ def diagnose(runner: Runner, op: Op, case: Case, problem: Problem) -> tuple[str,
         if predicts(labels, misread) and not predicts(labels, control):
             found.append(words)
             break
-    if not found and _holds_only_float32(samples, problem):
-        found.append(_IN_FLOAT32)
+    in_float64 = _holds_only_float64(samples, problem)
+    if not found and in_float64 != _holds_only_float32(
+        samples, problem
+    ):  # Both fit a round number.
+        found.append(_IN_FLOAT64 if in_float64 else _IN_FLOAT32)
     return tuple(found)
+
+
+def _holds_only_float64(samples: Sequence[_Sample], problem: Problem) -> bool:
+    """Whether an integer is off by a few roundings to float64, and always has only its digits."""
+    results = [outputs[problem.assertion.output or 0] for _, outputs in samples]
+    wrong = problem.furthest
+    if not (wrong and wrong.dtype == "int64" and abs(wrong.expected) > 2**53):
+        return False
+    return math.isclose(wrong.got, wrong.expected, rel_tol=_FLOAT64_ERROR) and all(
+        float(value) == value for each in results for value in each.numbers().tolist()
+    )
 
 
 def _holds_only_float32(samples: Sequence[_Sample], problem: Problem) -> bool:

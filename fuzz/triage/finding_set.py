@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.fuzz.shrink.sort_key import sort_key
-from opwitness.fuzz.triage.priority import has_extreme_values
+from opwitness.fuzz.triage.extremes import has_extreme_values
 from opwitness.model.extent import Extent, Occurrence
 from opwitness.model.finding import Finding, Worst
 from opwitness.model.priority import LEVELS, Level, is_at_least

@@ -97,6 +97,9 @@ class Reproducer:
         if len(failing) > 1:
             failing.sort(key=lambda each: sort_key(each[0], each[2]))
         case, problem, features = failing[0]
+        # An option that has shrunk to 0 would make an ordinary defect look like a corner case.
+        if problem.is_result_empty and not self.problem.is_result_empty:
+            return None
         return (case, problem) if self.admits(case, Occurrence.of(problem, features)) else None
 
     def _program_of(self, case: Case) -> str:

@@ -196,7 +196,8 @@ class _FindingMaker:
         """The shrunk finding; `None` if time runs out, or it passes in a fresh process."""
         if (shrunk := self._in_time(self._shrink, candidate)) is None:
             return None
-        reproducer, problem = self._in_time(self._shrink_ordinary_twin, *shrunk) or shrunk
+        twin = self._in_time(self._shrink_ordinary_twin, *shrunk)
+        reproducer, problem = twin or shrunk
         if (finding := self._in_time(describe.describe, reproducer, problem)) is None:
             return describe.as_unshrunk(self._runner.target, self._op, reproducer.case, problem)
         if finding.signature.explains(candidate.occurrence):

@@ -15,7 +15,8 @@ from numpy.random import Generator
 from opwitness.fuzz.generation.features import features_of
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
-from opwitness.fuzz.triage.priority import has_extreme_values, rate_failure
+from opwitness.fuzz.triage.extremes import has_extreme_values
+from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.dtypes import DTYPES, Array, is_float

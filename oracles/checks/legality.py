@@ -30,7 +30,11 @@ def _is_answered_elsewhere(seen: Observation) -> bool:
 
 def traces_what_eager_runs(seen: Observation) -> Iterator[Problem]:
     """A program that runs must export, even if one of its calls breaks a rule of ours."""
-    rule, outcome = seen.call.rule, seen.outcome
+    op, rule, outcome = seen.call.op, seen.call.rule, seen.outcome
+    # Fake is right to refuse an `out` that cannot hold the result. The functional form is judged
+    # on the other arguments.
+    if op.variant_outs:
+        return
     if rule and not rule.is_declared and seen.call.eager.ok and outcome.status == "rejected":
         detail = f"refused a call that eager answers: {outcome.message}"
         yield breaking(rule, seen.problem(kinds.REJECTS_VALID, detail))

@@ -15,6 +15,7 @@ from opwitness.oracles.targets.registry import load_target
 from support import bag, case, longs, neg, python_target, read_run, save, tensor, unary_target
 
 SEARCH = ("--cases", 300, "--seed", 1, "--jobs", 1, "--no-history")
+INF = float("inf")
 LOSES_NAN = "y = y.nan_to_num(0, float('inf'), -float('inf'))"
 FLUSHES = "y = torch.where(y.abs() < 1e-38, 0, y)"
 HALF_SUM = """
@@ -63,6 +64,103 @@ def test_a_priority_follows_from_the_harm_and_the_call(cli, body, given, level, 
     assert reason in finding["priority_reason"]
 
 
+def kernel(op, body):
+    """A Python target in which `body` gives the result, from `args` and the right result `y`."""
+    Path("k.py").write_text(
+        "import os, torch\n"
+        "def run(*args, **options):\n"
+        f"    y = torch.ops.{op}(*args, **options)\n"
+        f"    return {body}\n"
+        f"KERNELS = {{{op!r}: run}}\n"
+    )
+    return "python:k.py"
+
+
+LEFT, RIGHT = "aten.bitwise_left_shift.Tensor", "aten.bitwise_right_shift.Tensor"
+POWER, DROPOUT = "aten.pow.Tensor_Scalar", "aten.native_dropout.default"
+
+
+@pytest.mark.parametrize(
+    ("given", "body", "reason"),
+    [
+        (
+            case(LEFT, self=longs([1]), other=longs([65])),
+            "args[0] << (args[1] % 64)",
+            "only with a count outside the width",
+        ),
+        (
+            case(POWER, self=longs([1555]), exponent=5),
+            "y.double().long()",
+            "only in the last digits of an extreme integer",
+        ),
+        (
+            case("aten.div.Scalar", self=tensor([4000.0], "float16"), other=0.125),
+            "y * 2 / 2 * 4 / 4",
+            "only with a result that is near overflow",
+        ),
+        (
+            case(DROPOUT, input=tensor([1.0]), p=0.5, train=None),
+            "y if args[2] is not None else (args[0], torch.ones_like(y[1]))",
+            "only with None for a flag or in place of a default",
+        ),
+    ],
+)
+def test_a_call_that_models_do_not_make_is_normal(cli, given, body, reason):
+    finding = replayed(cli, given, kernel(given.op, body))
+    assert (finding["priority"], finding["priority_reason"].split(", ")[-1]) == ("normal", reason)
+
+
+def test_a_strided_out_is_not_ordinary(cli):
+    out = tensor([0.0, 0.0], strides=(2,))
+    given = case("aten._softmax.out", self=tensor([0.0, 1.0]), dim=0, half_to_float=False, out=out)
+    assert "an `out` that is not contiguous" in replayed(cli, given, "torch")["priority_reason"]
+
+
+def test_models_do_not_trace_an_out_form(cli):
+    half = {"self": tensor([[0.0]], "float16"), "out": tensor([[1.0]], "float16")}
+    finding = replayed(cli, case("aten.reflection_pad1d.out", padding=(0, 0), **half), "torch")
+    assert (finding["path"], finding["priority"]) == ("decomposition", "normal")
+
+
+def test_an_option_does_not_shrink_to_an_empty_result(cli):
+    target = kernel("aten.narrow_copy.default", "os.abort()")
+    cli("fuzz", "--target", target, *SEARCH, "--cases", 10, "--out", "run")
+    (finding,) = (each for each in read_run("run")["findings"] if each["under_test"])
+    assert "length = 1" in finding["witness"]
+
+
+def test_a_crash_that_never_repeats_is_normal():
+    op, target = all_ops()["aten.neg.default"], load_target("bundled")
+    problem = Problem(Symptom(op.name, "kernel", "crash"), "died", Assertion("crash"))
+    rated = (as_unshrunk(target, op, neg([1.0]), problem, rate).priority for rate in (0.0, 1.0))
+    assert [each.level for each in rated] == ["normal", "high"]
+
+
+@pytest.mark.parametrize(
+    ("given", "body", "code"),
+    [
+        (case(RIGHT, self=longs([4, 4]), other=longs([1, 66])), "args[0] >> (args[1] % 64)", 0),
+        (
+            case(RIGHT, self=longs([-1, 2**62]), other=longs([1, 62])),
+            "args[0] >> (args[1] % 32)",
+            1,
+        ),
+        (case(POWER, self=tensor([-INF]), exponent=0.5), "args[0].abs()", 0),
+        (case(POWER, self=tensor([-INF]), exponent=0.5), "args[0]", 1),
+        (case(POWER, self=tensor([-1.0]), exponent=0.5), "args[0].abs()", 1),
+    ],
+)
+def test_only_an_answer_that_pytorch_leaves_open_is_excused(cli, given, body, code):
+    target = kernel(given.op, body)
+    assert cli("replay", save("case.json", given), "--target", target).code == code
+
+
+def test_fake_may_refuse_an_out_that_overlaps_itself(cli):
+    out = tensor([0.0, 0.0], strides=(0,))
+    given = case("aten.amax.out", self=tensor([[0.0, 0.0]]), dim=(0,), out=out)
+    assert cli("replay", save("case.json", given), "--target", "torch").code == 0
+
+
 def test_an_illegal_call_is_low_only_in_a_private_op(cli):
     Path("k.py").write_text(
         "import torch\n"
@@ -105,6 +203,7 @@ def test_a_sign_stays_in_a_trigger_that_needs_it(cli):
     [
         ("y = y.float().to(x.dtype)", neg([2**25 + 1], "int64"), ["computes in float32"]),
         ("y = y.float().to(x.dtype)", neg([0.1], "float64"), ["computes in float32"]),
+        ("y = y.double().to(x.dtype)", neg([2**55 + 2**40 + 1], "int64"), ["computes in float64"]),
         ("y = y + (x > 2**24)", neg([2**25 + 1], "int64"), []),
     ],
 )

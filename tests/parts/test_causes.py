@@ -67,6 +67,26 @@ def in_float32(op, category, route):
             in_float32("sum", "reduction", {"self.large": "yes"}),
             True,
         ),
+        (
+            finding("reflection_pad1d", "value", HALF, path="decomposition"),
+            finding("reflection_pad2d", "shape", HALF, path="decomposition"),
+            True,
+        ),
+        (
+            finding("max_pool2d", "value", {"self.nan": "yes", "padding.trait": "yes"}),
+            finding("max_pool3d", "value", {"self.nan": "yes"}),
+            True,
+        ),
+        (
+            finding("cat", "shape", {"self.empty": "yes", "call.dynamic": "sequence"}),
+            finding("cat", "rejects-valid", {"self.empty": "yes"}, site="resize"),
+            True,
+        ),
+        (
+            finding("cat", "shape", {"call.dynamic": "sequence"}),
+            finding("cat", "shape"),
+            False,
+        ),
         (in_float32("ceil", "pointwise", {}), in_float32("floor", "pointwise", {}), True),
         (
             finding("max", "value", {"self.nan": "yes"}, category="reduction"),

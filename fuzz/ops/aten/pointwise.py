@@ -1,6 +1,7 @@
 """Elementwise ops."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,8 @@ from opwitness.fuzz.ops.aten.promotion import (
     on_rounded_operands,
     operand,
 )
-from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor
-from opwitness.model.dtypes import FLOATS, INTEGERS, cast, float_limits, is_float
+from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor, Trait
+from opwitness.model.dtypes import DTYPES, FLOATS, INTEGERS, cast, float_limits, is_float
 from opwitness.oracles.numerics.sensitivity import same
 from opwitness.oracles.numerics.tolerances import Conditioned, Freedom, Rounded, Tolerance
 
@@ -55,7 +56,16 @@ def _power(dtype: str) -> Tolerance:
         base, inexact = operand(args, "self"), is_inexact(args, dtype)
         return np.asarray(inexact & ((base < 0) | (cast(base, dtype) == 1)))
 
-    free = _or_out_of_range(changes_sign)
+    def may_be_a_root(args: Args, outputs: Sequence[Tensor]) -> Array:
+        """Eager takes a square root for a number, and so gives NaN where C's `pow` does not."""
+        if isinstance(args["exponent"], Tensor) or abs(args["exponent"]) != 0.5:
+            return changes_sign(args, outputs)
+        base = operand(args, "self")
+        is_edge = np.isneginf(base) | ((base == 0) & np.signbit(base))
+        as_in_c = same(outputs[0].values, np.abs(base) ** args["exponent"])
+        return np.asarray(changes_sign(args, outputs) | (is_edge & as_in_c))
+
+    free = _or_out_of_range(may_be_a_root)
     return Conditioned(cancels=rounded_number, free=free, is_elementwise=True)
 
 
@@ -197,6 +207,16 @@ def _small_counts(values: Array) -> Array:
     return np.asarray(values.astype(np.int64) % 7)
 
 
+def _shift_counts(values: Array) -> Array:
+    """Counts within the dtype's width, and the nearest ones outside it."""
+    return np.where(values == -1, values, np.abs(values) % (8 * values.itemsize + 2))
+
+
+def _is_outside_width(args: Args) -> Array:
+    counts = _values(args, "other")
+    return np.asarray((counts < 0) | (counts >= 8 * DTYPES[common_dtype(args)].size))
+
+
 def _both(names: str) -> str:
     return " ".join(f"{name}.{kind}" for name in names.split() for kind in ("Tensor", "Scalar"))
 
@@ -246,6 +266,10 @@ _USUAL_EPS = rule(
     enforced=False,
 )
 _INTEGER_POWER = Tolerance(free=_power_overflows)
+_SHIFT = Family(INTEGERS, None, [_INTEGRAL, _NUMBERS], repair=_shift_counts)
+_ODD_COUNT = Trait(
+    "a-count-outside-the-width", lambda args: _is_outside_width(args).any(), is_rare=True
+)
 _CONDITION = illegal.has_dtype("condition", ("bool", "uint8"), ("int32", "float32"))
 
 _FAMILIES = {
@@ -264,8 +288,13 @@ _FAMILIES = {
     "rsub.Scalar": Family(
         NUMERIC, partial(_summed, scaled="self"), [_NO_BOOL, *_ALPHA], {"alpha": _alphas}
     ),
-    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_right_shift.Tensor "
-    "bitwise_right_shift.Tensor_Scalar": Family(INTEGERS, None, [_INTEGRAL, _NUMBERS]),
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": replace(
+        _SHIFT, traits=(_ODD_COUNT,)
+    ),
+    # PyTorch documents these counts as undefined for a right shift only.
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": replace(
+        _SHIFT, exact=Tolerance(free=lambda args, outputs: _is_outside_width(args))
+    ),
     "logit": Family(
         ANY,
         _logit,

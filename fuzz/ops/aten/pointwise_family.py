@@ -65,6 +65,7 @@ class Family:
     to_float: bool = False  # Integers give a float32 result.
     # Makes integer values of the last operand legal, such as divisors.
     repair: Callable[[Array], Array] | None = None
+    traits: tuple[Trait, ...] = ()
 
     def ops(self, names: str) -> Iterator[Op]:
         for name in names.split():
@@ -83,7 +84,7 @@ class Family:
                 partial(self._calls, types),
                 rules,
                 self._tolerances,
-                traits=traits,
+                traits=(*self.traits, *traits),
                 reference_call=self._reference_call,
                 plan_illegal=_plan,
             )

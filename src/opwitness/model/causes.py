@@ -48,13 +48,20 @@ def causes_of(
     is_planned_from_fake: bool = False,
     is_outside_contract: bool = False,
 ) -> tuple[str, ...]:
-    """A finding's keys. `category` is its op's first set, and `mistakes` are diagnoses."""
+    """A finding's keys.
+
+    `category` is its op's first set. `mistakes` are diagnoses and rare traits.
+    """
     defect = _Defect(symptom, route, category)
     keys = defect.keys()
     if is_outside_contract and not kind_of(symptom).stops:  # The call may as well be legal.
         keys += _Defect(
             replace(symptom, rule=None), without_aspects(route, [RULE]), category
         ).keys()
+    if (mode := defect.need[:1]) and mode[0] in (INFERENCE, DYNAMIC):
+        # Code that is wrong for an option or an empty tensor may show that only as sizes vary.
+        static = _Defect(symptom, {n: v for n, v in route.items() if n != mode[0]}, category)
+        keys += static.in_its_family() if static.need else ()
     scope = category if category == _ELEMENTWISE else defect.ops
     keys += [(symptom.path, mistake, scope) for mistake in mistakes]
     if symptom.pointer:  # One bad pointer may fault in several lines.
@@ -76,7 +83,7 @@ class _Defect:
         self.related_ops = self.category or self.ops
 
     def keys(self) -> list[Key]:
-        return [self._in_its_family(), *self._by_site(), *self._by_need()]
+        return [*self.in_its_family(), *self._by_site(), *self._by_need()]
 
     @cached_property
     def need(self) -> tuple[str, ...]:
@@ -95,16 +102,16 @@ class _Defect:
             return (_EMPTY,)
         if dtypes := {family(name, route[name]) for name in route if route[name][0] in DTYPES}:
             return _DTYPE, "half" if "half" in dtypes else min(dtypes)
-        if traits := [n for n in route if aspect_of(n) == TRAIT and BROADCASTING not in n]:
-            return (traits[0],)
         if aspects & {"nan", "inf"}:
             return (_NON_FINITE,)
+        if traits := [n for n in route if aspect_of(n) == TRAIT and BROADCASTING not in n]:
+            return (traits[0],)
         if any(aspect_of(name) == "rank" and route[name] == ("0",) for name in route):
             return ("0-D",)
         options = [name for name in route if not aspect_of(name)]
         return tuple(options) if self.kind.is_located(self.symptom, route) else ()
 
-    def _in_its_family(self) -> Key:
+    def in_its_family(self) -> list[Key]:
         """Related ops share their code, so one gap in it shows through any argument or message."""
         symptom, kind, need = self.symptom, self.kind, self.need
         # A fake kernel is often the decomposition itself, so it shares defects that need no data.
@@ -112,10 +119,11 @@ class _Defect:
         path = FAKE.name if self.path.is_composite and not needs_data else symptom.path
         if not need:
             site = symptom.site if kind.is_located(symptom, self.route) else None
-            return path, self.ops, kind.name, site
+            return [(path, self.ops, kind.name, site)]
         # Code that stops on a dtype lacks it, which is not the mistake of code that gets it wrong.
         lacks_dtype = need[0] == _DTYPE and self.path.has_values and kind.stops
-        return (path, self.ops, need, "stops") if lacks_dtype else (path, self.ops, need)
+        place = (self.ops, need, "stops") if lacks_dtype else (self.ops, need)
+        return [(path, *place), (symptom.path, *place)]
 
     def _by_site(self) -> Iterator[Key]:
         path, site, need = self.path.name, self.symptom.site, self.need

@@ -81,6 +81,7 @@ class Problem(msgspec.Struct, frozen=True):
     scale: int = 0  # For a derived call: by how much it had grown the case's tensors.
     error: ErrorSize | None = None  # For a wrong value that a reference predicts.
     result_dtype: str | None = None  # Of eager's first output.
+    is_result_empty: bool = False  # By eager's first output, or by fake's where eager gave none.
     furthest: WrongElement | None = None  # The element that errs most.
     is_deliberate: bool = False  # The code aborted on a check of its own.
 

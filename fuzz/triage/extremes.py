@@ -1,0 +1,71 @@
+"""The numbers that models seldom have, and the limits that they put on a priority."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from opwitness.model.case import Case
+from opwitness.model.dtypes import DTYPES, float_limits, is_float
+from opwitness.model.priority import Priority
+from opwitness.model.problem import Problem
+from opwitness.model.tensor import Tensor
+
+# Ordinary floats are within this factor of 1, and well inside their dtype's range.
+_ORDINARY_FLOATS, _BELOW_OVERFLOW = 2.0**20, 16
+_ORDINARY_INTEGERS = 2**53
+_ORDINARY_OPTIONS = 2**31
+
+
+def has_extreme_values(case: Case) -> bool:
+    return any(any(by_values(tensor.parts)) for tensor in case.tensors.values())
+
+
+def by_values(tensor: Tensor) -> Iterator[Priority]:
+    """The limits that come of an input's values."""
+    if not tensor.data or DTYPES[tensor.dtype].size == 1:  # So few codes are all in use.
+        return
+    values = tensor.numbers()
+    if not is_float(tensor.dtype):
+        largest = max(int(values.max()), -int(values.min()))
+        is_at_limit = tensor.dtype == "int32" and largest >= np.iinfo(np.int32).max
+        if is_at_limit or largest > _ORDINARY_INTEGERS:
+            yield Priority("normal", "only with an extreme integer")
+        return
+    limits, is_finite = float_limits(tensor.dtype), np.isfinite(values)
+    sizes = np.abs(values[is_finite & (values != 0)])
+    least, most = sizes.min(initial=1), sizes.max(initial=1)
+    if least < limits.smallest_normal:
+        yield Priority("low", "only with a subnormal")
+    if not is_finite.all():
+        yield Priority("normal", "only with a NaN or an infinity")
+    if max(most, 1 / max(least, limits.smallest_normal)) > _ORDINARY_FLOATS or (
+        most > limits.largest / _BELOW_OVERFLOW
+    ):
+        yield Priority("normal", "only with a very large or very small value")
+
+
+def has_least_integer(tensor: Tensor) -> bool:
+    """It has no negation, so dividing it by -1 traps. As a quantized code it is ordinary."""
+    numpy = DTYPES[tensor.dtype].numpy
+    return numpy.kind == "i" and bool((tensor.flat == np.iinfo(numpy).min).any())
+
+
+def is_extreme_option(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(is_extreme_option, value))
+    if isinstance(value, float) and 0 < abs(value) < float_limits("float32").smallest_normal:
+        return True
+    return isinstance(value, int | float) and not abs(value) < _ORDINARY_OPTIONS
+
+
+def by_result(problem: Problem) -> Iterator[Priority]:
+    """The limits that come of a right answer that is itself extreme."""
+    if (wrong := problem.furthest) is None:
+        return
+    size = abs(wrong.expected)
+    if not is_float(wrong.dtype):
+        if size > _ORDINARY_INTEGERS and math.isclose(wrong.got, wrong.expected):
+            yield Priority("normal", "only in the last digits of an extreme integer")
+    elif math.isinf(wrong.got) and size > float_limits(wrong.dtype).largest / _BELOW_OVERFLOW:
+        yield Priority("normal", "only with a result that is near overflow")
