@@ -18,6 +18,7 @@ from opwitness.model.routes import (
     ANY_LAYOUT,
     LOWERING,
     PAYLOAD_ASPECTS,
+    PLANNED_DTYPE,
     PRESENT,
     RULE,
     VALUE_ASPECTS,
@@ -29,7 +30,6 @@ from opwitness.model.schema import Parameter
 from opwitness.model.support import cell_for
 from opwitness.model.tensor import Tensor
 
-PLANNED_DTYPE = "the planned output.dtype"
 EXPLICIT_NONE = "None"
 
 _PLAIN_DTYPES = ("float32", "int64", "bool")

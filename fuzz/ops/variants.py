@@ -82,7 +82,9 @@ def _does_not_overlap_itself(name: str) -> Rule:
     def holds(args: Args) -> bool:
         return not without_aliases(args)[name].spec.may_overlap
 
-    return rule(f"{label(name)}-does-not-overlap-itself", holds, breaks, enforced=False)
+    # PyTorch's manual warns that writing to such a tensor gives wrong results.
+    outside = rule(f"{label(name)}-does-not-overlap-itself", holds, breaks, enforced=False)
+    return dataclasses.replace(outside, is_declared=True)
 
 
 def _results(op: Op, draw: Draw, args: Args) -> Sequence[Spec]:

@@ -9,12 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from opwitness.fuzz.generation.derived import derived_calls
-from opwitness.fuzz.generation.features import PLANNED_DTYPE, choices_for
+from opwitness.fuzz.generation.features import choices_for
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.illegal import with_shape
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.model.case import Case, map_tensors, tensors_in, tidy_bounds, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
+from opwitness.model.routes import PLANNED_DTYPE
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 
 T = TypeVar("T")

@@ -8,6 +8,7 @@ from opwitness.errors import listing
 from opwitness.fuzz.generation.features import features_of, is_unusual
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.triage.diagnosis import SHARED_MISTAKES, diagnose, reads_stray_memory
+from opwitness.fuzz.triage.extremes import has_extreme_numbers
 from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.survey import survey
@@ -21,7 +22,7 @@ from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Description, Finding, Worst
 from opwitness.model.kinds import CRASH, kind_of
 from opwitness.model.paths import FAKE, path_of
-from opwitness.model.priority import Priority, is_at_least
+from opwitness.model.priority import LEVELS, Priority, is_at_least
 from opwitness.model.problem import Problem
 from opwitness.model.routes import Features, Route
 from opwitness.model.signature import Signature
@@ -51,7 +52,8 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     words, diagnosis = NOT_SHRUNK, tuple(_tables(problem))
     if reproducer.shrinker.is_minimal:
         words, diagnosis = trigger.words(op, case), diagnose(runner, op, case, problem) + diagnosis
-    description = Description(signature, shows, words, diagnosis, is_stray, rate, worst.priority)
+    priority = min(witness.priority, worst.priority, key=lambda each: LEVELS.index(each.level))
+    description = Description(signature, shows, words, diagnosis, is_stray, rate, priority)
     finding = as_described(runner.target, op, case, problem, description)
     return with_evidence(runner, op, replace(finding, worst=worst.as_worse_than(witness)))
 
@@ -139,6 +141,8 @@ def as_described(
         category=next(iter(op.sets), ""),
         mistakes=mistakes,
         is_outside_contract=any(rule and not rule.enforced for rule in broken),
+        is_result_empty=is_shrunk and problem.is_result_empty,
+        is_extreme=is_shrunk and has_extreme_numbers(case),
         is_planned_from_fake=case.plan.source == FAKE.name,
     )
     return Finding(

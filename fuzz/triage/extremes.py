@@ -21,6 +21,14 @@ def has_extreme_values(case: Case) -> bool:
     return any(any(by_values(tensor.parts)) for tensor in case.tensors.values())
 
 
+def has_extreme_numbers(case: Case) -> bool:
+    """Whether an option or a value is extreme, other than a NaN."""
+    if any(np.isnan(tensor.parts.numbers()).any() for tensor in case.tensors.values()):
+        return False
+    options = (value for args in case.calls for value in args.values())
+    return has_extreme_values(case) or any(map(is_extreme_option, options))
+
+
 def by_values(tensor: Tensor) -> Iterator[Priority]:
     """The limits that come of an input's values."""
     if not tensor.data or DTYPES[tensor.dtype].size == 1:  # So few codes are all in use.
@@ -67,5 +75,7 @@ def by_result(problem: Problem) -> Iterator[Priority]:
     if not is_float(wrong.dtype):
         if size > _ORDINARY_INTEGERS and math.isclose(wrong.got, wrong.expected):
             yield Priority("normal", "only in the last digits of an extreme integer")
+    elif not (math.isfinite(size) or math.isfinite(wrong.got)):
+        yield Priority("normal", "only in telling a NaN from an infinity")
     elif math.isinf(wrong.got) and size > float_limits(wrong.dtype).largest / _BELOW_OVERFLOW:
         yield Priority("normal", "only with a result that is near overflow")

@@ -6,7 +6,7 @@ plainest case that fails, so whatever is unusual there is needed.
 
 from collections.abc import Iterator
 
-from opwitness.fuzz.generation.features import EXPLICIT_NONE, PLANNED_DTYPE, features_of
+from opwitness.fuzz.generation.features import EXPLICIT_NONE, features_of
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.shrink.feature_passes import filled_tensors
 from opwitness.fuzz.triage import extremes
@@ -18,7 +18,14 @@ from opwitness.model.names import is_private
 from opwitness.model.paths import path_of
 from opwitness.model.priority import LEVELS, Priority
 from opwitness.model.problem import Problem
-from opwitness.model.routes import FAR_STRIDED, ODDLY_STRIDED, RULE, Features, aspect_of
+from opwitness.model.routes import (
+    FAR_STRIDED,
+    ODDLY_STRIDED,
+    PLANNED_DTYPE,
+    RULE,
+    Features,
+    aspect_of,
+)
 from opwitness.oracles.numerics.default_tolerances import PYTORCH
 from opwitness.oracles.pytorch.internals import decomposition_tables
 from opwitness.oracles.targets.target import Target

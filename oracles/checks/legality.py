@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opwitness.model import kinds
+from opwitness.model.names import is_backward
 from opwitness.model.problem import Problem
 from opwitness.oracles.observation import Observation, breaking
 
@@ -10,8 +11,11 @@ from opwitness.oracles.observation import Observation, breaking
 def refuses_illegal_calls(seen: Observation) -> Iterator[Problem]:
     rule = seen.call.rule
     # A decomposition inherits what eager lets through, which is then eager's defect.
-    is_inherited = seen.path.is_composite and seen.call.eager.ok
-    if rule and rule.enforced and seen.outcome.ok and not is_inherited:
+    # That of a backward op is reached only through a forward pass, which has made the checks.
+    is_excused = seen.path.is_composite and (
+        seen.call.eager.ok or is_backward(seen.call.op.schema.op)
+    )
+    if rule and rule.enforced and seen.outcome.ok and not is_excused:
         detail = f"accepted a call that breaks the rule `{rule.name}`"
         yield seen.problem(kinds.ACCEPTS_INVALID, detail, rule=rule.name)
 

@@ -176,7 +176,12 @@ class Reference:
 
     def _exact(self, got: Tensor, output: int) -> Tensor | None:
         exact = _output_of(self.wide, output)
-        return exact if exact is not None and exact.shape == got.shape else None
+        if exact is None or exact.shape == got.shape:
+            return exact
+        # A record's reference call may move dimensions of size 1, which moves no element.
+        mine, its = ([size for size in each.shape if size != 1] for each in (got, exact))
+        is_eagers_shape = got.shape == self._eager.outputs[output].parts.shape
+        return exact if mine == its and is_eagers_shape else None
 
     def _other_opinions(self) -> Iterator[Outcome]:
         yield self._eager

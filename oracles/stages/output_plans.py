@@ -60,7 +60,8 @@ class OutputPlanner:
         if not self._op.schema.returns:
             return ()
         needs = []
-        for call in state.calls:
+        # The first need decides the dtypes, and a legal call must be given its own.
+        for call in sorted(state.calls, key=lambda call: bool(call.rule)):
             outcome = call.fake if from_fake else call.eager
             if (planned := self._planned_by_record(call)) is not None:
                 needs.append(planned)

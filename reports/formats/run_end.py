@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from opwitness.model.paths import path_of
 from opwitness.model.run import Entry, Fixed, Run
 from opwitness.model.tally import Tally
 from opwitness.reports import words
@@ -69,7 +70,10 @@ def _pytorchs_own(run: Run) -> Iterator[Text]:
     if groups := words.grouped(entry for entry in run.findings if not entry.under_test):
         new = sum(group[0].status == "new" for group in groups)
         counts = f"{plural(len(groups), 'defect')}, {new or 'none'} of them new"
-        yield Text(f"PyTorch itself has {counts}. They do not block, and are in the report.")
+        # Decompositions run only where PyTorch is under test, and block unless nothing uses them.
+        is_unused = all(path_of(entry).is_composite for group in groups for entry in group)
+        subject = "Decompositions in no default table have" if is_unused else "PyTorch itself has"
+        yield Text(f"{subject} {counts}. They do not block, and are in the report.")
 
 
 def _coverage(run: Run) -> Iterator[Text]:

@@ -9,6 +9,7 @@ from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.describe import as_unshrunk
 from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.fuzz.triage.trigger_words import Trigger
+from opwitness.model.case import Case
 from opwitness.model.problem import Assertion, Problem, Symptom
 from opwitness.model.signature import Signature
 from opwitness.oracles.targets.registry import load_target
@@ -78,6 +79,17 @@ def kernel(op, body):
 
 LEFT, RIGHT = "aten.bitwise_left_shift.Tensor", "aten.bitwise_right_shift.Tensor"
 POWER, DROPOUT = "aten.pow.Tensor_Scalar", "aten.native_dropout.default"
+COLUMN = case(
+    "aten._upsample_bilinear2d_aa.default",
+    self=tensor([[[[0.0], [1.0]]]]),
+    output_size=(3, 1),
+    align_corners=False,
+)
+
+
+def scaled_product(size):
+    factors = {"mat1": tensor([[1.0, 1.0]]), "mat2": tensor([[size], [size]])}
+    return case("aten.addmm.default", self=tensor([0.0]), alpha=0.5, **factors)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +109,11 @@ POWER, DROPOUT = "aten.pow.Tensor_Scalar", "aten.native_dropout.default"
             case("aten.div.Scalar", self=tensor([4000.0], "float16"), other=0.125),
             "y * 2 / 2 * 4 / 4",
             "only with a result that is near overflow",
+        ),
+        (
+            case("aten.div.Scalar", self=tensor([0.0]), other=0.0),
+            "y.nan_to_num(torch.inf, torch.inf, -torch.inf)",
+            "only in telling a NaN from an infinity",
         ),
         (
             case(DROPOUT, input=tensor([1.0]), p=0.5, train=None),
@@ -147,6 +164,10 @@ def test_a_crash_that_never_repeats_is_normal():
         ),
         (case(POWER, self=tensor([-INF]), exponent=0.5), "args[0].abs()", 0),
         (case(POWER, self=tensor([-INF]), exponent=0.5), "args[0]", 1),
+        (scaled_product(2.0**127), "(args[1] @ args[2]) * options['alpha']", 0),
+        (scaled_product(2.0**125), "(args[1] @ args[2] * 8) * options['alpha'] / 8", 1),
+        (COLUMN, "args[0].new_tensor([0, 0.5, 1]).view(1, 1, 3, 1)", 0),
+        (COLUMN, "args[0].new_tensor([0, 0.25, 1]).view(1, 1, 3, 1)", 1),
         (case(POWER, self=tensor([-1.0]), exponent=0.5), "args[0].abs()", 1),
     ],
 )
@@ -155,10 +176,45 @@ def test_only_an_answer_that_pytorch_leaves_open_is_excused(cli, given, body, co
     assert cli("replay", save("case.json", given), "--target", target).code == code
 
 
-def test_fake_may_refuse_an_out_that_overlaps_itself(cli):
-    out = tensor([0.0, 0.0], strides=(0,))
-    given = case("aten.amax.out", self=tensor([[0.0, 0.0]]), dim=(0,), out=out)
+OVERLAPPING = tensor([[0.0], [0.0]], strides=(0, 1))
+BAG_GRADIENT = {"num_weights": 1, "padding_idx": 0, "scale_grad_by_freq": False}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        case("aten.tril_.default", self=OVERLAPPING),
+        case(
+            "aten._fft_r2c.out",
+            self=tensor([0.0]),
+            dim=(0,),
+            normalization=0,
+            onesided=False,
+            out=tensor([]),
+        ),
+        case(
+            "aten.embedding_dense_backward.default",
+            grad_output=tensor([[0.0]]),
+            indices=tensor([0.0]),
+            **BAG_GRADIENT,
+        ),
+    ],
+)
+def test_tracing_need_not_follow_eager_on_a_call_that_no_program_may_make(cli, given):
     assert cli("replay", save("case.json", given), "--target", "torch").code == 0
+
+
+def test_eager_is_blamed_for_its_own_wrong_column(cli):
+    assert replayed(cli, COLUMN, "torch")["path"] == "eager"
+
+
+@pytest.mark.extras
+def test_an_illegal_call_does_not_decide_the_dtype_for_a_legal_one(cli):
+    illegal, legal = (
+        {"self": tensor([0], "uint8"), "other": tensor(each, "int64")} for each in (-1, 0)
+    )
+    given = Case("aten.ge.Tensor", (illegal, legal))
+    assert cli("replay", save("case.json", given), "--target", "executorch").code == 0
 
 
 def test_an_illegal_call_is_low_only_in_a_private_op(cli):

@@ -13,10 +13,12 @@ SEGFAULT = "lowering to linalg: died with SIGSEGV"
 UINT8, HALF = {"self.dtype": "uint8"}, {"self.dtype": "float16"}
 
 
-def finding(op, kind, route=(), *, path="kernel", category="", mistakes=(), **place):
+def finding(op, kind, route=(), *, path="kernel", category="", mistakes=(), facts=(), **place):
     symptom = Symptom(f"aten.{op}.default", path, kind, **place)
     route = {name: (value,) for name, value in dict(route).items()}
-    return causes_of(symptom, route, category=category, mistakes=mistakes)
+    return causes_of(
+        symptom, route, category=category, mistakes=mistakes, **dict.fromkeys(facts, True)
+    )
 
 
 def in_float32(op, category, route):
@@ -81,6 +83,26 @@ def in_float32(op, category, route):
             finding("cat", "shape", {"self.empty": "yes", "call.dynamic": "sequence"}),
             finding("cat", "rejects-valid", {"self.empty": "yes"}, site="resize"),
             True,
+        ),
+        (
+            finding("arange", "value", facts=["is_extreme"]),
+            finding("arange", "rejects-valid", site="resize", facts=["is_extreme"]),
+            True,
+        ),
+        (
+            finding("pool", "rejects-valid", site="modulo", facts=["is_result_empty"]),
+            finding("pool", "rejects-valid", site="division", facts=["is_result_empty"]),
+            True,
+        ),
+        (
+            finding("split", "memory", UINT8 | {"the planned output.dtype": "float32"}),
+            finding("split", "memory", {"the planned output.dtype": "float64"}),
+            True,
+        ),
+        (
+            finding("norm", "shape", path="fake", rule="usual", facts=["is_outside_contract"]),
+            finding("norm", "shape", path="fake", rule="weight-length"),
+            False,
         ),
         (
             finding("cat", "shape", {"call.dynamic": "sequence"}),

@@ -11,6 +11,7 @@ from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor
 from opwitness.model.dtypes import is_float
+from opwitness.oracles.numerics.sensitivity import accumulator_of, finite_size
 from opwitness.oracles.numerics.tolerances import EXACT, Accumulated, Tolerance, absolute_values
 
 _FACTORS = ("alpha", "beta")
@@ -39,9 +40,14 @@ def _absolute(args: Args) -> Args:
 
 
 def _scaled_away(args: Args, outputs: Sequence[Tensor]) -> Array:
-    """With an `alpha` of 0, BLAS may skip the product, and so the NaNs and overflows in it."""
-    if args.get("alpha") != 0:
+    """Where it matters when `alpha` is applied. With 0, BLAS may skip the product and its NaNs."""
+    if (alpha := abs(args.get("alpha", 1))) == 1:
         return np.zeros((), bool)
+    if alpha:
+        left, right = (finite_size(args[name].values) for name in ("mat1", "mat2"))
+        factors = np.maximum.outer(left.max(axis=1, initial=0), right.max(axis=0, initial=0))
+        first_step = factors * alpha if alpha > 1 else left @ right
+        return np.asarray(first_step >= accumulator_of(outputs[0].dtype).largest)
     sizes = np.concatenate([np.abs(args[name].numbers()) for name in ("mat1", "mat2")])
     return np.asarray(not (sizes < 2.0**56).all())
 

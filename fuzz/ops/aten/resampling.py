@@ -10,8 +10,9 @@ from opwitness.fuzz.generation.strategies.operands import FLOATING
 from opwitness.fuzz.generation.strategies.payloads import below, payloads
 from opwitness.fuzz.generation.strategies.tensors import mostly_moderate, tensors
 from opwitness.fuzz.ops.record import Tolerances, aten
-from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Tensor
+from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Spec, Tensor
 from opwitness.model.dtypes import HALVES, float_limits
+from opwitness.oracles.numerics.reference_calls import widened
 from opwitness.oracles.numerics.tolerances import Rounded, Tolerance
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
@@ -54,6 +55,20 @@ def _scales_give_size(args: Args) -> bool:
     given = args["scales_h"], args["scales_w"]
     scales = zip(args["self"].shape[2:], given, args["output_size"], strict=True)
     return all(scale is None or 0 <= size * scale - wanted < 1 for size, scale, wanted in scales)
+
+
+def _as_one_row(args: Args) -> Args:
+    """The reference's call. Eager resizes a lone column wrongly, and a row has the same values."""
+    wide = widened(args)
+    if args["output_size"][1] != 1:
+        return wide
+    planes = wide["self"].values.swapaxes(2, 3)
+    return wide | {
+        "self": Tensor.laid_out(Spec.contiguous("float64", planes.shape), planes),
+        "output_size": args["output_size"][::-1],
+        "scales_h": args["scales_w"],
+        "scales_w": args["scales_h"],
+    }
 
 
 def _plane_sizes(args: Args) -> Array:
@@ -196,6 +211,7 @@ OPS = (
             illegal.usually_floats("self"),
         ),
         _interpolated,
+        reference_call=_as_one_row,
     ),
     _GRID_SAMPLER,
 )

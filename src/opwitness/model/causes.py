@@ -23,6 +23,8 @@ from opwitness.model.routes import (
     DYNAMIC,
     INFERENCE,
     MIXED_DTYPES,
+    PLANNED_DTYPE,
+    PRESENT,
     RULE,
     TRAIT,
     Route,
@@ -35,7 +37,7 @@ from opwitness.model.routes import (
 from opwitness.model.signature import digest
 
 _LAYOUT, _ILLEGAL, _EMPTY, _NON_FINITE, _DTYPE = "layout", "illegal", "empty", "non-finite", "dtype"
-_ELEMENTWISE = "pointwise"
+_EXTREME, _ELEMENTWISE = "extreme", "pointwise"
 _LINE = re.compile(r".+\.\w+:\d+")
 
 
@@ -45,6 +47,8 @@ def causes_of(
     *,
     category: str = "",
     mistakes: Sequence[str] = (),
+    is_result_empty: bool = False,
+    is_extreme: bool = False,
     is_planned_from_fake: bool = False,
     is_outside_contract: bool = False,
 ) -> tuple[str, ...]:
@@ -52,9 +56,13 @@ def causes_of(
 
     `category` is its op's first set. `mistakes` are diagnoses and rare traits.
     """
+    if is_result_empty:
+        route = route | {"the result.empty": (PRESENT,)}
     defect = _Defect(symptom, route, category)
     keys = defect.keys()
     if is_outside_contract and not kind_of(symptom).stops:  # The call may as well be legal.
+        # It shares no cause with the family's missing checks, and would link two groups.
+        keys = [key for key in keys if key not in defect.in_its_family()]
         keys += _Defect(
             replace(symptom, rule=None), without_aspects(route, [RULE]), category
         ).keys()
@@ -62,6 +70,8 @@ def causes_of(
         # Code that is wrong for an option or an empty tensor may show that only as sizes vary.
         static = _Defect(symptom, {n: v for n, v in route.items() if n != mode[0]}, category)
         keys += static.in_its_family() if static.need else ()
+    if is_extreme and defect.need not in ((_LAYOUT,), (_ILLEGAL,), (_DTYPE, "half")):
+        keys.append((symptom.path, defect.ops, _EXTREME, defect.kind.kills_process))
     scope = category if category == _ELEMENTWISE else defect.ops
     keys += [(symptom.path, mistake, scope) for mistake in mistakes]
     if symptom.pointer:  # One bad pointer may fault in several lines.
@@ -90,9 +100,12 @@ class _Defect:
         """The condition that most likely names the cause, where the others only lead to it."""
         route, aspects = self.route, set(map(aspect_of, self.route))
         reads_memory = self.kind.depends_on_memory(self.symptom) and self.path.has_values
-        if reads_memory and (layouts_in(route) or ANY_LAYOUT in route):
+        is_illegal = self.symptom.rule or RULE in aspects or PLANNED_DTYPE in route
+        # A layout only decides where an unchecked access lands.
+        is_unchecked = is_illegal and self.kind.kills_process
+        if reads_memory and not is_unchecked and (layouts_in(route) or ANY_LAYOUT in route):
             return (_LAYOUT,)
-        if self.symptom.rule or RULE in aspects:
+        if is_illegal:
             return (_ILLEGAL,)
         if mode := next((each for each in (INFERENCE, DYNAMIC) if each in route), None):
             return (mode,)
@@ -145,7 +158,11 @@ class _Defect:
         if need == (_ILLEGAL,) and not path.is_composite:
             rules = [name.removesuffix(f".{RULE}") for name in route if aspect_of(name) == RULE]
             # Eager and fake part ways on a call that one of them should have refused.
-            yield path.is_pytorch, self.symptom.rule or rules[0], self.related_ops
+            yield (
+                path.is_pytorch,
+                self.symptom.rule or next(iter(rules), self.ops),
+                self.related_ops,
+            )
             if kind.stops and not path.has_values:  # Fake kernels share their checks.
                 yield path.name, self.symptom.rule
         if need == (_LAYOUT,):  # All ops broadcast, and resize their outputs, in one way.

@@ -24,6 +24,10 @@ def is_private(op: str) -> bool:
     return op.split(".")[1].startswith("_")
 
 
+def is_backward(op: str) -> bool:
+    return op.split(".")[1].endswith("_backward")
+
+
 def family_of(op: str) -> str:
     """A name that ops with the same code share, such as a pooling's ranks or a cast's dtypes."""
     namespace, name, *_ = op.split(".")
