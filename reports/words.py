@@ -42,7 +42,8 @@ _PREDICATES = {
     "shape": "gives the wrong shape",
     "stride": "gives the wrong layout",
     "accepts-invalid": "accepts an illegal call",
-    "rejects-valid": "refuses a legal call",
+    # Not "a legal call": a fake kernel must also take an illegal one that eager answers.
+    "rejects-valid": "wrongly refuses a call",
 }
 
 

@@ -108,6 +108,12 @@ def test_a_finding_has_one_state(status, history, marks):
     assert words.marks(entry(status=status, history=history)) == marks
 
 
+def test_a_title_does_not_call_legal_what_breaks_a_rule():
+    refusal = entry(path="fake", kind="rejects-valid", trigger="needs a call that breaks `rank`")
+    expected = f"Fake {NEG} wrongly refuses a call, given a call that breaks rank."
+    assert words.title(refusal) == expected
+
+
 def test_markdown_is_readable_as_text(cli):
     shutil.copytree(RELEASED / "run", "run")
     run = read_run("run")
