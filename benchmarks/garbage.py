@@ -58,7 +58,8 @@ def _spoiled(tensor: Tensor, garbage: Garbage, rng: np.random.Generator) -> Tens
     right = parts.numbers().astype(float)
     if parts.dtype == "bool":
         return tensor.with_parts(right == 0)
-    values = cast(cast(np.nan_to_num(garbage(right, rng)), parts.dtype), "float64")
+    # Where eager wrongly gives NaN, zero may be the right answer.
+    values = cast(cast(np.nan_to_num(garbage(right, rng), nan=42), parts.dtype), "float64")
     is_lucky = ~(np.abs(values - right) > np.abs(right) * 0.6 + 1) & np.isfinite(right)
     other = np.where(right > 30, 11, 100)
     if is_float(parts.dtype):
