@@ -13,7 +13,7 @@ from opwitness.model import argument_roles
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
-from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within
+from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within, useful_bound
 from opwitness.oracles.observation import Call, Observation, Skip
 
 # These are stored in `run.json`.
@@ -92,7 +92,7 @@ def _screen(call: Call) -> str | _Doubt | None:
     if not (tolerance.rounds and is_float(eager.dtype)):
         return None
     rough, values = tolerance.rough_bound(reference.args, eager), eager.numbers()
-    is_sure = (~excused & (rough < _useful_bound(values)) & ~np.isinf(values)).any()
+    is_sure = (~excused & (rough < useful_bound(values)) & ~np.isinf(values)).any()
     return None if is_sure else _Doubt(output, ~excused)
 
 
@@ -102,7 +102,7 @@ def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
     sensitivity = reference.sensitivity(output, eager.dtype)
     if sensitivity is None or sensitivity.exact.size != eager.numel:
         return NO_REFERENCE
-    limit = np.where(np.isfinite(sensitivity.exact), _useful_bound(sensitivity.exact), np.inf)
+    limit = np.where(np.isfinite(sensitivity.exact), useful_bound(sensitivity.exact), np.inf)
     least = tolerance.bound(sensitivity, 0)
     if not (judged := judged & (least < limit)).any():
         return LOOSE
@@ -115,11 +115,6 @@ def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
         if is_safe.sum() > judged.size / 10:
             break
     return None
-
-
-def _useful_bound(results: Array) -> Array:
-    """The largest bound that still tells each result from an arbitrary number."""
-    return np.asarray(np.fmax(np.abs(results), 1) / 2)
 
 
 def _with_garbage(outputs: Sequence[Tensor], output: int) -> list[Tensor]:

@@ -13,7 +13,7 @@ from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
-from opwitness.oracles.numerics.sensitivity import Sensitivity, same
+from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, same
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
     Mismatch,
@@ -22,6 +22,7 @@ from opwitness.oracles.numerics.tolerances import (
     Within,
     differing,
     plainly_agree,
+    useful_bound,
 )
 
 # Runs on larger inputs are not kept, since a bound takes dozens of them.
@@ -122,9 +123,8 @@ class Reference:
         if isinstance(tolerance := self.tolerance(output), Within):
             return self._out_of_range(tolerance, outputs, output)
         got, eager = outputs[output].parts, self._eager.outputs[output].parts
-        against = partial(
-            self._mismatch, outputs, output, excused=excused if got.shape == eager.shape else None
-        )
+        excused = excused if got.shape == eager.shape else None
+        against = partial(self._mismatch, outputs, output, excused=excused)
         exact = self._exact(got, output)
         if exact is None:
             can_use_eager = eager.shape == got.shape and not tolerance.rounds
@@ -132,16 +132,27 @@ class Reference:
         mismatch = against(exact)
         if mismatch is None:
             return None
-        for opinion in self._other_opinions():
+
+        def matches(opinion: Outcome) -> bool:
             answer = _output_of(opinion, output)
-            if (
+            return bool(
                 answer is not None
                 and answer.shape == got.shape
                 and self._mismatch(opinion.outputs, output, exact, got.dtype)
                 and not against(answer)
-            ):
-                return None
-        return mismatch
+            )
+
+        def resembles(opinion: Outcome) -> bool:
+            # The bound grows with the right answer, so it admits garbage around a far smaller one.
+            answer = opinion.outputs[output].parts
+            far = differing(got, answer, tolerance, useful_bound(finite_size(answer.numbers())))
+            near = ~far | ~np.isfinite(exact.numbers())
+            return not against(exact, excused=near if excused is None else near | excused)
+
+        if any(matches(each) and resembles(each) for each in self._eager_opinions()):
+            return None
+        readings = map(self.run, self.rules.readings(self.wide_args))
+        return None if any(map(matches, readings)) else mismatch
 
     @property
     def is_unforeseeable(self) -> bool:
@@ -183,13 +194,12 @@ class Reference:
         is_eagers_shape = got.shape == self._eager.outputs[output].parts.shape
         return exact if mine == its and is_eagers_shape else None
 
-    def _other_opinions(self) -> Iterator[Outcome]:
+    def _eager_opinions(self) -> Iterator[Outcome]:
         yield self._eager
         yield self.run(contiguous(self.args))
         yield self.run(
             map_tensors(self.wide_args, lambda _, t: t.sliced() if is_float(t.dtype) else t)
         )
-        yield from map(self.run, self.rules.readings(self.wide_args))
 
     def _mismatch(
         self,

@@ -349,6 +349,11 @@ def differing(got: Tensor, expected: Tensor, tolerance: Tolerance, bound: Array 
     return np.asarray(~close)
 
 
+def useful_bound(results: Array) -> Array:
+    """The largest bound that still tells each result from an arbitrary number."""
+    return np.asarray(np.fmax(np.abs(results), 1) / 2)
+
+
 def plainly_agree(got: Tensor, eager: Tensor, tolerance: Tolerance) -> bool:
     """A quick test that spares the float64 run: equal to eager, or next to it in a wide dtype."""
     if isinstance(tolerance, SameBits):

@@ -97,6 +97,13 @@ def test_only_the_free_elements_are_excused():
     assert mismatch(copy, [7.0, 7.0]).position == 1
 
 
+def test_eagers_wrong_answer_excuses_only_a_result_that_resembles_it():
+    rounded = Rounded(through="float32", steps=2)
+    copy = reference(np.copy, rounded, floats([1e20, 1e20]), eager=[3.0, 1e20])
+    assert mismatch(copy, [3.001, 1e20]) is None
+    assert mismatch(copy, [42.0, 1e20]).got == 42
+
+
 def test_unspecified_accepts_anything_without_running_the_reference():
     copy = reference(np.copy, UNSPECIFIED, floats([1.0, 2.0]))
     assert mismatch(copy, [np.nan, -1e30]) is None
