@@ -36,6 +36,7 @@ def test_an_executor_that_could_write_no_repro_is_refused(cli):
     assert ran.code == 2 and "has no `origin`" in ran.err
 
 
+@pytest.mark.thorough
 def test_they_give_a_shrunk_finding_with_a_repro_that_a_corpus_can_record(cli):
     search = ("fuzz", "--cases", 600, "--seed", 1, "--jobs", 1)
     assert cli(*search, *EXECUTOR, "--out", "without").code == 0

@@ -162,6 +162,7 @@ def test_a_seed_and_a_count_give_the_same_run_on_any_number_of_jobs(cli):
     assert runs[0][1]
 
 
+@pytest.mark.thorough
 def test_a_witness_in_the_corpus_makes_its_finding_known(cli):
     body = "if weight.dtype == torch.half: out = torch.zeros_like(out)"
     flags = ["--target", python_target("k.py", body), "--cases", 1000]
@@ -171,6 +172,7 @@ def test_a_witness_in_the_corpus_makes_its_finding_known(cli):
     assert [each["status"] for each in read_run("second")["findings"]] == ["known"]
 
 
+@pytest.mark.thorough
 def test_a_folder_is_never_overwritten_but_can_be_resumed(cli):
     flags = [EMBEDDING, "--target", "torch", "--seed", 1, "--out", "run"]
     cli("fuzz", *flags, "--cases", 100)

@@ -129,6 +129,7 @@ def test_a_counter_that_wraps_and_never_ends_is_a_hang(cli, wraps_at, code):
     assert result.code == code and ("kernel hang" in result.out) == bool(code)
 
 
+@pytest.mark.thorough
 def test_a_sound_kernel_passes_and_may_refuse_the_size(cli):
     assert search(cli, "lookup.c", EMBEDDING, "--huge")[1] == []
     (tally,) = read_run("run")["ops"].values()
@@ -146,6 +147,7 @@ def test_a_call_that_needs_more_memory_than_is_free_is_not_run(cli, monkeypatch)
     assert result.code == 2 and "nothing was compared" in result.err
 
 
+@pytest.mark.thorough
 def test_the_repro_passes_once_the_kernel_is_fixed(cli):
     _, findings = search(cli, "lookup.py", IN_PYTHON, "--huge")
     (finding,) = [each for each in findings if "2^31" in each["trigger"]]
@@ -177,6 +179,7 @@ def test_a_call_whose_answer_the_zeros_would_change_is_not_judged(pytorch, op, o
         ({"padded": ["self"], "shifted": "other"}, "int32 or int64"),
     ],
 )
+@pytest.mark.thorough
 def test_a_plan_that_cannot_be_followed_is_refused(cli, huge, words):
     args = {
         "self": {"dtype": "float32", "shape": [1], "values": [1]},

@@ -45,6 +45,7 @@ def test_history_follows_a_defect_from_new_to_regressed(cli):
     assert "0 new, 0 fixed, 1 unchanged" in cli("report", "4", "--baseline", "0").out
 
 
+@pytest.mark.thorough
 def test_a_timed_run_starts_from_the_witnesses_in_history(cli):
     rare = (
         "if weight.dtype == torch.half and (len(weight) == 1 or os.path.exists('common')): out += 1"

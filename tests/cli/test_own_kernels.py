@@ -32,6 +32,7 @@ def library(source, *flags, compiler="gcc", name="lib k.so"):
     return f"c:{name}"
 
 
+@pytest.mark.thorough
 def test_from_init_to_a_sanitizers_finding_by_editing_one_file(cli):
     assert cli("init", "relu").code == 0
     adapter = Path("kernels/relu.c")

@@ -26,6 +26,7 @@ def test_help_does_not_import_torch():
         ("@fp8", [f"opwitness.{de}quantize_fp8_rowwise.default" for de in ("de", "")]),
     ],
 )
+@pytest.mark.thorough
 def test_ways_to_name_ops(cli, pattern, expected):
     assert [op["name"] for op in json.loads(cli("ops", pattern, "--json").out)["ops"]] == expected
 

@@ -159,6 +159,7 @@ def test_a_sequence_shrinks_to_the_call_that_fails(pytorch):
         ("out = out * (weight.stride(1) == 1)", tensor([[1, 2], [3, 4]], strides=(1, 2)), ()),
     ],
 )
+@pytest.mark.thorough
 def test_a_diagnosis_is_given_only_if_it_predicts_the_result(tmp_path, body, weight, diagnosis):
     failing = case(EMBEDDING, weight=weight, indices=longs([0, 1]))
     with open_runner(python_target(tmp_path / "k.py", body), (), None) as runner:

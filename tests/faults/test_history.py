@@ -21,6 +21,7 @@ def states(cli):
     return [each["state"] for each in json.loads(cli("history", "--json").out)["findings"]]
 
 
+@pytest.mark.thorough
 def test_an_open_defect_is_in_every_report_and_blocks(cli):
     unary_target(IN_HALF)
     assert cli("fuzz", *FLAGS, "--cases", 600, "--out", "long").code == 1

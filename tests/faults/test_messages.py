@@ -23,6 +23,7 @@ def assert_no_forged_line(result):
 
 @pytest.mark.parametrize("command", ["replay", "shrink", "gate", "corpus list", "corpus add"])
 @pytest.mark.parametrize("name", ["case", FORGED, "::error::forged"])
+@pytest.mark.thorough
 def test_an_unreadable_case_starts_no_line(cli, command, name):
     Path("corpus").mkdir()
     file = Path("corpus", f"{name}.json")

@@ -122,6 +122,7 @@ def scaled_product(size):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_a_call_that_models_do_not_make_is_normal(cli, given, body, reason):
     finding = replayed(cli, given, kernel(given.op, body))
     assert (finding["priority"], finding["priority_reason"].split(", ")[-1]) == ("normal", reason)
@@ -171,6 +172,7 @@ def test_a_crash_that_never_repeats_is_normal():
         (case(POWER, self=tensor([-1.0]), exponent=0.5), "args[0].abs()", 1),
     ],
 )
+@pytest.mark.thorough
 def test_only_an_answer_that_pytorch_leaves_open_is_excused(cli, given, body, code):
     target = kernel(given.op, body)
     assert cli("replay", save("case.json", given), "--target", target).code == code
@@ -241,6 +243,7 @@ def test_a_rounding_defect_shows_how_bad_it_gets(cli):
     assert "negative" not in finding["trigger"]
 
 
+@pytest.mark.thorough
 def test_a_run_keeps_the_worst_case_for_replaying(cli):
     target = unary_target("y = y * (1 + 1e-6 * x.numel())", supports="float32 contiguous")
     assert cli("fuzz", "--target", target, *SEARCH, "--out", "run").code == 1
@@ -263,6 +266,7 @@ def test_a_sign_stays_in_a_trigger_that_needs_it(cli):
         ("y = y + (x > 2**24)", neg([2**25 + 1], "int64"), []),
     ],
 )
+@pytest.mark.thorough
 def test_a_diagnosis_reads_as_the_cause(cli, body, given, diagnosis):
     assert replayed(cli, given, unary_target(body))["diagnosis"] == diagnosis
 
@@ -303,6 +307,7 @@ def test_strides_that_address_nothing_are_not_said_to_be_ignored(cli):
 
 
 @pytest.mark.parametrize(("fail_on", "code"), [("high", 0), ("normal", 1), ("low", 1)])
+@pytest.mark.thorough
 def test_fuzz_and_gate_fail_on_a_priority_and_above(cli, fail_on, code):
     target = ("--target", unary_target(LOSES_NAN, supports="float32"), "--fail-on", fail_on)
     fuzzed = cli("fuzz", *target, *SEARCH, "--out", "run")
@@ -330,6 +335,7 @@ def test_a_minor_defect_does_not_absorb_a_grave_one_in_a_search(cli):
     assert cli("fuzz", *target, *SEARCH, "--cases", 3000).code == 1
 
 
+@pytest.mark.thorough
 def test_a_resumed_run_can_raise_a_priority(cli):
     def search(body, cases):
         target = ("--target", unary_target(body, supports="float32 contiguous"))
@@ -361,6 +367,7 @@ def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cl
     assert [each["priority"] for each in read_run("run")["findings"]] == ["normal"]
 
 
+@pytest.mark.thorough
 def test_pytorchs_own_defects_are_one_line_after_the_verdict(cli):
     result = cli("fuzz", "aten._embedding_bag.default", *SEARCH, "--out", "run")
     first, *rest = result.out.splitlines()
