@@ -11,6 +11,7 @@ from hypothesis import seed as seeded
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import HypothesisException, HypothesisWarning
+from hypothesis.internal.cache import LRUCache
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 from hypothesis.lowlevel import weighted_booleans
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 _REPLAY_BACKEND = "opwitness-replay"
 _SEEDS = st.integers(0, 2**32 - 1)
+_CONSTANTS_CACHE: LRUCache[Any, Any] = LRUCache(1024)
 _integers = lru_cache(maxsize=1024)(st.integers)
 _booleans = lru_cache(maxsize=None)(weighted_booleans)
 
@@ -85,18 +87,19 @@ providers.AVAILABLE_PROVIDERS[_REPLAY_BACKEND] = _ReplayProvider
 def _undisturbed() -> Iterator[None]:
     """Keep a seed's meaning independent of the modules that happen to be imported.
 
-    Hypothesis otherwise mixes literals from their source into its draws.
+    Hypothesis otherwise mixes literals from their source into its draws, and caches them for
+    every test in the process.
     """
     set_hypothesis_home_dir(cache_folder("hypothesis"))
-    original, nothing = providers._get_local_constants, Constants()
-    providers._get_local_constants = lambda: nothing
+    original, nothing = (providers._get_local_constants, providers.CONSTANTS_CACHE), Constants()
+    providers._get_local_constants, providers.CONSTANTS_CACHE = lambda: nothing, _CONSTANTS_CACHE
     try:
         # It warns, on the user's terminal, that a large case is slow to print.
         quiet = warnings.catch_warnings(action="ignore", category=HypothesisWarning)
         with contextlib.suppress(Stop), quiet:
             yield
     finally:
-        providers._get_local_constants = original
+        providers._get_local_constants, providers.CONSTANTS_CACHE = original
 
 
 def _run(

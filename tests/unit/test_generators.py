@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import CONSTANTS_CACHE
 
 from opwitness.fuzz.engine.distinct import DistinctCounter
 from opwitness.fuzz.generation import hypothesis_bridge
@@ -77,6 +78,19 @@ def test_hypothesis_follows_the_seed_even_under_ci(monkeypatch):
         hypothesis_bridge.examples, hypothesis_bridge.as_strategy(generate, n_payloads=1)
     )
     assert search(seed=1, most=8) == search(seed=1, most=8) != search(seed=2, most=8)
+
+
+def test_a_seed_means_the_same_after_another_hypothesis_test():
+    def search():
+        strategy = hypothesis_bridge.as_strategy(
+            lambda draw: [draw.integer(3, 5000) for _ in range(20)], n_payloads=1
+        )
+        return hypothesis_bridge.examples(strategy, seed=1, most=20)
+
+    alone = search()
+    CONSTANTS_CACHE.cache.clear()
+    given(st.lists(st.integers(3, 5000), min_size=20))(lambda _: None)()
+    assert search() == alone
 
 
 def test_recorded_choices_reach_the_hypothesis_shrinker():
