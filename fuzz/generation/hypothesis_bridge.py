@@ -91,15 +91,19 @@ def _undisturbed() -> Iterator[None]:
     every test in the process.
     """
     set_hypothesis_home_dir(cache_folder("hypothesis"))
-    original, nothing = (providers._get_local_constants, providers.CONSTANTS_CACHE), Constants()
-    providers._get_local_constants, providers.CONSTANTS_CACHE = lambda: nothing, _CONSTANTS_CACHE
+    original_getter = providers._get_local_constants
+    original_cache = providers.CONSTANTS_CACHE
+    nothing = Constants()
+    providers._get_local_constants = lambda: nothing
+    providers.CONSTANTS_CACHE = _CONSTANTS_CACHE
     try:
         # It warns, on the user's terminal, that a large case is slow to print.
         quiet = warnings.catch_warnings(action="ignore", category=HypothesisWarning)
         with contextlib.suppress(Stop), quiet:
             yield
     finally:
-        providers._get_local_constants, providers.CONSTANTS_CACHE = original
+        providers._get_local_constants = original_getter
+        providers.CONSTANTS_CACHE = original_cache
 
 
 def _run(
