@@ -1,0 +1,1 @@
+"""The records of the ops that language models are built from."""
