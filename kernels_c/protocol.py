@@ -3,7 +3,7 @@
 import enum
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 
 _NONE, _INTEGER, _REAL, _STRING, _DTYPE, _TENSOR, _LIST = range(7)
+_READ, _WRITTEN, _SCRATCH = range(3)  # What a kernel may do with an input.
 # A kernel returns one of the first three. The rest come from a driver that survives its faults.
 _OK, _ILLEGAL, _UNSUPPORTED, _FAILED_CHECK, _BAD_ACCESS, _CRASHED, _WROTE_INPUT = range(7)
 _STATUSES: dict[int, Status] = {
@@ -38,13 +39,18 @@ class Placement(enum.IntFlag):
     GUARDED = FLUSH_END | GUARDED_START
 
 
-def encode_program(schema: Schema, case: Case, outputs: Sequence[Spec]) -> bytes:
-    """Encode everything but the payloads, so that one program serves every case of a structure."""
+def encode_program(
+    schema: Schema, scratch: Collection[str], case: Case, outputs: Sequence[Spec]
+) -> bytes:
+    """Encode everything but the payloads, so that one program serves every case of a structure.
+
+    The kernel may change the arguments in `scratch`.
+    """
     words = [len(outputs)]
     for spec in outputs:
         words += _spec_words(spec)
-    calls = [_call_words(schema, args) for args in case.calls]
-    words += _call_words(schema, planning_args(case)) if case.is_dynamic else calls[0]
+    calls = [_call_words(schema, scratch, args) for args in case.calls]
+    words += _call_words(schema, scratch, planning_args(case)) if case.is_dynamic else calls[0]
     words.append(len(calls))
     for call in calls:
         words += call
@@ -64,16 +70,17 @@ def _spec_words(spec: Spec) -> list[int]:
     return [DTYPE_CODES[spec.dtype], len(spec.shape), *spec.shape, *spec.strides]
 
 
-def _call_words(schema: Schema, args: Args) -> list[int]:
+def _call_words(schema: Schema, scratch: Collection[str], args: Args) -> list[int]:
     words = [_LIST, len(args)]
     for parameter in schema.parameters:
-        words += _value_words(args[parameter.name], parameter.type, parameter.written)
+        use = _WRITTEN if parameter.written else _SCRATCH if parameter.name in scratch else _READ
+        words += _value_words(args[parameter.name], parameter.type, use)
     return words
 
 
-def _value_words(value: object, kind: str, written: bool) -> list[int]:
+def _value_words(value: object, kind: str, use: int) -> list[int]:
     if isinstance(value, Tensor):
-        return [_TENSOR, written, value.spec.offset, *_spec_words(value.spec)]
+        return [_TENSOR, use, value.spec.offset, *_spec_words(value.spec)]
     if isinstance(value, int):
         return [_INTEGER, value]
     if isinstance(value, float):
@@ -82,14 +89,14 @@ def _value_words(value: object, kind: str, written: bool) -> list[int]:
         text = value.encode(errors="replace")
         return [_DTYPE, DTYPE_CODES[value]] if kind == "ScalarType" else [_STRING, len(text), *text]
     if isinstance(value, tuple):
-        items = [word for item in value for word in _value_words(item, kind, written)]
+        items = [word for item in value for word in _value_words(item, kind, use)]
         return [_LIST, len(value), *items]
     return [_NONE]
 
 
 class _Reply(NamedTuple):
     status: int
-    mutated: int
+    mutated: int  # An input's position; -1 for none, and counted down from -2 for scratch.
     overrun: int
     tensors: tuple[tuple[Spec, int], ...]  # Each with its size in bytes.
     refusal: tuple[int, ...]  # The lengths of the message, file and function; then the line.
@@ -136,7 +143,8 @@ def decode_reply(case: Case, words: bytes, data: bytes, sites: Symbolizer) -> tu
     outcomes = []
     at = 0
     for args, reply in zip(case.calls, replies, strict=False):
-        mutated = list(tensors_in(args))[reply.mutated][0] if reply.mutated >= 0 else None
+        changed = max(reply.mutated, -2 - reply.mutated)
+        mutated = list(tensors_in(args))[changed][0] if changed >= 0 else None
         if reply.refusal:
             *sizes, line = reply.refusal
             said, file, function = [data[at : (at := at + size)] for size in sizes]

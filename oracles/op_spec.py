@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opwitness.errors import MALFORMED
 from opwitness.model.case import Args, Case, without_aliases
+from opwitness.model.contract import Contract
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec
 from opwitness.oracles.numerics.reference import ReferenceRules
@@ -38,6 +39,7 @@ class StandIn(NamedTuple):
     fake: Function | None = None
     # If a library has registered an op of this name, that one runs, and `eager` is its reference.
     yields_to_namesake: bool = False
+    is_users: bool = False  # `eager` is a reference that the user wrote.
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class OpSpec:
     plan_illegal: Callable[[Args], Sequence[Spec]] | None = None
     # As with torch's `out=`, a kernel may fill an output of another dtype, and need not refuse it.
     may_cast_output: bool = False
+    contract: Contract | None = None  # What its kernel promises, if that is less.
+    leaves_strides_open: bool = False  # Its outputs may have any layout.
 
     # How it is called: through torch's dispatcher, unless it has a stand-in.
     stand_in: StandIn | None = None

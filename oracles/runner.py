@@ -178,9 +178,13 @@ class Runner:
             )
         return found
 
+    def answer(self, op: OpSpec, args: Args) -> Outcome:
+        """What eager does with a call."""
+        return self.executors[EAGER].run_one(op, self.time_limit, args)
+
     def results_of(self, op: OpSpec, args: Args) -> tuple[Spec, ...]:
         """What eager returns for a call; nothing if it gives no answer."""
-        return self.executors[EAGER].run_one(op, self.time_limit, args).specs
+        return self.answer(op, args).specs
 
     def agrees(self, op: OpSpec, args: Args, outputs: Sequence[Tensor], output: int) -> bool:
         """Whether `args` is a legal call, and one of `outputs` is a right answer to it."""

@@ -23,6 +23,7 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         case=case,
         repro=repro,
         under_test=finding.under_test,
+        in_reference=finding.in_reference,
         group=min(finding.causes, default=signature.id),
         causes=finding.causes,
         priority=finding.priority.level,
@@ -54,6 +55,7 @@ def case_file_for(finding: Finding, environment: Platform) -> CaseFile:
     symptom = finding.signature.symptom
     owner = finding.shows[0].target
     place = f"{owner} {environment.versions.get(owner, '')}".strip()
+    place = "the reference" if finding.in_reference else place
     note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
     targets = (environment.target,) if finding.under_test else ()
     # The gate would fail on a second defect that the witness happens to show.

@@ -22,11 +22,13 @@ NOW_UNSUPPORTED = "now unsupported: the target does not run its witness"
 _MOST_VALUE_CHARACTERS = 100
 _NEW = "New in the code under test"
 _SEEN = "Seen before in the code under test"
+_REFERENCE = "In your reference (these do not block)"
 _PYTORCHS = "In PyTorch itself (these do not block)"
 # The wording of a title, by path and by kind. `title` has a default for one that is not listed.
 _SUBJECTS = {
     "kernel": "The {} kernel",
     "eager": "Eager {}",
+    "reference": "The reference for {}",
     "fake": "Fake {}",
     "decomposition": "The decomposition of {}",
 }
@@ -85,18 +87,19 @@ def grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
     """Findings with one cause together, the most urgent first."""
     groups: dict[object, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: entry.rank):
-        groups.setdefault((entry.group or entry.id, entry.under_test), []).append(entry)
+        key = entry.group or entry.id, entry.under_test, entry.in_reference
+        groups.setdefault(key, []).append(entry)
     return list(groups.values())
 
 
 def sections(entries: Iterable[Entry]) -> list[tuple[str, list[list[Entry]]]]:
     """The groups under their headings. A group's most urgent finding decides its heading."""
-    found: dict[str, list[list[Entry]]] = {_NEW: [], _SEEN: [], _PYTORCHS: []}
+    found: dict[str, list[list[Entry]]] = {_NEW: [], _SEEN: [], _REFERENCE: [], _PYTORCHS: []}
     for group in grouped(entries):
         if group[0].under_test:
             found[_NEW if group[0].is_news else _SEEN].append(group)
         else:
-            found[_PYTORCHS].append(group)
+            found[_REFERENCE if group[0].in_reference else _PYTORCHS].append(group)
     return [(heading, groups) for heading, groups in found.items() if groups]
 
 
@@ -107,7 +110,8 @@ def title(entry: Entry | Fixed) -> str:
 
 def quoted_title(entry: Entry | Fixed) -> str:
     """The title with its names in backticks, for a format that sets them as code."""
-    who = _SUBJECTS.get(entry.path, "{}").format(f"`{entry.op}`")
+    culprit = entry.culprit if isinstance(entry, Entry) else entry.path
+    who = _SUBJECTS.get(culprit, "{}").format(f"`{entry.op}`")
     what = _PREDICATES.get(entry.kind, f"has a defect of the kind {entry.kind}")
     needs = entry.trigger.removeprefix("needs ")
     when = f", given {needs}" if needs != entry.trigger else ""
@@ -298,6 +302,14 @@ def reach(run: Run) -> str:
         pairings = f"{plural(offered, 'pairing')} of sizes, broadcasts and layouts"
         sentences.append(f"Compared cases covered {tried * 100 // offered}% of {pairings}.")
     return " ".join(sentences)
+
+
+def learned_lines(run: Run) -> list[str]:
+    return [
+        printable(line)
+        for op, sentences in run.learned.items()
+        for line in (f"Learned for {op}:", *(f"  {each}" for each in sentences))
+    ]
 
 
 def missed_lines(run: Run) -> list[str]:

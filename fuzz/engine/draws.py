@@ -13,7 +13,7 @@ from opwitness.fuzz.feedback.mutator import Mutator
 from opwitness.fuzz.generation import hypothesis_bridge
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
-from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.generate import draw_batch, within_contract
 from opwitness.fuzz.generation.large import draw_large
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
@@ -61,7 +61,8 @@ class Draws:
             draw = RandomDraw(self._random, 1)
             draw.space = self._space
             (call,) = split_payloads(self._op.schema.with_defaults(seed_call(draw)), 1)
-            yield Drawn.of([Case(self._op.name, (call,))], RandomDraw(self._random, 1))
+            cases = within_contract(self._op, self._space, [Case(self._op.name, (call,))])
+            yield Drawn.of(cases, RandomDraw(self._random, 1))
 
     def ordinary(self, mutator: Mutator, bulky: BulkyShare) -> Iterator[Drawn]:
         """Repeats, and bulky structures past their share, are mostly drawn again."""

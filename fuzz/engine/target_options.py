@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opwitness.errors import OpwitnessError
+from opwitness.fuzz.engine.contracts import contracts_by_op
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.inferred import fbgemm_examples
 from opwitness.fuzz.ops.inferred.inference import inferred_op, why_not_inferred, with_examples
@@ -12,6 +13,7 @@ from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.fuzz.ops.registry import all_ops, find_schema, register
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.model.case import Args
+from opwitness.model.contract import Contract
 from opwitness.model.names import overload_name
 from opwitness.oracles import startup
 from opwitness.oracles.loading.imports import load_imports
@@ -27,6 +29,9 @@ class TargetOptions:
     timeout: float | None = None
     build: BuildOptions = DEFAULTS
     examples: Mapping[str, Sequence[Args]] = field(default_factory=dict)
+    contracts: tuple[Contract, ...] = ()
+    # The configuration names another target, whose ops its contracts may name.
+    is_configured_otherwise: bool = False
 
     def load_imports(self) -> None:
         """Load the imports alone, for a command that needs their ops and no target."""
@@ -36,7 +41,9 @@ class TargetOptions:
 
     def open(self) -> Runner:
         runner = startup.open_runner(self.target, self.imports, self.timeout, self.build, all_ops)
-        runner.target = with_its_ops(runner.target)
+        target, must_match = with_its_ops(runner.target), not self.is_configured_otherwise
+        contracts = contracts_by_op(self.contracts, target.left_out, must_match=must_match)
+        runner.target = dataclasses.replace(target, contracts=contracts)
         return runner
 
     def with_examples(self, op: Op) -> Op:

@@ -91,6 +91,9 @@ def _plan_wrongly(draw: Draw, op: Op, legal: Args) -> Case | None:
         return None
     case, is_masked = Case(op.name, (legal,)), argument_roles.OUTPUT_MASK in legal
     used = [at for at, spec in enumerate(planned) if not at or (spec.numel and not is_masked)]
+    contract = draw.space.contract_of(op.name, op.spec.contract)
+    if not (used := [at for at in used if not contract or contract.produces(at)]):
+        return None
     dtype = planned[output := draw.pick(used)].dtype
     if not output:
         return case.with_plan(

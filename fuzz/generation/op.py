@@ -1,7 +1,7 @@
 """The record that teaches the fuzzer one op."""
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, RepairableRule
 from opwitness.model.case import Args, tensors_in
+from opwitness.model.outcome import Outcome
 from opwitness.model.routes import MIXED_DTYPES, TRAIT
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
@@ -16,6 +17,8 @@ from opwitness.oracles.op_spec import OpSpec, Rule
 
 # Takes a call and a kernel's outputs, and names a mistake that would give just those outputs.
 Diagnosis = Callable[[Args, Sequence[Tensor]], str | None]
+# What eager does with a call, in a process where it may crash.
+Ask = Callable[[OpSpec, Args], Outcome]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Op:
     # For an op without rules: takes a failing call, and gives the test that its edits must pass.
     edit_filter: Callable[[Args], Callable[[Args], bool]] | None = None
     may_break_rules: bool = False  # `draw` does not know the rules, so every payload is checked.
+    # Gives simpler calls of the kind that `draw` makes, where the shrinker could not guess them.
+    simpler_calls: Callable[[Args], Iterator[Args]] = lambda _: iter(())
+    # Asks eager about the op's examples, once, and says what that showed. It improves `draw`.
+    learn: Callable[[Ask], tuple[str, ...]] = lambda _: ()
 
     @property
     def schema(self) -> Schema:

@@ -16,10 +16,10 @@ from opwitness.fuzz.shrink.budget import ShrinkBudget
 from opwitness.fuzz.shrink.edit_filter import EditFilter
 from opwitness.fuzz.shrink.feature_passes import FEATURE_PASSES, with_distinct_values
 from opwitness.fuzz.shrink.option_passes import OPTION_PASSES
-from opwitness.fuzz.shrink.size_passes import SIZE_PASSES, fewer_elements
+from opwitness.fuzz.shrink.size_passes import SIZE_PASSES, fewer_elements, per_call
 from opwitness.fuzz.shrink.sort_key import SortKey, sort_key
 from opwitness.fuzz.shrink.value_passes import VALUE_PASSES, with_other_payloads
-from opwitness.model.case import Case
+from opwitness.model.case import Args, Case
 
 T = TypeVar("T")
 # Given cases of one structure: one that fails, with anything that the caller wants kept with it.
@@ -135,4 +135,9 @@ def _features_again(op: Op, case: Case) -> Iterator[Case]:
         yield from map(with_distinct_values, shrink_pass(op, case))
 
 
-_PASSES = (*FEATURE_PASSES, *SIZE_PASSES, *OPTION_PASSES, *VALUE_PASSES, _features_again)
+@per_call
+def _ops_own(op: Op, args: Args) -> Iterator[Args]:
+    return op.simpler_calls(args)
+
+
+_PASSES = (_ops_own, *FEATURE_PASSES, *SIZE_PASSES, *OPTION_PASSES, *VALUE_PASSES, _features_again)

@@ -21,6 +21,7 @@ Axis = tuple[str, int]
 
 _WINDOWS_PER_WIDTH = 8
 _SHORT_ENOUGH_TO_TRY_ALL = 64
+_LEAST_OF_BLOCKS, _MOST_BLOCKS = 8, 1000
 
 
 def per_call(edit: Callable[[Op, Args], Iterator[Args]]) -> Callable[[Op, Case], Iterator[Case]]:
@@ -43,6 +44,14 @@ def windows(size: int) -> Iterator[range]:
             starts = starts[:: len(starts) // _WINDOWS_PER_WIDTH]
         yield from (range(max(start, 0), start + width) for start in starts)
         width //= 2
+    # Halving cannot take one block from an odd number of them, where a size must be a multiple.
+    if size > _LEAST_OF_BLOCKS and (count := _least_odd_factor(size)) < size:
+        block = size // count
+        yield from (range(size - block, size), range(block))
+
+
+def _least_odd_factor(size: int) -> int:
+    return next((n for n in range(3, _MOST_BLOCKS, 2) if not size % n), size)
 
 
 @per_call

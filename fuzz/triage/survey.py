@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import features_of
-from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.generate import draw_batch, within_contract
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.shrink.feature_passes import (
     default_options,
@@ -106,7 +106,7 @@ def regressions(
         passed = bin(int(bits, 16))[3:]
     except ValueError:
         return []
-    cases = list(itertools.islice(_nearby(runner, op, witness, extent.routes[0]), len(passed)))
+    cases = list(itertools.islice(nearby(runner, op, witness, extent.routes[0]), len(passed)))
     if _digest(runner, cases) != digest:  # The generators or the processor have changed.
         return []
     cases = [case for case, bit in zip(cases, passed, strict=False) if bit == "1"]
@@ -134,7 +134,7 @@ def _sample(
 ) -> tuple[list[_Failure], str]:
     """The failures of this path and kind, and which cases passed, for `Extent.passed`."""
     failures, cases, bits, cost = [], [], "1", 0.0
-    for case, verdict in _judged(runner, op, _nearby(runner, op, witness, route), key[1]):
+    for case, verdict in _judged(runner, op, nearby(runner, op, witness, route), key[1]):
         problems = [each for each in verdict.problems if each.symptom.path == key[1]]
         cases.append(case)
         bits += "1" if verdict.was_run and not problems else "0"
@@ -168,13 +168,17 @@ def _judged(
         yield from ((case, each[0]) for case, each in zip(batch, verdicts, strict=True))
 
 
-def _nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Case]:
+def nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Case]:
     """The witness with other values, then fresh calls. Every second one is made to be like it."""
-    is_legal = not op.spec.all_broken(witness)
-    for case in with_other_payloads(witness.with_plan(source=None))[:_OTHER_PAYLOADS]:
+    is_legal, executor = not op.spec.all_broken(witness), runner.target.executor
+    refilled = with_other_payloads(witness.with_plan(source=None))[:_OTHER_PAYLOADS]
+    for case in within_contract(op, runner.target.space, refilled) if refilled else ():
         if case.calls != witness.calls and not (is_legal and op.spec.all_broken(case)):
             yield case
-    anything = SupportedInputs(is_static=not witness.is_dynamic, is_trusting=is_legal)
+    limits = executor.supported(op.name).limits if executor else ()
+    anything = SupportedInputs(
+        is_static=not witness.is_dynamic, is_trusting=is_legal, limits=limits
+    )
     alike = replace(anything, dtypes=tuple(dict.fromkeys(dtype_slots(op, witness).values())))
     # Far tensors only where the defect needs one, so that the sample is the same on every host.
     is_far = any(tensor.spec.is_far for tensor in witness.tensors.values())

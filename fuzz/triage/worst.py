@@ -13,6 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from opwitness.fuzz.generation.features import features_of
+from opwitness.fuzz.generation.generate import within_contract
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.fuzz.shrink.feature_passes import edit_tensors, subsets
 from opwitness.fuzz.triage.extremes import has_extreme_values
@@ -142,9 +143,10 @@ def _is_at_its_worst(failure: Failure) -> bool:
 
 
 def _failures(reproducer: Reproducer, cases: Sequence[Case]) -> list[Failure]:
-    failures = []
-    for case in cases:
+    failures, space = [], reproducer.runner.target.space
+    for given in cases:
         deadline.check()
+        (case,) = within_contract(reproducer.op, space, [given])
         if problem := reproducer.problem_in(case):
             failure = as_failure(reproducer, case, problem)
             if reproducer.admits(case, Occurrence.of(problem, failure.features)):

@@ -7,10 +7,13 @@
 
 OwThrown ow_thrown;
 
+/* What a kernel may do with an input. Its contract may let it use one as scratch. */
+typedef enum { USE_READ, USE_WRITTEN, USE_SCRATCH } Use;
+
 typedef struct {
   OwTensor tensor;
   char *snapshot; /* NULL if the op may write the tensor, or it is huge or has no data. */
-  bool written;
+  Use use;
 } Input;
 
 typedef struct {
@@ -60,7 +63,7 @@ static void *keep(Reader *reader, size_t size) {
 
 static const OwTensor *read_tensor(Reader *reader) {
   Input *input = &reader->inputs[reader->input_count++];
-  *input = (Input){.written = *reader->word++};
+  *input = (Input){.use = (Use)*reader->word++};
   const int64_t offset = *reader->word++;
   const OwDType dtype = (OwDType)*reader->word++;
   const int ndim = (int)*reader->word++;
@@ -71,9 +74,9 @@ static const OwTensor *read_tensor(Reader *reader) {
   *tensor = (reader->payload ? ow_input : ow_describe)(dtype, ndim, layout, offset);
   if (!reader->payload) return tensor;
   reader->payload += transfer(tensor, (char *)reader->payload, true);
-  if (input->written || ow_padding(ow_numel(tensor))) return tensor;
+  if (input->use == USE_WRITTEN || ow_padding(ow_numel(tensor))) return tensor;
   input->snapshot = ow_snapshot(tensor);
-  ow_seal(tensor);
+  if (input->use == USE_READ) ow_seal(tensor);
   return tensor;
 }
 
@@ -126,12 +129,16 @@ static OwStatus invoke(OwFunction function, OwCall *call, const OwValue *argumen
   return status == OW_OK || status == OW_UNSUPPORTED ? status : OW_ILLEGAL;
 }
 
+/* The first input that changed, or -1. Scratch is told only if no other did, as -2 - its place. */
 static int64_t first_mutated(const Reader *reader) {
+  int64_t scratch = -1;
   for (int64_t at = 0; at < reader->input_count; at++) {
     const Input *input = &reader->inputs[at];
-    if (input->snapshot && !ow_unchanged(&input->tensor, input->snapshot)) return at;
+    if (!input->snapshot || ow_unchanged(&input->tensor, input->snapshot)) continue;
+    if (input->use == USE_READ) return at;
+    scratch = -2 - at;
   }
-  return -1;
+  return scratch;
 }
 
 static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int fill) {
@@ -150,11 +157,13 @@ static void reply_call(OwStatus status, OwCall *call, const Reader *reader, int 
     for (int at = 1; at <= frames; at++) reply_word(ow_thrown.offsets[at]);
   } else if (overrun < 0) {
     int64_t count = call->output_count;
-    for (int64_t at = 0; at < reader->input_count; at++) count += reader->inputs[at].written;
+    for (int64_t at = 0; at < reader->input_count; at++) {
+      count += reader->inputs[at].use == USE_WRITTEN;
+    }
     reply_word(count);
     for (int64_t at = 0; at < call->output_count; at++) reply_tensor(&call->outputs[at].tensor);
     for (int64_t at = 0; at < reader->input_count; at++) {
-      if (reader->inputs[at].written) reply_tensor(&reader->inputs[at].tensor);
+      if (reader->inputs[at].use == USE_WRITTEN) reply_tensor(&reader->inputs[at].tensor);
     }
   }
 }

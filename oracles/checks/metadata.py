@@ -58,7 +58,7 @@ def against_reference(seen: Observation) -> Problem | None:
     reference = seen.call.reference
     if not (reference.rules.judges_metadata and reference.wide.ok):
         return None
-    pairs = zip(seen.outcome.outputs, reference.wide.outputs, strict=False)
+    pairs = zip(seen.outcome.outputs, reference.with_own_casts.outputs, strict=False)
     for output, (got, right) in enumerate(pairs):
         if got.shape != right.shape:
             return stated(seen, kinds.SHAPE, output, list(got.shape), list(right.shape))
@@ -143,6 +143,8 @@ def _differences(
 def _may_choose_strides(seen: Observation, output: int, spec: Spec) -> bool:
     call, outs = seen.call, seen.call.op.schema.outs
     shape = call.eager.outputs[output].shape
+    if call.op.leaves_strides_open:
+        return True
     if output < len(outs) and without_aliases(call.args)[outs[output]].shape != shape:
         return True  # Nothing says which strides an `out` gets when it is resized.
     is_asked_for = argument_roles.memory_format(call.args) not in (None, "preserve_format")

@@ -14,6 +14,7 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
 from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, same
+from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
     Mismatch,
@@ -91,6 +92,12 @@ class Reference:
     def wide(self) -> Outcome:
         self.consulted = True
         return self._eager if self._eager.died else self.run(self.wide_args)
+
+    @property
+    def with_own_casts(self) -> Outcome:
+        """The float64 run, but with any casts that a user's reference makes, for its dtypes."""
+        is_simulated = self.rules.is_another_op and ARITHMETIC in self.wide_args
+        return self.run(widened(self.args)) if is_simulated and self.wide.ok else self.wide
 
     def check_eager(self, output: int) -> Mismatch | None:
         """How eager's output contradicts the float64 run, if it does."""
@@ -225,7 +232,11 @@ class Reference:
         )
         bound: Array | float = 0.0
         for effort in tolerance.efforts:
-            if tolerance.rounds and is_float(got.dtype) and wrong.any():
+            if (
+                tolerance.rounds
+                and (is_float(got.dtype) or tolerance.moves_integers)
+                and wrong.any()
+            ):
                 sensitivity = self.sensitivity(output, dtype or got.dtype, is_eagers=is_eagers)
                 bound = tolerance.bound(sensitivity, effort) if sensitivity else np.inf
                 wrong &= differing(got, expected, tolerance, bound)
@@ -279,9 +290,11 @@ class Reference:
         """How an output moves with the inputs; `None` if the reference gives no such output."""
         exact, key = _output_of(self.wide, output), (output, dtype, is_eagers)
         if exact is not None and key not in self._sensitivities:
-            eager = None if is_eagers else self._eager.outputs[output].parts
-            rerun = partial(self._rerun, output)
-            self._sensitivities[key] = Sensitivity(self.wide_args, exact, rerun, dtype, eager)
+            eager, rerun = self._eager.outputs[output].parts, partial(self._rerun, output)
+            found = Sensitivity(self.wide_args, exact, rerun, dtype, None if is_eagers else eager)
+            if is_eagers and not self.rules.is_another_op and eager.numel == exact.numel:
+                found.references_own = eager.numbers()
+            self._sensitivities[key] = found
         return self._sensitivities.get(key)
 
     def _rerun(self, output: int, args: Args) -> Tensor | None:

@@ -67,9 +67,13 @@ class Sensitivity:
         self.exact = reference.numbers()  # Flat.
         self.dtype = dtype
         self.accumulator = accumulator_of(dtype)
+        self.eager: Array | None = None
         self.eager_error: Array | float = 0.0
         if eager is not None and eager.numel == self.exact.size:
-            self.eager_error = finite_size(eager.numbers() - self.exact)
+            self.eager = eager.numbers()
+            self.eager_error = finite_size(self.eager - self.exact)
+        # If the output being judged is the reference's own, in the call's dtypes: its values.
+        self.references_own: Array | None = None
         self._run = run
         self._spreads: dict[float, tuple[int, Array]] = {}
 

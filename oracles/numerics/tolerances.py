@@ -32,6 +32,8 @@ class Tolerance:
 
     rounds: ClassVar[bool] = False  # Whether it allows any error at all.
     efforts: ClassVar[tuple[int, ...]] = (0,)
+    moves_integers: ClassVar[bool] = False  # Its bound applies to integers that come of floats.
+    takes_nan_for_infinity: ClassVar[bool] = False  # The order of the arithmetic may decide which.
 
     free: Freedom | None = None
     # The output may be empty: eager leaves it so on some layouts, which a plan cannot foresee.
@@ -336,7 +338,8 @@ def differing(got: Tensor, expected: Tensor, tolerance: Tolerance, bound: Array 
     """Which elements of `got` are further than `bound` from `expected`."""
     mine, theirs = got.numbers(), expected.numbers()
     if not is_float(got.dtype):
-        return np.asarray(mine != theirs)
+        is_near = np.abs(mine - theirs.astype(np.float64)) <= np.where(bound, bound, -1)
+        return np.asarray((mine != theirs) & ~is_near)
     if not tolerance.rounds:
         theirs = cast(cast(theirs, got.dtype), "float64")
     close = (mine == theirs) | (np.isnan(mine) & np.isnan(theirs))
@@ -346,6 +349,8 @@ def differing(got: Tensor, expected: Tensor, tolerance: Tolerance, bound: Array 
         largest = float_limits(got.dtype).largest
         overflows = np.isinf(mine) & (theirs * np.sign(mine) + bound > largest)
         close |= (np.abs(mine - theirs) <= bound) | overflows | np.isinf(bound)
+    if tolerance.takes_nan_for_infinity:
+        close |= np.isnan(mine) & np.isinf(theirs)
     return np.asarray(~close)
 
 

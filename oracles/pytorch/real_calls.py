@@ -161,8 +161,20 @@ def call_real(
         is_whole = argument_roles.OUTPUT_MASK not in args and len(outputs) == len(views)
         given.returns_new_tensors = is_plain and is_whole and not any(views)
         spare.append(given)
-    mutated = unasked[0] if unasked else None
-    return Outcome("ok", outputs, mutated=mutated, views=views, is_random=is_random)
+    return Outcome(
+        "ok",
+        outputs,
+        mutated=unasked[0] if unasked else None,
+        also_mutated=tuple(unasked[1:]),
+        views=views,
+        is_random=is_random,
+        gaps=_gaps_in(result) if len(outputs) < len(views) + len(schema.written) else (),
+    )
+
+
+def _gaps_in(result: object) -> tuple[int, ...]:
+    results = result if isinstance(result, tuple | list) else [result]
+    return tuple([at for at, each in enumerate(results) if _if_readable(each) is None])
 
 
 @cache

@@ -122,10 +122,17 @@ class CExecutor(Executor):
         return super().can_express(case) and not has_alias(case.first_call)
 
     def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
-        return self._run(op.schema, requests, self._placements)
+        scratch = op.contract.overwrites if op.contract else ()
+        return self._run(op.schema, requests, self._placements, scratch)
 
-    def _run(self, schema: Schema, requests: Sequence[Request], placements: Placement) -> Results:
-        encode = partial(protocol.encode_program, schema)
+    def _run(
+        self,
+        schema: Schema,
+        requests: Sequence[Request],
+        placements: Placement,
+        scratch: Collection[str] = (),
+    ) -> Results:
+        encode = partial(protocol.encode_program, schema, scratch)
         return self._worker.run(self._names[schema.op], requests, encode, placements)
 
     def files_of(self, ops: Iterable[str]) -> list[Path]:

@@ -17,10 +17,13 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.executor import Executor, Request, Results, as_batch, as_results
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
+from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
+from opwitness.oracles.pytorch.simulation import simulate
+from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 
@@ -39,7 +42,9 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
-        outcome = call_real(function, schema, args, fill, spare if reuses_tensors else None)
+        outcome = call_real(
+            _as_asked(function, args), schema, args, fill, spare if reuses_tensors else None
+        )
         if outcome.ok:
             outcome = _within_limits(outcome)
         elif not (
@@ -48,6 +53,13 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
             outcome = _as_reference(schema, outcome)
         outcomes.append(outcome)
     return tuple(outcomes)
+
+
+def _as_asked(function: Function, args: Args) -> Function:
+    """The function, with the arithmetic or the limit that a call holds beside its arguments."""
+    if ARITHMETIC in args:
+        return partial(simulate, function, args[ARITHMETIC])
+    return partial(within_work, function, args[MOST_WORK]) if MOST_WORK in args else function
 
 
 def _as_reference(schema: Schema, failure: Outcome) -> Outcome:
@@ -101,6 +113,11 @@ def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:
     return outcome
 
 
+def _without_fake(request: Request) -> list[Outcomes]:
+    lacking = Outcome("unsupported", message="the op has no fake kernel")
+    return [(lacking,) * len(case.calls) for case in request.cases]
+
+
 def _no_fake(*_: object, **__: object) -> None:
     raise NotImplementedError("the op has no fake kernel")
 
@@ -136,7 +153,8 @@ class PyTorchExecutor(Executor):
     def submit(self, op: OpSpec, requests: Sequence[Request]) -> Callable[[], Results]:
         stand_in = op.stand_in and op.stand_in.eager
         if op.stand_in and not self._path.has_values:
-            stand_in = op.stand_in.fake or _no_fake
+            if not (stand_in := op.stand_in.fake):
+                return lambda: as_results(requests, list(map(_without_fake, requests)))
         batches = [
             as_batch(each, ((stand_in, op.schema, each.fill, each.cases[0].plan.inference), []))
             for each in requests

@@ -1,5 +1,6 @@
 """A system under test: which ops it has, and which of their paths are its own."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from opwitness import __version__
+from opwitness.model.contract import Contract, joined
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.expectation import Platform
 from opwitness.model.limits import MAX_FAR_SPAN
@@ -38,6 +40,7 @@ class Target:
     ops: frozenset[str] | None = None  # For a library of torch ops: those to test.
     left_out: Mapping[str, str] = field(default_factory=dict)  # Torch ops, each with the reason.
     user_code: Imports = NO_IMPORTS
+    contracts: Mapping[str, Contract] = field(default_factory=dict)  # The configured ones, by op.
 
     @property
     def capabilities(self) -> Capabilities:
@@ -47,6 +50,7 @@ class Target:
     def space(self) -> SearchSpace:
         space = self.executor.space if self.executor else SearchSpace(symbolic=True)
         takes_far = self.capabilities.takes_any_size and has_room_for_far_tensors()
+        space = replace(space, contracts=dict(self.contracts))
         return replace(space, far="seldom") if takes_far else space
 
     @property
@@ -76,7 +80,9 @@ class Target:
         return self.name if self.tests(op, path) else "torch"
 
     def adopt(self, op: OpSpec) -> OpSpec:
-        """The op with the target's own eager and fake kernels, if it brings them."""
+        """The op with the target's own eager and fake kernels if it brings them, and its contract."""
         name = op.schema.op
+        if configured := self.contracts.get(name):
+            op = dataclasses.replace(op, contract=joined(op.contract, configured))
         is_registered = name in self.own_ops or (op.needs_library and internals.has_op(name))
         return op.as_registered() if is_registered else op

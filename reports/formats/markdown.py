@@ -95,6 +95,8 @@ def _paragraphs(run: Run) -> Iterator[str]:
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
         yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
+    if run.learned:
+        yield _block("\n".join(words.learned_lines(run)))
     if reach := words.reach(run):
         yield reach
     if run.lines:

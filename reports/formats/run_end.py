@@ -16,14 +16,14 @@ from opwitness.reports.words import plural, printable
 
 _MOST_LINES = 36
 _MOST_WITNESS_LINES, _MOST_HEADLINES, _MOST_OF_HISTORY = 5, 5, 3
-_MOST_OPS_IN_A_TABLE, _MOST_NAMES = 4, 5
+_MOST_OPS_IN_A_TABLE, _MOST_NAMES, _MOST_LEARNED_LINES = 4, 5, 10
 _BLANK = Text()
 
 
 def print_run(out: Console, run: Run, folder: Path, *, notes: bool) -> None:
     style = "bold red" if run.is_blocked else "bold green" if run.has_passed else "bold"
     head = [Text(outcome_sentence(run), style)]
-    tail = [*_history(run), _BLANK, *_pytorchs_own(run), *_coverage(run)]
+    tail = [*_history(run), _BLANK, *_in_references(run), *_pytorchs_own(run), *_coverage(run)]
     tail.append(Text(printable(f"Report: {folder / 'report.html'} and {folder / 'report.md'}")))
     groups = words.grouped(entry for entry in run.findings if entry.under_test)
     for line in (*head, *_worst(groups, folder, _MOST_LINES - len(head) - len(tail)), *tail):
@@ -66,8 +66,16 @@ def _history(run: Run) -> Iterator[Text]:
             yield Text(f"{heading}: {more:,} more, in the report.", style)
 
 
+def _in_references(run: Run) -> Iterator[Text]:
+    if groups := words.grouped(entry for entry in run.findings if entry.in_reference):
+        first = groups[0][0]
+        yield Text(f"Your reference has {plural(len(groups), 'defect')}. That does not block.")
+        yield Text(f"  {words.title(first)} {printable(first.detail)}")
+
+
 def _pytorchs_own(run: Run) -> Iterator[Text]:
-    if groups := words.grouped(entry for entry in run.findings if not entry.under_test):
+    others = (entry for entry in run.findings if not (entry.under_test or entry.in_reference))
+    if groups := words.grouped(others):
         new = sum(group[0].status == "new" for group in groups)
         counts = f"{plural(len(groups), 'defect')}, {new or 'none'} of them new"
         # Decompositions run only where PyTorch is under test, and block unless nothing uses them.
@@ -77,6 +85,9 @@ def _pytorchs_own(run: Run) -> Iterator[Text]:
 
 
 def _coverage(run: Run) -> Iterator[Text]:
+    if len(learned := words.learned_lines(run)) > _MOST_LEARNED_LINES:
+        learned = ["The report says what was learned from the examples, and what was held fixed."]
+    yield from map(Text, learned)
     if len(run.ops) <= _MOST_OPS_IN_A_TABLE:
         yield from _table(run.ops)
     elif idle := [op for op, tally in run.ops.items() if not tally.compared]:

@@ -32,10 +32,12 @@ def console(*, stderr: bool = False) -> Console:
 def headline(entry: Entry) -> Text:
     style = "bold red" if entry.blocking else "bold yellow"
     status = Text(f"  {entry.id}, {words.marks(entry)}, {entry.priority} priority", "dim")
-    return Text.assemble((f"{entry.path} {entry.kind}", style), f" in {entry.op}", status)
+    return Text.assemble((f"{entry.culprit} {entry.kind}", style), f" in {entry.op}", status)
 
 
-def group_lines(group: Sequence[Entry], folder: Path, most: int | None = None) -> Iterator[Text]:
+def group_lines(
+    group: Sequence[Entry], folder: Path | None, most: int | None = None
+) -> Iterator[Text]:
     """A defect's first finding in full, with at most `most` lines of its witness."""
     first, *others = group
     yield headline(first)
@@ -47,7 +49,8 @@ def group_lines(group: Sequence[Entry], folder: Path, most: int | None = None) -
     if most and len(witness) > most:
         witness[most - 1 :] = [f"and {len(witness) - most + 1} more lines"]
     yield from (Text(f"    {line}", "cyan") for line in witness)
-    yield Text(f"  {printable(str(folder / (first.repro or first.case)))}", "dim")
+    if folder:
+        yield Text(f"  {printable(str(folder / (first.repro or first.case)))}", "dim")
     if others:
         named = [f"{each.op} ({each.id}, {words.marks(each)})" for each in others]
         if most and len(named) > _MOST_ALIKE:

@@ -158,6 +158,8 @@ def _executor_template(finding: Finding, context: ReproContext) -> str:
     path = path_of(finding.signature.symptom)
     if origin := context.origin_of(finding):
         return origin.TEMPLATE
+    if finding.in_reference:
+        return "reference"
     if finding.problem.assertion.is_traced:
         return "traced"
     return "meta" if not path.has_values and finding.case.plan.inference == "meta" else path.name
@@ -168,6 +170,7 @@ def _can_ask_eager(finding: Finding) -> bool:
     path, plan = path_of(finding.signature.symptom), finding.case.plan
     return path.is_pytorch and not (
         finding.problem.assertion.is_stated
+        or finding.in_reference
         or finding.schema.writes_result
         or (plan.inference and not path.has_values)
         or plan.separate  # Another call would change the state.

@@ -237,7 +237,7 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
     if stored.shard != wanted.shard:
         raise OpwitnessError("cannot resume shard {}/{} as another".format(*stored.shard))
     stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
-    stored.ops = wanted.ops | stored.ops
+    stored.ops, stored.learned = wanted.ops | stored.ops, stored.learned | wanted.learned
     stored.complete, stored.checker, stored.declined = False, wanted.checker, []
     stored.fail_on = wanted.fail_on
     for entry in stored.findings:

@@ -198,7 +198,7 @@ def test_supported_inputs_read_as_people_type_them():
         False,
     )
     with pytest.raises(OpwitnessError, match="unknown dtype"):
-        parse_supported("self=contiguous", "op")
+        parse_supported("self=float32,contiguous", "op")
 
 
 @pytest.mark.extras

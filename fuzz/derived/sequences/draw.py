@@ -1,6 +1,7 @@
 """Draws a sequence by running an op's generator again with the same choices and other sizes."""
 
 from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.fitting import draw_args
 from opwitness.fuzz.generation.generate import equally_legal, payloads_for
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import elements_in, split_payloads
@@ -16,7 +17,7 @@ def draw_sequences(draw: Draw, op: Op, plan: Plan, *, symbolic: bool) -> list[Ca
     drawn: list[Args] = []
     for _ in range(draw.integer(2, _MOST_CALLS)):
         resizing.rewind()
-        drawn.append(op.schema.with_defaults(op.draw(resizing)))
+        drawn.append(draw_args(resizing, op))
     n_payloads = min(payloads_for(draw, sum(map(elements_in, drawn))), _SEQUENCE_PAYLOADS)
     calls: list[list[Args]] = []
     for call in (split_payloads(args, n_payloads) for args in drawn):

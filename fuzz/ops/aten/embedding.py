@@ -52,7 +52,7 @@ def _embedding_calls(draw: Draw) -> Args:
     dtype = draw.pick((*FLOATS, *FLOATS, *INTEGERS, "bool"))
     rows, columns = draw.size(empty=0.02, long=0.01), draw.size()
     indices = lookups(draw, rows)
-    if max(rows, indices.spec.numel) > 130:
+    if max(rows, indices.spec.numel) > 130 and not draw.is_fitted:
         columns = min(columns, 9)
     return {
         "padding_idx": _padding_rows(draw, rows),
@@ -70,7 +70,7 @@ def _bag_calls(draw: Draw) -> Args:
     rows, columns = draw.size(empty=0.02, long=0.01), draw.size()
     count, bags = draw.size(usual=8, long=0.05), draw.size(empty=0.04, wide=0.05)
     count = count if rows else 0
-    if max(rows, count) > 130:
+    if max(rows, count) > 130 and not draw.is_fitted:
         columns = min(columns, 17)
 
     padding_idx = _padding_rows(draw, rows)

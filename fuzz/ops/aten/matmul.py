@@ -19,7 +19,7 @@ _FACTORS = ("alpha", "beta")
 
 def _sizes(draw: Draw) -> tuple[int, int, int]:
     rows, inner, columns = draw.size(), draw.size(long=0.06), draw.size()
-    if inner > 130:
+    if inner > 130 and not draw.is_fitted:
         return min(rows, 2), inner, min(columns, 3)
     return rows, inner, columns
 

@@ -16,19 +16,25 @@ from opwitness.oracles.numerics.tolerances import Accumulated, Tolerance, absolu
 from opwitness.oracles.op_spec import StandIn
 
 _GRIDS = ("a", "b", "out")
+# The first of each is the dtype's whole range.
+_CODE_RANGES = {
+    "uint8": ((0, 255), (0, 255), (0, 127)),
+    "int8": ((-128, 127), (-128, 127), (-127, 127)),
+}
 _EXTREME = 2.0**36
 _VALUE_DTYPES = ("float32", "float16")
 
 
 def _sum_calls(draw: Draw) -> Args:
+    dtype = draw.pick(tuple(_CODE_RANGES))
     args: Args = {}
     for name in _GRIDS:
-        high = draw.pick((255, 255, 127))
+        low, high = draw.pick(_CODE_RANGES[dtype])
         args[f"{name}_scale"] = draw.pick(grids.SCALES)
-        args[f"{name}_zero_point"] = draw.pick((0, 127, 3, high))
-        args |= {f"{name}_quant_min": 0, f"{name}_quant_max": high}
+        args[f"{name}_zero_point"] = draw.pick((0, 127, 3, low or high))
+        args |= {f"{name}_quant_min": low, f"{name}_quant_max": high}
     shape = operands.any_shapes(draw)
-    return args | {name: tensors(draw, "uint8", shape) for name in "ab"}
+    return args | {name: tensors(draw, dtype, shape) for name in "ab"}
 
 
 def _sum_is_near_a_tie(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -40,9 +46,12 @@ def _sum_is_near_a_tie(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _has_usual_grids(args: Args) -> bool:
+    least, most = _CODE_RANGES[args["a"].dtype][0]
+
     def is_usual(name: str) -> bool:
         low, zero, high = (args[f"{name}_{k}"] for k in ("quant_min", "zero_point", "quant_max"))
-        return bool(0 <= low <= zero <= high <= 255 and 2**-20 <= args[f"{name}_scale"] <= 2**20)
+        has_usual_scale = 2**-20 <= args[f"{name}_scale"] <= 2**20
+        return bool(least <= low <= zero <= high <= most and has_usual_scale)
 
     return all(map(is_usual, _GRIDS))
 
@@ -58,9 +67,12 @@ _ADD = quantized(
     (
         # Nothing says whether the operands broadcast.
         illegal.has_shape("b", lambda args: args["a"].shape, enforced=False),
-        *(
-            illegal.has_dtype(name, ("uint8",), ("int8", "float32"), enforced=False)
-            for name in "ab"
+        illegal.has_dtype("a", tuple(_CODE_RANGES), ("int16", "float32"), enforced=False),
+        rule(
+            "b-dtype",
+            lambda args: args["b"].dtype == args["a"].dtype,
+            lambda draw, args: {"b": args["b"].astype(draw.pick((*_CODE_RANGES, "float32")))},
+            enforced=False,
         ),
         usually("usual-grids", _has_usual_grids),
     ),
@@ -77,11 +89,12 @@ def _product_calls(is_linear: bool, draw: Draw) -> Args:
     groups = draw.size(usual=3, empty=0, wide=0) if is_grouped else 1
     rows, inner = draw.size(wide=0.03), groups * draw.size(empty=0.02, long=0.02)
     columns = draw.size(wide=0.03)
-    columns = min(columns, 3) if inner > 130 else columns
+    if inner > 130 and not draw.is_fitted:
+        rows, columns = min(rows, 2), min(columns, 3)
     weight_shape = (columns, inner) if is_linear else (inner, columns)
     shape = (weight_shape[0], groups) if is_grouped else weight_shape[:1]
     args = {
-        "input": tensors(draw, dtype, (min(rows, 2) if inner > 130 else rows, inner)),
+        "input": tensors(draw, dtype, (rows, inner)),
         "weight": tensors(draw, "int8", weight_shape),
         "weight_scales": tensors(draw, dtype, shape),
         "weight_zero_points": tensors(draw, dtype, shape) if has_zero_points else None,

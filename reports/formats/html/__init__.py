@@ -50,6 +50,7 @@ def write(run: Run, files: RunFiles) -> str:
         "nights": run.nights,
         "matrix": _matrix(run),
         "reached": words.reach(run),
+        "learned": words.learned_lines(run),
         "missed": words.missed_lines(run),
         "lines": list(lines),
     }
@@ -98,7 +99,7 @@ def _finding(
         "title": words.quoted_title(entry),
         "state": words.state(entry),
         "flaky": words.flakiness(entry),
-        "code": "target" if entry.under_test else "pytorch",
+        "code": "target" if entry.under_test else "reference" if entry.in_reference else "pytorch",
         "blocking": entry.blocking,
         "priority": entry.priority,
         "reason": words.printable(entry.priority_reason),

@@ -185,6 +185,7 @@ def fuzz(
         checker=setting.environment.checker,
         imports=setup.imports,
         fail_on=fail_on,
+        learned={name: said for name, op in ops.items() if (said := op.learn(runner.answer))},
     )
     history = None if no_history else carry_over.open_history(history_file)
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)

@@ -58,7 +58,7 @@ def init(name: str, home: Path, cpp: bool, install: str | None, imports: tuple[s
     from opwitness.reports.repro.adapter import adapter_source, function_name
 
     source = chosen_source(install) if install else own_source(repository_of(home))
-    with session.options_for("torch", imports, None).open() as runner:
+    with session.options_for("torch", imports, None, judges=False).open() as runner:
         named = select_ops([name], runner.target)
         functional = [op for op in named if not op.schema.writes_result] or named
         usual = [op for op in functional if op.name.endswith((".default", ".Tensor"))]

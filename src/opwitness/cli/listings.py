@@ -43,7 +43,7 @@ def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: 
     from opwitness.model.run import format_json
     from opwitness.reports.words import plural, printable
 
-    loaded = session.options_for(target, imports, None).open().target
+    loaded = session.options_for(target, imports, None, judges=False).open().target
     chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
     rules = {op.name: [rule.name for rule in op.spec.rules if rule.enforced] for op in chosen}
     if as_json:

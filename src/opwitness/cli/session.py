@@ -19,10 +19,19 @@ from opwitness.oracles.runner import Runner
 from opwitness.reports.repro.common import ReproContext
 
 
-def options_for(target: str, imports: Sequence[str], timeout: float | None) -> TargetOptions:
-    """The options of a target, with the build options from the configuration."""
+def options_for(
+    target: str, imports: Sequence[str], timeout: float | None, *, judges: bool = True
+) -> TargetOptions:
+    """The options of a target, with the configured build and, if it `judges` cases, contracts."""
     configured = click.get_current_context().default_map or {}
-    return TargetOptions(target, tuple(imports), timeout, configured.get("build", DEFAULTS))
+    return TargetOptions(
+        target,
+        tuple(imports),
+        timeout,
+        configured.get("build", DEFAULTS),
+        contracts=configured.get("contracts", ()) if judges else (),
+        is_configured_otherwise=configured.get("target", target) != target,
+    )
 
 
 def _source_of(parameter: str) -> ParameterSource | None:

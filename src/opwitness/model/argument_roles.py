@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opwitness.model.case import Args
+from opwitness.model.case import Args, tensors_in
 
 OUTPUT_MASK = "output_mask"  # Of a backward op: which gradients the caller asks for.
 _MEMORY_FORMAT = "memory_format"
@@ -25,6 +25,12 @@ def has_size_and_layout(names: Sequence[str]) -> bool:
 
 def names_dimensions(name: str) -> bool:
     return name.startswith("dim")
+
+
+def dimensions_to_name(op: str, args: Args) -> int:
+    """How many dimensions a call's `dim` chooses among: its first tensor's, and any new one."""
+    rank = next((tensor.ndim for _, tensor in tensors_in(args)), 0)
+    return rank + 1 if op.startswith(("aten.unsqueeze", "aten.stack")) else rank
 
 
 def is_condition(label: str) -> bool:

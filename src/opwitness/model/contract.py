@@ -49,7 +49,15 @@ class Contract(msgspec.Struct, frozen=True):
 
     @property
     def limits_inputs(self) -> bool:
-        return self.finite or bool(self.ranges)
+        """Whether some calls are outside it. Scratch must not overlap itself, for one."""
+        return bool(self.finite or self.ranges or self.overwrites)
+
+    def produces(self, output: int) -> bool:
+        return not self.outputs or output in self.outputs
+
+    def may_overwrite(self, label: str) -> bool:
+        """Whether a tensor is scratch. `label` may name an item of a list."""
+        return label.partition("[")[0] in self.overwrites
 
     def check_names(self, *schemas: Schema) -> None:
         """Raise an error unless each argument and output that it names is in one of these ops."""
@@ -113,6 +121,12 @@ def merged(contracts: Sequence[Contract]) -> Contract:
         overwrites=tuple(dict.fromkeys(name for each in contracts for name in each.overwrites)),
         source=source,
     )
+
+
+def joined(*contracts: Contract | None) -> Contract | None:
+    """`merged`, for contracts that may be absent."""
+    given = [each for each in contracts if each]
+    return merged(given) if given else None
 
 
 def _intersected(ranges: Iterable[Range], source: str) -> tuple[Range, ...]:

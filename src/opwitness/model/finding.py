@@ -46,6 +46,7 @@ class Finding(msgspec.Struct, frozen=True):
     shrunk: bool = True
     known: bool = False
     under_test: bool = True  # False for PyTorch's own defects when the target is a kernel.
+    in_reference: bool = False  # The defect is in a reference that the user wrote.
     worst: Worst | None = None
     priority: Priority = UNRATED
     causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.

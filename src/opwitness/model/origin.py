@@ -56,6 +56,9 @@ class PythonOrigin(Origin, frozen=True):
     file: str | None  # Set if it was named by its path.
     keys: dict[str, str]  # Each op's key in `KERNELS`, as the user spelled it.
     table: str = "KERNELS"  # Or, for a plug-in, the call that returns it.
+    # For an op that is not in the table: Python source that sets `kernel`, given the module's
+    # `names`.
+    getters: dict[str, str] = {}
 
     def places(self) -> Iterable[str]:
         return [self.file or self.folder]

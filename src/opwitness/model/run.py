@@ -53,6 +53,7 @@ class Entry(msgspec.Struct, dict=True):
     test: str | None = None  # For the test suite of the code under test.
     issue: str | None = None  # The text of a bug report.
     under_test: bool = True
+    in_reference: bool = False  # The defect is in a reference that the user wrote.
     group: str = ""
     detail: str = ""
     trigger: str = ""
@@ -83,6 +84,11 @@ class Entry(msgspec.Struct, dict=True):
     worst: WorstEntry | None = None
     other_cells: tuple[str, ...] = ()  # Of the support matrix, from merged runs' witnesses.
     causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.
+
+    @property
+    def culprit(self) -> str:
+        """Its path, or "reference" where the user's reference takes eager's place."""
+        return "reference" if self.in_reference else self.path
 
     @property
     def is_news(self) -> bool:
@@ -192,6 +198,7 @@ class Run(msgspec.Struct, kw_only=True):
     still_open: list[StillOpen] = []
     declined: list[str] = []  # Ops whose kernel ran no legal call.
     fail_on: Level = "low"  # The least priority that blocks.
+    learned: dict[str, tuple[str, ...]] = {}  # What each op's examples showed, in sentences.
 
     @property
     def is_blocked(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from opwitness.model.case import Lowering
+from opwitness.model.contract import Contract, joined
 from opwitness.model.supported import SupportedInputs
 
 
@@ -23,3 +24,7 @@ class SearchSpace(msgspec.Struct, frozen=True):
     lowerings: tuple[Lowering | None, ...] = ()
     supported: SupportedInputs | None = None  # Of the ops that are not in `supported_by_op`.
     supported_by_op: dict[str, SupportedInputs] = {}  # By op.
+    contracts: dict[str, Contract] = {}  # The configured ones, by op.
+
+    def contract_of(self, op: str, declared: Contract | None) -> Contract | None:
+        return joined(declared, self.contracts.get(op)) if self.contracts else declared

@@ -16,12 +16,15 @@ function showHead() {
       " ",
       name,
     );
-  const pytorchs = every.filter((finding) => finding.code === "pytorch").length;
+  const countIn = (code) => every.filter((finding) => finding.code === code).length;
+  const [references, pytorchs] = ["reference", "pytorch"].map(countIn);
   for (const [status, count] of Object.entries(data.changes)) {
     const isOfThisRun = !["fixed", "still open"].includes(status);
-    const code = pytorchs && isOfThisRun ? "target" : "";
+    const code = references + pytorchs && isOfThisRun ? "target" : "";
     $("#changes").append(tile(status, count, { status, code }));
   }
+  if (references)
+    $("#changes").append(tile("in your reference", references, { code: "reference" }));
   if (pytorchs) $("#changes").append(tile("in PyTorch itself", pytorchs, { code: "pytorch" }));
 }
 
@@ -32,6 +35,11 @@ function showMissedLines() {
     data.missed.length ? html("p", {}, "These lines were never reached:") : "",
     data.missed.length ? block(data.missed.join("\n")) : "",
   );
+}
+
+function showLearned() {
+  $("#learned").hidden = !data.learned.length;
+  $("#learned").append(block(data.learned.join("\n")));
 }
 
 let drawn = {};
@@ -101,4 +109,5 @@ offerChoices();
 showMatrixKey();
 showTime();
 showMissedLines();
+showLearned();
 followAddress();

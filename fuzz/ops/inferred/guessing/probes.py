@@ -1,0 +1,176 @@
+"""Asks an op and its fake kernel about small, plain calls of a sketch."""
+
+import contextlib
+import linecache
+import math
+import random
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from opwitness.errors import MALFORMED
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.ops.inferred.guessing import names
+from opwitness.fuzz.ops.inferred.guessing.calls import (
+    LEAST_AMPLE,
+    Sizes,
+    call_of,
+    meaningful_values,
+)
+from opwitness.fuzz.ops.inferred.guessing.choices import RANK, Sketch, leading_tensor
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
+from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.model.paths import EAGER, FAKE
+from opwitness.model.schema import Parameter, Schema
+from opwitness.model.tensor import Shape, Spec, Tensor
+from opwitness.oracles.loading.imports import Imports
+from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.targets.pytorch import PyTorchExecutor
+
+Ask = Callable[[Args], Outcome]
+
+# No two sizes of a call are equal, and no size is in both calls' same place, so that a sketch
+# does not pass by luck. Each shape's last size is kept, and its first ones, as the rank allows.
+_SIZES = (Sizes((3, 2, 5, 1, 7), 6), Sizes((4, 5, 2, 1, 9), 3))
+_SECONDS_PER_CALL = 1.0
+# Each costs a process, and a hang the time limit too. Past this, the op is asked no more.
+_MOST_DEATHS, _DEATHS_PER_HANG = 60, 15
+_CHECK = re.compile(r"^\s*(raise|assert)\b|\b_(check|assert)\w*\(")
+
+
+class Answer(NamedTuple):
+    status: Literal["accepted", "died", "refused"]
+    eager: Outcome = SKIPPED
+    fake: Outcome = SKIPPED
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.status == "accepted"
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the fake, if there is one, gives eager's dtypes and ranks."""
+        if not self.fake.ok:
+            return self.fake.status != "rejected"
+        eager, fake = (
+            [(t.dtype, t.ndim) for t in each.outputs] for each in (self.eager, self.fake)
+        )
+        return eager == fake
+
+    @property
+    def complaint(self) -> str:
+        """The refusals' messages, and the lines that raised them, which often say more."""
+        refusals = [each for each in (self.eager, self.fake) if each.status == "rejected"]
+        return " ".join(f"{each.message} {_source_line(each)}" for each in refusals)
+
+
+def _source_line(refusal: Outcome) -> str:
+    return "".join(linecache.getline(each.file, each.line) for each in refusal.lines[:1])
+
+
+class Prober:
+    def __init__(self, op_spec: OpSpec, eager: Ask, fake: Ask) -> None:
+        self.schema, self._op_spec, self._eager, self._fake = op_spec.schema, op_spec, eager, fake
+        self._answers: dict[object, Answer] = {}
+        self._deaths = 0
+        self.heeds_fake = True
+        self.has_fake_answered = False
+
+    @property
+    def is_spent(self) -> bool:
+        return self._deaths >= _MOST_DEATHS
+
+    def ask(self, sketch: Sketch) -> Answer:
+        """The answer at the first sizes, unless others get a worse one."""
+        first, *others = _SIZES
+        if (answer := self._ask(sketch, first)).is_accepted:
+            later = (self._ask(sketch, sizes) for sizes in others)
+            return next((each for each in later if not each.is_accepted), answer)
+        return answer
+
+    def _ask(self, sketch: Sketch, sizes: Sizes) -> Answer:
+        rank = sketch[RANK]
+        shape = (*sizes.shape[: rank - 1], sizes.shape[-1]) if rank else ()
+        make = partial(_plain_tensor, self.schema)
+        args = call_of(self.schema, sketch, Sizes(shape, sizes.other), make)
+        key = (self.heeds_fake, *args.values())
+        if key not in self._answers:
+            self._answers[key] = self._answer(args)
+        return self._answers[key]
+
+    def _answer(self, args: Args) -> Answer:
+        if self.is_spent or self._breaks_a_rule(args):
+            return Answer("refused")
+        fake = self._noted(self._fake(args)) if self.heeds_fake else SKIPPED
+        self.has_fake_answered |= fake.ok
+        # A check in the fake is the author's word on what is legal, though eager may lack it.
+        if fake.status == "rejected" and (not fake.lines or _CHECK.search(_source_line(fake))):
+            return Answer("refused", fake=fake)
+        if (eager := self._noted(self._eager(args))).died and not eager.failed_a_check:
+            return Answer("died", eager, fake)
+        is_meant = eager.ok and not _is_broadcast_by_accident(self.schema, args, eager, fake)
+        return Answer("accepted" if is_meant else "refused", eager, fake)
+
+    def _breaks_a_rule(self, args: Args) -> bool:
+        try:
+            return self._op_spec.broken_rule(args) is not None
+        except MALFORMED:
+            return True
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        self._deaths += _DEATHS_PER_HANG if outcome.status == "hang" else outcome.died
+        return outcome
+
+
+def _is_broadcast_by_accident(schema: Schema, args: Args, eager: Outcome, fake: Outcome) -> bool:
+    """Whether the fake keeps the leading tensor's shape, which another operand has enlarged."""
+    leading = args.get(leading_tensor(schema) or "")
+    if not (isinstance(leading, Tensor) and fake.outputs and eager.outputs):
+        return False
+    shape, enlarged = leading.shape, eager.outputs[0].shape
+    if fake.outputs[0].shape != shape or enlarged == shape or len(enlarged) < len(shape):
+        return False
+    has_others = any(tensor.shape != shape for _, tensor in tensors_in(args))
+    is_reshaped = len(list(tensors_in(args))) > 1 and math.prod(enlarged) > leading.numel
+    pairs = zip(reversed(shape), reversed(enlarged), strict=False)
+    return (has_others or is_reshaped) and all(old in (1, new) for old, new in pairs)
+
+
+def _plain_tensor(
+    schema: Schema, parameter: Parameter, dtype: str, shape: Shape, leading: Shape
+) -> Tensor:
+    """Its values are exact in every float dtype, and those of a longer one start with them."""
+    count, name = math.prod(shape), parameter.name
+    draw = RandomDraw(random.Random(name), 1)
+    values: Array | None
+    if names.content_of(name) == "levels" and is_float(dtype):
+        values = np.arange(count) / 128 - 1
+    elif (values := meaningful_values(draw, schema, name, dtype, shape, leading)) is None:
+        shares = draw.rng.random(count)
+        if is_float(dtype):
+            values = np.ceil(shares * 16) / 16 + np.arange(count) // LEAST_AMPLE
+        else:
+            limits = {"uint8": 256, "int8": 128, "bool": 2}
+            values = np.floor(
+                shares * (min(leading, default=1) if dtype in INDEX_DTYPES else limits[dtype])
+            )
+    return Tensor.laid_out(Spec.contiguous(dtype, shape), values)
+
+
+@contextlib.contextmanager
+def prober_for(op_spec: OpSpec) -> Iterator[Prober]:
+    """It has processes of its own, so that memory which a wrong guess corrupts harms no case."""
+    op = op_spec.schema.op
+    as_users = Imports(
+        kernels=frozenset((op, path.name) for path in (EAGER, FAKE)), declared=frozenset([op])
+    )
+    with (
+        contextlib.closing(PyTorchExecutor(EAGER, as_users)) as eager,
+        contextlib.closing(PyTorchExecutor(FAKE, as_users)) as fake,
+    ):
+        asks = (partial(each.run_one, op_spec, _SECONDS_PER_CALL) for each in (eager, fake))
+        yield Prober(op_spec, *asks)

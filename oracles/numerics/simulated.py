@@ -1,0 +1,134 @@
+"""The tolerance for a user's reference, whose rounding is simulated operation by operation."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.dtypes import FLOATS, Array, float_limits, is_float
+from opwitness.model.tensor import Tensor
+from opwitness.oracles.numerics.reference_calls import widened
+from opwitness.oracles.numerics.sensitivity import (
+    Sensitivity,
+    accumulator_of,
+    finite_size,
+    map_floats,
+    same,
+)
+from opwitness.oracles.numerics.tolerances import Conditioned
+
+# The key under which a call holds its `Arithmetic`. No parameter can have this name.
+ARITHMETIC = "(arithmetic)"
+
+_TIMES_THE_SPREAD, _TIMES_OWN_ERROR = 2, 4
+_FINAL_ULPS, _FINAL_ACCUMULATOR_ULPS = 2, 16
+_IN_PLACE_OF_NAN = 37.0  # Past what an ordinary maximum or threshold would hide.
+
+
+class Arithmetic(msgspec.Struct, frozen=True):
+    """Asks for every operation of a function to be done in float64, whatever it casts to."""
+
+    dtypes: tuple[str, ...]  # Of the call's tensors, before they were widened.
+    widest: str = "float64"  # No value is taken to be more precise than this.
+    seed: int | None = None  # If set, each operation also errs at random, as rounding would.
+    accumulator_eps: float = 0.0
+
+
+def moderate_limit(dtype: str) -> float:
+    """The magnitude past which a long sum of squares may overflow. Its inverse may underflow."""
+    return float(np.sqrt(accumulator_of(dtype).largest)) / 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulated(Conditioned):
+    """As far as the reference moves when each of its operations errs by a few ulps."""
+
+    efforts: ClassVar[tuple[int, ...]] = (0, 1, 2, 6, 24)
+    moves_integers: ClassVar[bool] = True
+    takes_nan_for_infinity: ClassVar[bool] = True
+
+    widest: str = "float64"  # A float64 call is held only to this dtype's precision.
+
+    def reference_call(self, args: Args) -> Args:
+        dtypes = tuple(tensor.dtype for _, tensor in tensors_in(args))
+        return widened(args) | {ARITHMETIC: Arithmetic(dtypes, self.widest)}
+
+    def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
+        exact = sensitivity.exact.astype(np.float64)
+        spread = self._spread(sensitivity, exact, effort)
+        own_error = _own_error(sensitivity, exact)
+        if not is_float(sensitivity.dtype):
+            # An index that moves by more than 1 is at a tie, which other indices may share.
+            moved = np.maximum(spread, own_error)
+            return np.where(moved > 1, np.inf, moved)
+        dtype = self._held_to(sensitivity.dtype)
+        out, inner = float_limits(dtype), accumulator_of(dtype)
+        relative = max(_FINAL_ULPS * out.eps, _FINAL_ACCUMULATOR_ULPS * inner.eps)
+        bound = relative * finite_size(exact) + out.smallest + inner.smallest_normal
+        bound += _TIMES_THE_SPREAD * spread + _TIMES_OWN_ERROR * own_error
+        if effort and np.isnan(exact).any():
+            bound[np.isnan(exact) & ~_follows_a_nan(sensitivity)] = np.inf
+        if sensitivity.references_own is not None and self._is_moderate(sensitivity.args):
+            # An overflow excuses other paths, but is the reference's own defect.
+            is_held = np.abs(exact) < out.largest / 2
+            bound[is_held & ~np.isfinite(sensitivity.references_own)] = 0
+        return np.asarray(bound)
+
+    def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
+        return np.inf
+
+    def first_runs(self, args: Args, dtype: str) -> list[Args]:
+        return [_with_errors(args, 0, accumulator_of(self._held_to(dtype)).eps)]
+
+    def _held_to(self, dtype: str) -> str:
+        return self.widest if dtype == "float64" else dtype
+
+    def _spread(self, sensitivity: Sensitivity, exact: Array, tries: int) -> Array:
+        least = accumulator_of(self._held_to(sensitivity.dtype)).eps
+        spread, eps = np.zeros(exact.size), max(sensitivity.accumulator.eps, least)
+        for seed in range(tries):
+            result = sensitivity.rerun(_with_errors(sensitivity.args, seed, eps))
+            if result is None:
+                return np.full(exact.size, np.inf)
+            change = np.where(same(result, sensitivity.exact), 0, np.abs(result - exact))
+            spread = np.maximum(spread, np.where(np.isnan(change), np.inf, change))
+        return spread
+
+    def _is_moderate(self, args: Args) -> bool:
+        limit = moderate_limit("float32")
+        sizes = (np.abs(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
+        return all(((each < limit) & ((each * limit > 1) | (each == 0))).all() for each in sizes)
+
+
+def _with_errors(args: Args, seed: int, accumulator_eps: float) -> Args:
+    arithmetic = msgspec.structs.replace(
+        args[ARITHMETIC], seed=seed, accumulator_eps=accumulator_eps
+    )
+    return args | {ARITHMETIC: arithmetic}
+
+
+def _own_error(sensitivity: Sensitivity, exact: Array) -> Array:
+    """The reference's error in the call's dtypes. It is infinite where only that run overflows."""
+    if sensitivity.eager is None:
+        return np.zeros(exact.size)
+    own = sensitivity.eager.astype(np.float64)
+    is_too_large = np.isinf(own) & (np.abs(exact) > _largest(sensitivity.dtype))
+    error = np.where(same(own, exact) | is_too_large, 0, np.abs(own - exact))
+    return np.where(np.isnan(error), np.inf, error)
+
+
+def _largest(dtype: str) -> float:
+    return float_limits(dtype).largest if is_float(dtype) else np.inf
+
+
+def _follows_a_nan(sensitivity: Sensitivity) -> Array:
+    """The elements that depend on an input that is NaN, and not only through a factor of 0."""
+    results = []
+    for value in (_IN_PLACE_OF_NAN, -_IN_PLACE_OF_NAN):
+        call = map_floats(sensitivity.args, lambda x, _: np.where(np.isnan(x), value, x))  # noqa: B023
+        if call == sensitivity.args or (result := sensitivity.rerun(call)) is None:
+            return np.zeros(sensitivity.exact.size, bool)
+        results.append(result)
+    return np.asarray(np.isfinite(results).all(axis=0) & (results[0] != results[1]))

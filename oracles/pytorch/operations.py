@@ -1,0 +1,103 @@
+"""What the rounding of each ATen operation is like, for the simulation of a reference."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+# These select, move or compare values, and so cannot round.
+_EXACT = frozenset(
+    """_to_copy _unsafe_view _unsafe_index abs amax amin aminmax cat ceil clamp clamp_max clamp_min
+    clone col2im constant_pad_nd copy copysign cummax cummin diag_embed embedding empty empty_like
+    empty_strided eye fill flip floor fmax fmin full full_like gather hardtanh im2col index
+    index_copy index_fill index_put index_select lift_fresh lift_fresh_copy masked_fill
+    masked_scatter masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum min
+    minimum nan_to_num neg new_empty new_full new_ones new_zeros ones ones_like pixel_shuffle
+    pixel_unshuffle relu repeat resize roll round scalar_tensor scatter select_scatter sgn sign
+    slice_scatter sort stack threshold topk tril triu trunc upsample_nearest2d where zero zeros
+    zeros_like eq ne lt le gt ge isnan isinf logical_and logical_not logical_or""".split()  # noqa: SIM905
+)
+_SUMS = frozenset({"add", "sub", "rsub"})
+_EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "cosh", "sinh", "pow"})
+
+
+class Operation(NamedTuple):
+    name: str  # Without the underscore of an in-place form.
+    rounds: bool
+    is_pointwise: bool
+    writes: bool
+
+    @property
+    def is_sum(self) -> bool:
+        return self.name in _SUMS
+
+    @property
+    def is_exponential(self) -> bool:
+        return self.name in _EXPONENTIALS
+
+
+@cache
+def describe(op: Any) -> Operation:
+    name = op.overloadpacket.__name__.removesuffix("_")
+    is_exact = op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags
+    is_pointwise = torch.Tag.pointwise in op.tags or name in ("arange", "linspace")
+    return Operation(name, not is_exact, is_pointwise, op._schema.is_mutable)
+
+
+def sums_into_input(operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether an operation that usually only moves values has been asked to add them up."""
+    if operation.name == "index_put":
+        return bool(args[3:] and args[3])
+    return operation.name == "scatter" and "reduce" in kwargs
+
+
+def terms_of(
+    operation: Operation, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+) -> int:
+    """An overestimate of the longest sum behind an element."""
+    if operation.is_pointwise or not operands:
+        return 1
+    if operation.name == "convolution":
+        weight = operands[1]
+        return weight.numel() // max(min(weight.shape[:2]), 1)
+    longest = max(max(each.shape, default=1) for each in operands)
+    fewest = min((each.numel() for each in results if each.numel()), default=math.inf)
+    return max(longest, int(max(each.numel() for each in operands) / fewest))
+
+
+def cancelled_terms(
+    operation: Operation, operands: Sequence[torch.Tensor], result: torch.Tensor
+) -> torch.Tensor | None:
+    """The size of terms that the usual formula subtracts, for an op that torch does in one step."""
+    if operation.name == "_log_softmax":  # As `x - logsumexp(x)`.
+        return (operands[0] - result).abs().nan_to_num(0, 0, 0) + 1
+    if operation.name == "gelu":  # As `x * (1 + erf(...)) / 2`.
+        return operands[0].abs().nan_to_num(0, 0, 0)
+    if operation.name == "binary_cross_entropy_with_logits":  # As `softplus(x) - x * target`.
+        sizes = operands[0].abs().nan_to_num(0, 0, 0)
+        return sizes if sizes.shape == result.shape else sizes.sum()
+    return None
+
+
+def written_twice(operation: Operation, args: Sequence[Any]) -> torch.Tensor | None:
+    """The elements of a scatter's result that may keep any of several values."""
+    if operation.name not in ("index_put", "index_copy", "scatter"):
+        return None
+    counts = torch.zeros(args[0].shape)
+    if operation.name == "index_put":
+        if args[2].numel() == 1:
+            return None
+        counts = torch.ops.aten.index_put(counts, args[1], torch.ones(()), True)
+    elif not isinstance(args[3], torch.Tensor):
+        return None
+    elif operation.name == "scatter":
+        counts.scatter_add_(args[1], args[2], torch.ones(args[2].shape))
+    else:
+        counts.index_add_(args[1], args[2], torch.ones(args[3].shape))
+    return counts > 1
+
+
+def leaves_ties_open(operation: Operation, kwargs: dict[str, Any]) -> bool:
+    return operation.name == "topk" or (operation.name == "sort" and not kwargs.get("stable"))
