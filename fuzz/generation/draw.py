@@ -54,6 +54,8 @@ class Draw(ABC):
     # Whether to draw a sequence of calls, if that was decided beforehand.
     in_sequence: bool | None = None
     is_large = False  # It is being grown past the sizes at which ATen uses threads.
+    is_fitted = False  # Its sizes were raised to suit a kernel, which would decline smaller ones.
+    emptiness = 1  # Multiplies the chance that a size is 0.
     turns: Iterator[int] | None = None  # Shared by the draws of a search, for `in_turn`.
     turn: int | None = None  # The position of the option that `in_turn` took from them.
 
@@ -64,7 +66,6 @@ class Draw(ABC):
         # Three numbers for each choice: its bounds, or 0 and its probability, and then itself.
         self.steps: list[Any] = []
         self.sizes: list[int] = []  # As drawn; -1 for one that the generator keeps small.
-        self.emptiness = 1  # Multiplies the chance that a size is 0.
         self.start_call()
 
     def start_call(self) -> None:

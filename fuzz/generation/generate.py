@@ -6,9 +6,11 @@ from opwitness.fuzz.generation import lowerings
 from opwitness.fuzz.generation.breaking import ways_to_break
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.draw import Draw, Results
+from opwitness.fuzz.generation.fitting import draw_args
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import Payloads, elements_in, split_payloads
-from opwitness.model.case import Args, Case, Plan, has_alias
+from opwitness.model.case import Case, Plan, has_alias
+from opwitness.model.contract_inputs import confined
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
 
@@ -52,7 +54,8 @@ def _draw_for_compiler(draw: Draw, op: Op, supported: SupportedInputs) -> list[C
 def draw_legal_call(draw: Draw, op: Op, space: SearchSpace, results_of: Results) -> Case | None:
     _enter(draw, op, space, results_of)
     with np.errstate(all="ignore"):
-        case = Case(op.name, tuple(split_payloads(_draw_args(draw, op), 1)))
+        case = Case(op.name, tuple(split_payloads(draw_args(draw, op), 1)))
+        (case,) = within_contract(op, space, [case])
         return None if op.spec.all_broken(case) else case
 
 
@@ -71,8 +74,16 @@ def _draw_batch(draw: Draw, op: Op) -> list[Case]:
     with np.errstate(all="ignore"):
         for derived in derived_calls():
             if (cases := derived.draw(draw, op)) is not None:
-                return cases
-        return draw_single_calls(draw, op, Plan())
+                break
+        else:
+            cases = draw_single_calls(draw, op, Plan())
+        return within_contract(op, draw.space, cases)
+
+
+def within_contract(op: Op, space: SearchSpace, cases: list[Case]) -> list[Case]:
+    """Cases of one structure, with inputs that the kernel's contract admits."""
+    moved = confined(space.contract_of(op.name, op.spec.contract), op.schema, cases)
+    return cases if moved is cases else equally_legal(op, moved, is_edited=True)
 
 
 def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
@@ -83,10 +94,10 @@ def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
         if draw.chance(0.4):
             draw.emptiness = 5  # Kernels return early for empty tensors, before their own checks.
         for _ in range(_CALLS_TO_TRY):
-            if case := way(draw, op, split_payloads(_draw_args(draw, op), 1)[0]):
+            if case := way(draw, op, split_payloads(draw_args(draw, op), 1)[0]):
                 return [case]
             draw.emptiness = 1
-    args = _draw_args(draw, op)
+    args = draw_args(draw, op)
     given = [value for name, value in args.items() if name not in op.schema.outs]
     # More payloads would mostly repeat a call that has no value to judge.
     is_empty = any(type(value) is Payloads and not value.spec.numel for value in given)
@@ -94,18 +105,14 @@ def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
     return equally_legal(op, [Case(op.name, (call,), plan) for call in calls])
 
 
-def _draw_args(draw: Draw, op: Op) -> Args:
-    draw.start_call()
-    return op.schema.with_defaults(op.draw(draw))
-
-
 def payloads_for(draw: Draw, elements: int) -> int:
     return max(min(draw.n_payloads, _ELEMENTS_PER_BATCH // (elements + 1)), 1)
 
 
-def equally_legal(op: Op, cases: list[Case]) -> list[Case]:
+def equally_legal(op: Op, cases: list[Case], *, is_edited: bool = False) -> list[Case]:
     """Keep the cases that are as legal as the first, since the runner tests only its rules."""
-    op_spec, is_any_in_doubt = op.spec, op.may_break_rules or has_alias(cases[0].first_call)
+    op_spec = op.spec
+    is_any_in_doubt = is_edited or op.may_break_rules or has_alias(cases[0].first_call)
     rules = [rule for rule in op_spec.rules if is_any_in_doubt or rule.on_payload]
     if not rules or len(cases) == 1:
         return cases

@@ -80,7 +80,7 @@ class Target:
         return self.name if self.tests(op, path) else "torch"
 
     def adopt(self, op: OpSpec) -> OpSpec:
-        """The op with the target's own eager and fake kernels if it brings them, and its contract."""
+        """The op with its contract, and with any eager and fake kernels that the target brings."""
         name = op.schema.op
         if configured := self.contracts.get(name):
             op = dataclasses.replace(op, contract=joined(op.contract, configured))

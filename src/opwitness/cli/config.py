@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import click
+from msgspec.structs import replace
 
 from opwitness.cli import options
 from opwitness.cli.messages import warn
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions, FileFlags
+from opwitness.model.contract import Contract, parse_contract
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
 from opwitness.model.priority import LEVELS
 from opwitness.model.target_names import names_a_file
@@ -38,6 +40,7 @@ _KEYS = {
     "far": "far",
     "fail-on": "fail_on",
     "c": "build",
+    "contract": "contracts",
 }
 _VULKAN = "executorch-pte:vulkan:"
 _BUILD_LISTS = ("sources", "include", "defines", "flags", "link")
@@ -115,12 +118,15 @@ def _read(path: Path) -> dict[str, Any] | None:
         if table is None:
             return None
         given = as_object(table, "" if table is document else "tool.opwitness", optional=_KEYS)
-        return {_KEYS[key]: _convert(key, value, path.parent) for key, value in given.items()}
+        return {_KEYS[key]: _convert(key, value, path) for key, value in given.items()}
     except (ValueError, FieldError) as error:
         raise OpwitnessError(f"{path}: {error}") from None
 
 
-def _convert(key: str, value: object, home: Path) -> object:
+def _convert(key: str, value: object, path: Path) -> object:
+    home = path.parent
+    if key == "contract":
+        return _contracts(value, path)
     if key in ("time", "timeout"):
         try:
             return options.seconds(value)
@@ -152,6 +158,20 @@ def _convert(key: str, value: object, home: Path) -> object:
 
 def _texts(value: object, field: str) -> list[str]:
     return [as_text(item, field) for item in (value if isinstance(value, list) else [value])]
+
+
+def _contracts(raw: object, path: Path) -> tuple[Contract, ...]:
+    """The tables under `[[contract]]`, or the one under `[contract]`."""
+    contracts = []
+    tables = raw if isinstance(raw, list) else [raw]
+    for at, table in enumerate(tables):
+        field = f"contract[{at}]" if len(tables) > 1 else "contract"
+        if isinstance(table, dict) and (stray := [k for k in table if k in _KEYS and k != "ops"]):
+            cause = "is not a key of a contract; move it above the first table in the file"
+            raise FieldError(f"{field}.{stray[0]}", cause)
+        contract = parse_contract(table, field, needs_ops=True)
+        contracts.append(replace(contract, source=f"{path}: {field}"))
+    return tuple(contracts)
 
 
 def _build_options(raw: object, home: Path) -> BuildOptions:

@@ -1,12 +1,14 @@
 """The calls that a kernel declares that it supports, as in "float32 index=int64 contiguous"."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from opwitness.errors import FieldError, suggestion
-from opwitness.model.case import Case, tensors_in
+from opwitness.model.argument_limits import GIVEN, NONE, Limit, check_limit, parse_limit, unmet
+from opwitness.model.case import Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES, parse_dtype
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec
@@ -24,6 +26,7 @@ class SupportedInputs(msgspec.Struct, frozen=True):
     layouts: tuple[str, ...] = ()
     is_static: bool = False  # An instance serves one call, with outputs of just the right size.
     is_trusting: bool = False  # Its caller checks that a call is legal.
+    limits: tuple[Limit, ...] = ()  # On ranks, sizes and options.
 
     @property
     def all_dtypes(self) -> frozenset[str]:
@@ -31,13 +34,19 @@ class SupportedInputs(msgspec.Struct, frozen=True):
         return frozenset(self.dtypes).union(*self.named.values()) if self.dtypes else frozenset()
 
     def admits(self, case: Case) -> bool:
-        if self.is_static and case.is_dynamic:
+        if (self.is_static and case.is_dynamic) or self.is_past_limits(case):
             return False
         specs = [tensor.spec for args in case.calls for _, tensor in tensors_in(args)]
         return all(map(self.admits_layout, specs)) and all(
             dtype in (self.named.get(name) or self.dtypes or DTYPES)
             for name, dtype in _dtypes_in(case)
         )
+
+    def is_past_limits(self, case: Case) -> bool:
+        if not self.limits:
+            return False
+        calls = (*case.calls, planning_args(case)) if case.plan.bounds else case.calls
+        return any(any(unmet(self.limits, case.op, args)) for args in calls)
 
     def admits_layout(self, spec: Spec) -> bool:
         if not self.layouts:
@@ -59,6 +68,8 @@ class SupportedInputs(msgspec.Struct, frozen=True):
             if name not in schema.names and not _OUTPUT.fullmatch(name):
                 hint = suggestion(name, [*schema.names, "output"])
                 raise FieldError(_field(schema.op), f"the op has no argument {name!r}{hint}")
+        for limit in self.limits:
+            check_limit(limit, schema, _field(schema.op))
 
 
 def _dtypes_in(case: Case) -> Iterator[tuple[str, str]]:
@@ -73,14 +84,18 @@ def _field(op: str) -> str:
 
 def parse_supported(text: str, op: str) -> SupportedInputs:
     dtypes: list[str] = []
-    named, words = {}, []
-    for word in re.sub(r"\s*([=,])\s*", r"\1", text).split():
-        name, _, listed = word.rpartition("=")
-        items = [item for item in listed.split(",") if item]
-        if name:
-            named[name] = tuple(parse_dtype(item, _field(op)) for item in items)
+    named, words, limits = {}, [], []
+    for word in re.sub(r"\s*([=,%]|\.\.)\s*", r"\1", text).split():
+        if "=" in word or "%" in word:
+            limit = parse_limit(word, _field(op))
+            if not (own := _dtypes_of(limit, _field(op))):
+                limits.append(limit)
+                continue
+            named[limit.argument] = own
+            if GIVEN in limit.names:
+                limits.append(Limit(word, limit.argument, names=(GIVEN,)))
             continue
-        for item in items:
+        for item in filter(None, word.split(",")):
             if (spelled := item.lower().replace("_", "-")) in _WORDS:
                 words.append(spelled)
             elif hint := suggestion(spelled, _WORDS):
@@ -88,4 +103,15 @@ def parse_supported(text: str, op: str) -> SupportedInputs:
             else:
                 dtypes.append(parse_dtype(item, _field(op)))
     layouts = tuple(layout for layout in _LAYOUTS if layout in words)
-    return SupportedInputs(tuple(dtypes), named, layouts, "static" in words, "legal" in words)
+    is_static, is_trusting = "static" in words, "legal" in words
+    return SupportedInputs(tuple(dtypes), named, layouts, is_static, is_trusting, tuple(limits))
+
+
+def _dtypes_of(limit: Limit, field: str) -> tuple[str, ...]:
+    """The dtypes that a word lists for an argument or an output; none if it lists other values."""
+    names = [name for name in limit.names if name not in (NONE, GIVEN)]
+    lists_dtypes = bool(_OUTPUT.fullmatch(limit.argument))
+    for name in names:
+        with contextlib.suppress(FieldError):
+            lists_dtypes |= bool(parse_dtype(name, field))
+    return tuple(parse_dtype(name, field) for name in names) if lists_dtypes else ()

@@ -1,0 +1,47 @@
+"""Finds the ops that each configured contract names."""
+
+from collections.abc import Collection, Sequence
+
+from opwitness.errors import FieldError, suggestion
+from opwitness.fuzz.ops.registry import all_ops, is_named_by
+from opwitness.model.contract import Contract, merged
+from opwitness.model.fields import member
+
+
+def contracts_by_op(
+    contracts: Sequence[Contract], left_out: Collection[str], *, must_match: bool
+) -> dict[str, Contract]:
+    """Each op's contract. With `must_match`, a pattern that names no op is an error."""
+    found: dict[str, list[Contract]] = {}
+    for contract in contracts:
+        if names := _ops_of(contract, left_out, must_match=must_match):
+            contract.check_names(*(all_ops()[name].schema for name in names))
+        for name in names:
+            found.setdefault(name, []).append(contract)
+    for name, own in found.items():
+        if declared := all_ops()[name].spec.contract:
+            merged([declared, *own])  # If they contradict each other, say so before the search.
+    return {name: merged(own) for name, own in found.items()}
+
+
+def _ops_of(contract: Contract, left_out: Collection[str], *, must_match: bool) -> list[str]:
+    names: set[str] = set()
+    for pattern in contract.ops:
+        named = [
+            name
+            for name, op in all_ops().items()
+            if (pattern[1:] in op.sets if pattern.startswith("@") else is_named_by(pattern, name))
+        ]
+        if must_match and not (named or any(is_named_by(pattern, name) for name in left_out)):
+            cause = f"{pattern!r:.80} matches no op{_hint(pattern)}"
+            raise FieldError(member(contract.source, "ops"), cause)
+        names.update(named)
+    return sorted(names)
+
+
+def _hint(pattern: str) -> str:
+    spellings = {f"@{name}" for op in all_ops().values() for name in op.sets}
+    for name in all_ops():
+        spellings |= {name, name.rpartition(".")[0], name.split(".")[1]}
+    listed = "; `opwitness ops` lists them, and --import loads a custom op"
+    return suggestion(pattern, spellings) or listed
