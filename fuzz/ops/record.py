@@ -1,12 +1,14 @@
 """Shorthand for the record of an op."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Diagnosis, Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import usually
+from opwitness.fuzz.generation.strategies.tensors import Payloads, made_contiguous
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
 from opwitness.model.names import overload_name
@@ -15,6 +17,7 @@ from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.tolerances import EXACT, Tolerance
 from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
 from opwitness.oracles.pytorch import internals
+from opwitness.oracles.targets.executorch.llama_schemas import llama_schema
 
 # One for each output, or a function that gives them for a call.
 Tolerances = Tolerance | Sequence[Tolerance] | Callable[[Args], Sequence[Tolerance]]
@@ -29,6 +32,7 @@ def _avoids(unusual: Collection[str], args: Args) -> bool:
 _NO_FLOAT8 = usually("usually-not-float8", partial(_avoids, FLOAT8S))
 # Most records' rules and error bounds leave out complex numbers too.
 _USUALLY_REAL = usually("usual-real-dtypes", partial(_avoids, {*FLOAT8S, *COMPLEX_PARTS}))
+_CONTIGUOUS = usually("contiguous", lambda args: all(t.spec.is_plain for _, t in tensors_in(args)))
 
 
 def parameters_of(name: str) -> dict[str, Parameter]:
@@ -100,3 +104,40 @@ def library_op(
     fields |= {"sets": ("fbgemm",), "stand_in": StandIn(reference, yields_to_namesake=True)}
     schema = internals.parse_schema(signature)
     return record(schema, draw, (_USUALLY_REAL, *rules), tolerances, **fields)
+
+
+def own_op(
+    signature: str,
+    draw: Callable[[Draw], Args],
+    rules: Sequence[Rule],
+    tolerances: Tolerances,
+    stand_in: StandIn,
+    **fields: Any,
+) -> Op:
+    """An op of language models that no library defines, for users' kernels to implement."""
+    schema = internals.parse_schema(f"opwitness::{signature}")
+    fields |= {"sets": ("llm",), "stand_in": stand_in, "may_cast_output": True}
+    return record(schema, draw, (_USUALLY_REAL, *rules), tolerances, **fields)
+
+
+def llama_op(
+    name: str,
+    draw: Callable[[Draw], Args],
+    rules: Sequence[Rule],
+    tolerances: Tolerances,
+    stand_in: StandIn,
+    **fields: Any,
+) -> Op:
+    """One of ExecuTorch's `llama` ops, which take only contiguous tensors.
+
+    Its kernels' own checks state the rules, so its fake kernel is right to refuse what breaks one.
+    """
+
+    def draw_contiguous(source: Draw) -> Args:
+        return {
+            k: made_contiguous(v) if type(v) is Payloads else v for k, v in draw(source).items()
+        }
+
+    rules = [replace(each, is_declared=True) for each in (_USUALLY_REAL, *rules, _CONTIGUOUS)]
+    fields |= {"sets": ("llm", "llama"), "stand_in": stand_in._replace(yields_to_namesake=True)}
+    return record(llama_schema(name), draw_contiguous, rules, tolerances, **fields)

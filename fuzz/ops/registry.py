@@ -1,5 +1,6 @@
 """Finds op records by name, pattern or set."""
 
+import dataclasses
 import fnmatch
 import importlib
 import pkgutil
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from opwitness.errors import FieldError, OpwitnessError, suggestion
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops import aten, executorch, fbgemm, llm
+from opwitness.fuzz.ops.llm.members import MEMBERS
 from opwitness.fuzz.ops.variants import variants_of
 from opwitness.model.names import dotted, overload_name
 from opwitness.model.schema import Schema
@@ -34,7 +36,11 @@ def all_ops() -> dict[str, Op]:
     ]
     ops = [op for name in names for op in getattr(importlib.import_module(name), "OPS", ())]
     ops += [variant for op in ops for variant in variants_of(op)]
-    return {op.name: op for op in sorted(ops, key=lambda op: op.name)}
+    return {op.name: _with_its_sets(op) for op in sorted(ops, key=lambda op: op.name)}
+
+
+def _with_its_sets(op: Op) -> Op:
+    return dataclasses.replace(op, sets=(*op.sets, "llm")) if op.name in MEMBERS else op
 
 
 def register(op: Op) -> None:
@@ -76,6 +82,8 @@ def select_ops(patterns: Sequence[str], target: Target) -> list[Op]:
     chosen: set[Op] = set()
     for pattern in patterns:
         named = {op for op in all_ops().values() if _matches(dotted(pattern), op)}
+        if pattern == "@custom":  # An imported library may bring ops that have records.
+            named |= {all_ops()[name] for name in target.user_code.ops & all_ops().keys()}
         for name, reason in () if named else target.left_out.items():
             if is_named_by(pattern, name):
                 raise OpwitnessError(f"{name} cannot be fuzzed, since {reason}")

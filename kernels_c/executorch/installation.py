@@ -32,6 +32,10 @@ class Installation:
     def is_sanitized(self) -> bool:
         return any(map(toolchain.has_asan, self.libraries))
 
+    @property
+    def is_wheel(self) -> bool:
+        return self.libraries[0].is_relative_to(self.package)
+
     @cached_property
     def digest(self) -> str:
         """A digest of the libraries' content."""
@@ -41,7 +45,7 @@ class Installation:
     @property
     def versions(self) -> dict[str, str]:
         """The versions to report. A user's own build states none, so its digest stands in."""
-        if self.libraries[0].is_relative_to(self.package):
+        if self.is_wheel:
             return {"executorch": self.version}
         return {"executorch": f"build {self.digest[:12]}", "executorch.exir": self.version}
 

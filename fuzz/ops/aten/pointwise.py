@@ -19,7 +19,7 @@ from opwitness.fuzz.ops.aten.promotion import (
 )
 from opwitness.fuzz.ops.types import Args, Array, Draw, Tensor, Trait
 from opwitness.model.dtypes import DTYPES, FLOATS, INTEGERS, cast, float_limits, is_float
-from opwitness.oracles.numerics.sensitivity import same
+from opwitness.oracles.numerics.sensitivity import accumulator_of, same
 from opwitness.oracles.numerics.tolerances import Conditioned, Freedom, Rounded, Tolerance
 
 Binary = Callable[[Array, Array], Array]
@@ -146,6 +146,15 @@ def _power_overflows(args: Args, outputs: Sequence[Tensor]) -> Array:
 def _gelu(dtype: str) -> Tolerance:
     """`x * (1 + erf(x))` cancels in the negative tail."""
     return Conditioned(cancels=lambda args: args["self"].values, is_elementwise=True)
+
+
+def _silu(dtype: str) -> Tolerance:
+    def follows_flushed_sigmoid(args: Args, outputs: Sequence[Tensor]) -> Array:
+        """Where the sigmoid is subnormal it may be 0, though its product with `x` is normal."""
+        is_subnormal = args["self"].values < np.log(accumulator_of(dtype).smallest_normal)
+        return np.asarray(is_subnormal & (outputs[0].values == 0))
+
+    return Conditioned(free=follows_flushed_sigmoid, is_elementwise=True)
 
 
 def _logit(dtype: str) -> Tolerance:
@@ -340,6 +349,7 @@ _FAMILIES = {
         [_FLOATS],
         dict.fromkeys(("alpha", "scale", "input_scale"), _one_of(1, 1, 0.5, 2, 1.5)),
     ),
+    "silu": Family(FLOATING, _silu, [_FLOATS]),
     "gelu": Family(
         FLOATING,
         _gelu,

@@ -23,12 +23,12 @@ from opwitness.fuzz.ops.types import Args, Draw, Shape, Spec, Tensor, Trait
 from opwitness.model.dtypes import FLOATS, HALVES
 from opwitness.oracles.numerics.reference_calls import widened
 
-SCALES = (None, None, None, 1.0, 0.125, 0.3, 2.0)
 _INPUTS = ("query", "key", "value")
 
 
 def _calls(draw: Draw) -> Args:
-    dtype, rank, scale = draw.pick(FLOATS), draw.pick((4,) * 9 + (3, 2, 5)), draw.pick(SCALES)
+    dtype, rank = draw.pick(FLOATS), draw.pick((4,) * 9 + (3, 2, 5))
+    scale = attention_inputs.scales(draw)
     masking = draw.pick(("none", "causal", "boolean", "added"))
     is_grouped, is_mask_wide = rank > 2 and draw.chance(0.4), dtype in HALVES and draw.chance(0.2)
     sizes = attention_inputs.sizes(draw, is_grouped=is_grouped)
@@ -140,6 +140,7 @@ def _scores_shape(args: Args) -> Shape:
     return (*(_batch(args) or ()), args["query"].shape[-2], args["key"].shape[-2])
 
 
+SCALE_POSITIVE = usually("scale-positive", lambda a: a["scale"] is None or 0 < a["scale"] < 2**16)
 _RULES = (
     *map(_has_matrices, _INPUTS),
     illegal.shares_dtype("key", "query"),
@@ -174,7 +175,7 @@ _RULES = (
         enforced=False,
     ),
     usually("heads-not-empty", lambda args: args["query"].shape[-1]),
-    usually("scale-positive", lambda args: args["scale"] is None or 0 < args["scale"] < 2**16),
+    SCALE_POSITIVE,
     illegal.usual_options(dropout_p=0.0),
 )
 

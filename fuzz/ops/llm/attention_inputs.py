@@ -29,7 +29,11 @@ class Sizes(NamedTuple):
         return self.key_heads * self.group
 
 
-def head_widths(draw: Draw) -> int:
+def scales(draw: Draw) -> float | None:
+    return draw.pick((None, None, None, 1.0, 0.125, 0.3, 2.0))
+
+
+def _head_widths(draw: Draw) -> int:
     return draw.pick(_HEAD_WIDTHS) if draw.chance(0.35) else draw.size(empty=0, wide=0.05)
 
 
@@ -42,7 +46,7 @@ def sizes(draw: Draw, *, is_grouped: bool, empty: float = 0.01) -> Sizes:
         queries = keys
     else:
         queries = draw.size(empty=empty, wide=0.1, long=0.01)
-    width = head_widths(draw)
+    width = _head_widths(draw)
     if draw.keeps_sizes:
         # Their product would be vast if both were grown.
         return Sizes(batch, key_heads, group, min(queries, 2**20 // (keys + 1)), keys, width)

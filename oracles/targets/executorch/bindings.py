@@ -8,6 +8,7 @@ from opwitness.model.names import overload_name
 from opwitness.model.origin import Binding
 from opwitness.model.schema import Schema
 from opwitness.oracles.pytorch import internals
+from opwitness.oracles.targets.executorch import llama_schemas
 
 _JUDGED_NAMESPACES = ("aten", "quantized_decomposed")
 _KEYED, _ONLY_KEYED = "\tkeyed", "it is registered only under keys for some dtypes and dim orders"
@@ -38,8 +39,10 @@ def _declared_schemas(package: Path) -> dict[str, Schema]:
 
 def _bind(kernel: str, declared: Mapping[str, Schema]) -> tuple[str, Binding] | str:
     name = overload_name(kernel)
+    if name.startswith("llama."):
+        return _bind_llama(kernel, name.split(".")[1])
     if not name.startswith(_JUDGED_NAMESPACES):
-        return "it serves the runtime itself, and is neither an ATen nor a quantized op"
+        return "it serves the runtime itself, and is no ATen, quantized or llama op"
     if ".sym_" in name:
         return "it reads a size, and computes no tensor"
     if name not in declared and not internals.has_op(name):
@@ -52,3 +55,10 @@ def _bind(kernel: str, declared: Mapping[str, Schema]) -> tuple[str, Binding] | 
     if op is None:
         return "no functional op takes the same arguments"
     return op, Binding(kernel, schema.parameters, internals.depends_on_data(op))
+
+
+def _bind_llama(kernel: str, name: str) -> tuple[str, Binding] | str:
+    if name not in llama_schemas.SIGNATURES:
+        return llama_schemas.LEFT_OUT.get(name, "opwitness does not know its schema")
+    schema = llama_schemas.llama_schema(name)
+    return schema.op, Binding(kernel, llama_schemas.out_parameters(schema))

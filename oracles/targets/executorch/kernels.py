@@ -25,6 +25,7 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.planning import allocation
 from opwitness.oracles.planning.allocation import Specs
 from opwitness.oracles.pytorch import internals
+from opwitness.oracles.targets.executorch import llama_library
 from opwitness.oracles.targets.executorch.bindings import bind_kernels
 from opwitness.oracles.targets.native_worker import Worker
 from opwitness.oracles.targets.target import Target
@@ -41,7 +42,7 @@ _HINT = "The folder must hold the runtime, and only one library that registers e
 
 def load_executorch(place: str) -> Target:
     kernels = ExecuTorchExecutor(Path(place).expanduser() if place else None)
-    quantized = (op for op in kernels.ops if not op.startswith("aten."))
+    quantized = (op for op in kernels.ops if op.startswith("quantized_decomposed."))
     return Target(
         f"executorch:{place}" if place else "executorch",
         kernels,
@@ -57,14 +58,20 @@ class ExecuTorchExecutor(Executor):
         is_sanitized = installation.is_sanitized
         compiler = toolchain.cxx_compiler()
         runtimes = toolchain.sanitizer_runtimes(compiler, with_cpp=True) if is_sanitized else ()
-        self._worker = Worker(build_shim(installation), runtimes, installation.libraries, _HINT)
-        self.sandboxes = [self._worker.sandbox]
+        shim = build_shim(installation)
+        worker = Worker(shim, runtimes, installation.libraries, _HINT)
+        self.sandboxes = [worker.sandbox]
+        self._workers = dict.fromkeys((_PROBE.kernel, _HEAP_PROBE.kernel), worker)
+        self._workers |= dict.fromkeys(worker.kernel_names, worker)
+        llama, unloaded = llama_library.find_library(installation), {}
         try:
             # The probe reads at an offset from an input of 8 bytes, and writes at offset 0.
             for offset in (8, -1, 0):
                 self._prove("a guard page", _PROBE, offset)
             if is_sanitized:
                 self._prove("ASan", _HEAP_PROBE, 8)
+            if llama:
+                unloaded = self._add_kernels(llama, shim)
         finally:
             self.close()
         checker = "ASan and guard pages" if is_sanitized else "guard pages"
@@ -72,13 +79,24 @@ class ExecuTorchExecutor(Executor):
             checker, plans_outputs=True, takes_any_size=False, default_tolerance=EXECUTORCH
         )
         import_quietly(_PYTHON_SIDE)
-        self._bindings, self.left_out = bind_kernels(
-            self._worker.kernel_names, installation.package
-        )
+        kernels = self._workers.keys() - {_PROBE.kernel, _HEAP_PROBE.kernel}
+        self._bindings, unbound = bind_kernels(kernels, installation.package)
+        self.left_out = unbound | unloaded
         self.ops, self.versions = frozenset(self._bindings), installation.versions
         sanitizer = ["-fsanitize=address"] if is_sanitized else []
         command = (*compiler, *sanitizer, *installation.command(ExecuTorchOrigin.SOURCE))
-        self.origin = ExecuTorchOrigin(command, self._bindings)
+        flags = llama_library.link_flags(llama) if llama else ()
+        self.origin = llama_library.LlamaOrigin(command, self._bindings, flags)
+
+    def _add_kernels(self, library: Path, shim: Path) -> dict[str, str]:
+        """Start the worker for the `llama` kernels, or return why they are left out."""
+        try:
+            worker = Worker(llama_library.link_with_shim(library, shim), (), [library])
+        except OpwitnessError as error:  # It was built for one release of torch.
+            return {"llama::*": f"{library.name} does not load: {' '.join(str(error).split())}"}
+        self.sandboxes = [*self.sandboxes, worker.sandbox]
+        self._workers = dict.fromkeys(worker.kernel_names, worker) | self._workers
+        return {}
 
     def _prove(self, checker: str, probe: Binding, offset: int) -> None:
         case = Case(probe.kernel, ({"self": Tensor.of([1, 2], "float32"), "offset": offset},))
@@ -156,7 +174,9 @@ class ExecuTorchExecutor(Executor):
 
     def _run(self, binding: Binding, requests: Sequence[Request]) -> Results:
         encode = partial(stack.encode_program, binding)
-        results = self._worker.run(binding.kernel, requests, encode, Placement.GUARDED)
+        results = self._workers[binding.kernel].run(
+            binding.kernel, requests, encode, Placement.GUARDED
+        )
         return [[tuple(map(_interpreted, outcomes)) for outcomes in each] for each in results]
 
 
