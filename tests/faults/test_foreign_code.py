@@ -97,7 +97,7 @@ def test_a_model_gives_the_calls_that_torch_lowers_it_to(tmp_path):
     sizes = ({0: torch.export.Dim.AUTO},)
     program = torch.export.export(Model(), (torch.ones(5, 8),), dynamic_shapes=sizes)
     torch.export.save(program, tmp_path / "model.pt2")
-    calls = calls_in_model(tmp_path / "model.pt2")
+    calls = calls_in_model(tmp_path / "model.pt2").calls
     graphs = program.run_decompositions().graph_module.modules()
     nodes = [node for each in graphs if hasattr(each, "graph") for node in each.graph.nodes]
     computed = [n for n in nodes if isinstance(n.meta.get("val"), torch.Tensor | tuple | list)]

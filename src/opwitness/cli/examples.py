@@ -5,9 +5,10 @@ from pathlib import Path
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import read_cases
-from opwitness.fuzz.ops.inferred.model_file import calls_in_model
+from opwitness.fuzz.ops.inferred.model_file import FUSED_OPS, NOT_LOADED, calls_in_model
 from opwitness.fuzz.ops.registry import all_ops
-from opwitness.model.case import Args
+from opwitness.model.case import Args, map_tensors
+from opwitness.oracles.pytorch import internals
 from opwitness.oracles.targets.target import Target
 
 
@@ -27,16 +28,48 @@ def read_examples(places: Sequence[Path]) -> dict[str, list[Args]]:
 
 def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[str, str]]:
     """The calls of the ops that can be fuzzed, and the reason for each of the others."""
-    calls, lacking = calls_in_model(path), {}
+    model = calls_in_model(path, [name for name in FUSED_OPS if _can_fuzz(target, name)])
+    split = dict.fromkeys(sorted(model.split), "the target lacks it, so its parts stand in for it")
+    used: dict[str, list[Args]] = {}
+    lacking: dict[str, str] = {}
+    for name, calls in model.calls.items():
+        runs_as = next((each for each in (name, _copying(name)) if _can_fuzz(target, each)), None)
+        if runs_as is None:
+            lacking[name] = _why_lacking(target, name)
+        else:
+            used.setdefault(runs_as, []).extend(_laid_out_for(target, each) for each in calls)
+    left_out = split | lacking | model.left_out
+    if not used:
+        names = ", ".join(left_out) or "none"
+        raise OpwitnessError(f"{target.name} has none of the ops of {path}, which uses {names}")
+    return used, left_out
+
+
+def _can_fuzz(target: Target, name: str) -> bool:
+    return name in all_ops() and target.has(all_ops()[name].spec)
+
+
+def _copying(name: str) -> str:
+    """The op that a runtime without views runs in place of a view."""
+    packet, _, overload = name.rpartition(".")
+    is_view = name.startswith("aten.") and internals.writes_or_views(name)
+    return f"{packet}_copy.{overload}" if is_view else name
+
+
+def _why_lacking(target: Target, name: str) -> str:
+    if name in target.left_out:
+        return target.left_out[name]
+    if not (target.executor or internals.has_op(name)):
+        return NOT_LOADED
     kernels = target.executor.ops if target.executor else ()
-    for name in list(calls):
-        op = all_ops().get(name)
-        if op is None or not target.has(op.spec):
-            is_lacking = op is not None or (kernels and name not in kernels)
-            reason = "the target lacks it" if is_lacking else "opwitness has no record for it"
-            lacking[name] = reason
-            del calls[name]
-    if not calls:
-        used = ", ".join(lacking) or "none"
-        raise OpwitnessError(f"{target.name} has none of the ops of {path}, which uses {used}")
-    return calls, lacking
+    is_lacking = name in all_ops() or (kernels and name not in kernels)
+    return "the target lacks it" if is_lacking else "opwitness has no record for it"
+
+
+def _laid_out_for(target: Target, args: Args) -> Args:
+    """Where dim orders are all there is, each view is a copy, so what reads it sees no strides."""
+    if not target.space.dim_orders:
+        return args
+    return map_tensors(
+        args, lambda _, each: each if each.spec.is_channels_last else each.contiguous()
+    )
