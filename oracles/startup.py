@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
-from opwitness.oracles.loading.imports import Records, load_imports
+from opwitness.oracles.loading.imports import Declare, Records, declare_nothing, load_imports
 from opwitness.oracles.pytorch.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
 from opwitness.oracles.targets.registry import load_target
@@ -29,9 +29,10 @@ def open_runner(
     timeout: float | None,
     build: BuildOptions = DEFAULTS,
     records: Records = dict,
+    declare: Declare = declare_nothing,
 ) -> Runner:
     prepare()
-    loaded = load_target(target, build, load_imports(imports, records))
+    loaded = load_target(target, build, load_imports(imports, records, declare))
     runner = Runner(loaded, timeout or DEFAULT_TIME_LIMIT)
     if runner.target.space.symbolic:
         warm_up_tracing()

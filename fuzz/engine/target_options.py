@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.contracts import contracts_by_op
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.declared.kernelbench import declare_if_problem
 from opwitness.fuzz.ops.inferred import fbgemm_examples
 from opwitness.fuzz.ops.inferred.inference import inferred_op, why_not_inferred, with_examples
 from opwitness.fuzz.ops.inferred.template import Template
@@ -37,10 +38,12 @@ class TargetOptions:
         """Load the imports alone, for a command that needs their ops and no target."""
         if self.imports:
             startup.prepare()
-            _infer(sorted(load_imports(self.imports, all_ops).ops))
+            _infer(sorted(load_imports(self.imports, all_ops, declare_if_problem).ops))
 
     def open(self) -> Runner:
-        runner = startup.open_runner(self.target, self.imports, self.timeout, self.build, all_ops)
+        runner = startup.open_runner(
+            self.target, self.imports, self.timeout, self.build, all_ops, declare_if_problem
+        )
         target, must_match = with_its_ops(runner.target), not self.is_configured_otherwise
         contracts = contracts_by_op(self.contracts, target.left_out, must_match=must_match)
         runner.target = dataclasses.replace(target, contracts=contracts)

@@ -25,6 +25,8 @@ from opwitness.system.child import end_openmp_threads, flush_streams, thread_ids
 
 # Returns the op records by name, to find those that a user's code declares. It must be picklable.
 Records = Callable[[], Mapping[str, object]]
+# Declares what a module describes only by the names that it defines. It must be picklable too.
+Declare = Callable[[ModuleType], None]
 
 _OUR_HOME = Path(__file__).parents[2]
 _SECONDS_FOR_THREADS_TO_END = 0.1
@@ -105,6 +107,10 @@ def _libraries() -> set[Path]:
     return {each for each in files if not each.is_relative_to(Path(torch.__file__).parent)}
 
 
+def declare_nothing(module: ModuleType) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Imports:
     """The user's code that this process has loaded, and what loading it did."""
@@ -112,6 +118,7 @@ class Imports:
     places: tuple[str, ...] = ()  # Absolute paths, and the names of modules.
     folder: Path | None = None  # Where those modules are looked for first.
     records: Records = dict
+    declare: Declare = declare_nothing
     ops: frozenset[str] = frozenset()  # The custom ops that `--import` registers.
     kernels: frozenset[tuple[str, str]] = frozenset()  # Ops and paths that are the user's own.
     declared: frozenset[str] = frozenset()
@@ -157,7 +164,9 @@ class Imports:
             with user_code.stdout_to_stderr():
                 self.load_plugin()
         else:
-            user_code.import_user_code(place, self.folder)
+            module = user_code.import_user_code(place, self.folder)
+            with user_code.stdout_to_stderr():
+                self.declare(module)
         settings, effects = process_settings.changed_since(before), watch.effects()
         own = {name: f for name, f in effects.modules.items() if not user_code.is_installed(f)}
         loaded = _loaded[self._key(place)] = _Loaded(
@@ -190,14 +199,16 @@ class _Loaded:
 _loaded: dict[tuple[str, Path | None], _Loaded] = {}
 
 
-def load_imports(places: Sequence[str], records: Records = dict) -> Imports:
+def load_imports(
+    places: Sequence[str], records: Records = dict, declare: Declare = declare_nothing
+) -> Imports:
     """Load what `--import` names, and forget the modules that an earlier command loaded."""
     for earlier in _loaded.values():
         for name, module in earlier.modules.items():
             if sys.modules.get(name) is module:
                 del sys.modules[name]
     distinct = tuple(dict.fromkeys(map(user_code.resolved, places)))
-    return _load(Imports(distinct, Path.cwd(), records))
+    return _load(Imports(distinct, Path.cwd(), records, declare))
 
 
 def _load(imports: Imports) -> Imports:

@@ -24,6 +24,8 @@ ARITHMETIC = "(arithmetic)"
 
 _TIMES_THE_SPREAD, _TIMES_OWN_ERROR = 2, 4
 _FINAL_ULPS, _FINAL_ACCUMULATOR_ULPS = 2, 16
+_LEAST_ERRATIC = 1e-12  # A smaller value may vanish only because a tiny input is flushed.
+_GROSS = 1 / 16
 _IN_PLACE_OF_NAN = 37.0  # Past what an ordinary maximum or threshold would hide.
 
 
@@ -70,10 +72,12 @@ class Simulated(Conditioned):
         bound += _TIMES_THE_SPREAD * spread + _TIMES_OWN_ERROR * own_error
         if effort and np.isnan(exact).any():
             bound[np.isnan(exact) & ~_follows_a_nan(sensitivity)] = np.inf
-        if sensitivity.references_own is not None and self._is_moderate(sensitivity.args):
-            # An overflow excuses other paths, but is the reference's own defect.
-            is_held = np.abs(exact) < out.largest / 2
-            bound[is_held & ~np.isfinite(sensitivity.references_own)] = 0
+        if sensitivity.references_own is not None:
+            # A reference is not under test, so only a gross error in it is worth a word.
+            bound = np.maximum(bound, _GROSS * np.maximum(finite_size(exact), 1))
+            if self._is_moderate(sensitivity.args):  # An overflow excuses only the other paths.
+                is_held = np.abs(exact) < out.largest / 2
+                bound[is_held & ~np.isfinite(sensitivity.references_own)] = 0
         return np.asarray(bound)
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
@@ -88,12 +92,18 @@ class Simulated(Conditioned):
     def _spread(self, sensitivity: Sensitivity, exact: Array, tries: int) -> Array:
         least = accumulator_of(self._held_to(sensitivity.dtype)).eps
         spread, eps = np.zeros(exact.size), max(sensitivity.accumulator.eps, least)
+        has_vanished = np.zeros(exact.size, bool)
         for seed in range(tries):
             result = sensitivity.rerun(_with_errors(sensitivity.args, seed, eps))
             if result is None:
                 return np.full(exact.size, np.inf)
             change = np.where(same(result, sensitivity.exact), 0, np.abs(result - exact))
-            spread = np.maximum(spread, np.where(np.isnan(change), np.inf, change))
+            # Opposite errors that both wipe a value out, as in a softmax of huge scores, are too
+            # large for any slope to describe.
+            vanishes = np.abs(result) < np.abs(exact) / 2
+            is_erratic = vanishes & has_vanished & (np.abs(exact) > _LEAST_ERRATIC)
+            has_vanished = vanishes & (seed % 2 == 0)
+            spread = np.maximum(spread, np.where(np.isnan(change) | is_erratic, np.inf, change))
         return spread
 
     def _is_moderate(self, args: Args) -> bool:

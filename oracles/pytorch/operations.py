@@ -68,9 +68,15 @@ def terms_of(
 
 
 def cancelled_terms(
-    operation: Operation, operands: Sequence[torch.Tensor], result: torch.Tensor
+    operation: Operation, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
 ) -> torch.Tensor | None:
     """The size of terms that the usual formula subtracts, for an op that torch does in one step."""
+    result = results[0]
+    is_norm = "_norm" in operation.name and len(results) >= 3
+    if is_norm and result.numel() and results[2].numel():  # As `x * scale - mean * scale`.
+        scales = results[2] if results[2].ndim == result.ndim else results[2].nan_to_num().max()
+        weight = operands[1].abs().nan_to_num().max() if operands[1:] else 1
+        return (operands[0].abs() * scales * weight).nan_to_num(0, 0, 0)
     if operation.name == "_log_softmax":  # As `x - logsumexp(x)`.
         return (operands[0] - result).abs().nan_to_num(0, 0, 0) + 1
     if operation.name == "gelu":  # As `x * (1 + erf(...)) / 2`.

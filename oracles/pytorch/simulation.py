@@ -221,16 +221,24 @@ class _WithErrors(_InFloat64):
             return value.copy_(moved) if value is destination else moved
 
         result = op(*mapped(args, with_error), **kwargs)
-        for each in _floats_of(result)[:1]:
-            self._round(operation, args, each, precision.error, error)
+        if results := _floats_of(result):
+            self._round(operation, args, results, precision.error, error)
         return result, _Precision(precision.error, False, 0.0, precision.is_from_inputs)
 
     def _round(
-        self, operation: Operation, args: Any, result: torch.Tensor, unit: float, error: float
+        self,
+        operation: Operation,
+        args: Any,
+        results: list[torch.Tensor],
+        unit: float,
+        error: float,
     ) -> None:
+        result, *others = results
         moved, sizes = self._moved(result, error), result.abs()
-        operands = _floats_of(args)
-        if (cancelled := operations.cancelled_terms(operation, operands, result)) is not None:
+        cancelled = operations.cancelled_terms(operation, _floats_of(args), results)
+        for each in others:
+            each.copy_(self._moved(each, error))
+        if cancelled is not None:
             moved = self._add_error(moved, unit * cancelled)
         moved.masked_fill_(sizes < self._limits.smallest_normal, 0)
         # A huge constant is a mask, and so is what it is added to.

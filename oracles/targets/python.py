@@ -26,12 +26,13 @@ from opwitness.oracles.executor import (
     as_results,
 )
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
-from opwitness.oracles.loading.imports import Effects, Imports
+from opwitness.oracles.loading.imports import Declare, Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch.real_calls import call_real
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
+from opwitness.oracles.targets import declared
 from opwitness.oracles.targets.target import Target
 
 
@@ -54,9 +55,11 @@ class PythonExecutor(Executor):
         }
 
     @classmethod
-    def of_function(cls, op: str, function: Function, imports: Imports) -> "PythonExecutor":
+    def of_function(
+        cls, op: str, function: Function, imports: Imports, supports: str = ""
+    ) -> "PythonExecutor":
         origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
-        loaded = serve_kernels({op: function}, {}, origin)
+        loaded = serve_kernels({op: function}, {op: supports} if supports else {}, origin)
         if not imports.left_threads:
             return cls(WarmForkServer(loaded.function), loaded.description)
         # Unpickling imports the function's module, which must wait until after the last fork.
@@ -70,7 +73,7 @@ class PythonExecutor(Executor):
 
 def load_python(place: str, imports: Imports) -> Target:
     name, absolute = f"python:{place}", resolved(place)
-    load = partial(_load_module, place, absolute, Path.cwd())
+    load = partial(_load_module, place, absolute, Path.cwd(), imports.declare)
     table, effects = LoadingForkServer(name, load, imports).describe()
     if not brings_ops(table, effects):
         imports = imports.with_target(absolute) if absolute in imports.places else imports
@@ -95,14 +98,29 @@ def python_target(
     return Target(name, PythonExecutor(server, table), user_code=imports)
 
 
-def _load_module(named: str, place: str, folder: Path) -> Loaded:
-    module = import_user_code(place, folder)
-    table = getattr(module, "KERNELS", None)
+def _load_module(named: str, place: str, folder: Path, declare: Declare) -> Loaded:
+    declare(module := import_user_code(place, folder))
+    own = declared.in_module(module)
+    table, supports = (
+        getattr(module, "KERNELS", {} if own else None),
+        getattr(module, "SUPPORTS", {}),
+    )
     if not isinstance(table, Mapping):
-        raise OpwitnessError(f'{named} must define KERNELS = {{"aten.add.Tensor": function}}')
+        if hasattr(module, "Model") and hasattr(module, "get_inputs"):
+            needs = "Model, ModelNew, get_inputs and get_init_inputs"
+            raise OpwitnessError(
+                f"{named} looks like a KernelBench problem, which must define {needs}"
+            )
+        form = 'KERNELS = {"aten.add.Tensor": function}'
+        raise OpwitnessError(f"{named} must define {form}, or call opwitness.declare_kernel")
     file = place if names_a_file(place) else None
     origin = PythonOrigin(module.__name__, str(Path(file).parent if file else folder), file, {})
-    return serve_kernels(table, getattr(module, "SUPPORTS", {}), origin)
+    if own and isinstance(supports, Mapping):
+        table = {**table, **{op: each.call for op, each in own.items()}}
+        given = {overload_name(str(key)): text for key, text in supports.items()}
+        supports = given | {op: f"{given.get(op, '')} {each.supports}" for op, each in own.items()}
+        origin = replace(origin, getters={op: each.getter for op, each in own.items()})
+    return serve_kernels(table, supports, origin)
 
 
 def serve_kernels(table: Mapping[str, Function], supports: object, origin: PythonOrigin) -> Loaded:

@@ -151,10 +151,11 @@ class PyTorchExecutor(Executor):
         return self.submit(op, requests)()
 
     def submit(self, op: OpSpec, requests: Sequence[Request]) -> Callable[[], Results]:
-        stand_in = op.stand_in and op.stand_in.eager
-        if op.stand_in and not self._path.has_values:
-            if not (stand_in := op.stand_in.fake):
-                return lambda: as_results(requests, list(map(_without_fake, requests)))
+        stand_in = op.stand_in and (
+            op.stand_in.eager if self._path.has_values else op.stand_in.fake
+        )
+        if op.stand_in and not stand_in:
+            return lambda: as_results(requests, list(map(_without_fake, requests)))
         batches = [
             as_batch(each, ((stand_in, op.schema, each.fill, each.cases[0].plan.inference), []))
             for each in requests

@@ -159,7 +159,9 @@ def register_ops(names: Collection[str]) -> dict[str, str]:
             continue
         op, (call, is_rigid) = inferred_op(name), examples[name]
         args = op.schema.with_defaults(dict(zip(op.schema.names, call, strict=False)))
-        op = with_examples(op, [Template(op.schema, args, keeps_sizes=is_rigid or None)])
+        op = with_examples(
+            op, [Template(op.schema, args, keeps_sizes=is_rigid or None)], learns=False
+        )
         register(dataclasses.replace(op, sets=("fbgemm",)))
     return left_out
 

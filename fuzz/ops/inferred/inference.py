@@ -1,6 +1,7 @@
 """A record for an op that has none, and example calls as a part of any record."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -10,6 +11,7 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
+from opwitness.fuzz.ops.inferred.examples import ExampleGenerator
 from opwitness.fuzz.ops.inferred.guesses import GuessingGenerator
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
@@ -58,35 +60,62 @@ def inferred_op(name: str) -> Op:
 
 
 def guessed_op(op_spec: OpSpec) -> Op:
-    edit_filter = partial(_edit_filter, op_spec.schema, ())
-    return Op(op_spec, GuessingGenerator(op_spec), ("custom",), edit_filter=edit_filter)
+    generator = GuessingGenerator(op_spec)
+
+    def edit_filter(args: Args) -> Callable[[Args], bool]:
+        tests = generator.edit_filter(args), _keeps_roles(op_spec.schema, args)
+        return lambda edit: all(test(edit) for test in tests)
+
+    return Op(op_spec, generator, ("custom",), edit_filter=edit_filter)
 
 
-def _edit_filter(
-    schema: Schema, templates: Sequence[Template], args: Args
-) -> Callable[[Args], bool]:
+def _keeps_roles(schema: Schema, args: Args) -> Callable[[Args], bool]:
     """Kernels trust their offsets and indices, so shrinking must not make nonsense of them."""
-    itself = Template(schema, args, keeps_sizes=False)
-    return next((each for each in templates if each.admits(args)), itself).admits
+    return Template(schema, args, keeps_sizes=False).has_its_roles
 
 
-def with_examples(op: Op, templates: Sequence[Template]) -> Op:
-    """Draw from examples: in place of guessing, or half the time if the op has a generator."""
+def with_examples(
+    op: Op, templates: Sequence[Template], words: Sequence[str] = (), *, learns: bool = True
+) -> Op:
+    """Draw from examples: in place of guessing, or half the time if the op has a generator.
+
+    An op with no rules of ours is asked what may vary in them, if it `learns`. `words` are strings
+    that its options may take.
+    """
+    if isinstance(op.draw, ExampleGenerator):
+        templates, words = [*op.draw.examples, *templates], [*op.draw.words, *words]
     by_size = sorted(templates, key=lambda each: each.elements)
-    return dataclasses.replace(
+    examples = ExampleGenerator(op.spec, by_size, words)
+    seed_calls = tuple(each.as_it_was for each in by_size if each.elements <= _LARGEST_SEED_CALL)
+    is_alone = isinstance(op.draw, GuessingGenerator | ExampleGenerator)
+    varied = dataclasses.replace(
         op,
-        draw=partial(_from_examples, op, by_size),
-        seed_calls=tuple(each.as_it_was for each in by_size if each.elements <= _LARGEST_SEED_CALL),
-        edit_filter=op.edit_filter and partial(_edit_filter, op.schema, by_size),
+        draw=examples if is_alone else partial(_from_either, op, examples),
+        seed_calls=seed_calls,
         may_break_rules=bool(op.spec.rules),
+    )
+    if not (own_filter := op.edit_filter):
+        return varied
+
+    def edit_filter(args: Args) -> Callable[[Args], bool]:
+        if examples.admits(args):
+            return examples.admits
+        return _keeps_roles(op.schema, args) if is_alone else own_filter(args)
+
+    return dataclasses.replace(
+        varied,
+        edit_filter=edit_filter,
+        simpler_calls=lambda args: itertools.chain(
+            examples.simpler_calls(args), op.simpler_calls(args)
+        ),
+        learn=examples.learn if learns else op.learn,
+        traits=examples.traits if is_alone and op.spec.stand_in else op.traits,
     )
 
 
-def _from_examples(op: Op, templates: Sequence[Template], draw: Draw) -> Args:
-    if isinstance(op.draw, GuessingGenerator):
-        return draw.pick(templates).vary(draw)
+def _from_either(op: Op, examples: ExampleGenerator, draw: Draw) -> Args:
     for _ in range(0 if draw.chance(0.5) else _TRIES_TO_VARY):
-        args = draw.pick(templates).vary(draw)
+        args = examples(draw)
         try:
             if not op.spec.broken_rule(split_payloads(args, 1)[0]):
                 return args

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from opwitness.model.case import Args
@@ -36,13 +37,15 @@ def _value(parameter: Parameter, value: object, with_data: bool) -> object:
         return None
     if isinstance(value, list | tuple):
         return tuple(_value(parameter, item, with_data) for item in value)
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, torch.SymInt):
         return internals.usual_value(value)
     if parameter.type == "Tensor":
         # Torch passes a Python number where an op such as `add.Tensor` has a tensor.
         is_number = isinstance(value, int | float)
         tensor = torch.tensor(value) if is_number else value
-        return _tensor(parameter.name, tensor, with_data or is_number)
+        return held_tensor(parameter.name, tensor, with_data=with_data or is_number)
     if isinstance(value, torch.device):
         return "cpu"
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
@@ -54,7 +57,7 @@ def _value(parameter: Parameter, value: object, with_data: bool) -> object:
     raise UnholdableError(f"a case cannot hold {parameter.name}={value!r:.60}")
 
 
-def _tensor(name: str, tensor: object, with_data: bool) -> Tensor:
+def held_tensor(name: str, tensor: object, *, with_data: bool = True) -> Tensor:
     if (
         not isinstance(tensor, torch.Tensor)
         or tensor.layout is not torch.strided

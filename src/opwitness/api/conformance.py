@@ -3,12 +3,11 @@
 import contextlib
 import pickle
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from hypothesis import currently_in_test_context
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -21,12 +20,14 @@ from opwitness.fuzz.generation import hypothesis_bridge
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.generate import draw_batch
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.declared.kernels import one_thread
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Args, Case, map_tensors
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.kinds import as_stateful, kind_of
 from opwitness.model.paths import PATHS
 from opwitness.model.problem import Problem, Verdict
+from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs, parse_supported
 from opwitness.model.tensor import Spec
@@ -47,11 +48,19 @@ Kernel = Callable[..., Any]
 
 
 class ConformanceError(AssertionError):
-    """A case shows defects. `kinds` has each one's path and kind, as in `("fake", "dtype")`."""
+    """A case shows defects. `kinds` has each one's path and kind, as in `("fake", "dtype")`.
 
-    def __init__(self, message: str, kinds: tuple[tuple[str, str], ...] = ()) -> None:
+    `witnesses` has the arguments, by name, of the call that shows each.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kinds: tuple[tuple[str, str], ...] = (),
+        witnesses: Sequence[dict[str, Any]] = (),
+    ) -> None:
         super().__init__(message)
-        self.kinds = kinds
+        self.kinds, self.witnesses = kinds, list(witnesses)
 
 
 def cases(op: object, *, supports: str = "", illegal: bool = False) -> st.SearchStrategy[Case]:
@@ -85,8 +94,11 @@ def cases(op: object, *, supports: str = "", illegal: bool = False) -> st.Search
 
 def arguments(case: Case) -> dict[str, Any]:
     """The case's arguments by name, as fresh torch tensors with their real strides."""
-    built = map_tensors(case.first_call, lambda _, tensor: to_torch(tensor))
-    return torch_arguments(find_or_infer(case.op).schema, built)
+    return torch_call(find_or_infer(case.op).schema, case.first_call)
+
+
+def torch_call(schema: Schema, args: Args) -> dict[str, Any]:
+    return torch_arguments(schema, map_tensors(args, lambda _, tensor: to_torch(tensor)))
 
 
 def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
@@ -108,7 +120,9 @@ def assert_conforms(case: Case, target: str | Kernel = "torch") -> None:
             verdict, problems = _check(runner, record, case)
     if problems:
         kinds = tuple((each.symptom.path, each.symptom.kind) for each in problems)
-        raise ConformanceError(_describe(record, case, problems), kinds)
+        calls = [(each.instead or case).calls[each.call] for each in problems]
+        witnesses = [torch_call(record.schema, args) for args in calls]
+        raise ConformanceError(_describe(record, case, problems), kinds, witnesses)
     was_run = verdict.compared or verdict.rule_checked
     if currently_in_test_context():
         note_example(_identity(target), was_run=was_run)
@@ -167,18 +181,13 @@ _need_new_interpreter: set[str | Kernel] = set()
 
 @contextlib.contextmanager
 def _running(target: str | Kernel, record: Op) -> Iterator[Runner]:
-    """A runner, with torch held to one thread, since a fork could otherwise hang."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         runner = _runner(target, record, Path.cwd(), target in _need_new_interpreter)
         if runner not in _open:
             _open.append(runner)
         while len(_open) > 2:  # Each keeps several processes, and starts them again on demand.
             _open.pop(0).close()
         yield runner
-    finally:
-        torch.set_num_threads(threads)
 
 
 @lru_cache(maxsize=16)

@@ -49,6 +49,12 @@ def confined(contract: Contract | None, schema: Schema, cases: list[Case]) -> li
     return cases if moved == cases else moved
 
 
+def within(values: Array, dtype: str, low: float, high: float) -> Array | None:
+    """The values, with any outside the range brought in. `None` if the dtype has none there."""
+    ends = _ends_in(dtype, Range(EVERY_FLOAT, low, high), finite=False)
+    return _folded(values, dtype, ends) if ends and ends[0] <= ends[1] else None
+
+
 def _inputs(schema: Schema, args: Args) -> Iterator[tuple[str, Any]]:
     given = {name: value for name, value in args.items() if name not in schema.outs}
     yield from ((label.partition("[")[0], tensor) for label, tensor in tensors_in(given))

@@ -1,0 +1,1 @@
+"""Records for the ops and kernels that users declare."""

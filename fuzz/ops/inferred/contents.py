@@ -1,0 +1,96 @@
+"""What is special about the values of an example's tensor, and so is kept in other calls."""
+
+from typing import Literal
+
+import numpy as np
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies.payloads import below, choose, payloads
+from opwitness.model.dtypes import DTYPES, FLOATS, Array, cast
+from opwitness.model.tensor import Shape, Tensor
+
+Pattern = Literal["table", "rows", "few values", "sorted", "upper", "lower", "symmetric"]
+
+WORDS: dict[Pattern, str] = {
+    "table": "keeps its values",
+    "rows": "keeps its rows of bytes",
+    "few values": "holds only the example's few values",
+    "sorted": "is sorted",
+    "upper": "is upper triangular",
+    "lower": "is lower triangular",
+    "symmetric": "is symmetric",
+}
+_LEAST_TO_TELL = 12  # Fewer elements may show a pattern by chance.
+_LEAST_MASK = 1e4
+_CODEBOOK_SIZES = (16, 256)
+
+
+def pattern_of(tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
+    """The pattern in a float tensor. Beside 8-bit codes, a short rising one is their table."""
+    if tensor.dtype not in FLOATS or not tensor.data or tensor.numel < _LEAST_TO_TELL:
+        return None
+    values = tensor.values
+    distinct = np.unique(values)
+    if distinct.size == 1:
+        return None
+    if distinct.size <= 3 and (np.isin(distinct, (0, 1, -1)) | (distinct <= -_LEAST_MASK)).all():
+        return "few values"
+    if tensor.ndim == 1:
+        is_sorted = bool((np.diff(values) >= 0).all())
+        is_symmetric = distinct[0] == -distinct[-1]
+        if is_beside_codes and tensor.numel in _CODEBOOK_SIZES and (is_sorted or is_symmetric):
+            return "table"
+        return "sorted" if is_sorted else None
+    matrices: tuple[Pattern, ...] = ("upper", "lower", "symmetric")
+    is_square = tensor.shape[-1] == tensor.shape[-2] > 3
+    return next((p for p in matrices if is_square and has_pattern(p, tensor, tensor)), None)
+
+
+def with_pattern(pattern: Pattern, example: Tensor, values: Array) -> Array:
+    """The values, which have a tensor's shape and perhaps a row for each payload, made to fit."""
+    if pattern == "sorted":
+        return np.sort(np.nan_to_num(values, posinf=np.inf, neginf=-np.inf))
+    if pattern in ("upper", "lower"):
+        return np.triu(values) if pattern == "upper" else np.tril(values)
+    if pattern == "symmetric" and values.shape[-1] == values.shape[-2]:
+        is_upper = np.triu(np.ones(values.shape[-2:], bool))
+        return np.where(is_upper, values, values.swapaxes(-1, -2))
+    return values
+
+
+def has_pattern(pattern: Pattern, example: Tensor, tensor: Tensor) -> bool:
+    own = example.astype(tensor.dtype)
+    if pattern == "table":
+        return tensor.data == own.data
+    if pattern == "rows":
+        return {row.tobytes() for row in tensor.array} <= {row.tobytes() for row in own.array}
+    if pattern == "few values":
+        return bool(np.isin(tensor.numbers(), own.numbers()).all())
+    values = tensor.values
+    return np.array_equal(with_pattern(pattern, example, values), values, equal_nan=True)
+
+
+def values_like(
+    draw: Draw, example: Tensor, pattern: Pattern | None, dtype: str, shape: Shape
+) -> Array | None:
+    """A row of values for each payload; `None` where any will do."""
+    size = draw.n_payloads, int(np.prod(shape))
+    if not example.data or example.dtype == "bool":
+        return None
+    if pattern == "rows":
+        rows = example.array[below(draw.rng, (draw.n_payloads, shape[0]), example.shape[0])]
+        return np.resize(rows, size)
+    is_integral = DTYPES[example.dtype].kind == "int"
+    if pattern == "table" or (is_integral and shape == example.shape):
+        return np.tile(example.flat, (draw.n_payloads, 1))
+    if is_integral or pattern == "few values" or draw.chance(0.15):
+        values = choose(draw.rng, size, example.numbers())
+    else:
+        values = payloads(draw, dtype, *shape)
+        # They may be variances or probabilities, for which a negative value gives only NaN.
+        if example.dtype in FLOATS and draw.chance(0.4 * bool(example.flat.min() >= 0)):
+            values = np.abs(values)
+    if pattern:
+        shaped = cast(values, "float64").reshape(draw.n_payloads, *shape)
+        values = with_pattern(pattern, example, shaped).reshape(size)
+    return values

@@ -1,0 +1,69 @@
+"""Draws an op's calls from its examples, and keeps a witness to calls of their kind."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.op import Ask, Trait
+from opwitness.fuzz.ops.inferred import learning
+from opwitness.fuzz.ops.inferred.learning.questions import Questions
+from opwitness.fuzz.ops.inferred.learning.summary import sentences
+from opwitness.fuzz.ops.inferred.sizes import names_a_block
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.model.case import Args
+from opwitness.oracles.op_spec import OpSpec
+
+_OTHER_RANK_SHARE = 0.3
+
+
+class ExampleGenerator:
+    """Until `learn` is called, it varies only what the examples themselves suggest."""
+
+    def __init__(
+        self, op_spec: OpSpec, examples: Sequence[Template], words: Sequence[str] = ()
+    ) -> None:
+        """`words` are strings that an option may take."""
+        self._op_spec, self.examples, self.words = op_spec, examples, words
+        self._families = [[each] for each in examples]  # Each example, and its other ranks.
+        self._learned: tuple[str, ...] | None = None
+
+    def __call__(self, draw: Draw) -> Args:
+        own, *others = draw.pick(self._families)
+        return (draw.pick(others) if others and draw.chance(_OTHER_RANK_SHARE) else own).vary(draw)
+
+    def learn(self, ask: Ask) -> tuple[str, ...]:
+        if self._learned is None:
+            self._learned = tuple(dict.fromkeys(self._learn(ask)))
+        return self._learned
+
+    def _learn(self, ask: Ask) -> Iterator[str]:
+        questions = Questions(self._op_spec, ask, is_reference=bool(self._op_spec.stand_in))
+        families: list[list[Template]] = []
+        for example in self.examples:
+            if example.has_values and any(own.admits(example.args) for own, *_ in families):
+                continue
+            families.append(learning.learn(example, questions, self.words) or [example])
+            yield from sentences(families[-1])
+        if questions.ran_out_of_time:
+            yield "The op is slow, so not all of that was tried, and the rest was held fixed."
+        self._families = families
+
+    def _templates(self) -> Iterator[Template]:
+        return (template for family in self._families for template in family)
+
+    def admits(self, args: Args) -> bool:
+        return any(each.admits(args) for each in self._templates())
+
+    def simpler_calls(self, args: Args) -> Iterator[Args]:
+        own = next((each for each in self._templates() if each.admits(args)), None)
+        return own.simpler(args) if own else iter(())
+
+    @property
+    def traits(self) -> tuple[Trait, ...]:
+        """One for each option that a witness should have as in the examples, if it can."""
+        parameters = self._op_spec.schema.parameters
+        names = (p.name for p in parameters if p.type == "float" or names_a_block(p.name))
+        return tuple(Trait(f"another-{name}", partial(self._is_new, name)) for name in names)
+
+    def _is_new(self, name: str, args: Args) -> bool:
+        return all(args[name] != each.args[name] for each in self.examples)

@@ -1,0 +1,77 @@
+"""Finds which dtypes an op takes, and which other values its options may have."""
+
+from collections.abc import Iterator, Sequence
+
+from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike
+from opwitness.fuzz.ops.inferred.sizes import names_dims
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.model.case import Args, map_tensors
+from opwitness.model.dtypes import FLOATS
+from opwitness.model.schema import Parameter
+
+_USUAL_WORDS = ("none", "mean", "sum")
+_NONSENSE = "?"
+
+
+def with_dtypes(template: Template, questions: Questions) -> Template:
+    """Against a reference only the leading float dtype changes, as others are chosen on purpose."""
+    call = template.at(template.relations.at(questions.distinct_values(template)))
+    leading = next((dtype for dtype in template.dtypes if dtype in FLOATS), None)
+
+    def works(old: str, new: str) -> bool:
+        retyped = map_tensors(call, lambda _, t: t.astype(new) if t.dtype == old else t)
+        return questions.answer(template.with_dtype_options(retyped, {old: new})).ok
+
+    dtypes = {}
+    for old, similar in template.dtypes.items():
+        is_fixed = questions.is_reference and old in FLOATS and old != leading
+        dtypes[old] = (
+            old,
+            *(new for new in similar if new != old and not is_fixed and works(old, new)),
+        )
+    mixes_dtypes = template.mixes_dtypes and not questions.is_reference
+    return template.changed(dtypes=dtypes, mixes_dtypes=mixes_dtypes)
+
+
+def with_choices(template: Template, questions: Questions, words: Sequence[str]) -> Template:
+    call = template.at(template.relations.at(questions.distinct_values(template)))
+    usual, choices = questions.answer(call), {}
+    for parameter in template.schema.parameters:
+        name = parameter.name
+        # Where a string that means nothing is accepted, so is any other that gives its result.
+        is_text = isinstance(call[name], str) and parameter.type == "str"
+        fallback = questions.answer(call | {name: _NONSENSE}) if is_text else None
+        taken = [
+            value
+            for value in dict.fromkeys(_candidates(parameter, call, words))
+            if value != call[name]
+            and (answer := questions.answer(call | {name: value})).ok
+            and (answer.is_random, len(answer.outputs)) == (usual.is_random, len(usual.outputs))
+            and not (fallback and are_alike(answer, fallback))
+        ]
+        if taken:
+            choices[name] = (*([] if parameter.type == "Tensor" else [call[name]]), *taken)
+    return template.changed(choices=choices)
+
+
+def _candidates(parameter: Parameter, call: Args, words: Sequence[str]) -> Iterator[object]:
+    value = call[parameter.name]
+    if parameter.type == "Tensor":
+        yield from [None] if parameter.optional and value is not None else []
+    elif isinstance(value, bool):
+        yield not value
+    elif isinstance(value, float):
+        yield from _floats_like(value)
+    elif type(value) is int and names_dims(parameter.name):
+        rank = max((getattr(each, "ndim", 0) for each in call.values()), default=0)
+        yield from range(-rank, rank)
+    elif isinstance(value, str) and parameter.type == "str":
+        yield from (*words, *_USUAL_WORDS)
+
+
+def _floats_like(value: float) -> Sequence[float]:
+    """Others with the same sign. A fraction stays one, since it may be a probability."""
+    size, sign = abs(value), -1 if value < 0 else 1
+    others = (size * 10, size / 10, 0.5, 0.25 if size < 1 else 2.0, 0.1 if size < 1 else 1.0)
+    rounded = (float(f"{each:.6g}") for each in others)
+    return [sign * each for each in rounded if each and (each < 1 or size >= 1)]

@@ -1,0 +1,92 @@
+"""Runs an op on calls that are like its example, to see which it takes."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from opwitness.fuzz.generation.op import Ask
+from opwitness.fuzz.ops.inferred.sizes import Sizes, Slot, elements_at, smaller_sizes
+from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.model.case import Args
+from opwitness.model.dtypes import DTYPES, float_limits, is_float
+from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.oracles.numerics.reference_calls import contiguous
+from opwitness.oracles.op_spec import OpSpec
+
+_SECONDS = 3.0  # For all the examples of an op.
+_QUICK_CALL, _LARGEST_CALL = 1 << 16, 1 << 22  # In elements.
+_DISTINCT = (3, 5, 7, 2, 4, 6)
+_ULPS_ALIKE = 8
+
+
+class Questions:
+    """Once its time is up every call counts as refused, so that what is not known stays fixed."""
+
+    def __init__(self, op_spec: OpSpec, ask: Ask, *, is_reference: bool) -> None:
+        """A reference says what is legal. An op that has none may accept what it cannot handle."""
+        self._op_spec, self._ask, self.is_reference = op_spec, ask, is_reference
+        self._deadline = time.monotonic() + _SECONDS
+        self.ran_out_of_time = False
+
+    def answer(self, args: Args) -> Outcome:
+        self.ran_out_of_time |= time.monotonic() > self._deadline
+        if self.ran_out_of_time or self._op_spec.broken_rule(args):
+            return SKIPPED
+        return self._ask(self._op_spec, contiguous(args))
+
+    def at(self, template: Template, sizes: Sizes) -> Outcome:
+        """The answer to the example at other sizes."""
+        is_sound = min(sizes.values(), default=0) >= 0 and not self.ran_out_of_time
+        if not is_sound or elements_at(sizes, template.tensors) > _LARGEST_CALL:
+            return SKIPPED
+        return self.answer(template.at(sizes))
+
+    def accepts(self, template: Template, sizes: Sizes) -> bool:
+        return self.at(template, sizes).ok
+
+    def small_sizes(self, template: Template) -> dict[Slot, int] | None:
+        """The example's sizes, scaled down if it is large; `None` if the op takes none of them."""
+        shapes = [tensor.shape for tensor in template.tensors.values()]
+        ways = smaller_sizes(shapes, _LARGEST_CALL) if template.elements > _QUICK_CALL else ()
+        for way in (*ways, {}):
+            sizes = {slot: way.get(size, size) for slot, size in template.sizes.items()}
+            sizes |= {slot: template.sizes[slot] for slot in template.held}
+            # An op that checks nothing would accept sizes that have lost their relations.
+            is_related = self.is_reference or template.relations.solve(sizes) is not None
+            if is_related and self.accepts(template, sizes):
+                return sizes
+        least = template.relations.at([2] * len(template.relations.free))
+        return least if self.accepts(template, least) else None
+
+    def distinct_values(self, template: Template) -> list[int]:
+        """Small free sizes that the op takes and that differ, so that slots can be told apart."""
+        count = len(template.relations.free)
+        for values in (np.resize(_DISTINCT, count).tolist(), [2] * count):
+            sizes = template.relations.at(values)
+            is_quick = elements_at(sizes, template.tensors) <= 4 * _QUICK_CALL
+            if is_quick and self.accepts(template, sizes):
+                return list(values)
+        return [1] * count
+
+
+def are_alike(first: Outcome, second: Outcome) -> bool:
+    """Whether two answers hold the same values in the same order, but for rounding."""
+    if not (first.ok and second.ok and len(first.outputs) == len(second.outputs)):
+        return False
+    for one, other in zip(first.outputs, second.outputs, strict=True):
+        if one.dtype not in DTYPES or (one.dtype, len(one.data)) != (other.dtype, len(other.data)):
+            return False
+        error = _ULPS_ALIKE * float_limits(one.dtype).eps if is_float(one.dtype) else 0
+        mine, theirs = one.numbers(), other.numbers()
+        scale = np.abs(mine[np.isfinite(mine)]).max(initial=0)
+        if not np.allclose(mine, theirs, rtol=0, atol=error * scale, equal_nan=True):
+            return False
+    return True
+
+
+def moved(sizes: Sizes, slots: Sequence[Slot], *, plus: int = 0, times: int = 1) -> dict[Slot, int]:
+    changed = dict(sizes)
+    for slot in slots:
+        changed[slot] = changed[slot] * times + plus
+    return changed
