@@ -28,6 +28,7 @@ from opwitness.oracles.numerics.tolerances import (
 
 # Runs on larger inputs are not kept, since a bound takes dozens of them.
 _LARGEST_KEPT = 1 << 16
+_EFFORT_IF_SMOOTH, _BEYOND_DOUBT = 4, 100  # The second is a multiple of the bound.
 
 
 def _output_of(outcome: Outcome, output: int) -> Tensor | None:
@@ -240,6 +241,10 @@ class Reference:
                 sensitivity = self.sensitivity(output, dtype or got.dtype, is_eagers=is_eagers)
                 bound = tolerance.bound(sensitivity, effort) if sensitivity else np.inf
                 wrong &= differing(got, expected, tolerance, bound)
+                if self._is_beyond_doubt(
+                    got, expected, output, effort, np.where(wrong, bound, np.inf)
+                ):
+                    break
         if not wrong.any():
             return None
         at = int(wrong.argmax())
@@ -251,6 +256,15 @@ class Reference:
         far = furthest_position(mine, answers, wrong)
         furthest = far, mine[far].item(), answers[far].item()
         return Mismatch(at, mine[at].item(), answers[at].item(), allowed, error, furthest)
+
+    def _is_beyond_doubt(
+        self, got: Tensor, expected: Tensor, output: int, effort: int, bound: Array
+    ) -> bool:
+        """Whether an error is so large that more perturbations of a smooth function are no use."""
+        tolerance = self.tolerance(output)
+        if effort < _EFFORT_IF_SMOOTH or not self.wide.is_smooth:
+            return False
+        return bool(differing(got, expected, tolerance, _BEYOND_DOUBT * bound).any())
 
     def free_elements(self, outputs: Sequence[Tensor], output: int) -> Array:
         """The flat elements of a path's output that the op's record excuses."""

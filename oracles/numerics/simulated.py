@@ -47,7 +47,7 @@ def moderate_limit(dtype: str) -> float:
 class Simulated(Conditioned):
     """As far as the reference moves when each of its operations errs by a few ulps."""
 
-    efforts: ClassVar[tuple[int, ...]] = (0, 1, 2, 6, 24)
+    efforts: ClassVar[tuple[int, ...]] = (0, 1, 2, 4, 8, 24)
     moves_integers: ClassVar[bool] = True
     takes_nan_for_infinity: ClassVar[bool] = True
 
@@ -72,6 +72,8 @@ class Simulated(Conditioned):
         bound += _TIMES_THE_SPREAD * spread + _TIMES_OWN_ERROR * own_error
         if effort and np.isnan(exact).any():
             bound[np.isnan(exact) & ~_follows_a_nan(sensitivity)] = np.inf
+        if np.isinf(exact).any() and _has_huge_input(sensitivity.args, dtype):
+            bound[np.isinf(exact)] = np.inf  # Even float64 may have overflowed on the way.
         if sensitivity.references_own is not None:
             # A reference is not under test, so only a gross error in it is worth a word.
             bound = np.maximum(bound, _GROSS * np.maximum(finite_size(exact), 1))
@@ -110,6 +112,11 @@ class Simulated(Conditioned):
         limit = moderate_limit("float32")
         sizes = (np.abs(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
         return all(((each < limit) & ((each * limit > 1) | (each == 0))).all() for each in sizes)
+
+
+def _has_huge_input(args: Args, dtype: str) -> bool:
+    sizes = (finite_size(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
+    return any(each.max(initial=0) > moderate_limit(dtype) for each in sizes)
 
 
 def _with_errors(args: Args, seed: int, accumulator_eps: float) -> Args:

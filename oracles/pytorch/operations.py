@@ -19,6 +19,11 @@ _EXACT = frozenset(
     slice_scatter sort stack threshold topk tril triu trunc upsample_nearest2d where zero zeros
     zeros_like eq ne lt le gt ge isnan isinf logical_and logical_not logical_or""".split()  # noqa: SIM905
 )
+# Each of these jumps, or takes in a value from code that cannot be seen.
+_STEPS = frozenset(
+    """ceil floor floor_divide fmod frac hardshrink heaviside lift_fresh remainder round sgn sign
+    sort threshold topk trunc""".split()  # noqa: SIM905
+)
 _SUMS = frozenset({"add", "sub", "rsub"})
 _EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "cosh", "sinh", "pow"})
 
@@ -44,6 +49,15 @@ def describe(op: Any) -> Operation:
     is_exact = op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags
     is_pointwise = torch.Tag.pointwise in op.tags or name in ("arange", "linspace")
     return Operation(name, not is_exact, is_pointwise, op._schema.is_mutable)
+
+
+def may_jump(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> bool:
+    """Whether the least change to an operand could change the result by much."""
+    if describe(op).name in _STEPS or op.namespace != "aten" or kwargs.get("rounding_mode"):
+        return True
+    results = result if isinstance(result, tuple | list) else [result]
+    is_from_floats = any(getattr(each, "dtype", None) == torch.float64 for each in args)
+    return is_from_floats and any(getattr(each, "dtype", None) != torch.float64 for each in results)
 
 
 def sums_into_input(operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -21,7 +21,7 @@ from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch import operations
 from opwitness.oracles.pytorch.modes import PlainDispatchMode
 from opwitness.oracles.pytorch.operations import Operation
-from opwitness.oracles.pytorch.tensors import TORCH_DTYPES, dtype_name, from_torch
+from opwitness.oracles.pytorch.tensors import TORCH_DTYPES, dtype_name
 
 _FLOATS = frozenset(TORCH_DTYPES[name] for name in FLOATS)
 _WIDE_ULPS = 8  # Library functions err by a few. In a half dtype, only the last rounding counts.
@@ -72,18 +72,22 @@ def _widened(value: Any) -> Any:
 def _has_few_digits(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         short = (value / _EXACT_STEP).round().mul(_EXACT_STEP).bfloat16()
-        return short.clamp(-_LARGEST_EXACT, _LARGEST_EXACT).double().equal(value.double())
-    return abs(value) <= _LARGEST_EXACT and value % _EXACT_STEP == 0
+        return bool(short.clamp(-_LARGEST_EXACT, _LARGEST_EXACT).double().equal(value.double()))
+    return bool(abs(value) <= _LARGEST_EXACT and value % _EXACT_STEP == 0)
 
 
 class _InFloat64(PlainDispatchMode):
+    is_smooth = True
+
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if op is torch.ops.aten.view.dtype and (_is_float(args[0]) or args[1] in _FLOATS):
             raise TypeError("the bits of a float depend on its width")
         return self.compute(op, args, kwargs or {})
 
     def compute(self, op: Any, args: Any, kwargs: Any) -> Any:
-        return op(*mapped(args, _widened), **mapped(kwargs, _widened))
+        result = op(*mapped(args, _widened), **mapped(kwargs, _widened))
+        self.is_smooth = self.is_smooth and not operations.may_jump(op, args, kwargs, result)
+        return result
 
 
 class _WithErrors(_InFloat64):
@@ -91,7 +95,8 @@ class _WithErrors(_InFloat64):
         super().__init__()  # type: ignore[no-untyped-call]
         self._arithmetic = arithmetic
         # Seeds come in pairs with opposite errors, so that a tie is seen from both sides.
-        self._generator, self._sign = torch.Generator().manual_seed(seed // 2), (-1) ** seed
+        self._generator = torch.Generator().manual_seed(seed // 2)
+        self._sign = -1 if seed % 2 else 1
         self._known: WeakKeyDictionary[object, _Precision] = WeakKeyDictionary()
         is_double = {"float64"} == set(arithmetic.dtypes) & set(FLOATS)
         self._widest = arithmetic.widest if is_double else "float32"
@@ -198,7 +203,7 @@ class _WithErrors(_InFloat64):
         self, op: Any, operation: Operation, args: Any, kwargs: Any, precision: _Precision
     ) -> tuple[Any, _Precision]:
         operands = _floats_of(args)
-        destination = kwargs.get("out", args[0] if args else None) if operation.writes else None
+        destination: Any = kwargs.get("out", args[0]) if operation.writes else object()
         if operation.is_pointwise and not precision.is_exact:
             terms, plain = 1, None
         else:  # The shapes of its results show how long its sums are.
@@ -238,9 +243,9 @@ class _WithErrors(_InFloat64):
         cancelled = operations.cancelled_terms(operation, _floats_of(args), results)
         for each in others:
             each.copy_(self._moved(each, error))
+        moved.masked_fill_(sizes < self._limits.smallest_normal, 0)
         if cancelled is not None:
             moved = self._add_error(moved, unit * cancelled)
-        moved.masked_fill_(sizes < self._limits.smallest_normal, 0)
         # A huge constant is a mask, and so is what it is added to.
         if not operation.is_sum and max(_numbers(args), default=0) < moderate_limit("float32"):
             overflows = sizes > self._limits.largest / 256
@@ -250,8 +255,8 @@ class _WithErrors(_InFloat64):
         result.copy_(moved)
 
 
-def _copied(arguments: Any, destination: object) -> Any:
-    return mapped(arguments, lambda each: each.clone() if each is destination is not None else each)
+def _copied(arguments: Any, destination: Any) -> Any:
+    return mapped(arguments, lambda each: each.clone() if each is destination else each)
 
 
 def _numbers(args: Sequence[object]) -> list[float]:
@@ -279,55 +284,61 @@ def _in_mode(mode: _InFloat64) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-def simulate(function: Function, arithmetic: Arithmetic, /, *args: Any, **kwargs: Any) -> Any:
-    """Call the function on float64 arguments. If it cannot take those, it gets the call's own."""
-    arguments = args, kwargs
-    try:
-        result, written = _simulated(function, arithmetic, arguments, is_wide=True)
-    except Exception:
-        result, written = _simulated(function, arithmetic, arguments, is_wide=False)
-    for given, values in written:
-        given.copy_(values)
-    return result
-
-
 # What a call returned, and each argument that it wrote, with the new values.
 _Effects = tuple[Any, list[tuple[torch.Tensor, torch.Tensor]]]
 
 
-def _simulated(
-    function: Function, arithmetic: Arithmetic, arguments: Any, *, is_wide: bool
-) -> _Effects:
-    def call(mode: _InFloat64, prepare: Callable[[torch.Tensor, str], None]) -> _Effects:
-        dtypes = iter(arithmetic.dtypes)
+class Simulation:
+    """One call of a function on float64 arguments. If it cannot take those, it gets its own."""
+
+    def __init__(self, function: Function, arithmetic: Arithmetic) -> None:
+        self._function, self._arithmetic = function, arithmetic
+        self._plain = _InFloat64()  # type: ignore[no-untyped-call]
+        self._is_wide = True
+
+    @property
+    def is_smooth(self) -> bool:
+        return self._is_wide and self._plain.is_smooth and self._arithmetic.seed is None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result, written = self._effects((args, kwargs))
+        except Exception:
+            self._is_wide = False
+            result, written = self._effects((args, kwargs))
+        for given, values in written:
+            given.copy_(values)
+        return result
+
+    def _effects(self, arguments: Any) -> _Effects:
+        if (seed := self._arithmetic.seed) is None:
+            return self._call(arguments, self._plain, lambda *_: None)
+        errors = _WithErrors(self._arithmetic, seed)
+        if self._is_wide:
+            result, written = self._call(arguments, errors, errors.take_input)
+            if all(map(errors.has_seen, tensors_of(result))):
+                return mapped(result, errors.as_result), written
+        # Its operations cannot be seen, so it counts as one, with a sum over its largest input.
+        terms = max((each.numel() for each in tensors_of(arguments)), default=0) + 1
+        result, written = self._call(arguments, self._plain, partial(errors.take_input, terms=terms))
+        return mapped(result, partial(errors.as_result, terms=terms)), written
+
+    def _call(
+        self, arguments: Any, mode: _InFloat64, prepare: Callable[[torch.Tensor, str], None]
+    ) -> _Effects:
+        """Call the function on copies, each of which is first given to `prepare`."""
+        dtypes = iter(self._arithmetic.dtypes)
 
         def copy(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
                 return value
             prepare(copied := value.clone(), dtype := next(dtypes))
-            return copied if is_wide else copied.to(TORCH_DTYPES[dtype])
+            return copied if self._is_wide else copied.to(TORCH_DTYPES[dtype])
 
         args, kwargs = copies = mapped(arguments, copy)
-        before = [each.clone() for each in tensors_of(copies)]
-        with _in_mode(mode) if is_wide else contextlib.nullcontext():
-            result = function(*args, **kwargs)
-        changes = zip(tensors_of(arguments), before, tensors_of(copies), strict=True)
-        written = [(given, new) for given, old, new in changes if not _is_same(old, new)]
+        versions = [each._version for each in tensors_of(copies)]
+        with _in_mode(mode) if self._is_wide else contextlib.nullcontext():
+            result = self._function(*args, **kwargs)
+        changes = zip(tensors_of(arguments), versions, tensors_of(copies), strict=True)
+        written = [(given, new) for given, version, new in changes if new._version != version]
         return mapped(result, lambda each: each.double() if _is_float(each) else each), written
-
-    plain = _InFloat64()  # type: ignore[no-untyped-call]
-    if arithmetic.seed is None:
-        return call(plain, lambda *_: None)
-    errors = _WithErrors(arithmetic, arithmetic.seed)
-    if is_wide:
-        result, written = call(errors, errors.take_input)
-        if all(map(errors.has_seen, tensors_of(result))):
-            return mapped(result, errors.as_result), written
-    # Its operations cannot be seen, so it counts as one, with a sum over its largest input.
-    terms = max((each.numel() for each in tensors_of(arguments)), default=0) + 1
-    result, written = call(plain, partial(errors.take_input, terms=terms))
-    return mapped(result, partial(errors.as_result, terms=terms)), written
-
-
-def _is_same(old: torch.Tensor, new: torch.Tensor) -> bool:
-    return from_torch(old).data == from_torch(new).data

@@ -22,7 +22,7 @@ from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
-from opwitness.oracles.pytorch.simulation import simulate
+from opwitness.oracles.pytorch.simulation import Simulation
 from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
@@ -42,9 +42,10 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
-        outcome = call_real(
-            _as_asked(function, args), schema, args, fill, spare if reuses_tensors else None
-        )
+        asked = as_asked(function, args)
+        outcome = call_real(asked, schema, args, fill, spare if reuses_tensors else None)
+        if isinstance(asked, Simulation):
+            outcome = msgspec.structs.replace(outcome, is_smooth=asked.is_smooth)
         if outcome.ok:
             outcome = _within_limits(outcome)
         elif not (
@@ -55,10 +56,10 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
     return tuple(outcomes)
 
 
-def _as_asked(function: Function, args: Args) -> Function:
+def as_asked(function: Function, args: Args) -> Function:
     """The function, with the arithmetic or the limit that a call holds beside its arguments."""
     if ARITHMETIC in args:
-        return partial(simulate, function, args[ARITHMETIC])
+        return Simulation(function, args[ARITHMETIC])
     return partial(within_work, function, args[MOST_WORK]) if MOST_WORK in args else function
 
 

@@ -45,6 +45,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     function: str | None = None  # The one that holds `site`, where that is a file and a line.
     lines: tuple[SourceLine, ...] = ()  # The site's, and its callers'.
     pointer: str | None = None  # The bad one, as in `Symptom`.
+    is_smooth: bool = False  # Of a simulated reference: nothing in it compares or rounds a float.
     also_mutated: tuple[str, ...] = ()  # Those after `mutated`, where the path tells.
     gaps: tuple[int, ...] = ()  # Where results were left out of `outputs`, as `None` is.
 
