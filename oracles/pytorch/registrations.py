@@ -83,7 +83,7 @@ def _in_tables() -> Iterator[tuple[str, str, object]]:
     for name, definition in OPDEFS.items():
         yield from ((name, path, definition) for path in TORCH_PATHS)
     for name, entry in singleton._data.items():
-        yield from ((name, "fake", k) for k in entry.fake_impl.kernels if _is_foreign(k.func))
+        yield from ((name, "fake", k.func) for k in entry.fake_impl.kernels if _is_foreign(k.func))
     for path, table in (("fake", op_implementations_dict), ("decomposition", decomposition_table)):
         yield from ((str(op), path, each) for op, each in table.items() if _is_foreign(each))
 

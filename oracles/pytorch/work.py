@@ -4,7 +4,7 @@ from typing import Any
 
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch.modes import PlainDispatchMode
-from opwitness.oracles.pytorch.simulation import tensors_of
+from opwitness.oracles.pytorch.nested import tensors_of
 
 # The key under which a call holds its limit. No parameter can have this name.
 MOST_WORK = "(most work)"

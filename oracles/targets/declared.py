@@ -29,7 +29,7 @@ def add(op: str, declared: Declared) -> None:
 
 
 def in_module(module: ModuleType) -> dict[str, Declared]:
-    """Those that the module declared as it loaded, itself or through the modules that it imports."""
+    """Those that the module declared as it loaded, itself or through those that it imports."""
     names = vars(module)
     return {op: each for op, each in _by_op.items() if any(names is own for own in each.modules)}
 

@@ -27,7 +27,7 @@ def draw_sequences(draw: Draw, op: Op, plan: Plan, *, symbolic: bool) -> list[Ca
     if draw.space.planned and len(calls) > 1 and draw.chance(0.3):
         # The first call is only planned for, so the bound may be one that no call reaches.
         plan = Plan(bounds=tuple((label, t.shape) for label, t in tensors_in(calls.pop(0)[0])))
-    cases = [tidy_bounds(Case(op.name, payload, plan)) for payload in zip(*calls, strict=True)]
+    cases = [tidy_bounds(Case(op.name, payload, plan)) for payload in zip(*calls, strict=False)]
     return equally_legal(op, cases)
 
 
@@ -40,7 +40,7 @@ class ResizingDraw(Draw):
         self.supported, self.dtypes = parent.supported, parent.dtypes
         self.prefers_channels_last = parent.prefers_channels_last
         self.n_payloads, self.seed, self.rng = parent.n_payloads, parent.seed, parent.rng
-        self.steps, self.constants = [], parent.constants
+        self.steps, self.sizes, self.constants = [], [], parent.constants
         self._parent = parent
         # An empty call between two others is what stale state most often trips on.
         parent.emptiness = 3

@@ -99,7 +99,9 @@ def items_of(value: object) -> Sequence[Any]:
 
 
 def split_payloads(args: Args, n_payloads: int) -> list[Args]:
-    """A concrete call for each of the first `n_payloads` payloads."""
+    """A concrete call for each of the first `n_payloads` payloads, or all if they are fewer."""
+    given = (item for value in args.values() for item in items_of(value))
+    n_payloads = min([n_payloads, *(len(each.values) for each in given if type(each) is Payloads)])
     calls = [dict(args) for _ in range(n_payloads)]
     for name, value in args.items():
         if type(value) is Payloads:

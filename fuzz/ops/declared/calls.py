@@ -124,8 +124,6 @@ class CallsGenerator:
             return _as_computed(draw, label, value, own, self._schema)
 
         args = {name: plain(name, value) for name, value in self._by_name(given).items()}
-        if has_computed:  # Its other payloads would be the same.
-            draw.n_payloads = 1
         return self._schema.with_defaults(args), limits
 
     def _by_name(self, given: Any) -> Mapping[str, object]:
@@ -219,12 +217,12 @@ def _with_values_of(source: Args, call: _Call) -> Args:
 
 
 def _as_computed(draw: Draw, label: str, value: Any, own: Drawn | None, schema: Schema) -> Payloads:
-    """A tensor with the values that `calls` left in it, and its own layout if it chose one."""
+    """One payload with the values that `calls` left in it, and its own layout if it chose one."""
     try:
         tensor = held_tensor(label, torch.as_tensor(value))
     except UnholdableError as error:
         raise OpwitnessError(f"`calls` of {schema.op}: {error}") from None
-    values = np.tile(tensor.flat, (draw.n_payloads, 1))
+    values = tensor.flat[None]
     if own and own.payloads.values[shown_payload(draw)].tobytes() == tensor.data:
         return (
             Payloads(own.payloads.spec, values)

@@ -24,7 +24,7 @@ from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import parse_supported
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.op_spec import Function
-from opwitness.oracles.pytorch.simulation import tensors_of
+from opwitness.oracles.pytorch.nested import tensors_of
 
 _DRAWS_FOR_TYPES, _DRAWS_TO_RUN = 40, 8
 

@@ -22,7 +22,7 @@ from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.numerics.tolerances import EXACT, Measured, Tolerance
 from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
-from opwitness.oracles.pytorch.simulation import mapped
+from opwitness.oracles.pytorch.nested import mapped
 
 Rules = Mapping[str, Callable[[Mapping[str, Any]], object]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from opwitness.fuzz.ops.inferred.sizes import smaller_sizes
-from opwitness.oracles.pytorch.simulation import mapped, tensors_of
+from opwitness.oracles.pytorch.nested import mapped, tensors_of
 
 LARGEST_EXAMPLE = 1 << 20  # In elements.
 _LARGEST_SCALED = 1 << 23

@@ -14,7 +14,7 @@ from opwitness.fuzz.ops.declared.records import call_on_contiguous
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch import internals
-from opwitness.oracles.pytorch.simulation import mapped, tensors_of
+from opwitness.oracles.pytorch.nested import mapped, tensors_of
 
 _Kind = inspect.Parameter
 _TYPES: tuple[tuple[type, str], ...] = (

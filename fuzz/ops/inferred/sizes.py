@@ -27,7 +27,7 @@ def names_a_block(name: str) -> bool:
 
 
 def names_a_code(name: str) -> bool:
-    """Whether an integer stands for a choice, or for a value that is special, and counts nothing."""
+    """Whether an integer stands for a choice, or a special value, and counts nothing."""
     return bool(re.search(r"mode|type|kind|bits|reduction|ignore|pad\w*_i|seed", name.lower()))
 
 
@@ -170,7 +170,8 @@ def guessed_relations(
     factors: dict[int, Counter[int]] = {}
     for size in sorted(own):
         factors[size] = _as_product(size, factors) or Counter([size])
-    base, extra, scales = {}, {}, {size: list[Slot]() for size in sorted(own)}
+    base, extra = dict[Slot, int](), dict[Slot, int]()
+    scales = {size: list[Slot]() for size in sorted(own)}
     for slot, size in sizes.items():
         follows = factors.get(size - (size in counts)) or _as_product(size, factors)
         if slot in held or size in constant or not follows:
@@ -210,7 +211,11 @@ def smaller_sizes(shapes: Sequence[Sequence[int]], most: int) -> Iterator[dict[i
         for least in (8, 32):
             spare = [size for size in range(least, 4 * least + 64, 4) if size not in large]
             ways.append({size: min(size, new) for size, new in zip(chosen, spare, strict=False)})
-        if (divisor := min(math.gcd(*chosen) & -math.gcd(*chosen), chosen[0] // 4)) > 1:
+        if (
+            divisor := min(
+                math.gcd(*chosen) & -math.gcd(*chosen), 1 << max(chosen[0].bit_length() - 5, 0)
+            )
+        ) > 1:
             ways.append({size: size // divisor for size in chosen})
 
     def elements(way: Mapping[int, int]) -> int:

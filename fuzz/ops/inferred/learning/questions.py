@@ -14,7 +14,7 @@ from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.op_spec import OpSpec
 
-_SECONDS = 3.0  # For all the examples of an op.
+_SECONDS = 6.0  # For all the examples of an op.
 _QUICK_CALL, _LARGEST_CALL = 1 << 16, 1 << 22  # In elements.
 _DISTINCT = (3, 5, 7, 2, 4, 6)
 _ULPS_ALIKE = 8
@@ -49,7 +49,7 @@ class Questions:
         """The example's sizes, scaled down if it is large; `None` if the op takes none of them."""
         shapes = [tensor.shape for tensor in template.tensors.values()]
         ways = smaller_sizes(shapes, _LARGEST_CALL) if template.elements > _QUICK_CALL else ()
-        for way in (*ways, {}):
+        for way in (*ways, dict[int, int]()):
             sizes = {slot: way.get(size, size) for slot, size in template.sizes.items()}
             sizes |= {slot: template.sizes[slot] for slot in template.held}
             # An op that checks nothing would accept sizes that have lost their relations.

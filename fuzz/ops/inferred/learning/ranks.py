@@ -112,7 +112,7 @@ def _renumbered(template: Template, dims: Dims, by: int, example: Args) -> Templ
         if by > 0 or dims.get(label) != dim
     }
     args = _reshaped(
-        example, dims, lambda s, d: s[:d] + (1, *s[d:]) if by > 0 else s[:d] + s[d + 1 :]
+        example, dims, lambda s, d: (*s[:d], 1, *s[d:]) if by > 0 else s[:d] + s[d + 1 :]
     )
     roles = {label: role.renamed(names) for label, role in template.roles.items()}
     if any(role.sizes and not roles[label].sizes for label, role in template.roles.items()):

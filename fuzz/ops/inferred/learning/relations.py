@@ -74,7 +74,7 @@ class _Search:
                 unties = slots != group
                 self._try(slots, adds=True, scales=self._start[slots[0]] > 1, unties=unties)
         for slots, adds in itertools.islice(self._joint_moves(groups), _MOST_JOINT_TRIES):
-            self._try(slots, adds=adds, scales=not adds)
+            self._try(slots, adds=adds, scales=not adds, is_joint=True)
         relations = Relations(self._base, tuple(self._free))
         return dataclasses.replace(relations, ragged=tuple(self._ragged(relations)))
 
@@ -186,11 +186,12 @@ class _Search:
         def spoiled(label: str, tensor: Tensor) -> Tensor:
             values = tensor.values
             if label in dims:
-                np.moveaxis(values, dims[label], 0)[-1] = np.nan
+                np.moveaxis(values, dims[label], 0)[-_STEPS[-1] :] = np.nan
             return Tensor.laid_out(tensor.contiguous().spec, values)
 
-        call = template.at(next(self._points(moved(self._base, slots, plus=_STEPS[-1]))))
-        return are_alike(*map(self._questions.answer, (call, map_tensors(call, spoiled))))
+        sizes = next(self._points(self._base))
+        grown = map_tensors(template.at(moved(sizes, slots, plus=_STEPS[-1])), spoiled)
+        return are_alike(self._questions.at(template, sizes), self._questions.answer(grown))
 
     def _splits_a_total(self, slots: Slots) -> bool:
         """Offsets and lengths cover their rows, which a reference that slices would not check."""
@@ -202,8 +203,19 @@ class _Search:
                 return True
         return False
 
-    def _try(self, slots: Slots, *, adds: bool, scales: bool, unties: bool = False) -> None:
-        """Give the slots a free size, if they can grow. `unties` if they equal other slots."""
+    def _try(
+        self,
+        slots: Slots,
+        *,
+        adds: bool,
+        scales: bool,
+        unties: bool = False,
+        is_joint: bool = False,
+    ) -> None:
+        """Give the slots a free size, if they can grow.
+
+        It `unties` them if others equal them. If it `is_joint`, some may have a free size already.
+        """
         is_block, base = any(names_a_block(name) for name, _ in slots), self._base
         if self._splits_a_total(slots):
             return
@@ -213,7 +225,7 @@ class _Search:
             self._lower(slots)
             self._free.append(FreeSize(adds=slots))
         elif scales and self._accepts(moved(base, slots, times=self._factor(slots))):
-            slots = self._without_needless(slots)
+            slots = self._without_needless(slots) if is_joint else slots
             self._divide(slots, _LEAST_BLOCK if is_block else 1)
             self._free.append(FreeSize(scales=slots))
 
