@@ -8,12 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.model.case import Args, Case
+from opwitness.model.contract import OUTPUTS
 from opwitness.model.dtypes import Array
 from opwitness.model.kinds.base import Kind
 from opwitness.model.outcome import FILL, SKIPPED, Outcome
 from opwitness.model.paths import EAGER, FAKE, ExecutionPath
 from opwitness.model.problem import Assertion, Problem, Symptom
 from opwitness.model.tensor import Shape
+from opwitness.oracles.numerics.allowance import Allowance
 from opwitness.oracles.numerics.reference import Reference
 from opwitness.oracles.op_spec import OpSpec, Rule
 
@@ -35,6 +37,8 @@ class Call:
     args: Args
     rule: Rule | None  # The rule that it breaks.
     run_eager: RunEager
+    contract_path: ExecutionPath | None = None  # The path that the op's contract binds.
+    allowance: Allowance | None = None  # That contract, and what it has excused in this call.
     eager: Outcome = SKIPPED
     fake: Outcome = SKIPPED
     delivered: Outcome = SKIPPED  # For an `out=` or in-place op: what its destinations should be.
@@ -78,6 +82,18 @@ class Observation:
         if fill not in self._reruns:
             self._reruns[fill] = self._run(fill)
         return self._reruns[fill]
+
+    @property
+    def allowance(self) -> Allowance | None:
+        """The op's contract, if it binds this path."""
+        return self.call.allowance if self.path is self.call.contract_path else None
+
+    def judges(self, output: int) -> bool:
+        """Whether the path must produce this output. One that it need not is noted as excused."""
+        if (allowance := self.allowance) is None or allowance.contract.produces(output):
+            return True
+        allowance.note(OUTPUTS)
+        return False
 
     @property
     def is_answer(self) -> bool:

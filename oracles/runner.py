@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from opwitness.model.case import Args, Case
+from opwitness.model.contract_inputs import why_outside
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import FILL, PAST_LIMITS, SKIPPED, Outcome
@@ -16,7 +17,9 @@ from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, KERNEL, PATHS, Exe
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.checks import out_variants, stateful
+from opwitness.oracles.checks.partial_outputs import completed
 from opwitness.oracles.executor import Executor, Request
+from opwitness.oracles.numerics.allowance import Allowance
 from opwitness.oracles.observation import Call
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.sandbox import time_limits
@@ -99,7 +102,8 @@ class Runner:
         states = [self._start(own, cases, limit) for cases in structures]
         for at in without_eager:
             states[at][0].spares_eager = True
-        round_ = Round(own, states, self.executors, PATHS[only] if only else None, epoch)
+        admitted = [kept for each in states if (kept := self._admitted(own, each, only))]
+        round_ = Round(own, admitted, self.executors, PATHS[only] if only else None, epoch)
         with np.errstate(all="ignore"):
             with time_limits.without_grace() if time_limit else contextlib.nullcontext():
                 self._run_stages(round_)
@@ -110,6 +114,26 @@ class Runner:
                 if state.problems:
                     out_variants.drop_inherited(op, state.case, state.problems, self.run)
         return [[state.verdict() for state in each] for each in states]
+
+    def contract_path(self, op: OpSpec) -> ExecutionPath | None:
+        """The path that a contract binds: the kernel, or else eager if that is no reference."""
+        if self.target.executor:
+            return KERNEL
+        return EAGER if self.target.adopt(op).is_torch_op else None
+
+    def _admitted(self, op: OpSpec, states: Structure, only: str | None) -> Structure:
+        """The cases that are worth running. The others are marked."""
+        executor = self.executors.get(PATHS[only]) if only else None
+        # Most of a shrinker's edits break a limit on sizes, and eager need not answer those.
+        if executor and executor.supported(op.schema.op).is_past_limits(states[0].case):
+            for state in states:
+                state.unsupported = True
+            return []
+        if not (op.contract and op.contract.limits_inputs):
+            return states
+        for state in states:
+            state.excluded = why_outside(op.contract, op.schema, state.case)
+        return [state for state in states if not state.excluded]
 
     def _run_in_one_process(
         self, op: OpSpec, only: str | None, cases: Sequence[Case]
@@ -124,8 +148,14 @@ class Runner:
         def run_eager(op: OpSpec, args: Args, fill: int) -> Outcome:
             return eager.run_one(op, seconds, args, fill)
 
+        path = self.contract_path(op) if op.contract else None
+
         def calls_of(case: Case) -> list[Call]:
-            return [Call(op, at, case.calls[at], rule, run_eager) for at, rule in enumerate(rules)]
+            allowance = Allowance(op.contract, {}) if op.contract else None
+            return [
+                Call(op, at, case.calls[at], rule, run_eager, path, allowance)
+                for at, rule in enumerate(rules)
+            ]
 
         return [CaseState(case, calls_of(case), seconds) for case in cases]
 
@@ -158,7 +188,10 @@ class Runner:
         if not executor.can_express(case):
             return SKIPPED
         request = Request([case], like.planned, _seconds_for(case, self.time_limit), fill)
-        return executor.run(self.target.adopt(op), [request])[0][0][0]
+        outcome = executor.run(own := self.target.adopt(op), [request])[0][0][0]
+        if own.contract and own.contract.outputs and like.symptom.is_in_kernel:
+            return completed(own, outcome, self.answer(own, case.first_call))
+        return outcome
 
     def outcomes(self, op: OpSpec, case: Case, problem: Problem) -> dict[str, Outcome]:
         """What each path gives for the call that shows a problem, to be set side by side."""

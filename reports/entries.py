@@ -26,6 +26,7 @@ def entry_for(finding: Finding, case: str, repro: str | None = None) -> Entry:
         in_reference=finding.in_reference,
         group=min(finding.causes, default=signature.id),
         causes=finding.causes,
+        offer=finding.offer.terms() if finding.offer else {},
         priority=finding.priority.level,
         priority_reason=finding.priority.reason,
         worst=_worst_entry(finding.schema, finding.worst) if finding.worst else None,

@@ -1,11 +1,14 @@
 """Finds the ops that each configured contract names."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from opwitness.errors import FieldError, suggestion
+from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.registry import all_ops, is_named_by
 from opwitness.model.contract import Contract, merged
 from opwitness.model.fields import member
+from opwitness.model.run import ContractEntry
+from opwitness.oracles.targets.target import Target
 
 
 def contracts_by_op(
@@ -22,6 +25,22 @@ def contracts_by_op(
         if declared := all_ops()[name].spec.contract:
             merged([declared, *own])  # If they contradict each other, say so before the search.
     return {name: merged(own) for name, own in found.items()}
+
+
+def contract_entries(target: Target, ops: Iterable[Op]) -> dict[str, ContractEntry]:
+    """What a run keeps of its ops' contracts."""
+    held = {op.name: target.adopt(op.spec).contract for op in ops}
+    return {op: ContractEntry(c.reason, c.terms()) for op, c in held.items() if c and c.terms()}
+
+
+def idle_contracts(contracts: Sequence[Contract], target: Target) -> list[Contract]:
+    """Those that name only ops which the target lacks. They may be meant for another."""
+
+    def applies(contract: Contract) -> bool:
+        names = _ops_of(contract, (), must_match=False)
+        return any(target.has(all_ops()[name].spec) for name in names)
+
+    return [each for each in contracts if not applies(each)]
 
 
 def _ops_of(contract: Contract, left_out: Collection[str], *, must_match: bool) -> list[str]:

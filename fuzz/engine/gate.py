@@ -175,6 +175,8 @@ def _compare(target: Target, path: Path, stored: CaseFile, verdict: Verdict) -> 
     result = CaseResult(path, op, conclusion=verdict.conclusion())
     for problem in verdict.problems:
         _match(result, problem, stored, expected, target.tests(op, problem.symptom.path))
+    if verdict.excluded:  # The user has said that the kernel never took it.
+        return _not_run(result, verdict.conclusion())
     is_judged = verdict.was_run or verdict.problems
     if not is_judged or (verdict.unsupported and not (result.failures or result.has_known_defect)):
         # A record may be of a crash where eager never answered, so it proves no comparison.

@@ -30,6 +30,8 @@ def revisit(runner: Runner, op: OpSpec, case: Case, symptom: Symptom, tries: int
         if alike := [each for each in verdict.problems if each.symptom.key == symptom.key]:
             problem = min(alike, key=lambda each: each.symptom.output != symptom.output)
             return Revisit("fails", verdict, problem)
+    if verdict.excluded:  # A contract settles a defect for as long as it stands.
+        return Revisit("passes", verdict)
     if runner.target.executor and not symptom.is_in_kernel:
         # The kernel was left out, so only eager's outcome says whether the case was judged.
         was_judged = verdict.answer.ok or (verdict.rule and verdict.answer.status == "rejected")

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.factors import Factor
@@ -20,6 +22,7 @@ from opwitness.model.case import Args, tensors_in
 
 _ATTEMPTS, _MOST_RESIZES = 16, 12
 _MOST_ELEMENTS = 1 << 17  # Of a call whose sizes were raised.
+_SLACK = 32  # No one tensor need have all of a call's sizes.
 _FEW_BLOCKS, _LONGEST_OF_BLOCKS = 4, 512
 
 _Script = dict[Hashable, list[Any]]  # The answers that each sort of question has had, in order.
@@ -30,16 +33,19 @@ def draw_args(draw: Draw, op: Op) -> Args:
     if not draw.supported.limits:
         draw.start_call()
         return op.schema.with_defaults(op.draw(draw))
-    previous, emptiness = None, draw.emptiness
+    previous: _Script | None = None
+    steps, sizes = len(draw.steps), len(draw.sizes)
     for _ in range(_ATTEMPTS):
+        # A rejected attempt is not recorded, so a replay or a mutation starts at the one that fit.
+        del draw.steps[steps:], draw.sizes[sizes:]
         draw.start_call()
         attempt = _Attempt(draw, op)
-        # Hypothesis's simplest draw is the same every time.
-        if attempt.fit() or attempt.script == previous:
-            break
         # Empty tensors meet most limits, and would otherwise win most of the later attempts.
-        previous, draw.emptiness = attempt.script, 0
-    draw.emptiness = emptiness
+        if (previous is None or not attempt.is_empty) and attempt.fit():
+            break
+        if attempt.script == previous:  # Hypothesis's simplest draw is the same every time.
+            break
+        previous = attempt.script
     return attempt.with_every_payload()
 
 
@@ -66,6 +72,10 @@ class _Attempt:
         self._best = self._trial({})
         self._most_elements = max(_MOST_ELEMENTS, 4 * self._best.elements)
 
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self._best.sizes
+
     def fit(self) -> bool:
         if any(limit.measure and not limit.is_of_a_size for limit, _ in self._best.unmet):
             return False
@@ -80,6 +90,7 @@ class _Attempt:
 
     def _trial(self, forced: Mapping[int, int]) -> _Trial:
         draw = _ScriptedDraw(self._draw, self.script, forced, 1)
+        draw.rng = np.random.default_rng(draw.seed)  # The values must not depend on the attempts.
         (call,) = split_payloads(self._op.schema.with_defaults(self._op.draw(draw)), 1)
         return _Trial(forced, draw.sizes, call, list(unmet(self._limits, self._op.name, call)))
 
@@ -96,11 +107,14 @@ class _Attempt:
     def _resizings(self) -> Iterator[Mapping[int, int]]:
         """Changes to one size that may meet a limit. The sizes that equal its value come first."""
         best, most = self._best, self._most_elements
+        volume = math.prod(filter(None, best.sizes))  # A generator may have cut its tensors.
         for limit, value in best.unmet:
             if type(value) is int and (limit.is_of_a_size or limit.divisor):
                 for at, size in sorted(enumerate(best.sizes), key=lambda each: each[1] != value):
                     wanted = _fitting_size(limit, size)
-                    if wanted != size and best.elements // max(size, 1) * wanted <= most:
+                    growth = wanted / max(size, 1)
+                    is_small = best.elements * growth <= most and volume * growth <= _SLACK * most
+                    if wanted != size and is_small:
                         yield {**best.forced, at: wanted}
 
     def _set_options(self) -> bool:

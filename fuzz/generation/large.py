@@ -1,5 +1,6 @@
 """Cases past the sizes at which ATen turns to threads and to blocked algorithms."""
 
+import math
 import random
 
 from msgspec.structs import replace
@@ -33,6 +34,10 @@ def draw_large(
             if position not in choices.resizable:
                 break
             size = choices.sizes[position] * source.randint(3, 6) + source.randint(0, 3)
+            others = (n for at, n in enumerate(choices.sizes) if at in chosen and at != position)
+            # A size that a kernel's limits replace never shows in the case, but is still drawn.
+            if draw.supported.limits and size * math.prod(others) > _MOST_ELEMENTS:
+                break
             draw = ReplayDraw(source, 1, choices.with_size(position, size))
             draw.emptiness, draw.is_large = 0, True
             if (case := draw_legal_call(draw, op, space, results_of)) is None:

@@ -145,7 +145,8 @@ def as_described(
         is_extreme=is_shrunk and has_extreme_numbers(case),
         is_planned_from_fake=case.plan.source == FAKE.name,
     )
-    stand_in = target.adopt(op.spec).stand_in
+    own = target.adopt(op.spec)
+    stand_in = own.stand_in
     return Finding(
         replace(description.signature, symptom=symptom, is_recorded=False),
         case,
@@ -162,6 +163,7 @@ def as_described(
         priority=description.priority
         or rate_failure(target, op, case, problem, is_shrunk=is_shrunk),
         causes=causes,
+        contract=own.contract,
         under_test=target.tests(op.name, symptom.path),
         in_reference=bool(stand_in and stand_in.is_users and path_of(symptom).is_baseline),
     )

@@ -18,6 +18,7 @@ from opwitness.fuzz.shrink.feature_passes import (
 )
 from opwitness.fuzz.triage import describe, unconfirmed
 from opwitness.fuzz.triage.candidate import Candidate
+from opwitness.fuzz.triage.offer import with_offer
 from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer, shrink
 from opwitness.fuzz.triage.worst import as_failure, without_extreme_values
@@ -82,12 +83,20 @@ def priority_of(runner: Runner, op: Op, candidate: Candidate) -> Priority:
 def surveyed(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
     """The finding with its extent, or as it is if time runs out."""
     runner.restart(finding.problem.symptom.path)
-    return _explored(runner, op, finding, deadline, partial(describe.with_extent, others=()))
+    found = _explored(runner, op, finding, deadline, partial(describe.with_extent, others=()))
+    is_offer_stale = finding.offer and found.worst != finding.worst
+    return _with_offer(runner, op, found, deadline) if is_offer_stale else found
 
 
 def rated_again(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
     """An earlier run's finding with its worst case, or as it is if time runs out."""
-    return _explored(runner, op, finding, deadline, describe.with_worst)
+    found = _explored(runner, op, finding, deadline, describe.with_worst)
+    return _with_offer(runner, op, found, deadline)
+
+
+def _with_offer(runner: Runner, op: Op, finding: Finding, deadline: float | None) -> Finding:
+    offered = _in_time(runner, deadline, partial(with_offer, runner, op, finding))
+    return offered or replace(finding, offer=None)
 
 
 def _explored(
@@ -214,6 +223,7 @@ class _FindingMaker:
             finding = (
                 self._in_time(describe.with_extent, reproducer, finding, self._known) or finding
             )
+        finding = _with_offer(self._runner, self._op, finding, self._deadline)
         return replace(finding, first_seen=candidate.problem)
 
     def _shrink(self, candidate: Candidate) -> tuple[Reproducer, Problem] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opwitness.model import kinds
+from opwitness.model.contract import OVERWRITES
 from opwitness.model.problem import Assertion, Problem
 from opwitness.oracles.observation import Observation
 
@@ -15,6 +16,13 @@ def survives(seen: Observation) -> Iterator[Problem]:
 
 
 def keeps_inputs(seen: Observation) -> Iterator[Problem]:
-    if (label := seen.outcome.mutated) and not seen.outcome.died:
+    outcome, allowance = seen.outcome, seen.allowance
+    if not outcome.mutated or outcome.died:
+        return
+    for label in (outcome.mutated, *outcome.also_mutated):
+        if allowance and allowance.contract.may_overwrite(label):
+            allowance.note(OVERWRITES)
+            continue
         assertion = Assertion(kinds.MUTATES_INPUT.name, label)
         yield seen.problem(kinds.MUTATES_INPUT, f"changed its input `{label}`", assertion)
+        return

@@ -33,6 +33,7 @@ def ignores_layout(seen: Observation) -> Iterator[Problem]:
 
     for args in _strided_forms(call.op, call.args):
         other = Call(op, call.index, args, None, lambda _, args, fill: run(args, fill))
+        other.contract_path, other.allowance = call.contract_path, call.allowance
         other.eager = call.eager if args is call.args else run(args, FILL)
         for problem in eager_values(other.on_eager()) if other.eager.ok else ():
             # Such a call may read memory that is not its own, which is neither layout's answer.

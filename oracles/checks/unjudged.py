@@ -1,18 +1,21 @@
 """Skips the calls in which no wrong value could be caught, so that they do not count as passes.
 
-The first result decides, since the others are by-products such as indices and statistics.
+The first result decides, since the others are by-products such as indices and statistics. If a
+contract lists the outputs, the first of those does.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from opwitness.model import argument_roles
 from opwitness.model.case import Args
+from opwitness.model.contract import Contract
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.numerics.allowance import extra_error, narrow_bound, narrower_accumulator
 from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within, useful_bound
 from opwitness.oracles.observation import Call, Observation, Skip
 
@@ -26,9 +29,11 @@ FLUSHED = "a subnormal reaches every element"
 EXTREME = "an extreme input reaches every element"
 NO_REFERENCE = "the reference gives no answer"
 LOOSE = "the error bound admits any value"
+ALLOWED = "the contract admits any value"
 
 # After so many perturbations, further ones are taken to raise a spread by less than this factor.
 _MARGINS = {1: 128, 2: 8, 4: 2, 8: 1}
+_FEW_CODES = 8  # An allowance of fewer still tells a small integer from an arbitrary one.
 
 
 class _Doubt(NamedTuple):
@@ -40,8 +45,18 @@ class _Doubt(NamedTuple):
 
 def can_be_judged(seen: Observation) -> list[Skip]:
     found = _screened(seen.call)
-    reason = _why_bound_is_useless(seen.call, *found) if isinstance(found, _Doubt) else found
+    if not isinstance(found, _Doubt):
+        return [Skip(found)] if found else []
+    contract = _loosening(seen.call)
+    reason = _why_bound_is_useless(seen.call, *found, contract)
+    if reason and contract:
+        reason = _why_bound_is_useless(seen.call, *found, None) or ALLOWED
     return [Skip(reason)] if reason else []
+
+
+def _loosening(call: Call) -> Contract | None:
+    contract = call.allowance.contract if call.allowance else None
+    return contract if contract and contract.loosens_values else None
 
 
 def reference_runs(call: Call) -> Sequence[Args]:
@@ -62,6 +77,8 @@ def _screen(call: Call) -> str | _Doubt | None:
     """Why the call cannot be judged, as far as that shows without a bound from the reference."""
     outputs, mask = call.eager.outputs, argument_roles.wanted_outputs(call.args)
     output = mask.index(True) if mask and True in mask else 0
+    if call.allowance and (listed := call.allowance.contract.outputs):
+        output = next((at for at in listed if not mask or any(mask[at : at + 1])), listed[0])
     if output >= len(outputs) or not outputs[output].data:
         return EMPTY
     if outputs[output].dtype not in DTYPES:
@@ -75,7 +92,8 @@ def _screen(call: Call) -> str | _Doubt | None:
     if isinstance(tolerance, Within):
         wrong = _with_garbage(outputs, output)
         return None if tolerance.mismatch(reference.args, wrong, output) else EXCUSED
-    if not (tolerance.rounds or tolerance.free or call.flushed):
+    contract = _loosening(call)
+    if not (tolerance.rounds or tolerance.free or call.flushed or contract):
         return None
     excused: Array = np.zeros(outputs[output].parts.numel, bool)
     # Some elements are excused only for certain values, as an index is if it points at a tie.
@@ -89,25 +107,39 @@ def _screen(call: Call) -> str | _Doubt | None:
     if extreme is not None and (excused := excused | extreme).all():
         return EXTREME
     eager = outputs[output].parts
+    extra = extra_error(contract, eager.numbers(), eager.dtype) if contract else 0.0
     if not (tolerance.rounds and is_float(eager.dtype)):
-        return None
-    rough, values = tolerance.rough_bound(reference.args, eager), eager.numbers()
+        if not contract:
+            return None
+        least = 0 if is_float(eager.dtype) else _FEW_CODES
+        limit = np.maximum(useful_bound(eager.numbers().astype(float)), least)
+        return None if (~excused & (extra < limit)).any() else ALLOWED
+    if contract and narrower_accumulator(contract, eager.dtype):
+        return _Doubt(output, ~excused)
+    rough, values = tolerance.rough_bound(reference.args, eager) + extra, eager.numbers()
     is_sure = (~excused & (rough < useful_bound(values)) & ~np.isinf(values)).any()
     return None if is_sure else _Doubt(output, ~excused)
 
 
-def _why_bound_is_useless(call: Call, output: int, judged: Array) -> str | None:
+def _why_bound_is_useless(
+    call: Call, output: int, judged: Array, contract: Contract | None
+) -> str | None:
     reference, eager = call.reference, call.eager.outputs[output].parts
     tolerance = reference.tolerance(output)
     sensitivity = reference.sensitivity(output, eager.dtype)
     if sensitivity is None or sensitivity.exact.size != eager.numel:
         return NO_REFERENCE
     limit = np.where(np.isfinite(sensitivity.exact), useful_bound(sensitivity.exact), np.inf)
-    least = tolerance.bound(sensitivity, 0)
+    bound_at = partial(tolerance.bound, sensitivity)
+    if contract:
+        limit -= extra_error(contract, sensitivity.exact, eager.dtype)
+        if accumulator := narrower_accumulator(contract, eager.dtype):
+            bound_at = partial(narrow_bound, tolerance, sensitivity, accumulator)
+    least = bound_at(0)
     if not (judged := judged & (least < limit)).any():
         return LOOSE
     for effort, margin in _MARGINS.items() if isinstance(tolerance, Conditioned) else ():
-        bound = tolerance.bound(sensitivity, effort)
+        bound = bound_at(effort)
         if not (judged := judged & (bound < limit)).any():
             return LOOSE
         is_safe = judged & (least + margin * (bound - least) < limit)

@@ -19,7 +19,7 @@ _FILLED = {name: bytes([FILL]) * DTYPES[COMPLEX_PARTS.get(name, name)].size for 
 def writes_every_element(seen: Observation) -> Iterator[Problem]:
     schema = seen.call.op.schema
     for output, whole in enumerate(seen.outcome.outputs if seen.has_contents else ()):
-        if not may_hold_fill(whole):
+        if not (may_hold_fill(whole) and seen.judges(output)):
             continue
         if not (schema.is_returned(output) or output < len(schema.outs)):
             return

@@ -25,7 +25,7 @@ def matches_eager(seen: Observation) -> Iterator[Problem]:
         if any(output >= (each.assertion.output or 0) for each in unwritten):
             break
         flushed = call.flushed[output] if call.flushed else None
-        if mismatch := call.reference.check(seen.outcome.outputs, output, flushed):
+        if mismatch := call.reference.check(seen.outcome.outputs, output, flushed, seen.allowance):
             problems.append(_problem(seen, output, mismatch, "expected"))
     yield from _first_with_worst_error(problems)
 
@@ -48,11 +48,13 @@ def matches_reference(seen: Observation) -> Iterator[Problem]:
         wide = Observation(call, seen.path, reference.wide, seen.rerun)
         yield from (shown_by(reference.wide_args, each) for each in conduct.survives(wide))
     misfit = metadata.against_reference(seen)
-    if problems := [misfit] if misfit else eager_values(seen):
+    is_misfit = misfit and seen.judges(misfit.assertion.output or 0)
+    if problems := [misfit] if misfit and is_misfit else eager_values(seen):
         yield from problems
     elif is_own_reference and seen.tries_layouts and (plain := contiguous(call.args)) != call.args:
         # Eager may be right on these strides only because they keep it off its fast path.
         other = Call(call.op, 0, plain, None, lambda _, args, __: reference.run(args))
+        other.contract_path, other.allowance = call.contract_path, call.allowance
         other.eager = reference.run(plain)
         if other.eager.ok and other.eager.outputs != call.eager.outputs:
             yield from (shown_by(plain, each) for each in eager_values(other.on_eager()))
@@ -60,8 +62,8 @@ def matches_reference(seen: Observation) -> Iterator[Problem]:
 
 def eager_values(seen: Observation) -> list[Problem]:
     reference, problems = seen.call.reference, []
-    for output in range(len(seen.outcome.outputs)):
-        if mismatch := reference.check_eager(output):
+    for output in filter(seen.judges, range(len(seen.outcome.outputs))):
+        if mismatch := reference.check_eager(output, seen.allowance):
             source = "expected" if reference.must_be_stated(output) else "contiguous float64 gives"
             problems.append(_problem(seen, output, mismatch, source))
     return _first_with_worst_error(problems)

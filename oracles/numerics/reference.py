@@ -11,6 +11,7 @@ from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.numerics.allowance import Allowance, WiderBound
 from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
 from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, same
@@ -100,7 +101,7 @@ class Reference:
         is_simulated = self.rules.is_another_op and ARITHMETIC in self.wide_args
         return self.run(widened(self.args)) if is_simulated and self.wide.ok else self.wide
 
-    def check_eager(self, output: int) -> Mismatch | None:
+    def check_eager(self, output: int, allowance: Allowance | None = None) -> Mismatch | None:
         """How eager's output contradicts the float64 run, if it does."""
         outputs = self._eager.outputs
         if self._is_unjudged(outputs[output], output):
@@ -108,7 +109,9 @@ class Reference:
         if isinstance(tolerance := self.tolerance(output), Within):
             return self._out_of_range(tolerance, outputs, output)
         exact = self._exact(outputs[output].parts, output)
-        return None if exact is None else self._mismatch(outputs, output, exact)
+        if exact is None:
+            return None
+        return self._mismatch(outputs, output, exact, allowance=allowance)
 
     def is_settled(self, got: Tensor, output: int) -> bool:
         """Whether an output passes without the float64 run."""
@@ -123,7 +126,11 @@ class Reference:
         return self._settled[output, got]
 
     def check(
-        self, outputs: Sequence[Tensor], output: int, excused: Array | None = None
+        self,
+        outputs: Sequence[Tensor],
+        output: int,
+        excused: Array | None = None,
+        allowance: Allowance | None = None,
     ) -> Mismatch | None:
         """How another path's output is wrong, if it matches none of eager's answers."""
         if self.is_settled(outputs[output], output):
@@ -132,7 +139,7 @@ class Reference:
             return self._out_of_range(tolerance, outputs, output)
         got, eager = outputs[output].parts, self._eager.outputs[output].parts
         excused = excused if got.shape == eager.shape else None
-        against = partial(self._mismatch, outputs, output, excused=excused)
+        against = partial(self._mismatch, outputs, output, excused=excused, allowance=allowance)
         exact = self._exact(got, output)
         if exact is None:
             can_use_eager = eager.shape == got.shape and not tolerance.rounds
@@ -216,6 +223,7 @@ class Reference:
         expected: Tensor,
         dtype: str | None = None,
         excused: Array | None = None,
+        allowance: Allowance | None = None,
     ) -> Mismatch | None:
         got, tolerance = outputs[output].parts, self.tolerance(output)
         if got.dtype == expected.dtype and got.data == expected.data:
@@ -232,27 +240,36 @@ class Reference:
             outputs is outcome.outputs for _, outcome in self._runs
         )
         bound: Array | float = 0.0
+        measure = partial(self.sensitivity, output, dtype or got.dtype, is_eagers=is_eagers)
+        wider = None
+        if allowance and allowance.contract.loosens_values and wrong.any():
+            wider = WiderBound(allowance, tolerance, got, expected, measure)
         for effort in tolerance.efforts:
             if (
                 tolerance.rounds
                 and (is_float(got.dtype) or tolerance.moves_integers)
                 and wrong.any()
             ):
-                sensitivity = self.sensitivity(output, dtype or got.dtype, is_eagers=is_eagers)
+                sensitivity = measure()
                 bound = tolerance.bound(sensitivity, effort) if sensitivity else np.inf
                 wrong &= differing(got, expected, tolerance, bound)
                 if self._is_beyond_doubt(
                     got, expected, output, effort, np.where(wrong, bound, np.inf)
                 ):
                     break
+            if wider and wrong.any() and wider.excuses(wrong, bound, effort):
+                return None
         if not wrong.any():
             return None
+        own_bound = bound
+        if wider:
+            wrong, bound = wider.wrong, wider.bound
         at = int(wrong.argmax())
         allowed = float(np.broadcast_to(bound, wrong.shape)[at])
         mine, answers = got.numbers(), expected.astype(got.dtype).numbers()
         if tolerance.rounds:
             answers = np.where(np.isfinite(answers), expected.numbers(), answers)
-        error = measure_error(self.args, got, expected, wrong, bound)
+        error = measure_error(self.args, got, expected, wrong, own_bound)
         far = furthest_position(mine, answers, wrong)
         furthest = far, mine[far].item(), answers[far].item()
         return Mismatch(at, mine[at].item(), answers[at].item(), allowed, error, furthest)

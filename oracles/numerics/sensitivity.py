@@ -1,5 +1,6 @@
 """What running the reference on other inputs shows about each element of one output."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -67,6 +68,7 @@ class Sensitivity:
         self.exact = reference.numbers()  # Flat.
         self.dtype = dtype
         self.accumulator = accumulator_of(dtype)
+        self.narrowed_to: str | None = None  # The accumulator's dtype, if a contract chose it.
         self.eager: Array | None = None
         self.eager_error: Array | float = 0.0
         if eager is not None and eager.numel == self.exact.size:
@@ -75,24 +77,34 @@ class Sensitivity:
         # If the output being judged is the reference's own, in the call's dtypes: its values.
         self.references_own: Array | None = None
         self._run = run
-        self._spreads: dict[float, tuple[int, Array]] = {}
+        self._narrower: dict[str, Sensitivity] = {}
+        self._spreads: dict[tuple[float, str], tuple[int, Array]] = {}
+
+    def accumulating_in(self, dtype: str) -> "Sensitivity":
+        """The same, for a kernel whose sums may be kept in a narrower dtype than is usual."""
+        if dtype not in self._narrower:
+            self._narrower[dtype] = narrower = copy.copy(self)
+            narrower.accumulator, narrower.narrowed_to = float_limits(dtype), dtype
+        return self._narrower[dtype]
 
     def rerun(self, args: Args) -> Array | None:
         tensor = self._run(args)
         return None if tensor is None or tensor.numel != self.exact.size else tensor.numbers()
 
-    def spread(self, step: float, tries: int) -> Array:
+    def spread(self, step: float, tries: int, *, is_summed: bool = False) -> Array:
         """How far each element moves, over `tries` or more runs on inputs perturbed by `step`."""
-        done, spread = self._spreads.get(step) or (0, np.zeros_like(self.exact))
+        # What is summed underflows as the accumulator does.
+        dtype = self.narrowed_to if is_summed and self.narrowed_to else self.dtype
+        done, spread = self._spreads.get((step, dtype)) or (0, np.zeros_like(self.exact))
         for seed in range(done, tries):
-            result = self.rerun(perturbed(self.args, self.dtype, step, seed))
+            result = self.rerun(perturbed(self.args, dtype, step, seed))
             if result is None:
                 return np.full_like(self.exact, np.inf)
             # Stepping out of the op's domain says nothing about its slope.
             is_still = (result == self.exact) | np.isnan(result)
             change = np.where(is_still, 0, np.abs(result - self.exact))
             spread = np.maximum(spread, np.where(np.isnan(change), np.inf, change))
-        self._spreads[step] = max(done, tries), spread
+        self._spreads[step, dtype] = max(done, tries), spread
         return spread
 
     @cached_property

@@ -189,7 +189,7 @@ class Conditioned(Tolerance):
     # How many perturbations to try. They can cancel by chance, so a mismatch gets more and more.
     efforts: ClassVar[tuple[int, ...]] = (0, 1, 3, 24)
 
-    terms: int = 1  # The length of the longest sum behind an element.
+    terms: int = 0  # The length of the longest sum behind an element, if there is one.
     # The length of a sum of positive terms that only scales the element, as in softmax.
     positive_terms: int = 0
     # The size of terms that a sound formula subtracts from one another on the way to an element.
@@ -198,8 +198,10 @@ class Conditioned(Tolerance):
     is_elementwise: bool = False
 
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
-        step = _perturbation(sensitivity.dtype, self.terms)
-        spread = sensitivity.spread(step, effort)
+        if _has_no_bound(sensitivity, self.terms):
+            return np.inf
+        step = _step(sensitivity, self.terms)
+        spread = sensitivity.spread(step, effort, is_summed=bool(self.terms))
         if self.is_elementwise:
             spread = np.where(_is_at_a_pole(sensitivity), 0, spread)
         return self._around(sensitivity, spread, step, self.positive_terms)
@@ -210,11 +212,13 @@ class Conditioned(Tolerance):
     def _around(
         self, sensitivity: Sensitivity, spread: Array, step: Array | float, terms: Array | int
     ) -> Array:
-        out, accumulator = float_limits(sensitivity.dtype), sensitivity.accumulator
-        relative = step + _sum_error(sensitivity.dtype, terms)
+        out, accumulator = float_limits(sensitivity.dtype), accumulator_of(sensitivity.dtype)
+        relative = step + terms * sensitivity.accumulator.eps / 2
         rounding = (out.eps + relative) * finite_size(sensitivity.exact) + out.smallest
         # As in 1 / (1 + exp(x)), a step may overflow where the result is merely subnormal.
         rounding += accumulator.smallest_normal
+        if sensitivity.narrowed_to and (self.terms or np.any(terms)):
+            rounding += sensitivity.accumulator.smallest * np.maximum(self.terms, terms)
         rounding += relative * _cancelled(self.cancels, sensitivity.args, sensitivity.shape)
         return np.asarray(rounding + 2 * spread + _TIMES_EAGERS_ERROR * sensitivity.eager_error)
 
@@ -248,10 +252,12 @@ class Measured(Conditioned):
         for rank in np.unique(ranks):
             # `_around` allows for the worst that such a sum can err, so a quarter will do here.
             longest = int(terms[ranks == rank].max())
-            step = _perturbation(sensitivity.dtype, max(longest // 4, min(longest, _SHORT_SUM)))
-            spread = np.where(ranks == rank, sensitivity.spread(step, effort), spread)
+            step = _step(sensitivity, max(longest // 4, min(longest, _SHORT_SUM)))
+            moved = sensitivity.spread(step, effort, is_summed=True)
+            spread = np.where(ranks == rank, moved, spread)
             steps[ranks == rank] = step
-        return self._around(sensitivity, spread, steps, terms)
+        bound = self._around(sensitivity, spread, steps, terms)
+        return np.where(_has_no_bound(sensitivity, terms), np.inf, bound)
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
         return np.inf
@@ -298,8 +304,31 @@ def _sum_error(dtype: str, terms: Array | int) -> Array | float:
 
 def _perturbation(dtype: str, terms: int) -> float:
     """The fraction by which inputs are perturbed. A short sum gets extra, for other operations."""
-    ulps = min(2 * terms, 2 * _SHORT_SUM + terms / 2) + 16
+    ulps = min(2 * max(terms, 1), 2 * _SHORT_SUM + terms / 2) + 16
     return max(2 * float_limits(dtype).eps, ulps * accumulator_of(dtype).eps)
+
+
+def _step(sensitivity: Sensitivity, terms: int) -> float:
+    """`_perturbation`, or more for a sum that a contract lets a kernel keep in a narrow dtype."""
+    step = _perturbation(sensitivity.dtype, terms)
+    if not (terms and sensitivity.narrowed_to):
+        return step
+    return max(step, (min(terms, (_SHORT_SUM + terms) / 2) + 2) * sensitivity.accumulator.eps)
+
+
+def _has_no_bound(sensitivity: Sensitivity, terms: Array | int) -> Array | bool:
+    """Where perturbing the inputs would not show what a narrow accumulator does.
+
+    So many squares may overflow it, and a lone term minus its rounded mean is not 0.
+    """
+    if not sensitivity.narrowed_to:
+        return False
+    floats = [tensor.parts for _, tensor in tensors_in(sensitivity.args)]
+    largest = max((_largest(each) for each in floats if is_float(each.dtype)), default=1)
+    # A distance between two inputs may be twice as large as either.
+    return np.asarray(
+        (terms * 4 * largest * largest >= sensitivity.accumulator.largest) | (terms == 1)
+    )
 
 
 def _cancelled(cancels: Callable[[Args], Array] | None, args: Args, shape: Shape) -> Array | float:

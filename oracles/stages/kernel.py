@@ -6,10 +6,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from opwitness.model.case import Case
+from opwitness.model.contract import OUTPUTS
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import FILL, SKIPPED, Outcome
 from opwitness.model.paths import KERNEL
 from opwitness.model.problem import Problem
+from opwitness.oracles.checks.partial_outputs import completed
 from opwitness.oracles.checks.registry import checks_for
 from opwitness.oracles.checks.stateful import blame_earlier_calls
 from opwitness.oracles.checks.values import needs_reference
@@ -36,6 +38,11 @@ class KernelStage:
         planned = [each for states in round_.structures for each in self._by_plan(states).items()]
         requests = [request_for(states, plan.outputs, round_.epoch) for plan, states in planned]
         results = self._executor.run(round_.op, requests)
+        if round_.op.contract and round_.op.contract.outputs:
+            results = [
+                [tuple(map(_completed, s.calls, a)) for s, a in zip(states, answers, strict=True)]
+                for (_, states), answers in zip(planned, results, strict=True)
+            ]
         in_doubt = {
             call
             for _, call, outcome in with_outcomes([states for _, states in planned], results)
@@ -101,16 +108,19 @@ class KernelStage:
         is_bounded = case.is_dynamic or bool(case.plan.shapes or call.fake.least)
         resized = self._capabilities.plans_outputs and is_bounded
         request = Request([case], outputs, state.seconds)
-        return Observation(call, KERNEL, outcome, partial(self._run_one, request, at), resized)
+        return Observation(
+            call, KERNEL, outcome, partial(self._run_one, call, request, at), resized
+        )
 
-    def _run_one(self, request: Request, at: int, fill: int) -> Outcome:
-        return self._executor.run(self._round.op, [request._replace(fill=fill)])[0][0][at]
+    def _run_one(self, call: Call, request: Request, at: int, fill: int) -> Outcome:
+        outcome = self._executor.run(self._round.op, [request._replace(fill=fill)])[0][0][at]
+        return _completed(call, outcome)
 
     def _is_right_alone(self, state: CaseState, call: Call, outputs: Specs) -> bool:
         if (alone := self._executor.with_call_first(state.case, call.index)) is None:
             return False
         self._executor.restart()
-        outcome = self._run_one(Request([alone], outputs, state.seconds), 0, FILL)
+        outcome = self._run_one(call, Request([alone], outputs, state.seconds), 0, FILL)
         seen = self._observe(state, alone, 0, call, outcome, outputs)
         return outcome.ok and not state.check(self._checks, seen)
 
@@ -124,6 +134,13 @@ class KernelStage:
             each.eager.died or each.eager is SKIPPED or (not each.rule and each.reference.wide.died)
             for each in state.calls
         )
+
+
+def _completed(call: Call, outcome: Outcome) -> Outcome:
+    whole = completed(call.op, outcome, call.eager)
+    if call.allowance and whole.outputs != outcome.outputs:
+        call.allowance.note(OUTPUTS)
+    return whole
 
 
 def _without_layout(outcome: Outcome) -> Outcome:

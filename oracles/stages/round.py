@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opwitness.model.case import Args, Case, Derivation
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import Outcome
-from opwitness.model.paths import EAGER, KERNEL, ExecutionPath
+from opwitness.model.paths import EAGER, KERNEL, ExecutionPath, path_of
 from opwitness.model.problem import Problem, Verdict
 from opwitness.oracles.checks.registry import Check, run_checks
 from opwitness.oracles.executor import Executor, Request, Results
@@ -31,6 +31,7 @@ class CaseState:
     unsupported: bool = False
     is_spared: bool = False  # It ran, but another payload had already shown the structure wrong.
     spares_eager: bool = False  # Its structure is known to crash eager.
+    excluded: str | None = None  # Why the kernel's contract leaves it out.
     trace: bytes = b""
     planned: Specs = ()
 
@@ -54,7 +55,10 @@ class CaseState:
     def verdict(self) -> Verdict:
         verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
         verdict.is_spared, verdict.trace, verdict.planned = self.is_spared, self.trace, self.planned
-        verdict.answer = self.calls[0].eager
+        verdict.answer, verdict.excluded = self.calls[0].eager, self.excluded
+        if (allowance := self.calls[0].allowance) and allowance.used:
+            wrong = (path_of(each.symptom) is self.calls[0].contract_path for each in self.problems)
+            verdict.excused = None if any(wrong) else allowance.used
         for call in self.calls:
             if call.rule:
                 verdict.rule, verdict.compared = call.rule.name, False

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.run import Entry, Run
 from opwitness.model.support import LAYOUTS
-from opwitness.reports import words
+from opwitness.reports import contracts, words
 from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
 from opwitness.reports.outcome import outcome_sentence
@@ -90,6 +90,7 @@ def _paragraphs(run: Run) -> Iterator[str]:
         if defects:
             yield f"## {heading}"
             yield "\n".join(f"- {prose(words.history_line(each))}" for each in defects)
+    yield from _contracts(run)
     yield "## Cases"
     yield "\n".join(_counts(run))
     if unjudged := list(_unjudged(run)):
@@ -122,6 +123,9 @@ def _group(group: list[Entry]) -> Iterator[str]:
         yield _block(f"{worst.detail}\n{worst.witness}")
     if first.log:
         yield _block(first.log)
+    if offer := contracts.offer_lines(first):
+        yield f"{contracts.OFFER_HEADING}:"
+        yield _block("\n".join(offer))
     yield "\n".join(_member(entry) for entry in group)
 
 
@@ -134,6 +138,14 @@ def _member(entry: Entry) -> str:
 
 def _link(name: str) -> str:
     return f"[{text(Path(name).name)}]({quote(name)})"
+
+
+def _contracts(run: Run) -> Iterator[str]:
+    if summaries := contracts.summaries(run):
+        yield "## Contracts"
+    for ops, reason, terms in summaries:
+        yield f"For {text(ops)}" + (f" ({text(reason)}):" if reason else ":")
+        yield "\n".join(f"- {code(term)}: {effect}" for term, effect in terms)
 
 
 def _counts(run: Run) -> Iterator[str]:

@@ -9,7 +9,7 @@ from rich.text import Text
 from opwitness.model.paths import path_of
 from opwitness.model.run import Entry, Fixed, Run
 from opwitness.model.tally import Tally
-from opwitness.reports import words
+from opwitness.reports import contracts, words
 from opwitness.reports.formats.terminal import group_lines, headline
 from opwitness.reports.outcome import outcome_sentence, priority_counts
 from opwitness.reports.words import plural, printable
@@ -17,6 +17,7 @@ from opwitness.reports.words import plural, printable
 _MOST_LINES = 36
 _MOST_WITNESS_LINES, _MOST_HEADLINES, _MOST_OF_HISTORY = 5, 5, 3
 _MOST_OPS_IN_A_TABLE, _MOST_NAMES, _MOST_LEARNED_LINES = 4, 5, 10
+_MOST_CONTRACT_LINES, _CONTRACT_LINES_BESIDE_DEFECTS = 20, 6
 _BLANK = Text()
 
 
@@ -93,6 +94,11 @@ def _coverage(run: Run) -> Iterator[Text]:
     elif idle := [op for op, tally in run.ops.items() if not tally.compared]:
         names = ", ".join(idle[:_MOST_NAMES]) + (", ..." if len(idle) > _MOST_NAMES else "")
         yield Text(f"In {plural(len(idle), 'op')}, nothing was compared: {names}", "bold red")
+    has_defects = any(entry.under_test for entry in run.findings)
+    room = _CONTRACT_LINES_BESIDE_DEFECTS if has_defects else _MOST_CONTRACT_LINES
+    if len(excused := contracts.summary_lines(run)) > room:
+        excused = ["The report says what each contract excused, and how much of it was used."]
+    yield from map(Text, excused)
     cases = words.cases_and_structures(run.ops.values())
     how = f"{cases} on {printable(run.target)} in {run.seconds:.1f} s with seed {run.seed}."
     yield Text(f"{how} {words.checker_sentence(run.checker)}")

@@ -12,7 +12,7 @@ from opwitness.model.expectation import Platform
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.mutation import Score
 from opwitness.model.run import Entry
-from opwitness.reports import words
+from opwitness.reports import contracts, words
 from opwitness.reports.words import plural, printable
 
 _STATUS_STYLES = {
@@ -51,6 +51,9 @@ def group_lines(
     yield from (Text(f"    {line}", "cyan") for line in witness)
     if folder:
         yield Text(f"  {printable(str(folder / (first.repro or first.case)))}", "dim")
+    if offer := contracts.offer_lines(first):
+        yield Text(f"  {contracts.OFFER_HEADING}:", "dim")
+        yield from (Text(f"    {line}", "green") for line in offer)
     if others:
         named = [f"{each.op} ({each.id}, {words.marks(each)})" for each in others]
         if most and len(named) > _MOST_ALIKE:

@@ -45,6 +45,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
         complete=all(run.complete for run in runs.values()),
         unexamined=sum(run.unexamined for run in runs.values()),
         ops=tallies,
+        contracts={op: each for run in runs.values() for op, each in run.contracts.items()},
         lines=merge_coverage(*(run.lines for run in runs.values())),
         findings=sorted(kept, key=lambda entry: entry.rank),
         fixed=list(fixed.values()),

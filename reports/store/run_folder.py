@@ -239,7 +239,7 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
     stored.token, stored.started = stored.token or wanted.token, stored.started or wanted.started
     stored.ops, stored.learned = wanted.ops | stored.ops, stored.learned | wanted.learned
     stored.complete, stored.checker, stored.declined = False, wanted.checker, []
-    stored.fail_on = wanted.fail_on
+    stored.fail_on, stored.contracts = wanted.fail_on, stored.contracts | wanted.contracts
     for entry in stored.findings:
         entry.blocking = entry.blocks_at(stored.fail_on)
     return stored

@@ -19,6 +19,7 @@ from opwitness.model.paths import FAKE, ExecutionPath
 from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor, last_part
 from opwitness.oracles.checks import conduct, metadata, unwritten, values
+from opwitness.oracles.checks.partial_outputs import completed
 from opwitness.oracles.executor import Executor, Request
 from opwitness.oracles.observation import Observation
 from opwitness.oracles.stages.round import CaseState
@@ -137,7 +138,8 @@ class HugeCheck:
     def _run(self, args: Args, outputs: Sequence[Spec], seconds: float, fill: int) -> Outcome:
         case = self._small.case.with_calls(args)
         request = Request([case], outputs, seconds, fill, memory=self._memory)
-        return self._executors[self._path].run(self._call.op, [request])[0][0][0]
+        outcome = self._executors[self._path].run(self._call.op, [request])[0][0][0]
+        return completed(self._call.op, outcome, self._call.eager)
 
     def _problems(
         self, outcome: Outcome, outputs: Sequence[Spec], rerun: Callable[[int], Outcome]
@@ -145,7 +147,7 @@ class HugeCheck:
         last_rows = self._last_rows
         seen = Observation(self._call, self._path, outcome, lambda fill: last_rows(rerun(fill)))
         for at, (got, right) in enumerate(zip(outcome.outputs, outputs, strict=False)):
-            if got.shape != right.shape:
+            if got.shape != right.shape and seen.judges(at):
                 return [metadata.stated(seen, SHAPE, at, [*got.shape], [*right.shape])]
         seen.outcome = last_rows(outcome)
         for check in (conduct.survives, unwritten.writes_every_element, values.matches_eager):

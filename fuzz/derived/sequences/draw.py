@@ -68,7 +68,7 @@ class ResizingDraw(Draw):
         if self._at == len(self._script):
             self._script.append(self._parent.integer(low, high))
         self._at += 1
-        return max(min(self._script[self._at - 1], high), low)
+        return max(min(int(self._script[self._at - 1]), high), low)
 
     def _chance(self, probability: float) -> bool:
         if self._at == len(self._script):

@@ -14,7 +14,7 @@ from opwitness.model.priority import LEVELS
 from opwitness.model.run import Entry, Fixed, Run, StillOpen
 from opwitness.model.support import LAYOUTS
 from opwitness.model.tally import Support
-from opwitness.reports import words
+from opwitness.reports import contracts, words
 from opwitness.reports.evidence import Evidence
 from opwitness.reports.formats import support_matrix
 from opwitness.reports.formats.run_files import RunFiles
@@ -51,6 +51,8 @@ def write(run: Run, files: RunFiles) -> str:
         "matrix": _matrix(run),
         "reached": words.reach(run),
         "learned": words.learned_lines(run),
+        "contracts": contracts.summaries(run),
+        "offerHeading": contracts.OFFER_HEADING,
         "missed": words.missed_lines(run),
         "lines": list(lines),
     }
@@ -111,6 +113,7 @@ def _finding(
             "detail": words.printable(entry.worst.detail),
             "witness": _printable_lines(entry.worst.witness),
         },
+        "offer": "\n".join(contracts.offer_lines(entry)),
         "log": _printable_lines(entry.log),
         "seconds": entry.seconds,
         "firstSeen": entry.first_seen,

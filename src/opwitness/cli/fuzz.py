@@ -131,6 +131,7 @@ def fuzz(
     from opwitness.cli.progress import ProgressDisplay
     from opwitness.fuzz.engine.campaign import Campaign
     from opwitness.fuzz.engine.cluster.dask_jobs import DaskJobs
+    from opwitness.fuzz.engine.contracts import contract_entries, idle_contracts
     from opwitness.fuzz.engine.declined import declined_ops
     from opwitness.fuzz.engine.illegal_inputs import note_illegal_inputs
     from opwitness.fuzz.engine.jobs import WorkerContext
@@ -166,6 +167,8 @@ def fuzz(
     ops = {op.name: setup.with_examples(op) for op in chosen}
     if not (patterns or model_file) and (unknown := target_ops_without_records(runner.target)):
         warn(f"opwitness has no record for {', '.join(unknown)}")
+    for idle in idle_contracts(setup.contracts, runner.target):
+        warn(f"{idle.source} matches no op of {runner.target.name}: {', '.join(idle.ops)}")
     known = session.known_defects(
         corpus_folder or DEFAULT_CORPUS, runner, ops, named=corpus_folder is not None
     )
@@ -185,6 +188,7 @@ def fuzz(
         checker=setting.environment.checker,
         imports=setup.imports,
         fail_on=fail_on,
+        contracts=contract_entries(runner.target, ops.values()),
         learned={name: said for name, op in ops.items() if (said := op.learn(runner.answer))},
     )
     history = None if no_history else carry_over.open_history(history_file)

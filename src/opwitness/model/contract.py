@@ -1,5 +1,6 @@
 """A kernel's contract: what it promises, where that is less than ATen does."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
@@ -14,6 +15,8 @@ from opwitness.model.schema import Parameter, Schema
 
 ERROR_KEYS = ("rtol", "atol", "ulps")
 KEYS = ("reason", *ERROR_KEYS, "accumulate", "finite", "range", "outputs", "overwrites")
+# What may excuse a case. These are stored in `run.json`, and the first stands for `ERROR_KEYS`.
+ERROR, ACCUMULATE, OUTPUTS, OVERWRITES = "error", "accumulate", "outputs", "overwrites"
 EVERY_FLOAT = "*"  # In place of an argument's name: each float tensor that is not named.
 
 _NUMERIC = ("Tensor", "int", "SymInt", "float", "Scalar")
@@ -46,6 +49,10 @@ class Contract(msgspec.Struct, frozen=True):
     @property
     def adds_error(self) -> bool:
         return bool(self.rtol or self.atol or self.ulps)
+
+    @property
+    def loosens_values(self) -> bool:
+        return self.adds_error or bool(self.accumulate)
 
     @property
     def limits_inputs(self) -> bool:
@@ -83,16 +90,22 @@ class Contract(msgspec.Struct, frozen=True):
             hint = suggestion(name, names) or (f"; there are {listing(names)}" if names else "")
             raise FieldError(member(self.source, key), f"{lack} named {name!r:.80}{hint}")
 
-    def settings(self) -> dict[str, Any]:
-        """The keys that are set, but for `ops`, with their values as a user would write them."""
+    def terms(self) -> dict[str, str]:
+        """The keys that are set, but for `ops` and `reason`, with their values in TOML."""
         ranges = {each.argument: [each.low, each.high] for each in self.ranges}
-        values = {key: getattr(self, key) for key in KEYS if key != "range"}
+        values = {key: getattr(self, key) for key in KEYS if key not in ("reason", "range")}
         values["range"] = ranges[EVERY_FLOAT] if list(ranges) == [EVERY_FLOAT] else ranges
-        return {
-            key: list(value) if isinstance(value, tuple) else value
-            for key in KEYS
-            if (value := values[key])
-        }
+        return {key: _in_toml(values[key]) for key in KEYS if values.get(key)}
+
+
+def _in_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{json.dumps(k)} = {_in_toml(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_in_toml, value))}]"
+    if isinstance(value, float):
+        return min(repr(value), f"{value:g}", key=lambda text: (float(text) != value, len(text)))
+    return json.dumps(value)
 
 
 def _output_count(schema: Schema) -> int:

@@ -3,6 +3,7 @@
 import msgspec
 
 from opwitness.model.case import Case
+from opwitness.model.contract import Contract
 from opwitness.model.expectation import Expectation, Showing
 from opwitness.model.extent import Occurrence
 from opwitness.model.outcome import Outcome
@@ -50,6 +51,8 @@ class Finding(msgspec.Struct, frozen=True):
     worst: Worst | None = None
     priority: Priority = UNRATED
     causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.
+    contract: Contract | None = None  # The one that its code was held to.
+    offer: Contract | None = None  # What would settle it, if it is by design.
 
     @property
     def blocking(self) -> bool:
@@ -82,7 +85,11 @@ class Finding(msgspec.Struct, frozen=True):
         """The finding, raised to the priority of another failure of its defect."""
         if is_at_least(self.priority.level, priority.level):
             return self
-        return msgspec.structs.replace(self, priority=priority, worst=failure)
+        # No offer was tried on this failure, and a gross one on ordinary values rules it out.
+        error = failure.problem.error
+        is_gross = priority.level == "high" and error is not None and error.is_gross
+        offer = None if is_gross and not (self.offer and self.offer.accumulate) else self.offer
+        return msgspec.structs.replace(self, priority=priority, worst=failure, offer=offer)
 
     def absorbs(self, other: "Finding") -> bool:
         """Whether `other` is this defect again, perhaps with conditions that it does not need."""

@@ -101,6 +101,9 @@ class Verdict(msgspec.Struct, gc=False):
     trace: bytes = b""
     planned: tuple[Spec, ...] = ()  # The outputs that a kernel was first handed.
     answer: Outcome = SKIPPED  # Eager's, to the first call.
+    excluded: str | None = None  # Why the kernel's contract leaves it out. It was not run.
+    # For each key of the contract that it needed: the largest share of the allowance it took.
+    excused: dict[str, float] | None = None
 
     @property
     def was_run(self) -> bool:
@@ -123,10 +126,12 @@ class Verdict(msgspec.Struct, gc=False):
             return "passed", f"it breaks `{self.rule}`, and was refused"
         if self.unjudged:
             return "not-judged", f"no wrong value could have been caught: {self.unjudged}"
-        return "passed", "its outputs are right"
+        return "passed", f"its outputs are {'within its contract' if self.excused else 'right'}"
 
     @property
     def why_unjudged(self) -> str:
+        if self.excluded:
+            return f"it is outside the kernel's contract: {self.excluded}"
         if self.answer.status in ("unsupported", "rejected") and self.answer.message:
             return f"eager gives no answer ({self.answer.message})"
         return "the target does not support it" if self.unsupported else "eager gives no answer"

@@ -37,6 +37,13 @@ class WorstEntry(msgspec.Struct, frozen=True):
     case: str | None = None
 
 
+class ContractEntry(msgspec.Struct, frozen=True):
+    """The contract that one op's kernel was held to."""
+
+    reason: str = ""
+    terms: dict[str, str] = {}  # Each key, with its value in TOML.
+
+
 class Entry(msgspec.Struct, dict=True):
     """One finding. Paths are relative to the run's folder."""
 
@@ -84,6 +91,7 @@ class Entry(msgspec.Struct, dict=True):
     worst: WorstEntry | None = None
     other_cells: tuple[str, ...] = ()  # Of the support matrix, from merged runs' witnesses.
     causes: tuple[str, ...] = ()  # The keys that it shares with the others of its group.
+    offer: dict[str, str] = {}  # The terms of a contract that would settle it, in TOML.
 
     @property
     def culprit(self) -> str:
@@ -199,6 +207,7 @@ class Run(msgspec.Struct, kw_only=True):
     declined: list[str] = []  # Ops whose kernel ran no legal call.
     fail_on: Level = "low"  # The least priority that blocks.
     learned: dict[str, tuple[str, ...]] = {}  # What each op's examples showed, in sentences.
+    contracts: dict[str, ContractEntry] = {}  # By op.
 
     @property
     def is_blocked(self) -> bool:

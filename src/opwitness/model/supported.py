@@ -85,7 +85,7 @@ def _field(op: str) -> str:
 def parse_supported(text: str, op: str) -> SupportedInputs:
     dtypes: list[str] = []
     named, words, limits = {}, [], []
-    for word in re.sub(r"\s*([=,%]|\.\.)\s*", r"\1", text).split():
+    for word in re.sub(r"\s*([=,%]|\.\.(?=\s*[-\d]))\s*", r"\1", text).split():
         if "=" in word or "%" in word:
             limit = parse_limit(word, _field(op))
             if not (own := _dtypes_of(limit, _field(op))):

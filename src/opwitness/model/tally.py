@@ -32,7 +32,17 @@ class PairingCount(msgspec.Struct, frozen=True):
         return PairingCount(max(self.tried, other.tried), max(self.offered, other.offered))
 
 
-T = TypeVar("T", int, Support)
+class Excused(msgspec.Struct, frozen=True):
+    """The cases that needed one key of a contract."""
+
+    cases: int = 0
+    share: float = 0.0  # Of an allowance for error: the most that one of them used.
+
+    def __add__(self, other: "Excused") -> "Excused":
+        return Excused(self.cases + other.cases, max(self.share, other.share))
+
+
+T = TypeVar("T", int, Support, Excused)
 
 
 class Tally(msgspec.Struct):
@@ -56,15 +66,18 @@ class Tally(msgspec.Struct):
     illegal: tuple[str, ...] = ()  # The dtypes and layouts that the op was shown not to take.
     chunks: int = 0
     leaked: dict[str, int] = {}  # Bytes that calls kept until their process was replaced, by path.
+    excused: dict[str, Excused] = {}  # By the key of the kernel's contract.
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
         self.compared += verdict.compared
         self.failed += bool(verdict.problems)
-        self.unsupported += verdict.unsupported
-        self.refused += not (
-            verdict.compared or verdict.unsupported or verdict.rule or verdict.is_spared
-        )
+        is_declined = verdict.unsupported or bool(verdict.excluded)
+        self.unsupported += is_declined
+        self.refused += not (verdict.compared or is_declined or verdict.rule or verdict.is_spared)
+        if verdict.excused and verdict.compared:
+            for key, share in verdict.excused.items():
+                self.excused[key] = self.excused.get(key, Excused()) + Excused(1, round(share, 4))
         if verdict.compared and (reason := verdict.unjudged):
             self.unjudged[reason] = self.unjudged.get(reason, 0) + 1
         if rule := verdict.rule:

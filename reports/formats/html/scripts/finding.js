@@ -41,6 +41,10 @@ function casesView(finding) {
   );
 }
 
+function offerView({ offer }) {
+  return offer && [block(offer), html("div", { class: "actions" }, copyButton("contract", offer))];
+}
+
 function findingBody(finding, others) {
   const evidence = finding.evidence ?? { paths: [], memory: [], source: [] };
   const facts = [finding.trigger, ...finding.diagnosis]
@@ -56,6 +60,7 @@ function findingBody(finding, others) {
     html("p", {}, prose(facts.join(" "))),
     html("p", { class: "quiet small" }, "Finding ", findingLink(finding.id), seen),
     casesView(finding),
+    titled(data.offerHeading, offerView(finding)),
     titled("Results", paths.length && html("div", { class: "paths" }, paths)),
     titled("In memory", evidence.memory.flatMap(memoryView)),
     titled("Stack and log", [...log, ...evidence.source.flatMap(excerptView)]),

@@ -42,6 +42,16 @@ function showLearned() {
   $("#learned").append(block(data.learned.join("\n")));
 }
 
+function showContracts() {
+  const termView = ([term, effect]) => html("li", {}, html("code", {}, term), `: ${effect}.`);
+  $("#contracts").hidden = !data.contracts.length;
+  for (const [ops, reason, terms] of data.contracts)
+    $("#contracts").append(
+      html("p", {}, html("strong", {}, ops), reason && `: ${reason}`),
+      html("ul", {}, terms.map(termView)),
+    );
+}
+
 let drawn = {};
 
 // A move between sections leaves open findings open.
@@ -108,6 +118,7 @@ showHead();
 offerChoices();
 showMatrixKey();
 showTime();
+showContracts();
 showMissedLines();
 showLearned();
 followAddress();
