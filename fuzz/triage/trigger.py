@@ -1,8 +1,11 @@
 """Finds what a shrunk witness needs in order to fail, by changing one thing at a time."""
 
+import random
 from collections.abc import Iterator
 
+from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import choices_for, features_of, is_unusual, spell
+from opwitness.fuzz.generation.generate import draw_legal_call
 from opwitness.fuzz.generation.strategies.layouts import LAYOUTS
 from opwitness.fuzz.shrink.feature_passes import (
     dtype_slots,
@@ -26,7 +29,10 @@ from opwitness.model.routes import (
     is_derived_call,
 )
 from opwitness.model.schema import Parameter
+from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import Tensor
+
+_CALLS_TO_DRAW = 60
 
 
 def find_trigger(reproducer: Reproducer) -> Trigger:
@@ -38,16 +44,30 @@ def find_trigger(reproducer: Reproducer) -> Trigger:
     return _Prober(reproducer).trigger()
 
 
+def _drawn_calls(reproducer: Reproducer) -> list[Case]:
+    source, results_of = random.Random(0), reproducer.runner.results_of
+    space = SearchSpace(size_odds=(0, 0, 0))
+    draws = (RandomDraw(source, 1) for _ in range(_CALLS_TO_DRAW))
+    return [
+        case for draw in draws if (case := draw_legal_call(draw, reproducer.op, space, results_of))
+    ]
+
+
 class _Prober:
     def __init__(self, reproducer: Reproducer) -> None:
         self._reproducer = reproducer
         self._op, self._case = reproducer.op, reproducer.case
         self._features = features_of(self._op, self._case)
+        # Shrinking keeps what every call of such an op has, and cannot try its other words.
+        self._others = _drawn_calls(reproducer) if self._op.edit_filter else []
 
     def trigger(self) -> Trigger:
         slots = dtype_slots(self._op, self._case)
         route: Route = {}
+        inevitable = self._inevitable_features()
         for name, value in self._features.items():
+            if name not in slots and name in inevitable:
+                continue
             values = self._dtypes(name, slots) if name in slots else self._values(name, value)
             if values:
                 route[name] = values
@@ -61,6 +81,12 @@ class _Prober:
             del route[layout]
         context = dict(self._contrasting_dtypes(route, slots))
         return Trigger(route, context | dict(self._needed_defaults()), self._features)
+
+    def _inevitable_features(self) -> set[str]:
+        """Those of the witness's structure that the op's generator gives to every call."""
+        drawn = [features_of(self._op, case, of_values=False) for case in self._others]
+        own = self._features.items() if drawn else ()
+        return {name for name, value in own if all(each.get(name) == value for each in drawn)}
 
     def _shows(self, case: Case, *, same_answer: bool = False) -> bool | None:
         """Whether an edit still fails. `None` if it says nothing either way."""
@@ -88,7 +114,16 @@ class _Prober:
         parameter = next((p for p in self._op.schema.parameters if p.name == name), None)
         if parameter and parameter.name in self._op.enums:
             return (value, *self._other_choices(parameter))
+        if parameter and parameter.type == "str" and self._others:
+            return self._words(name, value)
         return (value,)
+
+    def _words(self, name: str, own: str) -> tuple[str, ...]:
+        """The values of a string that show the defect, if there is one that does not."""
+        words = {case.first_call[name] for case in self._others} - {own, None}
+        shown = {word: self._shows(set_option(self._case, name, word)) for word in sorted(words)}
+        is_any = True in shown.values() and False not in shown.values()
+        return () if is_any else (own, *(word for word, shows in shown.items() if shows))
 
     def _interchangeable_layout(self, route: Route) -> str | None:
         """The one layout in the route, if slicing another input gives the same wrong value."""

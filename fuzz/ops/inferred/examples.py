@@ -56,7 +56,7 @@ class ExampleGenerator:
 
     def simpler_calls(self, args: Args) -> Iterator[Args]:
         own = next((each for each in self._templates() if each.admits(args)), None)
-        return own.simpler(args) if own else iter(())
+        yield from own.simpler(args) if own else ()
 
     @property
     def traits(self) -> tuple[Trait, ...]:
