@@ -1,59 +1,37 @@
 """Draws calls from nothing but a schema, and keeps to those that the op could mean."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
+from opwitness.fuzz.generation.strategies.tensors import Payloads
 from opwitness.fuzz.ops.inferred.guessing.calls import drawn_call
-from opwitness.fuzz.ops.inferred.guessing.choices import Choice, choices_of
+from opwitness.fuzz.ops.inferred.guessing.choices import choices_of
 from opwitness.fuzz.ops.inferred.guessing.family import Family
-from opwitness.fuzz.ops.inferred.guessing.probes import Prober, prober_for
-from opwitness.fuzz.ops.inferred.guessing.search import Search
-from opwitness.fuzz.ops.inferred.guessing.words import words_in_source
-from opwitness.model.case import Args
+from opwitness.fuzz.ops.inferred.guessing.learning import learn
+from opwitness.fuzz.ops.inferred.guessing.probes import prober_for
+from opwitness.model.case import Args, map_tensors
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import OpSpec
-
-_MOST_TRIES, _TRIES_WITHOUT_FAKE, _TRIES_FOR_A_MODE = 1500, 300, 100
-_MOST_MODES = 4
 
 
 def guess(schema: Schema, draw: Draw) -> Args:
     """A call that suits the names and types of the parameters. The op is not asked."""
     sketch = {
-        key: draw.pick((*choice.usual, *choice.possible))
+        key: draw.pick((*choice.usual, *choice.possible) or choice.special)
         for key, choice in choices_of(schema, {}).items()
     }
     return drawn_call(schema, sketch, draw)
 
 
-def learn(prober: Prober) -> list[Family]:
-    """The families of calls that the op accepts: none, or one and those of its other modes."""
-    schema = prober.schema
-    strings = [p.name for p in schema.parameters if p.type == "str"]
-    choices = choices_of(schema, {name: words_in_source(schema, name) for name in strings})
-    search = Search(prober, choices)
-    sketch = search.accepted(search.plainest(), _MOST_TRIES)
-    if sketch is None and not prober.has_fake_answered:
-        prober.heeds_fake = False  # One that refuses everything may be what is wrong.
-        sketch = search.accepted(search.plainest(), _TRIES_WITHOUT_FAKE)
-    if sketch is None:
-        return []
-    families = [Family(prober, choices, sketch)]
-    for key, value in _refused_modes(schema, choices, families[0])[:_MOST_MODES]:
-        is_new = not any(value in each.values[key] for each in families)
-        if is_new and (other := search.accepted({**sketch, key: value}, _TRIES_FOR_A_MODE, key)):
-            families.append(Family(prober, choices, other))
-    return families
-
-
-def _refused_modes(
-    schema: Schema, choices: Mapping[str, Choice], family: Family
-) -> list[tuple[str, object]]:
-    """The flags and known words that the family lacks, which may call for other tensors."""
-    keys = (p.name for p in schema.parameters if p.type in ("str", "bool"))
-    modes = ((key, value) for key in keys for value in dict.fromkeys(choices[key].usual))
-    return [(key, value) for key, value in modes if value not in family.values[key]]
+class _Learned(NamedTuple):
+    families: Sequence[Family]
+    # For an op that checks too little to be guessed at: a call that it refuses. A run then says
+    # that nothing was compared, and does not blame the op for our mistakes.
+    refused_call: Args | None = None
 
 
 class GuessingGenerator:
@@ -63,16 +41,24 @@ class GuessingGenerator:
         self._op_spec = op_spec
 
     @cached_property
-    def _families(self) -> Sequence[Family]:
+    def _learned(self) -> _Learned:
         with prober_for(self._op_spec) as prober:
-            return learn(prober)
+            families = learn(prober)
+        if safe := [each for each in families if each.is_safe]:
+            return _Learned(safe)
+        return _Learned(families, prober.refused_call if families else None)
 
     def __call__(self, draw: Draw) -> Args:
-        if draw.results_of and self._families:
-            return draw.pick(self._families).draw(draw)
-        return guess(self._op_spec.schema, draw)
+        # A draw with no `results_of` may start no process.
+        families, refused = self._learned if draw.results_of else _Learned(())
+        if refused:
+            rows = (draw.n_payloads, 1)
+            return map_tensors(refused, lambda _, t: Payloads(t.spec, np.tile(t.flat, rows)))
+        return draw.pick(families).draw(draw) if families else guess(self._op_spec.schema, draw)
 
     def edit_filter(self, args: Args) -> Callable[[Args], bool]:
         """The test that edits of a failing call must pass to stay as meaningful as it is."""
-        families = [each for each in self._families if each.admits(args)]
-        return lambda edit: not families or any(each.admits(edit) for each in families)
+        families = self._learned.families
+        if not any(each.admits(args) for each in families):
+            return lambda _: True
+        return lambda edit: any(each.admits(edit) for each in families)

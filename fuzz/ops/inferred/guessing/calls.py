@@ -68,7 +68,7 @@ def call_of(
     elements = 0
     for parameter in given:
         name, count = parameter.name, sketch.get(f"{parameter.name}.count", 1)
-        shape, dtype = words.resolved(sketch[name]), dtype_in(sketch, name)
+        shape, dtype = words.resolved(sketch[name]), _dtype_in(sketch, name)
         made = tuple(make(parameter, dtype, shape, words.shape) for _ in range(count))
         args[name] = made if parameter.is_list else made[0]
         elements += count * math.prod(shape)
@@ -79,9 +79,14 @@ def call_of(
     return args
 
 
-def dtype_in(sketch: Sketch, name: str) -> str:
+def _dtype_in(sketch: Sketch, name: str) -> str:
     dtype: str = sketch.get(f"{name}{DTYPE}", SHARED)
     return sketch[DTYPE] if dtype == SHARED else dtype
+
+
+def rank_of(dims: Dims, leading_rank: int) -> int:
+    spliced: dict[int | str, int] = {"shape": leading_rank, "leading": max(leading_rank - 1, 0)}
+    return sum(spliced.get(dim, 1) for dim in dims)
 
 
 class _Words:

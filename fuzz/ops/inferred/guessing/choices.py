@@ -17,7 +17,7 @@ from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 Sketch = Mapping[str, Any]
 Dims = tuple[int | str, ...]
 
-# The keys of the choices that describe the leading tensor. Any other starts with a parameter's name.
+# The keys of the choices for the leading tensor. Any other starts with its parameter's name.
 RANK, DTYPE, TIE = ".rank", ".dtype", ".tie"
 SHARED = "shared"  # The leading tensor's dtype.
 WHOLE: Dims = ("shape",)
@@ -51,23 +51,23 @@ class Choice:
         return self.key.partition(".")[0]
 
 
-_WIDTHS = (2, 3, 4, 5, 6, 7, 8, 1)
+# No width is 1, since nearly any two tensors would then fit each other.
+_WIDTHS = (2, 3, 4, 5, 6, 7, 8)
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128)
 _TIES = (
     *(Tie(-1, size, is_multiple=True) for size in (*_MULTIPLES, "block")),
     *(Tie(-1, size) for size in (*_WIDTHS, "square")),
-    *(Tie(1, size) for size in (3, 1)),
+    Tie(1, 3),
     Tie(1, 4, is_multiple=True),
-    Tie(0, 1),
     Tie(0, 2),
 )
+MATRICES: tuple[Dims, ...] = (("other", "last"), ("last", "other"))
 _INTEGER_DTYPES = ("int64", "int32", "uint8", "int8", "bool")
 # As a second operand, a bias, a weight or a scale would have.
 _SHAPES: tuple[Dims, ...] = (
     WHOLE,
     ("last",),
-    ("other", "last"),
-    ("last", "other"),
+    *MATRICES,
     ("first",),
     ("second",),
     ("other",),
@@ -77,14 +77,13 @@ _SHAPES: tuple[Dims, ...] = (
     ("last", "last"),
     (),
 )
+_PACKED_SHAPES: tuple[Dims, ...] = (("leading", "twice"), ("other", "half"), ("leading", "half"))
 # For an op that works on rows or in blocks, or that packs two codes into a byte.
 _DERIVED_SHAPES: tuple[Dims, ...] = (
     ("rows",),
     ("leading", 1),
     (1,),
-    ("other", "half"),
-    ("leading", "twice"),
-    ("leading", "half"),
+    *_PACKED_SHAPES,
     ("blocks",),
     ("all",),
 )
@@ -94,6 +93,14 @@ _FIXED_SHAPES: tuple[Dims, ...] = (
     *((width,) for width in (*_WIDTHS[:3], 16, 256)),
     *(("other", "second", width, width) for width in (1, 3)),
 )
+_SHAPES_BY_ROLE: dict[str, tuple[Dims, ...]] = {
+    "offsets": (("ends",),),
+    "lengths": (("other",),),
+    "permutation": (("first",),),
+    "indices": (("other",), ("first",), WHOLE, ("leading",), ("other", "last")),
+    "levels": ((256,), (16,)),
+    "regions": (("other", 4), ("other", 5)),
+}
 _PLAIN_INTEGERS = (2, 1, 3, 4, 8)
 _INTEGERS: dict[names.Purpose | None, tuple[int, ...]] = {
     "axis": (-1, 0, 1, 2),
@@ -113,6 +120,10 @@ def leading_tensor(schema: Schema) -> str | None:
 def block_option(schema: Schema) -> str | None:
     integers = (p for p in schema.parameters if p.type in ("int", "SymInt") and not p.is_list)
     return next((p.name for p in integers if names.purpose_of(p.name) == "block"), None)
+
+
+def word_options(schema: Schema) -> list[str]:
+    return [p.name for p in schema.parameters if p.type == "str" and not p.is_list]
 
 
 def choices_of(schema: Schema, words: Mapping[str, list[str]]) -> dict[str, Choice]:
@@ -138,14 +149,11 @@ def _for_tensor(parameter: Parameter, *, is_leading: bool) -> Iterator[Choice]:
     if is_leading:
         yield Choice(name, possible=(WHOLE, *absent[:1]))
     elif kind:
-        shapes = {"offsets": [("ends",)], "permutation": [("first",)], "lengths": [("other",)]}
-        likely = shapes.get(kind, [("other",), ("first",), WHOLE, ("leading",), ("other", "last")])
+        likely = _SHAPES_BY_ROLE[kind]
         yield Choice(name, possible=(*likely, *absent), special=(*_SHAPES, *_DERIVED_SHAPES))
         yield Choice(f"{name}{DTYPE}", usual=INDEX_DTYPES, special=(SHARED, "float32"))
     else:
-        likely = {"levels": [(256,), (16,)], "regions": [("other", 4), ("other", 5)]}.get(
-            content or "", [*_SHAPES]
-        )
+        likely = _SHAPES_BY_ROLE.get(content or "", _SHAPES)
         others = (
             each for each in (*_SHAPES, *_DERIVED_SHAPES, *_FIXED_SHAPES) if each not in likely
         )
@@ -189,8 +197,9 @@ def _for_integers(name: str) -> Choice:
     repeated = tuple((item,) * count for item in _INTEGERS[purpose][:2] for count in (2, 1, 3, 4))
     mixed = () if purpose == "block" else ((2, 3), (3, 1, 2))
     sizes = _SHAPES[:4]
-    likely = (*sizes, *repeated) if "shape" in name.lower() else (*repeated, *mixed, *sizes)
-    return Choice(name, possible=likely, special=_DERIVED_SHAPES)
+    if "shape" in name.lower():
+        return Choice(name, possible=(*sizes, ("all",)), special=_PACKED_SHAPES)
+    return Choice(name, possible=(*repeated, *mixed, *sizes), special=_DERIVED_SHAPES)
 
 
 def _for_item(parameter: Parameter, words: list[str]) -> Choice:

@@ -13,6 +13,7 @@ import numpy as np
 
 from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.ops.inferred.guessing import names
 from opwitness.fuzz.ops.inferred.guessing.calls import (
     LEAST_AMPLE,
@@ -22,7 +23,7 @@ from opwitness.fuzz.ops.inferred.guessing.calls import (
 )
 from opwitness.fuzz.ops.inferred.guessing.choices import RANK, Sketch, leading_tensor
 from opwitness.model.case import Args, tensors_in
-from opwitness.model.dtypes import INDEX_DTYPES, Array, is_float
+from opwitness.model.dtypes import Array, is_float
 from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.paths import EAGER, FAKE
 from opwitness.model.schema import Parameter, Schema
@@ -35,10 +36,11 @@ Ask = Callable[[Args], Outcome]
 
 # No two sizes of a call are equal, and no size is in both calls' same place, so that a sketch
 # does not pass by luck. Each shape's last size is kept, and its first ones, as the rank allows.
-_SIZES = (Sizes((3, 2, 5, 1, 7), 6), Sizes((4, 5, 2, 1, 9), 3))
+_SIZES = (Sizes((3, 2, 5, 1, 7), 6), Sizes((4, 5, 2, 1, 10), 3))
 _SECONDS_PER_CALL = 1.0
 # Each costs a process, and a hang the time limit too. Past this, the op is asked no more.
 _MOST_DEATHS, _DEATHS_PER_HANG = 60, 15
+_LIMITS = {"uint8": 256, "int8": 128, "bool": 2}  # Wider integers may be indices.
 _CHECK = re.compile(r"^\s*(raise|assert)\b|\b_(check|assert)\w*\(")
 
 
@@ -79,6 +81,7 @@ class Prober:
         self._deaths = 0
         self.heeds_fake = True
         self.has_fake_answered = False
+        self.refused_call: Args | None = None  # The first that eager itself refused.
 
     @property
     def is_spent(self) -> bool:
@@ -112,6 +115,8 @@ class Prober:
             return Answer("refused", fake=fake)
         if (eager := self._noted(self._eager(args))).died and not eager.failed_a_check:
             return Answer("died", eager, fake)
+        if eager.status == "rejected":
+            self.refused_call = self.refused_call or args
         is_meant = eager.ok and not _is_broadcast_by_accident(self.schema, args, eager, fake)
         return Answer("accepted" if is_meant else "refused", eager, fake)
 
@@ -129,36 +134,30 @@ class Prober:
 def _is_broadcast_by_accident(schema: Schema, args: Args, eager: Outcome, fake: Outcome) -> bool:
     """Whether the fake keeps the leading tensor's shape, which another operand has enlarged."""
     leading = args.get(leading_tensor(schema) or "")
-    if not (isinstance(leading, Tensor) and fake.outputs and eager.outputs):
+    has_others = len(list(tensors_in(args))) > 1
+    if not (isinstance(leading, Tensor) and has_others and fake.outputs and eager.outputs):
         return False
-    shape, enlarged = leading.shape, eager.outputs[0].shape
-    if fake.outputs[0].shape != shape or enlarged == shape or len(enlarged) < len(shape):
-        return False
-    has_others = any(tensor.shape != shape for _, tensor in tensors_in(args))
-    is_reshaped = len(list(tensors_in(args))) > 1 and math.prod(enlarged) > leading.numel
-    pairs = zip(reversed(shape), reversed(enlarged), strict=False)
-    return (has_others or is_reshaped) and all(old in (1, new) for old, new in pairs)
+    kept, real = fake.outputs[0].shape, eager.outputs[0].shape
+    return kept == leading.shape and len(real) > len(kept) and real[len(real) - len(kept) :] == kept
 
 
 def _plain_tensor(
     schema: Schema, parameter: Parameter, dtype: str, shape: Shape, leading: Shape
 ) -> Tensor:
-    """Its values are exact in every float dtype, and those of a longer one start with them."""
-    count, name = math.prod(shape), parameter.name
-    draw = RandomDraw(random.Random(name), 1)
-    values: Array | None
-    if names.content_of(name) == "levels" and is_float(dtype):
-        values = np.arange(count) / 128 - 1
-    elif (values := meaningful_values(draw, schema, name, dtype, shape, leading)) is None:
-        shares = draw.rng.random(count)
-        if is_float(dtype):
-            values = np.ceil(shares * 16) / 16 + np.arange(count) // LEAST_AMPLE
-        else:
-            limits = {"uint8": 256, "int8": 128, "bool": 2}
-            values = np.floor(
-                shares * (min(leading, default=1) if dtype in INDEX_DTYPES else limits[dtype])
-            )
+    values = _plain_values(schema, parameter.name, dtype, shape, leading)
     return Tensor.laid_out(Spec.contiguous(dtype, shape), values)
+
+
+def _plain_values(schema: Schema, name: str, dtype: str, shape: Shape, leading: Shape) -> Array:
+    """They are exact in half, and those of a longer tensor start with them and go on to others."""
+    places, draw = np.arange(math.prod(shape)), RandomDraw(random.Random(name), 1)
+    if names.content_of(name) == "levels" and is_float(dtype):
+        return places / 128 - 1
+    if (values := meaningful_values(draw, schema, name, dtype, shape, leading)) is not None:
+        return values
+    if is_float(dtype):
+        return np.asarray((below(draw.rng, places.shape, 16) + 1) / 16 + places // LEAST_AMPLE)
+    return below(draw.rng, places.shape, _LIMITS.get(dtype, min(leading, default=1)))
 
 
 @contextlib.contextmanager

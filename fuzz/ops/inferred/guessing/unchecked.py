@@ -28,13 +28,15 @@ def made_safe(prober: Prober, sketch: Sketch) -> tuple[Sketch, list[str]]:
     """The sketch with enough in each unchecked tensor, and the names of those."""
     schema = prober.schema
     tensors = (p.name for p in schema.parameters if p.type == "Tensor" and not p.is_list)
-    others = [name for name in tensors if name != leading_tensor(schema) and not kind_by_name(name)]
+    plain = (name for name in tensors if not kind_by_name(name))
+    leading = leading_tensor(schema)
+    others = [name for name in plain if name != leading and names.content_of(name) != "regions"]
     # While one is tested, an overrun of another would make the results differ.
     roomy = dict(sketch)
     for name in others:
-        roomy[name] = _ample_shape(prober, roomy, name) or sketch[name]
+        roomy |= _made_ample(prober, roomy, name)
     unchecked = [name for name in others if _ignores_the_rest(prober, roomy, name)]
-    safe = {**sketch, **{name: roomy[name] for name in unchecked}}
+    safe = {**sketch, **{key: roomy[key] for key in roomy if key.partition(".")[0] in unchecked}}
     if not prober.ask(safe).is_accepted:
         return sketch, []
     for name in unchecked:
@@ -47,11 +49,19 @@ def made_safe(prober: Prober, sketch: Sketch) -> tuple[Sketch, list[str]]:
     return safe, unchecked
 
 
-def _ample_shape(prober: Prober, sketch: Sketch, name: str) -> Dims | None:
+def _made_ample(prober: Prober, sketch: Sketch, name: str) -> Sketch:
+    """The changes that give a tensor ample bytes, if the op accepts any."""
     if (dims := sketch[name]) is None:
-        return None
-    shapes = (("ample",), ("ample", *dims[1:]))
-    return next((each for each in shapes if prober.ask({**sketch, name: each}).is_accepted), None)
+        return {}
+    key = f"{name}{DTYPE}"
+    # Beside integers, a tensor whose dtype is not checked is most likely read as float32.
+    is_open = sketch[key] == SHARED and not is_float(sketch[DTYPE])
+    changes = (
+        {name: shape, key: dtype}
+        for dtype in (*("float32",) * is_open, sketch[key])
+        for shape in (("ample",), ("ample", *dims[1:]))
+    )
+    return next((each for each in changes if prober.ask({**sketch, **each}).is_accepted), {})
 
 
 def _ignores_the_rest(prober: Prober, sketch: Sketch, name: str) -> bool:
@@ -79,8 +89,6 @@ def _dtype_as_read(prober: Prober, sketch: Sketch, name: str) -> str:
     single = _results(prober, {**sketch, key: "float32"}, name)
     if single is None or dtype != SHARED:
         return dtype
-    if not is_float(sketch[DTYPE]):
-        return "float32"
     follows, stays = (
         _distance(single, _results(prober, {**sketch, DTYPE: "float16", key: each}, name))
         for each in (SHARED, "float32")
