@@ -164,6 +164,7 @@ def test_draws_keep_an_adapters_limits_and_can_be_replayed(name, text):
     assert len(filled) >= 14
 
 
+@pytest.mark.thorough
 def test_a_large_draw_does_not_grow_a_size_that_a_limit_replaces():
     op = all_ops()["aten.neg.default"]
     supported = parse_supported("float32 rank=2 self.shape[-1]=8", op.name)
@@ -172,6 +173,7 @@ def test_a_large_draw_does_not_grow_a_size_that_a_limit_replaces():
     assert any(drawn) and all(supported.admits(large) for large, _ in filter(None, drawn))
 
 
+@pytest.mark.thorough
 def test_a_witness_shrinks_to_one_block():
     with judging("aten.neg.default", lambda x: x.clone(), "self.shape[-1]%32") as judge:
         (finding,) = judge.findings(neg(np.ones((2, 7 * 32))))

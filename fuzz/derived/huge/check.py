@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.derived.huge import growing
 from opwitness.model.case import Args, map_tensors
+from opwitness.model.contract_inputs import why_outside
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.kinds import SHAPE
 from opwitness.model.limits import TAIL_ELEMENTS
@@ -67,7 +68,7 @@ class HugeCheck:
         args, outputs = self._grow(self._call.args, times), _specs(results, gains, times)
         if args is None or max(sizes) > TAIL_ELEMENTS or _bytes_of(outputs) > self._memory:
             return None
-        if not self._fake_agrees(args, gains, times):
+        if not (self._is_taken(args) and self._fake_agrees(args, gains, times)):
             return None
         outcome, is_overdue = self._run(args, outputs, seconds, FILL), False
         if outcome.status == "hang" and (predicted := self._predicted_seconds(gains, times)):
@@ -84,6 +85,13 @@ class HugeCheck:
             outcome, outputs, partial(self._run, args, outputs, self._patience)
         )
         return [replace(each, planned=outputs, scale=times) for each in problems]
+
+    def _is_taken(self, args: Args) -> bool:
+        """Whether the grown call keeps the kernel's limits, and its zeros are in any range."""
+        op, case = self._call.op, self._small.case.with_calls(args)
+        if self._executors[self._path].supported(case.op).is_past_limits(case):
+            return False
+        return not (op.contract and why_outside(op.contract, op.schema, case))
 
     def _gains(self) -> Gains | None:
         """The outputs' gains. `None` if zeros in front change the rest, as in a mean.
