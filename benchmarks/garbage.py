@@ -26,7 +26,7 @@ from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import PAYLOADS, draw_batch
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.registry import all_ops, is_named_by
-from opwitness.model.case import Case
+from opwitness.model.case import Args, Case
 from opwitness.model.dtypes import Array, cast, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.paths import EAGER
@@ -35,6 +35,7 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles import startup
 from opwitness.oracles.checks import unjudged
 from opwitness.oracles.executor import Executor, Request, Results
+from opwitness.oracles.numerics.tolerances import UNINITIALIZED
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.pytorch import PyTorchExecutor
@@ -68,6 +69,14 @@ def _spoiled(tensor: Tensor, garbage: Garbage, rng: np.random.Generator) -> Tens
     return tensor.with_parts(np.where(is_lucky, other, values))
 
 
+def _first_result(op: OpSpec, args: Args) -> int:
+    """The first output that is asked for, and is not a placeholder before a written argument."""
+    if any(mask := args.get("output_mask") or ()):
+        return mask.index(True)
+    is_update = op.schema.returns and op.schema.written and not op.variant
+    return op.schema.returns if is_update and op.tolerances(args)[0] is UNINITIALIZED else 0
+
+
 class GarbageExecutor(Executor):
     """Eager, or an op's reference, with garbage in the first output that is asked for."""
 
@@ -82,14 +91,14 @@ class GarbageExecutor(Executor):
         results = self._eager.run(op, requests)
         return [
             [
-                tuple(map(self._spoil, outcomes, (call.get("output_mask") for call in case.calls)))
+                tuple(map(self._spoil, outcomes, (_first_result(op, call) for call in case.calls)))
                 for case, outcomes in zip(request.cases, answers, strict=True)
             ]
             for request, answers in zip(requests, results, strict=True)
         ]
 
-    def _spoil(self, outcome: Outcome, mask: Sequence[bool] | None) -> Outcome:
-        outputs, first = list(outcome.outputs), mask.index(True) if mask and any(mask) else 0
+    def _spoil(self, outcome: Outcome, first: int) -> Outcome:
+        outputs = list(outcome.outputs)
         if outputs and outputs[first].data:
             outputs[first] = _spoiled(outputs[first], self.garbage, self._rng)
         return replace(outcome, outputs=tuple(outputs))

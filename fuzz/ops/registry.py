@@ -84,6 +84,7 @@ def select_ops(patterns: Sequence[str], target: Target) -> list[Op]:
         named = {op for op in all_ops().values() if _matches(dotted(pattern), op)}
         if pattern == "@custom":  # An imported library may bring ops that have records.
             named |= {all_ops()[name] for name in target.user_code.ops & all_ops().keys()}
+        named = {op for op in named if not _repeats_a_record(op)} or named
         for name, reason in () if named else target.left_out.items():
             if is_named_by(pattern, name):
                 raise OpwitnessError(f"{name} cannot be fuzzed, since {reason}")
@@ -98,7 +99,14 @@ def select_ops(patterns: Sequence[str], target: Target) -> list[Op]:
     if patterns:
         return [op for op in available if op in chosen]
     # Under `torch`, our own references are judged only if they are asked for by name.
-    return [op for op in available if target.executor or target.adopt(op.spec).is_torch_op]
+    tested = (op for op in available if target.executor or target.adopt(op.spec).is_torch_op)
+    return [op for op in tested if not _repeats_a_record(op)]
+
+
+def _repeats_a_record(op: Op) -> bool:
+    """Whether it is the `out` form behind a library's op, whose calls could only be guessed."""
+    recorded = all_ops().get(f"{op.name.rpartition('.')[0]}.default") if op.schema.outs else None
+    return recorded is not None and recorded.spec.needs_library
 
 
 def target_ops_without_records(target: Target) -> list[str]:

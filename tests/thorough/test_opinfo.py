@@ -22,7 +22,7 @@ pytestmark = pytest.mark.thorough
 # The names under which OpInfo knows the ops whose own names it does not use.
 FRONT_ENDS = """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool2d
 max_pool3d pad __getitem__ interpolate grid_sample rfft rfft2 rfftn irfft irfft2 irfftn cdist pdist
-item dropout split unbind to view_as_real conj_physical adaptive_avg_pool1d"""
+item dropout split unbind to view_as_real conj_physical adaptive_avg_pool1d cross_entropy"""
 # Gradient ops have no samples of their own, but are reached from these.
 DIFFERENTIATED = """conv1d conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d
 embedding layer_norm group_norm unfold"""
@@ -104,7 +104,7 @@ def run_samples(info, recorder):
     # Ops that are composed of others reach the recorder only as those, unless autograd is off.
     for dtype in sorted(info.supported_dtypes("cpu") & set(TORCH_DTYPES.values()), key=str):
         for sample in info.sample_inputs("cpu", dtype):
-            with torch.inference_mode(short_name(info.name) in COMPOSITE), recorder:
+            with torch.inference_mode(short_name(info.name) in COMPOSITE.split()), recorder:
                 info(sample.input, *sample.args, **sample.kwargs)
     if short_name(info.name) in DIFFERENTIATED.split():
         for sample in info.sample_inputs("cpu", torch.float32, requires_grad=True):
@@ -114,7 +114,8 @@ def run_samples(info, recorder):
                 total.backward()
 
 
-COMPOSITE = ("linear", "avg_pool1d", "adaptive_avg_pool1d")
+COMPOSITE = """linear avg_pool1d adaptive_avg_pool1d rms_norm scaled_dot_product_attention
+cross_entropy"""
 
 
 @pytest.fixture(scope="module")

@@ -48,18 +48,20 @@ def _calls(draw: Draw) -> Args:
     }
 
 
-def _state_errors(args: Args, precision: Precision) -> Array:
-    """For each token, a bound on the length of the error in each column of the state."""
+def _state_errors(args: Args, precision: Precision) -> tuple[Array, Array]:
+    """For each token and column of the state: its error's length, and what underflow may add."""
     value, state = (finite_size(args[name].values) for name in ("value", "initial_state"))
     *steps, width = args["key"].shape
     kept = args["decay"].values.reshape(*steps, -1).max(axis=-1, keepdims=True)
     added = args["beta"].values[..., None] * value
     # No step lengthens a column by more than what it adds.
     lengths, length = np.empty_like(value), np.linalg.norm(state, axis=2)
+    longest = length[:, :, None] + added.sum(axis=2, keepdims=True)
     for token in range(steps[2]):
         length = lengths[:, :, token] = kept[:, :, token] * length + added[:, :, token]
     operations = 2 * (width + steps[2] + _LARGEST_EXPONENT)
-    return np.asarray(operations * (precision.summed.eps * lengths + precision.smallest))
+    underflow = operations * precision.smallest * (1 + longest)
+    return operations * precision.summed.eps * lengths + underflow, underflow
 
 
 def _by_query_head(args: Args, by_key_head: Array) -> Array:
@@ -68,11 +70,12 @@ def _by_query_head(args: Args, by_key_head: Array) -> Array:
 
 def _result_error(args: Args, size: Array, precision: Precision) -> Array:
     lengths = np.linalg.norm(finite_size(args["query"].values), axis=-1, keepdims=True)
-    return np.asarray(lengths * _by_query_head(args, _state_errors(args, precision)))
+    errors, underflow = (_by_query_head(args, each) for each in _state_errors(args, precision))
+    return np.asarray(lengths * errors + underflow)
 
 
 def _final_state_error(args: Args, size: Array, precision: Precision) -> Array:
-    return _state_errors(args, precision)[:, :, -1:]
+    return _state_errors(args, precision)[0][:, :, -1:]
 
 
 def _has_extreme(args: Args, name: str, axis: int) -> Array:

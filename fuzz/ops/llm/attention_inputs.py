@@ -64,15 +64,20 @@ def projections(draw: Draw, dtype: str, query: Shape, key: Shape, value: Shape) 
     """Queries, keys and values of these shapes.
 
     Random scores put nearly all the weight on a few keys, and random values cancel. Either hides
-    what a long sum loses, so the scores are often close and the values often have one sign.
+    what a long sum loses, so the scores are often close and the values often alike.
     """
-    sharpness, is_one_signed = draw.pick((1, 1, 2**-3, 2**-7)), draw.chance(0.4)
+    sharpness = draw.pick((1, 1, 2**-3, 2**-7))
+    likeness = draw.pick(("none", "none", "none", "sign", "mean", "mean"))
     queries = cast(payloads(draw, dtype, *query), "float64") * sharpness
     values = cast(payloads(draw, dtype, *value), "float64")
+    if likeness == "sign":
+        values = np.abs(values)
+    elif likeness == "mean":
+        values = (1 + values / 32) * draw.rng.uniform(-4, 4, (draw.n_payloads, 1))
     args: Args = {
         "query": tensors(draw, dtype, query, queries),
         "key": tensors(draw, dtype, key),
-        "value": tensors(draw, dtype, value, np.abs(values) if is_one_signed else values),
+        "value": tensors(draw, dtype, value, values),
     }
     return list(seldom_extreme(draw, args, dtype).values())
 
