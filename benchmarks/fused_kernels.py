@@ -32,7 +32,7 @@ def verdict(file: Path, seconds: float, seed: int) -> tuple[bool, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="patterns such as 'wrong/*'", default=["*/*"])
+    parser.add_argument("names", nargs="*", help="patterns such as 'first/wrong/*'", default=["*/*/*"])
     parser.add_argument("--time", type=float, default=20)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--verbose", action="store_true", help="also show expected verdicts")
@@ -43,7 +43,7 @@ def main() -> int:
         is_alarm, text = verdict(file, options.time, options.seed)
         alarms[kind].append(is_alarm)
         said = "alarm" if is_alarm else "passed"
-        print(f"{kind}/{file.stem}: {said} in {time.monotonic() - started:.1f} s", flush=True)
+        print(f"{file.relative_to(HOME)}: {said} in {time.monotonic() - started:.1f} s", flush=True)
         if options.verbose or is_alarm != (kind == "wrong"):
             print("    " + text.replace("\n", "\n    "), flush=True)
     for kind, each in alarms.items():

@@ -22,11 +22,10 @@ WORDS: dict[Pattern, str] = {
 }
 _LEAST_TO_TELL = 12  # Fewer elements may show a pattern by chance.
 _LEAST_MASK = 1e4
-_CODEBOOK_SIZES = (16, 256)
 
 
 def pattern_of(tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
-    """The pattern in a float tensor. Beside 8-bit codes, a short rising one is their table."""
+    """The pattern in a float tensor. A rising one with an entry for each code is a table."""
     if tensor.dtype not in FLOATS or not tensor.data or tensor.numel < _LEAST_TO_TELL:
         return None
     values = tensor.values
@@ -38,7 +37,8 @@ def pattern_of(tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
     if tensor.ndim == 1:
         is_sorted = bool((np.diff(values) >= 0).all())
         is_symmetric = distinct[0] == -distinct[-1]
-        if is_beside_codes and tensor.numel in _CODEBOOK_SIZES and (is_sorted or is_symmetric):
+        has_a_tables_size = tensor.numel == 256 or (is_beside_codes and tensor.numel == 16)
+        if has_a_tables_size and (is_sorted or (is_beside_codes and is_symmetric)):
             return "table"
         return "sorted" if is_sorted else None
     matrices: tuple[Pattern, ...] = ("upper", "lower", "symmetric")

@@ -33,7 +33,7 @@ class ExampleGenerator:
 
     def learn(self, ask: Ask) -> tuple[str, ...]:
         if self._learned is None:
-            self._learned = tuple(dict.fromkeys(self._learn(ask)))
+            self._learned = tuple(self._learn(ask))
         return self._learned
 
     def _learn(self, ask: Ask) -> Iterator[str]:
@@ -43,7 +43,10 @@ class ExampleGenerator:
             if example.has_values and any(own.admits(example.args) for own, *_ in families):
                 continue
             families.append(learning.learn(example, questions, self.words) or [example])
-            yield from sentences(families[-1])
+        for number, family in enumerate(families, 1):
+            if len(families) > 1:
+                yield f"From example {number} of {len(families)} that differ in kind:"
+            yield from sentences(family)
         if questions.ran_out_of_time:
             yield "The op is slow, so not all of that was tried, and the rest was held fixed."
         self._families = families

@@ -43,7 +43,20 @@ _MOST_WORK, _MOST_LONG_ELEMENTS = 1 << 21, 1 << 17
 
 def learn_relations(template: Template, questions: Questions, start: Sizes) -> Relations:
     """`start` has small sizes that the op takes."""
+    if questions.is_reference:
+        start = _with_whole_blocks(template, questions, start)
     return _Search(template, questions, start).run()
+
+
+def _with_whole_blocks(template: Template, questions: Questions, sizes: Sizes) -> Sizes:
+    """Fill a last block that is partly filled, so that the size shows as a product."""
+    for block in (sizes[slot] for slot in template.options if names_a_block(slot[0])):
+        for size in sorted({n for n in sizes.values() if 0 < block < n and n % block}):
+            count = -(-size // block)
+            whole = {slot: count * block if n == size else n for slot, n in sizes.items()}
+            if count in sizes.values() and questions.accepts(template, whole):
+                sizes = whole
+    return sizes
 
 
 def _subsets(slots: Slots) -> Iterator[Slots]:
@@ -283,6 +296,8 @@ def measure_sizes(template: Template, questions: Questions) -> Template:
     relations, usual = template.relations, questions.distinct_values(template)
     has_structure = any(role.kind not in ("data", "indices") for role in template.roles.values())
 
+    limits = {each for role in template.roles.values() for each in role.sizes}
+
     def sizes_with(at: int, value: int, others: Sequence[int]) -> Sizes:
         return relations.at([*others[:at], value, *others[at + 1 :]])
 
@@ -298,7 +313,7 @@ def measure_sizes(template: Template, questions: Questions) -> Template:
         lengths = () if is_option else _LENGTHS
         longest = [LONGEST_WIDE, *itertools.takewhile(lambda n: is_affordable(at, n), lengths)][-1]  # noqa: B023
         is_counted = is_option or set(size.slots).isdisjoint(template.options)
-        may_be_zero = is_counted and not has_structure
+        may_be_zero = is_counted and not has_structure and limits.isdisjoint(size.slots)
         may_be_zero = may_be_zero and questions.accepts(template, sizes_with(at, 0, usual))
         free.append(dataclasses.replace(size, may_be_zero=may_be_zero, longest=longest))
     return template.changed(relations=dataclasses.replace(relations, free=tuple(free)))
