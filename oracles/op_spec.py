@@ -117,6 +117,11 @@ class OpSpec:
         return self.stand_in is None
 
     @property
+    def runs_users_reference(self) -> bool:
+        """Whether its eager path is a reference that the user wrote."""
+        return self.stand_in is not None and self.stand_in.is_users
+
+    @property
     def needs_library(self) -> bool:
         """Whether only a library's op of this name gives anything to test."""
         return self.stand_in is not None and self.stand_in.yields_to_namesake

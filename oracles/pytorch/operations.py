@@ -72,10 +72,10 @@ def terms_of(
 ) -> int:
     """An overestimate of the longest sum behind an element."""
     if operation.is_pointwise or not operands:
-        return 1
+        return 0
     if operation.name == "convolution":
         weight = operands[1]
-        return weight.numel() // max(min(weight.shape[:2]), 1)
+        return weight.numel() // max(min(weight.shape[:2]), 1) + 1
     longest = max(max(each.shape, default=1) for each in operands)
     fewest = min((each.numel() for each in results if each.numel()), default=math.inf)
     return max(longest, int(max(each.numel() for each in operands) / fewest))

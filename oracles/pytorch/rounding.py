@@ -93,7 +93,7 @@ class WithErrors(InFloat64):
         self._known[tensor.untyped_storage()] = _Precision(error, is_exact, is_from_inputs=True)
 
     def _sum_error(self, terms: int) -> float:
-        return self._arithmetic.accumulator_eps * terms / 4 if terms > 1 else 0.0
+        return self._arithmetic.accumulator_eps * (terms + 2) / 4 if terms else 0.0
 
     def has_seen(self, result: torch.Tensor) -> bool:
         """Whether the result was computed in torch's operations, and not in numpy's or Python's."""
@@ -152,7 +152,7 @@ class WithErrors(InFloat64):
 
     def _randomize_undefined_casts(self, source: torch.Tensor, result: torch.Tensor) -> None:
         if not (
-            result.is_float_tensoring_point() or result.is_complex() or result.dtype == torch.bool
+            result.is_floating_point() or result.is_complex() or result.dtype == torch.bool
         ):
             limits = torch.iinfo(result.dtype)
             is_held = (source > limits.min - 1.0) & (source < limits.max + 1.0)
@@ -164,7 +164,7 @@ class WithErrors(InFloat64):
         operands = floats_of(args)
         destination: Any = kwargs.get("out", args[0]) if operation.writes else object()
         if operation.is_pointwise and not precision.is_exact:
-            terms, plain = 1, None
+            terms, plain = 0, None
         else:  # The shapes of its results show how long its sums are.
             plain = op(*_copied(args, destination), **_copied(kwargs, destination))
             terms = operations.terms_of(operation, operands, tensors_of(plain))

@@ -38,11 +38,20 @@ class Simulation:
         try:
             result, written = self._effects((args, kwargs))
         except Exception:
+            if self._arithmetic.seed is not None and self._takes_float64((args, kwargs)):
+                raise  # The errors have led it astray, as when they move an index out of range.
             self._is_wide = False
             result, written = self._effects((args, kwargs))
         for given, values in written:
             given.copy_(values)
         return result
+
+    def _takes_float64(self, arguments: Any) -> bool:
+        try:
+            self._call(arguments, self._plain, lambda *_: None)
+        except Exception:
+            return False
+        return True
 
     def _effects(self, arguments: Any) -> _Effects:
         if (seed := self._arithmetic.seed) is None:
