@@ -102,6 +102,14 @@ def test_a_matrix_and_its_bias_get_a_size_of_their_own():
     assert any(c["bias"].numel not in c["x"].shape and c["x"].ndim == 3 for c in calls)
 
 
+def test_a_count_gets_a_size_that_it_divides():
+    def eager(x, num_heads):
+        return x.unflatten(-1, (num_heads, -1)).sum(-1)
+
+    calls = calls_of(families_of("t::f(Tensor x, int num_heads) -> Tensor", eager))
+    assert {call["x"].shape[-1] % 2 for call in calls if call["num_heads"] == 2} == {0}
+
+
 def test_what_only_the_fake_refuses_is_not_drawn_or_shrunk_to():
     def fake(x, y, block):
         torch._check(block in (32, 64))

@@ -101,7 +101,7 @@ _SHAPES_BY_ROLE: dict[str, tuple[Dims, ...]] = {
     "levels": ((256,), (16,)),
     "regions": (("other", 4), ("other", 5)),
 }
-_PLAIN_INTEGERS = (2, 1, 3, 4, 8)
+_PLAIN_INTEGERS = (1, 2, 3, 4, 8)
 _INTEGERS: dict[names.Purpose | None, tuple[int, ...]] = {
     "axis": (-1, 0, 1, 2),
     "block": (32, 64, 16, 8, 4, 128, 256),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from opwitness.fuzz.ops.inferred.guessing import names
 from opwitness.fuzz.ops.inferred.guessing.choices import (
     MATRICES,
     RANK,
@@ -64,3 +65,6 @@ def _wanted(
     for key in _shape_choices(schema):
         if key not in family.unchecked and family.sketch[key] is not None:
             yield from ((key, dims) for dims in MATRICES if dims in choices[key].possible)
+    for parameter in schema.parameters:  # A number of heads or of groups must divide some size.
+        if names.purpose_of(parameter.name) == "count" and 2 in choices[parameter.name].usual:
+            yield parameter.name, 2
