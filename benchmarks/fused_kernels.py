@@ -32,7 +32,9 @@ def verdict(file: Path, seconds: float, seed: int) -> tuple[bool, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="patterns such as 'first/wrong/*'", default=["*/*/*"])
+    parser.add_argument(
+        "names", nargs="*", help="patterns such as 'first/wrong/*'", default=["*/*/*"]
+    )
     parser.add_argument("--time", type=float, default=20)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--verbose", action="store_true", help="also show expected verdicts")

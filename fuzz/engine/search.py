@@ -47,7 +47,7 @@ def search(
 ) -> ChunkResult:
     """Run a chunk. `recent` holds the op's latest calls in these processes, and is updated."""
     recent = deque(maxlen=0) if recent is None else recent
-    op.learn(runner.answer)
+    op.learn(runner)
     return _Search(runner, op, chunk, space or runner.target.space, recent).run()
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
@@ -17,8 +18,14 @@ from opwitness.oracles.op_spec import OpSpec, Rule
 
 # Takes a call and a kernel's outputs, and names a mistake that would give just those outputs.
 Diagnosis = Callable[[Args, Sequence[Tensor]], str | None]
-# What eager does with a call, in a process where it may crash.
-Ask = Callable[[OpSpec, Args], Outcome]
+
+
+class Oracle(Protocol):
+    """Runs single calls, in processes where they may crash."""
+
+    def answer(self, op: OpSpec, args: Args) -> Outcome: ...
+
+    def declines(self, op: OpSpec, args: Args) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -65,8 +72,8 @@ class Op:
     may_break_rules: bool = False  # `draw` does not know the rules, so every payload is checked.
     # Gives simpler calls of the kind that `draw` makes, where the shrinker could not guess them.
     simpler_calls: Callable[[Args], Iterator[Args]] = lambda _: iter(())
-    # Asks eager about the op's examples, once, and says what that showed. It improves `draw`.
-    learn: Callable[[Ask], tuple[str, ...]] = lambda _: ()
+    # Runs calls like the op's examples, once, and says what that showed. It improves `draw`.
+    learn: Callable[[Oracle], tuple[str, ...]] = lambda _: ()
 
     @property
     def schema(self) -> Schema:

@@ -146,7 +146,6 @@ def as_described(
         is_planned_from_fake=case.plan.source == FAKE.name,
     )
     own = target.adopt(op.spec)
-    stand_in = own.stand_in
     return Finding(
         replace(description.signature, symptom=symptom, is_recorded=False),
         case,
@@ -165,7 +164,7 @@ def as_described(
         causes=causes,
         contract=own.contract,
         under_test=target.tests(op.name, symptom.path),
-        in_reference=bool(stand_in and stand_in.is_users and path_of(symptom).is_baseline),
+        in_reference=own.runs_users_reference and path_of(symptom).is_baseline,
     )
 
 

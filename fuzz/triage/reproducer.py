@@ -39,7 +39,7 @@ class Reproducer:
         tries: int = 1,
     ) -> None:
         self.runner, self.op, self.kind = runner, op, kind_of(problem.symptom)
-        op.learn(runner.answer)
+        op.learn(runner)
         self.effort = runner.effort_for(case, problem.symptom.path)
         self.budget = ShrinkBudget(deadline, self.effort, self._program_of)
         self.shrinker = Shrinker(op, case, problem, self._simplest_failing, self.budget)

@@ -87,7 +87,7 @@ def _with_other_values(reproducer: Reproducer, witness: Failure) -> list[Failure
 
 def _without_signs(tensor: Tensor) -> Tensor:
     values = tensor.parts.numbers()
-    if values.dtype.kind == "i":  # The least integer has no negation.
+    if tensor.flat.dtype.kind == "i":  # The least integer has no negation.
         values = np.maximum(values, -np.iinfo(tensor.flat.dtype).max)
     return tensor.with_parts(np.abs(values))
 

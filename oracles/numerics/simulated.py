@@ -33,14 +33,13 @@ class Arithmetic(msgspec.Struct, frozen=True):
     """Asks for every operation of a function to be done in float64, whatever it casts to."""
 
     dtypes: tuple[str, ...]  # Of the call's tensors, before they were widened.
-    widest: str = "float64"  # No value is taken to be more precise than this.
     seed: int | None = None  # If set, each operation also errs at random, as rounding would.
     accumulator_eps: float = 0.0
 
 
 def moderate_limit(dtype: str) -> float:
-    """The magnitude past which a long sum of squares may overflow. Its inverse may underflow."""
-    return float(np.sqrt(accumulator_of(dtype).largest)) / 256
+    """The input past which a sum of products of three may overflow. Its inverse may underflow."""
+    return 2.0**330 if dtype == "float64" else 2.0**40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,11 +50,9 @@ class Simulated(Conditioned):
     moves_integers: ClassVar[bool] = True
     takes_nan_for_infinity: ClassVar[bool] = True
 
-    widest: str = "float64"  # A float64 call is held only to this dtype's precision.
-
     def reference_call(self, args: Args) -> Args:
         dtypes = tuple(tensor.dtype for _, tensor in tensors_in(args))
-        return widened(args) | {ARITHMETIC: Arithmetic(dtypes, self.widest)}
+        return widened(args) | {ARITHMETIC: Arithmetic(dtypes)}
 
     def bound(self, sensitivity: Sensitivity, effort: int) -> Array | float:
         exact = sensitivity.exact.astype(np.float64)
@@ -65,7 +62,7 @@ class Simulated(Conditioned):
             # An index that moves by more than 1 is at a tie, which other indices may share.
             moved = np.maximum(spread, own_error)
             return np.where(moved > 1, np.inf, moved)
-        dtype = self._held_to(sensitivity.dtype)
+        dtype = sensitivity.dtype
         out, inner = float_limits(dtype), accumulator_of(dtype)
         relative = max(_FINAL_ULPS * out.eps, _FINAL_ACCUMULATOR_ULPS * inner.eps)
         bound = relative * finite_size(exact) + out.smallest + inner.smallest_normal
@@ -74,6 +71,8 @@ class Simulated(Conditioned):
             bound[np.isnan(exact) & ~_follows_a_nan(sensitivity)] = np.inf
         if np.isinf(exact).any() and _has_huge_input(sensitivity.args, dtype):
             bound[np.isinf(exact)] = np.inf  # Even float64 may have overflowed on the way.
+        if _has_no_terms_for_a_nan(sensitivity.args):
+            bound[:] = np.inf
         if sensitivity.references_own is not None:
             # A reference is not under test, so only a gross error in it is worth a word.
             bound = np.maximum(bound, _GROSS * np.maximum(finite_size(exact), 1))
@@ -86,14 +85,10 @@ class Simulated(Conditioned):
         return np.inf
 
     def first_runs(self, args: Args, dtype: str) -> list[Args]:
-        return [_with_errors(args, 0, accumulator_of(self._held_to(dtype)).eps)]
-
-    def _held_to(self, dtype: str) -> str:
-        return self.widest if dtype == "float64" else dtype
+        return [_with_errors(args, 0, accumulator_of(dtype).eps)]
 
     def _spread(self, sensitivity: Sensitivity, exact: Array, tries: int) -> Array:
-        least = accumulator_of(self._held_to(sensitivity.dtype)).eps
-        spread, eps = np.zeros(exact.size), max(sensitivity.accumulator.eps, least)
+        spread, eps = np.zeros(exact.size), sensitivity.accumulator.eps
         has_vanished = np.zeros(exact.size, bool)
         for seed in range(tries):
             result = sensitivity.rerun(_with_errors(sensitivity.args, seed, eps))
@@ -117,6 +112,14 @@ class Simulated(Conditioned):
 def _has_huge_input(args: Args, dtype: str) -> bool:
     sizes = (finite_size(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
     return any(each.max(initial=0) > moderate_limit(dtype) for each in sizes)
+
+
+def _has_no_terms_for_a_nan(args: Args) -> bool:
+    """Whether a sum may be empty, and so 0, or else be scaled afterwards by what is not finite."""
+    given = [tensor for _, tensor in tensors_in(args)]
+    return not all(each.numel for each in given) and not all(
+        np.isfinite(each.numbers()).all() for each in given
+    )
 
 
 def _with_errors(args: Args, seed: int, accumulator_eps: float) -> Args:

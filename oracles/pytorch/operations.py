@@ -24,6 +24,8 @@ _STEPS = frozenset(
     """ceil floor floor_divide fmod frac hardshrink heaviside lift_fresh remainder round sgn sign
     sort threshold topk trunc""".split()  # noqa: SIM905
 )
+# As in `2 * sigmoid(2 * x) - 1`, `log(1 + exp(x))` and `exp(x) - 1`.
+_BY_WAY_OF_ONE = frozenset({"tanh", "sigmoid", "softplus", "log_sigmoid_forward", "elu", "celu"})
 _SUMS = frozenset({"add", "sub", "rsub"})
 _EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "cosh", "sinh", "pow"})
 
@@ -93,7 +95,9 @@ def cancelled_terms(
         return (operands[0].abs() * scales * weight).nan_to_num(0, 0, 0)
     if operation.name == "_log_softmax":  # As `x - logsumexp(x)`.
         return (operands[0] - result).abs().nan_to_num(0, 0, 0) + 1
-    if operation.name == "gelu":  # As `x * (1 + erf(...)) / 2`.
+    if operation.name in _BY_WAY_OF_ONE:
+        return torch.ones(())
+    if operation.name in ("gelu", "silu", "mish"):  # As `x * (1 + tanh(...)) / 2`.
         return operands[0].abs().nan_to_num(0, 0, 0)
     if operation.name == "binary_cross_entropy_with_logits":  # As `softplus(x) - x * target`.
         sizes = operands[0].abs().nan_to_num(0, 0, 0)

@@ -56,7 +56,7 @@ class WithErrors(InFloat64):
         self._sign = -1 if seed % 2 else 1
         self._known: WeakKeyDictionary[object, _Precision] = WeakKeyDictionary()
         is_double = {"float64"} == set(arithmetic.dtypes) & set(FLOATS)
-        self._widest = arithmetic.widest if is_double else "float32"
+        self._widest = "float64" if is_double else "float32"
         self._limits = float_limits(self._widest)
 
     def _error_of(self, dtype: str) -> float:
@@ -138,7 +138,10 @@ class WithErrors(InFloat64):
     ) -> tuple[Any, _Precision]:
         """The result of an operation that does not round."""
         if operations.leaves_ties_open(operation, kwargs) and is_float_tensor(args[0]):
-            moved = self._moved(args[0], self._limits.eps)
+            largest = self._limits.largest / 2  # Torch ranks a NaN above every number.
+            moved = self._moved(
+                args[0].nan_to_num(largest, largest / 2, -largest), self._limits.eps
+            )
             args = (self._add_error(moved, self._limits.smallest_normal), *args[1:])
         result = op(*args, **kwargs)
         if is_float_tensor(result):
@@ -151,9 +154,7 @@ class WithErrors(InFloat64):
         return result, precision
 
     def _randomize_undefined_casts(self, source: torch.Tensor, result: torch.Tensor) -> None:
-        if not (
-            result.is_floating_point() or result.is_complex() or result.dtype == torch.bool
-        ):
+        if not (result.is_floating_point() or result.is_complex() or result.dtype == torch.bool):
             limits = torch.iinfo(result.dtype)
             is_held = (source > limits.min - 1.0) & (source < limits.max + 1.0)
             result.copy_(result.where(is_held, (self._noise(result).abs() * 127).to(result.dtype)))
@@ -186,7 +187,7 @@ class WithErrors(InFloat64):
 
         result = op(*mapped(args, with_error), **kwargs)
         if results := floats_of(result):
-            self._round(operation, args, results, precision.error, error)
+            self._round(operation, args, results, error)
         return result, _Precision(precision.error, False, 0.0, precision.is_from_inputs)
 
     def _round(
@@ -194,7 +195,6 @@ class WithErrors(InFloat64):
         operation: Operation,
         args: Any,
         results: list[torch.Tensor],
-        unit: float,
         error: float,
     ) -> None:
         result, *others = results
@@ -202,12 +202,14 @@ class WithErrors(InFloat64):
         cancelled = operations.cancelled_terms(operation, floats_of(args), results)
         for each in others:
             each.copy_(self._moved(each, error))
-        moved.masked_fill_(sizes < self._limits.smallest_normal, 0)
+        # Another order of the arithmetic may pass through values that are far larger or smaller.
+        limit = 256 * moderate_limit(self._widest) ** 2
+        moved.masked_fill_(sizes < 1 / limit, 0)
         if cancelled is not None:
-            moved = self._add_error(moved, unit * cancelled)
+            moved = self._add_error(moved, self._error_of(self._widest) * cancelled)
         # A huge constant is a mask, and so is what it is added to.
         if not operation.is_sum and max(_numbers(args), default=0) < moderate_limit("float32"):
-            overflows = sizes > self._limits.largest / 256
+            overflows = sizes > limit
             if not operation.is_exponential:
                 overflows &= sizes != math.inf
             moved.masked_fill_(overflows, math.nan)

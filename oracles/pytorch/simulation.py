@@ -18,6 +18,8 @@ from opwitness.oracles.pytorch.widening import (
     is_float_tensor,
 )
 
+_MOST_LIKELY_TERMS = 2048
+
 # What a call returned, and each argument that it wrote, with the new values.
 _Effects = tuple[Any, list[tuple[torch.Tensor, torch.Tensor]]]
 
@@ -61,8 +63,8 @@ class Simulation:
             result, written = self._call(arguments, errors, errors.take_input)
             if all(map(errors.has_seen, tensors_of(result))):
                 return mapped(result, errors.as_result), written
-        # Its operations cannot be seen, so it counts as one, with a sum over its largest input.
-        terms = max((each.numel() for each in tensors_of(arguments)), default=0) + 1
+        # Its operations cannot be seen, so it counts as one, whose sums follow from its shapes.
+        terms = _likely_terms(arguments, self._call(arguments, self._plain, lambda *_: None)[0])
         result, written = self._call(
             arguments, self._plain, partial(errors.take_input, terms=terms)
         )
@@ -89,3 +91,12 @@ class Simulation:
         return mapped(
             result, lambda each: each.double() if is_float_tensor(each) else each
         ), written
+
+
+def _likely_terms(arguments: Any, result: Any) -> int:
+    """The inputs for each result, or else a row's length, as far as that leaves a useful bound."""
+    given = tensors_of(arguments)
+    largest = max((each.numel() for each in given), default=1)
+    fewest = min((each.numel() for each in tensors_of(result) if each.numel()), default=largest)
+    longest = max((size for each in given for size in each.shape), default=1)
+    return max(largest // max(fewest, 1), min(longest, _MOST_LIKELY_TERMS), 1)

@@ -6,7 +6,7 @@ from opwitness.errors import listing
 from opwitness.model.finding import Finding
 from opwitness.model.run import Run
 from opwitness.model.tally import Tally
-from opwitness.reports import words
+from opwitness.reports import contracts, words
 from opwitness.reports.formats.terminal import group_lines
 from opwitness.reports.repro.python_literals import Literals
 
@@ -28,7 +28,7 @@ def summary(run: Run) -> str:
     ((op, tally),) = run.ops.items()
     cases = words.cases_and_structures([tally])
     lines = [f"{op}: {cases} in {run.seconds:.1f} s with seed {run.seed}.{words.caveats(run)}"]
-    lines += [*_declined(tally), *words.learned_lines(run)]
+    lines += [*_declined(tally), *words.learned_lines(run), *contracts.summary_lines(run)]
     for group in words.grouped(entry for entry in run.findings if entry.in_reference):
         lines += ["The reference itself has a defect:", *map(str, group_lines(group, None))]
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ def ask(op_spec, args):
 
 def learned(reference, *example):
     op = declaration(reference, reference, examples=[example]).record
-    return op, " ".join(op.learn(ask))
+    return op, " ".join(op.learn(SimpleNamespace(answer=ask, declines=lambda *_: False)))
 
 
 def attention(q, k, v, mask):

@@ -147,6 +147,6 @@ def test_one_size_of_a_declared_call_may_be_long():
     source, longs = random.Random(0), Counter()
     for long in (True, False):
         for _ in range(500):
-            drawer = Drawer(RandomDraw(source, 1))
+            drawer = Drawer(RandomDraw(source, 1), [])
             longs[long, sum(drawer.size(long=long) > 130 for _ in range(3))] += 1
     assert set(longs) == {(True, 0), (True, 1), (False, 0)}

@@ -1,11 +1,9 @@
 """Declares a plain function or a module as a kernel, given its reference and some calls."""
 
 import contextlib
-import dis
 import itertools
 import random
 import re
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +15,7 @@ from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.declared import scaling, signatures
 from opwitness.fuzz.ops.declared.calls import Calls, run_calls
+from opwitness.fuzz.ops.declared.declining import call_kernel, outline_of
 from opwitness.fuzz.ops.declared.records import declared_record
 from opwitness.fuzz.ops.declared.signatures import Behaviour, Example
 from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
@@ -24,7 +23,6 @@ from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import parse_supported
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.op_spec import Function
-from opwitness.oracles.pytorch.nested import tensors_of
 
 _DRAWS_FOR_TYPES, _DRAWS_TO_RUN = 40, 8
 
@@ -62,20 +60,19 @@ def declaration(
     except UnholdableError as error:
         raise OpwitnessError(f"an example of {schema.op}: {error}") from None
     parse_supported(supports, schema.op).check_names(schema)
-    dtypes = {tensor.dtype for each in bound for tensor in tensors_of(each.values)}
     record = declared_record(
         schema,
         reference,
         calls and partial(_with_defaults, calls, kernel, reference, bound[0]),
         held,
         contract,
-        tolerance=Simulated(widest="float64" if torch.float64 in dtypes else "float32"),
+        tolerance=Simulated(),
+        takes_float64=False,  # Most kernels compute in float32, and were never meant for it.
         eager_decides=True,
         leaves_strides_open=True,
     )
-    # With `calls`, every rank and dtype that is drawn is one that the user has asked for.
-    usual = None if calls else [tensors_of(each.values) for each, _ in ran]
-    return Declaration(record, partial(_call_kernel, kernel, usual), f"{supports} legal")
+    outlines = None if calls else [outline_of(each.values.values()) for each, _ in ran]
+    return Declaration(record, partial(call_kernel, kernel, outlines), f"{supports} legal")
 
 
 @contextlib.contextmanager
@@ -141,44 +138,3 @@ def _run_drawn(reference: Function, drawn: Sequence[Example]) -> list[Behaviour]
     if drawn and not behaviours:
         signatures.behaviour_or_error(reference, drawn[0], "the calls that `calls` draws")
     return behaviours
-
-
-def _call_kernel(
-    kernel: Function,
-    examples: Sequence[Sequence[torch.Tensor]] | None,
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """Call the kernel. It may decline what only the reference, and no example, says is legal."""
-    given = tensors_of((args, kwargs))
-    try:
-        with torch.no_grad():
-            return kernel(*args, **kwargs)
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        alike = [each for each in examples or () if _kinds(each) == _kinds(given)]
-        is_of_a_new_kind = examples is not None and not alike
-        is_unusual = not all(each.is_contiguous() for each in given) or (
-            bool(alike) and not any(_keeps_ties(each, given) for each in alike)
-        )
-        if is_of_a_new_kind or (is_unusual and _is_deliberate(error)):
-            raise NotImplementedError(str(error)) from error
-        raise
-
-
-def _kinds(tensors: Sequence[torch.Tensor]) -> list[object]:
-    return [(each.dtype, each.ndim) for each in tensors]
-
-
-def _keeps_ties(example: Sequence[torch.Tensor], given: Sequence[torch.Tensor]) -> bool:
-    """Whether the sizes that are equal in the example are equal in this call too."""
-    old, new = ([size for tensor in each for size in tensor.shape] for each in (example, given))
-    return len(set(zip(old, new, strict=True))) == len(set(old))
-
-
-def _is_deliberate(error: Exception) -> bool:
-    """Whether it comes of an `assert` or a `raise`, and not of an operation that failed."""
-    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from opwitness.fuzz.generation.draw import Draw
-from opwitness.fuzz.generation.op import Ask, Trait
+from opwitness.fuzz.generation.op import Oracle, Trait
 from opwitness.fuzz.ops.inferred import learning
+from opwitness.fuzz.ops.inferred.learning.options import Hints
 from opwitness.fuzz.ops.inferred.learning.questions import Questions
 from opwitness.fuzz.ops.inferred.learning.summary import sentences
 from opwitness.fuzz.ops.inferred.sizes import names_a_block
@@ -19,11 +20,8 @@ _OTHER_RANK_SHARE = 0.3
 class ExampleGenerator:
     """Until `learn` is called, it varies only what the examples themselves suggest."""
 
-    def __init__(
-        self, op_spec: OpSpec, examples: Sequence[Template], words: Sequence[str] = ()
-    ) -> None:
-        """`words` are strings that an option may take."""
-        self._op_spec, self.examples, self.words = op_spec, examples, words
+    def __init__(self, op_spec: OpSpec, examples: Sequence[Template], hints: Hints) -> None:
+        self._op_spec, self.examples, self.hints = op_spec, examples, hints
         self._families = [[each] for each in examples]  # Each example, and its other ranks.
         self._learned: tuple[str, ...] | None = None
 
@@ -31,18 +29,18 @@ class ExampleGenerator:
         own, *others = draw.pick(self._families)
         return (draw.pick(others) if others and draw.chance(_OTHER_RANK_SHARE) else own).vary(draw)
 
-    def learn(self, ask: Ask) -> tuple[str, ...]:
+    def learn(self, oracle: Oracle) -> tuple[str, ...]:
         if self._learned is None:
-            self._learned = tuple(self._learn(ask))
+            self._learned = tuple(self._learn(oracle))
         return self._learned
 
-    def _learn(self, ask: Ask) -> Iterator[str]:
-        questions = Questions(self._op_spec, ask, is_reference=bool(self._op_spec.stand_in))
+    def _learn(self, oracle: Oracle) -> Iterator[str]:
+        questions = Questions(self._op_spec, oracle)
         families: list[list[Template]] = []
         for example in self.examples:
             if example.has_values and any(own.admits(example.args) for own, *_ in families):
                 continue
-            families.append(learning.learn(example, questions, self.words) or [example])
+            families.append(learning.learn(example, questions, self.hints) or [example])
         for number, family in enumerate(families, 1):
             if len(families) > 1:
                 yield f"From example {number} of {len(families)} that differ in kind:"

@@ -13,6 +13,7 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.fuzz.ops.inferred.examples import ExampleGenerator
 from opwitness.fuzz.ops.inferred.guesses import GuessingGenerator
+from opwitness.fuzz.ops.inferred.learning.options import Hints
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.model.schema import NAMED_VALUES, Schema
@@ -25,6 +26,7 @@ _TYPES = ("Tensor", "int", "SymInt", "float", "bool", "Scalar", "str", "ScalarTy
 # In elements. One such convolution under ASan takes a quarter of a minute.
 _LARGEST_SEED_CALL = 1 << 20
 _TRIES_TO_VARY = 3
+_NO_HINTS = Hints()
 
 
 def described_schema(name: str) -> Schema:
@@ -75,17 +77,16 @@ def _keeps_roles(schema: Schema, args: Args) -> Callable[[Args], bool]:
 
 
 def with_examples(
-    op: Op, templates: Sequence[Template], words: Sequence[str] = (), *, learns: bool = True
+    op: Op, templates: Sequence[Template], hints: Hints = _NO_HINTS, *, learns: bool = True
 ) -> Op:
     """Draw from examples: in place of guessing, or half the time if the op has a generator.
 
-    An op with no rules of ours is asked what may vary in them, if it `learns`. `words` are strings
-    that its options may take.
+    An op with no rules of ours is asked what may vary in them, if it `learns`.
     """
     if isinstance(op.draw, ExampleGenerator):
-        templates, words = [*op.draw.examples, *templates], [*op.draw.words, *words]
+        templates, hints = [*op.draw.examples, *templates], op.draw.hints
     by_size = sorted(templates, key=lambda each: each.elements)
-    examples = ExampleGenerator(op.spec, by_size, words)
+    examples = ExampleGenerator(op.spec, by_size, hints)
     seed_calls = tuple(each.as_it_was for each in by_size if each.elements <= _LARGEST_SEED_CALL)
     is_alone = isinstance(op.draw, GuessingGenerator | ExampleGenerator)
     varied = dataclasses.replace(
@@ -109,7 +110,7 @@ def with_examples(
             examples.simpler_calls(args), op.simpler_calls(args)
         ),
         learn=examples.learn if learns else op.learn,
-        traits=examples.traits if is_alone and op.spec.stand_in else op.traits,
+        traits=examples.traits if is_alone and op.spec.runs_users_reference else op.traits,
     )
 
 

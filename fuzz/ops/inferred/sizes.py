@@ -1,7 +1,9 @@
 """The sizes of a call, and how they follow from a few that are free."""
 
+import itertools
 import math
 import re
+import string
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +17,6 @@ Slot = tuple[str, int]
 Sizes = Mapping[Slot, int]
 
 TOTAL = -1  # In place of a dimension: what a tensor of offsets or lengths adds up to.
-_LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
 def names_dims(name: str) -> bool:
@@ -53,6 +54,22 @@ def with_option_sizes(args: Args, sizes: Sizes) -> Args:
 
 
 @dataclass(frozen=True)
+class Taken:
+    """The values of a free size that the kernel does not decline: a range, or else a list."""
+
+    step: int = 1
+    least: int = 1
+    most: int | None = None
+    only: tuple[int, ...] = ()
+
+    def near(self, value: int) -> int:
+        if self.only:
+            return self.only[value % len(self.only)]
+        value = max(math.ceil(value / self.step) * self.step, self.least)
+        return min(value, self.most or value)
+
+
+@dataclass(frozen=True)
 class FreeSize:
     """A number `n` that can be chosen. Some slots grow by `n - 1`, and others are multiplied."""
 
@@ -60,6 +77,7 @@ class FreeSize:
     scales: tuple[Slot, ...] = ()  # A slot is listed twice for a square.
     may_be_zero: bool = True
     longest: int | None = None  # The most that is affordable, where that has been measured.
+    taken: Taken | None = None
 
     @property
     def slots(self) -> tuple[Slot, ...]:
@@ -140,12 +158,16 @@ class Relations:
             tuple(filter(None, map(some, self.ragged))),
         )
 
+    @cached_property
+    def named(self) -> list[tuple[str, FreeSize]]:
+        """The free sizes, with letters that follow the order of the slots."""
+        order = dict.fromkeys(at for uses in self._uses.values() for at in uses)
+        return list(zip(itertools.cycle(string.ascii_lowercase), (self.free[at] for at in order)))
+
     def formula(self, slot: Slot) -> str:
-        """As in `2*a*b` or `a+1`. The letters follow the order of the slots."""
-        order = list(dict.fromkeys(at for uses in self._uses.values() for at in uses))
-        names = {at: _LETTERS[rank % len(_LETTERS)] for rank, at in enumerate(order)}
-        adding = [names[at] for at in order if slot in self.free[at].adds]
-        factors = [names[at] for at in order for each in self.free[at].scales if each == slot]
+        """As in `2*a*b` or `a+1`."""
+        adding = [name for name, size in self.named if slot in size.adds]
+        factors = [name for name, size in self.named for each in size.scales if each == slot]
         constant = self.base[slot] - len(adding)
         first = (
             "+".join(adding) + (f"{constant:+}" if constant else "") if adding else str(constant)

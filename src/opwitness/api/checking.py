@@ -12,6 +12,7 @@ from opwitness.api.conformance import ConformanceError, torch_call
 from opwitness.api.declaring import Function, require_no_gradients
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.campaign import Campaign
+from opwitness.fuzz.engine.contracts import contract_entries
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.scheduler import Budget
 from opwitness.fuzz.ops.declared.calls import Calls
@@ -119,8 +120,9 @@ def _search(declared: Declaration, seconds: float, seed: int) -> tuple[Run, list
     executor = PythonExecutor.of_function(op.name, declared.kernel, imports, declared.supports)
     target, findings = Target("python", executor, user_code=imports), dict[str, Finding]()
     run = Run(target=target.name, seed=seed, ops={}, findings=[], complete=True)
+    run.contracts = contract_entries(target, [op])
     with Runner(target, _SECONDS_FOR_A_CALL) as runner:
-        run.learned = {op.name: learned} if (learned := op.learn(runner.answer)) else {}
+        run.learned = {op.name: learned} if (learned := op.learn(runner)) else {}
         campaign = Campaign(WorkerContext(runner, {op.name: op}), Budget(seed, seconds))
         with contextlib.closing(campaign.run()) as events:
             for event in events:

@@ -29,7 +29,7 @@ from opwitness.model.paths import PATHS
 from opwitness.model.problem import Problem, Verdict
 from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
-from opwitness.model.supported import SupportedInputs, parse_supported
+from opwitness.model.supported import parse_supported
 from opwitness.model.tensor import Spec
 from opwitness.oracles.confirmation import confirm
 from opwitness.oracles.loading.imports import Imports
@@ -71,9 +71,7 @@ def cases(op: object, *, supports: str = "", illegal: bool = False) -> st.Search
     record = find_or_infer(name_of(op))
     given = parse_supported(supports, record.name)
     given.check_names(record.schema)
-    supported = SupportedInputs(
-        given.dtypes, given.named, given.layouts, True, given.is_trusting or not illegal
-    )
+    supported = replace(given, is_static=True, is_trusting=given.is_trusting or not illegal)
     space = SearchSpace(supported_by_op={record.name: supported})
 
     def results_of(op_spec: OpSpec, args: Args) -> tuple[Spec, ...]:

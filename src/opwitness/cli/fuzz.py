@@ -189,7 +189,7 @@ def fuzz(
         imports=setup.imports,
         fail_on=fail_on,
         contracts=contract_entries(runner.target, ops.values()),
-        learned={name: said for name, op in ops.items() if (said := op.learn(runner.answer))},
+        learned={name: said for name, op in ops.items() if (said := op.learn(runner))},
     )
     history = None if no_history else carry_over.open_history(history_file)
     folder = RunFolder(run_folder or new_folder(), run, setting, resume=resume, history=history)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike
+from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike, is_finite
 from opwitness.fuzz.ops.inferred.roles import Role, kind_by_name
 from opwitness.fuzz.ops.inferred.sizes import TOTAL, Relations, Sizes, Slot, names_a_code
 from opwitness.fuzz.ops.inferred.template import Template
@@ -74,17 +74,13 @@ def _safe_indices(template: Template, label: str, questions: Questions) -> Role:
     if low < 0:
         return Role("indices", (max(high + 1, 1),), low, sentinel=sentinel)
     sizes = (slot for slot, size in _others(template.sizes, label).items() if size >= max(high, 2))
-    if low and _is_finite(questions.answer(_filled(template.args, label, 0))):
+    if low and is_finite(questions.answer(_filled(template.args, label, 0))):
         low = 0
     steps = np.diff(values)
     is_sorted = (
         tensor.ndim == 1 and values.size >= _LEAST_TO_TELL and steps.min() == 0 < steps.max()
     )
     return Role("indices", (*sizes, high + 1), min(low, 1), False, sentinel, bool(is_sorted))
-
-
-def _is_finite(answer: Outcome) -> bool:
-    return answer.ok and all(np.isfinite(each.numbers()).all() for each in answer.outputs)
 
 
 def _sentinel(template: Template, values: np.ndarray) -> int | None:

@@ -1,6 +1,7 @@
 """Finds which dtypes an op takes, and which other values its options may have."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike
 from opwitness.fuzz.ops.inferred.sizes import names_dims
@@ -13,17 +14,28 @@ _USUAL_WORDS = ("none", "mean", "sum")
 _NONSENSE = "?"
 
 
-def with_dtypes(template: Template, questions: Questions) -> Template:
+class Hints(NamedTuple):
+    """What is known of an op besides its answers."""
+
+    words: Sequence[str] = ()  # Strings that an option may take.
+    takes_float64: bool = True  # If not, it is drawn only where an example has it.
+    has_weights: bool = False  # Its own tensors keep their dtype, and may promote a call's.
+
+
+def with_dtypes(template: Template, questions: Questions, hints: Hints) -> Template:
     """Against a reference only the leading float dtype changes, as others are chosen on purpose."""
     call = template.at(template.relations.at(questions.distinct_values(template)))
     leading = next((dtype for dtype in template.dtypes if dtype in FLOATS), None)
 
     def works(old: str, new: str) -> bool:
         retyped = map_tensors(call, lambda _, t: t.astype(new) if t.dtype == old else t)
-        return questions.answer(template.with_dtype_options(retyped, {old: new})).ok
+        answer = questions.answer(template.with_dtype_options(retyped, {old: new}))
+        is_promoted = hints.has_weights and any(each.dtype == old for each in answer.outputs)
+        return answer.ok and not (old in FLOATS and is_promoted)
 
     dtypes = {}
-    for old, similar in template.dtypes.items():
+    for old, every in template.dtypes.items():
+        similar = [new for new in every if hints.takes_float64 or new != "float64"]
         is_fixed = questions.is_reference and old in FLOATS and old != leading
         dtypes[old] = (
             old,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opwitness.fuzz.generation.op import Ask
+from opwitness.fuzz.generation.op import Oracle
 from opwitness.fuzz.ops.inferred.sizes import Sizes, Slot, elements_at, smaller_sizes
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
@@ -23,17 +23,25 @@ _ULPS_ALIKE = 8
 class Questions:
     """Once its time is up every call counts as refused, so that what is not known stays fixed."""
 
-    def __init__(self, op_spec: OpSpec, ask: Ask, *, is_reference: bool) -> None:
-        """A reference says what is legal. An op that has none may accept what it cannot handle."""
-        self._op_spec, self._ask, self.is_reference = op_spec, ask, is_reference
+    def __init__(self, op_spec: OpSpec, oracle: Oracle) -> None:
+        self._op_spec, self._oracle = op_spec, oracle
+        # A reference says what is legal. An op that has none may accept what it cannot handle.
+        self.is_reference = op_spec.runs_users_reference
         self._deadline = time.monotonic() + _SECONDS
         self.ran_out_of_time = False
 
     def answer(self, args: Args) -> Outcome:
-        self.ran_out_of_time |= time.monotonic() > self._deadline
-        if self.ran_out_of_time or self._op_spec.broken_rule(args):
+        if self._is_late() or self._op_spec.broken_rule(args):
             return SKIPPED
-        return self._ask(self._op_spec, contiguous(args))
+        return self._oracle.answer(self._op_spec, contiguous(args))
+
+    def declines(self, args: Args) -> bool:
+        """Whether the kernel declines a call."""
+        return not self._is_late() and self._oracle.declines(self._op_spec, contiguous(args))
+
+    def _is_late(self) -> bool:
+        self.ran_out_of_time |= time.monotonic() > self._deadline
+        return self.ran_out_of_time
 
     def at(self, template: Template, sizes: Sizes) -> Outcome:
         """The answer to the example at other sizes."""
@@ -68,6 +76,11 @@ class Questions:
             if is_quick and self.accepts(template, sizes):
                 return list(values)
         return [1] * count
+
+
+def is_finite(answer: Outcome) -> bool:
+    readable = (each for each in answer.outputs if each.dtype in DTYPES)
+    return answer.ok and all(np.isfinite(each.numbers()).all() for each in readable)
 
 
 def are_alike(first: Outcome, second: Outcome) -> bool:

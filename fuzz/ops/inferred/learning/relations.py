@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.draw import LONGEST_WIDE
-from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike, moved
+from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike, is_finite, moved
 from opwitness.fuzz.ops.inferred.sizes import (
     TOTAL,
     FreeSize,
@@ -314,6 +314,6 @@ def measure_sizes(template: Template, questions: Questions) -> Template:
         longest = [LONGEST_WIDE, *itertools.takewhile(lambda n: is_affordable(at, n), lengths)][-1]  # noqa: B023
         is_counted = is_option or set(size.slots).isdisjoint(template.options)
         may_be_zero = is_counted and not has_structure and limits.isdisjoint(size.slots)
-        may_be_zero = may_be_zero and questions.accepts(template, sizes_with(at, 0, usual))
+        may_be_zero = may_be_zero and is_finite(questions.at(template, sizes_with(at, 0, usual)))
         free.append(dataclasses.replace(size, may_be_zero=may_be_zero, longest=longest))
     return template.changed(relations=dataclasses.replace(relations, free=tuple(free)))

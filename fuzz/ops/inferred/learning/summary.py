@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from opwitness.errors import listing
 from opwitness.fuzz.ops.inferred import contents
 from opwitness.fuzz.ops.inferred.roles import Role
+from opwitness.fuzz.ops.inferred.sizes import Taken
 from opwitness.fuzz.ops.inferred.template import Template
 
 _ROLES = {
@@ -36,6 +37,10 @@ def sentences(templates: Sequence[Template]) -> Iterator[str]:
         yield f"Values: {'; '.join(values)}."
     if varied := list(_varied(own)):
         yield f"Varied: {'; '.join(varied)}."
+    if limits := [
+        f"{name} {_taken(size.taken)}" for name, size in own.relations.named if size.taken
+    ]:
+        yield f"The kernel declines all but: {'; '.join(limits)}."
     if held := [*([] if others else ["the ranks"]), *_held(own)]:
         yield f"Held fixed: {'; '.join(held)}."
 
@@ -52,6 +57,13 @@ def _shapes(template: Template) -> Iterator[str]:
     for name in _sized_options(template):
         items = ", ".join(formula(slot) for slot in template.options if slot[0] == name)
         yield f"{name}=[{items}]" if isinstance(template.args[name], tuple) else f"{name}={items}"
+
+
+def _taken(taken: Taken) -> str:
+    if taken.only or taken.least == taken.most:
+        return f"among {', '.join(map(str, taken.only or [taken.least]))}"
+    ends = f"from {taken.least}" + (f" to {taken.most}" if taken.most else "")
+    return ends + (f" in steps of {taken.step}" if taken.step > 1 else "")
 
 
 def _sized_options(template: Template) -> list[str]:
