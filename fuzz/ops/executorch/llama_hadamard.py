@@ -29,8 +29,9 @@ def _calls(draw: Draw) -> Args:
 
 def _error(args: Args, size: Array, precision: Precision) -> Array:
     values, length = finite_size(args["mat"].values), args["mat"].shape[-1]
-    magnitude = values.sum(axis=-1, keepdims=True) / length**0.5
-    return np.asarray((length / 2 + 4) * precision.summed.eps * magnitude)
+    magnitude = values.sum(axis=-1, keepdims=True)
+    relative = (length / 2 + 4) * precision.summed.eps / length**0.5
+    return np.asarray(relative * magnitude + precision.overflow(magnitude))
 
 
 def _extreme_rows(args: Args, outputs: Sequence[Tensor]) -> Array:

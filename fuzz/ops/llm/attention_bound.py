@@ -44,7 +44,7 @@ def _error(given: Operands, size: Array, precision: Precision) -> Array:
     key, value = key.swapaxes(-1, -2), np.abs(value)
     is_seen = np.isfinite(given.bias)
     scores = np.where(is_seen, given.scale * (query @ key) + given.bias, -np.inf)
-    top = scores.max(axis=-1, keepdims=True, initial=-summed.largest)
+    top = scores.max(axis=-1, keepdims=True, initial=np.finfo(float).min)
 
     # The scaled queries, their products with the keys, and the masked scores may each be stored.
     products = given.scale * (np.abs(query) @ np.abs(key))
@@ -68,10 +68,12 @@ def _error(given: Operands, size: Array, precision: Precision) -> Array:
     keys = seen.sum(axis=-1, keepdims=True)
     relative = stored.eps + (_ULPS_PER_KEY * keys + 4) * summed.eps
     from_sums = relative * ((weights + gains) @ value) / least_total
-    underflow = precision.smallest * (seen @ value) + summed.smallest * keys
+    magnitude, largest = seen @ value, products.max(axis=-1, keepdims=True, initial=0)
+    underflow = precision.smallest * magnitude + summed.smallest * keys
+    overflow = precision.overflow(np.maximum(magnitude, largest / min(given.scale, 1)))
     # Whatever its weights, the result is an average of the values.
     spread = 2 * value.max(axis=-2, keepdims=True, initial=0)
-    return np.asarray(np.minimum(from_scores + from_sums, spread) + underflow)
+    return np.asarray(np.minimum(from_scores + from_sums, spread) + underflow + overflow)
 
 
 def _free(given: Operands, result: Tensor) -> Array:

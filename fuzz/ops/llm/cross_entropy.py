@@ -130,7 +130,9 @@ def _error(args: Args, size: Array, precision: Precision) -> Array:
     length = classes + (tokens if args["reduction"] else 0)
     from_sums = (2 * stored.eps + length * summed.eps) * size
     underflow = stored.smallest * (terms.is_used * (surprises + 1)).sum(axis=1)
-    return np.asarray(_reduced(args, (terms.shares * slips).sum(axis=1) + underflow) + from_sums)
+    overflow = precision.overflow(_reduced(args, (terms.is_used * surprises).sum(axis=1)))
+    by_token = (terms.shares * slips).sum(axis=1) + underflow
+    return np.asarray(_reduced(args, by_token) + from_sums + overflow)
 
 
 def _free(args: Args, outputs: Sequence[Tensor]) -> Array:

@@ -24,6 +24,10 @@ class Precision(NamedTuple):
         """The most that an underflow loses. Fast `exp` routines give 0 for a subnormal result."""
         return self.stored.smallest + self.summed.smallest_normal
 
+    def overflow(self, magnitude: Array) -> Array:
+        """Infinite where terms of this total size may overflow a sum that a contract narrows."""
+        return np.where(magnitude < self.summed.largest / 2, 0, np.inf)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Propagated(Tolerance):

@@ -33,7 +33,8 @@ def _tolerance(factors_of: Callable[[Args], _Factors]) -> Propagated:
         # A weight may be stored once it is dequantized, or its offset be summed apart from it.
         columns = values.shape[1]
         slips = stored.eps * weights + (columns + 4) * summed.eps * terms + stored.smallest
-        return np.asarray(values @ slips.T + summed.smallest * (terms + 1).sum(axis=1))
+        underflow = summed.smallest * (terms + 1).sum(axis=1)
+        return np.asarray(values @ slips.T + underflow + precision.overflow(values @ terms.T))
 
     def free(args: Args, outputs: Sequence[Tensor]) -> Array:
         """A scale may multiply each weight or their sum, which matters at the ends of the range."""

@@ -53,7 +53,8 @@ def _error(args: Args, size: Array, precision: Precision) -> Array:
     relative = stored.eps + (row_length(args) / 2 + 8) * summed.eps
     scale = 1 / np.sqrt((rows**2).mean(axis=1, keepdims=True) + _eps(args))
     underflow = stored.smallest * weight + summed.smallest * (rows + scale)
-    return np.asarray(relative * size + underflow.reshape(size.shape))
+    overflow = precision.overflow((rows**2).sum(axis=1, keepdims=True))
+    return np.asarray(relative * size + (underflow + overflow).reshape(size.shape))
 
 
 def _extreme_elements(args: Args, outputs: Sequence[Tensor]) -> Array:
