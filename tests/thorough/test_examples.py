@@ -28,7 +28,11 @@ def test_the_pytest_suite(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "op"), [("resnet18", "aten.convolution.default"), ("encoder", "aten.bmm.default")]
+    ("name", "op"),
+    [
+        ("resnet18", "aten.convolution.default"),
+        ("encoder", "aten.scaled_dot_product_attention.default"),
+    ],
 )
 def test_a_model(cli, name, op):
     subprocess.run([sys.executable, EXAMPLES / "model" / "export.py", name], check=True)

@@ -209,7 +209,8 @@ class _Graph:
         if name in _ITEMS:
             name = _ITEMS[-1]
         elif not (outputs or schema.written):
-            self._recorder.left_out[name] = _NO_TENSOR
+            if not name.startswith("aten.sym_"):  # A query of a size is arithmetic on sizes.
+                self._recorder.left_out[name] = _NO_TENSOR
             return
         elif internals.has_op(name) and self._recorder.may_split(name) and self._is_rewritten(name):
             # One that cannot be lowered is noted as it is, so the summary names it.
