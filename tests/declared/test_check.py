@@ -52,6 +52,15 @@ def test_a_crash_fails_only_the_check():
 
 
 @pytest.mark.thorough
+def test_a_slip_that_needs_an_infinity_beside_a_mask_is_described():
+    def reference(x, mask):
+        return x.masked_fill(mask, 0)
+
+    error = failure(lambda x, mask: x * ~mask, reference, examples=[(X, X > 0)])
+    assert error.kinds == (("kernel", "value"),) and error.witnesses[0]["mask"].all()
+
+
+@pytest.mark.thorough
 def test_a_witness_keeps_its_table_and_its_block_size():
     def reference(codes, scales, table, blocksize):
         return (table[codes.long()].view(-1, blocksize) * scales[:, None]).flatten()

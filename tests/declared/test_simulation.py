@@ -64,6 +64,8 @@ RIGHT = [
     (term_by_term, torch.sum, [randn(5000).sort().values]),
     (lambda x: x - x.logsumexp(-1), lambda x: x.log_softmax(-1), [torch.tensor([200.0, 190])]),
     (lambda x: x * torch.special.ndtr(x), functional.gelu, [torch.linspace(-7, -3, 50)]),
+    (lambda x: 2 * (2 * x).sigmoid() - 1, torch.tanh, [torch.tensor([1e-6, -1e-3, 2])]),
+    (lambda x: x.exp().add(1).log(), functional.softplus, [torch.linspace(-30, 5, 36)]),
     (lambda x, s: (x * (1 / s)).round().char(), quantized, [torch.arange(200) * 0.15, 0.3]),
     (lambda x: x.flip(0).cumsum(0)[-1], lambda x: torch.tensor(x.numpy().sum()), [randn(3000)]),
     (softmax, lambda x: x.exp() / x.exp().sum(), [torch.tensor([1000.0, 999])]),
@@ -82,6 +84,7 @@ RIGHT = [
 WRONG = [
     (lambda x: x * 2.002, lambda x: x * 2, [randn(1 << 16)]),
     (lambda x: (x * 2).where(x > 1e-6, 0), lambda x: x * 2, [torch.tensor([1e3, 1e-9])]),
+    (lambda x: x.tanh() + 1e-4, torch.tanh, [torch.tensor([1e-6])]),
     (term_by_term, torch.sum, [torch.ones(4096, dtype=torch.float16)]),
     (lambda x: x * x.square().mean().rsqrt(), upcast_norm, [torch.full((2,), 300.0).half()]),
     (lambda x: x.exp() / x.exp().sum(), softmax, [torch.tensor([100.0, 99])]),
