@@ -79,6 +79,8 @@ def _screen(call: Call) -> str | _Doubt | None:
     output = mask.index(True) if mask and True in mask else 0
     if call.allowance and (listed := call.allowance.contract.outputs):
         output = next((at for at in listed if not mask or any(mask[at : at + 1])), listed[0])
+    if not output and outputs and _returns_a_placeholder(call):
+        output = call.op.schema.returns
     if output >= len(outputs) or not outputs[output].data:
         return EMPTY
     if outputs[output].dtype not in DTYPES:
@@ -119,6 +121,12 @@ def _screen(call: Call) -> str | _Doubt | None:
     rough, values = tolerance.rough_bound(reference.args, eager) + extra, eager.numbers()
     is_sure = (~excused & (rough < useful_bound(values)) & ~np.isinf(values)).any()
     return None if is_sure else _Doubt(output, ~excused)
+
+
+def _returns_a_placeholder(call: Call) -> bool:
+    """Whether the op's work is in an argument that it writes, as a cache update's is."""
+    is_update = call.op.schema.written and not call.op.variant
+    return bool(is_update) and isinstance(call.reference.tolerance(0), Unspecified)
 
 
 def _why_bound_is_useless(

@@ -59,9 +59,10 @@ class Simulated(Conditioned):
         spread = self._spread(sensitivity, exact, effort)
         own_error = _own_error(sensitivity, exact)
         if not is_float(sensitivity.dtype):
-            # An index that moves by more than 1 is at a tie, which other indices may share.
+            # A code moves by 1 at a tie. An index that moves is at one that others may share.
             moved = np.maximum(spread, own_error)
-            return np.where(moved > 1, np.inf, moved)
+            most = 0 if sensitivity.dtype in ("int32", "int64") else 1
+            return np.where(moved > most, np.inf, moved)
         dtype = sensitivity.dtype
         out, inner = float_limits(dtype), accumulator_of(dtype)
         relative = max(_FINAL_ULPS * out.eps, _FINAL_ACCUMULATOR_ULPS * inner.eps)

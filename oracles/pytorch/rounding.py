@@ -29,6 +29,7 @@ from opwitness.oracles.pytorch.widening import (
 
 _WIDE_ULPS = 8  # Library functions err by a few. In a half dtype, only the last rounding counts.
 _LARGEST_EXACT, _EXACT_STEP = 256, 1 / 16
+_FLOAT16 = float_limits("float16")
 
 
 class _Precision(NamedTuple):
@@ -58,6 +59,7 @@ class WithErrors(InFloat64):
         is_double = {"float64"} == set(arithmetic.dtypes) & set(FLOATS)
         self._widest = "float64" if is_double else "float32"
         self._limits = float_limits(self._widest)
+        self._has_float16 = "float16" in arithmetic.dtypes
 
     def _error_of(self, dtype: str) -> float:
         return max(float_limits(dtype).eps, _WIDE_ULPS * self._limits.eps)
@@ -199,6 +201,8 @@ class WithErrors(InFloat64):
     ) -> None:
         result, *others = results
         moved, sizes = self._moved(result, error), result.abs()
+        if error >= _FLOAT16.eps and self._has_float16:  # Small values are then subnormal.
+            moved = self._add_error(moved, (sizes * 2).clamp(max=_FLOAT16.smallest).nan_to_num() / 2)
         cancelled = operations.cancelled_terms(operation, floats_of(args), results)
         for each in others:
             each.copy_(self._moved(each, error))

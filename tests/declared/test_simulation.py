@@ -66,6 +66,14 @@ RIGHT = [
     (lambda x: x * torch.special.ndtr(x), functional.gelu, [torch.linspace(-7, -3, 50)]),
     (lambda x: 2 * (2 * x).sigmoid() - 1, torch.tanh, [torch.tensor([1e-6, -1e-3, 2])]),
     (lambda x: x.exp().add(1).log(), functional.softplus, [torch.linspace(-30, 5, 36)]),
+    # The middle one of tied elements is the same in either order.
+    (lambda x: torch.tensor([2, 0]), lambda x: x.topk(2).indices, [torch.zeros(3)]),
+    # Half a subnormal step of each weight, which the factors magnify.
+    (
+        lambda x, v: (x.float().exp() @ v.float()).half(),
+        lambda x, v: (x.exp() * v).sum(),
+        [torch.full((4,), -15.3).half(), torch.full((4,), 4.0).half()],
+    ),
     (lambda x, s: (x * (1 / s)).round().char(), quantized, [torch.arange(200) * 0.15, 0.3]),
     (lambda x: x.flip(0).cumsum(0)[-1], lambda x: torch.tensor(x.numpy().sum()), [randn(3000)]),
     (softmax, lambda x: x.exp() / x.exp().sum(), [torch.tensor([1000.0, 999])]),

@@ -15,6 +15,7 @@ from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.case import tensors_in
 from opwitness.model.outcome import Outcome
 from opwitness.oracles.checks import legality
+from opwitness.oracles.checks.unjudged import UNSPECIFIED
 from opwitness.oracles.observation import Call
 from opwitness.oracles.startup import open_runner
 from opwitness.reports.repro.python import python_repro
@@ -41,7 +42,7 @@ def test_every_kernel_is_fuzzed_or_left_out_with_a_reason(wheel):
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_the_kernel_agrees_with_our_reference(wheel, op):
     result = search(wheel, op, Chunk(op.name, 0, 0, cases=60))
-    assert result.tally.compared > 30
+    assert result.tally.compared > 30 and UNSPECIFIED not in result.tally.unjudged
     legal = [each for each in result.candidates if not op.spec.all_broken(each.case)]
     # The transform keeps its sums in half, which the corpus records.
     wrong = [
