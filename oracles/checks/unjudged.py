@@ -79,7 +79,7 @@ def _screen(call: Call) -> str | _Doubt | None:
     output = mask.index(True) if mask and True in mask else 0
     if call.allowance and (listed := call.allowance.contract.outputs):
         output = next((at for at in listed if not mask or any(mask[at : at + 1])), listed[0])
-    if not output and outputs and _returns_a_placeholder(call):
+    if not output and _returns_a_placeholder(call):
         output = call.op.schema.returns
     if output >= len(outputs) or not outputs[output].data:
         return EMPTY
@@ -125,8 +125,11 @@ def _screen(call: Call) -> str | _Doubt | None:
 
 def _returns_a_placeholder(call: Call) -> bool:
     """Whether the op's work is in an argument that it writes, as a cache update's is."""
-    is_update = call.op.schema.written and not call.op.variant
-    return bool(is_update) and isinstance(call.reference.tolerance(0), Unspecified)
+    returns = call.op.schema.returns
+    if len(call.eager.outputs) <= returns:
+        return False
+    first, written = (call.reference.tolerance(at) for at in (0, returns))
+    return isinstance(first, Unspecified) and not isinstance(written, Unspecified)
 
 
 def _why_bound_is_useless(

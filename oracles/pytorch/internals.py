@@ -31,6 +31,7 @@ NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
 
 NEEDS_DATA = (*NEEDS_SYMBOLS, GuardOnDataDependentSymNode)  # Even with symbols.
 DispatchMode = TorchDispatchMode
+without_function_modes = torch._C.DisableTorchFunction
 
 _OWN_NAMESPACES = frozenset(
     """aten prim prims debugprims rngprims quantized _quantized quantized_decomposed mkl mkldnn

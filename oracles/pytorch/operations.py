@@ -105,22 +105,23 @@ def cancelled_terms(
     return None
 
 
-def written_twice(operation: Operation, args: Sequence[Any]) -> torch.Tensor | None:
-    """The elements of a scatter's result that may keep any of several values."""
+def scattered(operation: Operation, args: Sequence[Any]) -> tuple[torch.Tensor, ...] | None:
+    """The flat position that a scatter writes each of its values to, and those values."""
     if operation.name not in ("index_put", "index_copy", "scatter"):
         return None
-    counts = torch.zeros(args[0].shape)
+    positions = torch.arange(args[0].numel()).view(args[0].shape)
     if operation.name == "index_put":
-        if args[2].numel() == 1:
-            return None
-        counts = torch.ops.aten.index_put(counts, args[1], torch.ones(()), True)
+        positions = torch.ops.aten.index(positions, args[1])
+        values = args[2].reshape(args[2].shape[max(args[2].ndim - positions.ndim, 0) :])
+        values = values.expand(positions.shape)
     elif not isinstance(args[3], torch.Tensor):
         return None
     elif operation.name == "scatter":
-        counts.scatter_add_(args[1], args[2], torch.ones(args[2].shape))
+        positions = positions.gather(args[1], args[2])
+        values = args[3][tuple(map(slice, args[2].shape[: args[3].ndim]))]
     else:
-        counts.index_add_(args[1], args[2], torch.ones(args[3].shape))
-    return counts > 1
+        positions, values = positions.index_select(args[1], args[2].flatten()), args[3]
+    return positions.flatten(), values.flatten()
 
 
 def leaves_ties_open(operation: Operation, kwargs: dict[str, Any]) -> bool:

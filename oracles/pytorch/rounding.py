@@ -29,6 +29,7 @@ from opwitness.oracles.pytorch.widening import (
 
 _WIDE_ULPS = 8  # Library functions err by a few. In a half dtype, only the last rounding counts.
 _LARGEST_EXACT, _EXACT_STEP = 256, 1 / 16
+_ERRORS_OF_A_COPY = 16  # How far apart two computations of one value may drift.
 _FLOAT16 = float_limits("float16")
 
 
@@ -147,8 +148,8 @@ class WithErrors(InFloat64):
             args = (self._add_error(moved, self._limits.smallest_normal), *args[1:])
         result = op(*args, **kwargs)
         if is_float_tensor(result):
-            if (repeated := operations.written_twice(operation, args)) is not None:
-                result.masked_fill_(repeated, math.nan)
+            if writes := operations.scattered(operation, args):
+                result.masked_fill_(_written_unlike(result, writes, precision.error), math.nan)
             is_exact = precision.is_exact and _has_few_digits(result)
             return result, precision._replace(is_exact=is_exact)
         if operation.name == "_to_copy" and is_float_tensor(args[0]):
@@ -202,13 +203,16 @@ class WithErrors(InFloat64):
         result, *others = results
         moved, sizes = self._moved(result, error), result.abs()
         if error >= _FLOAT16.eps and self._has_float16:  # Small values are then subnormal.
-            moved = self._add_error(moved, (sizes * 2).clamp(max=_FLOAT16.smallest).nan_to_num() / 2)
+            moved = self._add_error(moved, sizes.nan_to_num().clamp(max=_FLOAT16.smallest / 2))
         cancelled = operations.cancelled_terms(operation, floats_of(args), results)
         for each in others:
             each.copy_(self._moved(each, error))
         # Another order of the arithmetic may pass through values that are far larger or smaller.
         limit = 256 * moderate_limit(self._widest) ** 2
-        moved.masked_fill_(sizes < 1 / limit, 0)
+        is_tiny = sizes < 1 / limit
+        if sizes[is_tiny].any() and _is_given_tiny(args, 1 / limit):
+            is_tiny = sizes < self._limits.smallest_normal
+        moved.masked_fill_(is_tiny, 0)
         if cancelled is not None:
             moved = self._add_error(moved, self._error_of(self._widest) * cancelled)
         # A huge constant is a mask, and so is what it is added to.
@@ -218,6 +222,28 @@ class WithErrors(InFloat64):
                 overflows &= sizes != math.inf
             moved.masked_fill_(overflows, math.nan)
         result.copy_(moved)
+
+
+def _written_unlike(
+    result: torch.Tensor, writes: Sequence[torch.Tensor], error: float
+) -> torch.Tensor:
+    """The elements of a scatter's result that may keep any of several values."""
+    positions, values = writes
+    least, most = (
+        result.new_zeros(result.numel()).scatter_reduce(0, positions, values, k, include_self=False)
+        for k in ("amin", "amax")
+    )
+    is_unlike = (most - least > _ERRORS_OF_A_COPY * error * most.abs()) | most.isnan()
+    return (is_unlike | (most.isinf() & (most != least))).view(result.shape)
+
+
+def _is_given_tiny(args: Any, limit: float) -> bool:
+    """Tiny inputs and results are flushed, so such an operand is a constant, as an epsilon is."""
+    sizes = [
+        *(each.abs() for each in floats_of(args)),
+        torch.tensor(_numbers(args), dtype=torch.float64),
+    ]
+    return any(((each > 0) & (each < limit)).any() for each in sizes)
 
 
 def _copied(arguments: Any, destination: Any) -> Any:

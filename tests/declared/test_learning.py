@@ -87,6 +87,11 @@ EXAMPLES = [
         (randn(16, 100), randint(100, (16,))),
         ["from 0 to below b, or -100", "reduction among 'mean', 'none', 'sum'"],
     ),
+    (
+        lambda x, target, mask: x * target * mask,
+        (randn(4, 16), *randint(2, (2, 4, 16)).float()),
+        ["target is from 0 to 1; mask holds only the example's few values"],
+    ),
     (gated, (randn(4, 64),), ["x[a, 2*b]"]),
     (lambda x, k: x.topk(k), (randn(8, 64), 4), ["x[a, b+c-1], k=", "x 3-D"]),
     (lambda x: x.softmax(1), (randn(4, 6),), ["Held fixed: the ranks"]),

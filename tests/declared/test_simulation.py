@@ -92,6 +92,13 @@ RIGHT = [
 WRONG = [
     (lambda x: x * 2.002, lambda x: x * 2, [randn(1 << 16)]),
     (lambda x: (x * 2).where(x > 1e-6, 0), lambda x: x * 2, [torch.tensor([1e3, 1e-9])]),
+    # Both writes are of one value.
+    (
+        lambda x, i: x / 4,
+        lambda x, i: x.scatter(0, i, x.gather(0, i) / 2),
+        [randn(1), torch.tensor([0, 0])],
+    ),
+    (lambda x: x / x.abs(), lambda x: x / (x.abs().clamp(min=1e-30) / 127), [torch.zeros(1)]),
     (lambda x: x.tanh() + 1e-4, torch.tanh, [torch.tensor([1e-6])]),
     (term_by_term, torch.sum, [torch.ones(4096, dtype=torch.float16)]),
     (lambda x: x * x.square().mean().rsqrt(), upcast_norm, [torch.full((2,), 300.0).half()]),

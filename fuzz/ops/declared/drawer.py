@@ -14,6 +14,7 @@ from opwitness.fuzz.generation.strategies.tensors import Payloads, tensors
 from opwitness.model.contract_inputs import within
 from opwitness.model.dtypes import FLOATS, parse_dtype
 from opwitness.model.tensor import Spec, Tensor
+from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.tensors import to_torch
 
 T = TypeVar("T")
@@ -102,7 +103,7 @@ class Drawer:
 
     def _given(self, drawn: Payloads, limits: Limits | None) -> torch.Tensor:
         plain = Spec.contiguous(drawn.spec.dtype, drawn.spec.shape)
-        with torch._C.DisableTorchFunction():
+        with internals.without_function_modes():
             tensor = to_torch(Tensor(plain, drawn.values[shown_payload(self._draw)].tobytes()))
         self._drawn.append(Drawn(tensor, drawn, limits))
         return tensor

@@ -1,5 +1,6 @@
 """What is special about the values of an example's tensor, and so is kept in other calls."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -9,12 +10,13 @@ from opwitness.fuzz.generation.strategies.payloads import below, choose, payload
 from opwitness.model.dtypes import DTYPES, FLOATS, Array, cast
 from opwitness.model.tensor import Shape, Tensor
 
-Pattern = Literal["table", "rows", "few values", "sorted", "upper", "lower", "symmetric"]
+Pattern = Literal["table", "rows", "few values", "labels", "sorted", "upper", "lower", "symmetric"]
 
 WORDS: dict[Pattern, str] = {
     "table": "keeps its values",
     "rows": "keeps its rows of bytes",
     "few values": "holds only the example's few values",
+    "labels": "is from 0 to 1",
     "sorted": "is sorted",
     "upper": "is upper triangular",
     "lower": "is lower triangular",
@@ -22,9 +24,10 @@ WORDS: dict[Pattern, str] = {
 }
 _LEAST_TO_TELL = 12  # Fewer elements may show a pattern by chance.
 _LEAST_MASK = 1e4
+_NAMES_OF_LABELS = re.compile(r"(?!.*mask).*(target|label)|y($|_)", re.IGNORECASE)
 
 
-def pattern_of(tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
+def pattern_of(name: str, tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
     """The pattern in a float tensor. A rising one with an entry for each code is a table."""
     if tensor.dtype not in FLOATS or not tensor.data or tensor.numel < _LEAST_TO_TELL:
         return None
@@ -32,6 +35,8 @@ def pattern_of(tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
     distinct = np.unique(values)
     if distinct.size == 1:
         return None
+    if _NAMES_OF_LABELS.match(name) and distinct.tolist() == [0, 1]:
+        return "labels"  # Unlike a mask's, they may also be soft.
     if distinct.size <= 3 and (np.isin(distinct, (0, 1, -1)) | (distinct <= -_LEAST_MASK)).all():
         return "few values"
     if tensor.ndim == 1:
@@ -50,6 +55,9 @@ def with_pattern(pattern: Pattern, example: Tensor, values: Array) -> Array:
     """The values, which have a tensor's shape and perhaps a row for each payload, made to fit."""
     if pattern == "sorted":
         return np.sort(np.nan_to_num(values, posinf=np.inf, neginf=-np.inf))
+    if pattern == "labels":
+        sizes = np.abs(np.nan_to_num(values, posinf=1, neginf=1))
+        return np.asarray(np.minimum(sizes, 1 / np.maximum(sizes, 1)))
     if pattern in ("upper", "lower"):
         return np.triu(values) if pattern == "upper" else np.tril(values)
     if pattern == "symmetric" and values.shape[-1] == values.shape[-2]:
@@ -83,7 +91,7 @@ def values_like(
     is_integral = DTYPES[example.dtype].kind == "int"
     if pattern == "table" or (is_integral and shape == example.shape):
         return np.tile(example.flat, (draw.n_payloads, 1))
-    if is_integral or pattern == "few values" or draw.chance(0.15):
+    if is_integral or pattern == "few values" or draw.chance(0.5 if pattern == "labels" else 0.15):
         values = choose(draw.rng, size, example.numbers())
     else:
         values = payloads(draw, dtype, *shape)

@@ -123,7 +123,7 @@ class Template:
                 yield label, "rows"
             elif tensor.dtype in INDEX_DTYPES and self.is_rigid and tensor.data:
                 yield label, "table"
-            elif pattern := contents.pattern_of(tensor, is_beside_codes=has_codes):
+            elif pattern := contents.pattern_of(label, tensor, is_beside_codes=has_codes):
                 yield label, pattern
 
     def _guess_relations(self) -> Relations:

@@ -6,7 +6,7 @@ import stat
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 from msgspec.structs import replace
@@ -15,11 +15,13 @@ from opwitness.cli import options
 from opwitness.cli.messages import warn
 from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions, FileFlags
-from opwitness.model.contract import Contract, parse_contract
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
 from opwitness.model.priority import LEVELS
 from opwitness.model.target_names import names_a_file
 from opwitness.system.files import read_text
+
+if TYPE_CHECKING:
+    from opwitness.model.contract import Contract
 
 _MAX_BYTES = 4 << 20
 # Each key, with the name of the parameter that it sets.
@@ -160,8 +162,10 @@ def _texts(value: object, field: str) -> list[str]:
     return [as_text(item, field) for item in (value if isinstance(value, list) else [value])]
 
 
-def _contracts(raw: object, path: Path) -> tuple[Contract, ...]:
+def _contracts(raw: object, path: Path) -> tuple["Contract", ...]:
     """The tables under `[[contract]]`, or the one under `[contract]`."""
+    from opwitness.model.contract import parse_contract  # It needs numpy, which is slow to import.
+
     contracts = []
     tables = raw if isinstance(raw, list) else [raw]
     for at, table in enumerate(tables):
