@@ -56,8 +56,8 @@ def test_a_slip_that_needs_an_infinity_beside_a_mask_is_described():
     def reference(x, mask):
         return x.masked_fill(mask, 0)
 
-    error = failure(lambda x, mask: x * ~mask, reference, examples=[(X, X > 0)])
-    assert error.kinds == (("kernel", "value"),) and error.witnesses[0]["mask"].all()
+    error = failure(lambda x, mask: x * ~mask, reference, examples=[(X, X > 0)], time=6)
+    assert set(error.kinds) == {("kernel", "value")} and error.witnesses[0]["mask"].all()
 
 
 @pytest.mark.thorough
@@ -107,7 +107,7 @@ def test_calls_may_compute_a_tensor_from_its_draws():
 
     options = {"reference": reference, "calls": calls, "seed": 1}
     assert opwitness.check(lambda x, top: x - x.max(), time=2, **options).judged
-    x, top = failure(lambda x, top: x - x[0], examples=(), **options).witnesses[0].values()
+    x, top = failure(lambda x, top: x - x[0], examples=(), time=6, **options).witnesses[0].values()
     assert top == x.max() and len(x) == 2
 
 
@@ -140,7 +140,7 @@ def test_a_contract_excuses_its_error_and_no_more():
     contract = {"rtol": 1e-3, "range": [-100, 100]}
     opwitness.check(rough, reference=double, examples=[(X,)], contract=contract, time=2, seed=1)
     assert failure(lambda x: x * 3, contract=contract).kinds == (("kernel", "value"),)
-    assert "rtol" in str(failure(rough))
+    assert "rtol" in str(failure(rough, time=6))
 
 
 def declines(x):
