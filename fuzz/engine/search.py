@@ -35,6 +35,7 @@ _LARGEST_RECENT = 2000  # Elements.
 _LARGEST_ROUND, _REPEATABLE_ROUND = 48, 24
 _QUICK_CALL_SECONDS, _FIRST_QUICK_ROUND = 0.004, 8
 _SMALL_CASE = 100
+_LARGE_EXAMPLE, _AHEAD_OF_A_LARGE_EXAMPLE = 50_000, 3
 _FIRST_TRIES, _FIRST_TRIES_SECONDS = 4 * PAYLOADS, 0.7
 
 
@@ -113,7 +114,11 @@ class _Search:
             wanted = self._novel(wanted)
         if not chunk.feedback:
             wanted = map(self._reckon, wanted)
-        return itertools.chain(draws.seed_call(), wanted)
+        seed_call = list(draws.seed_call())
+        # If a small case fails too, it is far quicker to shrink than a large example.
+        is_large = any(each.cases[0].elements > _LARGE_EXAMPLE for each in seed_call)
+        first = itertools.islice(wanted, _AHEAD_OF_A_LARGE_EXAMPLE if is_large else 0)
+        return itertools.chain(first, seed_call, wanted)
 
     def _reckon(self, drawn: Drawn) -> Drawn:
         """In a repeatable run, count a structure's time by its size."""

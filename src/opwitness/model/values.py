@@ -52,29 +52,35 @@ def _spellings(tensor: Tensor) -> dict[int, Element]:
     codes, first = np.unique(tensor.bits, return_index=True)
     if not is_float(tensor.dtype):
         return dict(zip(codes.tolist(), tensor.flat[first].tolist(), strict=True))
-    numbers = tensor.numbers()[first].tolist()
+    numbers = _shortest(tensor.numbers()[first], codes, tensor.dtype).tolist()
     return {
         code: _spell_float(number, code, tensor.dtype)
         for code, number in zip(codes.tolist(), numbers, strict=True)
     }
 
 
-def _code_of(number: float, dtype: str) -> int:
-    return int(cast(np.array([number]), dtype).view(DTYPES[dtype].bits)[0])
+def _codes_of(numbers: Array, dtype: str) -> Array:
+    return cast(numbers, dtype).view(DTYPES[dtype].bits)
+
+
+def _shortest(numbers: Array, codes: Array, dtype: str) -> Array:
+    """Short exact values read best as they are. The rest lose the digits that the dtype ignores."""
+    numbers = numbers.copy()
+    pending = np.flatnonzero([len(repr(each)) > 8 for each in numbers.tolist()])
+    for digits in range(1, 17):
+        short = np.array([float(f"{each:.{digits}g}") for each in numbers[pending].tolist()])
+        is_held = np.abs(short) <= float_limits(dtype).largest
+        is_same = is_held & (_codes_of(short, dtype) == codes[pending])
+        numbers[pending[is_same]] = short[is_same]
+        if not (pending := pending[~is_same]).size:
+            break
+    return numbers
 
 
 def _spell_float(number: float, code: int, dtype: str) -> Element:
     if math.isnan(number):
-        return "nan" if code == _code_of(math.nan, dtype) else hex(code)
-    if math.isinf(number):
-        return str(number)
-    # Short exact values read best as they are; for the rest, drop digits that the dtype ignores.
-    if len(repr(number)) > 8:
-        for digits in range(1, 17):
-            short = float(f"{number:.{digits}g}")
-            if abs(short) <= float_limits(dtype).largest and _code_of(short, dtype) == code:
-                return short
-    return number
+        return "nan" if code == _codes_of(np.array([math.nan]), dtype)[0] else hex(code)
+    return str(number) if math.isinf(number) else number
 
 
 def encode_values(tensor: Tensor) -> list[Any]:
