@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_argumen
 from opwitness.fuzz.ops.registry import register
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Schema
+from opwitness.oracles.loading import imports
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.targets import declared as declared_kernels
 
@@ -81,9 +83,10 @@ def declare_kernel(
         contract=contract,
         supports=supports,
     )
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    # Whatever called the loader is still running when a file is loaded again, and so is `__main__`.
+    frames = takewhile(lambda frame: frame.f_globals.get("__name__") != imports.__name__, stack)
     loading = [frame.f_globals for frame in frames if frame.f_code.co_name == "<module>"]
-    # The program that started this one is still running when a file is loaded again.
     modules = [names for names in loading if names.get("__name__") != "__main__"]
     getter = _GETTER.format(record.name)
     entry = declared_kernels.Declared(kernel, reference, call, supported, getter, modules)
