@@ -160,6 +160,27 @@ def test_workers_run_the_current_modules_and_are_sent_no_others(cli, secured):
             raise ConnectionError
 
 
+def test_workers_hold_kernels_to_the_configured_contracts(cli, secured):
+    write(
+        "k.py",
+        "KERNELS = {\n"
+        "    'aten.neg': lambda x: -x.nan_to_num(0) * 1.0007,\n"
+        "    'aten.abs': lambda x: x.abs() * 1.01,\n"
+        "}\n"
+        "SUPPORTS = dict.fromkeys(KERNELS, 'float32 contiguous')\n",
+    )
+    assert cli("fuzz", "neg", "--target", "python:k.py", "--cases", 40, "--jobs", 1).code == 1
+    terms = "rtol = 0.002\natol = 1e-30\nrange = [-1e4, 1e4]"
+    write("opwitness.toml", f"[[contract]]\nops = ['neg', 'abs']\n{terms}")
+    result = secured("python:k.py")
+    assert result.returncode == 1, result.stderr
+    run = read_run("run")
+    assert {(each["op"], each["kind"]) for each in run["findings"]} == {
+        ("aten.abs.default", "value")
+    }
+    assert run["ops"]["aten.neg.default"]["excused"]["error"]["cases"] > 20
+
+
 def test_an_installed_module_that_differs_stops_the_run(cli, secured):
     site = Path(f"user/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages")
     write(site / "installed.py", "def relu(x): return x.relu() + 1")
