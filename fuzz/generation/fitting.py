@@ -1,7 +1,7 @@
-"""Draws calls that keep within a kernel's limits on ranks, sizes and options.
+"""Draws calls that keep within a kernel's limits on ranks, sizes, options and layouts.
 
 A generator knows nothing of the limits. So it is run again with the same choices and a size that
-fits, its options are then replaced, and the op's rules reject the wrong guesses.
+fits, its options and layouts are then replaced, and the op's rules reject the wrong guesses.
 """
 
 import contextlib
@@ -16,7 +16,8 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.factors import Factor
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.generation.strategies.tensors import split_payloads
+from opwitness.fuzz.generation.strategies.layouts import within
+from opwitness.fuzz.generation.strategies.tensors import Payloads, split_payloads
 from opwitness.model.argument_limits import Limit, option_values, unmet
 from opwitness.model.case import Args, tensors_in
 
@@ -86,12 +87,19 @@ class _Attempt:
 
     def with_every_payload(self) -> Args:
         draw = _ScriptedDraw(self._draw, self.script, self._best.forced, self._draw.n_payloads)
-        return self._op.schema.with_defaults(self._op.draw(draw)) | self._options
+        return self._args(draw) | self._options
+
+    def _args(self, draw: Draw) -> Args:
+        """A generator draws a layout without saying which argument it is for."""
+        args = self._op.schema.with_defaults(self._op.draw(draw))
+        if not (own := draw.supported.own_layouts):
+            return args
+        return {k: _laid_out(v, own.get(k, draw.supported.layouts)) for k, v in args.items()}
 
     def _trial(self, forced: Mapping[int, int]) -> _Trial:
         draw = _ScriptedDraw(self._draw, self.script, forced, 1)
         draw.rng = np.random.default_rng(draw.seed)  # The values must not depend on the attempts.
-        (call,) = split_payloads(self._op.schema.with_defaults(self._op.draw(draw)), 1)
+        (call,) = split_payloads(self._args(draw), 1)
         return _Trial(forced, draw.sizes, call, list(unmet(self._limits, self._op.name, call)))
 
     def _resize(self) -> None:
@@ -133,6 +141,12 @@ class _Attempt:
             if is_legal and not any(unmet(self._limits, op.name, call | options)):
                 self._options = options
         return bool(self._options)
+
+
+def _laid_out(value: Any, layouts: tuple[str, ...]) -> Any:
+    if type(value) is Payloads:
+        return value._replace(spec=within(value.spec, layouts))
+    return tuple(_laid_out(item, layouts) for item in value) if type(value) is tuple else value
 
 
 def _fitting_size(limit: Limit, size: int) -> int:

@@ -69,7 +69,7 @@ def _enter(
 
 
 def _draw_batch(draw: Draw, op: Op) -> list[Case]:
-    has_dim_orders = draw.space.dim_orders or "channels-last" in draw.supported.layouts
+    has_dim_orders = draw.space.dim_orders or "channels-last" in draw.supported.all_layouts
     draw.prefers_channels_last = has_dim_orders and draw.chance(0.4)
     with np.errstate(all="ignore"):
         for derived in derived_calls():

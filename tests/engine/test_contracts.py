@@ -11,8 +11,9 @@ import torch
 
 from opwitness.fuzz.generation.choices import Choices, ReplayDraw
 from opwitness.fuzz.generation.draw import RandomDraw
-from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.generate import draw_batch, draw_legal_call
 from opwitness.fuzz.generation.large import draw_large
+from opwitness.fuzz.generation.strategies.layouts import layout_of
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.case import structure_of
@@ -20,6 +21,7 @@ from opwitness.model.contract import parse_contract
 from opwitness.model.contract_inputs import why_outside
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import parse_supported
+from opwitness.model.tensor import Tensor, channels_last_spec
 from opwitness.oracles.loading.imports import NO_IMPORTS
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.python import PythonExecutor
@@ -162,6 +164,33 @@ def test_draws_keep_an_adapters_limits_and_can_be_replayed(name, text):
         assert replay.forced or structure_of(again.first_call) == structure_of(drawn.first_call)
         filled |= {repr(structure_of(drawn.first_call))} if drawn.elements else set()
     assert len(filled) >= 14
+
+
+@pytest.mark.parametrize(
+    ("text", "has_far"),
+    [
+        ("mat2.layout=contiguous", True),
+        ("contiguous self.layout=strided", True),
+        ("contiguous self.layout=near", False),
+        ("near mat2.layout=contiguous", False),
+    ],
+)
+def test_each_tensor_is_drawn_in_its_own_layouts_at_the_first_try(text, has_far):
+    op, source = all_ops()["aten.mm.default"], random.Random(0)
+    space = SearchSpace(far="often", supported=parse_supported(text, op.name))
+    drawn = [draw_legal_call(RandomDraw(source, 1), op, space, None) for _ in range(120)]
+    assert all(each.first_call["mat2"].spec.is_plain for each in drawn)
+    seen = {layout_of(each.first_call["self"].spec) for each in drawn}
+    assert {None, "transposed", "sliced"} <= seen and ("far-strided" in seen) == has_far
+
+
+@pytest.mark.thorough
+def test_a_witness_shrinks_within_a_tensors_layouts():
+    last = Tensor(channels_last_spec("float32", (2, 3, 2, 2)), tensor(np.ones(24)).data)
+    supports = "rank=4 self.layout=channels-last"
+    with judging("aten.neg.default", lambda x: x.clone(), supports) as judge:
+        (finding,) = judge.findings(case("aten.neg.default", self=last))
+    assert finding.case.first_call["self"].spec.is_channels_last and finding.case.elements < 24
 
 
 @pytest.mark.thorough

@@ -42,6 +42,10 @@ def ones(*shape):
     return Tensor.of(np.ones(shape), "float32")
 
 
+SLICED = ones(2).sliced()
+FAR = Tensor(Spec("float32", (2,), (2**31,)), SLICED.data)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -129,6 +133,12 @@ def test_scratch_is_never_expanded():
         ("x.shape[-1] % 4", call(ones(3, 8)), call(ones(8, 3))),
         ("x.shape[1]=2,8..", call(ones(1, 9)), call(ones(2))),
         ("numel=1.. rank = 0 .. 4", call(ones(1)), call(ones(0))),
+        ("bias.layout=contiguous", call(FAR, bias=ones(2)), call(ones(2), bias=SLICED)),
+        ("contiguous x.layout=strided", call(FAR), call(ones(2), bias=SLICED)),
+        ("near", call(SLICED), call(ones(2), bias=FAR)),
+        ("x.layout=near", call(SLICED, bias=FAR), call(FAR)),
+        ("x.layout=channels_last", call(ones(2, 2)), call(ones(2, 2, 2, 2))),
+        ("mode=near", call(FAR, mode="near"), call(ones(2))),
         ("dim=-1", call(ones(2, 2), dim=1), call(ones(2, 2, 2), dim=1)),
         ("dim=0", call(ones(2, 2), dim=-2), call(ones(2, 2), dim=2)),
         ("bias=None", call(ones(1)), call(ones(1), bias=ones(1))),
@@ -160,6 +170,13 @@ def test_a_limit_admits_what_it_says(text, admitted, declined):
         ("dim=last", "expected a number for dim"),
         ("dim.rank=1", "dim is not a tensor"),
         ("x.length=1", "x is not a list"),
+        ("x=contiguous", "a layout is given as x.layout=contiguous"),
+        ("x=float32,contiguous", "contiguous is a layout, and not a dtype"),
+        ("x.layout=contigous", "unknown layout 'contigous'; did you mean 'contiguous'"),
+        ("x.layout=far", "unknown layout 'far'"),
+        ("x.layout%2", "expected one of contiguous, channels-last, near, strided"),
+        ("dim.layout=near", "dim is not a tensor"),
+        ("output.layout=near", "no argument 'output'"),
     ],
 )
 def test_a_bad_limit_names_its_fault(text, message):

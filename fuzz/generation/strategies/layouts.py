@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.factors import LAYOUT
+from opwitness.model.argument_limits import CHANNELS_LAST, CONTIGUOUS, NEAR, STRIDED
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import MAX_FAR_ELEMENTS
 from opwitness.model.routes import FAR_STRIDED, ODDLY_STRIDED
@@ -32,18 +33,19 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
     """Mostly contiguous; else permuted, padded, expanded, offset or far, alone or together."""
     shape = tuple(shape)
     plain = Spec.contiguous(dtype, shape)
-    if draw.supported.layouts == ("contiguous",):
+    if (supported := draw.supported.all_layouts) == {CONTIGUOUS}:
         return plain
-    if draw.space.dim_orders or draw.supported.layouts:
+    if draw.space.dim_orders or supported.isdisjoint((NEAR, STRIDED)):
         last = channels_last_spec(dtype, shape)
         if last and draw.space.dim_orders and last.dim_order != channels_last(len(shape)):
             last = None  # Export would give it another order, which no kernel takes.
         is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
         return last if last and is_last else plain
-    if draw.space.far == "often" and 1 < plain.numel <= MAX_FAR_ELEMENTS and draw.chance(0.2):
+    far = draw.space.far if STRIDED in supported else "never"
+    if far == "often" and 1 < plain.numel <= MAX_FAR_ELEMENTS and draw.chance(0.2):
         return _far(draw, plain)
     last = draw.last_layout
-    can_be_far = draw.space.far != "never" and 1 < plain.numel <= _MOST_USUAL_FAR_ELEMENTS
+    can_be_far = far != "never" and 1 < plain.numel <= _MOST_USUAL_FAR_ELEMENTS
     can_be_alike = bool(last and len(last.shape) == len(shape) and not last.is_far)
     can_be_alike = can_be_alike and not (writable and last and last.may_overlap)
     level = draw.level(LAYOUT, _unfit(len(shape), 1 in shape, writable, can_be_far, can_be_alike))
@@ -51,6 +53,15 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
         return plain
     draw.last_layout = _laid_out(draw, level, plain, writable)
     return draw.last_layout
+
+
+def within(spec: Spec, supported: Sequence[str]) -> Spec:
+    """A drawn layout, or else the one that `layouts` might have drawn among the supported."""
+    if not supported or STRIDED in supported or (NEAR in supported and not spec.is_far):
+        return spec
+    is_last = CHANNELS_LAST in supported and (spec.is_channels_last or CONTIGUOUS not in supported)
+    last = channels_last_spec(spec.dtype, spec.shape) if is_last else None
+    return last or Spec.contiguous(spec.dtype, spec.shape)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""A kernel's limits on ranks, sizes and options, as in "input.rank=2,3" or "self.shape[-1]%32"."""
+"""A kernel's limits on one argument, as in "input.rank=2,3" or "self.shape[-1]%32"."""
 
 import math
 import re
@@ -15,7 +15,9 @@ from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
 from opwitness.model.tensor import Spec
 
 NONE, GIVEN = "none", "given"
-_RANK, _NUMEL, _SHAPE, _LENGTH = _MEASURES = ("rank", "numel", "shape", "length")
+CONTIGUOUS, CHANNELS_LAST, NEAR, STRIDED = "contiguous", "channels-last", "near", "strided"
+LAYOUTS = (CONTIGUOUS, CHANNELS_LAST, NEAR, STRIDED)
+_RANK, _NUMEL, _SHAPE, _LENGTH, _LAYOUT = _MEASURES = ("rank", "numel", "shape", "length", "layout")
 _SUBJECT = re.compile(r"(?:(\w+)\.)?(\w+)(?:\[(-?\d{1,3})\])?")
 _SPELLED: dict[str, object] = {NONE: None, "true": True, "false": False}
 _INTEGERS, _REALS = ("int", "SymInt"), ("float", "Scalar")
@@ -38,6 +40,10 @@ class Limit(msgspec.Struct, frozen=True):
     def is_of_a_size(self) -> bool:
         return self.measure in (_SHAPE, _NUMEL)
 
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return self.names if self.measure == _LAYOUT else ()
+
     def allows(self, value: object) -> bool:
         if value is None:
             return NONE in self.names
@@ -52,6 +58,18 @@ class Limit(msgspec.Struct, frozen=True):
         if self.divisor:
             return value % self.divisor == 0
         return any(low <= value <= high for low, high in self.spans)
+
+
+def layouts_of(spec: Spec) -> list[str]:
+    """Every word that admits a tensor's layout. Most ranks have no channels-last of their own."""
+    is_plain = spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
+    is_last = spec.is_channels_last or (is_plain and len(spec.shape) not in (4, 5))
+    holds = (is_plain, is_last, not spec.is_far, True)
+    return [word for word, admits in zip(LAYOUTS, holds, strict=True) if admits]
+
+
+def as_word(text: str) -> str:
+    return text.lower().replace("_", "-")
 
 
 def unmet(limits: Sequence[Limit], op: str, args: Args) -> Iterator[tuple[Limit, Any]]:
@@ -72,7 +90,7 @@ def _measured(limit: Limit, limits: Sequence[Limit], op: str, args: Args) -> Ite
         for label, tensor in tensors_in(args):
             name = label.partition("[")[0]
             if name == limit.argument or not (limit.argument or name in own):
-                yield [_measure(limit, tensor.spec)]
+                yield layouts_of(tensor.spec) if limit.layouts else [_measure(limit, tensor.spec)]
     elif argument_roles.names_dimensions(limit.argument) and value and type(value) is tuple:
         yield from (_both_spellings(dim, op, args) for dim in value)
     elif argument_roles.names_dimensions(limit.argument) and type(value) is int:
@@ -116,11 +134,15 @@ def parse_limit(word: str, field: str) -> Limit:
     if not (argument or axis or measure in (_RANK, _NUMEL)):
         argument, measure = measure, ""
     elif measure not in _MEASURES:
-        hint = suggestion(measure, _MEASURES) or "; expected rank, shape[N], numel or length"
+        hint = (
+            suggestion(measure, _MEASURES) or "; expected rank, shape[N], numel, length or layout"
+        )
         raise FieldError(field, f"unknown property {measure!r:.40}{hint}")
     if bool(axis) != (measure == _SHAPE):
         raise FieldError(field, "a shape takes a dimension, as in shape[-1], and nothing else does")
     limit = Limit(word, argument, measure, int(axis or 0))
+    if measure == _LAYOUT:
+        return msgspec.structs.replace(limit, names=_layouts(listed, field))
     if sign == "%":
         if not re.fullmatch(r"0*[1-9]\d{0,8}(==?0)?", listed):
             raise FieldError(field, "expected a positive integer after the %")
@@ -131,6 +153,15 @@ def parse_limit(word: str, field: str) -> Limit:
     if not items or (measure and names):
         raise FieldError(field, f"expected {'numbers' if measure else 'values'}, as in 2,3 or 1..4")
     return msgspec.structs.replace(limit, spans=tuple(filter(None, spans)), names=tuple(names))
+
+
+def _layouts(listed: str, field: str) -> tuple[str, ...]:
+    names = tuple(as_word(item.strip("'\"")) for item in listed.removeprefix("=").split(","))
+    for name in names:
+        if name not in LAYOUTS:
+            hint = suggestion(name, LAYOUTS) or f"; expected one of {', '.join(LAYOUTS)}"
+            raise FieldError(field, f"unknown layout {name!r:.40}{hint}")
+    return names
 
 
 def _name(item: str) -> str:
@@ -178,6 +209,8 @@ def _check_values(limit: Limit, parameter: Parameter, field: str) -> None:
         raise FieldError(field, f"{name} cannot be left out")
     others = [each for each in limit.names if each not in (NONE, GIVEN)]
     numbers = [end for span in limit.spans for end in span if math.isfinite(end)]
+    if kind == "Tensor" and others and as_word(others[0]) in LAYOUTS:
+        raise FieldError(field, f"a layout is given as {name}.layout={others[0]}")
     if kind in ("Tensor", "ScalarType") and others:
         parse_dtype(others[0], field)
     if (numbers or limit.divisor) and kind not in (*_INTEGERS, *_REALS, "bool"):

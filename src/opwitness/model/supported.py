@@ -7,14 +7,24 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from opwitness.errors import FieldError, suggestion
-from opwitness.model.argument_limits import GIVEN, NONE, Limit, check_limit, parse_limit, unmet
+from opwitness.model.argument_limits import (
+    GIVEN,
+    LAYOUTS,
+    NONE,
+    STRIDED,
+    Limit,
+    as_word,
+    check_limit,
+    layouts_of,
+    parse_limit,
+    unmet,
+)
 from opwitness.model.case import Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES, parse_dtype
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec
 
-_LAYOUTS = ("contiguous", "channels-last")
-_WORDS = (*_LAYOUTS, "static", "legal")
+_WORDS = (*LAYOUTS, "static", "legal")
 _OUTPUT = re.compile(r"output(\d*)")
 
 
@@ -23,20 +33,30 @@ class SupportedInputs(msgspec.Struct, frozen=True):
 
     dtypes: tuple[str, ...] = ()  # Of the arguments that are not in `named`.
     named: dict[str, tuple[str, ...]] = {}
-    layouts: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()  # Of the tensors that have no limit on their own.
     is_static: bool = False  # An instance serves one call, with outputs of just the right size.
     is_trusting: bool = False  # Its caller checks that a call is legal.
-    limits: tuple[Limit, ...] = ()  # On ranks, sizes and options.
+    limits: tuple[Limit, ...] = ()  # On ranks, sizes, options and single tensors' layouts.
 
     @property
     def all_dtypes(self) -> frozenset[str]:
         """The dtypes that are worth drawing; none if some argument may have any."""
         return frozenset(self.dtypes).union(*self.named.values()) if self.dtypes else frozenset()
 
+    @property
+    def own_layouts(self) -> dict[str, tuple[str, ...]]:
+        return {limit.argument: limit.layouts for limit in self.limits if limit.layouts}
+
+    @property
+    def all_layouts(self) -> set[str]:
+        """The layouts that are worth drawing, since some tensor may have them."""
+        return set(self.layouts).union(*self.own_layouts.values()) if self.layouts else {STRIDED}
+
     def admits(self, case: Case) -> bool:
         if (self.is_static and case.is_dynamic) or self.is_past_limits(case):
             return False
-        specs = [tensor.spec for args in case.calls for _, tensor in tensors_in(args)]
+        own, given = self.own_layouts, (each for args in case.calls for each in tensors_in(args))
+        specs = (tensor.spec for label, tensor in given if label.partition("[")[0] not in own)
         return all(map(self.admits_layout, specs)) and all(
             dtype in (self.named.get(name) or self.dtypes or DTYPES)
             for name, dtype in _dtypes_in(case)
@@ -49,13 +69,7 @@ class SupportedInputs(msgspec.Struct, frozen=True):
         return any(any(unmet(self.limits, case.op, args)) for args in calls)
 
     def admits_layout(self, spec: Spec) -> bool:
-        if not self.layouts:
-            return True
-        is_plain = spec.same_strides(Spec.contiguous(spec.dtype, spec.shape))
-        return ("contiguous" in self.layouts and is_plain) or (
-            "channels-last" in self.layouts
-            and (spec.is_channels_last or (is_plain and len(spec.shape) not in (4, 5)))
-        )
+        return not self.layouts or any(each in self.layouts for each in layouts_of(spec))
 
     def admits_outputs(self, outputs: Sequence[Spec]) -> bool:
         return all(
@@ -96,13 +110,13 @@ def parse_supported(text: str, op: str) -> SupportedInputs:
                 limits.append(Limit(word, limit.argument, names=(GIVEN,)))
             continue
         for item in filter(None, word.split(",")):
-            if (spelled := item.lower().replace("_", "-")) in _WORDS:
+            if (spelled := as_word(item)) in _WORDS:
                 words.append(spelled)
             elif hint := suggestion(spelled, _WORDS):
                 raise FieldError(_field(op), f"unknown word {item!r}{hint}")
             else:
                 dtypes.append(parse_dtype(item, _field(op)))
-    layouts = tuple(layout for layout in _LAYOUTS if layout in words)
+    layouts = tuple(layout for layout in LAYOUTS if layout in words)
     is_static, is_trusting = "static" in words, "legal" in words
     return SupportedInputs(tuple(dtypes), named, layouts, is_static, is_trusting, tuple(limits))
 
@@ -110,8 +124,10 @@ def parse_supported(text: str, op: str) -> SupportedInputs:
 def _dtypes_of(limit: Limit, field: str) -> tuple[str, ...]:
     """The dtypes that a word lists for an argument or an output; none if it lists other values."""
     names = [name for name in limit.names if name not in (NONE, GIVEN)]
-    lists_dtypes = bool(_OUTPUT.fullmatch(limit.argument))
+    lists_dtypes = bool(_OUTPUT.fullmatch(limit.argument)) and not limit.layouts
     for name in names:
         with contextlib.suppress(FieldError):
             lists_dtypes |= bool(parse_dtype(name, field))
+    if lists_dtypes and (layout := next((n for n in names if as_word(n) in LAYOUTS), None)):
+        raise FieldError(field, f"in {limit.word!r:.80}: {layout} is a layout, and not a dtype")
     return tuple(parse_dtype(name, field) for name in names) if lists_dtypes else ()
