@@ -18,6 +18,7 @@ from opwitness.model.values import runs
 
 STATES = ("new", "regressed", "seen before", "known")
 NOW_UNSUPPORTED = "now unsupported: the target does not run its witness"
+NOW_ALLOWED = "allowed by a contract"
 
 _MOST_VALUE_CHARACTERS = 100
 _NEW = "New in the code under test"
@@ -38,6 +39,7 @@ _PREDICATES = {
     "unwritten": "leaves part of an output unwritten",
     "stateful": "depends on the calls before it",
     "mutates-input": "changes an input",
+    "reuses-output": "returns memory that its next call overwrites",
     "crash": "crashes",
     "hang": "hangs",
     "dtype": "gives the wrong dtype",
@@ -144,7 +146,7 @@ def flakiness(entry: Entry) -> str:
 
 
 def history_line(defect: Fixed) -> str:
-    """A defect of an earlier run, which is now fixed or is still open."""
+    """A defect of an earlier run, which is now fixed, allowed or still open."""
     line = f"{defect.path} {defect.kind} in {defect.op} ({defect.id}): {defect.trigger}"
     return printable(f"{line}; {defect.reason}" if isinstance(defect, StillOpen) else line)
 
@@ -152,6 +154,7 @@ def history_line(defect: Fixed) -> str:
 def comparison_line(comparison: Comparison) -> str:
     states = ("new", "fixed", "unchanged")
     counts = ", ".join(f"{len(getattr(comparison, state))} {state}" for state in states)
+    counts += f", {len(comparison.allowed)} {NOW_ALLOWED}" if comparison.allowed else ""
     caveat = " That is a run on another target." if comparison.is_of_another_target else ""
     return printable(f"Against {comparison.baseline}: {counts}.{caveat}")
 
@@ -165,7 +168,7 @@ def changes(run: Run) -> dict[str, int]:
     """How many findings in the code under test have each state, and the fixed and open defects."""
     states = Counter(state(entry) for entry in run.findings if entry.under_test)
     usual = {"new": states["new"], "regressed": states["regressed"], "fixed": len(run.fixed)}
-    others = {**states, "still open": len(run.still_open)}
+    others = {**states, NOW_ALLOWED: len(run.allowed), "still open": len(run.still_open)}
     return usual | {name: count for name, count in others.items() if count}
 
 

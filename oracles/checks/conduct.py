@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from opwitness.model import kinds
 from opwitness.model.contract import OVERWRITES
+from opwitness.model.outcome import FILL
 from opwitness.model.problem import Assertion, Problem
 from opwitness.oracles.observation import Observation
 
@@ -26,3 +27,10 @@ def keeps_inputs(seen: Observation) -> Iterator[Problem]:
         assertion = Assertion(kinds.MUTATES_INPUT.name, label)
         yield seen.problem(kinds.MUTATES_INPUT, f"changed its input `{label}`", assertion)
         return
+
+
+def gives_up_outputs(seen: Observation) -> Iterator[Problem]:
+    if (output := seen.outcome.reused) is not None:
+        detail = f"output {output} is in memory that the next call overwrites"
+        assertion = Assertion(kinds.REUSES_OUTPUT.name, FILL, output=output)
+        yield seen.problem(kinds.REUSES_OUTPUT, detail, assertion)

@@ -55,6 +55,7 @@ CHECKS = Registry(
         _built_in(metadata.documented_shape, EAGER),
         _built_in(conduct.survives),
         _built_in(conduct.keeps_inputs),
+        _built_in(conduct.gives_up_outputs, KERNEL),
         _built_in(legality.refuses_illegal_calls, KERNEL, EAGER, DECOMPOSITION),
         _built_in(legality.answers_legal_calls),
         _built_in(legality.traces_what_eager_runs, FAKE),

@@ -89,7 +89,7 @@ class KernelStage:
             is_compared = outcome.ok and call.eager.ok
             state.unsupported |= outcome.status == "unsupported"
             state.compared |= is_compared
-            is_usual = is_compared and not (call.rule or outcome.mutated)
+            is_usual = is_compared and not (call.rule or outcome.mutated) and outcome.reused is None
             is_usual = is_usual and outcome.outputs == call.eager.outputs
             checks = self._checks_on_usual if is_usual else self._checks
             if not checks or self._is_inherited(state, call, outcome):

@@ -29,7 +29,7 @@ from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Declare, Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
-from opwitness.oracles.pytorch.real_calls import call_real
+from opwitness.oracles.pytorch.result_reuse import call_checking_reuse
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets import declared
@@ -143,4 +143,5 @@ def _call(
     functions: Mapping[str, Function], request: tuple[Schema, int], calls: Sequence[Args]
 ) -> tuple[Outcome, ...]:
     schema, fill = request
-    return tuple([call_real(functions[schema.op], schema, args, fill) for args in calls])
+    function = functions[schema.op]
+    return tuple([call_checking_reuse(function, schema, args, fill) for args in calls])

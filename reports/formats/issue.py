@@ -26,6 +26,7 @@ _EXPECTED = {
     "hang": "The call returns",
     "unwritten": "Every element of the output is written",
     "mutates-input": "The inputs stay as they were",
+    "reuses-output": "A result stays as it is when the kernel is called again",
     "accepts-invalid": "The call is refused with an error",
     "rejects-valid": "The call is answered",
 }

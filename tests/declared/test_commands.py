@@ -43,6 +43,19 @@ def get_inputs():
 def get_init_inputs():
     return [16]
 """
+REUSING = """
+import functools
+import torch
+import opwitness
+
+workspace = functools.cache(torch.empty)
+
+def negated(x):
+    out = torch.neg(x, out=workspace(x.shape, dtype=x.dtype))
+    return RESULT
+
+opwitness.declare_kernel(negated, reference=lambda x: -x, examples=[(torch.ones(4, 6),)])
+"""
 RULED = """
 import opwitness
 opwitness.declare_op("d::f(Tensor x, int n) -> Tensor", reference=lambda x, n: x, rules={{"r": {}}})
@@ -82,6 +95,17 @@ def test_a_declared_kernel_goes_from_a_finding_to_the_gate(cli):
     assert cli(*gate).code == 1
     write(DECLARED, WEIGHT="weight")
     assert "FIXED" in cli(*gate).out and repro_status(first) == 0
+
+
+@pytest.mark.thorough
+def test_the_repro_of_a_reused_result_fails_until_that_is_mended(cli):
+    write(REUSING, RESULT="out")
+    assert cli(*FUZZ, "--cases", 20, "--out", "run").code == 1
+    (finding,) = findings()
+    assert (finding["kind"], finding["elements"]) == ("reuses-output", 1)
+    assert repro_status(finding) == 1
+    write(REUSING, RESULT="out.clone()")
+    assert repro_status(finding) == 0
 
 
 @pytest.mark.thorough

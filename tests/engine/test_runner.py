@@ -38,6 +38,7 @@ def kinds_of(tmp_path):
         ("unwritten", "right, out = out, torch.empty_like(out); out[0] = right[0]"),
         ("mutates-input", "indices.zero_()"),
         ("mutates-input", "weight.t_()"),
+        ("reuses-output", "out = globals().setdefault('kept', out).copy_(out)"),
         ("crash", "os.abort()"),
         ("crash", "raise SystemExit(0)"),
         ("hang", "time.sleep(60)"),
@@ -50,7 +51,14 @@ def test_kinds(kinds_of, kind, body):
 
 @pytest.mark.parametrize(
     "body",
-    ["print('noise' * 10**6)", "raise NotImplementedError", "os.fork()", "out = [out]"],
+    [
+        "print('noise' * 10**6)",
+        "raise NotImplementedError",
+        "os.fork()",
+        "out = [out]",
+        "globals()['last'] = out",
+        "out = globals().setdefault('constant', out)",
+    ],
 )
 def test_harmless_conduct(kinds_of, body):
     assert kinds_of(body, LOOKUP) == set()

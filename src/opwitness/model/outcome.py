@@ -48,6 +48,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     is_smooth: bool = False  # Of a simulated reference: nothing in it compares or rounds a float.
     also_mutated: tuple[str, ...] = ()  # Those after `mutated`, where the path tells.
     gaps: tuple[int, ...] = ()  # Where results were left out of `outputs`, as `None` is.
+    reused: int | None = None  # An output whose memory the next call writes, where the path tells.
 
     @property
     def ok(self) -> bool:

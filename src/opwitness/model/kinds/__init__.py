@@ -36,6 +36,7 @@ STATEFUL = _register(
     )
 )
 MUTATES_INPUT = _register(Kind("mutates-input", harm="a changed input"))
+REUSES_OUTPUT = _register(Kind("reuses-output", harm="a result that a later call overwrites"))
 CRASH = _register(
     built_in.Crash(
         "crash",
