@@ -27,6 +27,7 @@ _STEPS = frozenset(
 # As in `2 * sigmoid(2 * x) - 1`, `log(1 + exp(x))` and `exp(x) - 1`.
 _BY_WAY_OF_ONE = frozenset({"tanh", "sigmoid", "softplus", "log_sigmoid_forward", "elu", "celu"})
 _SUMS = frozenset({"add", "sub", "rsub"})
+_MATRIX_PRODUCTS = frozenset({"mm", "bmm", "mv", "dot"})
 _EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "cosh", "sinh", "pow"})
 
 
@@ -43,6 +44,10 @@ class Operation(NamedTuple):
     @property
     def is_exponential(self) -> bool:
         return self.name in _EXPONENTIALS
+
+    @property
+    def is_matrix_product(self) -> bool:
+        return self.name in _MATRIX_PRODUCTS
 
 
 @cache

@@ -220,6 +220,8 @@ class WithErrors(InFloat64):
             overflows = sizes > limit
             if not operation.is_exponential:
                 overflows &= sizes != math.inf
+            if operation.is_matrix_product:  # Scores are masked by a term, never by a factor.
+                overflows |= result == -math.inf
             moved.masked_fill_(overflows, math.nan)
         result.copy_(moved)
 

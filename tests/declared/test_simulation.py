@@ -77,6 +77,12 @@ RIGHT = [
     (lambda x, s: (x * (1 / s)).round().char(), quantized, [torch.arange(200) * 0.15, 0.3]),
     (lambda x: x.flip(0).cumsum(0)[-1], lambda x: torch.tensor(x.numpy().sum()), [randn(3000)]),
     (softmax, lambda x: x.exp() / x.exp().sum(), [torch.tensor([1000.0, 999])]),
+    # An infinite key is no mask, so a kernel need not expect a block of such scores.
+    (
+        lambda q, k: softmax(k @ q) * NAN,
+        lambda q, k: softmax(k @ q),
+        [torch.ones(1), torch.tensor([[-INF], [1]])],
+    ),
     # The NaN is only multiplied by 0, so a kernel may skip it.
     (
         lambda s, v: torch.stack([s[0, 0] * v[0], s[1] @ v]),
@@ -104,6 +110,12 @@ WRONG = [
     (lambda x: x * x.square().mean().rsqrt(), upcast_norm, [torch.full((2,), 300.0).half()]),
     (lambda x: x.exp() / x.exp().sum(), softmax, [torch.tensor([100.0, 99])]),
     (lambda x: softmax(x) * (x - x), softmax, [torch.tensor([-INF, 1])]),
+    (
+        lambda q, k, mask: softmax(k @ q + mask) * NAN,
+        lambda q, k, mask: softmax(k @ q + mask),
+        [torch.ones(1), torch.ones(2, 1), torch.tensor([-INF, 0])],
+    ),
+    (lambda a, b: (a @ b).nan_to_num(), torch.mm, [torch.tensor([[INF]]), torch.ones(1, 1)]),
     (lambda x, s: (x / s + 0.5).floor().char(), quantized, [torch.tensor([1.25]), 0.5]),
     (lambda x: x.nan_to_num(0).amax(), torch.amax, [torch.tensor([1, NAN])]),
     (lambda x: 1 - x.flip(0).argmax(), torch.argmax, [torch.ones(2)]),
