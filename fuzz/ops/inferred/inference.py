@@ -88,29 +88,31 @@ def with_examples(
     by_size = sorted(templates, key=lambda each: each.elements)
     examples = ExampleGenerator(op.spec, by_size, hints)
     seed_calls = tuple(each.as_it_was for each in by_size if each.elements <= _LARGEST_SEED_CALL)
-    is_alone = isinstance(op.draw, GuessingGenerator | ExampleGenerator)
-    varied = dataclasses.replace(
-        op,
-        draw=examples if is_alone else partial(_from_either, op, examples),
-        seed_calls=seed_calls,
-        may_break_rules=bool(op.spec.rules),
-    )
+    has_generator = not isinstance(op.draw, GuessingGenerator | ExampleGenerator)
+    op = _beside_generator(op, examples) if has_generator else _in_place_of_guesses(op, examples)
+    op = dataclasses.replace(op, seed_calls=seed_calls, may_break_rules=bool(op.spec.rules))
     if not (own_filter := op.edit_filter):
-        return varied
-
-    def edit_filter(args: Args) -> Callable[[Args], bool]:
-        if examples.admits(args):
-            return examples.admits
-        return _keeps_roles(op.schema, args) if is_alone else own_filter(args)
-
+        return op
     return dataclasses.replace(
-        varied,
-        edit_filter=edit_filter,
+        op,
+        edit_filter=lambda args: examples.admits if examples.admits(args) else own_filter(args),
         simpler_calls=lambda args: itertools.chain(
             examples.simpler_calls(args), op.simpler_calls(args)
         ),
         learn=examples.learn if learns else op.learn,
-        traits=examples.traits if is_alone and op.spec.runs_users_reference else op.traits,
+    )
+
+
+def _beside_generator(op: Op, examples: ExampleGenerator) -> Op:
+    return dataclasses.replace(op, draw=partial(_from_either, op, examples))
+
+
+def _in_place_of_guesses(op: Op, examples: ExampleGenerator) -> Op:
+    return dataclasses.replace(
+        op,
+        draw=examples,
+        edit_filter=partial(_keeps_roles, op.schema),
+        traits=examples.traits if op.spec.runs_users_reference else op.traits,
     )
 
 
