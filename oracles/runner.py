@@ -215,15 +215,14 @@ class Runner:
         """What eager does with a call."""
         return self.executors[EAGER].run_one(op, self.time_limit, args)
 
-    def declines(self, op: OpSpec, args: Args) -> bool:
-        """Whether the target has a kernel for the op, and that does not take this legal call."""
+    def kernel_verdict(self, op: OpSpec, args: Args) -> Verdict:
+        """The verdict on the kernel alone. It is empty if the target has none that is quick."""
         if (
             not (self.target.executor and self.target.has(op))
             or self.target.capabilities.effort != FULL
         ):
-            return False
-        (verdict,) = self.run(op, [Case(op.schema.op, (args,))], only=KERNEL.name)
-        return verdict.unsupported and not verdict.rule
+            return Verdict()
+        return self.run(op, [Case(op.schema.op, (args,))], only=KERNEL.name)[0]
 
     def results_of(self, op: OpSpec, args: Args) -> tuple[Spec, ...]:
         """What eager returns for a call; nothing if it gives no answer."""

@@ -11,6 +11,7 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, RepairableRule
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.outcome import Outcome
+from opwitness.model.problem import Verdict
 from opwitness.model.routes import MIXED_DTYPES, TRAIT
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
@@ -25,7 +26,7 @@ class Oracle(Protocol):
 
     def answer(self, op: OpSpec, args: Args) -> Outcome: ...
 
-    def declines(self, op: OpSpec, args: Args) -> bool: ...
+    def kernel_verdict(self, op: OpSpec, args: Args) -> Verdict: ...
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.fuzz.ops.declared.declining import call_kernel, outline_of
 from opwitness.fuzz.ops.declared.kernels import declaration
 from opwitness.fuzz.ops.declared.records import REFERENCES
+from opwitness.model.problem import Verdict
 from opwitness.oracles.pytorch.real_calls import call_real
 
 EXAMPLE = torch.ones(4, 6)
@@ -67,8 +68,8 @@ def test_draws_keep_to_the_sizes_that_a_kernel_takes(takes, phrase):
     def reference(x):
         return x.softmax(1)
 
-    def declines(op_spec, args):
-        return not takes(*args["x"].shape)
+    def kernel_verdict(op_spec, args):
+        return Verdict(unsupported=not takes(*args["x"].shape))
 
     def answer(op_spec, args):
         return call_real(REFERENCES[op_spec.schema.op], op_spec.schema, plain(args))
@@ -77,7 +78,8 @@ def test_draws_keep_to_the_sizes_that_a_kernel_takes(takes, phrase):
         return {name: args[name] for name in op.spec.schema.names}
 
     op = declaration(reference, reference, examples=[(torch.ones(64, 64),)]).record
-    assert phrase in " ".join(op.learn(SimpleNamespace(answer=answer, declines=declines)))
+    oracle = SimpleNamespace(answer=answer, kernel_verdict=kernel_verdict)
+    assert phrase in " ".join(op.learn(oracle))
     source = random.Random(0)
     shapes = [split_payloads(op.draw(RandomDraw(source, 1)), 1)[0]["x"].shape for _ in range(40)]
     assert sum(takes(*shape) for shape in shapes) >= 32 and len(set(shapes)) > 4

@@ -14,6 +14,7 @@ from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.fuzz.ops.declared.kernels import declaration
 from opwitness.fuzz.ops.declared.records import REFERENCES
 from opwitness.fuzz.ops.inferred.sizes import FreeSize, Relations, smaller_sizes
+from opwitness.model.problem import Verdict
 from opwitness.oracles.pytorch.real_calls import call_real
 from opwitness.oracles.targets.pytorch import as_asked
 
@@ -24,7 +25,7 @@ def ask(op_spec, args):
 
 def learned(reference, *example):
     op = declaration(reference, reference, examples=[example]).record
-    return op, " ".join(op.learn(SimpleNamespace(answer=ask, declines=lambda *_: False)))
+    return op, " ".join(op.learn(SimpleNamespace(answer=ask, kernel_verdict=lambda *_: Verdict())))
 
 
 def attention(q, k, v, mask):
@@ -81,6 +82,7 @@ EXAMPLES = [
         (randint(256, (40,), dtype=torch.uint8), randn(256).sort().values),
         ["table[256]", "table keeps its values"],
     ),
+    (lambda x, y: x + y, (randn(1, 1, 8), randn(1, 1, 8)), ["x[a, b, c], y[a, b, c]"]),
     (row_by_row, (randn(8, 8), randn(8, 8)), ["x[a, b], y[a, b]"]),
     (
         loss,

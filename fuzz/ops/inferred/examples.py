@@ -6,6 +6,7 @@ from functools import partial
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Oracle, Trait
 from opwitness.fuzz.ops.inferred import learning
+from opwitness.fuzz.ops.inferred.learning.family import Family
 from opwitness.fuzz.ops.inferred.learning.options import Hints
 from opwitness.fuzz.ops.inferred.learning.questions import Questions
 from opwitness.fuzz.ops.inferred.learning.summary import sentences
@@ -14,7 +15,7 @@ from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.oracles.op_spec import OpSpec
 
-_OTHER_RANK_SHARE = 0.3
+_OTHER_RANK_SHARE, _OTHER_SHAPE_SHARE = 0.3, 0.35
 
 
 class ExampleGenerator:
@@ -22,12 +23,16 @@ class ExampleGenerator:
 
     def __init__(self, op_spec: OpSpec, examples: Sequence[Template], hints: Hints) -> None:
         self._op_spec, self.examples, self.hints = op_spec, examples, hints
-        self._families = [[each] for each in examples]  # Each example, and its other ranks.
+        self._families = [Family(each) for each in examples]
         self._learned: tuple[str, ...] | None = None
 
     def __call__(self, draw: Draw) -> Args:
-        own, *others = draw.pick(self._families)
-        return (draw.pick(others) if others and draw.chance(_OTHER_RANK_SHARE) else own).vary(draw)
+        family = draw.pick(self._families)
+        if family.ranks and draw.chance(_OTHER_RANK_SHARE):
+            return draw.pick(family.ranks).vary(draw)
+        if family.shapes and draw.chance(_OTHER_SHAPE_SHARE):
+            return draw.pick(family.shapes).vary(draw)
+        return family.own.vary(draw)
 
     def learn(self, oracle: Oracle) -> tuple[str, ...]:
         if self._learned is None:
@@ -36,11 +41,11 @@ class ExampleGenerator:
 
     def _learn(self, oracle: Oracle) -> Iterator[str]:
         questions = Questions(self._op_spec, oracle)
-        families: list[list[Template]] = []
+        families: list[Family] = []
         for example in self.examples:
-            if example.has_values and any(own.admits(example.args) for own, *_ in families):
+            if example.has_values and any(each.own.admits(example.args) for each in families):
                 continue
-            families.append(learning.learn(example, questions, self.hints) or [example])
+            families.append(learning.learn(example, questions, self.hints))
         for number, family in enumerate(families, 1):
             if len(families) > 1:
                 yield f"From example {number} of {len(families)} that differ in kind:"
@@ -50,7 +55,7 @@ class ExampleGenerator:
         self._families = families
 
     def _templates(self) -> Iterator[Template]:
-        return (template for family in self._families for template in family)
+        return (template for family in self._families for template in family.templates)
 
     def admits(self, args: Args) -> bool:
         return any(each.admits(args) for each in self._templates())

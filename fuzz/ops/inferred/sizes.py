@@ -158,16 +158,17 @@ class Relations:
             tuple(filter(None, map(some, self.ragged))),
         )
 
-    @cached_property
-    def named(self) -> list[tuple[str, FreeSize]]:
-        """The free sizes, with letters that follow the order of the slots."""
-        order = dict.fromkeys(at for uses in self._uses.values() for at in uses)
+    def named(self, like: "Relations | None" = None) -> list[tuple[str, FreeSize]]:
+        """The free sizes, with letters in the order of the slots, or as they are in `like`."""
+        uses = [*(like or self)._uses.values(), range(len(self.free))]
+        order = dict.fromkeys(itertools.chain(*uses))
         return list(zip(itertools.cycle(string.ascii_lowercase), (self.free[at] for at in order)))
 
-    def formula(self, slot: Slot) -> str:
+    def formula(self, slot: Slot, like: "Relations | None" = None) -> str:
         """As in `2*a*b` or `a+1`."""
-        adding = [name for name, size in self.named if slot in size.adds]
-        factors = [name for name, size in self.named for each in size.scales if each == slot]
+        named = self.named(like)
+        adding = [name for name, size in named if slot in size.adds]
+        factors = [name for name, size in named for each in size.scales if each == slot]
         constant = self.base[slot] - len(adding)
         first = (
             "+".join(adding) + (f"{constant:+}" if constant else "") if adding else str(constant)

@@ -10,8 +10,11 @@ from opwitness.fuzz.ops.inferred.sizes import Sizes, Slot, elements_at, smaller_
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, float_limits, is_float
+from opwitness.model.kinds import REJECTS_VALID
 from opwitness.model.outcome import SKIPPED, Outcome
+from opwitness.model.problem import Verdict
 from opwitness.oracles.numerics.reference_calls import contiguous
+from opwitness.oracles.numerics.sensitivity import map_floats
 from opwitness.oracles.op_spec import OpSpec
 
 _SECONDS = 6.0  # For all the examples of an op.
@@ -37,7 +40,24 @@ class Questions:
 
     def declines(self, args: Args) -> bool:
         """Whether the kernel declines a call."""
-        return not self._is_late() and self._oracle.declines(self._op_spec, contiguous(args))
+        verdict = self._on_kernel(args)
+        return verdict.unsupported and not verdict.rule
+
+    def refuses(self, args: Args) -> bool:
+        """Whether the kernel declines a call, or raises any other error."""
+        verdict = self._on_kernel(args)
+        kinds = [each.symptom.kind for each in verdict.problems]
+        return self.ran_out_of_time or verdict.unsupported or REJECTS_VALID.name in kinds
+
+    def passes(self, args: Args) -> bool:
+        """Whether the kernel answers a call, and rightly."""
+        verdict = self._on_kernel(args)
+        return verdict.compared and not verdict.has_kernel_problem
+
+    def _on_kernel(self, args: Args) -> Verdict:
+        if self._is_late():
+            return Verdict()
+        return self._oracle.kernel_verdict(self._op_spec, contiguous(args))
 
     def _is_late(self) -> bool:
         self.ran_out_of_time |= time.monotonic() > self._deadline
@@ -76,6 +96,16 @@ class Questions:
             if is_quick and self.accepts(template, sizes):
                 return list(values)
         return [1] * count
+
+
+def with_distinct_floats(args: Args) -> Args:
+    """A grown call repeats the example's values, which would hide how it is split or broadcast."""
+    rng = np.random.default_rng(0)
+    return map_floats(args, lambda values, _: values * rng.uniform(0.5, 1, values.size))
+
+
+def has_elements(answer: Outcome) -> bool:
+    return any(each.numel for each in answer.outputs)
 
 
 def is_finite(answer: Outcome) -> bool:

@@ -7,15 +7,17 @@ that merely accepts another rank may mean something else by it, which a kernel n
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
-
-from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike, moved
+from opwitness.fuzz.ops.inferred.learning.questions import (
+    Questions,
+    are_alike,
+    moved,
+    with_distinct_floats,
+)
 from opwitness.fuzz.ops.inferred.sizes import TOTAL, FreeSize, Slot, names_dims
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.dtypes import FLOATS
 from opwitness.model.tensor import Shape, Spec, Tensor
-from opwitness.oracles.numerics.sensitivity import map_floats
 
 Dims = Mapping[str, int]  # One dimension of each of some tensors.
 
@@ -65,7 +67,7 @@ def _split(
         free = (*other.relations.free, new)
         other = other.changed(relations=dataclasses.replace(other.relations, base=base, free=free))
         sizes = template.relations.at(questions.distinct_values(template))
-        whole = _with_distinct_floats(template.at(moved(sizes, list(dims.items()), times=2)))
+        whole = with_distinct_floats(template.at(moved(sizes, list(dims.items()), times=2)))
         split = _reshaped(whole, dims, lambda s, d: (*s[:d], 2, s[d] // 2, *s[d + 1 :]))
         yield from _if_alike(other, split, whole, dims, 1, questions)
 
@@ -84,16 +86,10 @@ def _dropped(
         has_others = leading in dims and all(template.tensors[k].ndim > 1 for k in dims)
         if is_whole and is_unit and has_others and ranks not in found:
             example = template.at(template.sizes | dict.fromkeys(dims.items(), 1))
-            whole = _with_distinct_floats(template.at(sizes))
+            whole = with_distinct_floats(template.at(sizes))
             dropped = _reshaped(whole, dims, lambda s, d: s[:d] + s[d + 1 :])
             other = _renumbered(template, dims, -1, example)
             yield from _if_alike(other, dropped, whole, dims, -1, questions)
-
-
-def _with_distinct_floats(args: Args) -> Args:
-    """A grown call repeats the example's values, and would give one answer however it is split."""
-    rng = np.random.default_rng(0)
-    return map_floats(args, lambda values, _: values * rng.uniform(0.5, 1, values.size))
 
 
 def _reshaped(args: Args, dims: Dims, change: Callable[[Shape, int], Shape]) -> Args:

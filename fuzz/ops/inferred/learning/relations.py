@@ -13,7 +13,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opwitness.fuzz.generation.draw import LONGEST_WIDE
-from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike, is_finite, moved
+from opwitness.fuzz.ops.inferred.learning.questions import (
+    Questions,
+    are_alike,
+    has_elements,
+    is_finite,
+    moved,
+)
 from opwitness.fuzz.ops.inferred.sizes import (
     TOTAL,
     FreeSize,
@@ -26,7 +32,6 @@ from opwitness.fuzz.ops.inferred.sizes import (
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import map_tensors
 from opwitness.model.dtypes import is_float
-from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.pytorch.work import MOST_WORK
 
@@ -65,8 +70,14 @@ def _subsets(slots: Slots) -> Iterator[Slots]:
     return itertools.chain(itertools.islice(every, _MOST_SUBSETS), [slots] if slots else [])
 
 
-def _has_elements(answer: Outcome) -> bool:
-    return any(each.numel for each in answer.outputs)
+def _by_dimension(ones: Slots) -> Iterator[Slots]:
+    """Sets of the same dimension of several tensors, the largest first.
+
+    A batch of 1 could grow in one operand alone, by broadcasting, but is meant to grow in all.
+    """
+    for dim in sorted({dim for _, dim in ones}):
+        subsets = _subsets(tuple(slot for slot in ones if slot[1] == dim))
+        yield from (slots for slots in reversed(list(subsets)) if len(slots) > 1)
 
 
 class _Search:
@@ -74,7 +85,7 @@ class _Search:
         self._template, self._questions, self._start = template, questions, start
         self._base, self._free = dict(start), list[FreeSize]()
         self._answers: dict[tuple[int, ...], bool] = {}
-        self._is_empty = not _has_elements(questions.at(template, start))
+        self._is_empty = not has_elements(questions.at(template, start))
 
     def run(self) -> Relations:
         if not self._questions.is_reference:
@@ -83,7 +94,9 @@ class _Search:
         groups = self._equal_groups()
         self._try_products(groups)
         for group in groups:
-            for slots in filter(self._are_open, _subsets(group)):
+            dims = tuple(slot for slot in group if slot not in self._template.options)
+            batches = _by_dimension(dims) if self._start[group[0]] == 1 else ()
+            for slots in filter(self._are_open, itertools.chain(batches, _subsets(group))):
                 unties = slots != group
                 self._try(slots, adds=True, scales=self._start[slots[0]] > 1, unties=unties)
         for slots, adds in itertools.islice(self._joint_moves(groups), _MOST_JOINT_TRIES):
@@ -185,7 +198,7 @@ class _Search:
         if (key := tuple(sizes.values())) not in self._answers:
             answer = self._questions.at(self._template, sizes)
             # A size of 1 broadcasts even with 0, which a division of unfit sizes may give.
-            self._answers[key] = answer.ok and (self._is_empty or _has_elements(answer))
+            self._answers[key] = answer.ok and (self._is_empty or has_elements(answer))
         return self._answers[key]
 
     def _is_ignored(self, slots: Slots) -> bool:

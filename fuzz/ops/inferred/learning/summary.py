@@ -1,13 +1,15 @@
 """Says what was learned from an example, and what was held fixed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from opwitness.errors import listing
 from opwitness.fuzz.ops.inferred import contents
+from opwitness.fuzz.ops.inferred.learning.family import Family
 from opwitness.fuzz.ops.inferred.roles import Role
 from opwitness.fuzz.ops.inferred.sizes import Taken
 from opwitness.fuzz.ops.inferred.template import Template
 
+_MOST_SHAPES = 5
 _ROLES = {
     "offsets": "holds offsets from 0 to {}",
     "starts": "holds offsets from 0 up to {}",
@@ -17,10 +19,17 @@ _ROLES = {
 }
 
 
-def sentences(templates: Sequence[Template]) -> Iterator[str]:
-    """For the templates of one example, with its own first. Letters stand for free sizes."""
-    own, *others = templates
-    yield f"Sizes: {', '.join(_shapes(own)) or 'none'}."
+def sentences(family: Family) -> Iterator[str]:
+    """Letters stand for free sizes."""
+    own, others = family.own, family.ranks
+    shapes = list(_shapes(own, own))
+    yield f"Sizes: {', '.join(shapes) or 'none'}."
+    if family.shapes:
+        changes = ([s for s in _shapes(each, own) if s not in shapes] for each in family.shapes)
+        texts = [", ".join(each) for each in changes]
+        if len(texts) > _MOST_SHAPES:
+            texts[_MOST_SHAPES - 1 :] = [f"and {len(texts) - _MOST_SHAPES + 1} more broadcasts"]
+        yield f"Other shapes: {'; '.join(texts)}."
     if others:
         ranks = (
             listing(
@@ -38,19 +47,19 @@ def sentences(templates: Sequence[Template]) -> Iterator[str]:
     if varied := list(_varied(own)):
         yield f"Varied: {'; '.join(varied)}."
     if limits := [
-        f"{name} {_taken(size.taken)}" for name, size in own.relations.named if size.taken
+        f"{name} {_taken(size.taken)}" for name, size in own.relations.named() if size.taken
     ]:
         yield f"The kernel declines all but: {'; '.join(limits)}."
     if held := [*([] if others else ["the ranks"]), *_held(own)]:
         yield f"Held fixed: {'; '.join(held)}."
 
 
-def _shapes(template: Template) -> Iterator[str]:
+def _shapes(template: Template, own: Template) -> Iterator[str]:
     relations = template.relations
     ragged = {slot for group in relations.ragged for slot in group}
 
     def formula(slot: tuple[str, int]) -> str:
-        return relations.formula(slot) + (" or less" if slot in ragged else "")
+        return relations.formula(slot, own.relations) + (" or less" if slot in ragged else "")
 
     for label, tensor in template.tensors.items():
         yield f"{label}[{', '.join(formula((label, dim)) for dim in range(tensor.ndim))}]"
