@@ -99,6 +99,8 @@ EXAMPLES = [
     (lambda x: x.softmax(1), (randn(4, 6),), ["Held fixed: the ranks"]),
     (tuned, (randn(64), 16), ["Held fixed: block=16"]),
     (torch.nn.Conv2d(16, 8, 3), (randn(4, 16, 16, 16),), ["[a, 16, b+2, c+2]", "fixed: float32"]),
+    (torch.nn.LayerNorm(8), (randn(4, 8),), ["all 0 or all 1, and pass: weight and bias"]),
+    (lambda x, bias=None: -x, (randn(4, 8),), ["since no example gives one: bias."]),
     (torch.matmul, (randn(2048, 2048), randn(2048, 2048)), ["arg0[a, b], arg1[b, c]"]),
 ]
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,8 +12,8 @@ from opwitness.errors import OpwitnessError
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.declared.calls import Calls, CallsGenerator
 from opwitness.fuzz.ops.declared.errors import RuleError, cause_of
+from opwitness.fuzz.ops.declared.hints import hints_from
 from opwitness.fuzz.ops.inferred.inference import guessed_op, with_examples
-from opwitness.fuzz.ops.inferred.learning.options import Hints
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.model.contract import parse_contract
@@ -26,8 +25,6 @@ from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
 from opwitness.oracles.pytorch.nested import mapped
 
 Rules = Mapping[str, Callable[[Mapping[str, Any]], object]]
-
-_DEPTH_OF_HELPERS, _MOST_WORDS = 3, 40
 
 # By op. Users' references need not be picklable: they may be lambdas, or hold locks or C functions.
 REFERENCES: dict[str, Function] = {}
@@ -91,10 +88,7 @@ def declared_record(
         fields = {"edit_filter": own.edit_filter, "simpler_calls": own.simpler_calls}
         record = dataclasses.replace(record, draw=own, **fields)  # type: ignore[arg-type]
     if examples:
-        has_weights = isinstance(reference, torch.nn.Module) and bool(
-            reference.state_dict() or list(reference.buffers())
-        )
-        hints = Hints(_words_in(reference), takes_float64, has_weights)
+        hints = hints_from(reference, schema, takes_float64=takes_float64)
         templates = [Template(schema, each) for each in examples]
         record = with_examples(record, templates, hints)
     return dataclasses.replace(record, may_break_rules=bool(rules))
@@ -130,24 +124,3 @@ def _rule(schema: Schema, name: str, holds: Callable[[Mapping[str, Any]], object
             raise RuleError(f"{where} raised {cause_of(error)}{hint}") from None
 
     return Rule(name, checked, enforced=False, is_declared=True)
-
-
-def _words_in(reference: Function | None) -> list[str]:
-    """The short strings in a reference and its helpers, which may be the values of an option."""
-    functions = [reference]
-    for _ in range(_DEPTH_OF_HELPERS):
-        functions += [each for function in functions for each in _called_by(function)]
-    codes = (getattr(each, "__code__", None) for each in functions)
-    constants = [each for code in codes if code for each in code.co_consts]
-    items = (each if isinstance(each, tuple | frozenset) else [each] for each in constants)
-    words = (word for each in items for word in each if isinstance(word, str))
-    return sorted({word for word in words if re.fullmatch(r"\w{1,24}", word)})[:_MOST_WORDS]
-
-
-def _called_by(function: Any) -> list[Any]:
-    """What a module or a partial wraps, or the functions of its own file that a function names."""
-    if not inspect.isroutine(function):
-        return [getattr(function, "forward", None) or getattr(function, "func", None)]
-    names, code = getattr(function, "__globals__", {}), getattr(function, "__code__", None)
-    named = (names.get(name) for name in (code.co_names if code else ()))
-    return [each for each in named if getattr(each, "__globals__", None) is names]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.ops.declared.errors import cause_of
+from opwitness.fuzz.ops.declared.hints import signature_of
 from opwitness.fuzz.ops.declared.records import call_on_contiguous
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
@@ -38,14 +39,6 @@ class Example(NamedTuple):
         items = list(self.values.items())
         by_position = [value for _, value in items[: self.positional]]
         return function(*by_position, **dict(items[self.positional :]))
-
-
-def signature_of(function: Function) -> inspect.Signature | None:
-    """`None` for a function in C, which has none."""
-    try:
-        return inspect.signature(getattr(function, "forward", function))
-    except (TypeError, ValueError):
-        return None
 
 
 def bound_examples(kernel: Function, reference: Function, given: Sequence[object]) -> list[Example]:

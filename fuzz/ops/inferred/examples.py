@@ -50,6 +50,7 @@ class ExampleGenerator:
             if len(families) > 1:
                 yield f"From example {number} of {len(families)} that differ in kind:"
             yield from sentences(family)
+        yield from self.hints.also_held
         if questions.ran_out_of_time:
             yield "The op is slow, so not all of that was tried, and the rest was held fixed."
         self._families = families

@@ -20,6 +20,7 @@ class Hints(NamedTuple):
     words: Sequence[str] = ()  # Strings that an option may take.
     takes_float64: bool = True  # If not, it is drawn only where an example has it.
     has_weights: bool = False  # Its own tensors keep their dtype, and may promote a call's.
+    also_held: Sequence[str] = ()  # Sentences on what no call can vary.
 
 
 def with_dtypes(template: Template, questions: Questions, hints: Hints) -> Template:
