@@ -33,11 +33,8 @@ def signature_of(function: Function) -> inspect.Signature | None:
 
 def _on_defaults(reference: Function | None, schema: Schema) -> Iterator[str]:
     signature = signature_of(reference) if reference is not None else None
-    optional = (
-        (k for k, p in signature.parameters.items() if p.default is not p.empty)
-        if signature
-        else ()
-    )
+    parameters = signature.parameters if signature else {}
+    optional = (name for name, each in parameters.items() if each.default is not each.empty)
     if unused := [name for name in optional if name not in schema.names]:
         yield f"Left at the default, since no example gives one: {listing(unused)}."
 

@@ -74,8 +74,8 @@ def _broadcast(
     relations, sizes = template.relations, template.relations.at(values)
     by_shape: dict[tuple[str, ...], list[str]] = {}
     for label in dict(units):
-        dims = range(template.tensors[label].ndim)
-        by_shape.setdefault(tuple(relations.formula((label, d)) for d in dims), []).append(label)
+        shape = (relations.formula((label, dim)) for dim in range(template.tensors[label].ndim))
+        by_shape.setdefault(tuple(shape), []).append(label)
     for labels in by_shape.values():
         ndim = template.tensors[labels[0]].ndim
         slots = [(label, dim) for label in labels for dim in range(ndim)]
