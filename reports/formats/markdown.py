@@ -86,7 +86,11 @@ def _paragraphs(run: Run) -> Iterator[str]:
         yield f"## {heading}"
         for group in groups:
             yield from _group(group)
-    for heading, defects in (("Fixed", run.fixed), ("Still open", run.still_open)):
+    for heading, defects in (
+        ("Fixed", run.fixed),
+        (words.NOW_ALLOWED.capitalize(), run.allowed),
+        ("Still open", run.still_open),
+    ):
         if defects:
             yield f"## {heading}"
             yield "\n".join(f"- {prose(words.history_line(each))}" for each in defects)

@@ -55,15 +55,17 @@ def _worst(groups: Sequence[list[Entry]], folder: Path, room: int) -> list[Text]
 
 
 def _history(run: Run) -> Iterator[Text]:
+    most = 1 if run.fixed and run.allowed and run.still_open else _MOST_OF_HISTORY  # To fit.
     defects: Sequence[Fixed]
     for heading, defects, style in (
         ("Fixed", run.fixed, "green"),
+        (words.NOW_ALLOWED.capitalize(), run.allowed, "cyan"),
         ("Still open", sorted(run.still_open, key=lambda each: not each.blocking), "yellow"),
     ):
         yield from [_BLANK] if defects else []
-        for each in defects[:_MOST_OF_HISTORY]:
+        for each in defects[:most]:
             yield Text(f"{heading}: {words.history_line(each)}", style)
-        if (more := len(defects) - _MOST_OF_HISTORY) > 0:
+        if (more := len(defects) - most) > 0:
             yield Text(f"{heading}: {more:,} more, in the report.", style)
 
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from opwitness.model.run import Comparison, Entry, Fixed, Run, StillOpen
 from opwitness.model.target_names import is_same_target
 from opwitness.reports.store.merge import Index
-from opwitness.reports.words import NOW_UNSUPPORTED
+from opwitness.reports.words import NOW_ALLOWED, NOW_UNSUPPORTED
 
-# Gives by id why each finding is still open, or `None` for one whose witness now passes.
+# Gives by id why each finding is not fixed, or `None` for one whose witness now passes.
 Replay = Callable[[Sequence[Entry]], Mapping[str, str | None]]
 
 
@@ -22,12 +22,17 @@ def compare_runs(baseline: Run, run: Run, replay: Replay) -> Run:
     lacking = [each for each in baseline.findings if each.id not in before]
     # History has replayed these during the run, or has said why it could not.
     left_open = {each.id for each in run.still_open}
-    settled = left_open | {each.id for each in run.fixed}
-    reasons = replay([each for each in lacking if each.id not in settled])
-    fixed, still_open = [], list(run.still_open)
+    settled = left_open | {each.id for each in (*run.fixed, *run.allowed)}
+    reasons = {
+        **{each.id: NOW_ALLOWED for each in run.allowed},
+        **replay([each for each in lacking if each.id not in settled]),
+    }
+    fixed, allowed, still_open = [], [], list(run.still_open)
     for each in lacking:
         about = each.id, each.op, each.path, each.kind, each.trigger
-        if reason := reasons.get(each.id):
+        if (reason := reasons.get(each.id)) == NOW_ALLOWED:
+            allowed.append(Fixed(*about))
+        elif reason:
             blocks = each.blocking and reason != NOW_UNSUPPORTED  # As it would in history.
             still_open.append(StillOpen(*about, reason, blocks, tuple(sorted(each.cells))))
         elif each.id not in left_open:
@@ -39,10 +44,16 @@ def compare_runs(baseline: Run, run: Run, replay: Replay) -> Run:
         new=[each.id for each in marked if each.id not in after],
         unchanged=[each.id for each in marked if each.id in after],
         is_of_another_target=not is_same_target(baseline.target, run.target, Path("run.json")),
+        allowed=[each.id for each in allowed],
     )
     findings = sorted(marked, key=lambda entry: entry.rank)
     return replace(
-        run, findings=findings, fixed=fixed, still_open=still_open, comparison=comparison
+        run,
+        findings=findings,
+        fixed=fixed,
+        allowed=allowed,
+        still_open=still_open,
+        comparison=comparison,
     )
 
 

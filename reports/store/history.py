@@ -22,6 +22,7 @@ from opwitness.reports.words import NOW_UNSUPPORTED
 _SECONDS_TO_WAIT_FOR_OTHERS = 10
 _NIGHTS_IN_A_REPORT = 60
 _ROWS_OF_TARGET = "FROM findings WHERE target = :target"
+_IS_OPEN = "state NOT IN ('fixed', 'allowed')"
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -29,7 +30,7 @@ class Record(msgspec.Struct, frozen=True):
     id: str
     symptom: Symptom
     trigger: str
-    state: str  # new, known, regressed, unsupported or fixed
+    state: str  # new, known, regressed, unsupported, fixed or allowed
     first_seen: str
     first_versions: dict[str, str]
     last_seen: str
@@ -97,7 +98,7 @@ class History:
 
         Each seed orders them differently, so short runs come to all of them in time.
         """
-        query = f"""SELECT id, symptom, case_file, state != 'fixed', blocking, description
+        query = f"""SELECT id, symptom, case_file, {_IS_OPEN}, blocking, description
             {_ROWS_OF_TARGET} AND last_seen_in != :run ORDER BY id"""
         with _transaction(self._path, writes=False) as database:
             rows = database.execute(query, _about(run)).fetchall()
@@ -157,18 +158,18 @@ class History:
                 _see(database, run, key)
                 return
             database.execute(
-                """UPDATE findings SET state = :state, changed_in = :run
-                WHERE target = :target AND id = :id
-                    AND state != 'fixed' AND last_seen_in != :run""",
+                f"""UPDATE findings SET state = :state, changed_in = :run
+                WHERE target = :target AND id = :id AND last_seen_in != :run
+                    AND ({_IS_OPEN} OR (state = 'allowed' AND :state = 'fixed'))""",
                 _about(run) | {"id": key, "state": "fixed" if state == "passes" else state},
             )
 
     def finish(self, run: Run) -> None:
-        """Tell the run what it found fixed, what else is open, and the counts over the nights."""
+        """Tell the run what it closed, what else is open, and the counts over the nights."""
         mine = _about(run) | {"most": _NIGHTS_IN_A_REPORT}
         with _transaction(self._path) as database:
             database.execute(
-                f"""INSERT OR REPLACE INTO counts SELECT :run, total(state != 'fixed'),
+                f"""INSERT OR REPLACE INTO counts SELECT :run, total({_IS_OPEN}),
                     total(state IN ('new', 'regressed') AND changed_in = :run),
                     total(state = 'fixed' AND changed_in = :run) {_ROWS_OF_TARGET}""",
                 mine,
@@ -183,13 +184,15 @@ class History:
                 "WHERE target = :target ORDER BY runs.rowid DESC LIMIT :most",
                 mine,
             ).fetchall()
-        run.nights, run.fixed, run.still_open = [Night(*row) for row in reversed(nights)], [], []
+        run.nights = [Night(*row) for row in reversed(nights)]
+        run.fixed, run.allowed, run.still_open = [], [], []
+        closed = {"fixed": run.fixed, "allowed": run.allowed}
         reported = {entry.id for entry in run.findings}
         for key, symptom, trigger, state, has_changed, has_blocked, more in rows:
             op, path, kind = _symptom(symptom).key
-            if state == "fixed" and has_changed:
-                run.fixed.append(Fixed(key, op, path, kind, trigger))
-            elif state != "fixed" and key not in reported:
+            if state in closed and has_changed:
+                closed[state].append(Fixed(key, op, path, kind, trigger))
+            elif state not in closed and key not in reported:
                 reason, blocks = _why_open(state, op in run.ops)
                 is_blocking = blocks and bool(has_blocked) and _matters(more, run.fail_on)
                 run.still_open.append(StillOpen(key, op, path, kind, trigger, reason, is_blocking))
@@ -237,8 +240,8 @@ def _join(database: sqlite3.Connection, run: Run, key: str, former_ids: Sequence
 def _see(database: sqlite3.Connection, run: Run, key: str) -> None:
     # A defect whose old witness passes, but which this very run finds again, was never fixed.
     database.execute(
-        """UPDATE findings SET last_seen_in = :run, changed_in = :run, state = CASE
-            WHEN state = 'fixed' AND changed_in != :run THEN 'regressed'
+        f"""UPDATE findings SET last_seen_in = :run, changed_in = :run, state = CASE
+            WHEN NOT {_IS_OPEN} AND changed_in != :run THEN 'regressed'
             WHEN state IN ('new', 'regressed') AND changed_in = :run THEN state
             WHEN first_seen_in = :run THEN 'new'
             ELSE 'known' END

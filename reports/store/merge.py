@@ -36,7 +36,8 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
     kept = _without_special_cases(entries.values()) if len(runs) > 1 else entries.values()
     regroup(kept := list(kept))
     fixed = {each.id: each for run in runs.values() for each in run.fixed if each.id not in entries}
-    settled = entries.keys() | fixed.keys()
+    allowed = {e.id: e for run in runs.values() for e in run.allowed if e.id not in entries}
+    settled = entries.keys() | fixed.keys() | allowed.keys()
     still_open = {e.id: e for run in runs.values() for e in run.still_open if e.id not in settled}
     declined = {op for run in runs.values() for op in run.declined}
     return replace(
@@ -49,6 +50,7 @@ def merge_runs(given: Mapping[Path, Run]) -> Run:
         lines=merge_coverage(*(run.lines for run in runs.values())),
         findings=sorted(kept, key=lambda entry: entry.rank),
         fixed=list(fixed.values()),
+        allowed=list(allowed.values()),
         still_open=list(still_open.values()),
         declined=sorted(op for op in declined if not tallies[op].compared),
         shard=(1, 1),

@@ -95,6 +95,31 @@ def test_the_gate_skips_a_case_outside_the_contract_and_history_closes_it(cli):
     assert gate.code == 0 and "outside the kernel's contract: `self` holds nan" in gate.out
     again = cli(*with_history)
     assert again.code == 0 and "Still open" not in again.out
+    assert "Allowed by a contract: kernel value" in again.out and "Fixed" not in again.out
+
+
+@pytest.mark.thorough
+def test_history_and_a_baseline_tell_an_allowed_defect_from_a_fixed_one(cli):
+    def night(name, body, terms):
+        configure(f'[contract]\nops = "neg"\n{terms}')
+        target = unary_target(body, supports="float32 contiguous")
+        cli("fuzz", "--cases", 8, "--seed", 0, "--jobs", 1, "--target", target, "--out", name)
+        (record,) = cli("history", "--json").findings
+        return record["state"], len(read_run(name)["allowed"]), len(read_run(name)["fixed"])
+
+    inexact, strict = "y = y * 1.0007", "range = [1, 9]"
+    loose = f'{strict}\nrtol = 0.002\noverwrites = ["self"]'
+    assert night("found", inexact, strict) == ("new", 0, 0)
+    assert night("allowed", inexact, loose) == ("allowed", 1, 0)
+    assert "## Allowed by a contract" in Path("allowed/report.md").read_text()
+    assert night("quiet", inexact, loose) == ("allowed", 0, 0)
+    for later in ("allowed", "quiet"):  # History speaks for the first, and a replay for the other.
+        report = cli("report", later, "--baseline", "found").out
+        assert "0 fixed, 0 unchanged, 1 allowed by a contract" in report
+    assert night("withdrawn", inexact, strict) == ("regressed", 0, 0)
+    assert night("again", inexact, loose) == ("allowed", 1, 0)
+    # It still needs its contract, but not for this defect.
+    assert night("mended", "x.zero_()", loose) == ("fixed", 0, 1)
 
 
 @pytest.mark.thorough

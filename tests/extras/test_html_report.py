@@ -190,6 +190,18 @@ def test_it_opens_on_the_date_the_changes_and_the_worst_finding(show, nightly):
     shows(page, "f1")
 
 
+def test_a_defect_that_a_contract_allows_is_apart_from_the_fixed(cli, show, nightly):
+    run = read_run("run")
+    allowed = [run["fixed"][0] | {"id": "a1"}]
+    Path("run/run.json").write_text(json.dumps(run | {"allowed": allowed}))
+    assert cli("report", "run", "--out", nightly).code == 0
+    page = show(nightly)
+    shows(page, NEG, ADD, RELU, "a1", "f1")
+    page.click("#changes a:text('allowed by a contract')")
+    shows(page, "a1")
+    assert "Allowed by a contract" in page.inner_text("#sections")
+
+
 def test_filters_live_in_the_address(show, nightly):
     page = show(nightly)
     page.select_option("#op", "aten.neg.default")

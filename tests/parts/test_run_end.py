@@ -48,6 +48,7 @@ def test_any_run_ends_in_40_lines(capsys, seed):
     run = Run(target="t", seed=1, ops=ops, findings=findings, complete=True, unexamined=3)
     run.fixed = [Fixed("a", "op", "kernel", "value", "")] * source.choice([0, 50])
     run.still_open = [StillOpen("b", "op", "kernel", "value", "", "")] * source.choice([0, 50])
+    run.allowed = run.fixed
     lines = ending(capsys, run)
     assert len(lines) <= 40
     assert lines[0].startswith("The kernels under test (t) ") and "run/report.html" in lines[-1]

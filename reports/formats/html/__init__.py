@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -34,6 +34,11 @@ def write(run: Run, files: RunFiles) -> str:
     for title, groups in words.sections(run.findings):
         shown = [[_finding(each, files, redactor, lines) for each in group] for group in groups]
         sections.append({"title": title, "groups": shown})
+    earlier: dict[str, Sequence[Fixed]] = {
+        "still open": run.still_open,
+        words.NOW_ALLOWED: run.allowed,
+        "fixed": run.fixed,
+    }
     data = {
         "target": words.printable(run.target),
         "date": words.run_date(run),
@@ -42,11 +47,14 @@ def write(run: Run, files: RunFiles) -> str:
         "changes": words.changes(run),
         "summary": f"{words.run_verdict(run)} {words.run_summary(run)}",
         "comparison": run.comparison and words.comparison_line(run.comparison),
-        "states": [*words.STATES, "still open", "fixed"],
+        "states": [*words.STATES, *earlier],
+        "earlierStates": list(earlier),
         "priorities": LEVELS,
         "seconds": run.seconds,
         "sections": sections,
-        "earlier": [_earlier(each, redactor) for each in (*run.still_open, *run.fixed)],
+        "earlier": [
+            _earlier(each, state, redactor) for state in earlier for each in earlier[state]
+        ],
         "nights": run.nights,
         "matrix": _matrix(run),
         "reached": words.reach(run),
@@ -127,11 +135,11 @@ def _printable_lines(text: str) -> str:
     return "\n".join(map(words.printable, text.splitlines()))
 
 
-def _earlier(defect: Fixed, redactor: Redactor) -> dict[str, object]:
-    shown: dict[str, object] = {"title": words.quoted_title(defect), "state": "fixed"}
+def _earlier(defect: Fixed, state: str, redactor: Redactor) -> dict[str, object]:
+    shown: dict[str, object] = {"title": words.quoted_title(defect), "state": state}
     if isinstance(defect, StillOpen):
         reason = words.printable(redactor.message(defect.reason))
-        shown |= {"state": "still open", "reason": reason, "blocking": defect.blocking}
+        shown |= {"reason": reason, "blocking": defect.blocking}
     return shown | {k: words.printable(getattr(defect, k)) for k in ("id", "op", "path", "kind")}
 
 

@@ -22,7 +22,7 @@ def why_not_fixed(
     folders: Sequence[Path],
     setup: TargetOptions,
 ) -> dict[str, str | None]:
-    """By id, why each finding is still open, or `None` if its case file now passes."""
+    """By id, why each finding is not fixed, or `None` if its case file now passes."""
 
     def for_all(cause: str) -> dict[str, str | None]:
         return {entry.id: words.not_replayed(cause) for entry, _ in witnesses}
@@ -64,4 +64,6 @@ def _why_open(runner: Runner, entry: Entry, case_file: str) -> str | None:
     for problem in seen.verdict.problems:
         if problem.symptom.path == entry.path and problem.symptom.key[1:] not in recorded:
             return f"its witness now fails in another way ({problem.symptom.kind})"
+    if seen.state == "allowed":
+        return words.NOW_ALLOWED
     return None if seen.state == "passes" else words.NOW_UNSUPPORTED

@@ -89,7 +89,7 @@ def _replay(
     timeout: float | None,
     entries: "Sequence[Entry]",
 ) -> dict[str, str | None]:
-    """By id, why each of the baseline's findings is still open, or `None` if it is fixed."""
+    """By id, why each of the baseline's findings is not fixed, or `None` if it is."""
     from opwitness.model.limits import MAX_FILE_BYTES
     from opwitness.reports import words
     from opwitness.reports.formats.run_files import RunFiles

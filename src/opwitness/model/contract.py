@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from opwitness.errors import FieldError, listing, suggestion
 from opwitness.model.dtypes import FLOATS, float_limits, parse_dtype
@@ -58,6 +59,15 @@ class Contract(msgspec.Struct, frozen=True):
     def limits_inputs(self) -> bool:
         """Whether some calls are outside it. Scratch must not overlap itself, for one."""
         return bool(self.finite or self.ranges or self.overwrites)
+
+    def stricter(self) -> list["Contract"]:
+        """Copies that each lack one of the ways in which it can excuse a case that was run."""
+        copies = (
+            replace(self, rtol=0.0, atol=0.0, ulps=0.0, accumulate=None),
+            replace(self, outputs=()),
+            replace(self, overwrites=()),
+        )
+        return [each for each in copies if each != self]
 
     def produces(self, output: int) -> bool:
         return not self.outputs or output in self.outputs

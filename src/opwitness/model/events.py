@@ -7,7 +7,8 @@ from typing import Literal
 from opwitness.model.finding import Finding, Pending
 from opwitness.model.tally import Tally
 
-WitnessState = Literal["fails", "passes", "unsupported"]
+# "allowed": it no longer fails, but only because of a contract.
+WitnessState = Literal["fails", "passes", "allowed", "unsupported"]
 
 
 @dataclass(frozen=True)

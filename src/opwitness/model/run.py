@@ -179,6 +179,7 @@ class Comparison(msgspec.Struct, frozen=True):
     new: list[str]
     unchanged: list[str]
     is_of_another_target: bool = False
+    allowed: list[str] = []
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -198,6 +199,7 @@ class Run(msgspec.Struct, kw_only=True):
     left_out: dict[str, str] = {}  # A model's ops that could not be fuzzed, each with the reason.
     lines: dict[str, FileCoverage] = {}  # Of an instrumented C target, by file.
     fixed: list[Fixed] = []
+    allowed: list[Fixed] = []  # Earlier defects that a contract has settled, and no fix.
     nights: list[Night] = []
     comparison: Comparison | None = None
     checker: str = ""  # What checked the kernels' use of memory.

@@ -96,7 +96,7 @@ function findingView([finding, ...others]) {
   );
 }
 
-// A defect of an earlier run, which is now fixed or is still open.
+// A defect of an earlier run, which is now fixed, allowed or still open.
 function earlierView(defect) {
   return html(
     "div",

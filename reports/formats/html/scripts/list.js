@@ -61,7 +61,7 @@ function showFindings(view) {
     const kept = groups.map((group) => group.filter(isShown)).filter((group) => group.length);
     return sectionView(title, kept, findingView);
   });
-  const earlier = ["still open", "fixed"].map((state) => {
+  const earlier = data.earlierStates.map((state) => {
     const kept = data.earlier.filter((each) => each.state === state && isShown(each));
     return sectionView(capitalized(state), kept, earlierView);
   });

@@ -19,7 +19,7 @@ function showHead() {
   const countIn = (code) => every.filter((finding) => finding.code === code).length;
   const [references, pytorchs] = ["reference", "pytorch"].map(countIn);
   for (const [status, count] of Object.entries(data.changes)) {
-    const isOfThisRun = !["fixed", "still open"].includes(status);
+    const isOfThisRun = !data.earlierStates.includes(status);
     const code = references + pytorchs && isOfThisRun ? "target" : "";
     $("#changes").append(tile(status, count, { status, code }));
   }
