@@ -68,12 +68,7 @@ def wrong_element(finding: Finding) -> str:
 
 
 def invocation(binding: Binding, slots: Iterable[Slot]) -> str:
-    function = binding.kernel.partition(".")[0]
-    suffix = "_outf" if any(each.is_out for each in binding.parameters) else ""
-    if function.startswith("llama::"):  # These are registered by hand, with no generated wrapper.
-        function = function.replace("llama", "native").replace("channelwise_", "")
-        suffix = "_out"
-    return f"torch::executor::{function}{suffix}({', '.join(['context_', *map(_argument, slots)])})"
+    return f"{binding.function}({', '.join(['context_', *map(_argument, slots)])})"
 
 
 def list_storage(slot: Slot) -> str | None:

@@ -1,5 +1,6 @@
 """The wheel's `llama` kernels, and a decoder under ExecuTorch's target."""
 
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,7 @@ from opwitness.oracles.checks import legality
 from opwitness.oracles.checks.unjudged import UNSPECIFIED
 from opwitness.oracles.observation import Call
 from opwitness.oracles.startup import open_runner
+from opwitness.reports.repro.native import native_test
 from opwitness.reports.repro.python import python_repro
 from support import CORPUS, script_fails
 
@@ -60,6 +62,16 @@ def test_a_repro_links_the_kernels_library(wheel, tmp_path):
     assert script_fails(tmp_path / "repro.py")
     (plain,) = wheel.target.executor.origin.build_steps("aten.neg.default")
     assert not any("custom_ops" in word for word in plain)
+    test = native_test(finding, repro_context(wheel, ()), wheel.target.executor.origin)
+    assert "#include <executorch/extension/llm/custom_ops/op_update_cache.h>\n" in test
+    assert "torch::executor::native::update_cache_out(context_, value, cache, " in test
+
+
+def test_each_function_that_a_test_would_call_is_in_the_library(wheel):
+    origin = wheel.target.executor.origin
+    symbols = subprocess.check_output(["nm", "-DC", origin.llama_flags[0]], text=True)
+    functions = [origin.bindings[op.name].function for op in OPS]
+    assert [each for each in functions if f" T {each}(" not in symbols] == []
 
 
 def test_fake_is_not_blamed_for_refusing_a_malformed_call():

@@ -11,6 +11,7 @@ from opwitness.oracles.pytorch import internals
 from opwitness.oracles.targets.executorch import llama_schemas
 
 _JUDGED_NAMESPACES = ("aten", "quantized_decomposed")
+_QUANTIZED_HEADER = "executorch/kernels/quantized/Functions.h"
 _KEYED, _ONLY_KEYED = "\tkeyed", "it is registered only under keys for some dtypes and dim orders"
 
 
@@ -54,11 +55,16 @@ def _bind(kernel: str, declared: Mapping[str, Schema]) -> tuple[str, Binding] | 
     op = next(functional, None) if schema.outs else name
     if op is None:
         return "no functional op takes the same arguments"
-    return op, Binding(kernel, schema.parameters, internals.depends_on_data(op))
+    # ExecuTorch generates a wrapper of this name for each kernel that a YAML file declares.
+    function = f"torch::executor::{kernel.partition('.')[0]}{'_outf' if schema.outs else ''}"
+    header = "" if schema.is_aten else _QUANTIZED_HEADER
+    return op, Binding(kernel, schema.parameters, internals.depends_on_data(op), function, header)
 
 
 def _bind_llama(kernel: str, name: str) -> tuple[str, Binding] | str:
     if name not in llama_schemas.SIGNATURES:
         return llama_schemas.LEFT_OUT.get(name, "opwitness does not know its schema")
     schema = llama_schemas.llama_schema(name)
-    return schema.op, Binding(kernel, llama_schemas.out_parameters(schema))
+    function, header = llama_schemas.declaration(name)
+    parameters = llama_schemas.out_parameters(schema)
+    return schema.op, Binding(kernel, parameters, function=function, header=header)

@@ -27,6 +27,12 @@ SIGNATURES = {
     "gated_delta_rule": _DELTA,
     "channelwise_gated_delta_rule": _DELTA,
 }
+_ALIASES = {"channelwise_gated_delta_rule": "gated_delta_rule"}
+_HEADERS = {  # The others are in op_sdpa.h.
+    "update_cache": "op_update_cache.h",
+    "update_cache_with_indices": "op_update_cache.h",
+    "fast_hadamard_transform": "op_fast_hadamard_transform.h",
+}
 # The other kernels in that namespace, each with the reason why it is not fuzzed.
 LEFT_OUT = {
     "quantized_moe_ffn": "its weights are in a packed format that only torchao can write",
@@ -36,6 +42,12 @@ LEFT_OUT = {
 
 def llama_schema(name: str) -> Schema:
     return internals.parse_schema(f"llama::{name}{SIGNATURES[name]}")
+
+
+def declaration(name: str) -> tuple[str, str]:
+    """The kernel's C++ function and header. It is registered by hand, so it has no wrapper."""
+    function = f"torch::executor::native::{_ALIASES.get(name, name)}_out"
+    return function, f"executorch/extension/llm/custom_ops/{_HEADERS.get(name, 'op_sdpa.h')}"
 
 
 def out_parameters(schema: Schema) -> tuple[Parameter, ...]:

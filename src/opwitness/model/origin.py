@@ -97,6 +97,8 @@ class Binding(msgspec.Struct, frozen=True):
     kernel: str
     parameters: tuple[Parameter, ...]
     depends_on_data: bool = False  # For the size of an output.
+    function: str = ""  # Its unboxed form in C++, with its namespaces.
+    header: str = ""  # Declares that, unless every kernel test suite includes it already.
 
 
 class ExecuTorchOrigin(Origin, frozen=True):
