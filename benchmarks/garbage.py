@@ -14,6 +14,7 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from opwitness.system.environment import ONE_THREAD
 
@@ -35,7 +36,7 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles import startup
 from opwitness.oracles.checks import unjudged
 from opwitness.oracles.executor import Executor, Request, Results
-from opwitness.oracles.numerics.tolerances import UNINITIALIZED
+from opwitness.oracles.observation import Call
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.pytorch import PyTorchExecutor
@@ -69,16 +70,8 @@ def _spoiled(tensor: Tensor, garbage: Garbage, rng: np.random.Generator) -> Tens
     return tensor.with_parts(np.where(is_lucky, other, values))
 
 
-def _first_result(op: OpSpec, args: Args) -> int:
-    """The first output that is asked for, and is not a placeholder before a written argument."""
-    if any(mask := args.get("output_mask") or ()):
-        return mask.index(True)
-    is_update = op.schema.returns and op.schema.written and not op.variant
-    return op.schema.returns if is_update and op.tolerances(args)[0] is UNINITIALIZED else 0
-
-
 class GarbageExecutor(Executor):
-    """Eager, or an op's reference, with garbage in the first output that is asked for."""
+    """Eager, or an op's reference, with garbage in the output that decides."""
 
     def __init__(self) -> None:
         self.ops = frozenset(all_ops())
@@ -91,14 +84,16 @@ class GarbageExecutor(Executor):
         results = self._eager.run(op, requests)
         return [
             [
-                tuple(map(self._spoil, outcomes, (_first_result(op, call) for call in case.calls)))
+                tuple(map(partial(self._spoil, op), case.calls, outcomes))
                 for case, outcomes in zip(request.cases, answers, strict=True)
             ]
             for request, answers in zip(requests, results, strict=True)
         ]
 
-    def _spoil(self, outcome: Outcome, first: int) -> Outcome:
-        outputs = list(outcome.outputs)
+    def _spoil(self, op: OpSpec, args: Args, outcome: Outcome) -> Outcome:
+        call = Call(op, 0, args, None, lambda *_: outcome)
+        call.eager = outcome
+        outputs, first = list(outcome.outputs), unjudged.deciding_output(call)
         if outputs and outputs[first].data:
             outputs[first] = _spoiled(outputs[first], self.garbage, self._rng)
         return replace(outcome, outputs=tuple(outputs))

@@ -73,14 +73,22 @@ def _screened(call: Call) -> str | _Doubt | None:
     return cast("str | _Doubt | None", call.memo[_screen])
 
 
-def _screen(call: Call) -> str | _Doubt | None:
-    """Why the call cannot be judged, as far as that shows without a bound from the reference."""
-    outputs, mask = call.eager.outputs, argument_roles.wanted_outputs(call.args)
+def deciding_output(call: Call) -> int:
+    """The first output that is asked for and promised, and is not a placeholder."""
+    mask = argument_roles.wanted_outputs(call.args)
     output = mask.index(True) if mask and True in mask else 0
     if call.allowance and (listed := call.allowance.contract.outputs):
         output = next((at for at in listed if not mask or any(mask[at : at + 1])), listed[0])
-    if not output and _returns_a_placeholder(call):
-        output = call.op.schema.returns
+    if output or len(call.eager.outputs) <= (returns := call.op.schema.returns):
+        return output
+    # The op's work may be in an argument that it writes, as a cache update's is.
+    first, written = (call.reference.tolerance(at) for at in (0, returns))
+    return returns if isinstance(first, Unspecified) and not isinstance(written, Unspecified) else 0
+
+
+def _screen(call: Call) -> str | _Doubt | None:
+    """Why the call cannot be judged, as far as that shows without a bound from the reference."""
+    outputs, output = call.eager.outputs, deciding_output(call)
     if output >= len(outputs) or not outputs[output].data:
         return EMPTY
     if outputs[output].dtype not in DTYPES:
@@ -121,15 +129,6 @@ def _screen(call: Call) -> str | _Doubt | None:
     rough, values = tolerance.rough_bound(reference.args, eager) + extra, eager.numbers()
     is_sure = (~excused & (rough < useful_bound(values)) & ~np.isinf(values)).any()
     return None if is_sure else _Doubt(output, ~excused)
-
-
-def _returns_a_placeholder(call: Call) -> bool:
-    """Whether the op's work is in an argument that it writes, as a cache update's is."""
-    returns = call.op.schema.returns
-    if len(call.eager.outputs) <= returns:
-        return False
-    first, written = (call.reference.tolerance(at) for at in (0, returns))
-    return isinstance(first, Unspecified) and not isinstance(written, Unspecified)
 
 
 def _why_bound_is_useless(
