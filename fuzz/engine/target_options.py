@@ -9,6 +9,7 @@ from opwitness.fuzz.engine.contracts import contracts_by_op
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.declared.kernelbench import declare_if_problem
 from opwitness.fuzz.ops.inferred import fbgemm_examples
+from opwitness.fuzz.ops.inferred.guesses import GuessingGenerator
 from opwitness.fuzz.ops.inferred.inference import inferred_op, why_not_inferred, with_examples
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.fuzz.ops.registry import all_ops, find_schema, register
@@ -74,7 +75,16 @@ def with_its_ops(target: Target) -> Target:
         left_out |= _infer(filter(internals.has_op, foreign))
         for name in executor.supported_by_op.keys() & all_ops().keys():
             executor.supported_by_op[name].check_names(all_ops()[name].schema)
+    _give_to_guessers(target)
     return dataclasses.replace(target, left_out=left_out)
+
+
+def _give_to_guessers(target: Target) -> None:
+    """An op may need the threads or settings of its import, also in the guesser's own sandboxes."""
+    brought = target.user_code.declared | {op for op, _ in target.user_code.kernels}
+    for name in brought & all_ops().keys():
+        if isinstance(generator := all_ops()[name].draw, GuessingGenerator):
+            generator.target = target
 
 
 def find_or_infer(name: str) -> Op:

@@ -235,3 +235,20 @@ def test_so_may_a_custom_op(cli):
     Path("case.json").write_text(json.dumps({"op": "pooled.copy", "args": {"x": one}}))
     result = cli("replay", "case.json", "--target", "torch", "--import", "ops.py", "--json")
     assert (result.code, result.findings) == (0, [])
+
+
+@pytest.mark.thorough
+def test_calls_are_guessed_with_the_settings_of_the_import(cli):
+    source = """
+        os.chdir(os.path.join(os.path.dirname(__file__), "data"))
+        @torch.library.custom_op("pooled::areas", mutates_args=())
+        def areas(x: torch.Tensor, corners: torch.Tensor) -> torch.Tensor:
+            open("table").close()
+            torch._check(x.ndim == 4 and corners.shape[1:] == (4,))
+            return corners[:, 2].contiguous().clone()
+    """
+    write("ops.py", source)
+    write("data/table")
+    result = cli("fuzz", "pooled.areas", "--target", "torch", "--import", "ops.py", *SEARCH)
+    assert result.code == 0, result
+    assert read_run("run")["ops"]["pooled.areas.default"]["compared"] > 30

@@ -16,6 +16,7 @@ from opwitness.fuzz.ops.inferred.guessing.probes import prober_for
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.targets.target import Target
 
 
 def guess(schema: Schema, draw: Draw) -> Args:
@@ -39,10 +40,11 @@ class GuessingGenerator:
 
     def __init__(self, op_spec: OpSpec) -> None:
         self._op_spec = op_spec
+        self.target = Target("torch")  # The op is asked with this one's imports and their settings.
 
     @cached_property
     def _learned(self) -> _Learned:
-        with prober_for(self._op_spec) as prober:
+        with prober_for(self._op_spec, self.target) as prober:
             families = learn(prober)
         if safe := [each for each in families if each.is_safe]:
             return _Learned(safe)

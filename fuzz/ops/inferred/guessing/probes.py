@@ -1,6 +1,7 @@
 """Asks an op and its fake kernel about small, plain calls of a sketch."""
 
 import contextlib
+import dataclasses
 import linecache
 import math
 import random
@@ -28,9 +29,9 @@ from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.paths import EAGER, FAKE
 from opwitness.model.schema import Parameter, Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
-from opwitness.oracles.loading.imports import Imports
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.targets.pytorch import PyTorchExecutor
+from opwitness.oracles.targets.target import Target
 
 Ask = Callable[[Args], Outcome]
 
@@ -161,15 +162,18 @@ def _plain_values(schema: Schema, name: str, dtype: str, shape: Shape, leading: 
 
 
 @contextlib.contextmanager
-def prober_for(op_spec: OpSpec) -> Iterator[Prober]:
+def prober_for(op_spec: OpSpec, target: Target) -> Iterator[Prober]:
     """It has processes of its own, so that memory which a wrong guess corrupts harms no case."""
     op = op_spec.schema.op
-    as_users = Imports(
-        kernels=frozenset((op, path.name) for path in (EAGER, FAKE)), declared=frozenset([op])
+    as_users = dataclasses.replace(
+        target.user_code,
+        kernels=frozenset((op, path.name) for path in (EAGER, FAKE)),
+        declared=frozenset([op]),
     )
+    executor = partial(PyTorchExecutor, imports=as_users, serves_kernels=bool(target.executor))
     with (
-        contextlib.closing(PyTorchExecutor(EAGER, as_users)) as eager,
-        contextlib.closing(PyTorchExecutor(FAKE, as_users)) as fake,
+        contextlib.closing(executor(EAGER)) as eager,
+        contextlib.closing(executor(FAKE)) as fake,
     ):
         asks = (partial(each.run_one, op_spec, _SECONDS_PER_CALL) for each in (eager, fake))
         yield Prober(op_spec, *asks)
