@@ -8,7 +8,7 @@ from opwitness.errors import listing
 from opwitness.fuzz.generation.features import features_of, is_unusual
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.triage.diagnosis import SHARED_MISTAKES, diagnose, reads_stray_memory
-from opwitness.fuzz.triage.extremes import has_extreme_numbers
+from opwitness.fuzz.triage.extremes import has_extreme_numbers, without_examples_values
 from opwitness.fuzz.triage.priority import rate_failure
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.survey import survey
@@ -142,7 +142,7 @@ def as_described(
         mistakes=mistakes,
         is_outside_contract=any(rule and not rule.enforced for rule in broken),
         is_result_empty=is_shrunk and problem.is_result_empty,
-        is_extreme=is_shrunk and has_extreme_numbers(case),
+        is_extreme=is_shrunk and has_extreme_numbers(without_examples_values(op, case)),
         is_planned_from_fake=case.plan.source == FAKE.name,
     )
     own = target.adopt(op.spec)

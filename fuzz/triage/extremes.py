@@ -1,11 +1,15 @@
 """The numbers that models seldom have, and the limits that they put on a priority."""
 
 import math
+import random
 from collections.abc import Iterator
 
 import numpy as np
 
-from opwitness.model.case import Case
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.strategies.tensors import split_payloads
+from opwitness.model.case import Case, map_tensors, tensors_in
 from opwitness.model.dtypes import DTYPES, float_limits, is_float
 from opwitness.model.priority import Priority
 from opwitness.model.problem import Problem
@@ -19,6 +23,25 @@ _ORDINARY_OPTIONS = 2**31
 
 def has_extreme_values(case: Case) -> bool:
     return any(any(by_values(tensor.parts)) for tensor in case.tensors.values())
+
+
+def without_examples_values(op: Op, case: Case) -> Case:
+    """The case with zeros for each tensor that is an example's, which shrinking may have to keep.
+
+    A table of codes may hold tiny values, and yet is what every call has.
+    """
+    if not (op.edit_filter and has_extreme_values(case)):
+        return case
+    draw = RandomDraw(random.Random(0), 1)
+    examples = [dict(tensors_in(split_payloads(each(draw), 1)[0])) for each in op.seed_calls]
+
+    def cleared(label: str, tensor: Tensor) -> Tensor:
+        given = (each[label] for each in examples if label in each)
+        alike = (each.astype(tensor.dtype) for each in given if each.shape == tensor.shape)
+        is_given = any(each.data == tensor.data for each in alike)
+        return Tensor(tensor.spec, bytes(len(tensor.data))) if is_given else tensor
+
+    return case.with_calls(*(map_tensors(args, cleared) for args in case.calls))
 
 
 def has_extreme_numbers(case: Case) -> bool:

@@ -73,7 +73,7 @@ def _by_inputs(op: Op, case: Case, problem: Problem, features: Features) -> Iter
     """The limits that come of inputs that models seldom have."""
     if problem.is_result_empty or "empty" in map(aspect_of, features):
         yield Priority("low", "only with an empty tensor")
-    for args in case.calls:
+    for args in extremes.without_examples_values(op, case).calls:
         for _, tensor in tensors_in(args):
             yield from extremes.by_values(tensor.parts)
             if kind_of(problem.symptom).stops and extremes.has_least_integer(tensor):

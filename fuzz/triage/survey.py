@@ -18,6 +18,7 @@ from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import features_of
 from opwitness.fuzz.generation.generate import draw_batch, within_contract
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.shrink.edit_filter import EditFilter
 from opwitness.fuzz.shrink.feature_passes import (
     default_options,
     dtype_slots,
@@ -156,7 +157,13 @@ def _with_plain_values(reproducer: Reproducer, failures: Sequence[_Failure]) -> 
     """
     op, key = reproducer.op, reproducer.symptom.key
     largest = sorted((each.case for each in failures), key=lambda case: -case.elements)[:_ROUND]
-    return _failures_among(reproducer.runner, op, map(with_distinct_values, largest), key)
+    plain = (edit for case in largest for edit in _admitted(op, case, [with_distinct_values(case)]))
+    return _failures_among(reproducer.runner, op, plain, key)
+
+
+def _admitted(op: Op, original: Case, edits: list[Case]) -> list[Case]:
+    """An op without rules may still need certain values, such as a table's."""
+    return list(filter(EditFilter(op, original).allows, edits)) if op.edit_filter else edits
 
 
 def _judged(
@@ -172,6 +179,7 @@ def nearby(runner: Runner, op: Op, witness: Case, route: Route) -> Iterator[Case
     """The witness with other values, then fresh calls. Every second one is made to be like it."""
     is_legal, executor = not op.spec.all_broken(witness), runner.target.executor
     refilled = with_other_payloads(witness.with_plan(source=None))[:_OTHER_PAYLOADS]
+    refilled = _admitted(op, witness, refilled)
     for case in within_contract(op, runner.target.space, refilled) if refilled else ():
         if case.calls != witness.calls and not (is_legal and op.spec.all_broken(case)):
             yield case

@@ -2,6 +2,9 @@
 
 import random
 from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
 
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import choices_for, features_of, is_unusual, spell
@@ -18,18 +21,22 @@ from opwitness.fuzz.shrink.size_passes import lower_ranks
 from opwitness.fuzz.triage.reproducer import Reproducer
 from opwitness.fuzz.triage.trigger_words import Trigger
 from opwitness.model.case import Case, tensors_in
+from opwitness.model.contract_inputs import why_outside
 from opwitness.model.dtypes import DTYPES, HALVES
 from opwitness.model.limits import MAX_RANK
+from opwitness.model.paths import path_of
 from opwitness.model.routes import (
     ANY_LAYOUT,
     DYNAMIC,
     FAR_STRIDED,
+    VALUE_ASPECTS,
     Route,
     aspect_of,
     is_derived_call,
 )
 from opwitness.model.schema import Parameter
 from opwitness.model.search_space import SearchSpace
+from opwitness.model.supported import SupportedInputs
 from opwitness.model.tensor import Tensor
 
 _CALLS_TO_DRAW = 60
@@ -44,13 +51,13 @@ def find_trigger(reproducer: Reproducer) -> Trigger:
     return _Prober(reproducer).trigger()
 
 
-def _drawn_calls(reproducer: Reproducer) -> list[Case]:
-    source, results_of = random.Random(0), reproducer.runner.results_of
-    space = SearchSpace(size_odds=(0, 0, 0))
-    draws = (RandomDraw(source, 1) for _ in range(_CALLS_TO_DRAW))
-    return [
-        case for draw in draws if (case := draw_legal_call(draw, reproducer.op, space, results_of))
-    ]
+def _is_like(other: Tensor | None, tensor: Tensor) -> bool:
+    """Whether it holds numbers of the same kind, and so is bound by the same range."""
+    return bool(other and other.numel and DTYPES[other.dtype].kind == DTYPES[tensor.dtype].kind)
+
+
+def _filled(value: float, tensor: Tensor) -> Tensor:
+    return Tensor.laid_out(tensor.spec, np.full(tensor.numel, value))
 
 
 class _Prober:
@@ -58,13 +65,23 @@ class _Prober:
         self._reproducer = reproducer
         self._op, self._case = reproducer.op, reproducer.case
         self._features = features_of(self._op, self._case)
-        # Shrinking keeps what every call of such an op has, and cannot try its other words.
-        self._others = _drawn_calls(reproducer) if self._op.edit_filter else []
+        executor = reproducer.runner.executors.get(path_of(reproducer.symptom))
+        self._limits = executor.supported(self._op.name).limits if executor else ()
+
+    @cached_property
+    def _others(self) -> list[Case]:
+        """Calls within the kernel's limits and its contract."""
+        runner, source = self._reproducer.runner, random.Random(0)
+        supported, contracts = SupportedInputs(limits=self._limits), runner.target.space.contracts
+        space = SearchSpace(size_odds=(0, 0, 0), supported=supported, contracts=contracts)
+        draws = (RandomDraw(source, 1) for _ in range(_CALLS_TO_DRAW))
+        cases = (draw_legal_call(draw, self._op, space, runner.results_of) for draw in draws)
+        return [case for case in cases if case and supported.admits(case)]
 
     def trigger(self) -> Trigger:
         slots = dtype_slots(self._op, self._case)
         route: Route = {}
-        inevitable = self._inevitable_features()
+        inevitable = self._inevitable_structure() | self._inevitable_values()
         for name, value in self._features.items():
             if name not in slots and name in inevitable:
                 continue
@@ -82,11 +99,34 @@ class _Prober:
         context = dict(self._contrasting_dtypes(route, slots))
         return Trigger(route, context | dict(self._needed_defaults()), self._features)
 
-    def _inevitable_features(self) -> set[str]:
-        """Those of the witness's structure that the op's generator gives to every call."""
+    def _inevitable_structure(self) -> set[str]:
+        """The features that shrinking has kept only since every admitted call has them."""
+        if not (self._op.edit_filter or self._limits):
+            return set()
         drawn = [features_of(self._op, case, of_values=False) for case in self._others]
         own = self._features.items() if drawn else ()
         return {name for name, value in own if all(each.get(name) == value for each in drawn)}
+
+    def _inevitable_values(self) -> set[str]:
+        """The special values that a tensor has in every admitted call, as a fixed table does."""
+        inevitable: set[str] = set()
+        for label, tensor in self._case.tensors.items():
+            own = self._features.keys() & {f"{label}.{aspect}" for aspect in VALUE_ASPECTS}
+            if own and not self._may_be_plain(label):
+                others = [c for c in self._others if _is_like(c.tensors.get(label), tensor)]
+                drawn = (features_of(self._op, case) for case in others)
+                inevitable |= own.intersection(*drawn) if others else set()
+        return inevitable
+
+    def _may_be_plain(self, label: str) -> bool:
+        """Whether it may hold only 0 or only 1. A long tensor is never drawn so by chance."""
+        contract = self._reproducer.runner.target.adopt(self._op.spec).contract
+        edits = (edit_tensors(self._case, [label], partial(_filled, value)) for value in (0, 1))
+        return any(
+            not (contract and why_outside(contract, self._op.schema, case))
+            and self._reproducer.is_comparable(case)
+            for case in edits
+        )
 
     def _shows(self, case: Case, *, same_answer: bool = False) -> bool | None:
         """Whether an edit still fails. `None` if it says nothing either way."""
@@ -114,7 +154,8 @@ class _Prober:
         parameter = next((p for p in self._op.schema.parameters if p.name == name), None)
         if parameter and parameter.name in self._op.enums:
             return (value, *self._other_choices(parameter))
-        if parameter and parameter.type == "str" and self._others:
+        # Shrinking cannot try the other words of such an op.
+        if parameter and parameter.type == "str" and self._op.edit_filter:
             return self._words(name, value)
         return (value,)
 
