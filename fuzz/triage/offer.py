@@ -6,7 +6,7 @@ Each guess is checked by running the witness, its worst case and a sample of sim
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,8 @@ from opwitness.model import kinds
 from opwitness.model.case import Case
 from opwitness.model.contract import EVERY_FLOAT, Contract, Range, joined, merged
 from opwitness.model.contract_inputs import confined, why_outside
-from opwitness.model.dtypes import FLOAT8S, is_float
+from opwitness.model.dtypes import FLOAT8S, float_limits, is_float
+from opwitness.model.error_size import FAR
 from opwitness.model.extent import Occurrence
 from opwitness.model.finding import Finding
 from opwitness.model.outcome import FILL
@@ -39,6 +40,8 @@ _SCALED, _FACTORS = 4, (1e-3, 1e-6, 1e-9, 555.5)
 _CODES = ("int8", "uint8", "int16")  # A wider integer that is off by one is more likely an index.
 _ACCUMULATORS = ("float32", "float16", "bfloat16")
 _GROWN = 16  # A worst case with so many times the witness's elements shows that errors pile up.
+
+_Failure = tuple[Case, Problem]
 
 _ANYTHING, _FINITE = Contract(), Contract(finite=True)
 
@@ -105,32 +108,41 @@ class _Search:
         if not problems:
             if limits is _ANYTHING:
                 return None
-            if not (failure := self._failure_in_sample(limits, limits)):
+            if not (failure := next(self._failures_in_sample(limits, limits), None)):
                 return limits
             cases, problems = [failure[0]], [failure[1]]
         if not all(each.error for each in problems):
             return None
         for guess in self._guesses_at_error(limits, cases, problems):
             offer = merged([limits, guess])
-            if self._settles(offer, cases) and not self._failure_in_sample(offer, _MODERATE):
-                return offer
+            if self._settles(offer, cases) and not any(self._failures_in_sample(offer, _MODERATE)):
+                return self._without_blinding_atol(offer, cases, problems[0])
         return None
+
+    def _without_blinding_atol(
+        self, offer: Contract, cases: Sequence[Case], problem: Problem
+    ) -> Contract:
+        """Drop an `atol` that only the sample needs, if it would pass garbage for the witness."""
+        if not (problem.furthest and offer.atol > abs(problem.furthest.expected) / 2):
+            return offer
+        relative = replace(offer, rtol=offer.rtol or offer.atol, atol=0.0)
+        return relative if self._settles(relative, cases) else offer
 
     def _guesses_at_error(
         self, limits: Contract, cases: Sequence[Case], problems: Sequence[Problem]
     ) -> Iterator[Contract]:
         dtype = problems[0].furthest.dtype if problems[0].furthest else ""
         if dtype in _CODES or dtype in FLOAT8S:
-            yield Contract(ulps=1) if is_float(dtype) else Contract(atol=1)
+            yield Contract(ulps=1)  # An `atol` of 1 would blind the op's float outputs.
             return
         error = problems[0].error
         if not is_float(dtype) or (error and error.is_gross):
             return
-        piles_up = cases[-1].elements >= _GROWN * cases[0].elements
-        sums = [Contract(accumulate=each) for each in _ACCUMULATORS]
-        yield from sums if piles_up else ()
+        witness = cases[0], problems[0]
+        if cases[-1].elements >= _GROWN * cases[0].elements:
+            yield from _accumulators(witness, [(cases[-1], problems[-1])])
         yield from self._measured(limits, cases)
-        yield from () if piles_up else sums
+        yield from _accumulators(witness, self._failures_in_sample(limits, _MODERATE))
 
     def _measured(self, limits: Contract, cases: Sequence[Case]) -> Iterator[Contract]:
         """A small `rtol`, `atol` or both, with room for the errors in a sample."""
@@ -152,10 +164,10 @@ class _Search:
         size = _with_headroom(lambda each: passes(each, each))
         if passes(size, 0):
             yield Contract(rtol=size)
-        elif passes(0, size):
-            yield Contract(atol=size)
-        else:
-            yield Contract(rtol=size, atol=_with_headroom(lambda atol: passes(size, atol)))
+            return
+        atol = _with_headroom(lambda each: passes(size, each))
+        is_offset = FAR * atol > size and passes(0, size)
+        yield Contract(atol=size) if is_offset else Contract(rtol=size, atol=atol)
 
     def _settles(self, offer: Contract, cases: Sequence[Case]) -> bool:
         """Whether the cases pass, and the witness not for want of a bound that could fail it."""
@@ -165,14 +177,13 @@ class _Search:
                 return False
         return True
 
-    def _failure_in_sample(self, offer: Contract, values: Contract) -> tuple[Case, Problem] | None:
-        """A similar case, with these values, that shows the defect in spite of the offer."""
+    def _failures_in_sample(self, offer: Contract, values: Contract) -> Iterator[_Failure]:
+        """The similar cases, with these values, that show the defect in spite of the offer."""
         for case in self._inside(merged([offer, values]), self._sample):
             for problem in self._problems(self._run(offer, [case])[0]):
                 seen = Occurrence.of(problem, features_of(self._op, case))
                 if self._finding.signature.explains(seen):
-                    return case, problem
-        return None
+                    yield case, problem
 
     @cached_property
     def _sample(self) -> list[Case]:
@@ -180,7 +191,9 @@ class _Search:
             self._runner, self._op, self._finding.case, self._finding.signature.routes[0]
         )
         small = (case for case in cases if case.elements <= _LARGEST_SAMPLED)
-        return list(itertools.islice(small, _SAMPLE))
+        executor = self._runner.target.executor  # A case that it declines would show nothing.
+        taken = filter(executor.can_express, small) if executor else small
+        return list(itertools.islice(taken, _SAMPLE))
 
     def _inside(self, limits: Contract, cases: Sequence[Case]) -> list[Case]:
         return [confined(limits, self._op.schema, [case])[0] for case in cases]
@@ -194,6 +207,16 @@ class _Search:
 
     def _problems(self, verdict: Verdict) -> list[Problem]:
         return [each for each in verdict.problems if each.symptom.key == self._symptom.key]
+
+
+def _accumulators(witness: _Failure, others: Iterable[_Failure]) -> list[Contract]:
+    """Those in which a larger case errs more than the witness, and than one rounding would."""
+    case, problem = witness
+    errors = (p.error.share for other, p in others if p.error and other.elements > case.elements)
+    most = max(errors, default=0.0)
+    if not problem.error or most < 2 * problem.error.share:
+        return []
+    return [Contract(accumulate=each) for each in _ACCUMULATORS if most > float_limits(each).eps]
 
 
 def _is_written(tensor: Tensor) -> bool:

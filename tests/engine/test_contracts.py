@@ -41,11 +41,12 @@ def contract(**keys):
 
 
 @contextlib.contextmanager
-def judging(op, kernel, supports=""):
+def judging(op, kernel, supports="", **promised):
     """Gives a function from a case and a contract's keys to a verdict."""
     executor = PythonExecutor.of_function(op, kernel, NO_IMPORTS)
     executor.supported_by_op = {op: parse_supported(supports, op)}
-    with Runner(Target("python", executor)) as runner:
+    contracts = {op: contract(**promised)} if promised else {}
+    with Runner(Target("python", executor, contracts=contracts)) as runner:
 
         def judge(given, **keys):
             spec = dataclasses.replace(all_ops()[op].spec, contract=contract(**keys))
@@ -207,6 +208,17 @@ def test_a_witness_shrinks_to_one_block():
     with judging("aten.neg.default", lambda x: x.clone(), "self.shape[-1]%32") as judge:
         (finding,) = judge.findings(neg(np.ones((2, 7 * 32))))
     assert finding.case.first_call["self"].shape == (32,) and finding.shrunk
+    assert finding.trigger == "shows on plain inputs"
+
+
+@pytest.mark.parametrize(
+    ("ends", "trigger"),
+    [([-9, -2], "shows on plain inputs"), ([-9, 9], "needs a negative value in self")],
+)
+def test_a_trigger_leaves_out_what_the_contract_gives_every_call(ends, trigger):
+    with judging("aten.neg.default", lambda x: -x.abs(), "float32", range=ends) as judge:
+        (finding,) = judge.findings(neg([-3]))
+    assert finding.trigger == trigger
 
 
 def scribble(x):
@@ -222,7 +234,8 @@ def scribble(x):
         (lambda x: -x.clamp(-1e5, 1e5), neg([1e9]), {"range": "[-10000, 10000]"}),
         (lambda x: -x * 1.0007, neg([1]), {"rtol": "0.002"}),
         (lambda x: 3e-4 - x, neg([1]), {"atol": "0.001"}),
-        (lambda x: -x | 1, neg([2], "int8"), {"atol": "1"}),
+        (lambda x: -(x * 1.0007 + 1e-9), neg([1]), {"rtol": "0.002", "atol": "2e-09"}),
+        (lambda x: -x | 1, neg([2], "int8"), {"ulps": "1"}),
         (lambda x: -x | 1, neg([2], "int64"), None),
         (lambda x: -x * 1.5, neg([1e-3]), None),
         (lambda x: -x.clamp(-100, 100), neg([1e9]), None),
@@ -239,3 +252,14 @@ def test_the_narrowest_contract_is_offered_and_none_for_a_gross_error(kernel, gi
     with judging(given.op, kernel, supports) as judge:
         (finding,) = judge.findings(given)
     assert (finding.offer and finding.offer.terms()) == offer
+
+
+@pytest.mark.thorough
+def test_flushing_subnormals_is_not_taken_for_a_narrow_sum():
+    def mm(x, y):
+        return x.masked_fill(x.abs() < 2**-126, 0) @ y
+
+    given = case("aten.mm.default", self=tensor([[1.4e-39, 0]]), mat2=tensor([[64], [0]]))
+    with judging(given.op, mm, "float32 legal self.shape[1]=2..") as judge:
+        (finding,) = judge.findings(given)
+    assert list(finding.offer.terms()) == ["atol"]
