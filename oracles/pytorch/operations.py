@@ -35,7 +35,7 @@ class Operation(NamedTuple):
     name: str  # Without the underscore of an in-place form.
     rounds: bool
     is_pointwise: bool
-    writes: bool
+    written: tuple[int | str, ...]  # The positions and keywords of the arguments that it writes.
 
     @property
     def is_sum(self) -> bool:
@@ -55,7 +55,13 @@ def describe(op: Any) -> Operation:
     name = op.overloadpacket.__name__.removesuffix("_")
     is_exact = op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags
     is_pointwise = torch.Tag.pointwise in op.tags or name in ("arange", "linspace")
-    return Operation(name, not is_exact, is_pointwise, op._schema.is_mutable)
+    written = tuple(
+        each.name if each.kwarg_only else at
+        for at, each in enumerate(op._schema.arguments)
+        # The schema of batch norm does not say that it writes its statistics.
+        if each.is_write or (name == "native_batch_norm" and each.name.startswith("running"))
+    )
+    return Operation(name, not is_exact, is_pointwise, written)
 
 
 def may_jump(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> bool:
@@ -77,7 +83,7 @@ def sums_into_input(operation: Operation, args: Sequence[Any], kwargs: dict[str,
 def terms_of(
     operation: Operation, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
 ) -> int:
-    """An overestimate of the longest sum behind an element."""
+    """An overestimate of the longest sum behind an element. Indices count among the operands."""
     if operation.is_pointwise or not operands:
         return 0
     if operation.name == "convolution":

@@ -96,7 +96,9 @@ class WithErrors(InFloat64):
         self._known[tensor.untyped_storage()] = _Precision(error, is_exact, is_from_inputs=True)
 
     def _sum_error(self, terms: int) -> float:
-        return self._arithmetic.accumulator_eps * (terms + 2) / 4 if terms else 0.0
+        # A result may be wider than its sums, as a Python number is.
+        eps = max(self._arithmetic.accumulator_eps, self._limits.eps)
+        return eps * (terms + 2) / 4 if terms else 0.0
 
     def has_seen(self, result: torch.Tensor) -> bool:
         """Whether the result was computed in torch's operations, and not in numpy's or Python's."""
@@ -166,13 +168,14 @@ class WithErrors(InFloat64):
         self, op: Any, operation: Operation, args: Any, kwargs: Any, precision: _Precision
     ) -> tuple[Any, _Precision]:
         operands = floats_of(args)
-        destination: Any = kwargs.get("out", args[0]) if operation.writes else object()
+        given = dict(enumerate(args)) | kwargs
+        destinations = tensors_of([given.get(key) for key in operation.written])
         if operation.is_pointwise and not precision.is_exact:
             terms, plain = 0, None
         else:  # The shapes of its results show how long its sums are.
-            plain = op(*_copied(args, destination), **_copied(kwargs, destination))
-            terms = operations.terms_of(operation, operands, tensors_of(plain))
-        if plain is not None and not floats_of(plain):  # As for `argmax`.
+            plain = op(*_copied(args, destinations), **_copied(kwargs, destinations))
+            terms = operations.terms_of(operation, tensors_of(args), tensors_of(plain))
+        if plain is not None and not any(map(_is_inexact, tensors_of(plain))):  # As `argmax`.
             return op(*args, **kwargs), precision
         if precision.is_exact and _is_exact(operation, args, plain):
             sizes = [float(each.abs().max()) for each in operands if each.numel()]
@@ -183,10 +186,10 @@ class WithErrors(InFloat64):
         error = precision.error + self._sum_error(terms)
 
         def with_error(value: Any) -> Any:
-            if not is_float_tensor(value):
+            if not _is_inexact(value):
                 return value
             moved = self._moved(self._with_cancelled(value, precision), error)
-            return value.copy_(moved) if value is destination else moved
+            return value.copy_(moved) if _is_among(value, destinations) else moved
 
         result = op(*mapped(args, with_error), **kwargs)
         if results := floats_of(result):
@@ -248,8 +251,16 @@ def _is_given_tiny(args: Any, limit: float) -> bool:
     return any(((each > 0) & (each < limit)).any() for each in sizes)
 
 
-def _copied(arguments: Any, destination: Any) -> Any:
-    return mapped(arguments, lambda each: each.clone() if each is destination else each)
+def _is_inexact(value: object) -> bool:
+    return is_float_tensor(value) or (isinstance(value, torch.Tensor) and value.is_complex())
+
+
+def _is_among(value: object, tensors: Sequence[torch.Tensor]) -> bool:
+    return any(value is each for each in tensors)
+
+
+def _copied(arguments: Any, destinations: Sequence[torch.Tensor]) -> Any:
+    return mapped(arguments, lambda each: each.clone() if _is_among(each, destinations) else each)
 
 
 def _numbers(args: Sequence[object]) -> list[float]:

@@ -17,6 +17,7 @@ from opwitness.oracles.pytorch.widening import (
     in_mode,
     is_float_tensor,
 )
+from opwitness.oracles.pytorch.writes import Watched
 
 _MOST_LIKELY_TERMS = 2048
 
@@ -83,11 +84,11 @@ class Simulation:
             return copied if self._is_wide else copied.to(TORCH_DTYPES[dtype])
 
         args, kwargs = copies = mapped(arguments, copy)
-        versions = [each._version for each in tensors_of(copies)]
+        watched = [Watched(each) for each in tensors_of(copies)]
         with in_mode(mode) if self._is_wide else contextlib.nullcontext():
             result = self._function(*args, **kwargs)
-        changes = zip(tensors_of(arguments), versions, tensors_of(copies), strict=True)
-        written = [(given, new) for given, version, new in changes if new._version != version]
+        changes = zip(tensors_of(arguments), watched, strict=True)
+        written = [(given, each.tensor) for given, each in changes if each.is_written()]
         return mapped(
             result, lambda each: each.double() if is_float_tensor(each) else each
         ), written

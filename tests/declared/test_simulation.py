@@ -77,6 +77,17 @@ RIGHT = [
     (lambda x, s: (x * (1 / s)).round().char(), quantized, [torch.arange(200) * 0.15, 0.3]),
     (lambda x: x.flip(0).cumsum(0)[-1], lambda x: torch.tensor(x.numpy().sum()), [randn(3000)]),
     (softmax, lambda x: x.exp() / x.exp().sum(), [torch.tensor([1000.0, 999])]),
+    (
+        lambda table, ids: (table[ids] / len(ids)).numpy().cumsum(0)[-1].item(),
+        lambda table, ids: functional.embedding_bag(ids[None], table, mode="mean").item(),
+        [torch.ones(1, 1), torch.zeros(467, dtype=torch.int64)],
+    ),
+    # A transform's errors go by the size of its terms, and not of the bin.
+    (
+        lambda x: torch.fft.rfft(x).abs() + 1e-7,
+        lambda x: torch.fft.rfft(x).abs(),
+        [torch.ones(2)],
+    ),
     # An infinite key is no mask, so a kernel need not expect a block of such scores.
     (
         lambda q, k: softmax(k @ q) * NAN,
@@ -115,6 +126,7 @@ WRONG = [
         lambda q, k, mask: softmax(k @ q + mask),
         [torch.ones(1), torch.ones(2, 1), torch.tensor([-INF, 0])],
     ),
+    (lambda x: torch.fft.rfft(x).abs() + 1e-3, lambda x: torch.fft.rfft(x).abs(), [torch.ones(2)]),
     (lambda a, b: (a @ b).nan_to_num(), torch.mm, [torch.tensor([[INF]]), torch.ones(1, 1)]),
     (lambda x, s: (x / s + 0.5).floor().char(), quantized, [torch.tensor([1.25]), 0.5]),
     (lambda x: x.nan_to_num(0).amax(), torch.amax, [torch.tensor([1, NAN])]),
@@ -132,6 +144,22 @@ def test_another_rounding_passes(kernel, reference, example):
 @pytest.mark.parametrize(("kernel", "reference", "example"), WRONG)
 def test_a_slip_fails(kernel, reference, example):
     assert not passes(kernel, reference, *example)
+
+
+@pytest.mark.parametrize("correction", [0, 1])
+def test_the_statistics_that_batch_norm_writes_are_judged(correction):
+    def reference(x, mean, var):
+        functional.batch_norm(x, mean, var, training=True)
+
+    def kernel(x, mean, var):
+        mean.lerp_(x.mean(0), 0.1)
+        var.lerp_(x.var(0, correction=correction), 0.1)
+
+    judge, schema = reference_for(reference, randn(16, 3), torch.zeros(3), torch.ones(3))
+    assert schema.written == ("mean", "var")
+    outputs = call_real(kernel, schema, judge.args).outputs
+    assert judge.check(outputs, 0) is None
+    assert (judge.check(outputs, 1) is None) == bool(correction)
 
 
 def test_a_module_is_judged_in_float64_with_its_own_weights():

@@ -23,6 +23,7 @@ from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.numerics.tolerances import EXACT, Measured, Tolerance
 from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
 from opwitness.oracles.pytorch.nested import mapped
+from opwitness.oracles.pytorch.writes import Watched
 
 Rules = Mapping[str, Callable[[Mapping[str, Any]], object]]
 
@@ -32,19 +33,19 @@ REFERENCES: dict[str, Function] = {}
 
 def call_on_contiguous(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call a reference, which need not handle strides. What it writes reaches the given tensors."""
-    copies: list[tuple[torch.Tensor, torch.Tensor, int]] = []
+    copies: list[tuple[torch.Tensor, Watched]] = []
 
     def plain(value: object) -> object:
         if not isinstance(value, torch.Tensor) or value.is_contiguous():
             return value
-        copies.append((value, copy := value.contiguous(), copy._version))
-        return copy
+        copies.append((value, copy := Watched(value.contiguous())))
+        return copy.tensor
 
     with torch.no_grad():
         result = function(*mapped(args, plain), **mapped(kwargs, plain))
-        for given, copy, version in copies:
-            if copy._version != version:
-                given.copy_(copy)
+        for given, copy in copies:
+            if copy.is_written():
+                given.copy_(copy.tensor)
     return result
 
 

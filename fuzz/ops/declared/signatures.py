@@ -16,6 +16,7 @@ from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.nested import mapped, tensors_of
+from opwitness.oracles.pytorch.writes import Watched
 
 _Kind = inspect.Parameter
 _TYPES: tuple[tuple[type, str], ...] = (
@@ -124,12 +125,12 @@ class Behaviour(NamedTuple):
 def behaviour_on(reference: Function, example: Example) -> Behaviour:
     """Run the reference, in this process. Its exceptions pass through."""
     copied = mapped(example.values, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
-    versions = {name: [t._version for t in tensors_of(value)] for name, value in copied.items()}
+    watched = [(name, Watched(t)) for name, value in copied.items() for t in tensors_of(value)]
     with torch.random.fork_rng(devices=[]):
         result = Example(copied, example.positional).call(
             lambda *args, **kwargs: call_on_contiguous(reference, *args, **kwargs)
         )
-    written = (k for k, v in copied.items() if [t._version for t in tensors_of(v)] != versions[k])
+    written = (name for name, each in watched if each.is_written())
     return Behaviour(_returned(result), frozenset(written))
 
 
