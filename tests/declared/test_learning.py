@@ -13,6 +13,7 @@ from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.fuzz.ops.declared.kernels import declaration
 from opwitness.fuzz.ops.declared.records import REFERENCES
+from opwitness.fuzz.ops.inferred.size_draws import draw_sizes
 from opwitness.fuzz.ops.inferred.sizes import FreeSize, Relations, smaller_sizes
 from opwitness.model.problem import Verdict
 from opwitness.oracles.pytorch.real_calls import call_real
@@ -58,6 +59,14 @@ def loss(logits, labels, reduction="mean"):
     return functional.cross_entropy(logits, labels, reduction=reduction)
 
 
+def stored(cache, keys, slots):
+    cache[slots[slots >= 0]] = keys[slots >= 0]
+
+
+def spectrum(wave, window, n_fft):
+    return wave.stft(n_fft, 1, len(window), window, center=False, return_complex=True).abs()
+
+
 def gated(x):
     return x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :]
 
@@ -94,6 +103,9 @@ EXAMPLES = [
         (randn(4, 16), *randint(2, (2, 4, 16)).float()),
         ["target is from 0 to 1; mask holds only the example's few values"],
     ),
+    (stored, (randn(32, 8), randn(6, 8), torch.arange(6) * 5), ["from 0 to below a, or -1"]),
+    (lambda x, ids: x[ids], (randn(32, 8), torch.arange(6) * 5), ["from 0 to below a."]),
+    (spectrum, (randn(200), randn(16), 16), ["wave[a+b+c-2], window[b], n_fft=b+c-1"]),
     (gated, (randn(4, 64),), ["x[a, 2*b]"]),
     (lambda x, k: x.topk(k), (randn(8, 64), 4), ["x[a, b+c-1], k=", "x 3-D"]),
     (lambda x: x.softmax(1), (randn(4, 6),), ["Held fixed: the ranks"]),
@@ -105,6 +117,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize(("reference", "example", "phrases"), EXAMPLES)
 def test_draws_keep_what_was_learned(reference, example, phrases):
     op, said = learned(reference, *example)
@@ -147,3 +160,10 @@ def test_a_large_call_is_scaled_down_with_its_equal_sizes_equal():
     ways = list(smaller_sizes(shapes, 1 << 20))
     assert ways[0] == {64: 8, 4096: 12, 393216: 16}
     assert any(64 not in way for way in ways) and not any(3 in way for way in ways)
+
+
+def test_no_size_is_drawn_below_0():
+    free = (FreeSize(adds=(("x", 0), ("y", 0))), FreeSize(adds=(("x", 0), ("z", 0))))
+    relations, source = Relations({("x", 0): 1, ("y", 0): 1, ("z", 0): 1}, free), random.Random(0)
+    draws = (draw_sizes(RandomDraw(source, 1), relations, None, len) for _ in range(20_000))
+    assert min(min(sizes.values()) for sizes in draws) == 0

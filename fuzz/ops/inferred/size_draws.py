@@ -38,7 +38,10 @@ def draw_sizes(
             empty = 0.02 * free[at].may_be_zero
             values[at] = draw.size(usual=5, empty=empty, wide=0 if is_long else 0.3 / len(free))
     fitting = zip(free, _within_limit(draw, relations, values, focus, bulk), strict=True)
-    sizes = relations.at([size.taken.near(n) if size.taken else n for size, n in fitting])
+    chosen = [size.taken.near(n) if size.taken else n for size, n in fitting]
+    if min((sizes := relations.at(chosen)).values(), default=0) < 0:
+        # Each term of a sum such as `a+b-1` may be 0, but not all at once.
+        sizes = relations.at([max(n, 1) for n in chosen])
     for group in relations.ragged:
         if (most := min(sizes[slot] for slot in group) - 1) > 0 and draw.chance(0.35):
             less = draw.integer(1, min(most, draw.pick((1, 3, 31))))

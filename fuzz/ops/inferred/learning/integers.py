@@ -130,6 +130,8 @@ class _Range:
         if not (at_largest := self._answer(largest)).ok:
             start = max(safe.low, 0)
             refused = bisect.bisect(range(largest), False, lo=start, key=self._is_refused)
+            if safe.sentinel is None and safe.low >= 0 and self._takes_minus_1_for_none(refused):
+                safe = safe._replace(sentinel=-1)
             return (
                 self._below(safe, refused)
                 or self._below(safe, refused - 1, True)
@@ -148,6 +150,13 @@ class _Range:
     def _ignores_a_label(self) -> bool:
         is_held = self._limits.min < _IGNORED_LABEL
         return is_held and self._is_refused(_IGNORED_LABEL + 1) and self._answer(_IGNORED_LABEL).ok
+
+    def _takes_minus_1_for_none(self, limit: int) -> bool:
+        """Whether the reference tests for -1, and does not merely count it from the end."""
+        if self._limits.min == 0 or limit < 2 or not (answer := self._answer(-1)).ok:
+            return False
+        is_alone = self._is_refused(-2) or are_alike(answer, self._answer(-2))
+        return is_alone and not are_alike(answer, self._answer(limit - 1))
 
     def _is_a_length(self) -> bool:
         is_named = kind_by_name(self._label) == "lengths" or "len" in self._label

@@ -10,7 +10,7 @@ from opwitness.fuzz.ops.inferred.sizes import Sizes, Slot, elements_at, smaller_
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES, float_limits, is_float
-from opwitness.model.kinds import REJECTS_VALID
+from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import SKIPPED, Outcome
 from opwitness.model.problem import Verdict
 from opwitness.oracles.numerics.reference_calls import contiguous
@@ -46,8 +46,9 @@ class Questions:
     def refuses(self, args: Args) -> bool:
         """Whether the kernel declines a call, or raises any other error."""
         verdict = self._on_kernel(args)
-        kinds = [each.symptom.kind for each in verdict.problems]
-        return self.ran_out_of_time or verdict.unsupported or REJECTS_VALID.name in kinds
+        kinds = (kind_of(each.symptom) for each in verdict.problems)
+        raises = any(kind.stops and not kind.kills_process for kind in kinds)
+        return self.ran_out_of_time or verdict.unsupported or raises
 
     def passes(self, args: Args) -> bool:
         """Whether the kernel answers a call, and rightly."""
@@ -102,10 +103,6 @@ def with_distinct_floats(args: Args) -> Args:
     """A grown call repeats the example's values, which would hide how it is split or broadcast."""
     rng = np.random.default_rng(0)
     return map_floats(args, lambda values, _: values * rng.uniform(0.5, 1, values.size))
-
-
-def has_elements(answer: Outcome) -> bool:
-    return any(each.numel for each in answer.outputs)
 
 
 def is_finite(answer: Outcome) -> bool:

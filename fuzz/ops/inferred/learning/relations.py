@@ -16,7 +16,6 @@ from opwitness.fuzz.generation.draw import LONGEST_WIDE
 from opwitness.fuzz.ops.inferred.learning.questions import (
     Questions,
     are_alike,
-    has_elements,
     is_finite,
     moved,
 )
@@ -32,6 +31,7 @@ from opwitness.fuzz.ops.inferred.sizes import (
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import map_tensors
 from opwitness.model.dtypes import is_float
+from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.pytorch.work import MOST_WORK
 
@@ -80,12 +80,16 @@ def _by_dimension(ones: Slots) -> Iterator[Slots]:
         yield from (slots for slots in reversed(list(subsets)) if len(slots) > 1)
 
 
+def _has_elements(answer: Outcome) -> bool:
+    return any(each.numel for each in answer.outputs)
+
+
 class _Search:
     def __init__(self, template: Template, questions: Questions, start: Sizes) -> None:
         self._template, self._questions, self._start = template, questions, start
         self._base, self._free = dict(start), list[FreeSize]()
         self._answers: dict[tuple[int, ...], bool] = {}
-        self._is_empty = not has_elements(questions.at(template, start))
+        self._is_empty = not _has_elements(questions.at(template, start))
 
     def run(self) -> Relations:
         if not self._questions.is_reference:
@@ -101,8 +105,17 @@ class _Search:
                 self._try(slots, adds=True, scales=self._start[slots[0]] > 1, unties=unties)
         for slots, adds in itertools.islice(self._joint_moves(groups), _MOST_JOINT_TRIES):
             self._try(slots, adds=adds, scales=not adds, is_joint=True)
+        self._try_margins()
         relations = Relations(self._base, tuple(self._free))
         return dataclasses.replace(relations, ragged=tuple(self._ragged(relations)))
+
+    def _try_margins(self) -> None:
+        """Where several sizes grow together, one may only have to fit in the others."""
+        for size in [each for each in self._free if len(each.adds) > 2]:
+            for slots in itertools.combinations(size.adds, len(size.adds) - 1):
+                within = (each.slots for each in self._free if set(each.slots) <= set(slots))
+                if set(itertools.chain(*within)) != set(slots):
+                    self._try(slots, adds=True, scales=False, unties=True)
 
     def _try_guesses(self) -> None:
         """Only relations that the example shows are tried, since the op may check none."""
@@ -198,7 +211,7 @@ class _Search:
         if (key := tuple(sizes.values())) not in self._answers:
             answer = self._questions.at(self._template, sizes)
             # A size of 1 broadcasts even with 0, which a division of unfit sizes may give.
-            self._answers[key] = answer.ok and (self._is_empty or has_elements(answer))
+            self._answers[key] = answer.ok and (self._is_empty or _has_elements(answer))
         return self._answers[key]
 
     def _is_ignored(self, slots: Slots) -> bool:

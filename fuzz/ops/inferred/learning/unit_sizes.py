@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from opwitness.fuzz.ops.inferred.learning.questions import (
     Questions,
     are_alike,
-    has_elements,
     with_distinct_floats,
 )
 from opwitness.fuzz.ops.inferred.sizes import FreeSize, Relations, Slot
@@ -56,10 +55,14 @@ def _grouped(
     for count in range(len(units) if len(units) <= _MOST_UNITS else 0, 0, -1):
         for own, size in itertools.product(itertools.combinations(units, count), relations.free):
             groups = FreeSize(scales=(*own, *dict.fromkeys(size.slots)), may_be_zero=False)
-            free = (*relations.free, groups)
-            other = template.changed(relations=dataclasses.replace(relations, free=free))
-            if has_elements(questions.answer(_call(other, values))):
-                yield other
+            one_group = dataclasses.replace(groups, scales=groups.scales[count:])
+            several, one = (
+                dataclasses.replace(relations, free=(*relations.free, each))
+                for each in (groups, one_group)
+            )
+            grown = [*values, _GROUPS]
+            if _is_as_if_expanded(template.changed(relations=one), several, questions, grown):
+                yield template.changed(relations=several)
                 return
 
 
