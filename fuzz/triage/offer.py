@@ -216,7 +216,8 @@ def _accumulators(witness: _Failure, others: Iterable[_Failure]) -> list[Contrac
     most = max(errors, default=0.0)
     if not problem.error or most < 2 * problem.error.share:
         return []
-    return [Contract(accumulate=each) for each in _ACCUMULATORS if most > float_limits(each).eps]
+    narrow = (each for each in _ACCUMULATORS if most > float_limits(each).eps / 2)
+    return [Contract(accumulate=each) for each in narrow]
 
 
 def _is_written(tensor: Tensor) -> bool:
