@@ -23,6 +23,7 @@ from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
 from opwitness.oracles.pytorch.simulation import Simulation
+from opwitness.oracles.pytorch.unfused import UNFUSED, call_unfused
 from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
@@ -57,7 +58,9 @@ def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Ou
 
 
 def as_asked(function: Function, args: Args) -> Function:
-    """The function, with the arithmetic or the limit that a call holds beside its arguments."""
+    """The function, as the keys that a call holds beside its arguments ask for it."""
+    if ARITHMETIC in args or UNFUSED in args:
+        function = partial(call_unfused, function)
     if ARITHMETIC in args:
         return Simulation(function, args[ARITHMETIC])
     return partial(within_work, function, args[MOST_WORK]) if MOST_WORK in args else function

@@ -83,6 +83,11 @@ EXAMPLES = [
         (randn(2, 8, 16, 16), randn(2, 2, 16, 16), randn(2, 2, 16, 16), randn(16, 16)),
         ["q[a, c*b, d, e], k[a, c, f, e], v[a, c, f, g], mask[d, f]"],
     ),
+    (
+        lambda q, k, v: functional.scaled_dot_product_attention(q, k, v),
+        tuple(randn(3, 1, 2, 40, 16)),
+        ["q[a, b, c, d], k[a, b, e, d], v[a, b, e, f]"],
+    ),
     (dequantized, (CODES, randn(3, 2), 32), ["codes[a, 8*b*c or less]", "codes holds any values"]),
     (segment_sums, (randn(12, 5), torch.tensor([0, 4, 9, 12])), ["offsets[c+1]", "from 0 to a"]),
     (masked_mean, (randn(4, 16), torch.tensor([9, 3, 12, 5])), ["lengths is from 1 up to b"]),

@@ -16,6 +16,7 @@ from opwitness.model.problem import Verdict
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.sensitivity import map_floats
 from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.pytorch.unfused import UNFUSED
 
 _SECONDS = 6.0  # For all the examples of an op.
 _QUICK_CALL, _LARGEST_CALL = 1 << 16, 1 << 22  # In elements.
@@ -36,7 +37,8 @@ class Questions:
     def answer(self, args: Args) -> Outcome:
         if self._is_late() or self._op_spec.broken_rule(args):
             return SKIPPED
-        return self._oracle.answer(self._op_spec, contiguous(args))
+        keys = {UNFUSED: True} if self.is_reference else {}
+        return self._oracle.answer(self._op_spec, contiguous(args) | keys)
 
     def declines(self, args: Args) -> bool:
         """Whether the kernel declines a call."""
