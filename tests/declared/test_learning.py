@@ -111,6 +111,16 @@ EXAMPLES = [
     (stored, (randn(32, 8), randn(6, 8), torch.arange(6) * 5), ["from 0 to below a, or -1"]),
     (lambda x, ids: x[ids], (randn(32, 8), torch.arange(6) * 5), ["from 0 to below a."]),
     (spectrum, (randn(200), randn(16), 16), ["wave[a+b+c-2], window[b], n_fft=b+c-1"]),
+    (
+        lambda x, w: functional.conv1d(x, w, padding=1),
+        (randn(2, 4, 13), randn(5, 4, 3)),
+        ["x[a, b, c+d-1], w[e, b, d+2]", "Other shapes: w[e, b, d]."],
+    ),
+    (
+        lambda table, ids, offsets: functional.embedding_bag(ids, table, offsets),
+        (randn(50, 16), randint(50, (20,)), torch.tensor([0, 3, 9, 14])),
+        ["table[a, b], ids[c], offsets[d]", "offsets from 0 up to c"],
+    ),
     (gated, (randn(4, 64),), ["x[a, 2*b]"]),
     (lambda x, k: x.topk(k), (randn(8, 64), 4), ["x[a, b+c-1], k=", "x 3-D"]),
     (lambda x: x.softmax(1), (randn(4, 6),), ["Held fixed: the ranks"]),
@@ -172,3 +182,15 @@ def test_no_size_is_drawn_below_0():
     relations, source = Relations({("x", 0): 1, ("y", 0): 1, ("z", 0): 1}, free), random.Random(0)
     draws = (draw_sizes(RandomDraw(source, 1), relations, None, len) for _ in range(20_000))
     assert min(min(sizes.values()) for sizes in draws) == 0
+
+
+def test_an_example_with_another_dtype_option_is_varied_too():
+    def scaled(x, dtype):
+        return (x * 2).to(dtype)
+
+    examples = [(randn(4, 6), dtype) for dtype in (torch.float32, torch.float16)]
+    op = declaration(scaled, scaled, examples=examples).record
+    op.learn(SimpleNamespace(answer=ask, kernel_verdict=lambda *_: Verdict()))
+    source = random.Random(0)
+    calls = [split_payloads(op.draw(RandomDraw(source, 1)), 1)[0] for _ in range(30)]
+    assert ("float32", "float16") in {(args["x"].dtype, args["dtype"]) for args in calls}

@@ -18,6 +18,12 @@ from opwitness.oracles.op_spec import OpSpec
 _OTHER_RANK_SHARE, _OTHER_SHAPE_SHARE = 0.3, 0.35
 
 
+def _covers(learned: Template, example: Template) -> bool:
+    """A dtype option varies only with the tensors of that dtype, so another one is a new kind."""
+    named = (p.name for p in learned.schema.parameters if p.type == "ScalarType")
+    return learned.admits(example.args) and all(learned.args[k] == example.args[k] for k in named)
+
+
 class ExampleGenerator:
     """Until `learn` is called, it varies only what the examples themselves suggest."""
 
@@ -43,7 +49,7 @@ class ExampleGenerator:
         questions = Questions(self._op_spec, oracle)
         families: list[Family] = []
         for example in self.examples:
-            if example.has_values and any(each.own.admits(example.args) for each in families):
+            if example.has_values and any(_covers(each.own, example) for each in families):
                 continue
             families.append(learning.learn(example, questions, self.hints))
         for number, family in enumerate(families, 1):

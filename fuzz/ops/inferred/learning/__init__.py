@@ -7,6 +7,7 @@ from opwitness.fuzz.ops.inferred.learning.questions import Questions
 from opwitness.fuzz.ops.inferred.learning.ranks import in_other_ranks
 from opwitness.fuzz.ops.inferred.learning.relations import learn_relations, measure_sizes
 from opwitness.fuzz.ops.inferred.learning.unit_sizes import with_other_unit_sizes
+from opwitness.fuzz.ops.inferred.learning.windows import with_shorter_windows
 from opwitness.fuzz.ops.inferred.template import Template
 
 
@@ -29,5 +30,7 @@ def learn(example: Template, questions: Questions, hints: options.Hints) -> Fami
     if example.is_rigid:
         return Family(example)
     ranks = in_other_ranks(example, questions)
-    shapes = with_other_unit_sizes(example, questions) if questions.is_reference else ()
+    if not questions.is_reference:
+        return Family(example, ranks)
+    shapes = with_shorter_windows(example, questions) + with_other_unit_sizes(example, questions)
     return Family(example, ranks, shapes)

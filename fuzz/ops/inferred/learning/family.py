@@ -9,7 +9,7 @@ from opwitness.fuzz.ops.inferred.template import Template
 class Family(NamedTuple):
     own: Template
     ranks: Sequence[Template] = ()  # One for each other set of ranks that works alike.
-    shapes: Sequence[Template] = ()  # In the same ranks, with other dimensions at 1.
+    shapes: Sequence[Template] = ()  # In the same ranks, with other relations among the sizes.
 
     @property
     def templates(self) -> list[Template]:

@@ -52,7 +52,7 @@ def _structured_role(template: Template, label: str) -> Role | None:
             return Role("offsets", ((label, TOTAL),))
         later = [slot for slot, size in others.items() if size > values[-1]]
         if hint == "offsets" and later:
-            return Role("starts", (min(later, key=others.__getitem__),))
+            return Role("starts", (min(later, key=partial(_unlike_a_list, template)),))
     is_long = values.size >= _LEAST_TO_TELL
     is_shuffled = (np.sort(values) == np.arange(values.size)).all()
     if is_shuffled and (hint == "permutation" or (is_long and not is_rising and not hint)):
@@ -61,6 +61,13 @@ def _structured_role(template: Template, label: str) -> Role | None:
     if is_counting and values.sum() in others.values():
         return Role("lengths", ((label, TOTAL),))
     return None
+
+
+def _unlike_a_list(template: Template, slot: Slot) -> tuple[bool, bool, int]:
+    """A sort key. Offsets point into the rows of a tensor, and most often into a flat one."""
+    label, dim = slot
+    is_flat = label in template.tensors and template.tensors[label].ndim == 1
+    return dim != 0, not is_flat, template.sizes[slot]
 
 
 def _safe_indices(template: Template, label: str, questions: Questions) -> Role:
