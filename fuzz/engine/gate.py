@@ -188,6 +188,8 @@ def _compare(target: Target, path: Path, stored: CaseFile, verdict: Verdict) -> 
         is_record_of = partial(witness_notes.is_record_of, stored.note)
         unseen = [e for e in expected if not any(is_record_of(e, p) for p in verdict.problems)]
         result.fixed = [entry for entry in unseen if target.tests(op, entry.path)]
+    if result.fixed and verdict.excused:
+        result.remark = "it passes only within the kernel's contract, which may allow that defect"
     return result
 
 

@@ -82,6 +82,16 @@ def test_offered_lines_settle_a_finding_and_the_reports_say_what_they_excused(cl
 
 
 @pytest.mark.thorough
+def test_the_gate_says_when_a_recorded_defect_may_only_be_allowed(cli):
+    target = unary_target("y = y * 1.001", supports="float32")
+    assert cli(*FUZZ, "--target", target, "--out", "run").code == 1
+    assert cli("corpus", "add", "run").code == 0
+    configure('[contract]\nops = "neg"\nrtol = 0.01\n')
+    gate = cli("gate", "--target", target, "--jobs", 1)
+    assert gate.code == 0 and "passes only within the kernel's contract" in gate.out
+
+
+@pytest.mark.thorough
 def test_the_gate_skips_a_case_outside_the_contract_and_history_closes_it(cli):
     target = unary_target("y = y.nan_to_num(0, float('inf'), -float('inf'))", supports="float32")
     with_history = ("fuzz", "--cases", 200, "--seed", 0, "--jobs", 1, "--target", target)
