@@ -56,6 +56,8 @@ class WithErrors(InFloat64):
         # Seeds come in pairs with opposite errors, so that a tie is seen from both sides.
         self._generator = torch.Generator().manual_seed(seed // 2)
         self._sign = -1 if seed % 2 else 1
+        # Only every second pair, since a tiny value that is flushed has lost its errors too.
+        self._flushes = seed // 2 % 2 == 0
         self._known: WeakKeyDictionary[object, _Precision] = WeakKeyDictionary()
         is_double = {"float64"} == set(arithmetic.dtypes) & set(FLOATS)
         self._widest = "float64" if is_double else "float32"
@@ -91,7 +93,9 @@ class WithErrors(InFloat64):
         if not is_exact:
             moved, sizes = self._moved(tensor, error + self._sum_error(terms)), tensor.abs()
             # The order of the arithmetic decides what an extreme value gives, unless it only masks.
-            moved.masked_fill_(sizes < 1 / limit, 0).masked_fill_(tensor < -limit, -math.inf)
+            moved.masked_fill_(tensor < -limit, -math.inf)
+            if self._flushes:
+                moved.masked_fill_(sizes < 1 / limit, 0)
             tensor.copy_(moved.masked_fill_((tensor > limit) & (sizes != math.inf), math.nan))
         self._known[tensor.untyped_storage()] = _Precision(error, is_exact, is_from_inputs=True)
 
@@ -212,10 +216,11 @@ class WithErrors(InFloat64):
             each.copy_(self._moved(each, error))
         # Another order of the arithmetic may pass through values that are far larger or smaller.
         limit = 256 * moderate_limit(self._widest) ** 2
-        is_tiny = sizes < 1 / limit
-        if sizes[is_tiny].any() and _is_given_tiny(args, 1 / limit):
-            is_tiny = sizes < self._limits.smallest_normal
-        moved.masked_fill_(is_tiny, 0)
+        if self._flushes:
+            is_tiny = sizes < 1 / limit
+            if sizes[is_tiny].any() and _is_given_tiny(args, 1 / limit):
+                is_tiny = sizes < self._limits.smallest_normal
+            moved.masked_fill_(is_tiny, 0)
         if cancelled is not None:
             moved = self._add_error(moved, self._error_of(self._widest) * cancelled)
         # A huge constant is a mask, and so is what it is added to.

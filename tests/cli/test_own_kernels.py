@@ -197,7 +197,7 @@ def test_supported_inputs_read_as_people_type_them():
         True,
         False,
     )
-    with pytest.raises(OpwitnessError, match="unknown dtype"):
+    with pytest.raises(OpwitnessError, match="a layout, and not a dtype"):
         parse_supported("self=float32,contiguous", "op")
 
 

@@ -88,6 +88,12 @@ RIGHT = [
         lambda x: torch.fft.rfft(x).abs(),
         [torch.ones(2)],
     ),
+    # A tiny factor scales the error of the difference, though it may also be flushed.
+    (
+        lambda x, w: (x - x.mean() * (1 + 2**-23)) * w,
+        lambda x, w: (x - x.mean()) * w,
+        [torch.full((5,), 1.9), torch.full((5,), 1e-14)],
+    ),
     # An infinite key is no mask, so a kernel need not expect a block of such scores.
     (
         lambda q, k: softmax(k @ q) * NAN,
