@@ -92,6 +92,7 @@ def test_replay(cli):
     assert (passing.code, passing.findings) == (0, [])
 
 
+@pytest.mark.thorough
 def test_shrink_a_users_crash(cli):
     save("big.json", bag(tensor(np.ones((9, 5)), "float16", offset=3), [8, 2, 4], [], mode=2))
     assert cli("shrink", "big.json", "--target", "torch", "--out", "small.json").code == 1

@@ -66,6 +66,7 @@ def test_add_neither_erases_a_record_nor_excuses_a_regression(cli):
     assert (cli("corpus", "add", "case.json", "--excuse").code, cli("gate").code) == (0, 0)
 
 
+@pytest.mark.thorough
 def test_another_targets_witness_can_record_our_defect_too(cli):
     theirs = save("corpus/theirs.json", neg([1]), expect=THEIRS)
     assert (cli("corpus", "add", theirs).code, cli("gate").code) == (0, 1)
@@ -98,6 +99,7 @@ def test_what_add_and_prune_write_can_be_read(cli, monkeypatch):
     assert cli("corpus", "list", "notes").code == 0 and len(files("notes")) == 2
 
 
+@pytest.mark.thorough
 def test_adding_looks_at_each_file_a_few_times(cli, monkeypatch):
     for number in range(200):
         save(f"given/{number}.json", neg([number]), expect=THEIRS)

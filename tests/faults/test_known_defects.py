@@ -72,6 +72,7 @@ def test_a_stateful_defect_excuses_no_other(cli, fuzz):
         assert fuzz()[0] == 1, second
 
 
+@pytest.mark.thorough
 def test_a_small_defect_in_one_output_does_not_excuse_garbage_in_the_next(cli):
     op = "aten.var_mean.correction"
 
@@ -138,6 +139,7 @@ def test_a_record_gains_no_dtype_from_another_defect(cli):
     assert record["trigger"]["dtypes"]["self"] == ["float32"]
 
 
+@pytest.mark.thorough
 def test_a_record_that_states_only_a_kind_can_be_pinned(cli):
     target = unary_target(SLIGHT)
     save("corpus/a.json", neg([1]), expect=(Expectation(target, "kernel", "value", reason="r"),))

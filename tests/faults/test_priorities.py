@@ -140,6 +140,7 @@ def test_models_do_not_trace_an_out_form(cli):
     assert (finding["path"], finding["priority"]) == ("decomposition", "normal")
 
 
+@pytest.mark.thorough
 def test_an_option_does_not_shrink_to_an_empty_result(cli):
     target = kernel("aten.narrow_copy.default", "os.abort()")
     cli("fuzz", "--target", target, *SEARCH, "--cases", 10, "--out", "run")
@@ -321,6 +322,7 @@ def test_fuzz_and_gate_fail_on_a_priority_and_above(cli, fail_on, code):
     assert ("FAILED" if code else "TOLERATED") in gated.out
 
 
+@pytest.mark.thorough
 def test_a_grave_defect_does_not_pass_for_the_minor_one_in_its_case(cli):
     Path("opwitness.toml").write_text('fail-on = "high"')
     save("corpus/both.json", neg([1e-42, float("nan"), 7.0]))
@@ -359,6 +361,7 @@ def test_a_tensor_that_must_be_0d_is_ordinary(cli):
     assert replayed(cli, given, "python:k.py")["priority"] == "high"
 
 
+@pytest.mark.thorough
 def test_a_site_takes_the_priority_of_the_most_ordinary_call_that_fails_there(cli):
     """The first failure is on an empty tensor, and shrinking cannot get from it to the other."""
     body = "if x.numel() in (0, 6):\n    raise ValueError('not that size')"

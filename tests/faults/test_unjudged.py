@@ -150,6 +150,7 @@ def test_the_reason_is_given_under_torch_too(pytorch, given_case, reason):
     assert (verdict.compared, verdict.unjudged) == (True, reason)
 
 
+@pytest.mark.thorough
 def test_a_run_counts_them_for_a_kernel_that_equals_eager(cli):
     op = "aten.prod.default"
     assert cli("fuzz", "--cases", 1500, *SEEDED, *kernel(op, "torch.ops.aten.prod")).code == 0

@@ -47,6 +47,7 @@ def test_a_case_that_the_target_stops_running_fails_the_gate(cli, statement, tab
     assert "<failure" in Path("junit.xml").read_text()
 
 
+@pytest.mark.thorough
 def test_a_search_fails_a_kernel_that_declines_everything(cli):
     flags = ["--target", "python:k.py", "--cases", 100, "--seed", 1, "--jobs", 1]
     Path("k.py").write_text(TWO_KERNELS.format("raise NotImplementedError", BOTH))
