@@ -31,11 +31,15 @@ def signature_of(function: Function) -> inspect.Signature | None:
         return None
 
 
-def _on_defaults(reference: Function | None, schema: Schema) -> Iterator[str]:
-    signature = signature_of(reference) if reference is not None else None
+def defaults_of(function: Function) -> dict[str, Any]:
+    signature = signature_of(function)
     parameters = signature.parameters if signature else {}
-    optional = (name for name, each in parameters.items() if each.default is not each.empty)
-    if unused := [name for name in optional if name not in schema.names]:
+    return {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+
+
+def _on_defaults(reference: Function | None, schema: Schema) -> Iterator[str]:
+    defaults = {} if reference is None else defaults_of(reference)
+    if unused := [name for name in defaults if name not in schema.names]:
         yield f"Left at the default, since no example gives one: {listing(unused)}."
 
 

@@ -16,7 +16,7 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.declared import scaling, signatures
 from opwitness.fuzz.ops.declared.calls import Calls, run_calls
 from opwitness.fuzz.ops.declared.declining import call_kernel, outline_of
-from opwitness.fuzz.ops.declared.hints import signature_of
+from opwitness.fuzz.ops.declared.hints import defaults_of
 from opwitness.fuzz.ops.declared.records import declared_record
 from opwitness.fuzz.ops.declared.signatures import Behaviour, Example
 from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
@@ -112,9 +112,7 @@ def _with_defaults(
     """What `calls` gives, with the reference's default for each option that it leaves out."""
     given = calls(drawer)
     named = given if isinstance(given, Mapping) else dict(zip(first.values, given, strict=False))
-    signature = signature_of(reference)
-    parameters = signature.parameters if signature else {}
-    defaults = {k: p.default for k, p in parameters.items() if p.default is not p.empty}
+    defaults = defaults_of(reference)
     return {name: defaults[name] for name in first.values if name in defaults} | dict(named)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.ops.declared.errors import cause_of
-from opwitness.fuzz.ops.declared.hints import signature_of
+from opwitness.fuzz.ops.declared.hints import defaults_of, signature_of
 from opwitness.fuzz.ops.declared.records import call_on_contiguous
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
@@ -49,11 +49,7 @@ def bound_examples(kernel: Function, reference: Function, given: Sequence[object
     """
     own, theirs = signature_of(kernel), signature_of(reference)
     examples = [_bound(each, theirs, own) for each in given]
-    defaults = {
-        k: p.default
-        for k, p in (theirs.parameters if theirs else {}).items()
-        if p.default is not p.empty
-    }
+    defaults = defaults_of(reference)
     shared = [
         name
         for name, default in defaults.items()
