@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import FieldError, OpwitnessError, suggestion
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.ops import aten, executorch, fbgemm, llm
+from opwitness.fuzz.ops import aten, executorch, fbgemm, int8, llm
 from opwitness.fuzz.ops.llm.members import MEMBERS
 from opwitness.fuzz.ops.variants import variants_of
 from opwitness.model.names import dotted, overload_name
@@ -31,7 +31,7 @@ class NoRecordError(OpwitnessError):
 def all_ops() -> dict[str, Op]:
     names = [
         module.name
-        for package in (aten, executorch, fbgemm, llm)
+        for package in (aten, executorch, fbgemm, int8, llm)
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
     ]
     ops = [op for name in names for op in getattr(importlib.import_module(name), "OPS", ())]

@@ -50,7 +50,8 @@ def furthest_position(got: Array, expected: Array, wrong: Array) -> int:
 
 def _integer_distance(mine: Array, right: Array, dtype: str) -> Array:
     """The distance modulo the dtype's range, since a result that is off by one may wrap."""
-    difference = mine - right.astype(mine.dtype)
+    nearest = np.rint(right) if right.dtype.kind == "f" else right  # A reference may not round.
+    difference = mine - nearest.astype(mine.dtype)
     return np.asarray(np.abs(difference.astype(f"i{DTYPES[dtype].size}").astype(np.float64)))
 
 

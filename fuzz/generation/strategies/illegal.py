@@ -45,7 +45,7 @@ def rule(
     return BreakableRule(name, holds, enforced, breaks=breaks, repairs=repairs)
 
 
-def with_element(tensor: Tensor, position: int, value: int) -> Tensor:
+def with_element(tensor: Tensor, position: int, value: float) -> Tensor:
     values = tensor.flat.copy()
     values[position] = value
     spec = tensor.contiguous().spec if tensor.spec.may_overlap else tensor.spec

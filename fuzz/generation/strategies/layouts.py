@@ -39,7 +39,8 @@ def layouts(draw: Draw, dtype: str, shape: Sequence[int], *, writable: bool = Fa
         last = channels_last_spec(dtype, shape)
         if last and draw.space.dim_orders and last.dim_order != channels_last(len(shape)):
             last = None  # Export would give it another order, which no kernel takes.
-        is_last = last and draw.chance(0.9 if draw.prefers_channels_last else 0.05)
+        share = 0.9 if draw.prefers_channels_last else 0.05
+        is_last = last and (supported == {CHANNELS_LAST} or draw.chance(share))
         return last if last and is_last else plain
     far = draw.space.far if STRIDED in supported else "never"
     if far == "often" and 1 < plain.numel <= MAX_FAR_ELEMENTS and draw.chance(0.2):

@@ -8,6 +8,7 @@ import msgspec
 
 from opwitness.errors import FieldError, suggestion
 from opwitness.model.argument_limits import (
+    CHANNELS_LAST,
     GIVEN,
     LAYOUTS,
     NONE,
@@ -22,7 +23,7 @@ from opwitness.model.argument_limits import (
 from opwitness.model.case import Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES, parse_dtype
 from opwitness.model.schema import Schema
-from opwitness.model.tensor import Spec
+from opwitness.model.tensor import Spec, channels_last_spec
 
 _WORDS = (*LAYOUTS, "static", "legal")
 _OUTPUT = re.compile(r"output(\d*)")
@@ -57,10 +58,21 @@ class SupportedInputs(msgspec.Struct, frozen=True):
             return False
         own, given = self.own_layouts, (each for args in case.calls for each in tensors_in(args))
         specs = (tensor.spec for label, tensor in given if label.partition("[")[0] not in own)
-        return all(map(self.admits_layout, specs)) and all(
+        laid_out = (self.admits_layout(spec) or self._passes_for_last(spec, case) for spec in specs)
+        return all(laid_out) and all(
             dtype in (self.named.get(name) or self.dtypes or DTYPES)
             for name, dtype in _dtypes_in(case)
         )
+
+    def _passes_for_last(self, spec: Spec, case: Case) -> bool:
+        """Strides such as those of 1x1 filters on one channel are both layouts' own.
+
+        They count as channels-last after a first tensor that is, since that decides the result's.
+        """
+        last = channels_last_spec(spec.dtype, spec.shape)
+        if CHANNELS_LAST not in self.layouts or last is None or spec.strides != last.strides:
+            return False
+        return all(next(iter(tensors_in(args)))[1].spec.is_channels_last for args in case.calls)
 
     def is_past_limits(self, case: Case) -> bool:
         if not self.limits:
