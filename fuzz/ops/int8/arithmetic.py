@@ -21,8 +21,8 @@ _OPERANDS = ("self", "other")
 _LEAST_RATIO = 2.0**-10  # Of an addend's scale to the result's, as XNNPACK requires.
 # TensorFlow Lite shifts each addend left by 20 bits, and XNNPACK's multipliers have as many.
 _ADDEND_UNIT = 2.0**-20
-# The result's range as a share of the widest. The small ones clamp, or suit codes near 0.
-_NARROWINGS = (1, 1, 1, 0.8, 0.8, 0.5, 0.5, 0.3, 0.1, 0.01, 0.001)
+# The result's range as a share of the widest. The narrow ones suit codes near their zero points.
+_USUAL_RANGES, _NARROW_RANGES = (1, 1, 1, 0.8, 0.5), (0.2, 0.05, 0.01, 0.0001)
 
 
 def _calls(draw: Draw, *, adds: bool) -> Args:
@@ -38,8 +38,9 @@ def _calls(draw: Draw, *, adds: bool) -> Args:
     # The result's grid spans the possible results, as a quantizer would have it.
     scale = np.ptp(results) / 255
     spanning = codes.RANGES[dtype][0] + round(-results.min() / scale)
-    zero_point = draw.pick((spanning, spanning, codes.zero_points(draw, dtype)))
-    scale *= draw.pick(_NARROWINGS) * (1 + draw.integer(0, 99) / 500)
+    zero_point = draw.pick((spanning, spanning, spanning, codes.zero_points(draw, dtype)))
+    scale *= draw.pick(_NARROW_RANGES if draw.chance(0.15) else _USUAL_RANGES)
+    scale *= 1 + draw.integer(0, 99) / 500
     scale = max(scale, (max(first, second) if adds else first * second) / 100)
     args = {
         "self_scale": first,

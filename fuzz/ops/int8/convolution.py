@@ -115,23 +115,34 @@ def _with_corner(args: Args, name: str, sizes: dict[int, int]) -> Args:
     return args | {name: illegal.cropped(args[name], shape)}
 
 
-def _simpler(args: Args) -> Iterator[Args]:
-    """Edits of several arguments that belong together. The rules crop the bias and the scales."""
-    yield from products.simpler_calls(args)
-    yield from (args | {name: (least, least)} for name, least in _LISTS.items())
+def _smaller_windows(args: Args) -> Iterator[Args]:
+    plain = {name: (least, least) for name, least in _LISTS.items()}
+    yield from (args | {name: sizes} for name, sizes in plain.items())
     point = _with_corner(args, "weight", {2: 1, 3: 1})
-    yield point | {name: (least, least) for name, least in _LISTS.items()}
-    yield point
+    yield from (point | plain, point)
+    # The padding moved to the front, where it needs no trait of its own.
+    both = tuple(map(max, args["padding"], args["extra_padding"]))
+    yield args | {"padding": both, "extra_padding": (0, 0)}
+
+
+def _fewer_channels(args: Args) -> Iterator[Args]:
+    """The rules then crop the bias and the scales."""
     if "groups" not in args:
         channels, outputs = args["input"].shape[1], args["weight"].shape[1]
-        for kept, each in ((1, 1), (2, 1), (1, 2), (channels // 2, outputs // channels)):
+        for kept, each in ((1, 1), (2, 1), (1, 2), (2, 2), (channels // 2, outputs // channels)):
             yield _with_corner(_with_corner(args, "input", {1: kept}), "weight", {1: kept * each})
         return
     outputs, inputs = args["weight"].shape[0] // args["groups"], args["weight"].shape[1]
     for groups in dict.fromkeys((1, 2, args["groups"])):
-        for kept, made in ((1, 1), (1, outputs), (inputs, 1), (inputs, outputs)):
+        for kept, made in ((1, 1), (2, 1), (1, outputs), (inputs, 1), (inputs, outputs)):
             fewer = _with_corner(args, "input", {1: groups * kept}) | {"groups": groups}
             yield _with_corner(fewer, "weight", {0: groups * made, 1: kept})
+
+
+def _simpler(args: Args) -> Iterator[Args]:
+    yield from products.simpler_calls(args)
+    for smaller in (*_smaller_windows(args), *_fewer_channels(args)):
+        yield from (products.with_unit_scales(smaller), smaller)
 
 
 def _has_blind_windows(args: Args) -> bool:

@@ -85,9 +85,10 @@ def _simpler(args: Args) -> Iterator[Args]:
     """A smaller window, on an image of just its size."""
     yield from (args | {name: (least, least)} for name, least in _LISTS.items())
     height, width = args["kernel_size"]
-    for kernel in ((1, 1), (1, 2), (2, 2), (1, width), (height, 1), (height, width)):
+    for kernel in ((1, 1), (1, 2), (2, 1), (2, 2), (1, width), (height, 1), (height, width)):
         image = illegal.cropped(args["self"], (*args["self"].shape[:2], *kernel))
-        yield args | {"self": image, "kernel_size": kernel, "padding": (0, 0)}
+        for padding in ((0, 0), (0, 1), (1, 0)):
+            yield args | {"self": image, "kernel_size": kernel, "padding": padding}
 
 
 _TRAITS = (

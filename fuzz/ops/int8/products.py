@@ -23,6 +23,7 @@ PARAMETERS = (
 # Given the input's and the weight's payloads, less their zero points: [payloads, channels, sums].
 Summing = Callable[[Array, Array], Array]
 
+_SCALES_TO_TRY = 3
 _MOST_SUMMED = 100_000  # Elements of all payloads together. Later ones would never be run.
 
 
@@ -106,6 +107,7 @@ def _weight_scales(draw: Draw, chosen: Quantization, sums: Sums, bias: Payloads 
     return tensors(draw, "float32", (count,), scales, writable=True)
 
 
+@np.errstate(all="ignore")  # An illegal call may have any scales.
 def _multipliers(args: Args) -> Array:
     scales = args["weight_scales"].numbers()
     return np.asarray(args["input_scale"] * scales / args["output_scale"])
@@ -206,10 +208,20 @@ TRAITS = (
 )
 
 
+def with_unit_scales(args: Args) -> Args:
+    return args | {"input_scale": 1.0, "output_scale": 1.0, "weight_scales": _scales([1])}
+
+
+def _scales(values: object) -> Tensor:
+    return Tensor.of(values, "float32")
+
+
 def simpler_calls(args: Args) -> Iterator[Args]:
-    """With the multipliers as the weight's scales, and with one of them for every channel."""
-    multipliers = Tensor.of(_multipliers(args), "float32")
-    yield args | {"input_scale": 1.0, "output_scale": 1.0, "weight_scales": multipliers}
-    for scale in np.unique(args["weight_scales"].numbers())[:8]:
-        yield args | {"weight_scales": Tensor.of([scale], "float32")}
-    yield args | {"weight_zero_point": codes.middle(args["weight"].dtype)}
+    """With whole numbers as the weight's scales, and the rest of a multiplier in the output's."""
+    yield with_unit_scales(args)
+    multipliers = _multipliers(args)
+    for unit in (*np.unique(multipliers)[:_SCALES_TO_TRY], multipliers.min() / 16):
+        if 0 < unit < math.inf:
+            for divisor in (max(np.rint(1 / unit), 1), 1 / unit):
+                plain = with_unit_scales(args) | {"output_scale": float(divisor)}
+                yield from (plain, plain | {"weight_scales": _scales(np.rint(multipliers / unit))})

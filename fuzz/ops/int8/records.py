@@ -1,4 +1,4 @@
-"""The rules, traits and simpler calls that the records of `@int8` share."""
+"""The rules and traits that the records of `@int8` share, and the shorthand for such a record."""
 
 import contextlib
 import dataclasses
@@ -9,6 +9,7 @@ from opwitness.errors import MALFORMED
 from opwitness.fuzz.generation.strategies import illegal
 from opwitness.fuzz.generation.strategies.illegal import label, rule, usually
 from opwitness.fuzz.ops.int8.codes import RANGES, middle
+from opwitness.fuzz.ops.int8.simpler import LIMITS, no_limits, plainer_grids, with_small_codes
 from opwitness.fuzz.ops.record import record
 from opwitness.fuzz.ops.types import Args, Draw, Op, Rule, Shape, Spec, Trait
 from opwitness.model.case import tensors_in
@@ -19,6 +20,8 @@ from opwitness.oracles.pytorch import internals
 
 # Firmware has static shapes, and its kernels need not expect an empty one.
 NOT_EMPTY = usually("not-empty", lambda args: all(t.numel for _, t in tensors_in(args)))
+# As a trait it makes the shrinker prefer int8, whose zero point of 0 is easier to read.
+_UNSIGNED = Trait("unsigned-codes", lambda a: any(t.dtype == "uint8" for _, t in tensors_in(a)))
 
 
 def holds_codes(name: str) -> Rule:
@@ -84,10 +87,6 @@ def off_the_middle(key: str, name: str, tensor: str) -> Trait:
     return Trait(key, lambda args: args[name] != middle(args[tensor].dtype))
 
 
-def _no_limits(dtype: str) -> Args:
-    return dict(zip(("activation_min", "activation_max"), RANGES[dtype], strict=True))
-
-
 def int8_op(
     signature: str,
     draw: Callable[[Draw], Args],
@@ -101,7 +100,7 @@ def int8_op(
 ) -> Op:
     """An op whose result has its first argument's dtype, and the given `shape`."""
     schema = internals.parse_schema(f"opwitness::int8_{signature} -> Tensor")
-    first, has_limits = schema.names[0], "activation_min" in schema.names
+    first = schema.names[0]
 
     def plan(args: Args) -> Sequence[Spec]:
         sizes = args[first].shape
@@ -115,13 +114,12 @@ def int8_op(
 
     def simpler_calls(args: Args) -> Iterator[Args]:
         with contextlib.suppress(*MALFORMED):
-            yield args | (_no_limits(args[first].dtype) if has_limits else {})
-            for name in (name for name in args if name.endswith("zero_point")):
-                yield args | {name: middle(args[first].dtype)}
-            yield from simpler(args)
+            yield from plainer_grids(args, first)
+            for edited in simpler(args):
+                yield from (edited, with_small_codes(edited))
 
-    if has_limits:
-        limited = Trait("activation-limits", lambda a: a | _no_limits(a[first].dtype) != a)
+    if LIMITS[0] in schema.names:
+        limited = Trait("activation-limits", lambda a: a | no_limits(a[first].dtype) != a)
         traits = (*traits, limited)
     op = record(
         schema,
@@ -129,7 +127,7 @@ def int8_op(
         rules,
         tolerance,
         sets=("int8",),
-        traits=traits,
+        traits=(*traits, _UNSIGNED),
         stand_in=stand_in,
         plan_illegal=plan,
         reference_call=unrounded,
