@@ -21,7 +21,11 @@ from opwitness.oracles.pytorch import internals
 # Firmware has static shapes, and its kernels need not expect an empty one.
 NOT_EMPTY = usually("not-empty", lambda args: all(t.numel for _, t in tensors_in(args)))
 # As a trait it makes the shrinker prefer int8, whose zero point of 0 is easier to read.
-_UNSIGNED = Trait("unsigned-codes", lambda a: any(t.dtype == "uint8" for _, t in tensors_in(a)))
+_UNSIGNED = Trait(
+    "unsigned-codes",
+    lambda args: any(tensor.dtype == "uint8" for _, tensor in tensors_in(args)),
+    implies=("input.dtype", "self.dtype", "other.dtype"),
+)
 
 
 def holds_codes(name: str) -> Rule:

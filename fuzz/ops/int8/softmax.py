@@ -42,11 +42,14 @@ def _slack(args: Args, exact: Array) -> Array:
     total = terms.sum(dim, keepdims=True)
     # A term errs by half a step of the sum, or is lost if it is less than that.
     in_integers = np.minimum(terms, _TERM_ERROR).sum(dim, keepdims=True) / total
-    # `exp` turns the error of a dequantized input, and of the largest, into a relative one.
-    logits = (np.abs(values).max() + abs(args["input_zero_point"])) * scale
-    in_floats = bounds.sum_error(values.shape[dim], 1) + 2 * bounds.sum_error(0, logits)
+    shares = terms / total
+    # `exp` makes a logit's error a relative one. It cancels as far as that term makes up the sum.
+    logit_error = bounds.sum_error(
+        0, (np.abs(values).max() + abs(args["input_zero_point"])) * scale
+    )
+    in_floats = bounds.sum_error(values.shape[dim], 1) + 2 * logit_error * (1 - shares)
     relative = np.maximum(in_integers, in_floats) + _SERIES_ERROR
-    return np.asarray(references.PROBABILITY_STEPS * (terms * relative + _TERM_ERROR) / total)
+    return np.asarray(references.PROBABILITY_STEPS * (shares * relative + _TERM_ERROR / total))
 
 
 def _lowest(args: Args) -> Args:
