@@ -76,7 +76,7 @@ class GarbageExecutor(Executor):
     def __init__(self) -> None:
         self.ops = frozenset(all_ops())
         self.garbage = KINDS["constant"]
-        self._eager = PyTorchExecutor(EAGER)
+        self._eager = PyTorchExecutor(EAGER, Target("torch"))
         self.sandboxes = self._eager.sandboxes
         self._rng = np.random.default_rng(0)
 

@@ -1,8 +1,8 @@
 """Links a library of kernels, and finds out what went into it."""
 
+import contextlib
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,9 +34,7 @@ def link(
     """Link the objects. This is never cached, since only the linker knows what the flags find."""
     home = scratch or cache_folder("build")
     with build_cache.partial_file(home) as partial:
-        # -z defs reports a missing function now, in the linker's words, and not in the worker.
-        arguments = ["-shared", *map(str, objects), *flags, "-Wl,-Bsymbolic", "-Wl,-z,defs"]
-        arguments += ["-o", str(partial)]
+        arguments = ["-shared", *map(str, objects), *flags, "-Wl,-Bsymbolic", "-o", str(partial)]
         trace = toolchain.run_compiler(program, [*arguments, "-Wl,--trace"], folder)
         ours = set(map(toolchain.in_real_folder, objects))
         read = [each for each in _traced_files(trace, folder) if each not in ours]
@@ -50,14 +48,20 @@ def link(
     return Linked(path, tuple(dict.fromkeys(libraries)), search_flags)
 
 
+def link_program(program: Sequence[str], main: Path, flags: Sequence[str], identity: bytes) -> Path:
+    """Link a program of our own, from a cached object."""
+    arguments, quietly = [str(main), *flags], contextlib.nullcontext()
+    return build_cache.cached_product(
+        program, arguments, main.parent, identity, "", while_building=quietly
+    )
+
+
 def is_shared_library(path: Path) -> bool:
     return ".so" in path.suffixes and not path.is_dir()
 
 
 def dependencies_of(library: Path) -> list[Path]:
     """The shared libraries that are loaded with a library, except the compiler's runtimes."""
-    if not shutil.which("ldd"):
-        return []
     paths = map(Path, _RESOLVED.findall(toolchain.output_of("ldd", library)))
     return [each for each in map(toolchain.in_real_folder, paths) if not _is_runtime(each)]
 

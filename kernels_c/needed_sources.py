@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opwitness.kernels_c import toolchain
+from opwitness.kernels_c.architectures import machine_of_binary, objdump_for
 from opwitness.kernels_c.build import Library
 from opwitness.kernels_c.linking import is_shared_library
 
 _SYMBOL = re.compile(r"^([^\s@]+)\S* ([A-Za-z])(?: (\w*)|$)", re.MULTILINE)
 _CONSTRUCTORS = re.compile(r"^ *\d+ \.init_array(?:\.(\d+))? +([0-9a-f]+) ", re.MULTILINE)
 _LAST_RESERVED_PRIORITY = 100  # The sanitizers' constructors have these.
-_POINTER_BYTES = 8
 # Code that uses one of these finds other code with no reference to its symbol.
 _LOOKS_UP = re.compile(r"dlv?sym|__start_\w+")
 _INTERFACE = ("ow_kernels", "ow_interface_version", "ow_refusing_function", "DW.ref.")
@@ -121,8 +121,9 @@ def _of_object(path: Path) -> _Symbols:
     registrations = list(filter(_REGISTRATION.fullmatch, functions))
     initializers = list(filter(_INITIALIZER.fullmatch, functions))
     sections = _CONSTRUCTORS.findall(toolchain.output_of("objdump", "--section-headers", path))
+    pointer_bytes = 4 if machine_of_binary(path) == "arm" else 8
     constructors = sum(
-        int(size, 16) // _POINTER_BYTES
+        int(size, 16) // pointer_bytes
         for priority, size in sections
         if not priority or int(priority) > _LAST_RESERVED_PRIORITY
     )
@@ -136,7 +137,7 @@ def _of_object(path: Path) -> _Symbols:
 def _only_sets_up_streams(path: Path, initializer: str, address: str) -> bool:
     """Whether it is just the one that <iostream> puts into every file that includes it."""
     only = f"--disassemble={initializer}", f"--start-address=0x{address}"
-    code = toolchain.output_of("objdump", "--reloc", *only, path)
+    code = toolchain.output_of(objdump_for(path), "--reloc", *only, path)
     targets = ["".join(found) for found in _TARGET.findall(code)]
     return "ios_base4Init" in code and all(map(_STREAM_SETUP.match, targets))
 

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +47,15 @@ class BuildOptions:
     link: tuple[str, ...] = ()  # Libraries, and flags for the linker.
     scratch: Scratch | None = None
     file_flags: tuple[FileFlags, ...] = ()
+    compile_commands: str | None = None  # Empty for none, and `None` to look for one.
+    home: str = ""  # The configuration's folder.
+    arch: str = ""  # Empty for the host's.
+    runner: tuple[str, ...] = ()  # In place of the emulator's command.
+    by_arch: tuple["BuildOptions", ...] = ()  # Those of each architecture that has its own table.
+
+    def for_arch(self, arch: str) -> "BuildOptions":
+        own = next((each for each in self.by_arch if each.arch == arch), self)
+        return replace(own, arch=arch, by_arch=())
 
     @property
     def sanitizer_flags(self) -> list[str]:
@@ -58,22 +67,23 @@ class BuildOptions:
         matches = [(each.files(), each.flags) for each in self.file_flags] if sources else []
         return {
             source: tuple(
-                f for files, flags in matches if self._original(source) in files for f in flags
+                f for files, flags in matches if self.original(source) in files for f in flags
             )
             for source in sources
         }
 
-    def _original(self, source: Path) -> Path:
+    def original(self, source: Path) -> Path:
         if self.scratch and source.is_relative_to(self.scratch.folder.resolve()):
             return self.scratch.origin / source.name
         return source
 
-    def flags_for(self, *, is_cpp: bool, own: Sequence[str] = ()) -> list[str]:
+    def flags_for(
+        self, *, is_cpp: bool, before: Sequence[str] = (), own: Sequence[str] = ()
+    ) -> list[str]:
         """The flags for C or C++, and then a file's `own`. A `-std` goes only to its language."""
-        flags = [
-            f for f in (*self.flags, *own) if not f.startswith("-std=") or ("++" in f) == is_cpp
-        ]
-        return [*(f"-I{each}" for each in self.include), *(f"-D{d}" for d in self.defines), *flags]
+        includes, defines = (f"-I{each}" for each in self.include), (f"-D{d}" for d in self.defines)
+        flags = (*includes, *before, *defines, *self.flags, *own)
+        return [f for f in flags if not f.startswith("-std=") or ("++" in f) == is_cpp]
 
 
 DEFAULTS = BuildOptions()

@@ -25,6 +25,7 @@ _STATUSES: dict[int, Status] = {
     _CRASHED: "crash",
     _WROTE_INPUT: "skipped",
 }
+TRACE_RECORD_BYTES = 32
 DTYPE_CODES = {name: dtype.dlpack_code << 8 | dtype.size * 8 for name, dtype in DTYPES.items()}
 _NAMES = {code: name for name, code in DTYPE_CODES.items()}
 
@@ -36,6 +37,7 @@ class Placement(enum.IntFlag):
     ALIGNED_END = 2
     GUARDED_START = 4
     ON_HEAP = 8
+    GUARDED_MALLOC = 16
     GUARDED = FLUSH_END | GUARDED_START
 
 
@@ -54,7 +56,7 @@ def encode_program(
     words.append(len(calls))
     for call in calls:
         words += call
-    return array("q", [max(map(len, calls)), *words]).tobytes()
+    return array("q", [case.plan.vector_bits, max(map(len, calls)), *words]).tobytes()
 
 
 def encode_payload(case: Case) -> bytes:

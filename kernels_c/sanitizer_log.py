@@ -12,6 +12,7 @@ _UBSAN = re.compile(r": runtime error: (.*)")
 _FRAME = re.compile(r"^ *#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
 _FREED = re.compile(r"^freed by thread ", re.MULTILINE)
 _ALLOCATED = re.compile(r"^(previously )?allocated by thread ", re.MULTILINE)
+_OF_SHADOW = re.compile(r"AddressSanitizer: [\w-]*(buffer-overflow|buffer-underflow|use-after-)")
 _LONGEST_SUMMARY = 400
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
 
@@ -43,6 +44,11 @@ class Report(NamedTuple):
     freed: tuple[Address, ...] = ()  # Where the buffer at fault was freed, and allocated.
     allocated: tuple[Address, ...] = ()
 
+    @property
+    def is_of_shadow(self) -> bool:
+        """Whether ASan saw an access to memory that it had marked, which no placement can cause."""
+        return bool(_OF_SHADOW.match(self.summary))
+
 
 def parse_report(log: str) -> Report | None:
     is_null, is_memory_error = False, True
@@ -72,6 +78,12 @@ def parse_report(log: str) -> Report | None:
         _stack_after(log, freed),
         _stack_after(log, allocated),
     )
+
+
+def guard_side(summary: str) -> str | None:
+    """Which end of a buffer was overrun, "start" or "end", if a guard page reports it."""
+    found = re.match(r"went (?:past|before) the (end|start) of ", summary)
+    return found[1] if found else None
 
 
 def _headline(line: str) -> str:

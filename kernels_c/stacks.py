@@ -19,7 +19,8 @@ _LONGEST_NAME = 120
 # What addr2line prints for a frame. A file's name may hold a line break.
 FILE_AND_LINE = r"((?s:.*?)):(\d+|\?)(?: \(discriminator \d+\))?\n"
 _FRAME = re.compile(rf"(.*)\n{FILE_AND_LINE}")
-_OUR_HEADER = re.compile(r"opwitness(_elements|_guard|_harness|_repro)?\.h")
+_OUR_HEADER = re.compile(r"opwitness(_elements|_faults|_guard|_harness|_int8|_repro|_torch)?\.h")
+_ALLOCATOR = "opwitness_heap.h:"  # It only stands in for `malloc`.
 _DRIVERS_FUNCTIONS = ("invoke", "run_case", "ow_run_case", "keep", "read_tensor", "extend")
 
 
@@ -51,7 +52,7 @@ class Symbolizer:
             if name in self._libraries:
                 offsets = tuple(offset for _, offset in places)
                 frames += itertools.starmap(self._frame, _symbolize(self._libraries[name], offsets))
-        return _below_driver(frames)
+        return [each for each in _below_driver(frames) if not each.place.startswith(_ALLOCATOR)]
 
     def site_of_throw(self, offsets: Sequence[int]) -> Site:
         frames = itertools.starmap(self._frame, _symbolize(self._loaded, tuple(map(hex, offsets))))

@@ -29,8 +29,11 @@ _LACKS_SANITIZERS = re.compile(
     r"(cannot find|cannot open|unable to find).*(-l|lib|clang_rt\.)(asan|ubsan)"
     r"|(unrecognized|unsupported|unknown).*-fsanitize"
 )
-_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
-_COMPILERS_FOLDER = re.compile(r"/(include/c\+\+|lib/gcc|lib/clang|sysroot/usr/include)/")
+_SYSTEM_FOLDER = re.compile(r"/(usr/include|(usr/)?lib(64)?|usr/\w+-linux-gnu\w*)/")
+# Those of a compiler, of torch and of Python, wherever they are installed.
+_FOREIGN_HEADERS = re.compile(
+    r"/(include/c\+\+|lib/gcc|lib/clang|(sysroot|libc)/usr/include|torch/include|include/python3.*)/"
+)
 
 _T = TypeVar("_T")
 _running: set[subprocess.Popen[bytes]] = set()
@@ -67,15 +70,18 @@ def is_clang(program: Sequence[str]) -> bool:
 
 def sanitizer_runtimes(program: Sequence[str], *, with_cpp: bool) -> tuple[Path, ...]:
     """The libraries to preload. ASan intercepts `throw` only if libstdc++ is loaded at start-up."""
-    clangs = (f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so")
-    asan = _find_library(program, clangs if is_clang(program) else ["libasan.so"])
+    machines = (platform.machine(), "aarch64", "armhf")
+    triple = run_compiler(program, ["-dumpmachine"], Path("/")).decode(errors="replace")
+    machine = next((each for each in machines if triple.startswith(each[:3])), machines[0])
+    clangs = (f"libclang_rt.asan-{machine}.so", "libclang_rt.asan.so")
+    asan = find_library(program, clangs if is_clang(program) else ["libasan.so"])
     if asan is None:
         raise OpwitnessError(f"the compiler has no AddressSanitizer runtime. {INSTALL_HINT}")
-    cpp = _find_library(program, ["libstdc++.so.6"]) if with_cpp else None
+    cpp = find_library(program, ["libstdc++.so.6"]) if with_cpp else None
     return (asan, cpp) if cpp else (asan,)
 
 
-def _find_library(program: Sequence[str], names: Sequence[str]) -> Path | None:
+def find_library(program: Sequence[str], names: Sequence[str]) -> Path | None:
     for name in names:
         said = run_compiler(program, [f"-print-file-name={name}"], Path("/"))
         path = Path(os.fsdecode(said.strip()))
@@ -97,13 +103,13 @@ def mentions(binary: Path, name: bytes) -> bool:
 
 
 def is_system_file(path: Path) -> bool:
-    return str(path).startswith(_SYSTEM_FOLDERS)
+    return bool(_SYSTEM_FOLDER.match(os.path.normpath(path)))
 
 
 def is_system_header(path: str) -> bool:
-    """Whether it comes with the system or with a compiler, wherever that is installed."""
+    """Whether it comes with the system, a compiler, torch or Python."""
     path = os.path.normpath(path)
-    return path.startswith(_SYSTEM_FOLDERS) or bool(_COMPILERS_FOLDER.search(path))
+    return bool(_SYSTEM_FOLDER.match(path) or _FOREIGN_HEADERS.search(path))
 
 
 def in_real_folder(path: Path) -> Path:
@@ -112,7 +118,9 @@ def in_real_folder(path: Path) -> Path:
 
 
 def output_of(*command: str | Path, given: str = "") -> str:
-    """Run a tool such as addr2line, and return what it prints, whether or not it succeeds."""
+    """Run a tool such as addr2line, and return what it prints, even if it fails or is missing."""
+    if not shutil.which(command[0]):
+        return ""
     return os.fsdecode(subprocess.run(command, input=given.encode(), capture_output=True).stdout)
 
 
@@ -135,7 +143,7 @@ def run_compiler(program: Sequence[str], arguments: Sequence[str], folder: Path)
         finally:
             _running.discard(process)
     if process.returncode:
-        cause = _cause(process, errors).splitlines()
+        cause = _cause(program, process, errors).splitlines()
         raise OpwitnessError(f"the compiler failed in {folder}:", *cause)
     return printed
 
@@ -164,12 +172,18 @@ def _end(processes: Sequence[subprocess.Popen[bytes]]) -> None:
         time.sleep(pause)
 
 
-def _cause(process: subprocess.Popen[bytes], errors: bytes) -> str:
+def _cause(program: Sequence[str], process: subprocess.Popen[bytes], errors: bytes) -> str:
     said = errors.decode(errors="replace").strip()[:_LONGEST_MESSAGE]
     if process.returncode < 0:
         return f"{said}\nIt was ended by signal {-process.returncode}.".strip()
     if _LACKS_SANITIZERS.search(said):
         return f"{said}\n{INSTALL_HINT}"
+    triple = re.fullmatch(r"(.*)-gcc", Path(program[0]).name)
     if "cc1plus" in said and "execute" in said:
-        return f"{said}\nInstall g++ to build C++."
+        package = f"g++-{triple[1]}" if triple else "g++"
+        return f"{said}\nInstall {package} to build C++."
+    if re.search(r"Python\.h'?:? (No such file|file not found)", said):
+        return f"{said}\nInstall Python's headers: `apt-get install python3-dev`."
+    if triple and re.search(r"cannot find S?crt1\.o|(stdio|stdint|libc-header-start)\.h: No", said):
+        return f"{said}\nInstall its C library: Debian's libc6-dev-arm64-cross or -armhf-cross."
     return said or f"It exited with status {process.returncode}, and said nothing."

@@ -7,7 +7,7 @@ neither torch nor numpy, which are slow and noisy under the preloaded runtime.
 import itertools
 import socket
 import sys
-from typing import Any
+from typing import Any, cast
 
 import cffi
 
@@ -24,6 +24,8 @@ void ow_trace_begin(int64_t epoch);
 """
 _RECORD_BYTES = 32
 
+_Call = tuple[bytes, bytes, int, int]
+
 
 def main(library_path: str, control_descriptor: int) -> None:
     child.follow_parent()
@@ -36,8 +38,8 @@ def main(library_path: str, control_descriptor: int) -> None:
 
     is_traced = hasattr(library, "ow_trace_begin")
 
-    def run_case(shared: tuple[bytes, bytes, int, int, int], payload: bytes) -> tuple[object, ...]:
-        op, program, fill, epoch, placements = shared
+    def run_case(shared: tuple[_Call, int], payload: bytes) -> tuple[object, ...]:
+        (op, program, fill, epoch), placements = shared
         if is_traced:
             library.ow_trace_begin(epoch)
         library.ow_run_case(op, program, payload, fill, placements)
@@ -46,7 +48,7 @@ def main(library_path: str, control_descriptor: int) -> None:
         return ffi.unpack(words.bytes, words.size), ffi.unpack(data.bytes, data.size), trace
 
     names = itertools.takewhile(bool, map(library.ow_op_name, itertools.count()))
-    child.send(control, [ffi.string(name) for name in names])
+    child.send_bytes(control, b"".join(cast("bytes", ffi.string(name)) + b"\0" for name in names))
     child.fork_on_request(run_case, control)
 
 

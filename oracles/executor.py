@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from opwitness.kernels_c.build import Library
 from opwitness.model.case import Args, Case, upper_bounds
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.limits import MAX_CALL_MEMORY
-from opwitness.model.origin import Origin
+from opwitness.model.origin import ExtensionOrigin, Origin
 from opwitness.model.outcome import FILL, Outcome
+from opwitness.model.paths import ExecutionPath
 from opwitness.model.schema import Schema
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
@@ -19,7 +21,7 @@ from opwitness.model.trace import FileCoverage
 from opwitness.oracles.numerics.default_tolerances import PYTORCH, DefaultTolerance
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.planning.allocation import Specs, allocate
-from opwitness.oracles.sandbox.process import Batch, Sandbox, per_call
+from opwitness.oracles.sandbox.process import Batch, Runs, per_call
 
 # An outcome for each call, of each case, of each request.
 Results = list[list[tuple[Outcome, ...]]]
@@ -47,6 +49,7 @@ class Capabilities:
     flushes_subnormals: bool = False  # By design, so the elements that one reaches are excused.
     runs_on_torch: bool = False  # Its kernels call ATen, and so crash where ATen does.
     compiles: bool = False  # Each structure costs a compilation, which its process then keeps.
+    arch: str = ""  # The one that it is built for, if that is not the host's.
     effort: Effort = FULL
     default_tolerance: DefaultTolerance = PYTORCH  # Of its own tests.
 
@@ -55,7 +58,7 @@ class Executor(ABC):
     """Runs cases in sandboxes, which start on demand."""
 
     capabilities = Capabilities()
-    sandboxes: Collection[Sandbox] = ()
+    sandboxes: Collection[Runs] = ()
     origin: Origin | None = None  # How a repro calls the code. It is data, so needs no torch.
     ops: frozenset[str] = frozenset()  # Empty for one that takes any op.
     left_out: Mapping[str, str] = {}  # Kernels that implement no op, each with the reason.
@@ -124,9 +127,32 @@ class Executor(ABC):
         return {}
 
 
+class Host(ABC):
+    """A process that is no fork of this one, and in which alone a target's torch ops can run."""
+
+    checker: str
+    origin: ExtensionOrigin  # How a repro loads the ops.
+    library: Library  # Its `binaries` and `inputs` are only the user's own.
+
+    @abstractmethod
+    def runs(self, op: str, path: ExecutionPath) -> bool:
+        """Whether the user's own kernel on this path must run in it."""
+
+    @abstractmethod
+    def sandbox(
+        self, function: Callable[..., Any], path: ExecutionPath, imports: Any, *, is_reference: bool
+    ) -> Runs:
+        """`function` must be picklable. It is also given the `Memory` to use, as `memory`."""
+
+    @abstractmethod
+    def line_coverage(self, blocks: Collection[int], *, is_whole: bool) -> dict[str, FileCoverage]:
+        """As an executor's. Unless the run `is_whole`, only the functions that it entered count."""
+
+
 def as_batch(request: Request, shared: object) -> Batch:
     """For a sandbox whose function takes `shared` and one case's calls."""
-    return Batch(shared, [case.calls for case in request.cases], request.seconds, request.memory)
+    calls = [case.calls for case in request.cases]
+    return Batch(shared, calls, request.seconds, request.memory, request.epoch)
 
 
 def as_results(requests: Sequence[Request], answers: Sequence[Sequence[Any]]) -> Results:

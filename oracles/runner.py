@@ -43,15 +43,20 @@ class Runner:
         self.target = target
         self.time_limit = time_limit
         self._pytorch: dict[ExecutionPath, Executor] = {
-            path: PyTorchExecutor(path, target.user_code, serves_kernels=bool(target.executor))
-            for path in (EAGER, FAKE, *(() if target.executor else [DECOMPOSITION]))
+            path: PyTorchExecutor(path, target) for path in (EAGER, FAKE, DECOMPOSITION)
         }
 
     @property
     def executors(self) -> Mapping[ExecutionPath, Executor]:
-        """By path. A target with a kernel has no decomposition path."""
+        """By path: those that any of the target's ops has."""
         kernel = self.target.executor
-        return self._pytorch | {KERNEL: kernel} if kernel else self._pytorch
+        return self._executors(kernel) | (self._pytorch if self.target.ops else {})
+
+    def _executors(self, kernel: Executor | None) -> dict[ExecutionPath, Executor]:
+        """Those of an op with this kernel, which takes the place of its decomposition."""
+        if not kernel:
+            return self._pytorch
+        return {EAGER: self._pytorch[EAGER], FAKE: self._pytorch[FAKE], KERNEL: kernel}
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +108,8 @@ class Runner:
         for at in without_eager:
             states[at][0].spares_eager = True
         admitted = [kept for each in states if (kept := self._admitted(own, each, only))]
-        round_ = Round(own, admitted, self.executors, PATHS[only] if only else None, epoch)
+        executors = self._executors(self.target.executor_of(op.schema.op))
+        round_ = Round(own, admitted, executors, PATHS[only] if only else None, epoch)
         with np.errstate(all="ignore"):
             with time_limits.without_grace() if time_limit else contextlib.nullcontext():
                 self._run_stages(round_)
@@ -117,7 +123,7 @@ class Runner:
 
     def contract_path(self, op: OpSpec) -> ExecutionPath | None:
         """The path that a contract binds: the kernel, or else eager if that is no reference."""
-        if self.target.executor:
+        if self.target.executor_of(op.schema.op):
             return KERNEL
         return EAGER if self.target.adopt(op).is_torch_op else None
 
@@ -218,7 +224,7 @@ class Runner:
     def kernel_verdict(self, op: OpSpec, args: Args) -> Verdict:
         """The verdict on the kernel alone. It is empty if the target has none that is quick."""
         if (
-            not (self.target.executor and self.target.has(op))
+            not (self.target.executor_of(op.schema.op) and self.target.has(op))
             or self.target.capabilities.effort != FULL
         ):
             return Verdict()

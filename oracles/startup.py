@@ -8,7 +8,7 @@ from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.oracles.loading.imports import Declare, Records, declare_nothing, load_imports
 from opwitness.oracles.pytorch.fake_calls import warm_up, warm_up_tracing
 from opwitness.oracles.runner import DEFAULT_TIME_LIMIT, Runner
-from opwitness.oracles.targets.registry import load_target
+from opwitness.oracles.targets.registry import load_target, prelude_of
 from opwitness.system.child import keep_freed_memory
 from opwitness.system.environment import collect_seldom, freeze_objects
 from opwitness.system.host import require_usable_host
@@ -32,7 +32,8 @@ def open_runner(
     declare: Declare = declare_nothing,
 ) -> Runner:
     prepare()
-    loaded = load_target(target, build, load_imports(imports, records, declare))
+    user_code = load_imports(imports, records, declare, prelude_of(target, build))
+    loaded = load_target(target, build, user_code)
     runner = Runner(loaded, timeout or DEFAULT_TIME_LIMIT)
     if runner.target.space.symbolic:
         warm_up_tracing()

@@ -220,6 +220,7 @@ def _record(entry: Expectation) -> str:
 def _reach(entry: Expectation) -> str:
     limits = [f"{package}{wanted}" for package, wanted in entry.versions.items()]
     limits += [" or ".join(entry.cpu)] if entry.cpu else []
+    limits += [" or ".join(entry.arch)] if entry.arch else []
     return f"the target {entry.target!r}" + (f" with {' and '.join(limits)}" if limits else "")
 
 
@@ -257,7 +258,7 @@ def caveats(run: Run) -> str:
 
 def setting_line(run: Run) -> str:
     versions = (f"{name} {version}" for name, version in run.versions.items())
-    return printable(", ".join(filter(None, (*versions, run.cpu))))
+    return printable(", ".join(filter(None, (*versions, run.arch or run.cpu))))
 
 
 def cases_and_structures(tallies: Collection[Tally]) -> str:

@@ -201,6 +201,7 @@ def _is_same(old: Expectation, new: Expectation, path: Path) -> bool:
         (old.path, old.kind) == (new.path, new.kind)
         and is_same_target(old.target, located(new.target, path), path)
         and (new.versions, new.cpu) in (({}, ()), (old.versions, old.cpu))
+        and (not old.arch or old.arch == new.arch)
         and not (old.shows and new.shows and old.shows.place != new.shows.place)
     )
 

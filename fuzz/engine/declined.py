@@ -7,7 +7,7 @@ from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_legal_call
 from opwitness.fuzz.generation.op import Op
-from opwitness.model.origin import COrigin, PythonOrigin
+from opwitness.model.origin import COrigin, ExtensionOrigin, PythonOrigin
 from opwitness.model.paths import KERNEL
 from opwitness.model.tally import Tally
 from opwitness.oracles.runner import Runner
@@ -18,9 +18,10 @@ _CALLS_TO_TRY = 500
 def declined_ops(context: WorkerContext, tallies: Mapping[str, Tally]) -> list[str]:
     """The ops that a user has listed a kernel for, and whose kernel declines every call."""
     executor = context.runner.target.executor
-    if not (executor and isinstance(executor.origin, COrigin | PythonOrigin)):
+    if not (executor and isinstance(executor.origin, COrigin | ExtensionOrigin | PythonOrigin)):
         return []
-    idle = [op for name, op in context.ops.items() if _was_only_declined(tallies[name])]
+    own = (op for op in context.ops.values() if executor.implements(op.schema))
+    idle = [op for op in own if _was_only_declined(tallies[op.name])]
     with context.runner as runner:
         return [op.name for op in idle if _declines_everything(runner, op)]
 

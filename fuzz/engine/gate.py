@@ -93,7 +93,7 @@ class _Lot:
         if op is None or not self._target.has(op.spec):
             why = ("unsupported", "the target lacks its op") if op else _NOT_LOADED
             for path, stored in batch:
-                was_run = was_run_on(stored, path, self._target.name)
+                was_run = _must_run(self._target, path, stored)
                 yield _not_run(CaseResult(path, stored.case.op), why, was_run)
             return
         # A sequence needs an instance of its own.
@@ -164,6 +164,14 @@ def _may_damage_memory(verdict: Verdict) -> bool:
     )
 
 
+def _must_run(target: Target, path: Path, stored: CaseFile) -> bool:
+    """Whether the target has run the case before, as it is built now."""
+    here = target.environment.machine
+    is_of_another_arch = stored.expect and all(e.arch and here not in e.arch for e in stored.expect)
+    is_too_large = target.capabilities.arch and stored.case.is_vast
+    return was_run_on(stored, path, target.name) and not (is_of_another_arch or is_too_large)
+
+
 def _not_run(result: CaseResult, why: tuple[str, str], was_run: bool = False) -> CaseResult:
     result.conclusion, result.skipped, result.is_dropped = why, why[1], was_run
     return result
@@ -180,9 +188,9 @@ def _compare(target: Target, path: Path, stored: CaseFile, verdict: Verdict) -> 
     is_judged = verdict.was_run or verdict.problems
     if not is_judged or (verdict.unsupported and not (result.failures or result.has_known_defect)):
         # A record may be of a crash where eager never answered, so it proves no comparison.
-        is_eagers_doing = target.executor and not verdict.unsupported
+        is_eagers_doing = target.executor_of(op) and not verdict.unsupported
         evidence = replace(stored, expect=()) if is_eagers_doing else stored
-        return _not_run(result, verdict.conclusion(), was_run_on(evidence, path, target.name))
+        return _not_run(result, verdict.conclusion(), _must_run(target, path, evidence))
     # A case that fails in another way, or was not compared, may hide what it records.
     if verdict.was_run and not result.failures:
         is_record_of = partial(witness_notes.is_record_of, stored.note)

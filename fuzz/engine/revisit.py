@@ -36,7 +36,7 @@ def revisit(runner: Runner, op: OpSpec, case: Case, symptom: Symptom, tries: int
         return Revisit("allowed", verdict)
     if verdict.excused and _needs_contract(runner, op, case, symptom):
         return Revisit("allowed", verdict)
-    if runner.target.executor and not symptom.is_in_kernel:
+    if runner.target.executor_of(case.op) and not symptom.is_in_kernel:
         # The kernel was left out, so only eager's outcome says whether the case was judged.
         was_judged = verdict.answer.ok or (verdict.rule and verdict.answer.status == "rejected")
     else:

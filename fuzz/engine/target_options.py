@@ -21,6 +21,7 @@ from opwitness.oracles import startup
 from opwitness.oracles.loading.imports import load_imports
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.registry import prelude_of
 from opwitness.oracles.targets.target import Target
 
 
@@ -39,7 +40,9 @@ class TargetOptions:
         """Load the imports alone, for a command that needs their ops and no target."""
         if self.imports:
             startup.prepare()
-            _infer(sorted(load_imports(self.imports, all_ops, declare_if_problem).ops))
+            prelude = prelude_of(self.target, self.build)
+            loaded = load_imports(self.imports, all_ops, declare_if_problem, prelude)
+            _infer(sorted(filter(internals.has_op, loaded.ops)))
 
     def open(self) -> Runner:
         runner = startup.open_runner(
@@ -67,7 +70,10 @@ def _infer(names: Iterable[str]) -> dict[str, str]:
 
 def with_its_ops(target: Target) -> Target:
     """Register the target's ops that lack a record. Returns it with the rest as `left_out`."""
-    left_out, executor = _infer(sorted(target.user_code.ops)), target.executor
+    left_out, executor = (
+        {**target.left_out, **_infer(sorted(target.user_code.ops))},
+        target.executor,
+    )
     if target.name == "fbgemm":
         left_out |= fbgemm_examples.register_ops(target.own_ops)
     if executor:

@@ -22,6 +22,7 @@ from opwitness.model.routes import (
     PRESENT,
     RULE,
     VALUE_ASPECTS,
+    VECTOR_WIDTH,
     Features,
     aspect_of,
     is_derived_call,
@@ -59,6 +60,8 @@ def features_of(op: Op, case: Case, *, of_values: bool = True) -> dict[str, str]
         features.update(derived.features(case))
     if case.plan.lowering:
         features[LOWERING] = case.plan.lowering
+    if case.plan.vector_bits:
+        features[VECTOR_WIDTH] = str(case.plan.vector_bits)
     if dtype := next(filter(None, case.plan.dtypes), None):
         features[PLANNED_DTYPE] = dtype
     return features

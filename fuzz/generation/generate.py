@@ -77,7 +77,14 @@ def _draw_batch(draw: Draw, op: Op) -> list[Case]:
                 break
         else:
             cases = draw_single_calls(draw, op, Plan())
-        return within_contract(op, draw.space, cases)
+        return _with_vector_width(draw, within_contract(op, draw.space, cases))
+
+
+def _with_vector_width(draw: Draw, cases: list[Case]) -> list[Case]:
+    widths = draw.space.vector_bits
+    if not widths or (bits := draw.pick(widths)) == widths[0]:
+        return cases
+    return [case.with_plan(vector_bits=bits) for case in cases]
 
 
 def within_contract(op: Op, space: SearchSpace, cases: list[Case]) -> list[Case]:

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.features import choices_for
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.generation.signedness import recoded
 from opwitness.fuzz.generation.strategies.illegal import with_shape
 from opwitness.fuzz.generation.strategies.layouts import restride
 from opwitness.model.case import Case, map_tensors, tensors_in, tidy_bounds, without_aliases
 from opwitness.model.dtypes import DTYPES, is_float
+from opwitness.model.limits import VECTOR_BITS
 from opwitness.model.routes import PLANNED_DTYPE
 from opwitness.model.tensor import Spec, Tensor, dense_strides
 
@@ -44,6 +46,9 @@ def set_option(case: Case, name: str, value: object) -> Case:
 def plain_plans(op: Op, case: Case) -> Iterator[Case]:
     if case.plan.lowering:
         yield case.with_plan(lowering=None)
+    if bits := case.plan.vector_bits:
+        narrower = [each for each in VECTOR_BITS[1:] if each < bits]
+        yield from (case.with_plan(vector_bits=each) for each in (0, *narrower))
     if case.plan.dtypes or case.plan.shapes:
         yield case.with_plan(dtypes=(), shapes=())
     for derived in reversed(list(derived_calls())):
@@ -107,7 +112,7 @@ def dtype_slots(op: Op, case: Case) -> dict[str, str]:
 
 def retype(case: Case, slots: Collection[str], dtype: str) -> Case:
     labels = [slot.removesuffix(".dtype") for slot in slots]
-    case = edit_tensors(case, labels, lambda tensor: tensor.astype(dtype))
+    case = edit_tensors(recoded(case, labels, dtype), labels, lambda tensor: tensor.astype(dtype))
     for name in case.first_call.keys() & set(slots):
         case = set_option(case, name, dtype)
     if PLANNED_DTYPE in slots:

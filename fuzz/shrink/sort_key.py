@@ -24,6 +24,7 @@ def sort_key(case: Case, features: Features) -> SortKey:
     return (
         len(case.calls),
         count_unusual(features),
+        case.plan.vector_bits,
         case.elements,
         sum(tensor.ndim for tensor in tensors),
         sum(sum(tensor.shape) for tensor in tensors) + sum(map(sum, planned)),

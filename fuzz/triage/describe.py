@@ -130,7 +130,7 @@ def as_described(
     target: Target, op: Op, case: Case, problem: Problem, description: Description
 ) -> Finding:
     symptom = problem.symptom
-    owner, features = target.owner(op.name, symptom.path), features_of(op, case)
+    features = features_of(op, case)
     is_shrunk, broken = description.trigger != NOT_SHRUNK, op.spec.broken_rules(case)
     route = description.signature.routes[0] if is_shrunk else {}
     mistakes = [each for each in description.diagnosis if each in SHARED_MISTAKES]
@@ -153,7 +153,7 @@ def as_described(
         problem,
         description.trigger,
         features,
-        shows=(Expectation(owner, symptom.path, symptom.kind, shows=description.shows),),
+        shows=(target.record_of(symptom, description.shows),),
         diagnosis=description.diagnosis,
         reads_stray_memory=description.reads_stray_memory,
         rate=description.rate,
@@ -183,9 +183,8 @@ def records_for(target: Target, problems: Iterable[Problem]) -> tuple[Expectatio
     """The records for problems that were seen once."""
     records = []
     for problem in problems:
-        op, path, kind = problem.symptom.key
         # A gross error in PyTorch may come from stray memory, and so differ the next time.
         is_steady = problem.symptom.is_in_kernel or not (problem.error and problem.error.is_gross)
         shows = Showing.of(problem, is_steady=is_steady)
-        records.append(Expectation(target.owner(op, path), path, kind, shows=shows))
+        records.append(target.record_of(problem.symptom, shows))
     return tuple(records)

@@ -191,7 +191,8 @@ class _Search:
             self._runner, self._op, self._finding.case, self._finding.signature.routes[0]
         )
         small = (case for case in cases if case.elements <= _LARGEST_SAMPLED)
-        executor = self._runner.target.executor  # A case that it declines would show nothing.
+        # A case that the kernel declines would show nothing.
+        executor = self._runner.target.executor_of(self._op.name)
         taken = filter(executor.can_express, small) if executor else small
         return list(itertools.islice(taken, _SAMPLE))
 

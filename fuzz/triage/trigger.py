@@ -23,13 +23,14 @@ from opwitness.fuzz.triage.trigger_words import Trigger
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.contract_inputs import why_outside
 from opwitness.model.dtypes import DTYPES, HALVES
-from opwitness.model.limits import MAX_RANK
+from opwitness.model.limits import MAX_RANK, VECTOR_BITS
 from opwitness.model.paths import path_of
 from opwitness.model.routes import (
     ANY_LAYOUT,
     DYNAMIC,
     FAR_STRIDED,
     VALUE_ASPECTS,
+    VECTOR_WIDTH,
     Route,
     aspect_of,
     is_derived_call,
@@ -149,6 +150,8 @@ class _Prober:
             return tuple(dict.fromkeys((value, *LAYOUTS)))
         if aspect == "rank" and value != "0":
             return self._ranks(name.removesuffix(".rank"), int(value))
+        if name == VECTOR_WIDTH:  # Shrinking has tried the narrower ones.
+            return tuple(str(bits) for bits in VECTOR_BITS if bits >= int(value))
         if name == DYNAMIC:
             return tuple(dict.fromkeys((value, "sequence")))
         parameter = next((p for p in self._op.schema.parameters if p.name == name), None)

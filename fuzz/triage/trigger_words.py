@@ -13,6 +13,7 @@ from opwitness.model.routes import (
     PRESENT,
     RULE,
     VALUE_ASPECTS,
+    VECTOR_WIDTH,
     Features,
     Route,
     aspect_of,
@@ -102,6 +103,8 @@ class Trigger:
         if name == LOWERING:
             is_own = values[0] == "own-decompositions"
             return "the stack's own decompositions" if is_own else f"{values[0]} parameters"
+        if name == VECTOR_WIDTH:
+            return f"{values[0]}-bit vectors"
         if aspect == "layout":
             return f"{values[0]} {subject}"
         if aspect == "rank":

@@ -1,11 +1,13 @@
 /* Runs one case: builds its tensors, calls the kernel and reports what it left behind.
  * protocol.py writes the program that this reads, and reads the reply that this writes.
  * Marshalling is done here because the same steps through cffi cost ten times the kernel. */
+#define OW_WRAPS_HEAP
 #include "opwitness_harness.h"
 #include "reply.h"
 #include "throw.h"
 
 OwThrown ow_thrown;
+static bool guards_malloc;
 
 /* What a kernel may do with an input. Its contract may let it use one as scratch. */
 typedef enum { USE_READ, USE_WRITTEN, USE_SCRATCH } Use;
@@ -125,7 +127,9 @@ static OwStatus invoke(OwFunction function, OwCall *call, const OwValue *argumen
   call->file = NULL;
   if (ow_refuser) *ow_refuser = NULL;
   ow_thrown.count = 0;
+  ow_guard_malloc(guards_malloc);
   const OwStatus status = function ? function(call) : OW_OK;
+  ow_guard_malloc(false);
   return status == OW_OK || status == OW_UNSUPPORTED ? status : OW_ILLEGAL;
 }
 
@@ -174,6 +178,7 @@ static bool run_case(const char *op, const int64_t *program, const char *payload
   begin_reply();
 
   Reader reader = {.word = program};
+  ow_use_vector_bits((int)*reader.word++);
   const int64_t most_values = *reader.word++;
   reader.inputs = ow_allocate(most_values * sizeof *reader.inputs, 0);
   reader.blocks = ow_allocate(most_values * sizeof *reader.blocks, 0);
@@ -224,21 +229,26 @@ static void swap_replies(void) {
 
 /* Runs the case once for each of the `placements`. The reply is the first run's, since only that
  * run sees the state that the previous case left. The heap comes last, since code that ASan does
- * not see could damage it. */
+ * not see could damage it. A damaged canary waits for the other guarded runs, since one of them may
+ * stop the write itself, and so give its line. */
 void ow_run_case(const char *op, const int64_t *program, const char *payload, int fill,
                  int placements) {
   const OwPlacement order[] = {OW_GUARDED_START, OW_FLUSH_END, OW_ALIGNED_END, OW_ON_HEAP};
+  OwViolation damage = {0};
   int runs = 0;
   for (int at = 0; at < 4; at++) {
     if (!(placements & order[at])) continue;
     ow_guard_reset(order[at]);
+    if (ow_is_on_heap()) ow_die_if(damage);
     if (!ow_is_on_heap()) ow_watch_guards();
+    guards_malloc = placements & OW_GUARDED_MALLOC && order[at] & (OW_GUARDED_START | OW_FLUSH_END);
     const bool took_all = run_case(op, program, payload, fill);
     if (!took_all && ow_pool.is_misaligned) placements |= OW_ALIGNED_END;
     if (!ow_is_on_heap()) ow_unwatch_guards();
-    ow_die_if(ow_guard_inspect());
+    if (!damage.slot) damage = ow_guard_inspect();
     if (runs++ == 0) swap_replies();
   }
+  ow_die_if(damage);
   swap_replies();
 }
 

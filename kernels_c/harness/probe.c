@@ -2,20 +2,27 @@
  * failed to load would stay silent, and every run would pass. */
 #include <limits.h>
 
-#include "opwitness_elements.h"
+#include "opwitness.h"
 
-static OwStatus read_at(OwCall *call) {
-  return ow_load(call->args[0].tensor, call->args[1].integer) > 0 ? OW_OK : OW_ILLEGAL;
-}
+int ow_probe_read(const float *data, int64_t place) { return data[place] > 0; }
 
 /* Does several undefined things, since the user's flags may allow one of them. */
-static OwStatus behave_undefinedly(OwCall *call) {
+int ow_probe_undefined(void) {
   volatile int most = INT_MAX, result;
   volatile double vast = 1e300;
   result = most + 1;
   result = 1 << most;
   result = (int)vast;
-  return call && result ? OW_OK : OW_ILLEGAL;
+  return result;
+}
+
+static OwStatus read_at(OwCall *call) {
+  const float *data = OW_DATA(const float, call->args[0].tensor);
+  return ow_probe_read(data, call->args[1].integer) ? OW_OK : OW_ILLEGAL;
+}
+
+static OwStatus behave_undefinedly(OwCall *call) {
+  return call && ow_probe_undefined() ? OW_OK : OW_ILLEGAL;
 }
 
 OW_KERNEL("opwitness.probe.read", read_at)

@@ -2,26 +2,9 @@
 #ifndef OPWITNESS_REPLY_H
 #define OPWITNESS_REPLY_H
 
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct {
-  char *bytes;
-  size_t size, capacity;
-} Buffer;
+#include "buffer.h"
 
 Buffer ow_reply_words, ow_reply_bytes;
-
-static char *extend(Buffer *buffer, size_t size) {
-  if (!buffer->bytes || buffer->size + size > buffer->capacity) {
-    buffer->capacity = 2 * (buffer->size + size) + 4096;
-    buffer->bytes = (char *)realloc(buffer->bytes, buffer->capacity);
-    if (!buffer->bytes) abort();
-  }
-  buffer->size += size;
-  return buffer->bytes + buffer->size - size;
-}
 
 static void begin_reply(void) {
   ow_reply_words.size = ow_reply_bytes.size = 0;

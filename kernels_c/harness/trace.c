@@ -16,7 +16,12 @@ typedef struct {
 } Record;
 
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-#define SITE ((uint64_t)((const char *)__builtin_return_address(0) - __ehdr_start))
+#ifdef __arm__
+#define THUMB_BIT 1 /* Set in a return address, to say which instruction set it is in. */
+#else
+#define THUMB_BIT 0
+#endif
+#define SITE ((uint64_t)((const char *)__builtin_return_address(0) - __ehdr_start) & ~THUMB_BIT)
 
 Record ow_trace_records[MOST_RECORDS];
 int64_t ow_trace_count;

@@ -16,8 +16,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A guard is wide, so that a bad index times a row's length lands in it. It takes no memory. */
-#define OW_GUARD_BYTES ((size_t)1 << 26)
+/* A guard is wide, so that a bad index times a row's length lands in it. It takes no memory,
+ * but a 32-bit process has few addresses. */
+#define OW_GUARD_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 26 : 21))
 #define OW_LEAST_SLOT_BYTES ((size_t)1 << 16)
 #define OW_CANARY_BYTES 64
 #define OW_CANARY 0xC5
@@ -27,12 +28,14 @@
  *
  * An aligned buffer can touch a guard at its end only if its size is a multiple of the alignment.
  * So OW_FLUSH_END gives up the alignment, and all that counts of such a run is whether it touches
- * a guard. If it fails in any other way, OW_ALIGNED_END takes its place. */
+ * a guard. If it fails in any other way, OW_ALIGNED_END takes its place, and
+ * OW_GUARDED_MALLOC is dropped, since a library may have freed a block that it took for libc's. */
 typedef enum {
   OW_FLUSH_END = 1,
   OW_ALIGNED_END = 2,
   OW_GUARDED_START = 4,
-  OW_ON_HEAP = 8 /* On the heap, where ASan checks them. */
+  OW_ON_HEAP = 8,        /* On the heap, where ASan checks them. */
+  OW_GUARDED_MALLOC = 16 /* No run of its own: the guarded runs also guard what is allocated. */
 } OwPlacement;
 
 typedef struct {
@@ -129,7 +132,7 @@ static inline OwViolation ow_guard_explain(const void *address) {
     const OwSlot *slot = &ow_pool.slots[at];
     const char *views[] = {slot->writable, slot->sealed};
     for (int view = 0; view < 2; view++) {
-      const long long from_view = (long long)((size_t)address - (size_t)views[view]);
+      const long long from_view = (long long)(size_t)address - (long long)(size_t)views[view];
       const long long guard = (long long)OW_GUARD_BYTES,
                       offset = from_view - (long long)slot->start;
       if (from_view < -guard || from_view >= (long long)slot->capacity + guard) continue;

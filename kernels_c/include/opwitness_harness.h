@@ -9,14 +9,14 @@
 #endif
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "opwitness_elements.h"
-#include "opwitness_guard.h"
+#include "opwitness_faults.h"
 
 /* NULL in a process without ASan. */
 __attribute__((weak)) void __asan_poison_memory_region(void const volatile *address, size_t size);
@@ -36,8 +36,6 @@ __attribute__((unused)) static const char **ow_refuser = &ow_refusing_function;
 #define OW_COULD_NOT_RUN 125
 
 #ifdef OW_LIBRARY
-#include <dlfcn.h>
-
 /* Adds the kernels of the prebuilt library at that path to our own. */
 __attribute__((constructor)) static void ow_load_library(void) {
   void *library = dlopen(OW_LIBRARY, RTLD_NOW | RTLD_LOCAL);
@@ -81,33 +79,25 @@ static inline void *ow_allocate(size_t size, int fill) {
   return ow_fill_block(malloc(size > 0 ? size : 8), size, fill);
 }
 
-static inline void *ow_allocate_data(size_t size, int fill) {
-  if (!ow_is_on_heap()) return ow_guard_allocate(size, fill, "tensor", (int)ow_pool.used);
+/* A report names the buffer by its `role`, and by how many with that role came before it. */
+static inline void *ow_allocate_data(size_t size, int fill, const char *role) {
+  int number = 0;
+  for (size_t at = 0; at < ow_pool.used; at++) number += strcmp(ow_pool.slots[at].role, role) == 0;
+  if (!ow_is_on_heap()) return ow_guard_allocate(size, fill, role, number);
   void *block = NULL;
   if (posix_memalign(&block, OW_ALIGNMENT, size > 0 ? size : 8) != 0) abort();
   return ow_fill_block(block, size, fill);
 }
 
-static inline void ow_die_if(OwViolation violation) {
-  ow_guard_report(violation);
-  if (violation.slot) _exit(OW_GUARD_STATUS);
-}
-
-static struct sigaction ow_usual_handler;
-
-static inline void ow_unwatch_guards(void) { sigaction(SIGSEGV, &ow_usual_handler, NULL); }
-
-/* If a fault did not touch a guard, let it happen again, so that ASan, if loaded, reports it. */
-static inline void ow_on_fault(int number, siginfo_t *info, void *context) {
-  (void)context;
-  ow_die_if(ow_guard_explain(info->si_addr));
-  ow_unwatch_guards();
-  if (info->si_code <= 0) raise(number); /* It was sent, so returning would not repeat it. */
-}
-
-static inline void ow_watch_guards(void) {
-  const struct sigaction ours = {.sa_sigaction = ow_on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-  sigaction(SIGSEGV, &ours, &ow_usual_handler);
+/* Sets the width of SVE's vectors, where there are any. 0 stands for the least. */
+static inline void ow_use_vector_bits(int bits) {
+#ifdef __aarch64__
+  static int current = -1;
+  if (bits != current) prctl(PR_SVE_SET_VL, bits ? bits / 8 : 16);
+  current = bits;
+#else
+  (void)bits;
+#endif
 }
 
 static inline size_t ow_item_size(const OwTensor *tensor) { return tensor->dtype.bits / 8; }
@@ -207,7 +197,7 @@ static inline void ow_reserve_input(OwTensor *tensor) {
 static inline OwTensor ow_input(OwDType dtype, int ndim, const int64_t *layout, int64_t offset) {
   OwTensor tensor = ow_describe(dtype, ndim, layout, offset);
   if (ow_is_far(&tensor)) return ow_reserve_input(&tensor), tensor;
-  tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE);
+  tensor.data = ow_allocate_data(ow_storage_size(&tensor), OW_GAP_BYTE, "input");
   if (ow_is_on_heap()) ow_poison_gaps(&tensor);
   return tensor;
 }
@@ -222,7 +212,7 @@ static inline OwOutput ow_output(OwDType dtype, int ndim, const int64_t *layout)
   const size_t size = ow_storage_size(&output.tensor);
   output.capacity = (int64_t)(size / ow_item_size(&output.tensor));
   output.tensor.data = ow_padding(output.capacity) ? ow_reserve(size, PROT_READ | PROT_WRITE)
-                                                   : ow_allocate_data(size, 0);
+                                                   : ow_allocate_data(size, 0, "output");
   return output;
 }
 

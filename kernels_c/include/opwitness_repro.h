@@ -3,6 +3,7 @@
 #define OPWITNESS_REPRO_H
 
 #include "opwitness_harness.h"
+#include "opwitness_untraced.h"
 
 #define OW_LAYOUT(...) ((const int64_t[]){__VA_ARGS__})
 #define OW_NONE {.kind = OW_VALUE_NONE}
@@ -19,6 +20,11 @@
   ow_put(&(tensor), first, times, (const long double[]){__VA_ARGS__}, \
          sizeof((const long double[]){__VA_ARGS__}) / sizeof(long double))
 
+/* For integers that no double holds, since `long double` is no wider on 32-bit Arm. */
+#define OW_PUT_WIDE(tensor, first, times, ...)                         \
+  ow_put_wide(&(tensor), first, times, (const int64_t[]){__VA_ARGS__}, \
+              sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+
 #define OW_EXPECT(condition)                                 \
   do {                                                       \
     if (!(condition)) {                                      \
@@ -27,19 +33,24 @@
     }                                                        \
   } while (0)
 
+static bool ow_guards_malloc;
+
 #ifdef OW_GUARDED
 #include <sys/wait.h>
 
 static void ow_inspect_canaries(void) { ow_die_if(ow_guard_inspect()); }
 
-/* Runs the program in a child for each placement of its buffers, until one fails. */
+/* Runs the program in a child for each placement of its buffers, until one fails. Those with
+ * OW_GUARDED_MALLOC can fail only by touching a guard. */
 __attribute__((constructor)) static void ow_try_each_placement(void) {
-  const OwPlacement placements[] = {OW_ON_HEAP, OW_GUARDED_START, OW_ALIGNED_END, OW_FLUSH_END};
-  for (int at = __asan_poison_memory_region ? 0 : 1; at < 4; at++) {
+  const int placements[] = {OW_ON_HEAP, OW_FLUSH_END | OW_GUARDED_MALLOC,
+                            OW_GUARDED_START | OW_GUARDED_MALLOC, OW_GUARDED_START, OW_ALIGNED_END};
+  for (int at = __asan_poison_memory_region ? 0 : 1; at < 5; at++) {
+    ow_guards_malloc = placements[at] & OW_GUARDED_MALLOC;
     int status = 0;
     const pid_t child = fork();
     if (child == 0) {
-      ow_guard_reset(placements[at]);
+      ow_guard_reset((OwPlacement)(placements[at] & ~OW_GUARDED_MALLOC));
       ow_watch_guards();
       atexit(ow_inspect_canaries);
       return;
@@ -47,7 +58,7 @@ __attribute__((constructor)) static void ow_try_each_placement(void) {
     if (child < 0 || waitpid(child, &status, 0) < 0) perror("fork"), _exit(OW_COULD_NOT_RUN);
     if (WIFEXITED(status) && WEXITSTATUS(status) == OW_COULD_NOT_RUN) _exit(OW_COULD_NOT_RUN);
     const bool touched_guard = WIFEXITED(status) && WEXITSTATUS(status) == OW_GUARD_STATUS;
-    if (placements[at] == OW_FLUSH_END && !touched_guard) continue;
+    if (ow_guards_malloc && !touched_guard) continue;
     if (WIFSIGNALED(status)) fprintf(stderr, "defect: died of signal %d\n", WTERMSIG(status));
     if (status != 0) _exit(1);
   }
@@ -56,6 +67,8 @@ __attribute__((constructor)) static void ow_try_each_placement(void) {
 #else
 __attribute__((constructor)) static void ow_use_the_heap(void) { ow_guard_reset(OW_ON_HEAP); }
 #endif
+
+__attribute__((constructor)) static void ow_use_least_vectors(void) { ow_use_vector_bits(0); }
 
 /* A repro does not free its last call's memory. */
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
@@ -70,7 +83,6 @@ static inline bool ow_holds_floats(const OwTensor *tensor) {
   return ow_is_float(ow_dtype(tensor)) || ow_is_float8(ow_dtype(tensor));
 }
 
-/* long double holds every int64 and every double exactly. */
 static inline void ow_put(const OwTensor *tensor, int64_t first, int64_t times,
                           const long double *values, int64_t count) {
   for (int64_t n = 0; n < times * count; n++) {
@@ -83,11 +95,20 @@ static inline void ow_put(const OwTensor *tensor, int64_t first, int64_t times,
   }
 }
 
+static inline void ow_put_wide(const OwTensor *tensor, int64_t first, int64_t times,
+                               const int64_t *values, int64_t count) {
+  for (int64_t n = 0; n < times * count; n++) {
+    ow_store_integer(tensor, ow_place(tensor, first + n), values[n % count]);
+  }
+}
+
 static inline OwStatus ow_call(OwFunction function, OwCall *call, const OwValue *args, int fill) {
   if (!function) return OW_OK;
   call->args = args;
   ow_fill_outputs(call, fill);
+  ow_guard_malloc(ow_guards_malloc);
   const OwStatus status = function(call);
+  ow_guard_malloc(false);
   if (status != OW_OK) fprintf(stderr, "the kernel refused: %s\n", call->message);
   return status;
 }
@@ -113,6 +134,16 @@ static inline bool ow_close(const OwTensor *tensor, int64_t n, long double expec
                                                   : (long double)ow_load_integer(tensor, place);
   fprintf(stderr, "element %lld is %.17Lg\n", (long long)n, got);
   return got == expected || (isnan(got) && isnan(expected)) || fabsl(got - expected) <= tolerance;
+}
+
+/* The same for an integer that no double holds. */
+static inline bool ow_close_wide(const OwTensor *tensor, int64_t n, int64_t expected,
+                                 double tolerance) {
+  if (n >= ow_numel(tensor)) return false;
+  const int64_t got = ow_load_integer(tensor, ow_place(tensor, n));
+  const uint64_t rise = (uint64_t)got - (uint64_t)expected;
+  fprintf(stderr, "element %lld is %lld\n", (long long)n, (long long)got);
+  return (double)(got < expected ? -rise : rise) <= tolerance;
 }
 
 static inline bool ow_written(const OwTensor *tensor, int64_t n, int fill) {

@@ -27,6 +27,8 @@ _MAIN = (
     "from opwitness.oracles.loading.fork_server import main; main(int(sys.argv[1]))"
 )
 
+Spawn = Callable[[object, socket.socket, socket.socket], int]
+
 
 class Loaded(NamedTuple):
     function: child.Function
@@ -43,7 +45,11 @@ class _Recipe(NamedTuple):
 
 
 class LoadingForkServer(fork_server.ForkServer):
-    """Runs `imports` and then `load`, which must be picklable. Errors call the code `name`."""
+    """Runs `imports` and then `load`, which must be picklable. Errors call the code `name`.
+
+    `spawn` starts it elsewhere than in this process or a new interpreter. It is given what
+    `receive_recipe` reads, and both ends of the control socket.
+    """
 
     def __init__(
         self,
@@ -54,9 +60,11 @@ class LoadingForkServer(fork_server.ForkServer):
         is_reference: bool = False,
         spawns: bool = False,
         loads_late: bool = False,
+        spawn: Spawn | None = None,
     ) -> None:
         super().__init__()
-        self._name, self._spawns = name, spawns or imports.left_threads
+        self._name, self._is_ours = name, spawn is None
+        self._start = spawn or (_new_interpreter if spawns or imports.left_threads else None)
         loads_late = loads_late or imports.left_threads
         self._recipe = _Recipe(load, imports, is_reference, Path.cwd(), loads_late)
 
@@ -76,16 +84,17 @@ class LoadingForkServer(fork_server.ForkServer):
         self, recipe: _Recipe, control: socket.socket, far_end: socket.socket
     ) -> tuple[int, Any]:
         """Start the process, wait until it is ready, and return its pid and first message."""
-        serve = partial(_serve, recipe, far_end)
-        pid = _new_interpreter(far_end) if self._spawns else fork_server.fork(serve)
+        if self._start:
+            logs = [finder for finder in sys.meta_path if isinstance(finder, ImportLog)]
+            pid = self._start((recipe, logs), control, far_end)
+        else:
+            pid = fork_server.fork(partial(serve, recipe, far_end))
         far_end.close()
         try:
-            if self._spawns:
-                logs = [finder for finder in sys.meta_path if isinstance(finder, ImportLog)]
-                child.send(control, (recipe, logs))
             return pid, _unless_error(fork_server.receive_from(pid, control))
         except (EOFError, ConnectionError):
             ending = fork_server.describe_exit(fork_server.end_process(pid))
+            ending = ending if self._is_ours else "died"  # Only a parent learns how.
             raise OpwitnessError(f"{self._name} {ending} as it loaded") from None
         except BaseException:
             fork_server.end_process(pid)
@@ -103,26 +112,46 @@ def _unless_error(message: Any) -> Any:
     return message
 
 
-def _new_interpreter(far_end: socket.socket) -> int:
+def _new_interpreter(recipe: object, control: socket.socket, far_end: socket.socket) -> int:
     far_end.set_inheritable(True)
     command = [sys.executable, "-P", "-c", _MAIN, str(far_end.fileno()), *sys.path]
     # Give it its own process group, so that Ctrl-C cannot reach it before it ignores SIGINT.
-    return os.posix_spawn(command[0], command, os.environ, setpgroup=0)
+    pid = os.posix_spawn(command[0], command, os.environ, setpgroup=0)
+    far_end.close()
+    with contextlib.suppress(ConnectionError):  # Waiting for its answer will show how it died.
+        child.send(control, recipe)
+    return pid
 
 
 def main(descriptor: int) -> NoReturn:
     child.follow_parent()
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
-    recipe, logs = child.receive(control)
-    sys.meta_path[:0] = logs
+    recipe = receive_recipe(control)
     warm_up()
     recipe.imports.records()
     child.keep_freed_memory()
-    _serve(recipe, control)
+    serve(recipe, control)
 
 
-def _serve(recipe: _Recipe, control: socket.socket) -> NoReturn:
+def receive_recipe(control: socket.socket) -> _Recipe:
+    received: tuple[_Recipe, list[ImportLog]] = child.receive(control)
+    recipe, logs = received
+    others = [finder for finder in sys.meta_path if not isinstance(finder, ImportLog)]
+    sys.meta_path[:] = [*logs, *others]
+    return recipe
+
+
+def load_ahead(recipe: _Recipe) -> None:
+    """Load the imports into a process whose forks will `serve`. They report any error."""
+    if not recipe.loads_late:
+        with contextlib.suppress(OpwitnessError):
+            os.chdir(recipe.folder)
+            recipe.imports.load_ahead()
+        end_torch_threads()
+
+
+def serve(recipe: _Recipe, control: socket.socket) -> NoReturn:
     child.follow_parent()
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -111,6 +111,19 @@ def declare_nothing(module: ModuleType) -> None:
     pass
 
 
+class Prelude(Protocol):
+    """Picklable code of a target's that is loaded before the imports, which refer to it."""
+
+    @property
+    def kernels(self) -> frozenset[tuple[str, str]]: ...
+
+    @property
+    def starts_threads(self) -> bool: ...
+
+    def enter(self) -> object:
+        """Load it into this process, unless that has been done."""
+
+
 @dataclass(frozen=True)
 class Imports:
     """The user's code that this process has loaded, and what loading it did."""
@@ -129,6 +142,7 @@ class Imports:
     target: str | None = None  # Which of `places` is also the target, if any.
     load_plugin: Callable[[], object] | None = None  # Loads that place, if it is a plug-in's name.
     target_changed_torch: bool = False  # If so, no fork of this process can be a reference.
+    prelude: Prelude | None = None
 
     def with_target(self, place: str, load_plugin: Callable[[], object] | None = None) -> "Imports":
         """Load a target that is already one of the places, or must be one since it adds ops."""
@@ -150,10 +164,16 @@ class Imports:
     def enter(self, *, is_reference: bool) -> None:
         """In a process that will run the code, load it if need be and apply its settings."""
         before = process_settings.current()
+        if self.prelude:
+            self.prelude.enter()
         for place in self.places:
             process_settings.apply((_loaded.get(self._key(place)) or self._import(place)).settings)
         if is_reference:
             process_settings.apply(process_settings.numerics_of(before))
+
+    def load_ahead(self) -> None:
+        """Load the code without its settings, so that each fork of this process need not."""
+        _load(self)
 
     def _key(self, place: str) -> tuple[str, Path | None]:
         return place, None if Path(place).is_absolute() else self.folder
@@ -200,7 +220,10 @@ _loaded: dict[tuple[str, Path | None], _Loaded] = {}
 
 
 def load_imports(
-    places: Sequence[str], records: Records = dict, declare: Declare = declare_nothing
+    places: Sequence[str],
+    records: Records = dict,
+    declare: Declare = declare_nothing,
+    prelude: Prelude | None = None,
 ) -> Imports:
     """Load what `--import` names, and forget the modules that an earlier command loaded."""
     for earlier in _loaded.values():
@@ -208,11 +231,13 @@ def load_imports(
             if sys.modules.get(name) is module:
                 del sys.modules[name]
     distinct = tuple(dict.fromkeys(map(user_code.resolved, places)))
-    return _load(Imports(distinct, Path.cwd(), records, declare))
+    return _load(Imports(distinct, Path.cwd(), records, declare, prelude=prelude))
 
 
 def _load(imports: Imports) -> Imports:
-    effects = {}
+    effects, prelude = {}, imports.prelude
+    if prelude:
+        prelude.enter()
     with _settings_kept(keeps_environment=imports.target is None):
         for place in imports.places:
             loaded = _loaded.get(imports._key(place))
@@ -225,6 +250,8 @@ def _load(imports: Imports) -> Imports:
             effects[place] = loaded.effects
             imports = imports.with_files_of(loaded.effects)
     kernels = frozenset().union(*(each.kernels for each in effects.values()))
+    kernels |= prelude.kernels if prelude else frozenset()
+    left_threads = any(each.left_threads for each in effects.values())
     changed_torch = False
     if imports.target:
         # The target's kernel for one of torch's own ops must not become its reference.
@@ -237,7 +264,7 @@ def _load(imports: Imports) -> Imports:
         ops=frozenset(op for op, _ in kernels if not internals.is_built_in(op)),
         kernels=kernels,
         declared=frozenset().union(*(each.declared for each in effects.values())),
-        left_threads=any(each.left_threads for each in effects.values()),
+        left_threads=left_threads or bool(prelude and prelude.starts_threads),
         target_changed_torch=changed_torch,
     )
 

@@ -20,7 +20,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opwitness.model.names import overload_name
 from opwitness.model.schema import Parameter, Schema
@@ -31,6 +31,7 @@ NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
 
 NEEDS_DATA = (*NEEDS_SYMBOLS, GuardOnDataDependentSymNode)  # Even with symbols.
 DispatchMode = TorchDispatchMode
+without_dispatch_modes = _disable_current_modes
 without_function_modes = torch._C.DisableTorchFunction
 
 _OWN_NAMESPACES = frozenset(

@@ -5,7 +5,8 @@ Like `torch_internals`, this reads torch's private tables.
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch._decomp import decomposition_table
@@ -59,6 +60,58 @@ class Snapshot:
         now = dict(_functions()) if self._functions else {}
         is_same = all(now.get(name) is function for name, function in self._functions.items())
         return not is_same or _modes() != self._modes
+
+
+class Registered(NamedTuple):
+    """An op as the dispatcher has it."""
+
+    name: str
+    schema: str | None  # `None` if it has only kernels so far.
+    tags: tuple[str, ...]
+    keys: tuple[str, ...]  # Those of its kernels that serve a path.
+
+    @property
+    def has_eager_kernel(self) -> bool:
+        return any(key.startswith(("CPU", "Composite")) for key in self.keys)
+
+    @property
+    def has_fake_kernel(self) -> bool:
+        return any(key.startswith(("Meta", "Composite")) for key in self.keys)
+
+
+def dispatcher_table() -> dict[str, str]:
+    """What the dispatcher says of each op."""
+    return {name: torch._C._dispatch_dump(name) for name in torch._C._dispatch_get_all_op_names()}
+
+
+def changed_ops(before: Mapping[str, str]) -> list[Registered]:
+    """The ops that have been defined or given a kernel since that table, with the new kernels."""
+    changed = []
+    for name, dump in sorted(dispatcher_table().items()):
+        if dump != (old := before.get(name, "")):
+            lines = (line for line, _ in _KERNEL_LINE.findall(dump) if line not in old)
+            keys = (re.split(r"\W", line)[0] for line in lines if "(inactive)" not in line)
+            op = overload_name(name)
+            defined: Any = internals.find_op(op) if internals.has_op(op) else None
+            tags = tuple(each.name for each in defined.tags) if defined else ()
+            changed.append(Registered(op, defined and str(defined._schema), tags, tuple(keys)))
+    return changed
+
+
+def register_like(op: Registered, kernel: Callable[..., Any]) -> torch.library.Library:
+    """Define such an op in this process, with one function for all of its kernels."""
+    namespace, _, name = op.name.removesuffix(".default").partition(".")
+    library = torch.library.Library(namespace, "FRAGMENT")
+    if op.schema:
+        tags = [getattr(torch.Tag, each) for each in op.tags]
+        library.define(op.schema.removeprefix(f"{namespace}::"), tags=tags)
+    for key in op.keys:
+        library.impl(name, kernel, key)
+    return library
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
 
 
 def forget_ops() -> None:

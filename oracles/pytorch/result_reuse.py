@@ -12,9 +12,12 @@ from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch.real_calls import call_real
+from opwitness.oracles.pytorch.tensors import HOST, Memory
 
 
-def call_checking_reuse(function: Function, schema: Schema, args: Args, fill: int) -> Outcome:
+def call_checking_reuse(
+    function: Function, schema: Schema, args: Args, fill: int, memory: Memory = HOST
+) -> Outcome:
     """Make one call, and a second only if the function has kept hold of a result's memory."""
     storages: dict[int, weakref.ref[torch.UntypedStorage]] = {}
 
@@ -25,12 +28,12 @@ def call_checking_reuse(function: Function, schema: Schema, args: Args, fill: in
                 storages[output] = weakref.ref(each.untyped_storage())
         return result
 
-    outcome = call_real(watched, schema, args, fill)
+    outcome = call_real(watched, schema, args, fill, memory=memory)
     for output, view in enumerate(outcome.views):
         kept = storages[output]() if output in storages and view is None else None
         if kept is None or kept.device.type != "cpu":
             continue
-        if _is_written_by(lambda: call_real(function, schema, args, fill), kept):
+        if _is_written_by(lambda: call_real(function, schema, args, fill, memory=memory), kept):
             return replace(outcome, reused=output)
     return outcome
 

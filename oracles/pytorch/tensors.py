@@ -21,16 +21,17 @@ def dtype_name(dtype: torch.dtype) -> str:
     return _NAMES.get(dtype) or str(dtype).removeprefix("torch.")
 
 
-def allocate(spec: Spec, device: str = "cpu") -> torch.Tensor:
+def allocate(spec: Spec, device: str = "cpu", room: int | None = None) -> torch.Tensor:
+    """`room` is the number of elements in its storage, if not the usual one."""
     dtype = TORCH_DTYPES[spec.dtype]
     if spec.is_far and device == "cpu":
         storage = torch.frombuffer(
             mmap.mmap(-1, spec.room * dtype.itemsize, RESERVED_MAPPING), dtype=dtype
         )
         return storage.as_strided(spec.shape, spec.strides, spec.offset)
-    if not spec.offset and (spec.is_plain or spec.room == spec.span):
+    if not spec.offset and (spec.is_plain or (room or spec.room) == spec.span):
         return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
-    storage = torch.empty(spec.room, dtype=dtype, device=device)
+    storage = torch.empty(spec.room if room is None else room, dtype=dtype, device=device)
     return storage.as_strided(spec.shape, spec.strides, spec.offset)
 
 
@@ -49,12 +50,14 @@ class Input:
 
     __slots__ = ("_address", "_bytes", "_memory", "_storage", "spec", "tensor")
 
-    def __init__(self, source: Tensor) -> None:
+    def __init__(self, source: Tensor, room: int | None = None) -> None:
         self.spec = source.spec
-        self.tensor = allocate(source.spec)
+        self.tensor = allocate(source.spec, room=room)
         self._storage = self.tensor.untyped_storage()
         self._address = self._storage.data_ptr()
         self._bytes = source.storage()
+        if room is not None:
+            self._bytes = self._bytes[: self._storage.nbytes()]
         self._memory = _memory_at(self._address, len(self._bytes))
         self._memory.raw = self._bytes
 

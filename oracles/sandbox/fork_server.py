@@ -12,12 +12,15 @@ from typing import Any, NoReturn
 
 import psutil
 
+from opwitness.oracles.sandbox.codec import PICKLES
 from opwitness.system import child, deadline
 
 POLL_SECONDS = 0.05
 
 
 class ForkServer(ABC):
+    codec = PICKLES
+
     def __init__(self) -> None:
         self._pid: int | None = None
 
@@ -54,7 +57,8 @@ class ForkServer(ABC):
             send()
             # Ignore the deadline: an unread answer would be taken for that of the next request.
             with deadline.interrupting_at(None):
-                return int(receive_from(self._pid, self._control))
+                _await_message(self._pid, self._control)
+                return self.codec.decode_number(child.receive_bytes(self._control))
         except (EOFError, OSError):
             self.stop()
             return None
@@ -102,13 +106,17 @@ def end_process(pid: int) -> int:
 
 def receive_from(pid: int, channel: socket.socket) -> Any:
     """The next message. Raises `EOFError` if the process dies, even if its socket stays open."""
+    _await_message(pid, channel)
+    return child.receive(channel)
+
+
+def _await_message(pid: int, channel: socket.socket) -> None:
     poll = select.poll()
     poll.register(channel, select.POLLIN)
     while not poll.poll(POLL_SECONDS * 1000):
         deadline.check()
         if has_died(pid) and not poll.poll(0):
             raise EOFError
-    return child.receive(channel)
 
 
 def has_died(pid: int) -> bool:

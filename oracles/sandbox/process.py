@@ -1,7 +1,6 @@
 """Runs code in a child process, and turns the child's death into an outcome."""
 
 import contextlib
-import io
 import os
 import pickle
 import select
@@ -9,7 +8,7 @@ import signal
 import socket
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 from msgspec.structs import replace
@@ -51,6 +50,16 @@ class Batch(NamedTuple):
     items: Sequence[object]
     seconds: float
     memory: int = MAX_CALL_MEMORY
+    epoch: int = 0  # As in a `Request`. It is 0 outside a search.
+
+
+class Runs(Protocol):
+    """What an executor needs of a `Sandbox`."""
+
+    def start(self, batches: Sequence[Batch]) -> None: ...
+    def run(self, batches: Sequence[Batch]) -> list[list[Any]]: ...
+    def stop(self) -> object: ...
+    def close(self) -> None: ...
 
 
 class Sandbox:
@@ -129,7 +138,8 @@ class Sandbox:
         self._position[2] = child.ON_TIME
         self._is_busy = True
         with contextlib.suppress(OSError):  # If it has died, `_wait` will notice.
-            child.send(self._channel, [(batch.shared, batch.items) for batch in batches])
+            request = [(batch.shared, batch.items) for batch in batches]
+            child.send_bytes(self._channel, self._server.codec.encode_request(request))
 
     def _attempt(self, batches: Sequence[Batch]) -> tuple[list[list[Any]], Outcome | None]:
         if not self._is_busy:
@@ -139,7 +149,7 @@ class Sandbox:
         try:
             exceeded = self._wait(batches)
             if exceeded is None:
-                leaked = child.receive(self._channel)
+                leaked = self._server.codec.decode_number(child.receive_bytes(self._channel))
         except (EOFError, OSError, psutil.Error, pickle.UnpicklingError):
             pass
         except BaseException:  # The child is still working, and nobody will read its answers.
@@ -157,15 +167,10 @@ class Sandbox:
         return answered, None
 
     def _read_results(self) -> list[list[Any]]:
-        stream = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
+        results = os.pread(self._results, os.fstat(self._results).st_size, 0)
         os.ftruncate(self._results, 0)
         os.lseek(self._results, 0, os.SEEK_SET)
-        answered = []
-        # Read until the stream ends, or until a pickle that a dying child left incomplete.
-        with contextlib.suppress(Exception):
-            while True:
-                answered.append(pickle.load(stream))
-        return answered
+        return self._server.codec.decode_answers(results)
 
     def stop(self) -> int | None:
         """End the child, so that the next call gets a fresh one. Returns its wait status."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from opwitness.model import kinds
 from opwitness.model.case import Args
 from opwitness.model.limits import MAX_ELEMENTS
@@ -12,6 +14,7 @@ from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, path_of
 from opwitness.oracles.checks import out_variants
 from opwitness.oracles.checks.registry import Stage, checks_for
 from opwitness.oracles.checks.unwritten import may_hold_fill
+from opwitness.oracles.executor import Request, Results
 from opwitness.oracles.observation import Call, Observation
 from opwitness.oracles.op_spec import OpSpec, Rule
 from opwitness.oracles.stages.round import Round, Structure, request_for, with_outcomes
@@ -35,14 +38,30 @@ def run_eager_and_fake(round_: Round, *, tests_fake: bool) -> None:
         structures = [each for each in structures if not all(call.rule for call in each[0].calls)]
     # Fake sees no values, so one call serves every payload. It works while eager does.
     faked = [each for each in structures if _needs_fake(round_, each, tests_fake)]
-    fakes = round_.executors[FAKE].submit(op, [request_for(each[:1]) for each in faked])
+    fakes = round_.executors[FAKE].submit(op, [_traced(round_, each[:1]) for each in faked])
     structures = [each for each in structures if not each[0].spares_eager]
-    eagers = round_.executors[EAGER].run(op, list(map(request_for, structures)))
-    shared = [answers * len(states) for states, answers in zip(faked, fakes(), strict=True)]
+    eagers = round_.executors[EAGER].run(op, [_traced(round_, each) for each in structures])
+    inferred = fakes()
+    _take_traces(structures, eagers)
+    _take_traces(faked, inferred)
+    shared = [answers * len(states) for states, answers in zip(faked, inferred, strict=True)]
     for _, call, outcome in with_outcomes(faked, shared):
         call.fake = outcome
     for _, call, outcome in with_outcomes(structures, eagers):
         _take_eager(call, outcome)
+
+
+def _traced(round_: Round, states: Structure) -> Request:
+    return request_for(states, epoch=round_.epoch)
+
+
+def _take_traces(structures: list[Structure], results: Results) -> None:
+    """Move each trace to its case. Only an extension's own ops give any on these paths."""
+    for states, answers in zip(structures, results, strict=True):
+        for at, outcomes in enumerate(answers):
+            if trace := outcomes[0].trace:
+                states[at].trace += trace
+                answers[at] = (replace(outcomes[0], trace=b""), *outcomes[1:])
 
 
 def _run_translated(round_: Round, op: OpSpec, change: Callable[[Args], Args]) -> Iterator[Outcome]:

@@ -14,19 +14,20 @@ from opwitness.model.outcome import FAILED_ALLOCATION, PAST_LIMITS, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, ExecutionPath
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Tensor
-from opwitness.oracles.executor import Executor, Request, Results, as_batch, as_results
+from opwitness.oracles.executor import Executor, Host, Request, Results, as_batch, as_results
 from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
-from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
 from opwitness.oracles.pytorch.simulation import Simulation
+from opwitness.oracles.pytorch.tensors import HOST, Memory
 from opwitness.oracles.pytorch.unfused import UNFUSED, call_unfused
 from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
-from opwitness.oracles.sandbox.process import Sandbox
+from opwitness.oracles.sandbox.process import Runs, Sandbox
+from opwitness.oracles.targets.target import Target
 
 Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
@@ -37,14 +38,16 @@ _STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size mu
 _Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
 
 
-def _run_eager(request: _Request, calls: Calls, *, is_users: bool = False) -> Outcomes:
+def _run_eager(
+    request: _Request, calls: Calls, *, is_users: bool = False, memory: Memory = HOST
+) -> Outcomes:
     """In a user's own kernel a failed allocation is a defect, unless the result may be vast."""
     (stand_in, schema, fill, _), spare = request
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
         asked = as_asked(function, args)
-        outcome = call_real(asked, schema, args, fill, spare if reuses_tensors else None)
+        outcome = call_real(asked, schema, args, fill, spare if reuses_tensors else None, memory)
         if isinstance(asked, Simulation):
             outcome = msgspec.structs.replace(outcome, is_smooth=asked.is_smooth)
         if outcome.ok:
@@ -84,7 +87,7 @@ def _within_limits(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _run_fake(request: _Request, calls: Calls) -> Outcomes:
+def _run_fake(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
     (fake, schema, _, inference), _ = request
     if not fake and not internals.has_fake_kernel(schema.op):
         fake = _no_fake
@@ -95,11 +98,11 @@ def _run_fake(request: _Request, calls: Calls) -> Outcomes:
     return tuple(call(function, schema, args) for args in calls)
 
 
-def _run_decomposition(request: _Request, calls: Calls) -> Outcomes:
+def _run_decomposition(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
     (_, schema, fill, _), _ = request
     function = internals.find_decomposition(schema.op)
     assert function is not None
-    outcomes = (call_real(function, schema.as_dispatched(args), args, fill) for args in calls)
+    outcomes = (call_real(function, schema.as_dispatched(a), a, fill, None, memory) for a in calls)
     return tuple(_as_reference(schema, outcome) for outcome in outcomes)
 
 
@@ -136,6 +139,7 @@ _USERS_FUNCTIONS = _FUNCTIONS | {EAGER: partial(_run_eager, is_users=True)}
 # Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
 # is a reference too, where the target has another kernel for its op.
 _Role = Literal["torch", "reference", "own", "own reference"]
+_OWN_ROLES = ("own", "own reference")
 
 
 class PyTorchExecutor(Executor):
@@ -144,11 +148,9 @@ class PyTorchExecutor(Executor):
     Memory that one of them corrupts then cannot make another look wrong.
     """
 
-    def __init__(
-        self, path: ExecutionPath, imports: Imports = NO_IMPORTS, *, serves_kernels: bool = False
-    ) -> None:
-        self._path, self._imports, self._serves_kernels = path, imports, serves_kernels
-        self._by_role: dict[_Role, Sandbox] = {}
+    def __init__(self, path: ExecutionPath, target: Target) -> None:
+        self._path, self._target, self._imports = path, target, target.user_code
+        self._by_role: dict[tuple[_Role, bool], Runs] = {}  # And by whether the host runs it.
         self.sandboxes = self._by_role.values()
 
     def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
@@ -168,21 +170,26 @@ class PyTorchExecutor(Executor):
         sandbox.start(batches)
         return lambda: as_results(requests, sandbox.run(batches))
 
-    def _sandbox(self, op: OpSpec) -> Sandbox:
-        if (role := self._role(op)) not in self._by_role:
-            self._by_role[role] = self._new_sandbox(role)
-        return self._by_role[role]
+    def _sandbox(self, op: OpSpec) -> Runs:
+        role, host = self._role(op), self._target.host
+        is_hosted = bool(host and role in _OWN_ROLES and host.runs(op.schema.op, self._path))
+        if (role, is_hosted) not in self._by_role:
+            self._by_role[role, is_hosted] = self._new_sandbox(role, host if is_hosted else None)
+        return self._by_role[role, is_hosted]
 
     def _role(self, op: OpSpec) -> _Role:
         if op.stand_in:
             return "reference" if op.schema.op in self._imports.declared else "torch"
         if (op.schema.op, self._path.name) not in self._imports.kernels:
             return "torch"
-        return "own reference" if self._serves_kernels and not op.judged_by else "own"
+        has_kernel = self._target.executor_of(op.schema.op)
+        return "own reference" if has_kernel and not op.judged_by else "own"
 
-    def _new_sandbox(self, role: _Role) -> Sandbox:
-        imports, is_own = self._imports, role in ("own", "own reference")
+    def _new_sandbox(self, role: _Role, host: Host | None) -> Runs:
+        imports, is_own = self._imports, role in _OWN_ROLES
         function = (_USERS_FUNCTIONS if is_own else _FUNCTIONS)[self._path]
+        if host:
+            return host.sandbox(function, self._path, imports, is_reference=role != "own")
         load = partial(Loaded, function)
         server: ForkServer
         if role != "torch":

@@ -9,13 +9,14 @@ from opwitness.errors import OpwitnessError, suggestion
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.model.registry import Registry
-from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
+from opwitness.oracles.loading.imports import NO_IMPORTS, Imports, Prelude
 from opwitness.oracles.targets import plugins
 from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.compilers.executorch_pte.target import load_executorch_pte
 from opwitness.oracles.targets.compilers.torch_compile.target import load_torch_compile
 from opwitness.oracles.targets.compilers.torch_mlir.target import load_torch_mlir
 from opwitness.oracles.targets.executorch.kernels import load_executorch
+from opwitness.oracles.targets.extension.target import build_extension, load_extension
 from opwitness.oracles.targets.fbgemm import load_fbgemm
 from opwitness.oracles.targets.python import load_python
 from opwitness.oracles.targets.target import Target
@@ -27,6 +28,13 @@ class Loader(NamedTuple):
     name: str
     load: Callable[[str, BuildOptions, Imports], Target]  # Given the place, which may be empty.
     place: Literal["none", "optional", "required"] = "none"
+    prelude: Callable[[str, BuildOptions], Prelude] | None = None  # For `--import` to build on.
+
+
+def _load_bundled(_: str, build: BuildOptions, imports: Imports) -> Target:
+    # Of the user's options, only those that find a cross toolchain apply.
+    cross = BuildOptions(build.compiler if build.arch else "", arch=build.arch, runner=build.runner)
+    return Target("bundled", CExecutor(BUNDLED, replace(cross, compile_commands="")))
 
 
 def _load_c(place: str, build: BuildOptions, imports: Imports) -> Target:
@@ -36,7 +44,7 @@ def _load_c(place: str, build: BuildOptions, imports: Imports) -> Target:
 TARGETS = Registry(
     "target",
     [
-        Loader("bundled", lambda *_: Target("bundled", CExecutor(BUNDLED))),
+        Loader("bundled", _load_bundled),
         Loader("torch", lambda *_: Target("torch")),
         Loader("executorch", lambda place, *_: load_executorch(place), "optional"),
         Loader("fbgemm", lambda *_: load_fbgemm()),
@@ -45,8 +53,16 @@ TARGETS = Registry(
         Loader("compile", lambda place, _, imports: load_torch_compile(place, imports), "optional"),
         Loader("python", lambda place, _, imports: load_python(place, imports), "required"),
         Loader("c", _load_c, "required"),
+        Loader("extension", load_extension, "required", build_extension),
     ],
 )
+
+
+def prelude_of(name: str, build: BuildOptions) -> Prelude | None:
+    """The part of a target that must be loaded before the imports."""
+    scheme, _, place = name.partition(":")
+    loader = TARGETS.by_name.get(scheme)
+    return loader.prelude(place, build) if loader and loader.prelude and place else None
 
 
 def load_target(name: str, build: BuildOptions = DEFAULTS, imports: Imports = NO_IMPORTS) -> Target:

@@ -1,7 +1,7 @@
 """A system under test: which ops it has, and which of their paths are its own."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from opwitness import __version__
 from opwitness.model.contract import Contract, joined
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.expectation import Platform
+from opwitness.model.expectation import Expectation, Platform, Showing
 from opwitness.model.limits import MAX_FAR_SPAN
 from opwitness.model.paths import PATHS
+from opwitness.model.problem import Symptom
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.tensor import RESERVED_MAPPING
-from opwitness.oracles.executor import Capabilities, Executor
+from opwitness.model.trace import FileCoverage
+from opwitness.oracles.executor import Capabilities, Executor, Host
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
@@ -41,6 +43,11 @@ class Target:
     left_out: Mapping[str, str] = field(default_factory=dict)  # Torch ops, each with the reason.
     user_code: Imports = NO_IMPORTS
     contracts: Mapping[str, Contract] = field(default_factory=dict)  # The configured ones, by op.
+    host: Host | None = None  # Where its own torch ops run, if not in a fork of this process.
+
+    def executor_of(self, op: str) -> Executor | None:
+        """The op's kernel path. A library may have both torch ops and kernels for others."""
+        return None if self.ops and op in self.ops else self.executor
 
     @property
     def capabilities(self) -> Capabilities:
@@ -49,6 +56,7 @@ class Target:
     @property
     def space(self) -> SearchSpace:
         space = self.executor.space if self.executor else SearchSpace(symbolic=True)
+        space = replace(space, symbolic=True) if self.ops else space
         takes_far = self.capabilities.takes_any_size and has_room_for_far_tensors()
         space = replace(space, contracts=dict(self.contracts))
         return replace(space, far="seldom") if takes_far else space
@@ -57,11 +65,21 @@ class Target:
     def environment(self) -> Platform:
         versions = {"torch": str(torch.__version__), **self.versions, "opwitness": __version__}
         cpu = torch.backends.cpu.get_cpu_capability()
-        return Platform(self.name, versions, cpu, self.capabilities.checker)
+        checker = self.host.checker if self.host else self.capabilities.checker
+        return Platform(self.name, versions, cpu, checker, self.capabilities.arch)
+
+    def line_coverage(
+        self, ops: Collection[str], blocks: Collection[int]
+    ) -> dict[str, FileCoverage]:
+        """For instrumented code: the lines of these ops' files, and those outside the blocks."""
+        if self.host:
+            every = {*(self.ops or ()), *(self.executor.ops if self.executor else ())}
+            return self.host.line_coverage(blocks, is_whole=every - {*self.left_out} <= {*ops})
+        return self.executor.line_coverage(ops, blocks) if self.executor else {}
 
     def has(self, op: OpSpec) -> bool:
-        if self.executor:
-            return self.executor.implements(op.schema)
+        if executor := self.executor_of(op.schema.op):
+            return executor.implements(op.schema)
         if self.ops is None:
             return not op.needs_library or internals.has_op(op.schema.op)
         return op.schema.op in self.ops
@@ -78,6 +96,14 @@ class Target:
     def owner(self, op: str, path: str) -> str:
         """The target that a defect on this path is recorded against."""
         return self.name if self.tests(op, path) else "torch"
+
+    def record_of(self, symptom: Symptom, shows: Showing | None) -> Expectation:
+        """A corpus's record of a defect. One that was seen under an emulator holds only there."""
+        arch = self.capabilities.arch if symptom.is_in_kernel else ""
+        owner = self.owner(symptom.op, symptom.path)
+        return Expectation(
+            owner, symptom.path, symptom.kind, shows=shows, arch=(arch,) if arch else ()
+        )
 
     def adopt(self, op: OpSpec) -> OpSpec:
         """The op with its contract, and with any eager and fake kernels that the target brings."""

@@ -82,7 +82,7 @@ def _facts(finding: Finding, entry: Entry, context: ReproContext) -> list[tuple[
         facts.append(("Flaky", f"It showed {how_often}"))
     platform = context.environment
     versions = ", ".join(f"{k} {v}" for k, v in platform.versions.items() if k != "opwitness")
-    return [*facts, ("Versions", f"{versions}, on {platform.cpu}")]
+    return [*facts, ("Versions", f"{versions}, on {platform.arch or platform.cpu}")]
 
 
 def _expected_and_got(finding: Finding) -> tuple[str, str]:

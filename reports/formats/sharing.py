@@ -12,20 +12,22 @@ from opwitness.model.run import Entry
 
 _FOLDER, _VALUE = "PATH_TO", "..."
 # A path starts a word or follows a flag. It may hold a space only if it is quoted or known.
-_START = r"(?:(?<![\w.)\]}/*<~])|(?<=-[ILB])|(?<=file://)|(?<=-isystem))(?!/(?:dev|proc|sys)/)"
+_START = r"(?:(?<![\w.)\]}/*<~])|(?<=-[ILB])|(?<=file://)|(?<=-isystem))(?!/(?:dev|proc|sys)/|/usr/\w+-linux-gnu)"
 _REST = r"""[^\s'"`,:;()<>\[\]]*"""
 _BARE = rf"/[\w.@+~-]+/{_REST}"
 _QUOTED = re.compile(rf"""(['"])[\w,=:-]*?{_START}(/[\w.](?:(?!\1).)*)\1""")
 _FILE_NAME = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|py|json|a|o|so(\.\d+)*)\.?$")
 _PYTHON_STEPS = re.compile(r"^COMPILE = (\[.*\])$", re.MULTILINE)
-_SHELL_STEPS = re.compile(r"^ \* .* && \./repro$", re.MULTILINE)
+_SHELL_STEPS = re.compile(r"^ \* .* && .*\./repro$", re.MULTILINE)
 # A shell's word, which may be made of quoted and bare parts, with any `-D` before it.
 _SHELL_WORD = re.compile(r"""(?:-D )?(?:'[^']*'|"(?:\\.|[^"\\])*"|\S)+""")
 # Where a repro or a case file retells the finding's detail, wrapped or escaped.
 _RETELLING = re.compile(
     r'^(?:#| \*)\n(?:(?:#| \*) .*\n)*?(?=(?:#| \*) Seen with )|^  "note": .*,\n', re.MULTILINE
 )
-_DEFINE = re.compile(r"^((?:-Wp,)?-D|--define-macro=)([^=]+)=(.*)", re.DOTALL)
+_DEFINE = re.compile(
+    r"^((?:-Wp,)?-D|--define-macro=)(?!TORCH_EXTENSION_NAME=)([^=]+)=(.*)", re.DOTALL
+)
 # A shorter value, such as 4 or `float`, would be found where it does not come from the define.
 _LEAST_VALUE_LENGTH = 6
 

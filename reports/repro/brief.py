@@ -1,12 +1,13 @@
 """A finding's repro in the few lines that a bug report has room for."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from opwitness.model.finding import Finding
-from opwitness.model.origin import Origin
-from opwitness.reports.repro import rendering
+from opwitness.model.origin import ExtensionOrigin, Origin
+from opwitness.reports.repro import extension, rendering
 from opwitness.reports.repro.building import Build
 from opwitness.reports.repro.common import ReproContext, kind_shown
 from opwitness.reports.repro.line_wrapping import (
@@ -32,13 +33,12 @@ def brief_repro(
     finding: Finding, context: ReproContext, most_lines: int, support: str | None
 ) -> Brief | None:
     """`None` if no short repro shows the defect. `support` is that folder's path in the project."""
-    origin = context.origin_of(finding)
-    is_native = origin and origin.SOURCE
-    forms = (
-        _shell(finding, context, origin, support)
-        if origin and is_native
-        else _python(finding, context)
-    )
+    context = context.for_finding(finding)
+    origin, forms = context.origin_of(finding), _python(finding, context)
+    if built := extension.extension_of(finding, context, is_brief=True):
+        forms = _under_asan(finding, context, built, support, forms)
+    elif origin and origin.SOURCE:
+        forms = _shell(finding, context, origin, support)
     for form in forms:
         for code in (form.code, re.sub(r"\n\n+", "\n", form.code)):
             lines = code.splitlines()
@@ -58,6 +58,38 @@ def _python(finding: Finding, context: ReproContext) -> Iterator[Brief]:
             yield Brief("python", wrapped_source(tidy, width), needs_project)
 
 
+def _building(build: Build, *first: str) -> list[str]:
+    """The shell's words that run `first` and then the build, and give 125 if that fails."""
+    commands = [*([each] for each in first), *build.shared_commands()]
+    start, *rest = [word for each in commands for word in ("&&", *each)][1:]
+    return [f"{{ ({start}", *rest, ") || (exit 125); }"]
+
+
+def _finding_headers(build: Build, support: str | None) -> str:
+    usual = Word("", "PWD", f"/{support or SUPPORT}").for_shell
+    return f"SUPPORT=${{OPWITNESS_SUPPORT:-{usual}}}" if build.needs_headers else ""
+
+
+def _under_asan(
+    finding: Finding,
+    context: ReproContext,
+    built: ExtensionOrigin,
+    support: str | None,
+    scripts: Iterator[Brief],
+) -> Iterator[Brief]:
+    build = Build.of(built, finding.case.op, context.project)
+    building = [*_building(build, 'cd "$BUILD"'), "&&"] if build.commands else []
+    words = [*building, *extension.run_words(finding, built)]
+    for script, width in zip(scripts, itertools.cycle(WIDTHS)):
+        variables = {
+            "build": build,
+            "support": _finding_headers(build, support),
+            "source": script.code,
+            "commands": wrapped_command(words, width),
+        }
+        yield Brief("sh", rendering.render("brief/extension.sh.j2", variables).strip(), True)
+
+
 def _shell(
     finding: Finding, context: ReproContext, origin: Origin, support: str | None
 ) -> Iterator[Brief]:
@@ -67,19 +99,15 @@ def _shell(
     build = Build.of(origin, finding.case.op, context.project)
     # A program that takes an argument puts each tensor's end at a guard page, and not its start.
     runs_twice = origin.BRIEF_TEMPLATE and kind_shown(finding).kills_process
-    run = "&& ./repro && ./repro at-end" if runs_twice else "&& ./repro"
-    compiler, *rest = [word for each in build.shared_commands() for word in ("&&", *each)][1:]
-    words = [f"{{ ({compiler}", *rest, ") || (exit 125); }", run]
-    headers = (
-        f"SUPPORT=${{OPWITNESS_SUPPORT:-{Word('', 'PWD', f'/{support or SUPPORT}').for_shell}}}"
-    )
+    run = "&& ./repro && ./repro at-end" if runs_twice else f"&& {build.run}"
+    words = [*_building(build), run]
     sources = [(source, width) for width in WIDTHS]
     sources.append((with_statements_joined(source, WIDTHS[-1]), WIDTHS[-1]))
     for text, width in sources:
         variables = {
             "build": build,
             "file": origin.SOURCE,
-            "support": headers if build.needs_headers else "",
+            "support": _finding_headers(build, support),
             "source": wrapped_source(text, width),
             "commands": wrapped_command(words, width),
         }

@@ -26,13 +26,21 @@ def layout(spec: Spec) -> str:
     return f"OW_{spec.dtype.upper()}, {len(spec.shape)}, {sizes(spec.shape, spec.strides)}"
 
 
-def placed_runs(tensor: Tensor) -> Iterator[tuple[int, int, list[str]]]:
-    """For each run of elements: its first position, how often it repeats, and its values."""
+def placed_runs(tensor: Tensor) -> Iterator[tuple[str, int, int, list[str]]]:
+    """For each run of elements: its macro, first position, how often it repeats, and values."""
     stated = stated_part(tensor)
     first = tensor.numel - stated.numel
     for pattern, times in runs(stated):
-        yield first, times, [element(item, tensor) for item in pattern]
+        if any(map(is_wide, pattern)):
+            yield "OW_PUT_WIDE", first, times, [integer(int(item)) for item in pattern]
+        else:
+            yield "OW_PUT", first, times, [element(item, tensor) for item in pattern]
         first += len(pattern) * times
+
+
+def is_wide(value: object) -> bool:
+    """Whether it is an integer that a double may not hold."""
+    return isinstance(value, int) and abs(value) >= 2**53
 
 
 def element(item: Element, tensor: Tensor) -> str:
@@ -44,7 +52,7 @@ def element(item: Element, tensor: Tensor) -> str:
 
 def number(value: float) -> str:
     if isinstance(value, int):
-        return f"{value:d}" if abs(value) < 2**53 else f"{value:d}.0L"
+        return f"{value:d}.0L" if is_wide(value) else f"{value:d}"
     return repr(value).replace("nan", "NAN").replace("inf", "INFINITY")
 
 

@@ -1,5 +1,6 @@
 """What the repros of every language share."""
 
+import dataclasses
 import re
 import textwrap
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from opwitness.model.expectation import Platform
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import KINDS, kind_of
 from opwitness.model.kinds.base import Kind
-from opwitness.model.origin import Origin
+from opwitness.model.origin import ExtensionOrigin, Origin
 from opwitness.model.paths import path_of
 from opwitness.model.tensor import Tensor, tail_of
 from opwitness.reports.repro.project import Project
@@ -30,12 +31,20 @@ class ReproContext:
     origin: Origin | None = None
     imports: tuple[str, ...] = ()  # Modules and absolute paths that the user had us load.
     target_imports: tuple[str, ...] = ()  # Modules that register the ops which torch lacks.
+    extension: ExtensionOrigin | None = None  # What every Python repro must first build and load.
     started_in: Path = field(default_factory=Path.cwd)
 
     @cached_property
     def project(self) -> Project:
-        own = self.origin.places() if self.origin else ()
+        own = origin.places() if (origin := self.origin or self.extension) else ()
         return Project.holding([*own, *self.imports, *self.target_imports], self.started_in)
+
+    def for_finding(self, finding: Finding) -> "ReproContext":
+        """PyTorch's own defect shows without an extension, and the imports that rely on that."""
+        is_pytorchs = finding.schema.is_aten and not self.origin_of(finding)
+        if not (self.extension and is_pytorchs):
+            return self
+        return dataclasses.replace(self, imports=(), extension=None)
 
     def origin_of(self, finding: Finding) -> Origin | None:
         """The origin of the code at fault, or `None` if that is PyTorch itself."""
@@ -55,7 +64,7 @@ def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
         f"{symptom.op}: {symptom.path} {symptom.kind}",
         "",
         *textwrap.wrap(f"{story}.", _WIDTH),
-        f"Seen with {printable(versions)} on {environment.cpu}.",
+        f"Seen with {printable(versions)} on {environment.arch or environment.cpu}.",
         "It exits with 1 while the defect is there, 0 once it is gone, and 125 if it cannot run."
         if asserts
         else "It prints the output, and does not assert that the defect is there.",

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import resources
@@ -11,13 +12,15 @@ from pathlib import Path
 SUPPORT = "repro-support"  # The folder of a run that holds what its repros share.
 PLACES = "project.txt"  # In it: where the project was, from the run's folder and then in full.
 OVERRIDE = "OPWITNESS_PROJECT"
+PYTHON_HEADERS = "PYTHON_HEADERS"
 
+_PYTHONS = Path(sysconfig.get_path("include"))
 _HEADERS = Path(str(resources.files("opwitness.kernels_c"))).resolve() / "include"
 _TOP_FILES = ("opwitness.toml", "pyproject.toml", ".git")
-_SYSTEM = ("/usr/bin/", "/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/", "/bin/")
+_SYSTEM = re.compile(r"/(usr/include|(usr/)?(bin|lib|lib64)|usr/\w+-linux-gnu\w*)/")
 _LEAST_SHARED_PARTS = 3  # Files that share only / or /home are not one project.
 # A word of a command that holds a path: alone, after a flag, or as a C string in a define.
-_WORD = re.compile(r'(|-[ILB]|-isystem|-.*?[=,]"?)(/.*)', re.DOTALL)
+_WORD = re.compile(r'(|-[ILB]|-isystem|-iquote|-idirafter|-.*?[=,]"?)(/.*)', re.DOTALL)
 _OCTAL = re.compile(rb"\\([0-3][0-7]{2})")
 _PACKAGE = re.compile(r"(.*/(?:site|dist)-packages/([A-Za-z_]\w*))(?:/|$)", re.ASCII | re.DOTALL)
 
@@ -27,7 +30,9 @@ class Word:
     """A word of a build command. `variable`, if set, names a folder that stands in its middle."""
 
     start: str
-    variable: str = ""  # PROJECT, SUPPORT, or an installed package's name in capitals.
+    variable: str = (
+        ""  # PROJECT, SUPPORT, PYTHON_HEADERS, or an installed package's name in capitals.
+    )
     end: str = ""
     package: str = ""
 
@@ -70,6 +75,8 @@ class Project:
         start, path, end = parts
         if path.is_relative_to(_HEADERS):
             variable, home, package = "SUPPORT", _HEADERS, ""
+        elif path == _PYTHONS:
+            variable, home, package = PYTHON_HEADERS, _PYTHONS, ""
         elif found := _PACKAGE.match(str(path)):
             variable, home, package = f"{found[2].upper()}_DIR", Path(found[1]), found[2]
         elif _users_path(text) and path.is_relative_to(self.root):
@@ -134,5 +141,5 @@ def _users_path(word: str) -> Path | None:
     if not (parts := _split(word)):
         return None
     path = parts[1]
-    is_installed = f"{path}/".startswith(_SYSTEM) or _PACKAGE.match(str(path))
+    is_installed = _SYSTEM.match(f"{path}/") or _PACKAGE.match(str(path)) or path == _PYTHONS
     return None if is_installed or path.is_relative_to(_HEADERS) else path

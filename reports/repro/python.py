@@ -11,7 +11,7 @@ from opwitness.model.finding import Finding
 from opwitness.model.kinds import REJECTS_VALID, kind_of
 from opwitness.model.origin import LoweredOrigin, Origin
 from opwitness.model.paths import path_of
-from opwitness.reports.repro import rendering
+from opwitness.reports.repro import extension, rendering
 from opwitness.reports.repro.building import Build
 from opwitness.reports.repro.common import ReproContext, as_run, calls_to_make, header, kind_shown
 from opwitness.reports.repro.native import native_program
@@ -22,6 +22,7 @@ _STANDARD_MODULES = ("base64", "ctypes", "importlib", "mmap", "runpy", "signal",
 # Each import, by the text whose use calls for it.
 _IMPORTS = {
     **{rf"\b{module}\.": f"import {module}" for module in _STANDARD_MODULES},
+    r"\bos\.environ\b": "import os",
     r"\b(nan|inf)\b": "from math import inf, nan",
     r"\btorch\.": "\nimport torch",
     r"\bsympy\.": "import sympy",
@@ -34,6 +35,7 @@ _OWN_IMPORT = re.compile(r"from opwitness\.oracles\.([\w.]+) import (\w+) as (\w
 
 
 def python_repro(finding: Finding, context: ReproContext) -> str:
+    context = context.for_finding(finding)
     origin = context.origin_of(finding)
     if origin and origin.SOURCE:
         source, asserts = native_program(finding, origin, origin.TEMPLATE)
@@ -55,6 +57,7 @@ def brief_script(finding: Finding, context: ReproContext, *, packs: bool) -> str
 def landmark_of(finding: Finding, context: ReproContext) -> str | None:
     """A file by which the script knows the project's folder, if it needs any of it."""
     origin, project = context.origin_of(finding), context.project
+    origin = origin or context.extension
     named = [*(origin.modules() if origin else ()), *_modules(finding, context)]
     files = [each if each.startswith("/") else project.file_of(each) for each in named]
     return next(filter(None, map(project.relative, filter(None, files))), None)
@@ -103,6 +106,8 @@ def _script(
         "landmark": landmark,
         **_errors(finding),
     }
+    variables["extension"] = built = extension.extension_of(finding, context, is_brief=is_brief)
+    variables |= extension.variables_for(finding, context, built) if built else {}
     assertions |= rendering.macros("python/assertions.py.j2", variables)
     name = rendering.OTHER if source else rendering.assertion_name(finding, assertions)
     variables["assertion_name"] = name

@@ -9,6 +9,7 @@ from opwitness.reports.repro.common import ReproContext
 
 def support_files(context: ReproContext, run_folder: Path) -> dict[str, str]:
     """Each file's text, by its path from the run's folder."""
-    files = project.headers() if isinstance(context.origin, COrigin) else {}
+    needs_headers = isinstance(context.origin, COrigin) or context.extension
+    files = project.headers() if needs_headers else {}
     files[project.PLACES] = context.project.places(run_folder)
     return {f"{project.SUPPORT}/{name}": text for name, text in files.items()}

@@ -39,11 +39,12 @@ def compare_runs(baseline: Run, run: Run, replay: Replay) -> Run:
             fixed.append(Fixed(*about))
     versions = ", ".join(f"{name} {version}" for name, version in baseline.versions.items())
     comparison = Comparison(
-        f"{baseline.target} ({versions})",
+        f"{baseline.subject} ({versions})",
         fixed=[each.id for each in fixed],
         new=[each.id for each in marked if each.id not in after],
         unchanged=[each.id for each in marked if each.id in after],
-        is_of_another_target=not is_same_target(baseline.target, run.target, Path("run.json")),
+        is_of_another_target=baseline.arch != run.arch
+        or not is_same_target(baseline.target, run.target, Path("run.json")),
         allowed=[each.id for each in allowed],
     )
     findings = sorted(marked, key=lambda entry: entry.rank)

@@ -89,7 +89,7 @@ class History:
             history_schema.bring_up_to_date(database, path)
 
     def begin(self, run: Run) -> None:
-        row = (run.token, run.target, run.started, json.dumps(run.versions))
+        row = (run.token, run.subject, run.started, json.dumps(run.versions))
         with _transaction(self._path) as database:
             database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", row)
 
@@ -114,10 +114,10 @@ class History:
         """For each op, the choices that reached something new in earlier runs on this target."""
         with _transaction(self._path, writes=False) as database:
             query = "SELECT op, genomes FROM genomes WHERE target = ?"
-            return dict(database.execute(query, (run.target,)))
+            return dict(database.execute(query, (run.subject,)))
 
     def keep_choices(self, run: Run, saved_choices: Mapping[str, str]) -> None:
-        rows = [(run.target, op, text) for op, text in saved_choices.items() if text]
+        rows = [(run.subject, op, text) for op, text in saved_choices.items() if text]
         with _transaction(self._path) as database:
             database.executemany("INSERT OR REPLACE INTO genomes VALUES (?, ?, ?)", rows)
 
@@ -215,7 +215,7 @@ def _why_open(state: str, was_fuzzed: bool) -> tuple[str, bool]:
 
 def _about(run: Run, **others: object) -> dict[str, object]:
     """The named parameters of a query."""
-    return {"run": run.token, "target": run.target, **others}
+    return {"run": run.token, "target": run.subject, **others}
 
 
 def _symptom(text: str) -> Symptom:
@@ -229,12 +229,12 @@ def _join(database: sqlite3.Connection, run: Run, key: str, former_ids: Sequence
         f"""SELECT id FROM findings JOIN runs ON token = first_seen_in
         WHERE findings.target = ? AND id IN ({", ".join("?" * len(ids))})
         ORDER BY runs.rowid""",
-        (run.target, *ids),
+        (run.subject, *ids),
     ).fetchall()
     delete = "DELETE FROM findings WHERE target = ? AND id = ?"
-    database.executemany(delete, [(run.target, later) for (later,) in rows[1:]])
+    database.executemany(delete, [(run.subject, later) for (later,) in rows[1:]])
     rename = "UPDATE findings SET id = ? WHERE target = ? AND id = ?"
-    database.executemany(rename, [(key, run.target, oldest) for (oldest,) in rows[:1]])
+    database.executemany(rename, [(key, run.subject, oldest) for (oldest,) in rows[:1]])
 
 
 def _see(database: sqlite3.Connection, run: Run, key: str) -> None:

@@ -16,7 +16,7 @@ from opwitness.model.trace import merge_coverage
 def merge_runs(given: Mapping[Path, Run]) -> Run:
     """Sums the counts, and keeps the smallest witness of each finding. Paths gain their folder."""
     runs = _without_copies(given)
-    targets = sorted({run.target for run in runs.values()})
+    targets = sorted({run.subject for run in runs.values()})
     if len(targets) > 1:
         raise OpwitnessError(f"cannot merge runs on different targets: {', '.join(targets)}")
     tallies: dict[str, Tally] = {}

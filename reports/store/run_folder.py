@@ -165,7 +165,7 @@ class RunFolder:
         entry.evidence, entry.issue = f"{home}/evidence.json", f"{home}/issue.md"
         entry.blocking = entry.blocks_at(self.run.fail_on)
         files = {
-            entry.evidence: format_json(evidence_for(finding, context.origin)),
+            entry.evidence: format_json(evidence_for(finding, context.origin or context.extension)),
             entry.case: format_case_file(case_file_for(finding, context.environment)),
             f"{home}/repro.py": python_repro(finding, context),
         }
@@ -230,9 +230,9 @@ def _run_to_keep(path: Path, wanted: Run, resume: bool) -> Run:
         advice = "choose another --out, or go on with --resume"
         raise OpwitnessError(f"{path} already holds a run ({taken[0]}); {advice}")
     stored = read_run(path)
-    if stored.target != wanted.target:
+    if stored.subject != wanted.subject:
         raise OpwitnessError(
-            f"cannot resume a run on {stored.target} with --target {wanted.target}"
+            f"cannot resume a run on {stored.subject} with --target {wanted.subject}"
         )
     if stored.shard != wanted.shard:
         raise OpwitnessError("cannot resume shard {}/{} as another".format(*stored.shard))

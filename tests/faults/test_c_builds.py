@@ -9,7 +9,7 @@ import pytest
 
 from c_projects import ADAPTER, NEGATE, compile_c, configure, negation
 from opwitness.kernels_c.options import BuildOptions
-from opwitness.oracles.targets import native_worker
+from opwitness.oracles.targets import worker_start
 from opwitness.oracles.targets.c import CExecutor
 from support import COMMAND, processes_in, wait_for
 
@@ -56,7 +56,7 @@ def test_the_inputs_of_a_build_are_the_users_files_that_it_read(cli):
     compile_c(NEGATE, "libneg.a")
     Path("k.c").write_text(f'#include "é h/used.h"\n{ADAPTER}')
     kernels = CExecutor(Path("k.c"), BuildOptions(link=(f"-L{Path.cwd()}", "-lneg", "-lpthread")))
-    assert kernels.inputs == tuple(
+    assert kernels.library.inputs == tuple(
         Path(each).resolve() for each in ("k.c", "é h/used.h", "libneg.a")
     )
 
@@ -85,7 +85,7 @@ def test_sigterm_ends_a_build_and_its_compilers(tmp_path):
 )
 def test_a_worker_that_does_not_start_gives_the_true_cause(cli, monkeypatch, body, cause):
     if "stalled" in cause:
-        monkeypatch.setattr(native_worker, "START_SECONDS", 4)
+        monkeypatch.setattr(worker_start, "START_SECONDS", 4)
     start = (
         f'__attribute__((constructor)) static void start(void) {{ perror("no device"); {body} }}'
     )

@@ -9,6 +9,7 @@ import glob
 import os
 import re
 import secrets
+import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,13 +22,13 @@ from opwitness.fuzz.engine.cluster import sources
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.fuzz.ops.registry import all_ops
+from opwitness.kernels_c.build import Library
 from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.kernels_c.toolchain import in_real_folder
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.target_names import names_a_file
 from opwitness.oracles.loading.import_log import digest_or_none
 from opwitness.oracles.loading.user_code import resolved
-from opwitness.oracles.targets.c import CExecutor
 from opwitness.oracles.targets.target import Target
 from opwitness.system.files import naming
 
@@ -155,28 +156,42 @@ def differs(name: str) -> str:
 
 def _with_absolute_paths(setup: TargetOptions, target: Target) -> TargetOptions:
     scheme, colon, place = setup.target.partition(":")
-    build, kernels = setup.build, target.executor
+    build, library = setup.build, sources.built_library(target)
     if scheme == "python" and names_a_file(place):
         place = resolved(place)
-    elif scheme == "c" and isinstance(kernels, CExecutor):
-        # List the sources one by one, since a folder may hold links to files elsewhere.
-        place, *others = map(str, kernels.library.sources or [kernels.place])
-        build = dataclasses.replace(
-            build,
-            sources=tuple(others),
-            include=tuple(os.path.realpath(each) for each in build.include),
-            flags=tuple(map(_with_real_folders, build.flags)),
-            link=tuple(map(_with_real_folders, build.link)),
-            file_flags=tuple(
-                FileFlags(
-                    str(file.parent), glob.escape(file.name), tuple(map(_with_real_folders, flags))
-                )
-                for file, flags in build.own_flags(kernels.library.sources).items()
-                if flags
-            ),
-        )
+    elif library and place:
+        build = _listing_each_source(build, library)
+        # An extension's place names its module, and so stays.
+        is_kept = target.host or not library.sources
+        place = str(Path(place).expanduser().resolve() if is_kept else library.sources[0])
     imports = tuple(map(resolved, setup.imports))
     return dataclasses.replace(setup, target=scheme + colon + place, imports=imports, build=build)
+
+
+def _listing_each_source(build: BuildOptions, library: Library) -> BuildOptions:
+    """List the sources one by one, since a folder may hold links to files elsewhere."""
+    own = build.own_flags(library.sources)
+    # The database is not sent. The configured flags follow its own again, since they override them.
+    configured = (*(f"-D{each}" for each in build.defines), *build.flags)
+    for source, flags in library.database_flags.items():
+        own[source] = (*flags, *configured, *own[source]) if flags else own[source]
+    has_database = any(library.database_flags.values())
+    return dataclasses.replace(
+        build,
+        compiler=shlex.join(library.program) if has_database else build.compiler,
+        compile_commands="",
+        sources=tuple(map(str, library.sources)),
+        include=tuple(os.path.realpath(each) for each in build.include),
+        flags=tuple(map(_with_real_folders, build.flags)),
+        link=tuple(map(_with_real_folders, build.link)),
+        file_flags=tuple(
+            FileFlags(
+                str(file.parent), glob.escape(file.name), tuple(map(_with_real_folders, flags))
+            )
+            for file, flags in own.items()
+            if flags
+        ),
+    )
 
 
 def _with_real_folders(flag: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from opwitness.kernels_c.build import BUNDLED
+from opwitness.kernels_c.build import BUNDLED, Library
 from opwitness.kernels_c.toolchain import is_system_file
 from opwitness.model.origin import ExecuTorchOrigin, LoweredOrigin, PythonOrigin
 from opwitness.model.target_names import names_a_file
@@ -33,11 +33,18 @@ def named_files(target: Target) -> list[Path]:
     return [Path(each) for each in (*own, *target.user_code.places) if Path(each).is_absolute()]
 
 
+def built_library(target: Target) -> Library | None:
+    """What was built of the user's C or C++."""
+    if target.host:
+        return target.host.library
+    return target.executor.library if isinstance(target.executor, CExecutor) else None
+
+
 def native_files(target: Target) -> list[Path]:
     """The sources, headers and libraries that the target's kernels are built from, or load."""
     kernels, files = target.executor, list(target.user_code.libraries)
-    if isinstance(kernels, CExecutor):
-        files += [*kernels.inputs, *kernels.library.binaries]
+    if library := built_library(target):
+        files += [*library.inputs, *library.binaries]
     elif kernels and isinstance(kernels.origin, ExecuTorchOrigin) and ":" in target.name:
         files += [Path(word) for word in kernels.origin.command if word.endswith((".so", ".a"))]
     elif kernels and isinstance(kernels.origin, LoweredOrigin):
@@ -50,8 +57,8 @@ def files_to_send(target: Target) -> list[Path]:
     files = [*named_files(target), *code.scripts]
     files += [file for name, file in code.modules.items() if not is_framework(name)]
     files += [file for file in code.libraries if not is_system_file(file)]
-    if isinstance(target.executor, CExecutor) and target.name.startswith("c:"):
-        files += target.executor.inputs
+    if (library := built_library(target)) and ":" in target.name:
+        files += library.inputs
     return [*filter(is_sendable, dict.fromkeys(files)), *filter(is_installed, named_files(target))]
 
 

@@ -1,14 +1,15 @@
 """A few small, ordinary calls to an op, to start a new project with."""
 
+import itertools
 import random
 from typing import NamedTuple
 
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.features import count_unusual, features_of
-from opwitness.fuzz.generation.generate import draw_batch
+from opwitness.fuzz.generation.generate import draw_batch, draw_legal_call
 from opwitness.fuzz.generation.op import Op
-from opwitness.model.case import Case, has_alias, tensors_in
+from opwitness.model.case import Case, content_digest, has_alias, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import SupportedInputs
@@ -16,11 +17,31 @@ from opwitness.model.tensor import Spec
 from opwitness.oracles.runner import Runner
 
 _DRAWS, _WANTED = 400, 3
+_MOST_TRIED = 12
 
 
 class PlainCall(NamedTuple):
     case: Case
     outputs: tuple[Spec, ...]
+
+
+def passing_calls(runner: Runner, op: Op) -> list[Case]:
+    """A few small, legal calls that the target passes. It may pass none."""
+    source, space = random.Random(0), runner.target.space
+    drawn = (
+        draw_legal_call(RandomDraw(source, 1), op, space, runner.results_of) for _ in range(_DRAWS)
+    )
+    cases = {content_digest(case): case for case in drawn if case and not case.is_vast}
+
+    def oddness(case: Case) -> tuple[int, int]:
+        return count_unusual(features_of(op, case)), abs(case.elements - 8)
+
+    def passes(case: Case) -> bool:
+        (verdict,) = runner.run(op.spec, [case])
+        return verdict.compared and not verdict.problems
+
+    plainest = sorted(cases.values(), key=oddness)[:_MOST_TRIED]
+    return list(itertools.islice(filter(passes, plainest), _WANTED))
 
 
 def plain_calls(runner: Runner, op: Op) -> list[PlainCall]:

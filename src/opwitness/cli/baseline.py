@@ -42,6 +42,8 @@ def _difference(run: Run, here: Platform) -> str | None:
     for name, version in run.versions.items():
         if name != "opwitness" and (installed := here.versions.get(name, "none")) != version:
             return f"the later run had {name} {version}, and this installation has {installed}"
+    if run.arch != here.arch:
+        return f"the later run was of {run.subject}, and this is of another architecture"
     if run.cpu and run.cpu != here.cpu:
         return f"the later run used {run.cpu}, and this host uses {here.cpu}"
     return None

@@ -31,6 +31,5 @@ def recall(history: History, run: Run, feedback: Mapping[str, FeedbackState]) ->
 
 
 def note_lines(run: Run, feedback: Mapping[str, FeedbackState], target: Target) -> None:
-    if target.executor:
-        blocks = {block for known in feedback.values() for block, _ in known.edges}
-        run.lines = merge_coverage(run.lines, target.executor.line_coverage(feedback, blocks))
+    blocks = {block for known in feedback.values() for block, _ in known.edges}
+    run.lines = merge_coverage(run.lines, target.line_coverage(feedback, blocks))

@@ -1,5 +1,6 @@
 """Defaults from `opwitness.toml`, or from `[tool.opwitness]` in `pyproject.toml`."""
 
+import dataclasses
 import os
 import shlex
 import stat
@@ -17,7 +18,7 @@ from opwitness.errors import FieldError, OpwitnessError
 from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.model.fields import as_integer, as_object, as_text, parse_nested
 from opwitness.model.priority import LEVELS
-from opwitness.model.target_names import names_a_file
+from opwitness.model.target_names import is_path, names_a_file
 from opwitness.system.files import read_text
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ _KEYS = {
 }
 _VULKAN = "executorch-pte:vulkan:"
 _BUILD_LISTS = ("sources", "include", "defines", "flags", "link")
+_BUILD_KEYS = ("compiler", "compile_commands", "file_flags", "runner", *_BUILD_LISTS)
 
 
 def configured_defaults(group: click.Group) -> dict[str, Any]:
@@ -154,8 +156,7 @@ def _convert(key: str, value: object, path: Path) -> object:
     if (library := text.removeprefix(_VULKAN)) != text:
         return _VULKAN + _rebase(library, home)
     scheme, colon, place = text.partition(":")
-    rebase = {"c": _rebase, "executorch": _rebase, "python": _rebase_code}.get(scheme)
-    return f"{scheme}{colon}{rebase(place, home)}" if rebase and place else text
+    return f"{scheme}{colon}{_rebase(place, home)}" if is_path(scheme, place) else text
 
 
 def _texts(value: object, field: str) -> list[str]:
@@ -179,8 +180,25 @@ def _contracts(raw: object, path: Path) -> tuple["Contract", ...]:
 
 
 def _build_options(raw: object, home: Path) -> BuildOptions:
-    given = as_object(raw, "c", optional=("compiler", "file_flags", *_BUILD_LISTS))
+    """The table `c`. An architecture's own table adds to its lists, and replaces the rest."""
+    given = as_object(raw, "c", optional=(*_BUILD_KEYS, "arch", *options.ARCHES))
+    common, by_arch = _build_table(given, "c", home), []
+    for arch in filter(given.__contains__, options.ARCHES):
+        table = as_object(given[arch], f"c.{arch}", optional=_BUILD_KEYS)
+        own = _build_table(table, f"c.{arch}", home)
+        changes = {key: getattr(own, key) for key in table}
+        for key in changes.keys() & {"file_flags", *_BUILD_LISTS}:
+            changes[key] = getattr(common, key) + changes[key]
+        by_arch.append(dataclasses.replace(common, arch=_arch(arch), **changes))
+    arch = _arch(as_text(given.get("arch", "native"), "c.arch", options.ARCHES))
+    return dataclasses.replace(common, arch=arch, by_arch=tuple(by_arch))
 
+
+def _arch(name: str) -> str:
+    return "" if name == "native" else name
+
+
+def _build_table(given: dict[str, Any], table: str, home: Path) -> BuildOptions:
     def placed(path: str) -> str:
         return str(home / Path(path).expanduser())
 
@@ -188,23 +206,35 @@ def _build_options(raw: object, home: Path) -> BuildOptions:
         value = given.get(key, [])
         if key == "defines" and isinstance(value, dict):
             return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in value.items()]
-        return (_words if key in ("flags", "link") else _texts)(value, f"c.{key}")
+        return (_words if key in ("flags", "link") else _texts)(value, f"{table}.{key}")
 
     def file_flags(pattern: str, value: object) -> FileFlags:
-        flags = (_placed_flag(flag, placed) for flag in _words(value, f"c.file_flags.{pattern!r}"))
+        words = _words(value, f"{table}.file_flags.{pattern!r}")
+        flags = (_placed_flag(flag, placed) for flag in words)
         return FileFlags(str(home), os.path.expanduser(pattern), tuple(flags))  # noqa: PTH111
 
     if not isinstance(by_glob := given.get("file_flags", {}), dict):
-        raise FieldError("c.file_flags", 'expected a table, such as {"src/*_avx2.c" = ["-mavx2"]}')
+        example = '{"src/*_avx2.c" = ["-mavx2"]}'
+        raise FieldError(f"{table}.file_flags", f"expected a table, such as {example}")
+    database = given.get("compile_commands")
+    if database is not None:
+        field = f"{table}.compile_commands"
+        database = "" if database is False else placed(as_text(database, field))
+    runner = _words(given.get("runner", []), f"{table}.runner")
+    if runner and "/" in runner[0]:
+        runner[0] = placed(runner[0])
 
     return BuildOptions(
-        as_text(given.get("compiler", ""), "c.compiler"),
+        as_text(given.get("compiler", ""), f"{table}.compiler"),
         tuple(map(placed, listed("sources"))),
         tuple(map(placed, listed("include"))),
         tuple(define.removeprefix("-D") for define in listed("defines")),
         tuple(_placed_flag(flag, placed) for flag in listed("flags")),
         tuple(_placed_flag(f, placed) if f.startswith("-") else placed(f) for f in listed("link")),
         file_flags=tuple(file_flags(*each) for each in by_glob.items()),
+        compile_commands=database,
+        home=str(home),
+        runner=tuple(runner),
     )
 
 

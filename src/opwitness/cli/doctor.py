@@ -1,8 +1,10 @@
 """`opwitness doctor`."""
 
 import shutil
+import sysconfig
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import click
@@ -11,6 +13,9 @@ from opwitness.cli import options
 from opwitness.cli.messages import say
 from opwitness.cli.options import Exit
 from opwitness.errors import OpwitnessError
+from opwitness.kernels_c import toolchain
+from opwitness.kernels_c.architectures import ARCHITECTURES
+from opwitness.kernels_c.options import BuildOptions
 from opwitness.system import capacity, extras
 from opwitness.system.host import describe_host
 from opwitness.system.memory import free_memory
@@ -57,18 +62,24 @@ def _checks(target: str, imports: tuple[str, ...]) -> Iterator[Check]:
     yield Check("cores and memory", _capacity, is_needed=True, is_vital=True)
     yield Check("torch", _torch, is_needed=True, is_vital=True)
     from opwitness.cli import session
-    from opwitness.kernels_c import toolchain
     from opwitness.reports.store.history_schema import require_recent_sqlite
 
     build, scheme = session.options_for(target, imports, None).build, target.partition(":")[0]
-    needs_c = scheme in ("bundled", "c")
+    needs_c, compiler = scheme in ("bundled", "c", "extension") and not build.arch, build.compiler
+    native = "" if build.arch else compiler
 
     def version(compiler: list[str]) -> str:
         return toolchain.version_of(compiler).partition("\n")[0]
 
-    yield Check("C compiler", lambda: version(toolchain.compiler(build.compiler)), needs_c)
-    yield Check("C++ compiler", lambda: version(toolchain.cxx_compiler()), scheme == "executorch")
-    yield Check("ASan and UBSan", partial(_sanitizers, build.compiler), needs_c)
+    yield Check("C compiler", lambda: version(toolchain.compiler(native)), needs_c)
+    needs_cpp = scheme in ("executorch", "extension")
+    yield Check("C++ compiler", lambda: version(toolchain.cxx_compiler()), needs_cpp)
+    yield Check("ASan and UBSan", partial(_sanitizers, native), needs_c)
+    yield Check("torch's headers", _torch_headers, scheme == "extension")
+    yield Check("Python's headers", _python_headers, is_needed=False)
+    for arch in ARCHITECTURES:
+        own = build if arch == build.arch else BuildOptions()
+        yield Check(f"--arch {arch}", partial(_cross_tools, arch, own), arch == build.arch)
     yield Check("line numbers", _line_numbers, is_needed=False)
     yield Check("SQLite", require_recent_sqlite, is_needed=False)
     yield Check(f"target {target}", partial(_target, target, imports), is_needed=True)
@@ -101,15 +112,36 @@ def _torch() -> str:
 
 
 def _sanitizers(compiler: str) -> str:
-    from opwitness.kernels_c import asan_start, toolchain
+    from opwitness.kernels_c import asan_start
     from opwitness.kernels_c.build import BUNDLED
-    from opwitness.kernels_c.options import BuildOptions
     from opwitness.oracles.targets.c import CExecutor
 
     runtimes = toolchain.sanitizer_runtimes(toolchain.compiler(compiler), with_cpp=False)
     asan_start.require_steady_start(runtimes)
-    CExecutor(BUNDLED / "embedding.c", BuildOptions(compiler))
+    CExecutor(BUNDLED / "embedding.c", BuildOptions(compiler, compile_commands=""))
     return "each caught a planted fault"
+
+
+def _torch_headers() -> str:
+    from opwitness.oracles.targets.extension.loading import TORCH
+
+    if not (TORCH / "include/torch/library.h").is_file():
+        raise OpwitnessError(f"{TORCH} has none, so no extension can be built; install a wheel")
+    return "an extension can be built against them"
+
+
+def _python_headers() -> str:
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        raise OpwitnessError("an extension that uses pybind11 needs them; install python3-dev")
+    return "an extension can use pybind11"
+
+
+def _cross_tools(name: str, build: BuildOptions) -> str:
+    arch = ARCHITECTURES[name]
+    program = arch.compiler(build.compiler)
+    toolchain.sanitizer_runtimes(program, with_cpp=False)
+    version = toolchain.version_of(program).partition("\n")[0]
+    return f"{version}, and {arch.runner(build.runner, program)[0]} to run its programs"
 
 
 def _line_numbers() -> str:

@@ -153,6 +153,8 @@ def fuzz(
     needing = ["far"] if far else [each.name for each in derived if each.needs_any_size]
     if needing and not runner.target.capabilities.takes_any_size:
         takers = "C or Python kernels, or a library of torch ops, which take tensors of any strides"
+        if runner.target.capabilities.arch:
+            takers = "a native build, since an emulator has no room for such tensors"
         raise click.UsageError(f"--{needing[0]} needs {takers}")
     if far is not False and runner.target.capabilities.takes_any_size:
         _check_room_for_far_tensors(is_needed=bool(far))
@@ -186,6 +188,7 @@ def fuzz(
         shard=shard,
         left_out=lacking,
         checker=setting.environment.checker,
+        arch=setting.environment.arch,
         imports=setup.imports,
         fail_on=fail_on,
         contracts=contract_entries(runner.target, ops.values()),

@@ -52,14 +52,37 @@ PATH = click.Path(path_type=Path)
 folder = partial(click.option, type=PATH, metavar="DIR")
 file = partial(click.option, type=PATH, metavar="FILE")
 
-target = click.option(
+_target = click.option(
     "--target",
     default="bundled",
     show_default=True,
     metavar="T",
-    help="What to test: bundled, c:PATH, python:FILE_OR_MODULE, torch, fbgemm, executorch[:DIR], "
-    "executorch-pte[:xnnpack|:vulkan[:LIBRARY]], torch-mlir or compile[:BACKEND].",
+    help="What to test: bundled, c:PATH, extension:PATH, python:FILE_OR_MODULE, torch, fbgemm, "
+    "executorch[:DIR], executorch-pte[:xnnpack|:vulkan[:LIBRARY]], torch-mlir or "
+    "compile[:BACKEND].",
 )
+ARCH = "opwitness.arch"  # Where click's context keeps the value of --arch.
+ARCHES = ("aarch64", "arm", "native")
+
+
+def _note_arch(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    context.meta[ARCH] = value
+
+
+arch = click.option(
+    "--arch",
+    type=click.Choice(ARCHES),
+    callback=_note_arch,
+    expose_value=False,
+    help="Cross-compile a C target for this architecture, and run it under qemu.",
+)
+
+
+def target(command: Command) -> Command:
+    """Add --target, and --arch, which `session.options_for` reads."""
+    return _target(arch(command))
+
+
 corpus = folder("--corpus", "corpus_folder", default=DEFAULT_CORPUS, show_default=True)
 imports = click.option(
     "--import",

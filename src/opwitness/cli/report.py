@@ -68,7 +68,7 @@ def report(
         replay = partial(_replay, run, folders, baseline, target, imports, timeout)
         run = compare_runs(earlier, run, replay)
         if run.comparison and run.comparison.is_of_another_target:
-            warn(f"the baseline is a run on {earlier.target}, and not on {run.target}")
+            warn(f"the baseline is a run on {earlier.subject}, and not on {run.subject}")
     text = FORMATS[form or format_for(out_file)].write(run, RunFiles(home, folders))
     if out_file:
         write_atomically(out_file, text)

@@ -7,11 +7,13 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from opwitness.cli import options
 from opwitness.cli.messages import warn
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import Listing, is_run_folder, list_cases
 from opwitness.fuzz.corpus.known import KnownDefects
 from opwitness.fuzz.engine.target_options import TargetOptions
+from opwitness.kernels_c.architectures import ARCHITECTURES, NATIVE
 from opwitness.kernels_c.options import DEFAULTS
 from opwitness.model.run import read_run
 from opwitness.model.target_names import located, located_path, names_a_file
@@ -20,15 +22,29 @@ from opwitness.reports.repro.common import ReproContext
 
 
 def options_for(
-    target: str, imports: Sequence[str], timeout: float | None, *, judges: bool = True
+    target: str,
+    imports: Sequence[str],
+    timeout: float | None,
+    *,
+    judges: bool = True,
+    arch: str | None = None,
 ) -> TargetOptions:
-    """The options of a target, with the configured build and, if it `judges` cases, contracts."""
-    configured = click.get_current_context().default_map or {}
+    """The options of a target, with the configured build and, if it `judges` cases, contracts.
+
+    `arch` is the one to take if no flag gives it, in place of the configured one.
+    """
+    context = click.get_current_context()
+    configured, flag = context.default_map or {}, context.meta.get(options.ARCH)
+    build = configured.get("build", DEFAULTS)
+    if target.partition(":")[0] not in ("bundled", "c") and flag not in (None, NATIVE):
+        raise click.UsageError(f"--arch needs a C target, bundled or c:PATH, and not {target}")
+    # The bundled kernels ignore the rest of [c], which describes the user's own.
+    chosen = flag or (arch if arch is not None else build.arch if target.startswith("c:") else "")
     return TargetOptions(
         target,
         tuple(imports),
         timeout,
-        configured.get("build", DEFAULTS),
+        build.for_arch("" if chosen == NATIVE else chosen),
         contracts=configured.get("contracts", ()) if judges else (),
         is_configured_otherwise=configured.get("target", target) != target,
     )
@@ -56,14 +72,17 @@ def options_to_replay(places: Sequence[Path], setup: TargetOptions) -> TargetOpt
     folders = list(dict.fromkeys(filter(None, map(run_of, places))))
     if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
         return setup
-    (own, own_imports), *others = dict.fromkeys(map(_code_of_run, folders))
+    (own, own_imports, arch), *others = dict.fromkeys(map(_code_of_run, folders))
     if others:
         raise OpwitnessError("these runs are of different targets; name one with --target")
-    return options_for(own, setup.imports or own_imports, setup.timeout)
+    return options_for(own, setup.imports or own_imports, setup.timeout, arch=arch)
 
 
-def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
-    """A run's target and imports. It may come from anywhere, so they must be the user's own."""
+def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...], str]:
+    """A run's target, imports and architecture.
+
+    It may come from anywhere, so the code must be the user's own.
+    """
     run, file = read_run(folder), folder / "run.json"
     target = located(run.target, file)
     imports = tuple(
@@ -80,7 +99,7 @@ def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...]]:
                 f"the run in {folder} names {place}, which is not your own code; "
                 "--target and --import run it all the same"
             )
-    return target, imports
+    return target, imports, run.arch if run.arch in ARCHITECTURES else ""
 
 
 def require_fitting_target(listing: Listing) -> None:
@@ -93,7 +112,7 @@ def require_fitting_target(listing: Listing) -> None:
         for each in listing.cases.values()
     ]
     others = sorted(set().union(*named) - {"bundled"})
-    own_code = [name for name in others if name.startswith(("c:", "python:"))]
+    own_code = [name for name in others if name.startswith(("c:", "extension:", "python:"))]
     if own_code or (named and all(names and "bundled" not in names for names in named)):
         raise OpwitnessError(
             f"these cases were made for {', '.join((own_code or others)[:3])}, and no target is "
@@ -107,7 +126,8 @@ def repro_context(runner: Runner, imports: Sequence[str]) -> ReproContext:
         str(Path(each).expanduser().resolve()) if names_a_file(each) else each for each in imports
     ]
     origin = target.executor.origin if target.executor else None
-    return ReproContext(target.environment, origin, tuple(places), target.imports)
+    extension = target.host.origin if target.host else None
+    return ReproContext(target.environment, origin, tuple(places), target.imports, extension)
 
 
 def known_defects(

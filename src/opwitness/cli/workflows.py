@@ -6,8 +6,10 @@ from importlib import resources
 from pathlib import Path
 
 from opwitness.errors import OpwitnessError
+from opwitness.kernels_c.architectures import ARCHITECTURES
 
 _NAMES = ("opwitness-gate", "opwitness-nightly")
+_BEFORE_INSTALLING = "      - uses: actions/setup-python"
 
 
 def repository_of(home: Path) -> Path:
@@ -15,10 +17,10 @@ def repository_of(home: Path) -> Path:
     return next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
 
 
-def workflows_for(home: Path, source: str) -> dict[Path, str]:
+def workflows_for(home: Path, source: str, arch: str = "") -> dict[Path, str]:
     """Each workflow's path and text. They run in `home`, but GitHub needs them at the root.
 
-    They install opwitness from `source`.
+    They install opwitness from `source`, and the cross toolchain for `arch`.
     """
     real, root = home.resolve(), repository_of(home)
     inside = real.relative_to(root).as_posix()
@@ -26,6 +28,10 @@ def workflows_for(home: Path, source: str) -> dict[Path, str]:
     for name in _NAMES:
         text = (resources.files("opwitness.cli") / "templates" / f"{name}.yml").read_text()
         text = text.replace('OPWITNESS: ""', f"OPWITNESS: {_quoted(source)}")
+        if arch:
+            packages = f"{ARCHITECTURES[arch].packages} qemu-user"
+            step = f"      - run: sudo apt-get update && sudo apt-get install --yes {packages}\n"
+            text = text.replace(_BEFORE_INSTALLING, step + _BEFORE_INSTALLING)
         if root == real:
             files[home / ".github" / "workflows" / f"{name}.yml"] = text
             continue

@@ -50,6 +50,7 @@ class Plan(msgspec.Struct, frozen=True):
     derived: tuple[Derivation, ...] = ()  # Each applies to the result of those before it.
     # Each call has an instance of its own, so they share only the process, and may differ freely.
     separate: bool = False
+    vector_bits: int = 0  # The width of a processor's scalable vectors, if not the least.
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -77,6 +78,12 @@ class Case(msgspec.Struct, frozen=True):
         return max((t.numel for args in self.calls for _, t in tensors_in(args)), default=0)
 
     @property
+    def is_vast(self) -> bool:
+        """Whether a tensor is too large to fill, so that its storage is only reserved."""
+        specs = (tensor.spec for args in self.calls for _, tensor in tensors_in(args))
+        return any(spec.is_far or spec.is_tail_only for spec in specs)
+
+    @property
     def is_dynamic(self) -> bool:
         """Whether the kernel is planned for other sizes than it is called with."""
         return (len(self.calls) > 1 and not self.plan.separate) or bool(self.plan.bounds)
@@ -99,6 +106,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
         "lowering": plan.lowering,
         **{each.key: msgspec.to_builtins(each) for each in plan.derived},
         "separate": plan.separate,
+        "vector_bits": plan.vector_bits,
     }
     return {key: value for key, value in fields.items() if value}
 

@@ -26,14 +26,17 @@ from opwitness.model.case import (
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, parse_nested
-from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES
+from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES, VECTOR_BITS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape
 from opwitness.system.files import read_text
 
 FORMAT = 1
 _KEYS = ("format", "schema", "note", "args", "calls", "plan", "expect", "targets")
-_PLAN_KEYS = ("from", "dtypes", "shapes", "bounds", "inference", "lowering", "separate")
+_PLAN_KEYS = (
+    *("from", "dtypes", "shapes", "bounds"),
+    *("inference", "lowering", "separate", "vector_bits"),
+)
 
 # Given an op's name, and the text of its schema if the file has one.
 FindSchema = Callable[[str, str], Schema]
@@ -159,6 +162,7 @@ def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...])
         _choice(given, "inference", Inference),
         _choice(given, "lowering", Lowering),
         separate=_decode_separate(given),
+        vector_bits=_decode_vector_bits(given.get("vector_bits", VECTOR_BITS[0])),
     )
 
 
@@ -173,6 +177,13 @@ def _decode_separate(plan: dict[str, Any]) -> bool:
     if separate and plan.get("bounds"):
         raise FieldError("plan.separate", "calls to separate instances share no bounds")
     return separate
+
+
+def _decode_vector_bits(raw: object) -> int:
+    if raw not in VECTOR_BITS:
+        expected = ", ".join(map(str, VECTOR_BITS))
+        raise FieldError("plan.vector_bits", f"expected one of {expected}, got {raw!r:.40}")
+    return 0 if raw == VECTOR_BITS[0] else VECTOR_BITS[VECTOR_BITS.index(raw)]
 
 
 def _planned_shape(raw: object, field: str) -> Shape:

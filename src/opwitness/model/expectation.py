@@ -1,6 +1,7 @@
 """A defect that a stored case is known to show."""
 
 import datetime
+import platform
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +27,11 @@ class Platform(msgspec.Struct, frozen=True):
     versions: dict[str, str]
     cpu: str
     checker: str = "none"  # What checks the kernels' use of memory.
+    arch: str = ""  # The one that the kernels are built for, if that is not the host's.
+
+    @property
+    def machine(self) -> str:
+        return self.arch or platform.machine()
 
 
 class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -83,6 +89,7 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     expires: datetime.date | None = None  # The last day on which it excuses the defect.
     shows: Showing | None = None  # Without it, any problem of this path and kind will do.
     trigger: Extent | None = None  # Without it, a search works it out from the case.
+    arch: tuple[str, ...] = ()  # The architectures on which it holds, if not all.
 
     def has_expired(self, today: datetime.date) -> bool:
         return self.expires is not None and self.expires < today
@@ -93,6 +100,7 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
         return (
             (is_torchs or holds_for(self.target, environment.target, stored_in))
             and (not self.cpu or environment.cpu.upper() in map(str.upper, self.cpu))
+            and (not self.arch or environment.machine in self.arch)
             and all(
                 package in environment.versions
                 and SpecifierSet(wanted).contains(environment.versions[package], prereleases=True)
@@ -134,7 +142,13 @@ def decode_expectation(raw: object, field: str) -> Expectation:
         _decode_date(given.get("expires"), f"{field}.expires"),
         _decode_part(given.get("shows"), Showing, f"{field}.shows"),
         _decode_part(given.get("trigger"), Extent, f"{field}.trigger"),
+        _decode_arch(given.get("arch", []), f"{field}.arch"),
     )
+
+
+def _decode_arch(raw: object, field: str) -> tuple[str, ...]:
+    names = [raw] if isinstance(raw, str) else as_list(raw, field)
+    return tuple(as_text(each, field, ("aarch64", "arm", "x86_64")) for each in names)
 
 
 def _decode_part(raw: object, kind: type[T], field: str) -> T | None:

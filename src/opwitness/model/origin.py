@@ -1,14 +1,21 @@
 """Recipes for loading the code under test, as plain data, so that a repro needs no opwitness."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
 from opwitness.model.schema import Parameter
 
 Command = tuple[str, ...]
+
+
+class BuiltObject(NamedTuple):
+    """An object in the build cache, which a repro may use while its files are unchanged."""
+
+    name: str
+    digest: str  # Of the source and all that it includes.
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -21,6 +28,14 @@ class Origin(msgspec.Struct, frozen=True):
 
     def build_steps(self, op: str) -> tuple[Command, ...]:
         """The commands that build `SOURCE`. Only the last needs the others; it lacks its `-o`."""
+        return ()
+
+    def built_objects(self) -> Mapping[str, BuiltObject]:
+        """What the run has compiled already, by source."""
+        return {}
+
+    def runner(self) -> Command:
+        """The emulator that runs the built `SOURCE`, if it needs one."""
         return ()
 
     def places(self) -> Iterable[str]:
@@ -79,9 +94,17 @@ class COrigin(Origin, frozen=True):
     sources: dict[str, tuple[str, ...]]  # The files that each op needs.
     names: dict[str, str]  # Each op's name as its kernel was registered.
     is_guarded: bool
+    built: dict[str, BuiltObject] = {}
+    emulator: Command = ()
 
     def build_steps(self, op: str) -> tuple[Command, ...]:
         return self.steps[op]
+
+    def built_objects(self) -> Mapping[str, BuiltObject]:
+        return self.built
+
+    def runner(self) -> Command:
+        return self.emulator
 
     def places(self) -> Iterable[str]:
         yield from (file for files in self.sources.values() for file in files)
@@ -89,6 +112,57 @@ class COrigin(Origin, frozen=True):
 
     def may_quote(self, file: Path) -> bool:
         return True  # Its stacks name only the files that the build read.
+
+
+class ExtensionOrigin(Origin, frozen=True):
+    """A PyTorch extension, which a Python repro builds, and loads under ASan."""
+
+    TEMPLATE: ClassVar[str] = "extension_kernel"
+
+    program: Command  # The compiler.
+    compiler: Command  # With our flags.
+    sources: dict[str, Command]  # Each file's own flags, the allocator's too.
+    allocator: str  # Our source that puts tensors beside guard pages.
+    untraced: str  # Our source that lets the run's objects link.
+    link: Command
+    wrap: str  # The linker's flag that the allocator needs.
+    built: dict[str, BuiltObject]
+    runtimes: tuple[str, ...]  # The names of the libraries to preload, as the compiler knows them.
+    library: str | None  # The user's own build, if that is the target.
+    module: str | None  # The Python module that it defines.
+    module_names: tuple[str, ...]  # Under which `--import` imports that.
+    other_builds: tuple[str, ...]  # The names of the libraries that `--import` must not load.
+    getters: dict[str, str] = {}  # For each kernel, Python source that sets `kernel`.
+    is_guarded: bool = False
+    is_brief: bool = False  # It is built in as few words as can be, and reuses nothing.
+
+    def build_steps(self, op: str) -> tuple[Command, ...]:
+        sources = {k: v for k, v in self.sources.items() if self.is_guarded or k != self.allocator}
+        link = (*self.link, *([self.wrap] if self.is_guarded else []))
+        if not sources:
+            return ()
+        if self.is_brief and len(every := set(sources.values())) == 1:
+            return ((*self.compiler, *every.pop(), "-shared", *sources, *link),)
+        objects = [f"{number}.o" for number in range(len(sources))]
+        steps = [
+            (*self.compiler, *flags, "-c", source, "-o", product)
+            for (source, flags), product in zip(sources.items(), objects, strict=True)
+        ]
+        untraced = () if self.is_brief else ("-xc", self.untraced, "-xnone")
+        return (*steps, (*self.compiler, "-shared", *untraced, *objects, *link))
+
+    def built_objects(self) -> Mapping[str, BuiltObject]:
+        return self.built
+
+    def places(self) -> Iterable[str]:
+        yield from [self.library] if self.library else self.sources
+        yield from (word for words in (*self.sources.values(), self.link) for word in words)
+
+    def modules(self) -> Iterable[str]:
+        return [self.library or next(iter(self.sources))]
+
+    def may_quote(self, file: Path) -> bool:
+        return file.suffix != ".py"  # Its stacks name only the files that the build read.
 
 
 class Binding(msgspec.Struct, frozen=True):

@@ -49,6 +49,12 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     also_mutated: tuple[str, ...] = ()  # Those after `mutated`, where the path tells.
     gaps: tuple[int, ...] = ()  # Where results were left out of `outputs`, as `None` is.
     reused: int | None = None  # An output whose memory the next call writes, where the path tells.
+    was_stopped: bool = False  # By a memory checker, without which it would likely have returned.
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether the op accepts the call. A defect that a checker sees is no refusal."""
+        return self.status == "ok" or self.was_stopped
 
     @property
     def ok(self) -> bool:

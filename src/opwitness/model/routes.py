@@ -22,6 +22,7 @@ MIXED_DTYPES = "mixed-dtypes"
 DYNAMIC = "call.dynamic"
 INFERENCE = "fake.inference"
 LOWERING = "call.lowering"
+VECTOR_WIDTH = "call.vector-bits"
 PLANNED_DTYPE = "the planned output.dtype"
 RESULT_DTYPE = "the result.dtype"
 # Stands for one input's layout where another's would do as well: it only selects a code path.

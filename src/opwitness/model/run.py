@@ -210,6 +210,12 @@ class Run(msgspec.Struct, kw_only=True):
     fail_on: Level = "low"  # The least priority that blocks.
     learned: dict[str, tuple[str, ...]] = {}  # What each op's examples showed, in sentences.
     contracts: dict[str, ContractEntry] = {}  # By op.
+    arch: str = ""  # The one that the kernels were built for, if that is not the host's.
+
+    @property
+    def subject(self) -> str:
+        """The target with its architecture. Only runs of one subject share their findings."""
+        return f"{self.target} --arch {self.arch}" if self.arch else self.target
 
     @property
     def is_blocked(self) -> bool:

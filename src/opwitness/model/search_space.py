@@ -22,6 +22,7 @@ class SearchSpace(msgspec.Struct, frozen=True):
     size_odds: tuple[float, float, float] = (1, 1, 1)  # Factors for empty, wide and long sizes.
     # For a compiler: the ways to lower a case, with the likelier ones repeated.
     lowerings: tuple[Lowering | None, ...] = ()
+    vector_bits: tuple[int, ...] = ()  # The widths to vary among, the usual one first.
     supported: SupportedInputs | None = None  # Of the ops that are not in `supported_by_op`.
     supported_by_op: dict[str, SupportedInputs] = {}  # By op.
     contracts: dict[str, Contract] = {}  # The configured ones, by op.

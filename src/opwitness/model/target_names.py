@@ -5,7 +5,7 @@ from pathlib import Path
 
 # These are followed by a backend, which is other code than the name alone stands for.
 _WITH_BACKENDS = ("compile", "executorch-pte")
-_WITH_PATHS = ("c", "executorch", "python")
+_WITH_PATHS = ("c", "executorch", "extension", "python")
 
 
 def is_same_target(stored: str, running: str, stored_in: Path) -> bool:
@@ -26,8 +26,12 @@ def holds_for(stored: str, running: str, stored_in: Path) -> bool:
 def located(target: str, stored_in: Path) -> str:
     """The target as it is named from the current folder."""
     scheme, _, place = target.partition(":")
-    is_path = scheme in _WITH_PATHS and place and (scheme != "python" or names_a_file(place))
-    return f"{scheme}:{located_path(place, stored_in)}" if is_path else target
+    return f"{scheme}:{located_path(place, stored_in)}" if is_path(scheme, place) else target
+
+
+def is_path(scheme: str, place: str) -> bool:
+    """Whether the place in a target `scheme:place` is a file or a folder."""
+    return scheme in _WITH_PATHS and bool(place) and (scheme != "python" or names_a_file(place))
 
 
 def located_path(place: str, stored_in: Path) -> str:

@@ -37,16 +37,23 @@ Function = Callable[[Any, Any], object]
 
 
 def send(channel: socket.socket, message: object) -> None:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    send_bytes(channel, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+
+def send_bytes(channel: socket.socket, body: bytes) -> None:
     channel.sendall(_LENGTH.pack(len(body)) + body)
 
 
 def receive(channel: socket.socket) -> Any:
     """The next message; raises `EOFError` if the other end is gone."""
+    return pickle.loads(receive_bytes(channel))
+
+
+def receive_bytes(channel: socket.socket) -> bytes:
     (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
     if length > _MAX_MESSAGE_BYTES:
         raise EOFError
-    return pickle.loads(_read(channel, length))
+    return _read(channel, length)
 
 
 def _read(channel: socket.socket, length: int) -> bytes:

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import linecache
 import math
 import random
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple
@@ -23,6 +21,7 @@ from opwitness.fuzz.ops.inferred.guessing.calls import (
     meaningful_values,
 )
 from opwitness.fuzz.ops.inferred.guessing.choices import RANK, Sketch, leading_tensor
+from opwitness.fuzz.ops.inferred.refusals import is_stated_refusal, source_line
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import Array, is_float
 from opwitness.model.outcome import SKIPPED, Outcome
@@ -42,7 +41,6 @@ _SECONDS_PER_CALL = 1.0
 # Each costs a process, and a hang the time limit too. Past this, the op is asked no more.
 _MOST_DEATHS, _DEATHS_PER_HANG = 60, 15
 _LIMITS = {"uint8": 256, "int8": 128, "bool": 2}  # Wider integers may be indices.
-_CHECK = re.compile(r"^\s*(raise|assert)\b|\b_(check|assert)\w*\(")
 
 
 class Answer(NamedTuple):
@@ -57,7 +55,7 @@ class Answer(NamedTuple):
     @property
     def agrees(self) -> bool:
         """Whether the fake, if there is one, gives eager's dtypes and ranks."""
-        if not self.fake.ok:
+        if not (self.fake.ok and self.eager.ok):
             return self.fake.status != "rejected"
         eager, fake = (
             [(t.dtype, t.ndim) for t in each.outputs] for each in (self.eager, self.fake)
@@ -68,11 +66,7 @@ class Answer(NamedTuple):
     def complaint(self) -> str:
         """The refusals' messages, and the lines that raised them, which often say more."""
         refusals = [each for each in (self.eager, self.fake) if each.status == "rejected"]
-        return " ".join(f"{each.message} {_source_line(each)}" for each in refusals)
-
-
-def _source_line(refusal: Outcome) -> str:
-    return "".join(linecache.getline(each.file, each.line) for each in refusal.lines[:1])
+        return " ".join(f"{each.message} {source_line(each)}" for each in refusals)
 
 
 class Prober:
@@ -112,13 +106,14 @@ class Prober:
         fake = self._noted(self._fake(args)) if self.heeds_fake else SKIPPED
         self.has_fake_answered |= fake.ok
         # A check in the fake is the author's word on what is legal, though eager may lack it.
-        if fake.status == "rejected" and (not fake.lines or _CHECK.search(_source_line(fake))):
+        if fake.status == "rejected" and (not fake.lines or is_stated_refusal(fake)):
             return Answer("refused", fake=fake)
-        if (eager := self._noted(self._eager(args))).died and not eager.failed_a_check:
+        eager = self._noted(self._eager(args))
+        if eager.died and not (eager.failed_a_check or eager.is_taken):
             return Answer("died", eager, fake)
         if eager.status == "rejected":
             self.refused_call = self.refused_call or args
-        is_meant = eager.ok and not _is_broadcast_by_accident(self.schema, args, eager, fake)
+        is_meant = eager.is_taken and not _is_broadcast_by_accident(self.schema, args, eager, fake)
         return Answer("accepted" if is_meant else "refused", eager, fake)
 
     def _breaks_a_rule(self, args: Args) -> bool:
@@ -170,7 +165,7 @@ def prober_for(op_spec: OpSpec, target: Target) -> Iterator[Prober]:
         kernels=frozenset((op, path.name) for path in (EAGER, FAKE)),
         declared=frozenset([op]),
     )
-    executor = partial(PyTorchExecutor, imports=as_users, serves_kernels=bool(target.executor))
+    executor = partial(PyTorchExecutor, target=dataclasses.replace(target, user_code=as_users))
     with (
         contextlib.closing(executor(EAGER)) as eager,
         contextlib.closing(executor(FAKE)) as fake,

@@ -75,7 +75,7 @@ def _gives_the_same(prober: Prober, sketch: Sketch, name: str, dims: Dims) -> bo
 
 
 def _results(prober: Prober, sketch: Sketch, but: str) -> list[Tensor] | None:
-    if not (answer := prober.ask(sketch)).is_accepted:
+    if not ((answer := prober.ask(sketch)).is_accepted and answer.eager.ok):
         return None
     outputs, written = answer.eager.outputs, prober.schema.written
     own = len(outputs) - len(written) + written.index(but) if but in written else None

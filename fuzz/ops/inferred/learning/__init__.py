@@ -24,6 +24,8 @@ def learn(example: Template, questions: Questions, hints: options.Hints) -> Fami
     if questions.is_reference:
         example = integers.with_ranges(example, questions)
         example = options.with_choices(example, questions, hints.words)
+    else:
+        example = options.with_checked_choices(example, questions)
     example = measure_sizes(example, questions)
     if questions.is_reference:
         example = with_kernel_limits(example, questions)

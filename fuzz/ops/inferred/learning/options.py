@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opwitness.fuzz.ops.inferred.learning.questions import Questions, are_alike
-from opwitness.fuzz.ops.inferred.sizes import names_dims
+from opwitness.fuzz.ops.inferred.refusals import is_stated_refusal
+from opwitness.fuzz.ops.inferred.sizes import names_a_block, names_dims
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.dtypes import FLOATS
@@ -12,6 +13,8 @@ from opwitness.model.schema import Parameter
 
 _USUAL_WORDS = ("none", "mean", "sum")
 _NONSENSE = "?"
+_ABSURD_INTEGERS = (-1000, 1000)
+_SMALL_INTEGERS = (0, 1, 2, 3, 4, 5, 7, 8)
 
 
 class Hints(NamedTuple):
@@ -32,7 +35,7 @@ def with_dtypes(template: Template, questions: Questions, hints: Hints) -> Templ
         retyped = map_tensors(call, lambda _, t: t.astype(new) if t.dtype == old else t)
         answer = questions.answer(template.with_dtype_options(retyped, {old: new}))
         is_promoted = hints.has_weights and any(each.dtype == old for each in answer.outputs)
-        return answer.ok and not (old in FLOATS and is_promoted)
+        return answer.is_taken and not (old in FLOATS and is_promoted)
 
     dtypes = {}
     for old, every in template.dtypes.items():
@@ -64,6 +67,30 @@ def with_choices(template: Template, questions: Questions, words: Sequence[str])
         ]
         if taken:
             choices[name] = (*([] if parameter.type == "Tensor" else [call[name]]), *taken)
+    return template.changed(choices=choices)
+
+
+def with_checked_choices(template: Template, questions: Questions) -> Template:
+    """Vary the flags of an op that has no reference, and the integers whose range it checks.
+
+    Its author has then said which values it takes. One that it does not check may be a size.
+    """
+    call = template.at(template.relations.at(questions.distinct_values(template)))
+    is_constant = template.relations.is_constant
+    sizes = {slot[0] for slot in template.options if not is_constant(slot)}
+
+    def is_checked(name: str) -> bool:
+        refusals = (questions.answer(call | {name: each}) for each in _ABSURD_INTEGERS)
+        return any(map(is_stated_refusal, refusals))
+
+    choices = {}
+    for name, value in call.items():
+        is_free = type(value) is int and not (name in sizes or names_a_block(name))
+        others: Sequence[object] = [not value] if isinstance(value, bool) else ()
+        if is_free and is_checked(name):
+            others = [each for each in _SMALL_INTEGERS if each != value]
+        if taken := [each for each in others if questions.answer(call | {name: each}).is_taken]:
+            choices[name] = (value, *taken)
     return template.changed(choices=choices)
 
 

@@ -74,7 +74,7 @@ class Questions:
         return self.answer(template.at(sizes))
 
     def accepts(self, template: Template, sizes: Sizes) -> bool:
-        return self.at(template, sizes).ok
+        return self.at(template, sizes).is_taken
 
     def small_sizes(self, template: Template) -> dict[Slot, int] | None:
         """The example's sizes, scaled down if it is large; `None` if the op takes none of them."""

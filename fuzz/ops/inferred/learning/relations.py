@@ -211,7 +211,8 @@ class _Search:
         if (key := tuple(sizes.values())) not in self._answers:
             answer = self._questions.at(self._template, sizes)
             # A size of 1 broadcasts even with 0, which a division of unfit sizes may give.
-            self._answers[key] = answer.ok and (self._is_empty or _has_elements(answer))
+            is_answered = answer.ok and (self._is_empty or _has_elements(answer))
+            self._answers[key] = is_answered or answer.was_stopped
         return self._answers[key]
 
     def _is_ignored(self, slots: Slots) -> bool:
@@ -331,7 +332,7 @@ def measure_sizes(template: Template, questions: Questions) -> Template:
         sizes = sizes_with(at, value, [1] * len(usual))
         if elements_at(sizes, template.tensors) > _MOST_LONG_ELEMENTS:
             return False
-        return questions.answer(template.at(sizes) | {MOST_WORK: _MOST_WORK}).ok
+        return questions.answer(template.at(sizes) | {MOST_WORK: _MOST_WORK}).is_taken
 
     free = []
     for at, size in enumerate(relations.free):
@@ -340,6 +341,8 @@ def measure_sizes(template: Template, questions: Questions) -> Template:
         longest = [LONGEST_WIDE, *itertools.takewhile(lambda n: is_affordable(at, n), lengths)][-1]  # noqa: B023
         is_counted = is_option or set(size.slots).isdisjoint(template.options)
         may_be_zero = is_counted and not has_structure and limits.isdisjoint(size.slots)
-        may_be_zero = may_be_zero and is_finite(questions.at(template, sizes_with(at, 0, usual)))
+        if may_be_zero:  # An overrun of an empty tensor is often a null pointer's.
+            empty = questions.at(template, sizes_with(at, 0, usual))
+            may_be_zero = is_finite(empty) or empty.status == "memory"
         free.append(dataclasses.replace(size, may_be_zero=may_be_zero, longest=longest))
     return template.changed(relations=dataclasses.replace(relations, free=tuple(free)))
