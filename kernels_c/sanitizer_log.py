@@ -49,6 +49,12 @@ class Report(NamedTuple):
         """Whether ASan saw an access to memory that it had marked, which no placement can cause."""
         return bool(_OF_SHADOW.match(self.summary))
 
+    @property
+    def is_of_values(self) -> bool:
+        """Whether UBSan objected to a number, and not to an address."""
+        is_ubsans = self.summary.startswith("UndefinedBehaviorSanitizer")
+        return is_ubsans and not re.search("address|pointer", self.summary)
+
 
 def parse_report(log: str) -> Report | None:
     is_null, is_memory_error = False, True

@@ -52,7 +52,10 @@ class Symbolizer:
             if name in self._libraries:
                 offsets = tuple(offset for _, offset in places)
                 frames += itertools.starmap(self._frame, _symbolize(self._libraries[name], offsets))
-        return [each for each in _below_driver(frames) if not each.place.startswith(_ALLOCATOR)]
+        own = [each for each in _below_driver(frames) if not each.place.startswith(_ALLOCATOR)]
+        # What called the outermost function of the user's is the dispatcher's, or pybind11's.
+        end = max((at for at, each in enumerate(own) if not each.is_support), default=len(own))
+        return own[: end + 1]
 
     def site_of_throw(self, offsets: Sequence[int]) -> Site:
         frames = itertools.starmap(self._frame, _symbolize(self._loaded, tuple(map(hex, offsets))))

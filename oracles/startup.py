@@ -31,8 +31,10 @@ def open_runner(
     records: Records = dict,
     declare: Declare = declare_nothing,
 ) -> Runner:
+    require_usable_host()
+    prelude = prelude_of(target, build)
     prepare()
-    user_code = load_imports(imports, records, declare, prelude_of(target, build))
+    user_code = load_imports(imports, records, declare, prelude)
     loaded = load_target(target, build, user_code)
     runner = Runner(loaded, timeout or DEFAULT_TIME_LIMIT)
     if runner.target.space.symbolic:

@@ -42,7 +42,7 @@ class Check(NamedTuple):
 
 
 def _built_in(
-    run: Callable[[Observation], Iterable[Problem]],
+    run: Callable[[Observation], Iterable[Problem | Skip]],
     *paths: ExecutionPath,
     stage: Stage = Stage.OUTCOME,
 ) -> Check:

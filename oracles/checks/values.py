@@ -10,9 +10,10 @@ from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Assertion, Problem, WrongElement
 from opwitness.oracles.checks import conduct, metadata
+from opwitness.oracles.checks.unjudged import ROUNDING_DECIDES
 from opwitness.oracles.numerics.reference_calls import contiguous
 from opwitness.oracles.numerics.tolerances import Mismatch, Within
-from opwitness.oracles.observation import Call, Observation, shown_by
+from opwitness.oracles.observation import Call, Observation, Skip, shown_by
 
 
 def matches_eager(seen: Observation) -> Iterator[Problem]:
@@ -38,7 +39,7 @@ def needs_reference(call: Call, outcome: Outcome) -> bool:
     )
 
 
-def matches_reference(seen: Observation) -> Iterator[Problem]:
+def matches_reference(seen: Observation) -> Iterator[Problem | Skip]:
     """Check eager's own values, against float64 or the op that defines them."""
     if not seen.is_answer:
         return
@@ -50,7 +51,8 @@ def matches_reference(seen: Observation) -> Iterator[Problem]:
     misfit = metadata.against_reference(seen)
     is_misfit = misfit and seen.judges(misfit.assertion.output or 0)
     if problems := [misfit] if misfit and is_misfit else eager_values(seen):
-        yield from problems
+        is_a_tie = reference.is_decided_by_rounding(problems[0].assertion.output or 0)
+        yield from [Skip(ROUNDING_DECIDES)] if is_a_tie else problems
     elif is_own_reference and seen.tries_layouts and (plain := contiguous(call.args)) != call.args:
         # Eager may be right on these strides only because they keep it off its fast path.
         other = Call(call.op, 0, plain, None, lambda _, args, __: reference.run(args))

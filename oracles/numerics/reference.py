@@ -8,13 +8,13 @@ import numpy as np
 
 from opwitness.errors import MALFORMED
 from opwitness.model.case import Args, map_tensors, tensors_in
-from opwitness.model.dtypes import DTYPES, Array, is_float
+from opwitness.model.dtypes import DTYPES, HALVES, Array, float_limits, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.allowance import Allowance, WiderBound
 from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
-from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, same
+from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, perturbed, same
 from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
@@ -27,6 +27,7 @@ from opwitness.oracles.numerics.tolerances import (
     useful_bound,
 )
 
+_ULPS_OF_A_DECISION, _DECISION_TRIES = 4, 12
 # Runs on larger inputs are not kept, since a bound takes dozens of them.
 _LARGEST_KEPT = 1 << 16
 _EFFORT_IF_SMOOTH, _BEYOND_DOUBT = 4, 100  # The second is a multiple of the bound.
@@ -173,6 +174,28 @@ class Reference:
     def is_unforeseeable(self) -> bool:
         """Whether an op that has no record drew from torch's generator."""
         return self.rules.is_inferred and self._eager.is_random
+
+    def is_decided_by_rounding(self, output: int) -> bool:
+        """Whether an op that is its own reference in float64 chooses by comparing rounded floats.
+
+        That is so if an output's integers or its shape change when the inputs move by a few ulps.
+        """
+        dtypes = [t.dtype for _, t in tensors_in(self.args) if t.dtype in ("float32", *HALVES)]
+        exact, own = _output_of(self.wide, output), self._eager.outputs[output]
+        is_own_in_float64 = self.rules.is_inferred and not self.rules.is_another_op
+        if not (is_own_in_float64 and dtypes and exact) or self.wide_args == contiguous(self.args):
+            return False
+        is_discrete = not is_float(own.dtype) or own.shape != exact.shape
+        plain = _output_of(self.run(contiguous(self.args)), output)
+        if not (is_discrete and plain and plain.data == own.data):  # Else its layout is the cause.
+            return False
+        dtype = max(dtypes, key=lambda each: float_limits(each).eps)
+        step = _ULPS_OF_A_DECISION * float_limits(dtype).eps
+        moved = (perturbed(self.wide_args, dtype, step, seed) for seed in range(_DECISION_TRIES))
+        others = (self._rerun(output, each) for each in moved)
+        if is_float(own.dtype):
+            return any(each is not None and each.shape != exact.shape for each in others)
+        return any(each is not None and each.data != exact.data for each in others)
 
     def must_be_stated(self, output: int) -> bool:
         """Whether a repro cannot get the right answer by running the op on widened tensors."""

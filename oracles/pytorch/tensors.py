@@ -57,7 +57,7 @@ class Input:
         self._address = self._storage.data_ptr()
         self._bytes = source.storage()
         if room is not None:
-            self._bytes = self._bytes[: self._storage.nbytes()]
+            self._bytes = self._bytes[: self._storage.nbytes()].ljust(self._storage.nbytes(), b"\0")
         self._memory = _memory_at(self._address, len(self._bytes))
         self._memory.raw = self._bytes
 

@@ -36,7 +36,8 @@ def sanitizer_environment(preloaded: Sequence[Path] = ()) -> dict[str, str]:
 class CheckedSandbox:
     """Runs each item once in each placement, and turns the checkers' reports into outcomes.
 
-    The child's function is given `(shared, placements)` in place of a batch's `shared`.
+    The child's function is given `(shared, placements)` in place of a batch's `shared`. It runs
+    the placement on the heap last, unless it `starts_on_heap`.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class CheckedSandbox:
         sandbox: Sandbox,
         symbolizer: stacks.Symbolizer,
         changed_an_input: Callable[[Any], bool] = lambda _: False,
+        *,
+        starts_on_heap: bool = False,
     ) -> None:
         self.sandbox, self._symbolizer = sandbox, symbolizer
-        self._changed_an_input = changed_an_input
+        self._changed_an_input, self._starts_on_heap = changed_an_input, starts_on_heap
         self._needless_crashes: Counter[str] = Counter()
         self._batches = 0
 
@@ -57,7 +60,7 @@ class CheckedSandbox:
         for at, batch in enumerate(batches):
             if placements & _TENTATIVE:
                 results[at] = self._without_needless_crash(op, batch, placements, results[at])
-            if Placement.ON_HEAP | Placement.GUARDED in placements:
+            if Placement.ON_HEAP | Placement.GUARDED in placements and not self._starts_on_heap:
                 results[at] = self._as_asan_reports(batch, results[at])
         return [
             [self._explain(each) if isinstance(each, Outcome) else each for each in answers]
@@ -80,6 +83,8 @@ class CheckedSandbox:
         report = sanitizer_log.parse_report(answers[at].log)
         if report and (report.touched_guard or report.is_of_shadow):
             return answers
+        if report and report.is_of_values and self._starts_on_heap:
+            return answers  # The run on the heap had the same values, and so was the one to die.
         alone = batch._replace(items=[batch.items[at]])
         (flush,) = self._rerun(alone, placements & _TENTATIVE)
         if _touched_guard(flush):  # What it read past an end led to the crash.

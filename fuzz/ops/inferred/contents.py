@@ -1,16 +1,20 @@
 """What is special about the values of an example's tensor, and so is kept in other calls."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.payloads import below, choose, payloads
+from opwitness.fuzz.ops.inferred.guessing.names import content_of
 from opwitness.model.dtypes import DTYPES, FLOATS, Array, cast
 from opwitness.model.tensor import Shape, Tensor
 
-Pattern = Literal["table", "rows", "few values", "labels", "sorted", "upper", "lower", "symmetric"]
+Pattern = Literal[
+    "table", "rows", "few values", "labels", "sorted", "upper", "lower", "symmetric", "regions"
+]
 
 WORDS: dict[Pattern, str] = {
     "table": "keeps its values",
@@ -21,6 +25,7 @@ WORDS: dict[Pattern, str] = {
     "upper": "is upper triangular",
     "lower": "is lower triangular",
     "symmetric": "is symmetric",
+    "regions": "mostly holds boxes by their corners",
 }
 _LEAST_TO_TELL = 12  # Fewer elements may show a pattern by chance.
 _LEAST_MASK = 1e4
@@ -29,6 +34,9 @@ _NAMES_OF_LABELS = re.compile(r"(?!.*mask).*(target|label)|y($|_)", re.IGNORECAS
 
 def pattern_of(name: str, tensor: Tensor, *, is_beside_codes: bool) -> Pattern | None:
     """The pattern in a float tensor. A rising one with an entry for each code is a table."""
+    is_boxes = tensor.ndim == 2 and tensor.shape[1] in (4, 5) and content_of(name) == "regions"
+    if tensor.dtype in FLOATS and tensor.data and is_boxes:
+        return "regions"
     if tensor.dtype not in FLOATS or not tensor.data or tensor.numel < _LEAST_TO_TELL:
         return None
     values = tensor.values
@@ -76,6 +84,21 @@ def has_pattern(pattern: Pattern, example: Tensor, tensor: Tensor) -> bool:
         return bool(np.isin(tensor.numbers(), own.numbers()).all())
     values = tensor.values
     return np.array_equal(with_pattern(pattern, example, values), values, equal_nan=True)
+
+
+def regions(draw: Draw, count: int, width: int, images: int, extent: float) -> Array:
+    """Boxes by their two corners. A fifth column comes first, and says which image one is in."""
+    size = (draw.n_payloads, count)
+    corners = np.sort(below(draw.rng, (*size, 2, 2), 33) * extent / 32, axis=2).reshape(*size, 4)
+    columns = np.concatenate([below(draw.rng, (*size, 1), images), corners], axis=2)
+    return columns[:, :, -width:].reshape(draw.n_payloads, count * width)
+
+
+def regions_like(draw: Draw, example: Tensor, shape: Shape, images: Sequence[Shape]) -> Array:
+    """Boxes as large as the example's or as the images. Now and then one names a missing image."""
+    count = min([int(example.values[:, 0].max()) + 1, *(each[0] for each in images)])
+    extents = [float(example.values[:, -4:].max()), *(max(each[-2:]) for each in images)]
+    return regions(draw, shape[0], shape[1], max(count, 1) + draw.chance(0.05), draw.pick(extents))
 
 
 def values_like(

@@ -37,6 +37,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Tensor, unify_overlaps
 
 _CODES_TO_A_BYTE = (1, 2, 4, 8)
+_REGIONS_SHARE = 0.97  # The rest hold any values.
 
 
 class Template:
@@ -91,8 +92,8 @@ class Template:
 
     @property
     def held(self) -> list[Slot]:
-        """The slots that its patterns fix: a table's length, and the width of packed rows."""
-        first = {"table": 0, "rows": 1}
+        """The slots that its patterns fix: a table's length, and the width of rows or boxes."""
+        first = {"table": 0, "rows": 1, "regions": 1}
         return [
             (label, dim)
             for label, pattern in self.patterns.items()
@@ -237,6 +238,9 @@ class Template:
             role, pattern = self.roles.get(label), self.patterns.get(label)
             if role:
                 values = values_for(draw, role, math.prod(shape), sizes)
+            elif pattern == "regions" and draw.chance(_REGIONS_SHARE):
+                shapes = (shape_at(sizes, *each) for each in self.tensors.items())
+                values = contents.regions_like(draw, tensor, shape, [s for s in shapes if s[2:]])
             else:
                 values = contents.values_like(draw, tensor, pattern, dtype, shape)
             # Expanding a tensor makes its elements equal, which only indices and data survive.

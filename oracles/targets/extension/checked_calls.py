@@ -15,6 +15,7 @@ from opwitness.kernels_c.stacks import Symbolizer
 from opwitness.kernels_c.toolchain import is_system_header
 from opwitness.model.case import Args
 from opwitness.model.dtypes import DTYPES
+from opwitness.model.limits import AFTER_A_SLICE
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor, positions
@@ -34,20 +35,23 @@ _ORDER = (Placement.ON_HEAP, Placement.GUARDED_START, Placement.FLUSH_END, Place
 
 
 class _ExactInput(Input):
-    """An input whose storage ends at its last element, and whose gaps ASan watches."""
+    """An input of which ASan lets only the elements be touched.
+
+    Its storage ends at its last element, unless `room` says that it goes on.
+    """
 
     __slots__ = ("_is_poisoned",)
 
-    def __init__(self, harness: Harness, source: Tensor) -> None:
-        super().__init__(source, source.spec.span)
-        gaps = _gaps_of(source.spec)
+    def __init__(self, harness: Harness, source: Tensor, room: int) -> None:
+        super().__init__(source, room)
+        gaps = _gaps_of(source.spec, room)
         self._is_poisoned = bool(gaps)
         if gaps:
             harness.library.ow_poison_storage(self._address, gaps, len(gaps) // 16)
 
     def changed(self) -> bool:
         if self._is_poisoned and self.is_in_place:
-            _unpoison()(self._address, len(self._bytes))
+            _unpoison()(self._address, self._storage.nbytes())
         return super().changed()
 
 
@@ -59,18 +63,13 @@ def _unpoison() -> Callable[[int, int], None]:
 
 
 @lru_cache(maxsize=64)
-def _gaps_of(spec: Spec) -> bytes:
+def _gaps_of(spec: Spec, room: int) -> bytes:
     """The start and the size of each stretch of the storage that holds no element, in bytes."""
     if spec.is_plain:
         return b""
-    places = np.concatenate([[-1], np.unique(positions(spec)), [spec.span]])
+    places = np.concatenate([[-1], np.unique(positions(spec)), [room]])
     gaps = np.stack([places[:-1] + 1, np.diff(places) - 1], axis=1).astype(np.int64)
     return bytes((gaps[gaps[:, 1] > 0] * DTYPES[spec.dtype].size).tobytes())
-
-
-def _upload(harness: Harness, tensor: Tensor) -> Input:
-    is_mapped = tensor.spec.is_far or tensor.spec.is_tail_only
-    return tensors.input_for(tensor) if is_mapped else _ExactInput(harness, tensor)
 
 
 class _CheckedCalls:
@@ -79,19 +78,31 @@ class _CheckedCalls:
     def __init__(self, binaries: Binaries, function: CallsWithMemory, most_guarded: int) -> None:
         harness = self._harness = harness_of(binaries)
         library = self._library = harness.library
-        memory = Memory(partial(_upload, harness), tensors.from_torch, library.ow_fill_tensors)
+        memory = Memory(self._upload, tensors.from_torch, library.ow_fill_tensors)
         self._function, self._most_guarded = partial(function, memory=memory), most_guarded
         self._sites = Symbolizer(binaries.extension, (), binaries.files)
         self._trace_count = ctypes.c_int64.in_dll(library, "ow_trace_count")
         self._trace = ctypes.addressof(ctypes.c_char.in_dll(library, "ow_trace_records"))
         self._batch: object = None
         self._items = 0  # Of that batch, so far.
+        self._placement = int(Placement.ON_HEAP)
+
+    def _upload(self, tensor: Tensor) -> Input:
+        spec = tensor.spec
+        if spec.is_far or spec.is_tail_only:
+            return tensors.input_for(tensor)
+        is_inner = spec.offset and self._placement == Placement.ON_HEAP
+        return _ExactInput(self._harness, tensor, spec.span + (AFTER_A_SLICE if is_inner else 0))
+
+    def _place(self, placement: int) -> None:
+        self._placement = placement
+        self._library.ow_place_tensors(placement)
 
     def __call__(self, batch: tuple[tuple[object, int], int], calls: Sequence[Args]) -> Outcomes:
         (shared, epoch), placements = batch
         self._items, self._batch = self._items + 1 if batch is self._batch else 1, batch
         first, *others = _runs(placements)
-        self._library.ow_place_tensors(first)
+        self._place(first)
         self._harness.failed_check.file = None
         self._library.ow_trace_begin(epoch)
         outcomes = self._function(shared, calls)
@@ -103,7 +114,7 @@ class _CheckedCalls:
         if others and not (epoch and self._items > self._most_guarded):
             self._library.ow_trace_begin(0)
             for placement in others:
-                self._library.ow_place_tensors(placement)
+                self._place(placement)
                 self._function(shared, calls)
         return outcomes
 

@@ -22,21 +22,16 @@ from opwitness.oracles.targets.checked_sandbox import CheckedSandbox
 from opwitness.oracles.targets.extension import loading, stand_ins
 from opwitness.oracles.targets.extension.contents import Binaries, Contents
 from opwitness.oracles.targets.extension.other_builds import Substitute
-from opwitness.oracles.targets.extension.process import AsanProcess, is_under_asan
+from opwitness.oracles.targets.extension.process import is_under_asan, process_with
 
 _NAME = "the extension"
 _SECONDS_FOR_A_FORWARDED_CALL = 60.0
 
 
-@lru_cache(maxsize=1)
-def _process_for(binaries: Binaries) -> AsanProcess:
-    return AsanProcess(binaries.runtimes)
-
-
 def fork_server_for(
     binaries: Binaries, load: Any, imports: Imports, *, is_reference: bool = False
 ) -> LoadingForkServer:
-    spawn = _process_for(binaries).fork_server
+    spawn = process_with(binaries.runtimes).fork_server
     return LoadingForkServer(_NAME, load, imports, is_reference=is_reference, spawn=spawn)
 
 
@@ -51,7 +46,6 @@ class Extension:
 
     @classmethod
     def describe(cls, library: Library, binaries: Binaries) -> "Extension":
-        _process_for.cache_clear()  # An earlier one holds that command's imports.
         load = partial(loading.list_contents, binaries)
         contents, effects = fork_server_for(binaries, load, NO_IMPORTS).describe()
         return cls(library, binaries, contents, effects.left_threads)
@@ -88,7 +82,8 @@ class HostedSandbox:
     """A sandbox under ASan, with the interface of an ordinary one."""
 
     def __init__(self, sandbox: Sandbox, symbolizer: Symbolizer, placements: Placement) -> None:
-        self._checked, self.placements = CheckedSandbox(sandbox, symbolizer), placements
+        self._checked = CheckedSandbox(sandbox, symbolizer, starts_on_heap=True)
+        self.placements = placements
 
     def stop(self) -> None:
         self._checked.sandbox.stop()

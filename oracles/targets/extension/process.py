@@ -36,13 +36,33 @@ def is_under_asan() -> bool:
 
 class AsanProcess:
     def __init__(self, runtimes: Sequence[Path]) -> None:
-        self._runtimes = runtimes
-        self._pid: int | None = None
+        self.runtimes = tuple(runtimes)
+        self._spawn()
+
+    def _spawn(self) -> None:
+        """Start it without waiting, so that it imports torch while the extension is built."""
+        self._control, far_end = socket.socketpair()
+        command, environment = (
+            [sys.executable, "-P", "-c", _MAIN],
+            python_environment(self.runtimes),
+        )
+        self._starting: StartingWorker | None = StartingWorker(
+            command, environment, self._control, far_end
+        )
+        self._pid = self._starting.pid
+        weakref.finalize(self, _end, os.getpid(), self._pid, self._control)
+
+    def _await_start(self) -> None:
+        if not self._starting and has_died(self._pid):
+            self._spawn()
+        if starting := self._starting:
+            self._starting = None
+            with starting.ended_on_error():
+                starting.await_start(patience=_PATIENCE)
 
     def fork_server(self, recipe: object, control: socket.socket, far_end: socket.socket) -> int:
         """Start a `LoadingForkServer` on `far_end`, and return its pid. It is not our child."""
-        if self._pid is None or has_died(self._pid):
-            self._start()
+        self._await_start()
         try:
             socket.send_fds(self._control, [b"."], [far_end.fileno(), 2])
             far_end.close()
@@ -53,19 +73,26 @@ class AsanProcess:
                 "the torch process under ASan died as it loaded the code"
             ) from None
 
-    def _start(self) -> None:
-        self._control, far_end = socket.socketpair()
-        command = [sys.executable, "-P", "-c", _MAIN]
-        worker = StartingWorker(command, python_environment(self._runtimes), self._control, far_end)
-        with worker.ended_on_error():
-            worker.await_start(patience=_PATIENCE)
-        self._pid = worker.pid
-        weakref.finalize(self, _end, os.getpid(), worker.pid, self._control)
+
+_process: AsanProcess | None = None
+
+
+def start_process(runtimes: Sequence[Path]) -> None:
+    """Start one for a new target, since an earlier one holds that target's code."""
+    global _process
+    _process = AsanProcess(runtimes)
+
+
+def process_with(runtimes: Sequence[Path]) -> AsanProcess:
+    if _process is None or _process.runtimes != tuple(runtimes):
+        start_process(runtimes)
+    assert _process
+    return _process
 
 
 def _end(owner: int, pid: int, control: socket.socket) -> None:
     control.close()
-    if os.getpid() == owner:
+    if os.getpid() == owner and not has_died(pid):
         end_process(pid)
 
 

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.kernels_c import build, prebuilt
+from opwitness.kernels_c import build, prebuilt, toolchain
 from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.linking import is_shared_library
 from opwitness.kernels_c.options import BuildOptions
@@ -36,6 +36,7 @@ from opwitness.oracles.executor import (
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
+from opwitness.oracles.pytorch.fake_calls import warm_up
 from opwitness.oracles.pytorch.result_reuse import call_checking_reuse
 from opwitness.oracles.pytorch.tensors import Memory
 from opwitness.oracles.sandbox.process import Sandbox
@@ -45,6 +46,7 @@ from opwitness.oracles.targets.extension.checked_calls import load_checked, run_
 from opwitness.oracles.targets.extension.contents import Binaries
 from opwitness.oracles.targets.extension.host import Extension, HostedSandbox, fork_server_for
 from opwitness.oracles.targets.extension.loading import TORCH
+from opwitness.oracles.targets.extension.process import start_process
 from opwitness.oracles.targets.extension.recipe import repro_recipe
 from opwitness.oracles.targets.target import Target
 
@@ -55,6 +57,10 @@ _GUARDED_PAYLOADS, _GUARDED_PAYLOADS_OF_UNCHECKED_CODE = 1, 8
 
 def build_extension(place: str, options: BuildOptions) -> Extension:
     path = Path(place).expanduser()
+    if path.exists():
+        start_process(
+            toolchain.sanitizer_runtimes(toolchain.compiler(options.compiler), with_cpp=True)
+        )
     is_named = any(MODULE_NAME in each for each in (*options.defines, *options.flags))
     module = re.sub(r"\W|^(?=\d)", "_", path.resolve().name.partition(".")[0], flags=re.ASCII)
     library = build.build(path, options, harness=TorchHarness(TORCH, None if is_named else module))
@@ -66,6 +72,7 @@ def build_extension(place: str, options: BuildOptions) -> Extension:
     if not library.sources:
         _require_this_torch(extension)
     binaries = Binaries(library.path, extension, library.runtimes, library.files)
+    warm_up()  # This process needs it later, and would only wait for the other now.
     return Extension.describe(library, binaries)
 
 

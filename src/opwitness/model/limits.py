@@ -13,6 +13,9 @@ MAX_TEXT = 1 << 16  # The characters of any string.
 # What a process that runs calls may hold, beyond what it had before them.
 MAX_CALL_MEMORY = 2 << 30
 TAIL_ELEMENTS = 128  # Of a tensor past `MAX_ELEMENTS`, only this many are sent.
+# An extension's input that has an offset is a slice from the middle of its storage, which goes on
+# for this many elements.
+AFTER_A_SLICE = 8
 VECTOR_BITS = (128, 256, 512, 1024, 2048)  # The widths that SVE's vectors may have.
 
 # No limit: ATen splits its loops among threads from this many elements on, so we give it some.

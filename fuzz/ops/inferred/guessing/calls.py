@@ -10,6 +10,7 @@ import numpy as np
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.strategies.payloads import below
 from opwitness.fuzz.generation.strategies.tensors import Payloads, items_of, shapes, tensors
+from opwitness.fuzz.ops.inferred.contents import regions
 from opwitness.fuzz.ops.inferred.guessing import names
 from opwitness.fuzz.ops.inferred.guessing.choices import (
     DTYPE,
@@ -180,13 +181,5 @@ def meaningful_values(
     if content == "levels" and is_float(dtype):
         return np.tile(np.linspace(-1, 1, count), (draw.n_payloads, 1))
     if content == "regions" and shape[-1:] in ((4,), (5,)):
-        return _regions(draw, count // shape[-1], shape[-1], rows)
+        return regions(draw, count // shape[-1], shape[-1], rows, extent=8)
     return None
-
-
-def _regions(draw: Draw, count: int, width: int, images: int) -> Array:
-    """Boxes by their two corners. A fifth column comes first, and says which image one is in."""
-    size = (draw.n_payloads, count)
-    corners = np.sort(below(draw.rng, (*size, 2, 2), 33) / 4, axis=2).reshape(*size, 4)
-    columns = np.concatenate([below(draw.rng, (*size, 1), images), corners], axis=2)
-    return columns[:, :, -width:].reshape(draw.n_payloads, count * width)

@@ -62,7 +62,7 @@ _TIES = (
     Tie(0, 2),
 )
 MATRICES: tuple[Dims, ...] = (("other", "last"), ("last", "other"))
-_INTEGER_DTYPES = ("int64", "int32", "uint8", "int8", "bool")
+_INTEGER_DTYPES = ("int64", "int32", "uint8", "int8", "bool", "int16")
 # As a second operand, a bias, a weight or a scale would have.
 _SHAPES: tuple[Dims, ...] = (
     WHOLE,
@@ -106,6 +106,7 @@ _INTEGERS: dict[names.Purpose | None, tuple[int, ...]] = {
     "axis": (-1, 0, 1, 2),
     "block": (32, 64, 16, 8, 4, 128, 256),
     "distance": (0, 1, 2),
+    "shift": (0, 1, 2, -1),
     "count": _PLAIN_INTEGERS,
     None: _PLAIN_INTEGERS,
 }

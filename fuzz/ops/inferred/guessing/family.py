@@ -73,12 +73,18 @@ class Family:
             answer = prober.ask({**sketch, choice.key: value})
             if value in choice.usual:
                 return answer.status != "refused"
+            if answer.eager.was_stopped and not self._is_ordinary(choice, value):
+                return False  # The overrun may be our own doing, with a tensor that is too short.
             # An op that takes no float is one on integers, so those are not in doubt.
             is_likely = value in choice.possible or self.sketch[choice.key] in choice.doubtful
             return answer.is_accepted and (is_likely or answer.agrees)
 
         tried = (*choice.usual, *choice.possible, *choice.doubtful)
         return list(filter(is_meant, tried))
+
+    def _is_ordinary(self, choice: Choice, value: object) -> bool:
+        """Whether callers give it, whatever the other arguments are."""
+        return value in choice.possible and choice.parameter not in self._tensors
 
     def draw(self, draw: Draw) -> Args:
         sketch = dict(self.sketch)

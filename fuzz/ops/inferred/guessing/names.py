@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 T = TypeVar("T")
 
 Content = Literal["levels", "regions", "scales", "mask"]
-Purpose = Literal["axis", "block", "count", "distance"]
+Purpose = Literal["axis", "block", "count", "distance", "shift"]
 
 _CONTENTS: dict[str, Content] = {
     r"(^|_)(code|codebook|lut|qmap|levels)\d*$": "levels",  # What each quantized code stands for.
@@ -18,6 +18,7 @@ _CONTENTS: dict[str, Content] = {
 _PURPOSES: dict[str, Purpose] = {
     r"^(dims?|axis|axes)\d*$|^(start|end|seq|batch|concat|reduce)_(dim|axis)$": "axis",
     r"block|tile|chunk|page_?size|group_?size|align": "block",
+    r"(?<!left_)(?<!right_)shifts?$|^diagonal$": "shift",  # A distance in either direction.
     r"pad|offset|^start|^begin|shift|margin|zero_point": "distance",
     r"size|shape|^(num|n|max)_|^(top_?)?[kmn]$|count|len|height|width|depth|rows|cols|_dim$|stride"
     r"|dilation|groups|heads|channels|features|bins|bits|step|repeat|times|factor": "count",

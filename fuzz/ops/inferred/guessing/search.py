@@ -21,8 +21,8 @@ from opwitness.fuzz.ops.inferred.guessing.words import words_in_message
 
 _FRESH_SHARE = 0.08
 _NAMED = 8  # How much likelier a choice or a value is if the refusal names it.
-_OF_DTYPES = re.compile(r"dtype|type\b|float|\bu?int\d|half|double|\b(long|char|byte)\b")
-_SCALAR_TYPES = {"long": "int64", "int": "int32", "char": "int8", "byte": "uint8"}
+_OF_DTYPES = re.compile(r"dtype|type\b|float|\bu?int\d|half|double|\b(long|short|char|byte)\b")
+_SCALAR_TYPES = {"long": "int64", "int": "int32", "char": "int8", "byte": "uint8", "short": "int16"}
 
 
 @dataclass
