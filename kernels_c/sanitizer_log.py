@@ -12,7 +12,7 @@ _UBSAN = re.compile(r": runtime error: (.*)")
 _FRAME = re.compile(r"^ *#(\d+) 0x[0-9a-f]+ +\((.+?)\+(0x[0-9a-f]+)\)", re.MULTILINE)
 _FREED = re.compile(r"^freed by thread ", re.MULTILINE)
 _ALLOCATED = re.compile(r"^(previously )?allocated by thread ", re.MULTILINE)
-_OF_SHADOW = re.compile(r"AddressSanitizer: [\w-]*(buffer-overflow|buffer-underflow|use-after-)")
+_OF_SHADOW = re.compile(r"AddressSanitizer: [\w-]*(buffer-(ov|und)erflow|use-after-|unknown-crash)")
 _LONGEST_SUMMARY = 400
 _SIGNALS = ("ABRT", "FPE", "ILL", "TRAP", "stack-overflow")
 

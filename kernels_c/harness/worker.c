@@ -20,6 +20,7 @@
 enum { CHANNEL, PROGRESS, RESULTS, LOG, DESCRIPTORS };
 enum { ON_TIME, OVERDUE, REPEATING };
 enum { TRACE_RECORD_BYTES = 32 };
+enum { REPORTED = 1 }; /* The exit status after a sanitizer's report. */
 
 /* As in system/growth.py: the first step of growth may be a table, and is no leak. */
 #define GROWTH_STEP ((int64_t)32 << 20)
@@ -49,9 +50,36 @@ void ow_exit_quickly(int status) {
   raise(SIGKILL);
 }
 
-static void end_after_report(void) { ow_exit_quickly(1); }
+static void end_after_report(void) { ow_exit_quickly(REPORTED); }
 
-__attribute__((weak)) void __sanitizer_set_death_callback(void (*callback)(void));
+/* Gcc has a library for each sanitizer, and each has its own copy of their common functions. */
+enum { SANITIZERS = 2 };
+
+static void find_in_sanitizer(int sanitizer, const char *name, void *pointer) {
+  void *library = sanitizer ? dlopen("libubsan.so.1", RTLD_LAZY | RTLD_NOLOAD) : RTLD_DEFAULT;
+  void *address = library || !sanitizer ? dlsym(library, name) : NULL;
+  memcpy(pointer, &address, sizeof address);
+}
+
+static int (*find_module[SANITIZERS])(void *pc, char *name, size_t size, void **offset);
+static void (*set_death_callback[SANITIZERS])(void (*callback)(void));
+
+static void find_sanitizers(void) {
+  for (int at = 0; at < SANITIZERS; at++) {
+    find_in_sanitizer(at, "__sanitizer_get_module_and_offset_for_pc", &find_module[at]);
+    find_in_sanitizer(at, "__sanitizer_set_death_callback", &set_death_callback[at]);
+  }
+}
+
+/* A sanitizer reads /proc/self/maps for its first report, which takes qemu half a second. Once the
+ * fork server has had it do that, no child need. */
+static void list_modules(void) {
+  char name[1];
+  void *offset;
+  for (int at = 0; at < SANITIZERS; at++) {
+    if (find_module[at]) find_module[at](__builtin_return_address(0), name, sizeof name, &offset);
+  }
+}
 
 static bool read_fully(int file, void *bytes, size_t size) {
   for (ssize_t count; size > 0; size -= count, bytes = (char *)bytes + count) {
@@ -154,7 +182,9 @@ static _Noreturn void serve(const int *files) {
   follow_parent();
   dup2(open("/dev/null", O_RDONLY), 0), dup2(files[LOG], 1), dup2(files[LOG], 2);
   setvbuf(stdout, NULL, _IONBF, 0);
-  if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(end_after_report);
+  for (int at = 0; at < SANITIZERS; at++) {
+    if (set_death_callback[at]) set_death_callback[at](end_after_report);
+  }
   volatile Progress *progress =
       mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED, files[PROGRESS], 0);
   if (progress == MAP_FAILED) perror("mmap"), _exit(1);
@@ -189,6 +219,7 @@ static void fork_on_request(int control) {
   Buffer ignored = {0};
   signal(SIGCHLD, SIG_DFL);
   for (int files[DESCRIPTORS]; receive_descriptors(control, files);) {
+    if (*meant_status == REPORTED) list_modules(); /* More reports are likely to follow. */
     *meant_status = -1;
     const pid_t child = fork();
     if (child < 0) return;
@@ -237,6 +268,7 @@ int main(int count, char **arguments) {
   backtrace(&frame, 1);           /* It loads the unwinder, which each child would otherwise do. */
   send_message(control, NULL, 0); /* Whatever goes wrong from here on is the library's doing. */
   load_driver(arguments[1]);
+  find_sanitizers();
   send_kernel_names(control);
   fork_on_request(control);
   ow_exit_quickly(0);

@@ -33,6 +33,8 @@ Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
 
 _STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size must be > 1")
+_NEEDS_DATA = re.compile(r"its data is not allocated|Cannot access data pointer")
+_READ_DATA: set[str] = set()  # The ops that have been seen to. An empty call may not.
 
 # What is shared by every batch, and a list in which one batch may keep its arguments.
 _Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
@@ -92,10 +94,23 @@ def _run_fake(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcome
     if not fake and not internals.has_fake_kernel(schema.op):
         fake = _no_fake
     function = fake or internals.find_op(schema.op)
+    if not fake and _reads_data(function, schema, calls[0]):
+        fake = function = _no_fake
     if inference == "symbolic" and not fake:
         return call_traced(function, schema, calls, symbolic=True)
     call = call_meta if inference == "meta" else call_fake
     return tuple(call(function, schema, args) for args in calls)
+
+
+def _reads_data(function: Function, schema: Schema, args: Args) -> bool:
+    """Whether a custom op has only a kernel for every device, which needs real tensors."""
+    if internals.is_built_in(schema.op) or internals.has_kernel(schema.op, "Meta"):
+        return False
+    if schema.op not in _READ_DATA and _NEEDS_DATA.search(
+        call_fake(function, schema, args).message
+    ):
+        _READ_DATA.add(schema.op)
+    return schema.op in _READ_DATA
 
 
 def _run_decomposition(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
