@@ -79,6 +79,15 @@ ARCHITECTURES = {
 }
 
 
+def without_sve(command: Sequence[str]) -> tuple[str, ...]:
+    """Qemu's command, for code that has no SVE. The C library would use it, and that is slow."""
+    return (
+        tuple(command)
+        if "QEMU_CPU" in os.environ
+        else (command[0], "-cpu", "max,sve=off", *command[1:])
+    )
+
+
 def machine_of(program: Sequence[str]) -> str:
     """The architecture that a compiler builds for."""
     triple = toolchain.run_compiler(program, ["-dumpmachine"], Path("/")).decode(errors="replace")

@@ -6,6 +6,8 @@
 #include "reply.h"
 #include "throw.h"
 
+void ow_trace_pause(void);
+
 OwThrown ow_thrown;
 static bool guards_malloc;
 
@@ -246,7 +248,7 @@ void ow_run_case(const char *op, const int64_t *program, const char *payload, in
     if (!took_all && ow_pool.is_misaligned) placements |= OW_ALIGNED_END;
     if (!ow_is_on_heap()) ow_unwatch_guards();
     if (!damage.slot) damage = ow_guard_inspect();
-    if (runs++ == 0) swap_replies();
+    if (runs++ == 0) swap_replies(), ow_trace_pause();
   }
   ow_die_if(damage);
   swap_replies();

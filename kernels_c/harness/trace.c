@@ -16,12 +16,15 @@ typedef struct {
 } Record;
 
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-#ifdef __arm__
-#define THUMB_BIT 1 /* Set in a return address, to say which instruction set it is in. */
+#if defined(__aarch64__)
+/* The builtin would also strip a signature, which under qemu costs more than all the rest. */
+#define RETURN_ADDRESS (((const uintptr_t *)__builtin_frame_address(0))[1] & 0xFFFFFFFFFFFF)
+#elif defined(__arm__)
+#define RETURN_ADDRESS ((uintptr_t)__builtin_return_address(0) & ~1) /* That bit means Thumb. */
 #else
-#define THUMB_BIT 0
+#define RETURN_ADDRESS ((uintptr_t)__builtin_return_address(0))
 #endif
-#define SITE ((uint64_t)((const char *)__builtin_return_address(0) - __ehdr_start) & ~THUMB_BIT)
+#define SITE ((uint64_t)(RETURN_ADDRESS - (uintptr_t)__ehdr_start))
 
 Record ow_trace_records[MOST_RECORDS];
 int64_t ow_trace_count;
@@ -38,6 +41,9 @@ void ow_trace_begin(int64_t wanted) {
   epoch = wanted, keys = 0;
   memset(seen, 0, sizeof seen);
 }
+
+/* The case's later runs take the same branches as its first. */
+void ow_trace_pause(void) { is_on = false; }
 
 static inline size_t slot_of(uint64_t key) { return key * 0x9E3779B97F4A7C15 >> (64 - SLOT_BITS); }
 

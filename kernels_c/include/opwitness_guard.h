@@ -17,8 +17,14 @@
 #include <unistd.h>
 
 /* A guard is wide, so that a bad index times a row's length lands in it. It takes no memory,
- * but a 32-bit process has few addresses. */
-#define OW_GUARD_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 26 : 21))
+ * but a 32-bit process has few addresses, and an emulator keeps a record of each page. */
+#if defined(__arm__)
+#define OW_GUARD_BYTES ((size_t)1 << 18)
+#elif defined(__aarch64__)
+#define OW_GUARD_BYTES ((size_t)1 << 22)
+#else
+#define OW_GUARD_BYTES ((size_t)1 << 26)
+#endif
 #define OW_LEAST_SLOT_BYTES ((size_t)1 << 16)
 #define OW_CANARY_BYTES 64
 #define OW_CANARY 0xC5
@@ -68,7 +74,9 @@ static inline void ow_slot_map(OwSlot *slot, size_t size) {
   const int file = (int)syscall(SYS_memfd_create, "opwitness", 0);
   const int reserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, shared = MAP_SHARED | MAP_FIXED;
   char *region = (char *)mmap(NULL, ow_slot_extent(capacity), PROT_NONE, reserved, -1, 0);
-  if (file < 0 || region == MAP_FAILED || ftruncate(file, (off_t)capacity) != 0) abort();
+  if (file < 0 || region == MAP_FAILED || ftruncate(file, (off_t)capacity) != 0) {
+    perror("no room for guard pages"), abort();
+  }
   slot->capacity = capacity;
   slot->writable = region + OW_GUARD_BYTES;
   slot->sealed = slot->writable + capacity + 2 * OW_GUARD_BYTES;

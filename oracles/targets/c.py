@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c import build, protocol
+from opwitness.kernels_c.architectures import without_sve
 from opwitness.kernels_c.compiling import Object
 from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.needed_sources import needed_sources
@@ -28,6 +29,7 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.targets.checkers import READ, UNDEFINED, choose_checkers
 from opwitness.oracles.targets.native_worker import Worker
 
+_EMULATED_SIZE_ODDS = (1, 1, 0.3)  # One long case may take an emulator seconds.
 _MOST_IN_ONE_STEP = 3  # More sources than this are worth compiling in parallel.
 
 
@@ -67,12 +69,14 @@ class CExecutor(Executor):
         library = self.library = build.build(source, options, sanitized=sanitized)
         self.place, self.options = source.resolve(), options
         binaries = [library.path, *library.binaries]
+        own_code = [*(each.path for each in library.objects), *library.linked, *library.binaries]
+        self._has_sve = options.arch == "aarch64" and may_use_sve(own_code)
         emulated = (*library.runner, str(library.worker)) if library.worker else ()
+        if options.arch == "aarch64" and not (self._has_sve or options.runner):
+            emulated = without_sve(emulated)
         self._worker = Worker(
             library.path, library.runtimes, binaries, files=library.files, emulated=emulated
         )
-        own_code = [*(each.path for each in library.objects), *library.linked, *library.binaries]
-        self._has_sve = options.arch == "aarch64" and may_use_sve(own_code)
         self.sandboxes = [self._worker.sandbox]
         entries = [line.partition("\t") for line in self._worker.kernel_names]
         self._names = {overload_name(name): name for name, _, _ in entries}
@@ -112,7 +116,8 @@ class CExecutor(Executor):
 
     @property
     def space(self) -> SearchSpace:
-        return replace(super().space, vector_bits=VECTOR_BITS if self._has_sve else ())
+        space = replace(super().space, vector_bits=VECTOR_BITS if self._has_sve else ())
+        return replace(space, size_odds=_EMULATED_SIZE_ODDS) if self.options.arch else space
 
     def _probe(self, probe: Schema, case: Case, placements: Placement) -> Outcome:
         [[(outcome,)]] = self._run(probe, [Request([case], (), 60, fill=0)], placements)

@@ -1,5 +1,6 @@
 """A sandbox whose memory is checked, by ASan, by guard pages or by both."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -37,7 +38,8 @@ class CheckedSandbox:
     """Runs each item once in each placement, and turns the checkers' reports into outcomes.
 
     The child's function is given `(shared, placements)` in place of a batch's `shared`. It runs
-    the placement on the heap last, unless it `starts_on_heap`.
+    the placement on the heap last, unless it `starts_on_heap`. In a search, only `most_guarded`
+    of a batch's items run with guard pages.
     """
 
     def __init__(
@@ -47,20 +49,41 @@ class CheckedSandbox:
         changed_an_input: Callable[[Any], bool] = lambda _: False,
         *,
         starts_on_heap: bool = False,
+        most_guarded: int | None = None,
     ) -> None:
         self.sandbox, self._symbolizer = sandbox, symbolizer
         self._changed_an_input, self._starts_on_heap = changed_an_input, starts_on_heap
+        self._most_guarded = most_guarded
         self._needless_crashes: Counter[str] = Counter()
         self._batches = 0
 
     def run(self, batches: Sequence[Batch], placements: Placement, op: str = "") -> list[list[Any]]:
         """As `Sandbox.run`. Needless crashes are counted for each `op`."""
-        placed = [_placed(each, self._first_try(op, each, placements)) for each in batches]
+        parts = [self._parts_of(each, placements) for each in batches]
+        results = iter(self._run(list(itertools.chain(*parts)), op, placements))
+        return [[answer for _ in own for answer in next(results)] for own in parts]
+
+    def _parts_of(self, batch: Batch, placements: Placement) -> list[tuple[Batch, Placement]]:
+        """Most overruns follow from a structure, so a search may guard only its first payloads.
+
+        The others then run on the heap alone.
+        """
+        most = self._most_guarded if batch.epoch and Placement.ON_HEAP in placements else None
+        if most is None or len(batch.items) <= most or placements == Placement.ON_HEAP:
+            return [(batch, placements)]
+        first, rest = (batch._replace(items=e) for e in (batch.items[:most], batch.items[most:]))
+        guarded = placements if self._starts_on_heap else placements & ~Placement.ON_HEAP
+        return [(first, guarded), (rest, Placement.ON_HEAP)]
+
+    def _run(
+        self, parts: Sequence[tuple[Batch, Placement]], op: str, every: Placement
+    ) -> list[list[Any]]:
+        placed = [_placed(batch, self._first_try(op, batch, where)) for batch, where in parts]
         results = self.sandbox.run(placed)
-        for at, batch in enumerate(batches):
+        for at, (batch, placements) in enumerate(parts):
             if placements & _TENTATIVE:
                 results[at] = self._without_needless_crash(op, batch, placements, results[at])
-            if Placement.ON_HEAP | Placement.GUARDED in placements and not self._starts_on_heap:
+            if Placement.ON_HEAP | Placement.GUARDED in every and not self._starts_on_heap:
                 results[at] = self._as_asan_reports(batch, results[at])
         return [
             [self._explain(each) if isinstance(each, Outcome) else each for each in answers]
@@ -68,7 +91,8 @@ class CheckedSandbox:
         ]
 
     def _first_try(self, op: str, batch: Batch, placements: Placement) -> Placement:
-        if not batch.epoch or self._needless_crashes[op] < _MOST_NEEDLESS_CRASHES:
+        is_costly = placements & _TENTATIVE and self._needless_crashes[op] >= _MOST_NEEDLESS_CRASHES
+        if not (batch.epoch and is_costly):
             return placements
         self._batches += 1
         return _cautious(placements) if self._batches % _BATCHES_PER_TRY else placements

@@ -75,16 +75,14 @@ def _gaps_of(spec: Spec, room: int) -> bytes:
 class _CheckedCalls:
     """Runs a case in each placement. The first run gives the outcomes, and the trace."""
 
-    def __init__(self, binaries: Binaries, function: CallsWithMemory, most_guarded: int) -> None:
+    def __init__(self, binaries: Binaries, function: CallsWithMemory) -> None:
         harness = self._harness = harness_of(binaries)
         library = self._library = harness.library
         memory = Memory(self._upload, tensors.from_torch, library.ow_fill_tensors)
-        self._function, self._most_guarded = partial(function, memory=memory), most_guarded
+        self._function = partial(function, memory=memory)
         self._sites = Symbolizer(binaries.extension, (), binaries.files)
         self._trace_count = ctypes.c_int64.in_dll(library, "ow_trace_count")
         self._trace = ctypes.addressof(ctypes.c_char.in_dll(library, "ow_trace_records"))
-        self._batch: object = None
-        self._items = 0  # Of that batch, so far.
         self._placement = int(Placement.ON_HEAP)
 
     def _upload(self, tensor: Tensor) -> Input:
@@ -100,7 +98,6 @@ class _CheckedCalls:
 
     def __call__(self, batch: tuple[tuple[object, int], int], calls: Sequence[Args]) -> Outcomes:
         (shared, epoch), placements = batch
-        self._items, self._batch = self._items + 1 if batch is self._batch else 1, batch
         first, *others = _runs(placements)
         self._place(first)
         self._harness.failed_check.file = None
@@ -111,11 +108,10 @@ class _CheckedCalls:
             outcomes = (replace(outcomes[0], trace=trace), *outcomes[1:])
         if not outcomes[-1].ok:
             return (*outcomes[:-1], self._with_site(outcomes[-1]))
-        if others and not (epoch and self._items > self._most_guarded):
-            self._library.ow_trace_begin(0)
-            for placement in others:
-                self._place(placement)
-                self._function(shared, calls)
+        for placement in others:
+            self._library.ow_trace_pause()
+            self._place(placement)
+            self._function(shared, calls)
         return outcomes
 
     def _with_site(self, outcome: Outcome) -> Outcome:
@@ -140,9 +136,8 @@ def _runs(placements: int) -> list[int]:
     ]
 
 
-def load_checked(binaries: Binaries, function: CallsWithMemory, most_guarded: int) -> Loaded:
-    """In a search, only `most_guarded` of a structure's payloads are run with guard pages too."""
-    return Loaded(_CheckedCalls(binaries, function, most_guarded))
+def load_checked(binaries: Binaries, function: CallsWithMemory) -> Loaded:
+    return Loaded(_CheckedCalls(binaries, function))
 
 
 def run_probe(

@@ -81,9 +81,8 @@ _entered: Entered | None = None
 class HostedSandbox:
     """A sandbox under ASan, with the interface of an ordinary one."""
 
-    def __init__(self, sandbox: Sandbox, symbolizer: Symbolizer, placements: Placement) -> None:
-        self._checked = CheckedSandbox(sandbox, symbolizer, starts_on_heap=True)
-        self.placements = placements
+    def __init__(self, checked: CheckedSandbox, placements: Placement) -> None:
+        self._checked, self.placements = checked, placements
 
     def stop(self) -> None:
         self._checked.sandbox.stop()

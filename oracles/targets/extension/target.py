@@ -41,6 +41,7 @@ from opwitness.oracles.pytorch.result_reuse import call_checking_reuse
 from opwitness.oracles.pytorch.tensors import Memory
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets import declared
+from opwitness.oracles.targets.checked_sandbox import CheckedSandbox
 from opwitness.oracles.targets.checkers import choose_checkers
 from opwitness.oracles.targets.extension.checked_calls import load_checked, run_probe
 from opwitness.oracles.targets.extension.contents import Binaries
@@ -127,9 +128,13 @@ class ExtensionHost(Host):
     ) -> HostedSandbox:
         binaries, is_unchecked = self._extension.binaries, self.library.has_unchecked_code
         guarded = _GUARDED_PAYLOADS_OF_UNCHECKED_CODE if is_unchecked else _GUARDED_PAYLOADS
-        load = partial(load_checked, binaries, function, guarded)
+        load = partial(load_checked, binaries, function)
         server = fork_server_for(binaries, load, imports, is_reference=is_reference)
-        return HostedSandbox(Sandbox(server, leaks_as=leaks_as), self._symbolizer, placements)
+        sandbox = Sandbox(server, leaks_as=leaks_as)
+        checked = CheckedSandbox(
+            sandbox, self._symbolizer, starts_on_heap=True, most_guarded=guarded
+        )
+        return HostedSandbox(checked, placements)
 
     def line_coverage(self, blocks: Collection[int], *, is_whole: bool) -> dict[str, FileCoverage]:
         library = self.library
