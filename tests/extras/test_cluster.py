@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import ssl
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import COMMAND, EMBEDDING, processes_in, python_target, read_run, wait_for
+from support import COMMAND, EMBEDDING, EXAMPLES, processes_in, python_target, read_run, wait_for
 
 pytestmark = pytest.mark.extras
 
@@ -215,3 +216,25 @@ def test_workers_get_a_c_targets_headers_and_libraries(cli, secured):
     result = secured("c:src", hide)
     assert result.returncode == 1 and Path("gone").exists(), result.stderr
     assert {each["kind"] for each in read_run("run")["findings"]} == {"value"}
+
+
+def test_an_extension_is_built_on_the_workers_with_its_database(cli, cluster):
+    shutil.copytree(EXAMPLES / "extension", "project")
+    source = Path("project/ops.cpp")
+    source.write_text("#ifndef FROM_DATABASE\n#error no flags\n#endif\n" + source.read_text())
+    entry = {"directory": ".", "file": "ops.cpp", "command": "c++ -DFROM_DATABASE -c ops.cpp"}
+    Path("project/compile_commands.json").write_text(json.dumps([entry]))
+    flags = [
+        "--target",
+        "extension:ops.cpp",
+        "--import",
+        "fakes.py",
+        "--cases",
+        "100",
+        "--seed",
+        "1",
+    ]
+    command = [*COMMAND, "fuzz", *flags, "--scheduler", cluster[0], "--out", "run"]
+    result = subprocess.run(command, cwd="project", capture_output=True, text=True)
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert [each["site"] for each in read_run("project/run")["findings"]] == ["ops.cpp:24"]

@@ -25,6 +25,7 @@ SCHEMA = Schema(
         Parameter("eps", "float", required=False, default=1e-5),
         Parameter("mode", "str", required=False, default="none"),
         Parameter("keep", "bool", required=False, default=False),
+        Parameter("memory_format", "MemoryFormat", optional=True, required=False),
     ),
     returns=2,
 )
@@ -153,6 +154,17 @@ def test_a_limit_admits_what_it_says(text, admitted, declined):
     supported = parse_supported(text, SCHEMA.op)
     supported.check_names(SCHEMA)
     assert supported.admits(admitted) and not supported.admits(declined)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_admitted"),
+    [("contiguous", False), ("contiguous channels-last", True), ("near", True), ("", True)],
+)
+def test_only_a_kernel_that_can_give_a_channels_last_result_is_asked_for_one(text, is_admitted):
+    supported = parse_supported(text, SCHEMA.op)
+    assert supported.admits(call(ones(1, 2, 2, 1), memory_format="contiguous_format"))
+    asked = call(ones(1, 2, 2, 1), memory_format="channels_last")
+    assert supported.admits(asked) == is_admitted
 
 
 @pytest.mark.parametrize(

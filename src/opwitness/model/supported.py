@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from opwitness.errors import FieldError, suggestion
+from opwitness.model import argument_roles
 from opwitness.model.argument_limits import (
     CHANNELS_LAST,
+    CONTIGUOUS,
     GIVEN,
     LAYOUTS,
     NONE,
@@ -20,7 +22,7 @@ from opwitness.model.argument_limits import (
     parse_limit,
     unmet,
 )
-from opwitness.model.case import Case, planning_args, tensors_in
+from opwitness.model.case import Args, Case, planning_args, tensors_in
 from opwitness.model.dtypes import DTYPES, parse_dtype
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, channels_last_spec
@@ -56,6 +58,8 @@ class SupportedInputs(msgspec.Struct, frozen=True):
     def admits(self, case: Case) -> bool:
         if (self.is_static and case.is_dynamic) or self.is_past_limits(case):
             return False
+        if self.layouts == (CONTIGUOUS,) and any(map(_asks_for_channels_last, case.calls)):
+            return False  # Its outputs are allocated contiguous, so it could not comply.
         own, given = self.own_layouts, (each for args in case.calls for each in tensors_in(args))
         specs = (tensor.spec for label, tensor in given if label.partition("[")[0] not in own)
         laid_out = (self.admits_layout(spec) or self._passes_for_last(spec, case) for spec in specs)
@@ -96,6 +100,10 @@ class SupportedInputs(msgspec.Struct, frozen=True):
                 raise FieldError(_field(schema.op), f"the op has no argument {name!r}{hint}")
         for limit in self.limits:
             check_limit(limit, schema, _field(schema.op))
+
+
+def _asks_for_channels_last(args: Args) -> bool:
+    return (argument_roles.memory_format(args) or "").startswith("channels_last")
 
 
 def _dtypes_in(case: Case) -> Iterator[tuple[str, str]]:
