@@ -257,10 +257,22 @@ static void send_kernel_names(int control) {
   send_message(control, names.bytes, names.size);
 }
 
+/* On 32-bit Arm, ASan takes the last gigabyte for Linux's own, and reports any access to it. Qemu
+ * hands it out once it has been through the other addresses, unless it is taken. */
+static void reserve_unshadowed_addresses(void) {
+#if defined(__arm__)
+  void *const start = (void *)0xC0000000u;
+  const size_t size = 0xFFFF0000u - 0xC0000000u; /* Up to the page of kernel helpers. */
+  void *taken = mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (taken != start && taken != MAP_FAILED) munmap(taken, size);
+#endif
+}
+
 int main(int count, char **arguments) {
   if (count != 3) return fprintf(stderr, "usage: worker LIBRARY DESCRIPTOR\n"), 2;
   const int control = atoi(arguments[2]);
   follow_parent();
+  reserve_unshadowed_addresses();
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   meant_status = mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (meant_status == MAP_FAILED) return perror("mmap"), 1;

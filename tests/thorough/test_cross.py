@@ -63,6 +63,20 @@ def test_an_overrun_that_needs_wide_vectors(cli):
     assert cli("replay", Path("run", finding["case"])).code == 1
 
 
+def test_a_32_bit_worker_outlasts_its_addresses(cli):
+    maps_4_gigabytes = """
+    for (volatile int at = 0, some = 100; at < 256; at++) {
+      char *block = mmap(NULL, 1 << 24, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      memset(block, 1, some);
+      if (at % 8) munmap(block, 1 << 24);
+    }"""
+    includes = "#define _DEFAULT_SOURCE\n#include <string.h>\n#include <sys/mman.h>\n"
+    once = f"static int is_done; if (!is_done++) {maps_4_gigabytes}"
+    configure(includes + ADAPTER + NEGATE.replace("/* more */", once))
+    result = cli("replay", negation(2), "--arch", "arm")
+    assert result.code == 0, result.out + result.err
+
+
 def test_a_record_holds_for_the_architecture_that_showed_it(cli):
     assumes = "out[0] = sizeof(size_t) == 8 ? out[0] : 7;"
     configure(ADAPTER + NEGATE.replace("/* more */", assumes))
