@@ -43,7 +43,8 @@ def test_sources_stay_sanitized_beside_a_plain_library(cli):
 def test_plain_code_gets_guard_pages_however_it_is_linked(cli, file, options):
     compile_c(OVER_READ, file)
     configure(ADAPTER, **options)
-    assert only_finding(cli, negation(5))["detail"] == "went past the end of tensor 1"
+    detail = only_finding(cli, negation(5))["detail"]
+    assert detail.startswith("went past the end of input 0 at ") and detail.endswith("neg.c:5")
 
 
 def test_a_plain_dependency_of_an_instrumented_library_gets_guard_pages(cli):
