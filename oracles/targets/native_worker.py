@@ -83,9 +83,7 @@ class Worker:
         self._is_emulated = bool(emulated)
         self._symbolizer = stacks.Symbolizer(library, binaries, files or SourceFiles())
         self.sandbox = Sandbox(server)
-        self._checked = CheckedSandbox(
-            self.sandbox, self._symbolizer, _changed_an_input, most_guarded=1 if emulated else None
-        )
+        self._checked = CheckedSandbox(self.sandbox, self._symbolizer, _changed_an_input)
         server.start()
         self.kernel_names = server.kernel_names
 
