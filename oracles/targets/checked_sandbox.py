@@ -72,8 +72,7 @@ class CheckedSandbox:
         if most is None or len(batch.items) <= most or placements == Placement.ON_HEAP:
             return [(batch, placements)]
         first, rest = (batch._replace(items=e) for e in (batch.items[:most], batch.items[most:]))
-        guarded = placements if self._starts_on_heap else placements & ~Placement.ON_HEAP
-        return [(first, guarded), (rest, Placement.ON_HEAP)]
+        return [(first, placements), (rest, Placement.ON_HEAP)]
 
     def _run(
         self, parts: Sequence[tuple[Batch, Placement]], op: str, every: Placement
