@@ -60,7 +60,10 @@ static void on_fault_under_asan(int, siginfo_t* info, void*) {
   sigaction(SIGSEGV, &asans_handler, nullptr);
 }
 
-static void start_containing(bool has_asan) {
+extern "C" __attribute__((weak)) void __asan_init();  // Null in a process without ASan.
+
+static void start_containing() {
+  const bool has_asan = __asan_init != nullptr;
   register_pal(
       PalImpl::create(nullptr, on_abort, nullptr, nullptr, on_log, nullptr, nullptr, __FILE__));
   runtime_init();

@@ -264,7 +264,7 @@ OpFunction find_kernel(const char* name) {
 
 extern "C" void ow_run_case(const char* name, const int64_t* program, const char* payload,
                             int fill, int placements) {
-  [[maybe_unused]] static const bool started = (start_containing(getenv("ASAN_OPTIONS")), true);
+  [[maybe_unused]] static const bool started = (start_containing(), true);
 #ifdef OW_HAS_THREADPOOL
   const executorch::extension::threadpool::NoThreadPoolGuard on_one_thread;
 #endif
