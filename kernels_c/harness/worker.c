@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "buffer.h"
+#include "opwitness_guard.h"
 
 enum { CHANNEL, PROGRESS, RESULTS, LOG, DESCRIPTORS };
 enum { ON_TIME, OVERDUE, REPEATING };
@@ -31,14 +32,17 @@ typedef struct {
   int64_t batch, item, state;
 } Progress;
 
-static struct {
+typedef struct {
   void (*run_case)(const char *op, const int64_t *program, const char *payload, int fill, int where);
   const char *(*op_name)(int position);
   void (*trace_begin)(int64_t epoch);
   const Buffer *reply_words, *reply_bytes;
   const char *trace_records;
   const int64_t *trace_count;
-} driver;
+} Driver;
+
+/* The library, and its copy from untraced.py. They are the same if it has none. */
+static Driver traced, untraced;
 
 /* Shared with the fork server: the exit status of a child that has killed itself, or else -1. */
 static volatile int *meant_status;
@@ -122,13 +126,27 @@ static const void *next_field(const int64_t **word) {
   return field;
 }
 
-static void append_answer(Buffer *answers) {
-  const int64_t sizes[] = {driver.reply_words->size, driver.reply_bytes->size,
-                           *driver.trace_count * TRACE_RECORD_BYTES};
+static void append_answer(Buffer *answers, const Driver *driver) {
+  const int64_t sizes[] = {driver->reply_words->size, driver->reply_bytes->size,
+                           *driver->trace_count * TRACE_RECORD_BYTES};
   append(answers, sizes, sizeof sizes);
-  append(answers, driver.reply_words->bytes, sizes[0]);
-  append(answers, driver.reply_bytes->bytes, sizes[1]);
-  append(answers, driver.trace_records, sizes[2]);
+  append(answers, driver->reply_words->bytes, sizes[0]);
+  append(answers, driver->reply_bytes->bytes, sizes[1]);
+  append(answers, driver->trace_records, sizes[2]);
+}
+
+/* Tracing is slow, so a search traces only the run on the heap. Returns the driver that replied. */
+static const Driver *run_case(const char *op, const int64_t *program, const char *payload, int fill,
+                              int placements, int64_t epoch) {
+  const Driver *driver = epoch ? &traced : &untraced;
+  const bool has_both = placements & OW_ON_HEAP && placements & OW_GUARDED_START;
+  if (driver->run_case != untraced.run_case && has_both) {
+    untraced.run_case(op, program, payload, fill, placements & ~OW_ON_HEAP);
+    placements = OW_ON_HEAP;
+  }
+  driver->trace_begin(epoch);
+  driver->run_case(op, program, payload, fill, placements);
+  return driver;
 }
 
 /* Runs the batch at `*word`, and appends the answer for each of its cases. */
@@ -141,13 +159,12 @@ static void run_batch(const int64_t **word, volatile Progress *progress, Buffer 
   for (int64_t item = 0; item < settings[3]; item++) {
     const char *payload = next_field(word);
     progress->item = item;
-    driver.trace_begin(epoch);
-    driver.run_case(op, program, payload, (int)fill, (int)placements);
+    const Driver *driver = run_case(op, program, payload, (int)fill, (int)placements, epoch);
     if (getpid() != me) _exit(0); /* A kernel forked, and this is its child. */
-    append_answer(answers);
+    append_answer(answers, driver);
     if (progress->state == OVERDUE) {
       progress->state = REPEATING;
-      driver.run_case(op, program, payload, (int)fill, (int)placements);
+      run_case(op, program, payload, (int)fill, (int)placements, epoch);
       progress->state = ON_TIME;
     }
   }
@@ -239,7 +256,8 @@ static void find(void *library, const char *name, void *pointer) {
   memcpy(pointer, &address, sizeof address);
 }
 
-static void load_driver(const char *path) {
+static Driver load_driver(const char *path) {
+  Driver driver;
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   find(library, "ow_run_case", &driver.run_case);
   find(library, "ow_op_name", &driver.op_name);
@@ -248,12 +266,13 @@ static void load_driver(const char *path) {
   find(library, "ow_reply_bytes", &driver.reply_bytes);
   find(library, "ow_trace_records", &driver.trace_records);
   find(library, "ow_trace_count", &driver.trace_count);
+  return driver;
 }
 
 static void send_kernel_names(int control) {
   Buffer names = {0};
   const char *name;
-  for (int at = 0; (name = driver.op_name(at)); at++) append(&names, name, strlen(name) + 1);
+  for (int at = 0; (name = traced.op_name(at)); at++) append(&names, name, strlen(name) + 1);
   send_message(control, names.bytes, names.size);
 }
 
@@ -269,8 +288,8 @@ static void reserve_unshadowed_addresses(void) {
 }
 
 int main(int count, char **arguments) {
-  if (count != 3) return fprintf(stderr, "usage: worker LIBRARY DESCRIPTOR\n"), 2;
-  const int control = atoi(arguments[2]);
+  if (count != 4) return fprintf(stderr, "usage: worker UNTRACED LIBRARY DESCRIPTOR\n"), 2;
+  const int control = atoi(arguments[3]);
   follow_parent();
   reserve_unshadowed_addresses();
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
@@ -279,7 +298,8 @@ int main(int count, char **arguments) {
   void *frame;
   backtrace(&frame, 1);           /* It loads the unwinder, which each child would otherwise do. */
   send_message(control, NULL, 0); /* Whatever goes wrong from here on is the library's doing. */
-  load_driver(arguments[1]);
+  untraced = load_driver(arguments[1]);
+  traced = load_driver(arguments[2]);
   find_sanitizers();
   send_kernel_names(control);
   fork_on_request(control);

@@ -92,9 +92,7 @@ static inline void *ow_allocate_data(size_t size, int fill, const char *role) {
 /* Sets the width of SVE's vectors, where there are any. 0 stands for the least. */
 static inline void ow_use_vector_bits(int bits) {
 #ifdef __aarch64__
-  static int current = -1;
-  if (bits != current) prctl(PR_SVE_SET_VL, bits ? bits / 8 : 16);
-  current = bits;
+  prctl(PR_SVE_SET_VL, bits ? bits / 8 : 16);
 #else
   (void)bits;
 #endif

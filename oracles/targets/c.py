@@ -14,6 +14,7 @@ from opwitness.kernels_c.line_coverage import line_coverage
 from opwitness.kernels_c.needed_sources import needed_sources
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.kernels_c.protocol import Placement
+from opwitness.kernels_c.untraced import untraced_copy
 from opwitness.kernels_c.vector_code import may_use_sve
 from opwitness.model.case import Case, has_alias
 from opwitness.model.limits import VECTOR_BITS
@@ -71,7 +72,13 @@ class CExecutor(Executor):
         binaries = [library.path, *library.binaries]
         own_code = [*(each.path for each in library.objects), *library.linked, *library.binaries]
         self._has_sve = options.arch == "aarch64" and may_use_sve(own_code)
-        emulated = (*library.runner, str(library.worker)) if library.worker else ()
+        emulated: tuple[str, ...] = ()
+        if library.worker:
+            # Two copies of the kernels would both register with a shared library.
+            is_whole = library.sources and not library.binaries
+            untraced = untraced_copy(library.path, options.arch) if is_whole else library.path
+            binaries.append(untraced)
+            emulated = (*library.runner, str(library.worker), str(untraced))
         if options.arch == "aarch64" and not (self._has_sve or options.runner):
             emulated = without_sve(emulated)
         self._worker = Worker(

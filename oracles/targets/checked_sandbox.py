@@ -38,8 +38,8 @@ class CheckedSandbox:
     """Runs each item once in each placement, and turns the checkers' reports into outcomes.
 
     The child's function is given `(shared, placements)` in place of a batch's `shared`. It runs
-    the placement on the heap last, unless it `starts_on_heap`. In a search, only `most_guarded`
-    of a batch's items run with guard pages.
+    the placement on the heap last, unless it `starts_on_heap`. Unless it `guards_every_payload`,
+    a search runs only the first of a batch's items with guard pages.
     """
 
     def __init__(
@@ -49,11 +49,11 @@ class CheckedSandbox:
         changed_an_input: Callable[[Any], bool] = lambda _: False,
         *,
         starts_on_heap: bool = False,
-        most_guarded: int | None = None,
+        guards_every_payload: bool = True,
     ) -> None:
         self.sandbox, self._symbolizer = sandbox, symbolizer
         self._changed_an_input, self._starts_on_heap = changed_an_input, starts_on_heap
-        self._most_guarded = most_guarded
+        self._guards_every_payload = guards_every_payload
         self._needless_crashes: Counter[str] = Counter()
         self._batches = 0
 
@@ -64,14 +64,14 @@ class CheckedSandbox:
         return [[answer for _ in own for answer in next(results)] for own in parts]
 
     def _parts_of(self, batch: Batch, placements: Placement) -> list[tuple[Batch, Placement]]:
-        """Most overruns follow from a structure, so a search may guard only its first payloads.
+        """Most overruns follow from a structure, so a search may guard only its first payload.
 
         The others then run on the heap alone.
         """
-        most = self._most_guarded if batch.epoch and Placement.ON_HEAP in placements else None
-        if most is None or len(batch.items) <= most or placements == Placement.ON_HEAP:
+        has_both = Placement.ON_HEAP in placements and placements != Placement.ON_HEAP
+        if self._guards_every_payload or not (has_both and batch.epoch and batch.items[1:]):
             return [(batch, placements)]
-        first, rest = (batch._replace(items=e) for e in (batch.items[:most], batch.items[most:]))
+        first, rest = (batch._replace(items=each) for each in (batch.items[:1], batch.items[1:]))
         return [(first, placements), (rest, Placement.ON_HEAP)]
 
     def _run(
@@ -109,8 +109,9 @@ class CheckedSandbox:
         if report and report.is_of_values and self._starts_on_heap:
             return answers  # The run on the heap had the same values, and so was the one to die.
         alone = batch._replace(items=[batch.items[at]])
-        (flush,) = self._rerun(alone, placements & _TENTATIVE)
-        if _touched_guard(flush):  # What it read past an end led to the crash.
+        untried = ~Placement.ON_HEAP if self._starts_on_heap else _TENTATIVE
+        (flush,) = self._rerun(alone, placements & untried)
+        if _touched_guard(flush):  # What it read or wrote past an end led to the crash.
             return [*answers[:at], flush, *answers[at + 1 :]]
         if not _is_crash(flush) and Placement.GUARDED_MALLOC not in placements:
             return answers

@@ -1,6 +1,7 @@
 """C targets on Arm, with the real cross compilers and qemu, and vector code on the host."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,11 @@ from pathlib import Path
 import pytest
 
 from c_projects import ADAPTER, NEGATE, configure, negation, only_finding
+from opwitness.kernels_c.architectures import objdump_for
+from opwitness.kernels_c.build import build
+from opwitness.kernels_c.options import BuildOptions
+from opwitness.kernels_c.toolchain import output_of
+from opwitness.kernels_c.untraced import untraced_copy
 from opwitness.model.case import Case, Plan
 from support import EXAMPLES, case, read_run, save, tensor
 
@@ -61,6 +67,19 @@ def test_an_overrun_that_needs_wide_vectors(cli):
     assert run_repro(finding).returncode == 1
     # A run's witness is replayed for the run's architecture.
     assert cli("replay", Path("run", finding["case"])).code == 1
+
+
+@pytest.mark.parametrize(("arch", "flags"), [("aarch64", ()), ("arm", ()), ("arm", ("-marm",))])
+def test_the_untraced_copy_lacks_only_the_calls_that_trace(arch, flags):
+    Path("k.c").write_text(ADAPTER + NEGATE)
+    library = build(Path("k.c"), BuildOptions(arch=arch, flags=flags)).path
+    before, after = (
+        output_of(objdump_for(each), "-d", each).splitlines()[3:]
+        for each in (library, untraced_copy(library, arch))
+    )
+    changed = [(old, new) for old, new in zip(before, after, strict=True) if old != new]
+    assert changed and all("_cov_trace_" in old and "nop" in new for old, new in changed)
+    assert not any(re.search(r"\tblx?\t.*_cov_trace_", each) for each in after)
 
 
 def test_a_32_bit_worker_outlasts_its_addresses(cli):

@@ -66,6 +66,7 @@ def test_every_way_to_bind_a_kernel(tmp_path):
         ("reads_a_gap", "eager", "memory"): site_of("gap"),
         ("short_temporary", "eager", "memory"): site_of("temporary"),
         ("masked_load", "eager", "memory"): site_of("masked"),
+        ("unchecked_store", "eager", "memory"): site_of("unchecked"),
         ("overruns", "kernel", "memory"): site_of("bound"),
         ("forgets_the_last", "eager", "unwritten"): None,
         ("thrice", "eager", "value"): None,

@@ -51,10 +51,6 @@ from opwitness.oracles.targets.extension.process import start_process
 from opwitness.oracles.targets.extension.recipe import repro_recipe
 from opwitness.oracles.targets.target import Target
 
-# How many of a structure's payloads a search runs with guard pages too. Where ASan sees all of the
-# user's code, they check only what it hands to ATen.
-_GUARDED_PAYLOADS, _GUARDED_PAYLOADS_OF_UNCHECKED_CODE = 1, 8
-
 
 def build_extension(place: str, options: BuildOptions) -> Extension:
     path = Path(place).expanduser()
@@ -126,13 +122,14 @@ class ExtensionHost(Host):
         *,
         is_reference: bool = False,
     ) -> HostedSandbox:
-        binaries, is_unchecked = self._extension.binaries, self.library.has_unchecked_code
-        guarded = _GUARDED_PAYLOADS_OF_UNCHECKED_CODE if is_unchecked else _GUARDED_PAYLOADS
+        binaries = self._extension.binaries
         load = partial(load_checked, binaries, function)
         server = fork_server_for(binaries, load, imports, is_reference=is_reference)
         sandbox = Sandbox(server, leaks_as=leaks_as)
+        # Where ASan sees all of the user's code, guard pages check only what it hands to ATen.
+        guards_all = self.library.has_unchecked_code
         checked = CheckedSandbox(
-            sandbox, self._symbolizer, starts_on_heap=True, most_guarded=guarded
+            sandbox, self._symbolizer, starts_on_heap=True, guards_every_payload=guards_all
         )
         return HostedSandbox(checked, placements)
 

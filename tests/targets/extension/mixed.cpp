@@ -50,6 +50,17 @@ __attribute__((target("avx2"))) Tensor masked_load(const Tensor& input) {
   return twice(x);
 }
 
+// On the heap, this would damage ASan's own record of the block.
+__attribute__((no_sanitize_address, noinline)) void clear_before(volatile float* start) {
+  for (int at = 1; at <= 4; at++) start[-at] = 0;  // unchecked
+}
+
+Tensor unchecked_store(const Tensor& input) {
+  const Tensor y = twice(input);
+  if (y.numel() == 3) clear_before(y.data_ptr<float>());
+  return y;
+}
+
 Tensor forgets_the_last(const Tensor& input) {
   const Tensor x = floats(input), y = at::empty_like(x);
   for (int64_t at = 0; at + 1 < x.numel(); at++) y.data_ptr<float>()[at] = 1;
@@ -80,6 +91,7 @@ TORCH_LIBRARY(mixed, m) {
   m.def("reads_a_gap(Tensor x) -> Tensor");
   m.def("short_temporary(Tensor x) -> Tensor");
   m.def("masked_load(Tensor x) -> Tensor");
+  m.def("unchecked_store(Tensor x) -> Tensor");
   m.def("forgets_the_last(Tensor x) -> Tensor");
   m.def("wrong_meta(Tensor x) -> Tensor");
   m.def("for_any_device", twice);
@@ -91,6 +103,7 @@ TORCH_LIBRARY_IMPL(mixed, CPU, m) {
   m.impl("reads_a_gap", reads_a_gap);
   m.impl("short_temporary", short_temporary);
   m.impl("masked_load", masked_load);
+  m.impl("unchecked_store", unchecked_store);
   m.impl("forgets_the_last", forgets_the_last);
   m.impl("wrong_meta", twice);
 }
