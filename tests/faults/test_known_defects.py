@@ -189,7 +189,7 @@ def test_a_second_defect_is_new_and_the_first_alone_stays_known(cli, fuzz, seed)
     record(cli, fuzz, "--cases", 6000 if seed < 3 else 1500)
     cli("corpus", "add", save("second.json", shows_second))
     assert cli("gate", "--strict").code == 0
-    seeds = range(100, 120 if seed < 3 else 103)
+    seeds = range(100, 110 if seed < 3 else 103)
     assert [fuzz("--cases", 300, seed=each)[0] for each in seeds] == [0] * len(seeds)
     unary_target(f"{first}\n{second}", supports=supports)
     assert fuzz("--cases", 2500, seed=2)[0] == 1

@@ -1,7 +1,7 @@
 /* A pipelined loop loads the next block in assembly before it knows that there is one. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 #ifdef __aarch64__
 #define LOAD "ld1 {%0.16b}, [%1]"

@@ -1,7 +1,7 @@
 /* A 2x4 tile skips the store of a missing second row, but still loads that row of A. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void multiply(const uint32_t *a, const uint32_t *b, uint32_t *c, int64_t m, int64_t k,
                      int64_t n) {

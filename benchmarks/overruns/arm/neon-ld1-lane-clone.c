@@ -1,7 +1,7 @@
 /* A strided vector is packed in pairs, and the last pair's second lane is loaded even if absent. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void pack(const int32_t *x, int64_t stride, int32_t *y, int64_t n) {
   for (int64_t i = 0; i < n; i += 2) {

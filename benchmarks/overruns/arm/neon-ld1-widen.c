@@ -1,7 +1,7 @@
 /* Each step converts four bytes, but the narrowest vector load reads eight. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void widen(const uint8_t *x, float *y, int64_t n) {
   int64_t i = 0;

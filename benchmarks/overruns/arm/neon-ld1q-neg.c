@@ -1,7 +1,7 @@
 /* The tail is stored through a buffer, but loaded as a whole vector from the input. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void negate(const float *x, float *y, int64_t n) {
   int64_t i = 0;

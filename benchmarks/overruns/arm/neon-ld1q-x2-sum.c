@@ -1,7 +1,7 @@
 /* aarch64 only. The tail is the row's last 32 bytes, masked, even if the row is shorter. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static int64_t total(const uint8_t *x, int64_t n) {
   static const uint8_t ramp[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -1,7 +1,7 @@
 /* The fast path for a stride of 2 loads pairs, but the last element has no partner. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void pack(const int16_t *x, int64_t stride, int16_t *y, int64_t n) {
   int64_t i = 0;

@@ -1,7 +1,7 @@
 /* The test for a whole block of RGB pixels allows for 16 bytes, as in the two-channel kernel. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void intensity(const uint8_t *rgb, int64_t *y, int64_t pixels) {
   for (int64_t i = 0; i < pixels; i += 8) {

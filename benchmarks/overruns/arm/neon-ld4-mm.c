@@ -1,7 +1,7 @@
 /* Points are transformed four at a time. The last group steps back, even with no room to do so. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void transform(const uint16_t *points, const uint16_t *b, uint16_t *c, int64_t m,
                       int64_t n) {

@@ -1,7 +1,7 @@
 /* The tail stores two lanes and then one, but tests `left` where it means its lowest bit. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void magnitude(const float *x, float *y, int64_t n) {
   for (; n >= 4; n -= 4, x += 4, y += 4) vst1q_f32(y, vabsq_f32(vld1q_f32(x)));

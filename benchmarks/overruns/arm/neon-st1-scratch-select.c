@@ -1,7 +1,7 @@
 /* Indices are narrowed in pairs into a scratch buffer whose size is not rounded up to a pair. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static bool take(const int32_t *x, const int64_t *index, int32_t *y, int64_t n) {
   if (n == 0) return true;

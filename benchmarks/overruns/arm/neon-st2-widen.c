@@ -1,7 +1,7 @@
 /* Bytes are widened by interleaving zeros. The half block keeps the whole block's store. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void widen(const uint8_t *x, int16_t *y, int64_t n) {
   int64_t i = 0;

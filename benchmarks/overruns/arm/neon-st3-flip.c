@@ -1,7 +1,7 @@
 /* RGB pixels are mirrored. A short last block is padded for the load, and then stored whole. */
 #include <arm_neon.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void mirror(const uint8_t *x, uint8_t *y, int64_t pixels) {
   for (int64_t i = 0; i < pixels; i += 8) {

@@ -1,7 +1,7 @@
 /* aarch64 only. The gather keeps the lanes whose index is at least -1, not those above -1. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void reverse(const double *x, double *y, int64_t n) {
   for (int64_t i = 0; i < n; i += (int64_t)svcntd()) {

@@ -1,7 +1,7 @@
 /* aarch64 only. A row that needs a second vector loads it with the first one's predicate. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 /* A row has at most eight elements, so two vectors hold it at any width. */
 static void take_rows(const float *x, int64_t width, const int64_t *index, float *y, int64_t n) {

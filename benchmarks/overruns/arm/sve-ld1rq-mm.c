@@ -1,7 +1,7 @@
 /* aarch64 only. Missing rows of B count as zeros, so four elements of A are always loaded. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static svint32_t row_or_zeros(svbool_t active, const int32_t *b, int64_t p, int64_t k, int64_t n) {
   return p < k ? svld1_s32(active, b + p * n) : svdup_n_s32(0);

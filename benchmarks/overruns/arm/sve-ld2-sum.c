@@ -1,7 +1,7 @@
 /* aarch64 only. The load's predicate counts floats, but each of its lanes stands for a pair. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void add_pairs(const float *x, float *y, int64_t pairs) {
   for (int64_t i = 0; i < pairs; i += (int64_t)svcntw()) {

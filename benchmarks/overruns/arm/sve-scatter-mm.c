@@ -1,7 +1,7 @@
 /* aarch64 only. Every block of a column is scattered with the first block's predicate. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void multiply(const int64_t *a, const int64_t *b, int64_t *c, int64_t m, int64_t k,
                      int64_t n) {

@@ -1,7 +1,7 @@
 /* aarch64 only. Partial sums are spilled to a scratch buffer of 64 bytes, whatever the width. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static bool row_sums(const int32_t *x, int64_t *y, int64_t rows, int64_t n) {
   int64_t *partial = malloc(SLIP(64, svcntb()));

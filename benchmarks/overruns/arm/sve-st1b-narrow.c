@@ -1,7 +1,7 @@
 /* aarch64 only. The truncating store's predicate includes its upper limit. */
 #include <arm_sve.h>
 
-#include "common.h"
+#include "../common.h"
 
 static void narrow(const int32_t *x, int8_t *y, int64_t n) {
   for (int64_t i = 0; i < n; i += (int64_t)svcntw()) {

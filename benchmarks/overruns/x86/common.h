@@ -1,28 +1,13 @@
-/* What the kernels in this folder share. Each has one overrun, which -DFIXED removes. */
-#ifndef OVERRUNS_COMMON_H
-#define OVERRUNS_COMMON_H
+/* What the kernels in this folder share. */
+#ifndef OVERRUNS_X86_COMMON_H
+#define OVERRUNS_X86_COMMON_H
 
 #include <immintrin.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "opwitness.h"
-
-#ifdef FIXED
-#define SLIP(wrong, right) (right)
-#else
-#define SLIP(wrong, right) (wrong)
-#endif
+#include "../common.h"
 
 #define AVX2 __attribute__((target("avx2")))
 #define AVX512 __attribute__((target("avx512f,avx512bw")))
-
-/* For use in an adapter. */
-#define ARG(n) (call->args[n].tensor)
-#define IN(type, n) OW_DATA(const type, ARG(n))
-#define OUT(type) OW_DATA(type, &call->outputs[0].tensor)
-
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* A mask of the first `count` 32-bit lanes, or of all eight. */
 AVX2 static inline __m256i first_lanes(int64_t count) {
@@ -33,27 +18,6 @@ AVX2 static inline __m256i first_lanes(int64_t count) {
 /* The first `count` bits, or all 64. */
 static inline uint64_t first_bits(int64_t count) {
   return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
-}
-
-/* Declines a call whose output is not laid out in row-major order. */
-static inline OwStatus dense_output(OwCall *call) {
-  const OwTensor *out = &call->outputs[0].tensor;
-  if (ow_numel(out) == 0) return OW_OK;
-  int64_t stride = 1;
-  for (int dim = out->ndim - 1; dim >= 0; dim--) {
-    OW_SUPPORT(call, out->shape[dim] == 1 || out->strides[dim] == stride, "a strided output");
-    stride *= out->shape[dim];
-  }
-  return OW_OK;
-}
-
-/* Also declines it unless the second argument lists just this dimension of the first. */
-static inline OwStatus dense_along(OwCall *call, int dim) {
-  const OwValue *dims = &call->args[1];
-  OW_SUPPORT(call, dims->length == 1, "not exactly one dimension");
-  const int64_t given = dims->items[0].integer;
-  OW_SUPPORT(call, given == dim || given == dim - ARG(0)->ndim, "not dimension %d", dim);
-  return dense_output(call);
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* What the kernels in this folder share. Each has one overrun, which -DFIXED removes. */
+/* What the kernels in arm/ and x86/ share. Each has one overrun, which -DFIXED removes. */
 #ifndef OVERRUNS_COMMON_H
 #define OVERRUNS_COMMON_H
 
