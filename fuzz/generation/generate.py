@@ -109,7 +109,9 @@ def draw_single_calls(draw: Draw, op: Op, plan: Plan) -> list[Case]:
     # More payloads would mostly repeat a call that has no value to judge.
     is_empty = any(type(value) is Payloads and not value.spec.numel for value in given)
     calls = split_payloads(args, 1 if is_empty else payloads_for(draw, elements_in(args)))
-    return equally_legal(op, [Case(op.name, (call,), plan) for call in calls])
+    cases = [Case(op.name, (call,), plan) for call in calls]
+    # A limit may have changed an option after the values were drawn for it.
+    return equally_legal(op, cases, is_edited=bool(draw.supported.limits))
 
 
 def payloads_for(draw: Draw, elements: int) -> int:

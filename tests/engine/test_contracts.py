@@ -167,6 +167,17 @@ def test_draws_keep_an_adapters_limits_and_can_be_replayed(name, text):
     assert len(filled) >= 14
 
 
+@pytest.mark.parametrize("calls", ["static", ""])
+def test_payloads_stay_equally_legal_when_a_limit_changes_an_option(calls):
+    op = all_ops()["aten.index_select.default"]
+    text = f"legal dim=0 self.rank=2 {calls}"
+    space = SearchSpace(planned=True, supported_by_op={op.name: parse_supported(text, op.name)})
+    source = random.Random(0)
+    for _ in range(150):
+        cases = draw_batch(RandomDraw(source, 8), op, space)
+        assert len({frozenset(op.spec.all_broken(each)) for each in cases}) == 1
+
+
 @pytest.mark.parametrize(
     ("text", "has_far"),
     [

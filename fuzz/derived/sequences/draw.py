@@ -28,7 +28,7 @@ def draw_sequences(draw: Draw, op: Op, plan: Plan, *, symbolic: bool) -> list[Ca
         # The first call is only planned for, so the bound may be one that no call reaches.
         plan = Plan(bounds=tuple((label, t.shape) for label, t in tensors_in(calls.pop(0)[0])))
     cases = [tidy_bounds(Case(op.name, payload, plan)) for payload in zip(*calls, strict=False)]
-    return equally_legal(op, cases)
+    return equally_legal(op, cases, is_edited=bool(draw.supported.limits))
 
 
 class ResizingDraw(Draw):
