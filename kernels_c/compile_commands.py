@@ -90,6 +90,8 @@ class CompileCommands:
     def _words(self, source: Path) -> Iterator[str]:
         entry = self._entries[source]
         words = entry.arguments or self._split(entry.command)
+        if not words:
+            raise OpwitnessError(f"{self.path} has no `command` or `arguments` for {entry.file}")
         return self._expanded(words, Path(entry.directory), _DEEPEST_RESPONSE_FILE)
 
     def _expanded(self, words: Sequence[str], folder: Path, depth: int) -> Iterator[str]:

@@ -62,12 +62,13 @@ def test_only_flags_that_change_the_code_are_taken(tmp_path, monkeypatch):
         ("{}", "not a compilation database"),
         ("[]", "lists no source"),
         ('[{"file": "k.c"}]', "directory"),
+        ('[{"file": "k.c", "directory": "."}]', "no `command` or `arguments` for k.c"),
     ],
 )
 def test_a_bad_database(tmp_path, text, said):
     (tmp_path / "db.json").write_text(text)
     with pytest.raises(OpwitnessError, match=said):
-        CompileCommands(tmp_path / "db.json")
+        CompileCommands(tmp_path / "db.json").flags_of(tmp_path / "k.c")
 
 
 def test_the_database_is_found_and_serves_the_adapter_too(cli):
