@@ -21,6 +21,8 @@
 enum { CHANNEL, PROGRESS, RESULTS, LOG, DESCRIPTORS };
 enum { ON_TIME, OVERDUE, REPEATING };
 enum { TRACE_RECORD_BYTES = 32 };
+/* Of a structure's later payloads. Small ones show the branches on values, at far less cost. */
+enum { MOST_TRACED_BYTES = 256 };
 enum { REPORTED = 1 }; /* The exit status after a sanitizer's report. */
 
 /* As in system/growth.py: the first step of growth may be a table, and is no leak. */
@@ -153,12 +155,14 @@ static const Driver *run_case(const char *op, const int64_t *program, const char
 static void run_batch(const int64_t **word, volatile Progress *progress, Buffer *answers) {
   const char *op = next_field(word);
   const int64_t *program = next_field(word), *settings = *word;
-  const int64_t fill = settings[0], epoch = settings[1], placements = settings[2];
+  const int64_t fill = settings[0], placements = settings[2];
   const pid_t me = getpid();
   *word += 4;
   for (int64_t item = 0; item < settings[3]; item++) {
+    const bool is_traced = item == 0 || **word <= MOST_TRACED_BYTES;
     const char *payload = next_field(word);
     progress->item = item;
+    const int64_t epoch = is_traced ? settings[1] : 0;
     const Driver *driver = run_case(op, program, payload, (int)fill, (int)placements, epoch);
     if (getpid() != me) _exit(0); /* A kernel forked, and this is its child. */
     append_answer(answers, driver);
