@@ -70,9 +70,9 @@ def test_an_overrun_that_needs_wide_vectors(cli):
 
 
 @pytest.mark.parametrize(("arch", "flags"), [("aarch64", ()), ("arm", ()), ("arm", ("-marm",))])
-def test_the_untraced_copy_lacks_only_the_calls_that_trace(arch, flags):
-    Path("k.c").write_text(ADAPTER + NEGATE)
-    library = build(Path("k.c"), BuildOptions(arch=arch, flags=flags)).path
+def test_the_untraced_copy_lacks_only_the_calls_that_trace(tmp_path, arch, flags):
+    (tmp_path / "k.c").write_text(ADAPTER + NEGATE)
+    library = build(tmp_path / "k.c", BuildOptions(arch=arch, flags=flags)).path
     before, after = (
         output_of(objdump_for(each), "-d", each).splitlines()[3:]
         for each in (library, untraced_copy(library, arch))
