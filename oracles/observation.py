@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, Case
+from opwitness.model.case import Args, Case, output_name
 from opwitness.model.contract import OUTPUTS
 from opwitness.model.dtypes import Array
 from opwitness.model.kinds.base import Kind
@@ -114,7 +114,7 @@ class Observation:
         """A problem on this path. `place` may give the symptom's `site`, `rule` and `function`."""
         call, assertion = self.call, assertion or Assertion(kind.name)
         schema, output = call.op.schema, assertion.output
-        if output and schema.returned == "list":  # Any tensor in a list counts as the first.
+        if output and schema.has_listed_outputs:  # Any tensor in a list counts as the first.
             output = 0
         symptom = Symptom(schema.op, self.path.name, kind.name, output, **place)
         assertion = replace(assertion, is_traced=self.outcome.least is not None)
@@ -133,7 +133,7 @@ class Observation:
         return replace(problem, lines=outcome.lines, is_deliberate=outcome.failed_a_check)
 
     def name_element(self, output: int, element: tuple[int, ...]) -> str:
-        name = self.call.op.schema.output_name(output)
+        name = output_name(self.call.op.schema, self.call.args, output)
         return f"{name} at {list(element)}" if element else name
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from opwitness.errors import MALFORMED
-from opwitness.model.case import Args, Case, without_aliases
+from opwitness.model.case import Args, Case, with_label, without_aliases
 from opwitness.model.contract import Contract
 from opwitness.model.schema import Schema
-from opwitness.model.tensor import Shape, Spec
+from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.numerics.reference import ReferenceRules
 from opwitness.oracles.numerics.reference_calls import as_given, widened
 from opwitness.oracles.numerics.tolerances import Tolerance
@@ -30,6 +30,10 @@ class Rule:
     on_payload: bool = False
     # The op's author has stated it, so a call that breaks it must only not crash or change inputs.
     is_declared: bool = False
+
+
+# No call shows that it breaks this rule: the plan of a malformed case says so.
+WELL_FORMED = Rule("arguments-fit-together", lambda _: True, enforced=False, is_declared=True)
 
 
 class StandIn(NamedTuple):
@@ -53,8 +57,13 @@ class Variant:
         """The same call to the functional form."""
         args = without_aliases(args)
         # A factory's `out=` form has no dtype but that of `out`.
-        given = {"dtype": args[self.destinations[0]].dtype} | args
+        given = {"dtype": getattr(args[self.destinations[0]], "dtype", None)} | args
         return self.functional.schema.with_defaults(given)
+
+    def receivers(self, args: Args) -> list[tuple[str, Tensor]]:
+        """The tensor that receives each result, with its label."""
+        args = without_aliases(args)
+        return [each for name in self.destinations for each in with_label(name, args[name])]
 
 
 @dataclass(frozen=True)
@@ -148,11 +157,13 @@ class OpSpec:
 
     def broken_rules(self, case: Case) -> list[Rule | None]:
         """The first rule that each call breaks."""
+        if case.plan.malformed:
+            return [WELL_FORMED] * len(case.calls)
         return [self.broken_rule(args) for args in case.calls]
 
     def all_broken(self, case: Case) -> set[Rule]:
         """All the rules that the case breaks, as far as they can be evaluated."""
-        broken: set[Rule] = set()
+        broken = {WELL_FORMED} if case.plan.malformed else set[Rule]()
         for args in case.calls:
             for rule in self.rules:
                 with contextlib.suppress(*(MALFORMED if broken else ())):

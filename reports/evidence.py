@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from opwitness.model.case import tensors_in
+from opwitness.model.case import output_name, tensors_in
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
@@ -95,9 +95,8 @@ def _output_view(
         if len(theirs := theirs[first : first + _MOST_ELEMENTS]) == len(values):
             differing = ~np.isclose(values, theirs, rtol=0, atol=check.tolerance, equal_nan=True)
         differing[check.position - first : check.position - first + 1] = True
-    is_named = schema.is_returned(output) or output < schema.returns + len(schema.written)
     return OutputView(
-        schema.output_name(output) if is_named else f"output {output}",
+        output_name(schema, finding.case.calls[finding.problem.call], output),
         spec.dtype,
         *outcome.layout_in_words(output),
         [check.aspect] if is_focus else [],

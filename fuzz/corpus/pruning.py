@@ -6,7 +6,7 @@ from pathlib import Path
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import Listing
 from opwitness.fuzz.ops.case_files import read_case
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import find_op
 from opwitness.model.case import Case
 from opwitness.model.paths import KERNEL
 from opwitness.model.target_names import is_same_target
@@ -58,7 +58,7 @@ def _cover(reach: dict[Path, _Reach]) -> set[Path]:
 
 
 def _reach(runner: Runner, case: Case) -> _Reach:
-    op = all_ops().get(case.op)
+    op = find_op(case.op)
     if op is None or not runner.target.has(op.spec):
         return set()
     [[verdict]] = runner.run_all(op.spec, [[case]], only=KERNEL.name, epoch=new_epoch())

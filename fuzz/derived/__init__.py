@@ -2,6 +2,7 @@
 
 # In the order in which they draw. One with a help text is drawn only if `fuzz` gets its flag.
 PACKAGES = {
+    "malformed": None,
     "sequences": None,
     "symbolic": None,
     "huge": "Grow the calls past 2^31 elements, on one job. Each may take a minute and 10 GiB.",

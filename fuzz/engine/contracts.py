@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from opwitness.errors import FieldError, suggestion
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.ops.registry import all_ops, is_named_by
+from opwitness.fuzz.ops.registry import all_ops, is_named_by, known_op, ops_named_by
 from opwitness.model.contract import Contract, merged
 from opwitness.model.fields import member
 from opwitness.model.run import ContractEntry
@@ -18,11 +18,11 @@ def contracts_by_op(
     found: dict[str, list[Contract]] = {}
     for contract in contracts:
         if names := _ops_of(contract, left_out, must_match=must_match):
-            contract.check_names(*(all_ops()[name].schema for name in names))
+            contract.check_names(*(known_op(name).schema for name in names))
         for name in names:
             found.setdefault(name, []).append(contract)
     for name, own in found.items():
-        if declared := all_ops()[name].spec.contract:
+        if declared := known_op(name).spec.contract:
             merged([declared, *own])  # If they contradict each other, say so before the search.
     return {name: merged(own) for name, own in found.items()}
 
@@ -38,7 +38,7 @@ def idle_contracts(contracts: Sequence[Contract], target: Target) -> list[Contra
 
     def applies(contract: Contract) -> bool:
         names = _ops_of(contract, (), must_match=False)
-        return any(target.has(all_ops()[name].spec) for name in names)
+        return any(target.has(known_op(name).spec) for name in names)
 
     return [each for each in contracts if not applies(each)]
 
@@ -46,11 +46,7 @@ def idle_contracts(contracts: Sequence[Contract], target: Target) -> list[Contra
 def _ops_of(contract: Contract, left_out: Collection[str], *, must_match: bool) -> list[str]:
     names: set[str] = set()
     for pattern in contract.ops:
-        named = [
-            name
-            for name, op in all_ops().items()
-            if (pattern[1:] in op.sets if pattern.startswith("@") else is_named_by(pattern, name))
-        ]
+        named = [op.name for op in ops_named_by(pattern)]
         if must_match and not (named or any(is_named_by(pattern, name) for name in left_out)):
             cause = f"{pattern!r:.80} matches no op{_hint(pattern)}"
             raise FieldError(member(contract.source, "ops"), cause)

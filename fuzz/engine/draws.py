@@ -40,7 +40,9 @@ class Drawn(NamedTuple):
     @classmethod
     def of(cls, cases: list[Case], draw: Draw) -> "Drawn":
         plan, calls = cases[0].plan, cases[0].calls
-        structure = msgspec.msgpack.encode((plan, [structure_of(args) for args in calls]))
+        structure = msgspec.msgpack.encode(
+            (plan, [structure_of(args) for args in calls]), enc_hook=repr
+        )
         return cls(cases, draw, int.from_bytes(hashlib.blake2b(structure, digest_size=8).digest()))
 
 

@@ -12,7 +12,7 @@ from opwitness.fuzz.corpus.files import Listing, was_run_on
 from opwitness.fuzz.engine.jobs import LocalJobs, WorkerContext, results_in_order
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.case_files import read_case
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import every_op, find_op
 from opwitness.fuzz.triage.candidate import Candidate
 from opwitness.fuzz.triage.unconfirmed import has_outside_cause
 from opwitness.fuzz.triage.witness import priority_of
@@ -46,7 +46,7 @@ def run_gate(
     ]
     paths = sorted(listing.cases, key=lambda path: (listing.cases[path].op, path))
     lots = [paths[at : at + _CASES_PER_LOT] for at in range(0, len(paths), _CASES_PER_LOT)]
-    pool = LocalJobs(WorkerContext(runner, all_ops()), max(min(jobs, len(lots)), 1))
+    pool = LocalJobs(WorkerContext(runner, every_op()), max(min(jobs, len(lots)), 1))
     try:
         check = partial(_check_lot, fail_on=fail_on)
         results += [result for lot in results_in_order(pool, check, lots) for result in lot]
@@ -89,7 +89,7 @@ class _Lot:
 
     def check(self, batch: _Batch) -> Iterator[CaseResult]:
         """Check cases of one op."""
-        op = all_ops().get(batch[0][1].case.op) if batch else None
+        op = find_op(batch[0][1].case.op) if batch else None
         if op is None or not self._target.has(op.spec):
             why = ("unsupported", "the target lacks its op") if op else _NOT_LOADED
             for path, stored in batch:

@@ -12,7 +12,7 @@ from opwitness.fuzz.ops.inferred import fbgemm_examples
 from opwitness.fuzz.ops.inferred.guesses import GuessingGenerator
 from opwitness.fuzz.ops.inferred.inference import inferred_op, why_not_inferred, with_examples
 from opwitness.fuzz.ops.inferred.template import Template
-from opwitness.fuzz.ops.registry import all_ops, find_schema, register
+from opwitness.fuzz.ops.registry import all_ops, find_op, find_schema, known_op, register
 from opwitness.kernels_c.options import DEFAULTS, BuildOptions
 from opwitness.model.case import Args
 from opwitness.model.contract import Contract
@@ -79,8 +79,8 @@ def with_its_ops(target: Target) -> Target:
     if executor:
         foreign = (name for name in sorted(executor.ops) if not internals.is_built_in(name))
         left_out |= _infer(filter(internals.has_op, foreign))
-        for name in executor.supported_by_op.keys() & all_ops().keys():
-            executor.supported_by_op[name].check_names(all_ops()[name].schema)
+        for op in filter(None, map(find_op, executor.supported_by_op)):
+            executor.supported_by_op[op.name].check_names(op.schema)
     _give_to_guessers(target)
     return dataclasses.replace(target, left_out=left_out)
 
@@ -99,4 +99,4 @@ def find_or_infer(name: str) -> Op:
     if internals.has_op(name) and not internals.is_built_in(name):
         for reason in _infer([name]).values():
             raise OpwitnessError(f"{name} cannot be fuzzed, since {reason}")
-    return all_ops()[find_schema(name).op]
+    return known_op(find_schema(name).op)

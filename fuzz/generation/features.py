@@ -12,7 +12,7 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.dims import listed
 from opwitness.fuzz.generation.strategies.layouts import layout_of
 from opwitness.model import argument_roles
-from opwitness.model.case import Alias, Args, Case, tensors_in
+from opwitness.model.case import Alias, Args, Case, name_in, tensors_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.routes import (
     ANY_LAYOUT,
@@ -30,6 +30,7 @@ from opwitness.model.routes import (
 from opwitness.model.schema import Parameter
 from opwitness.model.support import cell_for
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.op_spec import WELL_FORMED
 
 EXPLICIT_NONE = "None"
 
@@ -50,10 +51,14 @@ def features_of(op: Op, case: Case, *, of_values: bool = True) -> dict[str, str]
                 features[parameter.name] = value
         for label, tensor in tensors_in(args):
             aspects = (
-                _out_aspects(tensor) if label in op.schema.outs else _aspects(tensor, of_values)
+                _out_aspects(tensor)
+                if name_in(label) in op.schema.outs
+                else _aspects(tensor, of_values)
             )
             features.update((f"{label}.{aspect}", value) for aspect, value in aspects)
         features.update(_traits(op, args))
+    if case.plan.malformed:
+        features[f"{WELL_FORMED.name}.{RULE}"] = PRESENT
     if any(aspect_of(name) == "layout" for name in features):
         features[ANY_LAYOUT] = PRESENT
     for derived in derived_calls():
@@ -130,6 +135,10 @@ def _option(op: Op, parameter: Parameter, value: Any) -> str | None:
         return value.name
     if parameter.type == "Device" and not parameter.optional:
         return None
+    if parameter.type == "Tensor" and isinstance(value, int | float | complex):
+        return "a number"
+    if isinstance(value, complex):
+        return "a complex number"
     if parameter.type == "Tensor":
         return PRESENT if parameter.optional else None
     if choices_for(op, parameter) or isinstance(value, str):

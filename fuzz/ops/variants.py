@@ -1,7 +1,7 @@
 """Derives the records of an op's `out=` and in-place forms from its own."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from opwitness.fuzz.generation.op import Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, rule, usually
 from opwitness.fuzz.generation.strategies.tensors import Payloads, split_payloads, tensors
 from opwitness.model import argument_roles
-from opwitness.model.case import Alias, Args, has_alias, without_aliases
+from opwitness.model.case import Alias, Args, has_alias, tensors_in, without_aliases
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.op_spec import OpSpec, Rule, Variant
@@ -19,22 +19,27 @@ from opwitness.oracles.pytorch import internals
 
 
 def variants_of(op: Op) -> Iterator[Op]:
-    schema = op.schema
-    # A gradient that is masked off has nothing to write, and a list needs a list to go into.
-    is_derivable = schema.returned == "tensors" and argument_roles.OUTPUT_MASK not in schema.names
-    if not (op.spec.is_torch_op and schema.returns and is_derivable):
+    if op.spec.is_torch_op and not op.schema.has_listed_outputs:
+        yield from (variant_of(op, each) for each in other_forms(op.schema))
+
+
+def other_forms(schema: Schema) -> Iterator[Schema]:
+    """The `out=` and in-place forms of a functional op."""
+    # A gradient that is masked off has nothing to write.
+    if schema.returned == "scalar" or argument_roles.OUTPUT_MASK in schema.names:
         return
-    packet = op.name.rpartition(".")[0]
-    for other in map(internals.schema_of, internals.overloads_of(packet)):
+    packet = schema.op.rpartition(".")[0]
+    for other in map(internals.schema_of, internals.overloads_of(packet) if schema.returns else ()):
         if other.is_out_form_of(schema):
-            yield _derive(op, other, other.outs)
-    for name in internals.overloads_of(f"{packet}_"):
+            yield other
+    for name in internals.overloads_of(f"{packet}_") if schema.returns == 1 else ():
         other = internals.schema_of(name)
         if other.inputs == schema.inputs and not internals.changes_only_metadata(name):
-            yield _derive(op, other, other.written[:1])
+            yield other
 
 
-def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
+def variant_of(op: Op, schema: Schema) -> Op:
+    destinations = schema.outs or schema.written[:1]
     variant = Variant(op.spec, destinations)
     is_elementwise = "pointwise" in op.sets
     rules = [
@@ -46,13 +51,26 @@ def _derive(op: Op, schema: Schema, destinations: tuple[str, ...]) -> Op:
     if argument_roles.has_size_and_layout(schema.names):
         rules.append(usually("out-gives-the-layout", lambda a: not argument_roles.memory_format(a)))
     sets = [name for name in op.sets if name != "core"] + ["out" if schema.outs else "in-place"]
+    draw = _with_outs if schema.outs else _in_place
+    if op.schema.returned == "list":
+        draw = _with_listed_outs if schema.outs else _listed_in_place
     return Op(
         OpSpec(schema, rules, op.spec.tolerances, variant=variant),
-        partial(_with_outs if schema.outs else _in_place, op, destinations, is_elementwise),
+        partial(draw, op, destinations, is_elementwise),
         (*sets, "core") if internals.is_core(schema.op) else tuple(sets),
         tuple(_adapted_trait(trait, variant) for trait in op.traits),
         op.enums,
+        edit_filter=op.edit_filter and partial(_adapted_filter, op.edit_filter, variant),
+        may_break_rules=op.may_break_rules,
+        is_seeded=op.is_seeded,
     )
+
+
+def _adapted_filter(
+    edit_filter: Callable[[Args], Callable[[Args], bool]], variant: Variant, args: Args
+) -> Callable[[Args], bool]:
+    allows = edit_filter(variant.call(args))
+    return lambda edit: allows(variant.call(edit))
 
 
 def _adapted_trait(trait: Trait, variant: Variant) -> Trait:
@@ -75,12 +93,15 @@ def _adapted(original: Rule, variant: Variant, schema: Schema) -> Rule:
 def _does_not_overlap_itself(name: str) -> Rule:
     def breaks(draw: Draw, args: Args) -> Args:
         given = without_aliases(args)[name]
+        if isinstance(given, tuple):
+            return {}
         shape = given.shape if given.numel > 1 else (2,)
         spec = Spec(given.dtype, shape, (0,) * len(shape))
         return {name: Tensor.laid_out(spec, np.resize(given.flat, spec.numel))}
 
     def holds(args: Args) -> bool:
-        return not without_aliases(args)[name].spec.may_overlap
+        given = tensors_in({name: without_aliases(args)[name]})
+        return not any(tensor.spec.may_overlap for _, tensor in given)
 
     # PyTorch's manual warns that writing to such a tensor gives wrong results.
     outside = rule(f"{label(name)}-does-not-overlap-itself", holds, breaks, enforced=False)
@@ -116,6 +137,20 @@ def _with_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) ->
             shape = (0,) if is_empty else result.shape
             chosen[name] = tensors(draw, other_dtype or result.dtype, shape, writable=True)
     return args | chosen
+
+
+def _with_listed_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    is_empty = draw.chance(0.2)
+    args = op.schema.with_defaults(op.draw(draw))
+    results = _results(op, draw, args)
+    given = (tensors(draw, r.dtype, (0,) if is_empty else r.shape, writable=True) for r in results)
+    return args | {outs[0]: tuple(given)}
+
+
+def _listed_in_place(op: Op, written: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:
+    args = op.schema.with_defaults(op.draw(draw))
+    given = (tensors(draw, s.dtype, s.shape, v, writable=True) for s, v in args[written[0]])
+    return args | {written[0]: tuple(given)}
 
 
 def _in_place(op: Op, written: Sequence[str], is_elementwise: bool, draw: Draw) -> Args:

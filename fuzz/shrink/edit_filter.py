@@ -8,7 +8,8 @@ class EditFilter:
     def __init__(self, op: Op, original: Case) -> None:
         self.op = op
         self._broken = op.spec.all_broken(original)
-        self._own = [op.edit_filter(args) for args in original.calls] if op.edit_filter else []
+        own = None if original.plan.malformed else op.edit_filter
+        self._own = [own(args) for args in original.calls] if own else []
 
     def allows(self, case: Case) -> bool:
         """Whether the case is well formed, and breaks no rule that the original keeps."""

@@ -14,7 +14,14 @@ from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.signedness import recoded
 from opwitness.fuzz.generation.strategies.illegal import with_shape
 from opwitness.fuzz.generation.strategies.layouts import restride
-from opwitness.model.case import Case, map_tensors, tensors_in, tidy_bounds, without_aliases
+from opwitness.model.case import (
+    Case,
+    map_tensors,
+    name_in,
+    tensors_in,
+    tidy_bounds,
+    without_aliases,
+)
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.limits import VECTOR_BITS
 from opwitness.model.routes import PLANNED_DTYPE
@@ -61,7 +68,8 @@ def plain_destinations(op: Op, case: Case) -> Iterator[Case]:
         return
     copied = case.with_calls(*map(without_aliases, case.calls))
     empty = lambda tensor: Tensor(Spec.contiguous(tensor.dtype, (0,)), b"")  # noqa: E731
-    yield edit_tensors(copied, op.schema.outs, empty)
+    outs = [label for label in copied.tensors if name_in(label) in op.schema.outs]
+    yield edit_tensors(copied, outs, empty)
     yield copied
 
 

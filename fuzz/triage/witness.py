@@ -189,6 +189,8 @@ class _FindingMaker:
         is_explained = bool(self._explaining(candidate.occurrence))
         if has_state or is_explained or not runner.target.tests(op.name, path):
             return None
+        if candidate.case.plan.malformed and not candidate.symptom.is_in_kernel:
+            return None  # Its process runs only such calls, and an earlier one has damaged it.
         if unconfirmed.has_outside_cause(runner, op, candidate):
             return None
         accepts = partial(self._accepts, candidate)

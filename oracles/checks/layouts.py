@@ -70,7 +70,7 @@ def _strided_forms(op_spec: OpSpec, args: Args) -> list[Args]:
     Slices take a kernel's scalar loops, and padded rows its vector loops but not its dense path.
     There are none if the layout has a meaning.
     """
-    written = [args[name] for name in op_spec.schema.written]
+    written = op_spec.schema.outputs([], args)
     if op_spec.reference_rules.call is as_given or has_alias(args):
         return []
     if any(tensor in written and tensor.spec.may_overlap for _, tensor in tensors_in(args)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from opwitness.model import argument_roles, kinds
-from opwitness.model.case import tensors_in, without_aliases
+from opwitness.model.case import name_in, output_name, tensors_in, without_aliases
 from opwitness.model.kinds.base import Kind
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Assertion, Problem
@@ -141,11 +141,13 @@ def _differences(
 
 
 def _may_choose_strides(seen: Observation, output: int, spec: Spec) -> bool:
-    call, outs = seen.call, seen.call.op.schema.outs
+    call, schema = seen.call, seen.call.op.schema
     shape = call.eager.outputs[output].shape
     if call.op.leaves_strides_open:
         return True
-    if output < len(outs) and without_aliases(call.args)[outs[output]].shape != shape:
+    label = output_name(schema, call.args, output)
+    given = dict(tensors_in(without_aliases(call.args)))
+    if name_in(label) in schema.outs and label in given and given[label].shape != shape:
         return True  # Nothing says which strides an `out` gets when it is resized.
     is_asked_for = argument_roles.memory_format(call.args) not in (None, "preserve_format")
     if not seen.path.has_values or call.delivered.ok or (is_asked_for and not seen.resized):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, Case, without_aliases
+from opwitness.model.case import Alias, Args, Case, name_in
 from opwitness.model.dtypes import DTYPES, is_float
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Problem, Verdict
@@ -24,6 +24,7 @@ def _rule(name: str, *, enforced: bool) -> Rule:
 _HAS_RESULTS = _rule("functional-form-answers", enforced=False)
 _FITS_SELF = _rule("result-has-shape-of-self", enforced=True)
 _CASTS_TO_SELF = _rule("no-float-result-in-integer-self", enforced=True)
+_ONE_FOR_EACH = _rule("one-destination-for-each-result", enforced=False)
 # Ops variously refuse another dtype, cast to it, or compute in it.
 _SAME_DTYPE = _rule("destination-has-result-dtype", enforced=False)
 # Torch still resizes an `out` that has elements, but warns that it will stop.
@@ -54,13 +55,16 @@ def drop_inherited(
 def _broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | None:
     if not functional.ok:
         return _HAS_RESULTS
-    resolved = without_aliases(args)
-    for name, result in zip(variant.destinations, functional.outputs, strict=False):
-        given, is_in_place = resolved[name], name in variant.functional.schema.names
+    receivers = variant.receivers(args)
+    if variant.functional.schema.returned == "list" and len(receivers) != len(functional.outputs):
+        return _ONE_FOR_EACH
+    for (label, given), result in zip(receivers, functional.outputs, strict=False):
+        name = name_in(label)
+        is_in_place = name in variant.functional.schema.names
         if given.shape != result.shape:
             if is_in_place:
                 return _FITS_SELF
-            if given.data or given is not args[name]:
+            if given.data or isinstance(args[name], Alias):
                 return _SAME_SHAPE
         # A comparison in place leaves 0 and 1 in whichever dtype `self` has.
         if given.dtype != result.dtype and not (is_in_place and result.dtype == "bool"):
@@ -71,9 +75,8 @@ def _broken_rule(variant: Variant, args: Args, functional: Outcome) -> Rule | No
 
 def _delivered(variant: Variant, args: Args, functional: Outcome) -> Outcome:
     """The results with the dtypes and strides of their destinations, which an op must keep."""
-    resolved, outputs = without_aliases(args), list(functional.outputs)
-    for at, (name, result) in enumerate(zip(variant.destinations, outputs, strict=False)):
-        given = resolved[name]
+    outputs = list(functional.outputs)
+    for at, ((_, given), result) in enumerate(zip(variant.receivers(args), outputs, strict=False)):
         strides = given.spec.strides if given.shape == result.shape else result.spec.strides
         outputs[at] = Tensor(Spec(given.dtype, result.shape, strides), b"")
     return replace(functional, outputs=tuple(outputs))

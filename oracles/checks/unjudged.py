@@ -16,7 +16,13 @@ from opwitness.model.contract import Contract
 from opwitness.model.dtypes import DTYPES, Array, is_float
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.allowance import extra_error, narrow_bound, narrower_accumulator
-from opwitness.oracles.numerics.tolerances import Conditioned, Unspecified, Within, useful_bound
+from opwitness.oracles.numerics.tolerances import (
+    Conditioned,
+    Reconstructs,
+    Unspecified,
+    Within,
+    useful_bound,
+)
 from opwitness.oracles.observation import Call, Observation, Skip
 
 # These are stored in `run.json`.
@@ -103,6 +109,8 @@ def _screen(call: Call) -> str | _Doubt | None:
     if isinstance(tolerance, Within):
         wrong = _with_garbage(outputs, output)
         return None if tolerance.mismatch(reference.args, wrong, output) else EXCUSED
+    if isinstance(tolerance, Reconstructs):
+        return None if tolerance.measure(reference.args, outputs) else EXTREME
     contract = _loosening(call)
     if not (tolerance.rounds or tolerance.free or call.flushed or contract):
         return None

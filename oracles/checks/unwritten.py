@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from opwitness.model import kinds
+from opwitness.model.case import name_in, output_name
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, Array
 from opwitness.model.outcome import FILL, OTHER_FILL
 from opwitness.model.problem import Assertion, Problem
@@ -21,7 +22,8 @@ def writes_every_element(seen: Observation) -> Iterator[Problem]:
     for output, whole in enumerate(seen.outcome.outputs if seen.has_contents else ()):
         if not (may_hold_fill(whole) and seen.judges(output)):
             continue
-        if not (schema.is_returned(output) or output < len(schema.outs)):
+        name = name_in(output_name(schema, seen.call.args, output))
+        if not (schema.is_returned(output) or name in schema.outs):
             return
         tensor, tolerance = whole.parts, seen.call.reference.tolerance(output)
         if isinstance(tolerance, Unspecified) and not tolerance.must_be_written:

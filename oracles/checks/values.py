@@ -12,7 +12,7 @@ from opwitness.model.problem import Assertion, Problem, WrongElement
 from opwitness.oracles.checks import conduct, metadata
 from opwitness.oracles.checks.unjudged import ROUNDING_DECIDES
 from opwitness.oracles.numerics.reference_calls import contiguous
-from opwitness.oracles.numerics.tolerances import Mismatch, Within
+from opwitness.oracles.numerics.tolerances import Mismatch, Reconstructs, Within
 from opwitness.oracles.observation import Call, Observation, Skip, shown_by
 
 
@@ -86,6 +86,11 @@ def _differing(call: Call, outcome: Outcome) -> list[int]:
 
 def _problem(seen: Observation, output: int, wrong: Mismatch, source: str) -> Problem:
     got, reference = seen.outcome.outputs[output], seen.call.reference
+    if isinstance(tolerance := reference.tolerance(output), Reconstructs):
+        detail = f"the factors miss the matrix by {wrong.got:.3g} of its largest element"
+        residual = [tolerance.name, *tolerance.options]
+        assertion = Assertion("reconstruction", wrong.got, residual, tolerance=wrong.tolerance)
+        return seen.problem(kinds.VALUE, detail, replace(assertion, output=output, is_stated=True))
     element = got.parts.element_at(wrong.position)
     detail = f"{seen.name_element(output, element)} is {wrong.got}; {source} {wrong.expected}"
     if isinstance(reference.tolerance(output), Within) and wrong.tolerance:

@@ -18,7 +18,9 @@ from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, per
 from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.numerics.tolerances import (
     EXACT,
+    SELF_JUDGING,
     Mismatch,
+    Reconstructs,
     Tolerance,
     Unspecified,
     Within,
@@ -107,7 +109,7 @@ class Reference:
         outputs = self._eager.outputs
         if self._is_unjudged(outputs[output], output):
             return None
-        if isinstance(tolerance := self.tolerance(output), Within):
+        if isinstance(tolerance := self.tolerance(output), SELF_JUDGING):
             return self._out_of_range(tolerance, outputs, output)
         exact = self._exact(outputs[output].parts, output)
         if exact is None:
@@ -136,7 +138,7 @@ class Reference:
         """How another path's output is wrong, if it matches none of eager's answers."""
         if self.is_settled(outputs[output], output):
             return None
-        if isinstance(tolerance := self.tolerance(output), Within):
+        if isinstance(tolerance := self.tolerance(output), SELF_JUDGING):
             return self._out_of_range(tolerance, outputs, output)
         got, eager = outputs[output].parts, self._eager.outputs[output].parts
         excused = excused if got.shape == eager.shape else None
@@ -200,7 +202,11 @@ class Reference:
     def must_be_stated(self, output: int) -> bool:
         """Whether a repro cannot get the right answer by running the op on widened tensors."""
         rules, wide = self.rules, self.wide_args
-        if rules.is_inferred or rules.is_another_op or isinstance(self.tolerance(output), Within):
+        if (
+            rules.is_inferred
+            or rules.is_another_op
+            or isinstance(self.tolerance(output), SELF_JUDGING)
+        ):
             return True
         has_same_options = all(wide[k] == v for k, v in self.args.items() if isinstance(v, str))
         return wide != widened(self.args) or not has_same_options or not self.wide.ok
@@ -211,7 +217,7 @@ class Reference:
         return isinstance(self.tolerance(output), Unspecified)
 
     def _out_of_range(
-        self, within: Within, outputs: Sequence[Tensor], output: int
+        self, within: Reconstructs | Within, outputs: Sequence[Tensor], output: int
     ) -> Mismatch | None:
         return (
             within.mismatch(self.args, outputs, output) if self._is_well_formed(outputs) else None

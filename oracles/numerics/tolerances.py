@@ -88,6 +88,24 @@ class Within(Tolerance):
         return Mismatch(at, got[at].item(), least / 2 + most / 2, most / 2 - least / 2)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reconstructs(Tolerance):
+    """For factors that are not unique. Together they must give the matrix back."""
+
+    # A function in `oracles/pytorch/residuals.py`, and the options that it takes.
+    name: str
+    options: tuple[object, ...] = ()
+    # Given a call and a path's outputs: the residual and the most that it may be, if that is known.
+    measure: Callable[[Args, Sequence[Tensor]], tuple[float, float] | None]
+
+    def mismatch(self, args: Args, outputs: Sequence[Tensor], output: int) -> "Mismatch | None":
+        residual, allowed = self.measure(args, outputs) or (0.0, 0.0)
+        return Mismatch(0, residual, 0.0, allowed) if residual > allowed else None
+
+
+# These judge a path's outputs by themselves, and need no reference.
+SELF_JUDGING = Within | Reconstructs
+
 EXACT = Tolerance()
 UNSPECIFIED = Unspecified()
 UNINITIALIZED = Unspecified(must_be_written=False)

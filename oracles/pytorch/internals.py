@@ -195,6 +195,28 @@ def has_kernel(name: str, *keys: str) -> bool:
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(_qualified(name), k) for k in keys)
 
 
+def has_own_cpu_kernel(name: str) -> bool:
+    """Whether it runs on a CPU without being rewritten into other ops before autograd sees it."""
+    return has_kernel(name, "CPU", _COMPOSITE[0], f"{_COMPOSITE[0]}NonFunctional")
+
+
+def call_kernel(op: Any, args: Any, kwargs: Any) -> Any:
+    """Run an op's CPU kernel, so that the active dispatch mode sees only the ops that it calls."""
+    return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
+
+
+def is_pointwise(name: str) -> bool:
+    op: Any = find_op(name)
+    return torch.Tag.pointwise in op.tags
+
+
+def op_infos() -> list[Any]:
+    """PyTorch's descriptions of its ops, with sample calls. Loading them changes torch's flags."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return list(op_db)
+
+
 def has_eager_kernel(name: str) -> bool:
     return has_kernel(name, "CPU", *_COMPOSITE)
 

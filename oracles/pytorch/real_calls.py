@@ -84,7 +84,9 @@ class Arguments:
     def __init__(self, schema: Schema, args: Args, memory: Memory) -> None:
         self.inputs = {label: memory.upload(tensor) for label, tensor in tensors_in(args)}
         self.tensors = {label: given.tensor for label, given in self.inputs.items()}
-        placed = args if memory is HOST else argument_roles.on_device(args, memory.device)
+        placed = (
+            args if memory.device == HOST.device else argument_roles.on_device(args, memory.device)
+        )
         self.built = torch_arguments(schema, map_tensors(placed, lambda k, _: self.tensors[k]))
         self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
@@ -143,7 +145,7 @@ def call_real(
     if result is NotImplemented:
         return Outcome("unsupported", message="returned NotImplemented")
     changed = [label for label, each in given.inputs.items() if each.changed()]
-    written = [given.built[name] for name in schema.written] if changed else []
+    written = schema.outputs([], given.built) if changed else []
     unasked = [k for k in changed if not any(given.tensors[k] is each for each in written)]
     if schema.returned == "scalar" and isinstance(result, int | float):
         result = torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)

@@ -11,6 +11,7 @@ import torch
 from opwitness.model.dtypes import DTYPES
 from opwitness.model.limits import TAIL_ELEMENTS
 from opwitness.model.tensor import RESERVED_MAPPING, ZERO_MAPPING, Spec, Tensor
+from opwitness.oracles.pytorch.guard_pages import guarded
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
@@ -72,6 +73,17 @@ class Input:
 
     def changed(self) -> bool:
         return not self.is_in_place or self._memory.raw != self._bytes
+
+
+class GuardedInput(Input):
+    """An input whose storage ends at its last element, before a page that cannot be read."""
+
+    def __init__(self, source: Tensor) -> None:
+        self.spec, self.tensor = source.spec, guarded(to_torch(source))
+        self._storage = self.tensor.untyped_storage()
+        self._address = self._storage.data_ptr()
+        self._memory = _memory_at(self._address, self._storage.nbytes())
+        self._bytes = self._memory.raw
 
 
 class FarInput(Input):
@@ -156,4 +168,10 @@ class Memory(NamedTuple):
     device: str = "cpu"
 
 
+def _guarded_input(tensor: Tensor) -> Input:
+    is_vast = tensor.spec.is_far or tensor.spec.is_tail_only
+    return input_for(tensor) if is_vast else GuardedInput(tensor)
+
+
 HOST = Memory(input_for, from_torch, _fill_new_memory)
+GUARDED = HOST._replace(upload=_guarded_input)

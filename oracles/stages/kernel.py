@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from opwitness.model.case import Case
+from opwitness.model.case import Case, has_complex_number, has_number_for_tensor
 from opwitness.model.contract import OUTPUTS
 from opwitness.model.kinds import kind_of
 from opwitness.model.outcome import FILL, SKIPPED, Outcome
@@ -66,7 +66,7 @@ class KernelStage:
         """The cases to run with each plan. Those that the kernel does not take are marked."""
         supported = self._executor.supported(self._round.op.schema.op)
         planner = OutputPlanner(self._round, states)
-        can_express = self._executor.can_express(states[0].case)
+        can_express = self._executor.can_express(states[0].case) and self._takes_numbers(states)
         flushes = self._capabilities.flushes_subnormals
         by_plan: dict[OutputPlan, Structure] = {}
         for payload, state in enumerate(states):
@@ -82,6 +82,12 @@ class KernelStage:
                     else:
                         state.unsupported = True
         return by_plan
+
+    def _takes_numbers(self, states: Structure) -> bool:
+        """Only code that runs on torch can be given a complex number, or a number for a tensor."""
+        schema, args = self._round.op.schema, states[0].case.first_call
+        is_plain = not (has_number_for_tensor(schema, args) or has_complex_number(args))
+        return is_plain or self._capabilities.runs_on_torch
 
     def _check_case(self, state: CaseState, outcomes: Sequence[Outcome], plan: OutputPlan) -> None:
         state.answered, state.planned = True, state.planned or plan.outputs

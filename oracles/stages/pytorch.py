@@ -129,6 +129,7 @@ def check_decomposition(round_: Round) -> None:
         states[:_DECOMPOSED_PAYLOADS]
         for states in round_.structures
         if not any(call.eager.died for each in states for call in each.calls)
+        and not states[0].case.plan.malformed
     ]
     op, executor, checks = round_.op, round_.executors[DECOMPOSITION], checks_for(DECOMPOSITION)
     results = executor.run(op, list(map(request_for, structures)))

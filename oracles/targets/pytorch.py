@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from opwitness.model.case import Args, Inference
+from opwitness.model.case import Args, Case, Inference
 from opwitness.model.limits import MAX_ELEMENTS
 from opwitness.model.outcome import FAILED_ALLOCATION, PAST_LIMITS, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, ExecutionPath
@@ -22,7 +22,7 @@ from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
 from opwitness.oracles.pytorch.real_calls import Arguments, call_real
 from opwitness.oracles.pytorch.simulation import Simulation
-from opwitness.oracles.pytorch.tensors import HOST, Memory
+from opwitness.oracles.pytorch.tensors import GUARDED, HOST, Memory
 from opwitness.oracles.pytorch.unfused import UNFUSED, call_unfused
 from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
@@ -60,6 +60,10 @@ def _run_eager(
             outcome = _as_reference(schema, outcome)
         outcomes.append(outcome)
     return tuple(outcomes)
+
+
+def _run_guarded(request: _Request, calls: Calls) -> Outcomes:
+    return _run_eager((request[0], []), calls, memory=GUARDED)
 
 
 def as_asked(function: Function, args: Args) -> Function:
@@ -153,7 +157,7 @@ _USERS_FUNCTIONS = _FUNCTIONS | {EAGER: partial(_run_eager, is_users=True)}
 
 # Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
 # is a reference too, where the target has another kernel for its op.
-_Role = Literal["torch", "reference", "own", "own reference"]
+_Role = Literal["torch", "torch on malformed calls", "reference", "own", "own reference"]
 _OWN_ROLES = ("own", "own reference")
 
 
@@ -181,12 +185,26 @@ class PyTorchExecutor(Executor):
             as_batch(each, ((stand_in, op.schema, each.fill, each.cases[0].plan.inference), []))
             for each in requests
         ]
-        sandbox = self._sandbox(op)
-        sandbox.start(batches)
-        return lambda: as_results(requests, sandbox.run(batches))
+        parts: dict[Runs, list[int]] = {}
+        for at, request in enumerate(requests):
+            parts.setdefault(self._sandbox(op, request.cases[0]), []).append(at)
+        for sandbox, positions in parts.items():
+            sandbox.start([batches[at] for at in positions])
 
-    def _sandbox(self, op: OpSpec) -> Runs:
+        def results() -> Results:
+            answers: dict[int, Sequence[object]] = {}
+            for sandbox, positions in parts.items():
+                answers |= zip(
+                    positions, sandbox.run([batches[at] for at in positions]), strict=True
+                )
+            return as_results(requests, [answers[at] for at in range(len(requests))])
+
+        return results
+
+    def _sandbox(self, op: OpSpec, case: Case) -> Runs:
         role, host = self._role(op), self._target.host
+        if role == "torch" and case.plan.malformed and self._path is EAGER:
+            role = "torch on malformed calls"
         is_hosted = bool(host and role in _OWN_ROLES and host.runs(op.schema.op, self._path))
         if (role, is_hosted) not in self._by_role:
             self._by_role[role, is_hosted] = self._new_sandbox(role, host if is_hosted else None)
@@ -205,6 +223,8 @@ class PyTorchExecutor(Executor):
         function = (_USERS_FUNCTIONS if is_own else _FUNCTIONS)[self._path]
         if host:
             return host.sandbox(function, self._path, imports, is_reference=role != "own")
+        if role == "torch on malformed calls":
+            function, role = _run_guarded, "torch"
         load = partial(Loaded, function)
         server: ForkServer
         if role != "torch":

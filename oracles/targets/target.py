@@ -23,6 +23,8 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.system.memory import can_reserve
 
+_PYTORCHS_OWN = SearchSpace(symbolic=True, numbers=True)
+
 
 def has_room_for_far_tensors() -> bool:
     """Whether this host can reserve the addresses for a call with several of the widest."""
@@ -55,7 +57,7 @@ class Target:
 
     @property
     def space(self) -> SearchSpace:
-        space = self.executor.space if self.executor else SearchSpace(symbolic=True)
+        space = self.executor.space if self.executor else _PYTORCHS_OWN
         space = replace(space, symbolic=True) if self.ops else space
         takes_far = self.capabilities.takes_any_size and has_room_for_far_tensors()
         space = replace(space, contracts=dict(self.contracts))

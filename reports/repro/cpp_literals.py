@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwitness.kernels_c.executorch.stack import SCALAR_TYPES, Kind, Slot, is_channels_last
+from opwitness.model.case import output_name
 from opwitness.model.dtypes import COMPLEX_PARTS
 from opwitness.model.finding import Finding
 from opwitness.model.tensor import Spec, Tensor, channels_last
@@ -37,7 +38,7 @@ def wrong_output(finding: Finding) -> WrongOutput:
     place = (index[:-1], index[-1]) if assertion.of_parts else (index, 0)
     if finding.schema.is_returned(at):
         return WrongOutput(f"out{at}", problem.planned[at].dtype, *place)
-    label = finding.schema.output_name(at)
+    label = output_name(finding.schema, finding.case.first_call, at)
     return WrongOutput(name(label), finding.case.calls[problem.call][label].dtype, *place)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwitness.model.case import Alias, Args, Case, tensors_in
+from opwitness.model.case import Alias, Args, Case, output_name, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES
 from opwitness.model.lowering import dynamic_dims
 from opwitness.model.schema import NAMED_VALUES, Parameter, Schema
@@ -25,7 +25,7 @@ _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTens
     decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
     lowered atexit os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error
-    child status __file__ checked extension load_library folder"""
+    child status __file__ checked guarded extension load_library folder"""
 _BRIEF_NAMES = """self base64 zlib sympy ShapeEnv shape_env fakes values bounds exported edge buffer
     program method module main ranks passes engine"""
 _LEAST_PACKED_CHARACTERS, _PACKED_LINE = 300, 92
@@ -81,8 +81,8 @@ class Literals:
 
     def written(self, args: Args, output: int) -> str:
         """The variable of the argument that holds this output."""
-        label = self._schema.output_name(output)
-        return self.name(args[label].name if isinstance(args[label], Alias) else label)
+        label = output_name(self._schema, args, output)
+        return self.name(args[label].name if isinstance(args.get(label), Alias) else label)
 
     def assignments(self, args: Args) -> str:
         dense = _packed if self._packs else _dense
@@ -147,6 +147,8 @@ class Literals:
             return self.name(value.name)
         if isinstance(value, str) and parameter.type in ("ScalarType", *NAMED_VALUES):
             return f"torch.device({value!r})" if parameter.type == "Device" else f"torch.{value}"
+        if isinstance(value, complex):
+            return f"complex({value.real}, {value.imag})"
         return repr(value)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import jinja2
 
-from opwitness.model.case import planning_args, tensors_in
+from opwitness.model.case import output_name, planning_args, tensors_in
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import FILL
@@ -42,7 +42,13 @@ _JINJA = jinja2.Environment(
     # A macro's text ends its last line, and so does the line that holds `{{ macro() }}`.
     finalize=lambda value: value.removesuffix("\n") if isinstance(value, str) else value,
 )
-_JINJA.globals.update(FILL=FILL, names=project, planning_args=planning_args, tensors_in=tensors_in)
+_JINJA.globals.update(
+    FILL=FILL,
+    names=project,
+    output_name=output_name,
+    planning_args=planning_args,
+    tensors_in=tensors_in,
+)
 _JINJA.filters.update(
     dirname=posixpath.dirname,
     format_as=lambda value, form: form % value,

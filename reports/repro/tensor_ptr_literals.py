@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from opwitness.kernels_c.executorch import stack
 from opwitness.kernels_c.executorch.stack import Kind, Slot
-from opwitness.model.case import Args, Case, tensors_in
+from opwitness.model.case import Args, Case, output_name, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, HALVES
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import base
@@ -108,7 +108,8 @@ def is_written(variable_name: str, spec: Spec) -> str:
 
 def wrong_name(finding: Finding) -> str:
     at, schema = finding.problem.assertion.output or 0, finding.schema
-    return f"out{at}" if schema.is_returned(at) else name(schema.output_name(at))
+    label = output_name(schema, finding.case.first_call, at)
+    return f"out{at}" if schema.is_returned(at) else name(label)
 
 
 def wrong_element(finding: Finding) -> str:

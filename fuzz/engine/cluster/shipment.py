@@ -21,7 +21,7 @@ from opwitness.fuzz.corpus.known import KnownDefects
 from opwitness.fuzz.engine.cluster import sources
 from opwitness.fuzz.engine.jobs import WorkerContext
 from opwitness.fuzz.engine.target_options import TargetOptions
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import known_op
 from opwitness.kernels_c.build import Library
 from opwitness.kernels_c.options import BuildOptions, FileFlags
 from opwitness.kernels_c.toolchain import in_real_folder
@@ -98,7 +98,7 @@ class Shipment(msgspec.Struct, frozen=True):
         # Findings are recorded against the target as the user named it.
         runner.target = dataclasses.replace(runner.target, name=self.name)
         self._require_same(runner.target)
-        ops = {name: self.setup.with_examples(all_ops()[name]) for name in self.ops}
+        ops = {name: self.setup.with_examples(known_op(name)) for name in self.ops}
         return WorkerContext(runner, ops, self.known, self.space)
 
     def _unpack(self, root: Path) -> None:

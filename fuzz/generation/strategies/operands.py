@@ -37,6 +37,7 @@ _LEAST_RANKS = dict.fromkeys(BROADCAST.levels[1:], 3) | {"all": 1, "first": 2, "
 _FRACTIONS = (0.5, 2.0, -1.5, 0.0, 0.1, 3.0, -0.25, 1.0, 100.0)
 _NON_FINITE = (math.inf, -math.inf, math.nan)
 _WHOLE = (1, 2, 0, 3, -1, 7, -2, 100)
+_DTYPE_OF_NUMBER = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 _KINDS = ("bool", "int", "float", "complex")
 
 
@@ -90,8 +91,10 @@ def scalars(draw: Draw, dtype: str, *, any_kind: bool = False) -> Scalar:
     return abs(whole) if dtype == "uint8" else whole
 
 
-def fits(value: Scalar | None, dtype: str) -> bool:
-    if value is None or DTYPES[dtype].kind in ("bool", "complex"):
+def fits(value: Scalar | complex | Tensor | None, dtype: str) -> bool:
+    if isinstance(value, complex):
+        return DTYPES[dtype].kind == "complex"
+    if value is None or isinstance(value, Tensor) or DTYPES[dtype].kind in ("bool", "complex"):
         return True
     if is_float(dtype):
         return not math.isfinite(value) or abs(value) <= float_limits(dtype).largest
@@ -113,7 +116,7 @@ def result_dtype(*operands: Tensor | Payloads | Scalar | None) -> str:
         if isinstance(operand, Tensor | Payloads):
             classes[not operand.spec.shape].append(operand.spec.dtype)
         elif operand is not None:
-            classes[2].append({bool: "bool", int: "int64", float: "float32"}[type(operand)])
+            classes[2].append(_DTYPE_OF_NUMBER[type(operand)])
     winners = [promote(*dtypes) for dtypes in classes if dtypes]
     return max(winners, key=lambda dtype: _KINDS.index(DTYPES[dtype].kind))
 

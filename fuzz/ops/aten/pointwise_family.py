@@ -13,6 +13,7 @@ from opwitness.fuzz.generation.strategies.payloads import payloads
 from opwitness.fuzz.generation.strategies.tensors import tensors
 from opwitness.fuzz.ops.record import aten, parameters_of
 from opwitness.fuzz.ops.types import Args, Array, Draw, Op, Rule, Spec, Tensor, Trait
+from opwitness.model import argument_roles
 from opwitness.model.case import map_tensors
 from opwitness.model.dtypes import is_float
 from opwitness.model.routes import BROADCASTING
@@ -72,7 +73,8 @@ class Family:
             parameters = parameters_of(name)
             types = {k: p.type for k, p in parameters.items() if k in (*_PROMOTED, "condition")}
             given = [each for each, kind in types.items() if kind == "Tensor"]
-            numbers = [each for each in types if each not in given]
+            may_be_numbers = argument_roles.may_be_numbers(f"aten.{name}")
+            numbers = [each for each in types if each not in given or each in may_be_numbers]
             rules = [*self.rules, *(operands.scalar_fits(each, *types) for each in numbers)]
             traits: tuple[Trait, ...] = ()
             if len(given) > 1:
@@ -81,7 +83,7 @@ class Family:
             yield aten(
                 name,
                 "pointwise",
-                partial(self._calls, types),
+                partial(self._calls, types, may_be_numbers),
                 rules,
                 self._tolerances,
                 traits=(*self.traits, *traits),
@@ -105,7 +107,7 @@ class Family:
         # Sliced, because the vector loops overflow or lose digits where the scalar ones do not.
         return map_tensors(args, lambda _, tensor: tensor.astype("float64").sliced())
 
-    def _calls(self, types: Mapping[str, str], draw: Draw) -> Args:
+    def _calls(self, types: Mapping[str, str], may_be_numbers: Sequence[str], draw: Draw) -> Args:
         names = [name for name, kind in types.items() if kind == "Tensor"]
         dtypes = dict(zip(names, operands.mixed_dtypes(draw, self.dtypes, len(names)), strict=True))
         shape = operands.any_shapes(draw)
@@ -114,7 +116,8 @@ class Family:
             is_integral = not is_float(dtypes.get(name, dtypes[names[0]]))
             is_repaired = is_integral and name == list(types)[-1]
             repair = self.repair if self.repair and is_repaired else np.asarray
-            if kind == "Tensor":
+            is_number = name in may_be_numbers and draw.space.numbers and draw.chance(0.1)
+            if kind == "Tensor" and not is_number:
                 dtype = "bool" if name == "condition" else dtypes[name]
                 own = operands.broadcasting_to(draw, shape) if len(names) > 1 else shape
                 values = repair(payloads(draw, dtype, *own))

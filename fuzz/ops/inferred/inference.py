@@ -37,12 +37,16 @@ def described_schema(name: str) -> Schema:
 
 def why_not_inferred(name: str) -> str | None:
     schema, text = internals.schema_of(name), internals.schema_text(name)
-    given, _, returned = text.rpartition(" -> ")
     if not internals.has_eager_kernel(name):
         return "it has no CPU kernel"
+    return why_not_held(schema, text)
+
+
+def why_not_held(schema: Schema, text: str) -> str | None:
+    """Why no case could stand for a call to an op, by its schema alone."""
+    given, _, returned = text.rpartition(" -> ")
     if "[][]" in given or any(
-        (p.type not in _TYPES and not (p.type == "Generator" and p.optional))
-        or (p.written and p.is_list)
+        p.type not in _TYPES and not (p.type == "Generator" and p.optional)
         for p in schema.parameters
     ):
         return "a case cannot hold one of its arguments"

@@ -43,7 +43,7 @@ def _value(parameter: Parameter, value: object, with_data: bool) -> object:
         return internals.usual_value(value)
     if parameter.type == "Tensor":
         # Torch passes a Python number where an op such as `add.Tensor` has a tensor.
-        is_number = isinstance(value, int | float)
+        is_number = isinstance(value, int | float | complex)
         tensor = torch.tensor(value) if is_number else value
         return held_tensor(parameter.name, tensor, with_data=with_data or is_number)
     if isinstance(value, torch.device):
@@ -52,8 +52,8 @@ def _value(parameter: Parameter, value: object, with_data: bool) -> object:
         name = str(value).removeprefix("torch.")
         if isinstance(value, torch.memory_format) or name in (*DTYPES, "strided"):
             return name
-    elif isinstance(value, int | float | str):
-        return float(value) if parameter.type == "float" else value
+    elif isinstance(value, int | float | complex | str):
+        return float(value) if parameter.type == "float" and type(value) is int else value
     raise UnholdableError(f"a case cannot hold {parameter.name}={value!r:.60}")
 
 

@@ -8,7 +8,7 @@ from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.revisit import revisit, tries_for
 from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.fuzz.ops.case_files import parse_case
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import find_op
 from opwitness.model.expectation import Platform
 from opwitness.model.paths import path_of
 from opwitness.model.run import Entry, Run
@@ -50,7 +50,7 @@ def _difference(run: Run, here: Platform) -> str | None:
 
 
 def _why_open(runner: Runner, entry: Entry, case_file: str) -> str | None:
-    op, symptom = all_ops().get(entry.op), entry.signature.symptom
+    op, symptom = find_op(entry.op), entry.signature.symptom
     if op is None or not runner.target.has(op.spec) or path_of(entry) not in runner.executors:
         return words.NOW_UNSUPPORTED
     try:

@@ -26,10 +26,10 @@ class Judged(NamedTuple):
 
 
 def _judge(runner: "Runner", stored: "CaseFile", *, surveys: bool = False) -> Judged:
-    from opwitness.fuzz.ops.registry import all_ops
+    from opwitness.fuzz.ops.registry import find_op
     from opwitness.fuzz.triage.witness import findings_in
 
-    op, target = all_ops().get(stored.case.op), runner.target
+    op, target = find_op(stored.case.op), runner.target
     if op is None:
         reason = f"{stored.case.op} is not loaded; --import or --target loads it"
         return Judged("not-judged", reason)
@@ -80,7 +80,7 @@ def replay(
     from opwitness.fuzz.corpus.known import KnownDefects
     from opwitness.fuzz.generation.features import features_of
     from opwitness.fuzz.ops.case_files import read_case
-    from opwitness.fuzz.ops.registry import all_ops
+    from opwitness.fuzz.ops.registry import known_op
     from opwitness.model.extent import Occurrence
     from opwitness.model.run import format_json, regroup
     from opwitness.reports import words
@@ -109,7 +109,7 @@ def replay(
             stored = read_case(path)
             result = _judge(runner, stored)
             for finding in result.findings:
-                op = all_ops()[stored.case.op]
+                op = known_op(stored.case.op)
                 problem = finding.first_seen or finding.problem
                 seen = Occurrence.of(problem, features_of(op, stored.case))
                 marked = known.mark(runner, op, finding, seen)

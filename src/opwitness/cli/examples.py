@@ -6,7 +6,7 @@ from pathlib import Path
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.corpus.files import read_cases
 from opwitness.fuzz.ops.inferred.model_file import FUSED_OPS, NOT_LOADED, calls_in_model
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import find_op, how_reached
 from opwitness.model.case import Args, map_tensors
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.targets.target import Target
@@ -20,7 +20,7 @@ def read_examples(places: Sequence[Path]) -> dict[str, list[Args]]:
         raise OpwitnessError(f"no example calls in {', '.join(map(str, places))}")
     examples: dict[str, list[Args]] = {}
     for path, stored in given.cases.items():
-        if stored.case.op not in all_ops():
+        if find_op(stored.case.op) is None:
             raise OpwitnessError(f"{path}: {stored.case.op} is not loaded; --import loads it")
         examples.setdefault(stored.case.op, []).extend(stored.case.calls)
     return examples
@@ -46,7 +46,8 @@ def read_model(path: Path, target: Target) -> tuple[dict[str, list[Args]], dict[
 
 
 def _can_fuzz(target: Target, name: str) -> bool:
-    return name in all_ops() and target.has(all_ops()[name].spec)
+    op = find_op(name)
+    return bool(op and target.has(op.spec) and how_reached(name))
 
 
 def _copying(name: str) -> str:
@@ -62,7 +63,7 @@ def _why_lacking(target: Target, name: str) -> str:
     if not (target.executor or internals.has_op(name)):
         return NOT_LOADED
     kernels = target.executor.ops if target.executor else ()
-    is_lacking = name in all_ops() or (kernels and name not in kernels)
+    is_lacking = find_op(name) or (kernels and name not in kernels)
     return "the target lacks it" if is_lacking else "opwitness has no record for it"
 
 

@@ -40,7 +40,11 @@ def gate_corpus(
     from opwitness.cli import session
     from opwitness.fuzz.corpus.files import list_corpus
     from opwitness.fuzz.engine.gate import run_gate
-    from opwitness.fuzz.ops.registry import all_ops, is_named_by, select_ops
+    from opwitness.fuzz.ops.registry import (
+        find_op,
+        is_named_by,
+        select_ops,
+    )
 
     with setup.open() as runner:
         listing = list_corpus(folder)
@@ -51,7 +55,7 @@ def gate_corpus(
                 path: each
                 for path, each in listing.cases.items()
                 if any(is_named_by(pattern, each.op) for pattern in only)
-                or any(f"@{name}" in only for name in getattr(all_ops().get(each.op), "sets", ()))
+                or any(f"@{name}" in only for name in getattr(find_op(each.op), "sets", ()))
             }
             listing.without_record = {}
         session.require_fitting_target(listing)

@@ -37,23 +37,38 @@ def history(history_file: Path, as_json: bool) -> None:
 @options.imports
 @options.as_json
 def ops(names: tuple[str, ...], target: str, imports: tuple[str, ...], as_json: bool) -> None:
-    """List the ops that the target has, with their sets and rules."""
+    """List the ops that the target has, with their sets and rules, and how each is reached."""
     from opwitness.cli import session
-    from opwitness.fuzz.ops.registry import kernels_left_out, select_ops
+    from opwitness.fuzz.ops.registry import (
+        how_reached,
+        kernels_left_out,
+        overloads_left_out,
+        select_ops,
+    )
     from opwitness.model.run import format_json
     from opwitness.reports.words import plural, printable
 
     loaded = session.options_for(target, imports, None, judges=False).open().target
     chosen, left_out = select_ops(names, loaded), {} if names else kernels_left_out(loaded)
+    left_out |= overloads_left_out(names, loaded)
     rules = {op.name: [rule.name for rule in op.spec.rules if rule.enforced] for op in chosen}
     if as_json:
-        rows = [{"name": op.name, "sets": op.sets, "rules": rules[op.name]} for op in chosen]
+        rows = [
+            {
+                "name": op.name,
+                "sets": op.sets,
+                "rules": rules[op.name],
+                "reached": how_reached(op.name),
+            }
+            for op in chosen
+        ]
         click.echo(format_json({"ops": rows, "left_out": left_out}), nl=False)
         return
     width = max(map(len, rules))
     for op in chosen:
         sets = " ".join(f"@{name}" for name in op.sets)
-        click.echo(f"{op.name:{width}}  {plural(len(rules[op.name]), 'rule'):>8}  {sets}")
+        about = "  ".join(filter(None, [sets, f"({how_reached(op.name)})"]))
+        click.echo(f"{op.name:{width}}  {plural(len(rules[op.name]), 'rule'):>8}  {about}")
         for rule in rules[op.name] if names else ():
             click.echo(f"    {rule}")
     for reason in dict.fromkeys(left_out.values()):

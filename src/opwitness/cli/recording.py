@@ -15,7 +15,7 @@ from opwitness.fuzz.engine.gate import run_gate
 from opwitness.fuzz.engine.jobs import LocalJobs, WorkerContext, results_in_order
 from opwitness.fuzz.engine.target_options import TargetOptions
 from opwitness.fuzz.ops.case_files import read_case
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import every_op, known_op
 from opwitness.fuzz.triage.describe import records_for
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
@@ -90,7 +90,7 @@ def pinned(
 ) -> Iterator[tuple[Path, Replacements]]:
     """The precise records for each case that the gate ran."""
     ran = [result for result in results if not (result.skipped or result.error)]
-    with closing(LocalJobs(WorkerContext(runner, all_ops()), jobs)) as pool:
+    with closing(LocalJobs(WorkerContext(runner, every_op()), jobs)) as pool:
         yield from zip((r.path for r in ran), results_in_order(pool, _pin, ran), strict=True)
 
 
@@ -105,4 +105,4 @@ def _precise(runner: Runner, path: Path, entry: Expectation) -> list[Expectation
     stored = read_case(path)
     if not runner.target.tests(stored.case.op, entry.path):
         return []
-    return precise_records(runner, all_ops()[stored.case.op], stored, entry)
+    return precise_records(runner, known_op(stored.case.op), stored, entry)

@@ -6,6 +6,16 @@ from opwitness.model.case import Args, tensors_in
 
 OUTPUT_MASK = "output_mask"  # Of a backward op: which gradients the caller asks for.
 _MEMORY_FORMAT = "memory_format"
+# Python's `x + 1` reaches such an op with the number itself where its schema has a tensor.
+_TAKE_NUMBERS = frozenset(
+    "add sub subtract mul multiply div divide true_divide floor_divide".split()  # noqa: SIM905
+)
+
+
+def may_be_numbers(op: str) -> tuple[str, ...]:
+    """The tensor arguments in whose place torch takes a number."""
+    namespace, name, *_ = op.split(".")
+    return ("other",) if namespace == "aten" and name.removesuffix("_") in _TAKE_NUMBERS else ()
 
 
 def wanted_outputs(args: Args) -> Sequence[bool] | None:

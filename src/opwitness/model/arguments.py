@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from opwitness.errors import FieldError
+from opwitness.model import argument_roles
 from opwitness.model.case import Alias, Args
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, member
@@ -24,6 +25,8 @@ def _encode(value: object) -> object:
         return [_encode(item) for item in value]
     if isinstance(value, Alias):
         return {"alias": value.name}
+    if isinstance(value, complex):
+        return {"real": _encode(value.real), "imag": _encode(value.imag)}
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if not isinstance(value, Tensor):
@@ -78,9 +81,14 @@ class ArgumentReader:
             )
             items = enumerate(as_list(raw, field))
             return tuple(self._value(each, item, f"{field}[{at}]") for at, each in items)
+        if parameter.type == "Tensor" and _is_number(raw) and self._takes_number(parameter):
+            return _scalar(raw, "Scalar", field)
         if parameter.type == "Tensor":
             return self._tensor(raw, field)
         return _scalar(raw, parameter.type, field)
+
+    def _takes_number(self, parameter: Parameter) -> bool:
+        return parameter.name in argument_roles.may_be_numbers(self._schema.op)
 
     def _tensor(self, raw: object, field: str) -> Tensor:
         given = as_object(
@@ -120,7 +128,26 @@ def _spec(given: dict[str, Any], field: str) -> Spec:
     return spec
 
 
+def _is_number(raw: object) -> bool:
+    if isinstance(raw, dict):
+        return "real" in raw or "imag" in raw
+    return isinstance(raw, bool) or parse_float(raw) is not None
+
+
+def _complex(raw: object, field: str) -> complex:
+    given = as_object(raw, field, required=("real", "imag"))
+    return complex(*(_float(given[part], member(field, part)) for part in ("real", "imag")))
+
+
+def _float(raw: object, field: str) -> float:
+    if (number := parse_float(raw)) is None:
+        raise FieldError(field, f"expected a number, got {raw!r:.40}")
+    return number
+
+
 def _scalar(raw: object, kind: str, field: str) -> object:
+    if kind == "Scalar" and isinstance(raw, dict):
+        return _complex(raw, field)
     if kind == "ScalarType":
         return parse_dtype(raw, field)
     if kind in NAMED_VALUES:
@@ -134,8 +161,5 @@ def _scalar(raw: object, kind: str, field: str) -> object:
     if kind in ("int", "SymInt") or (kind == "Scalar" and isinstance(raw, int)):
         return as_integer(raw, field)
     if kind in ("float", "Scalar"):
-        number = parse_float(raw)
-        if number is None:
-            raise FieldError(field, f"expected a number, got {raw!r:.40}")
-        return number
+        return _float(raw, field)
     return as_text(raw, field)

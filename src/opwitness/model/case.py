@@ -11,7 +11,7 @@ from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
 # Every parameter of the schema, in its order. A value is a `Tensor`, a number, a bool, a string
-# (a dtype is its name), `None`, a tuple of those, or an `Alias`.
+# (a dtype is its name), `None`, a tuple of those, or an `Alias`. A number may stand for a tensor.
 Args = dict[str, Any]
 
 PlanSource = Literal["eager", "fake"]
@@ -51,6 +51,8 @@ class Plan(msgspec.Struct, frozen=True):
     # Each call has an instance of its own, so they share only the process, and may differ freely.
     separate: bool = False
     vector_bits: int = 0  # The width of a processor's scalable vectors, if not the least.
+    # Its arguments may not fit one another, so it must only not crash. Inputs end at a guard page.
+    malformed: bool = False
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -107,6 +109,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
         **{each.key: msgspec.to_builtins(each) for each in plan.derived},
         "separate": plan.separate,
         "vector_bits": plan.vector_bits,
+        "malformed": plan.malformed,
     }
     return {key: value for key, value in fields.items() if value}
 
@@ -145,6 +148,39 @@ def map_tensors(args: Args, change: Callable[[str, Tensor], Any]) -> Args:
                 for position, item in enumerate(value)
             )
     return changed
+
+
+def with_label(name: str, value: object) -> list[tuple[str, Any]]:
+    """An argument with its label, or each item of a list with its own."""
+    if isinstance(value, tuple | list):
+        return [(f"{name}[{position}]", item) for position, item in enumerate(value)]
+    return [(name, value)]
+
+
+def name_in(label: str) -> str:
+    """The argument that a label belongs to."""
+    return label.partition("[")[0]
+
+
+def written_labels(schema: Schema, args: Args) -> list[str]:
+    """The labels of the tensors that a call may update, in the order of its outcome."""
+    return [label for name in schema.written for label, _ in with_label(name, args[name])]
+
+
+def output_name(schema: Schema, args: Args, output: int) -> str:
+    labels = written_labels(schema, args)
+    if schema.is_returned(output) or output >= schema.returns + len(labels):
+        return f"output {output}"
+    return labels[output - schema.returns]
+
+
+def has_number_for_tensor(schema: Schema, args: Args) -> bool:
+    return any(isinstance(args[name], int | float | complex) for name in schema.tensor_names)
+
+
+def has_complex_number(args: Args) -> bool:
+    values = (item for name, value in args.items() for _, item in with_label(name, value))
+    return any(type(each) is complex for each in values)
 
 
 def has_alias(args: Args) -> bool:

@@ -35,7 +35,7 @@ FORMAT = 1
 _KEYS = ("format", "schema", "note", "args", "calls", "plan", "expect", "targets")
 _PLAN_KEYS = (
     *("from", "dtypes", "shapes", "bounds"),
-    *("inference", "lowering", "separate", "vector_bits"),
+    *("inference", "lowering", "separate", "vector_bits", "malformed"),
 )
 
 # Given an op's name, and the text of its schema if the file has one.
@@ -163,6 +163,7 @@ def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...])
         _choice(given, "lowering", Lowering),
         separate=_decode_separate(given),
         vector_bits=_decode_vector_bits(given.get("vector_bits", VECTOR_BITS[0])),
+        malformed=_flag(given, "malformed"),
     )
 
 
@@ -170,10 +171,14 @@ def _choice(plan: dict[str, Any], key: str, choices: object) -> Any:
     return None if plan.get(key) is None else as_text(plan[key], f"plan.{key}", get_args(choices))
 
 
+def _flag(plan: dict[str, Any], key: str) -> bool:
+    if not isinstance(flag := plan.get(key, False), bool):
+        raise FieldError(f"plan.{key}", f"expected true or false, got {flag!r:.40}")
+    return flag
+
+
 def _decode_separate(plan: dict[str, Any]) -> bool:
-    separate = plan.get("separate", False)
-    if not isinstance(separate, bool):
-        raise FieldError("plan.separate", f"expected true or false, got {separate!r:.40}")
+    separate = _flag(plan, "separate")
     if separate and plan.get("bounds"):
         raise FieldError("plan.separate", "calls to separate instances share no bounds")
     return separate

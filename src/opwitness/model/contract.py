@@ -119,7 +119,7 @@ def _in_toml(value: object) -> str:
 
 
 def _output_count(schema: Schema) -> int:
-    return _MOST_OUTPUTS if schema.returned == "list" else schema.returns + len(schema.written)
+    return _MOST_OUTPUTS if schema.has_listed_outputs else schema.returns + len(schema.written)
 
 
 def merged(contracts: Sequence[Contract]) -> Contract:

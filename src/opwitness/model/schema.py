@@ -60,6 +60,15 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return tuple([parameter.name for parameter in self.parameters if parameter.is_out])
 
     @cached_property
+    def tensor_names(self) -> tuple[str, ...]:
+        return tuple([p.name for p in self.parameters if p.type == "Tensor"])
+
+    @cached_property
+    def has_listed_outputs(self) -> bool:
+        """Whether its outputs are items of lists, so that their number depends on the call."""
+        return self.returned == "list" or any(p.written and p.is_list for p in self.parameters)
+
+    @cached_property
     def writes_result(self) -> bool:
         return not self.returns and bool(self.written)
 
@@ -75,19 +84,19 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         if "device" in functional.names:
             inputs = [each for each in inputs if each[0] not in _TENSOR_OPTIONS]
         updates_same = self.written[len(self.outs) :] == functional.written
-        return len(self.outs) == functional.returns > 0 and self.inputs == inputs and updates_same
+        takes_lists = {p.is_list for p in self.parameters if p.is_out}
+        is_fit = takes_lists == {functional.returned == "list"} and updates_same
+        return len(self.outs) == functional.returns > 0 and self.inputs == inputs and is_fit
 
     def is_returned(self, output: int) -> bool:
         return output < self.returns or self.returned == "list"
 
-    def output_name(self, output: int) -> str:
-        return (
-            f"output {output}" if self.is_returned(output) else self.written[output - self.returns]
-        )
-
     def outputs(self, returned: list[Any], args: dict[str, Any]) -> list[Any]:
         """What an outcome lists: the returned tensors, and then the written arguments."""
-        return [*(() if self.writes_result else returned), *(args[name] for name in self.written)]
+        outputs = [] if self.writes_result else list(returned)
+        for name in self.written:
+            outputs += args[name] if isinstance(args[name], tuple | list) else [args[name]]
+        return outputs
 
     def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {

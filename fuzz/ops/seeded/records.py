@@ -1,0 +1,47 @@
+"""Makes the record of an ATen op that has no hand-written one, when it is first asked for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.ops.seeded import factorizations, store
+from opwitness.fuzz.ops.seeded.conventions import Conventions
+from opwitness.fuzz.ops.seeded.generator import SeededGenerator
+from opwitness.model.case import Args
+from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
+from opwitness.oracles.numerics.tolerances import UNINITIALIZED, Tolerance
+from opwitness.oracles.numerics.unknown_formula import UnknownFormula
+from opwitness.oracles.op_spec import OpSpec
+from opwitness.oracles.pytorch import internals
+
+
+def seeded_record(name: str) -> Op:
+    schema, conventions = internals.schema_of(name), Conventions(name)
+    generator = SeededGenerator(schema, conventions, partial(store.calls_of, name))
+    op_spec = OpSpec(
+        schema,
+        (),
+        partial(_tolerances, name, conventions),
+        may_cast_output=True,
+        reference_call=_reference_call(conventions),
+        eager_decides=True,
+    )
+    is_seeded = not conventions.is_unchecked
+    return Op(op_spec, generator, edit_filter=generator.edit_filter, is_seeded=is_seeded)
+
+
+def _reference_call(conventions: Conventions) -> Callable[[Args], Args]:
+    if conventions.reads_storage:
+        return as_given
+    return contiguous if conventions.keeps_dtype else widened
+
+
+def _tolerances(name: str, conventions: Conventions, args: Args) -> Sequence[Tolerance]:
+    if conventions.is_uninitialized:
+        return [UNINITIALIZED]
+    usual = UnknownFormula.for_call(
+        args, is_elementwise=conventions.is_elementwise, is_normwise=conventions.is_normwise
+    )
+    special: dict[int, Tolerance] = dict.fromkeys(conventions.scratch_outputs, UNINITIALIZED)
+    special |= factorizations.tolerances(name, args)
+    return [special.get(at, usual) for at in range(max(special, default=-1) + 2)]
