@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from opwitness.errors import MALFORMED
 from opwitness.model.case import Args, Case, with_label, without_aliases
 from opwitness.model.contract import Contract
+from opwitness.model.derivative import DerivativeRules
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 from opwitness.oracles.numerics.reference import ReferenceRules
@@ -81,6 +82,7 @@ class OpSpec:
     may_cast_output: bool = False
     contract: Contract | None = None  # What its kernel promises, if that is less.
     leaves_strides_open: bool = False  # Its outputs may have any layout.
+    derivatives: DerivativeRules = DerivativeRules()  # noqa: RUF009
 
     # How it is called: through torch's dispatcher, unless it has a stand-in.
     stand_in: StandIn | None = None

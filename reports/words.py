@@ -244,6 +244,7 @@ def caveats(run: Run) -> str:
     tallies = run.ops.values()
     if unjudged := sum(sum(tally.unjudged.values()) for tally in tallies):
         text += f" In {plural(unjudged, 'compared case')}, no wrong value could have been caught."
+    text += _derivatives(tallies)
     if unconfirmed := sum(tally.unconfirmed for tally in tallies):
         text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
     if spared := sum(tally.spared_eager for tally in tallies):
@@ -254,6 +255,20 @@ def caveats(run: Run) -> str:
         ops = ", ".join(op for op, why in run.left_out.items() if why == reason)
         text += printable(f" Not fuzzed, since {reason}: {ops}.")
     return text
+
+
+def _derivatives(tallies: Collection[Tally]) -> str:
+    reasons = sum((Counter(tally.unjudged_derivatives) for tally in tallies), Counter[str]())
+    judged = sum(tally.derivatives for tally in tallies)
+    if not (judged or reasons):
+        return ""
+    left = "; ".join(f"{count:,} as {reason}" for reason, count in reasons.most_common())
+    return f" Derivatives were judged in {plural(judged, 'case')}{left and f', and not in {left}'}."
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def setting_line(run: Run) -> str:

@@ -2,6 +2,7 @@
 
 # In the order in which they draw. One with a help text is drawn only if `fuzz` gets its flag.
 PACKAGES = {
+    "gradients": "Also judge derivatives, in reverse and forward mode and to second order.",
     "malformed": None,
     "sequences": None,
     "symbolic": None,

@@ -11,7 +11,7 @@ import msgspec
 from opwitness.fuzz.feedback.bulky import BulkyShare
 from opwitness.fuzz.feedback.mutator import Mutator
 from opwitness.fuzz.generation import hypothesis_bridge
-from opwitness.fuzz.generation.derived import derived_calls
+from opwitness.fuzz.generation.derived import running_alone
 from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
 from opwitness.fuzz.generation.generate import draw_batch, within_contract
 from opwitness.fuzz.generation.large import draw_large
@@ -81,8 +81,7 @@ class Draws:
 
     def on_request(self) -> Iterator[Drawn]:
         """The derived calls that flags ask for, or else an ordinary draw, so that chunks end."""
-        wanted = [derived_calls().by_name[name] for name in self._space.derived]
-        for derived in itertools.cycle(wanted):
+        for derived in itertools.cycle(running_alone(self._space)):
             case = derived.draw_on_request(self._random, self._op, self._space, self._results_of)
             draw = RandomDraw(self._random, 1)  # No recording leads to it, and it is never mutated.
             yield Drawn.of([case], draw) if case else self._draw(draw)

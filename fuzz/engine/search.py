@@ -16,6 +16,7 @@ from opwitness.fuzz.engine.draws import Drawn, Draws
 from opwitness.fuzz.feedback.bulky import reckoned_seconds
 from opwitness.fuzz.feedback.mutator import Mutator
 from opwitness.fuzz.feedback.state import FeedbackState
+from opwitness.fuzz.generation.derived import running_alone
 from opwitness.fuzz.generation.draw import Draw, Recording
 from opwitness.fuzz.generation.features import features_of, reach_of, structural, support_key
 from opwitness.fuzz.generation.generate import PAYLOADS
@@ -58,7 +59,7 @@ class _Search:
     ) -> None:
         self._runner, self._op, self._chunk, self._recent = runner, op, chunk, recent
         self._random = random.Random(f"{chunk.seed} {chunk.op} {chunk.number}")
-        self._space = space
+        self._space, self._is_alone = space, bool(running_alone(space))
         self._result = ChunkResult()
         self._time_limit: float | None = None
         self._epoch, self._effort = new_epoch(), runner.target.capabilities.effort
@@ -92,7 +93,7 @@ class _Search:
                 self._costly.spare_eager(self._feedback.crashing_eager)
             # Large rounds are quicker, but a slow kernel must not carry one far past the deadline.
             seconds = time.monotonic() - started
-            if seconds < _ROUND_SECONDS / 2 and not self._space.derived:
+            if seconds < _ROUND_SECONDS / 2 and not self._is_alone:
                 structures_per_round = min(2 * structures_per_round, _LARGEST_ROUND)
             if self._is_paced:
                 self._set_pace(seconds, batches, judged)
@@ -104,7 +105,7 @@ class _Search:
     def _wanted(self) -> Iterator[Drawn]:
         chunk, space, source = self._chunk, self._space, self._random
         draws = Draws(self._op, space, self._runner.results_of, source, chunk.number)
-        every = draws.on_request() if space.derived else draws.ordinary(self._mutator, self._bulky)
+        every = draws.on_request() if self._is_alone else draws.ordinary(self._mutator, self._bulky)
         wanted: Iterator[Drawn] = (
             drawn._replace(spares_eager=self._costly.spares_eager(drawn.cases[0], source))
             for drawn in every
@@ -128,7 +129,7 @@ class _Search:
 
     def _first_round_size(self) -> int:
         is_quick = (self._seconds_per_call or math.inf) < _QUICK_CALL_SECONDS
-        return _FIRST_QUICK_ROUND if is_quick and not self._space.derived else 1
+        return _FIRST_QUICK_ROUND if is_quick and not self._is_alone else 1
 
     def _run_round(self, batches: list[Drawn]) -> list[list[Verdict]] | None:
         """Run the usual structures and then the bulky ones, so that each sort can be timed."""

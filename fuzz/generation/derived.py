@@ -22,6 +22,8 @@ class DerivedCall:
     # If it has settings of its own: reads them from under its name in a case file's plan.
     decode: Callable[[object, Case], Derivation] | None = None
     needs_any_size = False  # Only a target that takes tensors of any size can run it.
+    needs_autograd = False  # Only a target whose kernels run on torch can.
+    runs_alone = False  # With its flag, a run has one job and tries its cases one at a time.
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         """Cases of one structure, if it chooses to supply this draw of an ordinary search."""
@@ -30,7 +32,7 @@ class DerivedCall:
     def draw_on_request(
         self, source: random.Random, op: Op, space: SearchSpace, results_of: Results
     ) -> Case | None:
-        """One case, in a run that was given its flag. Such a run tries one case at a time."""
+        """One case, for a derived call that `runs_alone`."""
         return None
 
     def features(self, case: Case) -> dict[str, str]:
@@ -45,6 +47,14 @@ class DerivedCall:
         """The case with less of this derived call in it."""
         return iter(())
 
+    def complexity(self, case: Case) -> int:
+        """What `simplify` lowers, where no feature shows it."""
+        return 0
+
+    def allows(self, case: Case) -> bool:
+        """Whether its settings still fit a case that has been edited."""
+        return True
+
     def adapt_passes(self, case: Case, passes: Sequence[Pass]) -> Sequence[Pass]:
         """The shrinker's passes, as they apply to the case."""
         return passes
@@ -56,6 +66,10 @@ class DerivedCall:
     def was_compared(self, tally: Tally) -> bool:
         """Whether a run with its flag has compared such a call of an op."""
         return f"special {self.name}" in tally.reach
+
+
+def running_alone(space: SearchSpace) -> list[DerivedCall]:
+    return [each for name in space.derived if (each := derived_calls().by_name[name]).runs_alone]
 
 
 @cache

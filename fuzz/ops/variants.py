@@ -12,6 +12,7 @@ from opwitness.fuzz.generation.strategies.illegal import BreakableRule, label, r
 from opwitness.fuzz.generation.strategies.tensors import Payloads, split_payloads, tensors
 from opwitness.model import argument_roles
 from opwitness.model.case import Alias, Args, has_alias, tensors_in, without_aliases
+from opwitness.model.dtypes import DTYPES
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.op_spec import OpSpec, Rule, Variant
@@ -109,7 +110,9 @@ def _does_not_overlap_itself(name: str) -> Rule:
 
 
 def _results(op: Op, draw: Draw, args: Args) -> Sequence[Spec]:
-    return draw.results_of(op.spec, split_payloads(args, 1)[0]) if draw.results_of else ()
+    """What the functional form returns, if a case can hold tensors of those dtypes."""
+    results = draw.results_of(op.spec, split_payloads(args, 1)[0]) if draw.results_of else ()
+    return results if all(each.dtype in DTYPES for each in results) else ()
 
 
 def _aliasable(op: Op, args: Args, dtype: str, shape: tuple[int, ...]) -> list[str]:

@@ -1,5 +1,6 @@
 """Tells which edits of a failing case are still calls that its op could be given."""
 
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.op import Op
 from opwitness.model.case import Case, first_difference
 
@@ -18,6 +19,8 @@ class EditFilter:
             return False
         ranks = {label: tensor.ndim for label, tensor in case.tensors.items()}
         if any(ranks.get(label) != len(shape) for label, shape in case.plan.bounds):
+            return False
+        if not all(each.allows(case) for each in derived_calls()):
             return False
         if self._own and not all(any(test(args) for test in self._own) for args in case.calls):
             return False

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.features import count_unusual
 from opwitness.model.case import Case, tensors_in
 from opwitness.model.dtypes import DTYPES
@@ -24,7 +25,7 @@ def sort_key(case: Case, features: Features) -> SortKey:
     return (
         len(case.calls),
         count_unusual(features),
-        case.plan.vector_bits,
+        case.plan.vector_bits + sum(each.complexity(case) for each in derived_calls()),
         case.elements,
         sum(tensor.ndim for tensor in tensors),
         sum(sum(tensor.shape) for tensor in tensors) + sum(map(sum, planned)),

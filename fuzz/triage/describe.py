@@ -163,7 +163,7 @@ def as_described(
         or rate_failure(target, op, case, problem, is_shrunk=is_shrunk),
         causes=causes,
         contract=own.contract,
-        under_test=target.tests(op.name, symptom.path),
+        under_test=target.tests(op.name, symptom.path) and not problem.is_pytorchs,
         in_reference=own.runs_users_reference and path_of(symptom).is_baseline,
     )
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from opwitness.model import kinds
 from opwitness.model.names import is_backward
+from opwitness.model.outcome import FILL
 from opwitness.model.problem import Problem
+from opwitness.oracles.numerics.sensitivity import map_floats
 from opwitness.oracles.observation import Observation, breaking
 
 
@@ -18,6 +22,22 @@ def refuses_illegal_calls(seen: Observation) -> Iterator[Problem]:
     if rule and rule.enforced and seen.outcome.ok and not is_excused:
         detail = f"accepted a call that breaks the rule `{rule.name}`"
         yield seen.problem(kinds.ACCEPTS_INVALID, detail, rule=rule.name)
+
+
+def refuses_what_eager_does(seen: Observation) -> Iterator[Problem]:
+    """A decomposition must not turn values that eager refuses into a number.
+
+    It leaves out the checks on shapes and options, since tracing has made those.
+    """
+    call, op = seen.call, seen.call.op
+    is_refused = op.eager_decides and call.eager.status == "rejected"
+    if not (is_refused and seen.outcome.ok) or is_backward(op.schema.op):
+        return
+    plain = map_floats(call.args, lambda values, _: np.full(values.size, 0.5))
+    is_silent = all(np.isfinite(each.numbers()).all() for each in seen.outcome.outputs)
+    if is_silent and plain != call.args and call.run_eager(op, plain, FILL).ok:
+        detail = f"gave a result for values that eager refuses: {call.eager.message}"
+        yield seen.problem(kinds.ACCEPTS_INVALID, detail, rule="eager-takes-its-values")
 
 
 def answers_legal_calls(seen: Observation) -> Iterator[Problem]:

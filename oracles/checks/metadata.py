@@ -10,6 +10,7 @@ from opwitness.model.kinds.base import Kind
 from opwitness.model.outcome import Outcome
 from opwitness.model.problem import Assertion, Problem
 from opwitness.model.tensor import Spec, dense_strides
+from opwitness.oracles.numerics.tolerances import SCRATCH
 from opwitness.oracles.observation import Call, Observation, breaking
 
 
@@ -60,11 +61,16 @@ def against_reference(seen: Observation) -> Problem | None:
         return None
     pairs = zip(seen.outcome.outputs, reference.with_own_casts.outputs, strict=False)
     for output, (got, right) in enumerate(pairs):
-        if got.shape != right.shape:
+        if got.shape != right.shape and not _is_scratch(seen.call, output):
             return stated(seen, kinds.SHAPE, output, list(got.shape), list(right.shape))
-        if right.dtype not in (got.dtype, "float64"):
+        if right.dtype not in (got.dtype, "float64", "complex128"):
             return stated(seen, kinds.DTYPE, output, got.dtype, right.dtype)
     return None
+
+
+def _is_scratch(call: Call, output: int) -> bool:
+    """Whether a seeded op's output is a workspace, whose size each path may choose."""
+    return call.op.reference_op.eager_decides and call.reference.tolerance(output) is SCRATCH
 
 
 def stated(seen: Observation, kind: Kind, output: int, got: object, right: object) -> Problem:
@@ -134,7 +140,8 @@ def _differences(
     if not (alike := [other for other in allowed if other.shape == spec.shape]):
         # An output that was planned for other sizes may be kept where eager leaves it empty.
         is_omitted = seen.resized and any(other.shape == (0,) for other in allowed)
-        if not (is_omitted and seen.call.reference.tolerance(output).omissible):
+        is_omitted = is_omitted and seen.call.reference.tolerance(output).omissible
+        if not (is_omitted or _is_scratch(seen.call, output)):
             yield kinds.SHAPE, list(spec.shape), [list(other.shape) for other in allowed]
     elif not (any(map(spec.same_strides, alike)) or _may_choose_strides(seen, output, spec)):
         yield kinds.STRIDE, list(spec.strides), [list(other.strides) for other in alike]

@@ -57,6 +57,7 @@ CHECKS = Registry(
         _built_in(conduct.keeps_inputs),
         _built_in(conduct.gives_up_outputs, KERNEL),
         _built_in(legality.refuses_illegal_calls, KERNEL, EAGER, DECOMPOSITION),
+        _built_in(legality.refuses_what_eager_does, DECOMPOSITION),
         _built_in(legality.answers_legal_calls),
         _built_in(legality.traces_what_eager_runs, FAKE),
         _built_in(metadata.fake_metadata, FAKE),

@@ -51,6 +51,10 @@ class Tolerance:
         """Given the reference's call: the other calls that `bound` starts with, for a `dtype`."""
         return ()
 
+    def overflows_past(self, dtype: str) -> float | None:
+        """The size of a right answer from which any NaN or infinity passes, if there is one."""
+        return None
+
     def without_extremes(self, args: Args) -> Sequence[Args]:
         """Calls with the extreme inputs replaced. Elements that change with them are excused."""
         return ()
@@ -109,6 +113,7 @@ SELF_JUDGING = Within | Reconstructs
 EXACT = Tolerance()
 UNSPECIFIED = Unspecified()
 UNINITIALIZED = Unspecified(must_be_written=False)
+SCRATCH = Unspecified(must_be_written=False, omissible=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -396,6 +401,8 @@ def differing(got: Tensor, expected: Tensor, tolerance: Tolerance, bound: Array 
         largest = float_limits(got.dtype).largest
         overflows = np.isinf(mine) & (theirs * np.sign(mine) + bound > largest)
         close |= (np.abs(mine - theirs) <= bound) | overflows | np.isinf(bound)
+    if (limit := tolerance.overflows_past(got.dtype)) is not None:
+        close |= ~np.isfinite(mine) & ~(np.abs(theirs) < limit)
     if tolerance.takes_nan_for_infinity:
         close |= np.isnan(mine) & np.isinf(theirs)
     return np.asarray(~close)

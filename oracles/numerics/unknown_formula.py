@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,11 +21,10 @@ _MOST_TERMS = 2048
 class UnknownFormula(Conditioned):
     """As `Conditioned`, for a formula that may round and cancel in ways that no input shows."""
 
-    takes_nan_for_infinity: ClassVar[bool] = True
-
     narrowest: str  # Of the call's float dtypes. A step may round to it.
     # A sound algorithm errs as if each element of a matrix moved by a share of the largest.
     is_normwise: bool = False
+    has_large_input: bool = False  # A product of a few such inputs would overflow.
 
     @classmethod
     def for_call(cls, args: Args, *, is_elementwise: bool, is_normwise: bool) -> Self:
@@ -34,10 +33,13 @@ class UnknownFormula(Conditioned):
         dtypes = [COMPLEX_PARTS.get(each, each) for each in (*named, *(t.dtype for t in given))]
         floats = [each for each in dtypes if each in FLOATS] or ["float32"]
         largest = max((each.numel for each in given), default=0)
+        narrowest = max(floats, key=lambda each: float_limits(each).eps)
+        limit = float_limits(narrowest).largest ** 0.25
         return cls(
+            has_large_input=not all((np.abs(each.parts.numbers()) < limit).all() for each in given),
             terms=0 if is_elementwise else min(largest, _MOST_TERMS),
             is_elementwise=is_elementwise,
-            narrowest=max(floats, key=lambda each: float_limits(each).eps),
+            narrowest=narrowest,
             is_normwise=is_normwise,
         )
 
@@ -49,7 +51,9 @@ class UnknownFormula(Conditioned):
         if effort > 1:
             bound = bound + 2 * sensitivity.spread(step, effort)
         if effort > 1 and self.is_normwise:
-            bound = bound + 2 * _normwise_spread(sensitivity, step, effort)
+            spread = _normwise_spread(sensitivity, step, effort)
+            # A matrix that is singular to rounding may give anything, as a determinant's log does.
+            bound = np.where(spread < np.maximum(size, 1) / 8, bound + 2 * spread, np.inf)
         return np.asarray(bound)
 
     def rough_bound(self, args: Args, eager: Tensor) -> Array | float:
@@ -61,6 +65,12 @@ class UnknownFormula(Conditioned):
         slack = self._step(eager.dtype) * (size + self._scale(args, size))
         relative = self._step(eager.dtype) + self.terms * float_limits("float32").eps
         return np.asarray(slack + 4 * relative * steepness * np.maximum(size, 1))
+
+    def overflows_past(self, dtype: str) -> float:
+        largest = min(float_limits(each).largest for each in (dtype, self.narrowest))
+        if self.is_elementwise:
+            return largest
+        return 0.0 if self.has_large_input else math.sqrt(largest) / 2
 
     def _step(self, dtype: str) -> float:
         eps = max(float_limits(each).eps for each in (dtype, self.narrowest))

@@ -65,8 +65,7 @@ def call_traced(
     def with_written(**args: object) -> list[object]:
         result = invoke(function, schema, args)
         returned = [*result] if isinstance(result, tuple | list) else [result]
-        if not schema.is_aten:
-            returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
+        returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
         return schema.outputs(returned, args)
 
     try:

@@ -17,6 +17,7 @@ from torch._subclasses.fake_tensor import (
     DynamicOutputShapeException,
     FakeTensor,
     FakeTensorMode,
+    UnsupportedOperatorException,
 )
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
@@ -30,6 +31,7 @@ from opwitness.oracles.pytorch.fake_cache import CachingFakeMode
 NEEDS_SYMBOLS = (DataDependentOutputException, DynamicOutputShapeException)
 
 NEEDS_DATA = (*NEEDS_SYMBOLS, GuardOnDataDependentSymNode)  # Even with symbols.
+NO_FAKE_KERNEL = UnsupportedOperatorException
 DispatchMode = TorchDispatchMode
 without_dispatch_modes = _disable_current_modes
 without_function_modes = torch._C.DisableTorchFunction

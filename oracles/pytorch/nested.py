@@ -16,6 +16,11 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+def gradients_if_needed(arguments: Any) -> torch.set_grad_enabled:
+    """Turn autograd off, unless an argument needs a gradient. A module's weights always do."""
+    return torch.set_grad_enabled(any(each.requires_grad for each in tensors_of(arguments)))
+
+
 def tensors_of(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]

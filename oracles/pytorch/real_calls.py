@@ -13,7 +13,15 @@ from typing import Any
 import torch
 
 from opwitness.model import argument_roles
-from opwitness.model.case import Args, map_tensors, structure_of, tensors_in, without_aliases
+from opwitness.model.case import (
+    Args,
+    map_tensors,
+    name_in,
+    structure_of,
+    tensors_in,
+    without_aliases,
+)
+from opwitness.model.derivative import DERIVATIVE
 from opwitness.model.limits import MAX_ELEMENTS, THREADED_ELEMENTS, THREADS
 from opwitness.model.outcome import (
     FAILED_ALLOCATION,
@@ -26,6 +34,9 @@ from opwitness.model.outcome import (
 from opwitness.model.schema import NAMED_VALUES, Schema
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch import internals
+from opwitness.oracles.pytorch.differentiation import differentiate
+from opwitness.oracles.pytorch.nested import tensors_of
 from opwitness.oracles.pytorch.tensors import (
     HOST,
     TORCH_DTYPES,
@@ -87,6 +98,7 @@ class Arguments:
         placed = (
             args if memory.device == HOST.device else argument_roles.on_device(args, memory.device)
         )
+        self._schema, self._args = schema, placed
         self.built = torch_arguments(schema, map_tensors(placed, lambda k, _: self.tensors[k]))
         self.positional = [self.built[p.name] for p in schema.parameters if not p.keyword_only]
         self.keywords = {p.name: self.built[p.name] for p in schema.parameters if p.keyword_only}
@@ -96,6 +108,26 @@ class Arguments:
         self.is_far = any(type(each) is FarInput for each in self.inputs.values())
         self.returns_new_tensors = False  # As an earlier payload has shown.
         self._structure = structure_of(args)
+
+    def call_with(self, function: Function, changed: Mapping[str, torch.Tensor]) -> list[Any]:
+        """Every output of a call with other tensors in place of some. It writes only to copies."""
+        schema = self._schema
+
+        def given(label: str, _: Tensor) -> torch.Tensor:
+            tensor = changed.get(label, self.tensors[label])
+            return tensor.clone() if name_in(label) in schema.written else tensor
+
+        built = torch_arguments(schema, map_tensors(self._args, given))
+        copies = {each.grad_fn for each in tensors_of([built[name] for name in schema.written])}
+        result = invoke(function, schema, built)
+        outputs = schema.outputs(
+            list(result) if isinstance(result, tuple | list) else [result], built
+        )
+        # An argument that was written behind autograd's back has no derivative.
+        stale = copies - {None}
+        return [
+            each.detach() if getattr(each, "grad_fn", None) in stale else each for each in outputs
+        ]
 
     def refill(self, args: Args) -> bool:
         """Take another payload of the same structure, which is quicker than building anew."""
@@ -129,13 +161,15 @@ def call_real(
     `spare` reuses the call's tensors in a batch, if the function holds on to none.
     """
     memory.poison(fill)
-    if not (spare and (given := spare.pop()).refill(args)):
+    if DERIVATIVE in args or not (spare and (given := spare.pop()).refill(args)):
         given = Arguments(schema, args, memory)
     _use_threads(given.threads)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
     function = _with_little_memory(function) if given.is_far else function
     try:
+        if asked := args.get(DERIVATIVE):
+            return differentiate(partial(given.call_with, function), given.tensors, asked, memory)
         result = function(*given.positional, **given.keywords)
     except Exception as error:
         outcome = refusal(error)
@@ -224,7 +258,7 @@ def _viewed(tensor: torch.Tensor, inputs: Mapping[str, torch.Tensor]) -> tuple[s
 def refusal(error: Exception) -> Outcome:
     text = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
     message = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    if isinstance(error, NotImplementedError):
+    if isinstance(error, NotImplementedError | internals.NO_FAKE_KERNEL):
         return Outcome("unsupported", message=message)
     if _is_failed_allocation(error):
         said = _BUILD_PATH.sub("", message)

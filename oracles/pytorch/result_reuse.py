@@ -8,6 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from opwitness.model.case import Args
+from opwitness.model.derivative import DERIVATIVE
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
@@ -19,6 +20,8 @@ def call_checking_reuse(
     function: Function, schema: Schema, args: Args, fill: int, memory: Memory = HOST
 ) -> Outcome:
     """Make one call, and a second only if the function has kept hold of a result's memory."""
+    if DERIVATIVE in args:
+        return call_real(function, schema, args, fill, memory=memory)
     storages: dict[int, weakref.ref[torch.UntypedStorage]] = {}
 
     def watched(*positional: object, **keywords: object) -> Any:

@@ -1,16 +1,19 @@
 """The stages that run and check PyTorch's own paths."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 from msgspec.structs import replace
 
 from opwitness.model import kinds
-from opwitness.model.case import Args
+from opwitness.model.case import Args, map_tensors, tensors_in
 from opwitness.model.limits import MAX_ELEMENTS
-from opwitness.model.outcome import OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
+from opwitness.model.outcome import FILL, OUT_OF_MEMORY, PAST_LIMITS, SKIPPED, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, path_of
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.checks import out_variants
 from opwitness.oracles.checks.registry import Stage, checks_for
 from opwitness.oracles.checks.unwritten import may_hold_fill
@@ -28,6 +31,8 @@ _SAMPLED_PAYLOADS = 1
 _ILLEGAL_CALLS_PER_NOTE = 5
 
 _EAGER_ACCEPTS = Rule("eager-accepts-it", lambda _: True, enforced=False)
+_TAKES_ITS_DTYPES = Rule("eager-takes-its-dtypes", lambda _: True, enforced=False, is_declared=True)
+_OF_DTYPES = re.compile(r"type|not implemented for|float|complex|bool", re.IGNORECASE)
 
 
 def run_eager_and_fake(round_: Round, *, tests_fake: bool) -> None:
@@ -72,6 +77,8 @@ def _run_translated(round_: Round, op: OpSpec, change: Callable[[Args], Args]) -
 def _needs_fake(round_: Round, states: Structure, tests_fake: bool) -> bool:
     if round_.only in (EAGER, DECOMPOSITION):
         return False
+    if states[0].case.plan.malformed and round_.main_path is EAGER:
+        return False  # Fake may fall back on eager's kernel, and would repeat its crashes.
     # On an illegal call that the record plans, fake adds only a note, so a search samples them.
     first = states[0]
     is_only_a_note = round_.epoch and round_.op.plan_illegal and all(c.rule for c in first.calls)
@@ -84,10 +91,33 @@ def _take_eager(call: Call, outcome: Outcome) -> None:
         call.eager = PAST_LIMITS
     elif outcome.status == "rejected" and op.eager_decides:
         call.rule = call.rule or _EAGER_ACCEPTS
+    elif outcome.ok and not call.rule and _is_let_through_as_empty(call):
+        call.rule = _TAKES_ITS_DTYPES
     # A wrong shape is eager's defect, so the other paths are not compared with it.
     documented = op.shape(call.args) if op.shape and outcome.ok and not call.rule else None
     if documented is not None and outcome.outputs[0].shape != documented:
         call.misshapen, call.eager = outcome.outputs[0].shape, SKIPPED
+
+
+def _is_let_through_as_empty(call: Call) -> bool:
+    """Whether a seeded op returned early for an empty tensor, before it checked the dtypes."""
+    op = call.op.reference_op
+    if not (op.eager_decides and op.schema.is_aten) or all(
+        t.data for _, t in tensors_in(call.args)
+    ):
+        return False
+
+    def filled(_: str, tensor: Tensor) -> Tensor:
+        return (
+            tensor
+            if tensor.data
+            else Tensor.of(np.zeros([n or 1 for n in tensor.shape]), tensor.dtype)
+        )
+
+    answer = call.run_eager(
+        op, map_tensors(call.op.reference_rules.translate(call.args), filled), FILL
+    )
+    return not answer.ok and bool(_OF_DTYPES.search(answer.message))
 
 
 def _is_too_large(call: Call, death: Outcome) -> bool:

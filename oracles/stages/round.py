@@ -34,6 +34,7 @@ class CaseState:
     excluded: str | None = None  # Why the kernel's contract leaves it out.
     trace: bytes = b""
     planned: Specs = ()
+    derivative: str | None = None  # As in a `Verdict`.
 
     @property
     def is_legal(self) -> bool:
@@ -56,6 +57,7 @@ class CaseState:
         verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
         verdict.is_spared, verdict.trace, verdict.planned = self.is_spared, self.trace, self.planned
         verdict.answer, verdict.excluded = self.calls[0].eager, self.excluded
+        verdict.derivative = self.derivative
         if (allowance := self.calls[0].allowance) and allowance.used:
             wrong = (path_of(each.symptom) is self.calls[0].contract_path for each in self.problems)
             verdict.excused = None if any(wrong) else allowance.used

@@ -126,7 +126,13 @@ def _run_decomposition(request: _Request, calls: Calls, memory: Memory = HOST) -
 
 
 def has_decomposition(op: OpSpec) -> bool:
-    return op.is_torch_op and bool(internals.find_decomposition(op.schema.op))
+    name = op.schema.op
+    if not (op.is_torch_op and internals.find_decomposition(name)):
+        return False
+    # A composite op's entry may be its Python function's, which takes other arguments. So unless
+    # a record vouches for the entry, it counts only if a tracer uses it.
+    is_in_doubt = op.reference_op.eager_decides and not internals.has_own_cpu_kernel(name)
+    return not is_in_doubt or bool(internals.decomposition_tables(name))
 
 
 def _note_unsupported(schema: Schema, outcome: Outcome) -> Outcome:

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from opwitness.model import argument_roles, limits, lowering
+from opwitness.model.derivative import MODES
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import REJECTS_VALID, kind_of
 from opwitness.model.origin import LoweredOrigin, Origin
@@ -98,6 +99,8 @@ def _script(
         "lowering": lowering,
         "copy_of": _copy_of,
         "constant_of": _constant_of,
+        "function_of": _function_of,
+        "modes": MODES,
         "mlir_type": _mlir_type,
         "imports_for": _imports_for,
         "is_brief": is_brief,
@@ -110,6 +113,9 @@ def _script(
     variables |= extension.variables_for(finding, context, built) if built else {}
     assertions |= rendering.macros("python/assertions.py.j2", variables)
     name = rendering.OTHER if source else rendering.assertion_name(finding, assertions)
+    if finding.problem.assertion.derivative:
+        assertions |= rendering.macros("python/derivative.py.j2", variables)
+        name = "derivative"
     variables["assertion_name"] = name
     own = _executor_template(finding, context)
     for template in ("eager", own):
@@ -194,6 +200,23 @@ def _copy_of(module: str) -> str:
     file = resources.files("opwitness.oracles") / f"{module.replace('.', '/')}.py"
     source = file.read_text().partition("\n\n")[2]
     return _OWN_IMPORT.sub(lambda used: f"{_copy_of(used[1])}\n\n{used[3]} = {used[2]}\n", source)
+
+
+@cache
+def _function_of(module: str, name: str) -> str:
+    """The source of a function in `oracles`, after those that it calls, and with no annotations."""
+    tree = ast.parse(_copy_of(module))
+    functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
+    wanted = [name]
+    for each in wanted:
+        used = (node.id for node in ast.walk(functions[each]) if isinstance(node, ast.Name))
+        wanted += [other for other in dict.fromkeys(used) if other in functions.keys() - wanted]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    return "".join(f"\n\n{ast.unparse(v)}\n" for k, v in functions.items() if k in wanted) + "\n"
 
 
 @cache

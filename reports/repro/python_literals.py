@@ -25,7 +25,8 @@ _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTens
     decomposition_table enable_python_dispatcher op kernel run got expected fake_mode dispatcher
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
     lowered atexit os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error
-    child status __file__ checked guarded extension load_library folder"""
+    child status __file__ checked guarded f outputs cotangents direction tangents factors residual
+    extension load_library folder"""
 _BRIEF_NAMES = """self base64 zlib sympy ShapeEnv shape_env fakes values bounds exported edge buffer
     program method module main ranks passes engine"""
 _LEAST_PACKED_CHARACTERS, _PACKED_LINE = 300, 92
@@ -87,6 +88,11 @@ class Literals:
     def assignments(self, args: Args) -> str:
         dense = _packed if self._packs else _dense
         return "\n".join(f"{self.name(k)} = {_tensor(t, dense)}" for k, t in tensors_in(args))
+
+    def tensors(self, tensors: Iterable[Tensor]) -> str:
+        return (
+            f"[{', '.join(_tensor(each, _packed if self._packs else _dense) for each in tensors)}]"
+        )
 
     def arguments(self, args: Args, in_full: Schema | None = None) -> str:
         """With `in_full`, every parameter of that schema is passed, as a Python kernel expects."""

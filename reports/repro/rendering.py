@@ -15,7 +15,7 @@ from typing import Any
 
 import jinja2
 
-from opwitness.model.case import output_name, planning_args, tensors_in
+from opwitness.model.case import output_name, planning_args, tensors_in, written_labels
 from opwitness.model.finding import Finding
 from opwitness.model.origin import Origin
 from opwitness.model.outcome import FILL
@@ -46,6 +46,7 @@ _JINJA.globals.update(
     FILL=FILL,
     names=project,
     output_name=output_name,
+    written_labels=written_labels,
     planning_args=planning_args,
     tensors_in=tensors_in,
 )

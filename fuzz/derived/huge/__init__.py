@@ -49,7 +49,7 @@ def _work(op: Op, results_of: Results, case: Case) -> float:
 class HugeCalls(DerivedCall):
     name = settings.Huge.key
     decode = staticmethod(settings.decode)
-    needs_any_size = True
+    needs_any_size = runs_alone = True
 
     def draw_on_request(
         self, source: random.Random, op: Op, space: SearchSpace, results_of: Results

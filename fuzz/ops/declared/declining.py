@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opwitness.oracles.op_spec import Function
-from opwitness.oracles.pytorch.nested import tensors_of
+from opwitness.oracles.pytorch.nested import gradients_if_needed, tensors_of
 
 _PRECONDITIONS = (AssertionError, ValueError, TypeError)
 
@@ -38,7 +38,7 @@ def call_kernel(
 ) -> Any:
     """`examples` is `None` if the user draws the calls, and so has asked for all but layouts."""
     try:
-        with torch.no_grad():
+        with gradients_if_needed((args, kwargs)):
             return kernel(*args, **kwargs)
     except (MemoryError, torch.OutOfMemoryError):
         raise

@@ -20,10 +20,12 @@ from opwitness.fuzz.ops.declared.hints import defaults_of
 from opwitness.fuzz.ops.declared.records import declared_record
 from opwitness.fuzz.ops.declared.signatures import Behaviour, Example
 from opwitness.fuzz.ops.inferred.live_calls import UnholdableError, case_arguments
+from opwitness.model.derivative import DerivativeRules
 from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import parse_supported
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch.nested import tensors_of
 
 _DRAWS_FOR_TYPES, _DRAWS_TO_RUN = 40, 8
 
@@ -41,6 +43,7 @@ def declaration(
     examples: Sequence[object] = (),
     calls: Calls | None = None,
     name: str | None = None,
+    gradients: bool = False,
     contract: Mapping[str, object] | None = None,
     supports: str = "",
 ) -> Declaration:
@@ -71,9 +74,17 @@ def declaration(
         takes_float64=False,  # Most kernels compute in float32, and were never meant for it.
         eager_decides=True,
         leaves_strides_open=True,
+        derivatives=DerivativeRules(gradients, _needing_gradients(given)),
     )
     outlines = None if calls else [outline_of(each.values.values()) for each, _ in ran]
     return Declaration(record, partial(call_kernel, kernel, outlines), f"{supports} legal")
+
+
+def _needing_gradients(examples: Sequence[Example]) -> tuple[str, ...]:
+    """The arguments that have `requires_grad` in some example."""
+    values = (item for each in examples for item in each.values.items())
+    names = (name for name, value in values if any(t.requires_grad for t in tensors_of(value)))
+    return tuple(dict.fromkeys(names))
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from opwitness.oracles.numerics.reference_calls import contiguous, widened
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.numerics.tolerances import EXACT, Measured, Tolerance
 from opwitness.oracles.op_spec import Function, OpSpec, Rule, StandIn
-from opwitness.oracles.pytorch.nested import mapped
+from opwitness.oracles.pytorch.nested import gradients_if_needed, mapped
 from opwitness.oracles.pytorch.writes import Watched
 
 Rules = Mapping[str, Callable[[Mapping[str, Any]], object]]
@@ -41,7 +41,7 @@ def call_on_contiguous(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         copies.append((value, copy := Watched(value.contiguous())))
         return copy.tensor
 
-    with torch.no_grad():
+    with gradients_if_needed((args, kwargs)):
         result = function(*mapped(args, plain), **mapped(kwargs, plain))
         for given, copy in copies:
             if copy.is_written():

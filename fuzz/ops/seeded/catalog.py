@@ -57,6 +57,10 @@ def why_left_out(name: str) -> str | None:
     schema = internals.schema_of(name)
     if reason := why_not_held(schema, internals.schema_text(name)):
         return reason
+    if schema.returned == "tensors" and internals.schema_text(name).rpartition(" -> ")[
+        2
+    ].startswith("(Tensor[]"):
+        return "it returns several lists"
     if schema.outs and functional_form(name) is None:
         return "no functional form says what it should write"
     return None

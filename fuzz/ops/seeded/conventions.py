@@ -18,9 +18,20 @@ _SCRATCH = {
     r"_ctc_loss|log_sigmoid_forward": (1,),
     r"mkldnn_rnn_layer|_batch_norm_(with_update|no_update)(_functional)?": (3,),
     r"_batch_norm_impl_index": (3,),
+    r"embedding_bag": (1, 2, 3),
     r"_linalg_det|_linalg_solve_ex": (1, 2),
     r"_linalg_slogdet": (2, 3),
 }
+# Outputs that are indices of elements, and so are open where elements are equal.
+_INDICES = {r"kthvalue|(nan)?median|mode|cumm(ax|in)": 1, r"argsort": 0}
+# They truncate a float, whose rounding then decides an integer result.
+_TRUNCATING = r"l(in|og)space|range"
+# Their schemas do not say that they update their running statistics.
+_UPDATING = r"batch_norm|instance_norm|_batch_norm_impl_index|batch_norm_update_stats"
+# Their sizes are related in a way that one call does not show, and that they do not check.
+_OF_FIXED_SIZES = r"_pdist_backward|_ctc_loss_backward|_trilinear"
+# Arguments that count the steps of a loop.
+_COUNTS = {r"special_.*polynomial.*": "n"}
 # Their results depend on the dtype, so the reference keeps it.
 _OF_THEIR_DTYPE = (
     r"(nextafter|nan_to_num|view|view_copy|hash_tensor|_cast_.*|type_as|to|isclose|frexp"
@@ -38,11 +49,6 @@ _KEPT_VALUES = {
     r"_fused_(adam|adamw|adagrad)_?": ("state_steps",),
     r"fractional_max_pool.d": ("random_samples",),
     r"mkldnn_rnn_layer_backward": ("workspace",),
-}
-# They read one triangle of this argument, and differentiate as if the other mirrored it.
-_SYMMETRIC = {
-    r"(linalg_)?cholesky(_ex)?|linalg_eig(vals)?h": "self",
-    r"_linalg_eigh": "A",
 }
 
 
@@ -66,11 +72,15 @@ class Conventions:
         )
         self.is_uninitialized = _matches(_UNINITIALIZED, op)
         self.scratch_outputs: tuple[int, ...] = _entry(_SCRATCH, op, ())
+        self.index_output: int | None = _entry(_INDICES, op, None)
+        self.truncates = _matches(_TRUNCATING, op)
+        self.updates_statistics = _matches(_UPDATING, op)
+        self.keeps_sizes = _matches(_OF_FIXED_SIZES, op)
+        self.count: str | None = _entry(_COUNTS, op, None)
         self.keeps_dtype = _matches(_OF_THEIR_DTYPE, op)
         self.reads_storage = _matches(_READ_STORAGE, op)
         self.is_normwise = _matches(_MATRIX_FUNCTIONS, op)
         self.is_unchecked = _matches(_UNCHECKED, op)
-        self.symmetric: str | None = _entry(_SYMMETRIC, op, None)
         self._kept: tuple[str, ...] = _entry(_KEPT_VALUES, op, ())
 
     def keeps_values(self, argument: str) -> bool:

@@ -31,7 +31,7 @@ _OF_KIND = {
     "complex": tuple(COMPLEX_PARTS),
 }
 _ANY_DTYPE = tuple(dtype for each in _OF_KIND.values() for dtype in each)
-_MODERATE = 2.0**12
+_MODERATE, _SMALL = 2.0**12, 12
 
 
 class SeededGenerator:
@@ -80,7 +80,7 @@ class SeededGenerator:
     def __call__(self, draw: Draw) -> Args:
         seed = self._seeds[0] if draw.chance(0.15) else draw.pick(self._seeds)
         dtypes = self._dtypes(draw, seed)
-        sizes = seed.draw_sizes(draw)
+        sizes = seed.sizes if self._conventions.keeps_sizes else seed.draw_sizes(draw)
         shapes = self._shapes(draw, seed, sizes)
 
         def build(label: str, tensor: Tensor) -> Payloads:
@@ -133,7 +133,9 @@ class SeededGenerator:
         own, name = seed.tensors[label], name_in(label)
         size = draw.n_payloads, math.prod(shape)
         if name not in self._data:
-            if role := seed.roles.get(label):
+            if (role := seed.roles.get(label)) and role.kind == "data" and own.numel:
+                return choose(draw.rng, size, own.numbers())  # They may be sizes or counts.
+            if role:
                 return values_for(draw, role, size[1], sizes)
             return (
                 np.tile(np.resize(own.flat, size[1]), (size[0], 1))
@@ -143,6 +145,11 @@ class SeededGenerator:
         if self._conventions.keeps_values(name) and own.numel:
             return np.tile(np.resize(own.numbers(), size[1]), (size[0], 1))
         values, domain = payloads(draw, dtype, *shape), self._domains[name]
+        is_new_to_it = DTYPES[dtype].kind == "int" != DTYPES[own.dtype].kind
+        if name == self._conventions.count or (is_new_to_it and not self._conventions.broadcasts):
+            values = cast(
+                np.nan_to_num(cast(values, "float64"), posinf=0, neginf=0) % _SMALL, dtype
+            )
         if own.numel and draw.chance(0.1):
             values = cast(choose(draw.rng, size, own.numbers()), dtype)
         if domain != "any" and (domain in domains.REQUIRED or not draw.chance(0.15)):

@@ -54,7 +54,18 @@ class Options:
             if draw.chance(share)
         }
         # The scales of a resampling would contradict an output size that has changed.
-        return args | changes | dict.fromkeys(self._scales)
+        changes |= dict.fromkeys(self._scales)
+        if factors := args.get("scale_factors"):  # Rounding another one would move an index.
+            changes["scale_factors"] = tuple(math.ceil(4 * each) / 4 for each in factors)
+        return args | changes
+
+    def _floats_for(self, name: str) -> Sequence[float]:
+        """Those within the seeds' signs. A kernel that checks nothing gets only their like."""
+        seen = [each for each in self._seen[name] if isinstance(each, float)]
+        options = _ORDERS if _names_an_order(name) else _FRACTIONS
+        if self._trusts and all(0 <= each < 1 for each in seen):
+            return [each for each in options if 0 < each < 1]
+        return [each for each in options if each >= 0 or any(other < 0 for other in seen)]
 
     def _other(
         self, draw: Draw, parameter: Parameter, own: object, dtype: str, rank: int
@@ -70,7 +81,7 @@ class Options:
             seen = [each for each in self._seen[name] if _fits(each, dtype)]
             return draw.pick(seen) if seen else own
         if kind == "float":
-            return draw.pick(_ORDERS if _names_an_order(name) else _FRACTIONS)
+            return draw.pick(self._floats_for(name))
         if kind == "Scalar":
             return _number(draw, name, own, dtype)
         if names_dims(name):

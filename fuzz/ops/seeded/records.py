@@ -3,13 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+from msgspec.structs import replace
+
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.seeded import factorizations, store
 from opwitness.fuzz.ops.seeded.conventions import Conventions
 from opwitness.fuzz.ops.seeded.generator import SeededGenerator
 from opwitness.model.case import Args
+from opwitness.model.dtypes import INTEGERS, Array
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
-from opwitness.oracles.numerics.tolerances import UNINITIALIZED, Tolerance
+from opwitness.oracles.numerics.tolerances import SCRATCH, UNINITIALIZED, UNSPECIFIED, Tolerance
 from opwitness.oracles.numerics.unknown_formula import UnknownFormula
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
@@ -17,6 +22,9 @@ from opwitness.oracles.pytorch import internals
 
 def seeded_record(name: str) -> Op:
     schema, conventions = internals.schema_of(name), Conventions(name)
+    if conventions.updates_statistics:
+        given = (replace(p, written=p.name.startswith("running_")) for p in schema.parameters)
+        schema = replace(schema, parameters=tuple(given))
     generator = SeededGenerator(schema, conventions, partial(store.calls_of, name))
     op_spec = OpSpec(
         schema,
@@ -36,12 +44,21 @@ def _reference_call(conventions: Conventions) -> Callable[[Args], Args]:
     return contiguous if conventions.keeps_dtype else widened
 
 
+def _has_ties(args: Args, outputs: Sequence[Tensor]) -> Array:
+    values = args["self"].numbers()
+    return np.asarray(np.unique(values).size < values.size)
+
+
 def _tolerances(name: str, conventions: Conventions, args: Args) -> Sequence[Tolerance]:
     if conventions.is_uninitialized:
         return [UNINITIALIZED]
+    if conventions.truncates and args.get("dtype") in INTEGERS:
+        return [UNSPECIFIED]
     usual = UnknownFormula.for_call(
         args, is_elementwise=conventions.is_elementwise, is_normwise=conventions.is_normwise
     )
-    special: dict[int, Tolerance] = dict.fromkeys(conventions.scratch_outputs, UNINITIALIZED)
+    special: dict[int, Tolerance] = dict.fromkeys(conventions.scratch_outputs, SCRATCH)
+    if conventions.index_output is not None and not args.get("stable"):
+        special[conventions.index_output] = Tolerance(free=_has_ties)
     special |= factorizations.tolerances(name, args)
     return [special.get(at, usual) for at in range(max(special, default=-1) + 2)]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opwitness.api.conformance import ConformanceError, torch_call
-from opwitness.api.declaring import Function, require_no_gradients
+from opwitness.api.declaring import Function
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.campaign import Campaign
 from opwitness.fuzz.engine.contracts import contract_entries
@@ -61,10 +61,10 @@ def check(
 
     Raises `ConformanceError` with the shrunk witnesses, as soon as one has a high priority. Calls
     are learned from `examples`, each a tuple of arguments, or are drawn by `calls`. The kernel runs
-    in another process, so a crash fails only this check.
+    in another process, so a crash fails only this check. With `gradients`, its derivatives are
+    judged too.
     """
     __tracebackhide__ = True
-    require_no_gradients(gradients=gradients)
     if str(device) != "cpu":
         raise OpwitnessError(f"this version runs kernels only on the CPU, not on {device}")
     if isinstance(time, bool) or not isinstance(time, Real) or not 0 < time < float("inf"):
@@ -76,6 +76,7 @@ def check(
             examples=examples,
             calls=calls,
             name=name,
+            gradients=gradients,
             contract=contract,
             supports=supports,
         )
@@ -98,6 +99,8 @@ def check(
     if not (judged := tally.compared - sum(tally.unjudged.values())):
         cause = f"nothing was compared, since {check_text.why_idle(tally)}"
         raise NothingComparedError(f"{cause}\n{summary}")
+    if gradients and not tally.derivatives:
+        raise NothingComparedError(f"no derivative was compared\n{summary}")
     print(summary, file=sys.stderr)
     return CheckResult(judged, summary)
 

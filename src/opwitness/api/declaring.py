@@ -73,13 +73,13 @@ def declare_kernel(
 
     Its calls are learned from `examples`, each a tuple of arguments, or are drawn by `calls`.
     """
-    require_no_gradients(gradients=gradients)
     record, call, supported = declaration(
         kernel,
         reference,
         examples=examples,
         calls=calls,
         name=name,
+        gradients=gradients,
         contract=contract,
         supports=supports,
     )
@@ -92,11 +92,6 @@ def declare_kernel(
     entry = declared_kernels.Declared(kernel, reference, call, supported, getter, modules)
     declared_kernels.add(record.name, entry)
     register(record)
-
-
-def require_no_gradients(*, gradients: bool) -> None:
-    if gradients:
-        raise OpwitnessError("this version cannot judge derivatives; leave out `gradients`")
 
 
 class Functions(NamedTuple):

@@ -140,6 +140,7 @@ def fuzz(
     from opwitness.fuzz.ops.registry import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
+    from opwitness.reports import words
     from opwitness.reports.formats import run_end, terminal
     from opwitness.reports.store.history import now
     from opwitness.reports.store.run_folder import RunFolder, new_folder
@@ -156,6 +157,11 @@ def fuzz(
         if runner.target.capabilities.arch:
             takers = "a native build, since an emulator has no room for such tensors"
         raise click.UsageError(f"--{needing[0]} needs {takers}")
+    executor = runner.target.executor
+    for each in derived if executor and not executor.capabilities.runs_on_torch else ():
+        if each.needs_autograd:
+            takers = "PyTorch's own ops, custom ops, an extension or Python kernels"
+            raise click.UsageError(f"--{each.name} needs {takers}, which autograd can run")
     if far is not False and runner.target.capabilities.takes_any_size:
         _check_room_for_far_tensors(is_needed=bool(far))
     examples, chosen = read_examples(example_places), select_ops(patterns, runner.target)
@@ -207,7 +213,8 @@ def fuzz(
         derived=tuple(each.name for each in derived),
     )
     context = WorkerContext(runner, ops, known, space)
-    budget = Budget(run.seed, seconds, cases, 1 if derived else jobs, shard)
+    jobs = 1 if any(each.runs_alone for each in derived) else jobs
+    budget = Budget(run.seed, seconds, cases, jobs, shard)
     remembered = history.witnesses(run) if history else ()
     campaign = Campaign(context, budget, run.ops, run.findings, folder.pending, remembered, fail_on)
     # A run that must be repeatable learns nothing from others, and so has nothing to add.
@@ -240,7 +247,7 @@ def fuzz(
         warn(warning)
     for each in derived:
         if left := [op for op, tally in run.ops.items() if not each.was_compared(tally)]:
-            warn(f"no {each.name} call was compared for {', '.join(left)}")
+            warn(f"no {each.name} call was compared for {words.some_of(left)}")
 
     if not complete:
         return Exit.INTERRUPTED

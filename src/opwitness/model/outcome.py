@@ -50,6 +50,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     gaps: tuple[int, ...] = ()  # Where results were left out of `outputs`, as `None` is.
     reused: int | None = None  # An output whose memory the next call writes, where the path tells.
     was_stopped: bool = False  # By a memory checker, without which it would likely have returned.
+    calls_custom_op: bool = False  # Noted only for a derivative in forward mode.
 
     @property
     def is_taken(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from opwitness.model.case import Case, PlanSource
+from opwitness.model.derivative import Derivative
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.outcome import SKIPPED, Outcome, SourceLine
 from opwitness.model.paths import path_of
@@ -57,6 +58,8 @@ class Assertion(msgspec.Struct, frozen=True):
     is_stated: bool = False  # Running the op on widened tensors would not give `expected`.
     is_traced: bool = False  # It is about fake inference with symbols.
     of_parts: bool = False  # `element` indexes a complex output's real and imaginary parts.
+    derivative: Derivative | None = None  # Set if it is about a derivative of the call.
+    input: int = 0  # Among the derivative's inputs: the one that `element` then indexes.
 
 
 class WrongElement(msgspec.Struct, frozen=True):
@@ -84,6 +87,7 @@ class Problem(msgspec.Struct, frozen=True):
     is_result_empty: bool = False  # By eager's first output, or by fake's where eager gave none.
     furthest: WrongElement | None = None  # The element that errs most.
     is_deliberate: bool = False  # The code aborted on a check of its own.
+    is_pytorchs: bool = False  # It shows on the code under test, but the fault is in PyTorch.
 
 
 class Verdict(msgspec.Struct, gc=False):
@@ -104,6 +108,7 @@ class Verdict(msgspec.Struct, gc=False):
     excluded: str | None = None  # Why the kernel's contract leaves it out. It was not run.
     # For each key of the contract that it needed: the largest share of the allowance it took.
     excused: dict[str, float] | None = None
+    derivative: str | None = None  # If one was asked for: why it was not judged, or else empty.
 
     @property
     def was_run(self) -> bool:
@@ -126,6 +131,10 @@ class Verdict(msgspec.Struct, gc=False):
             return "passed", f"it breaks `{self.rule}`, and was refused"
         if self.unjudged:
             return "not-judged", f"no wrong value could have been caught: {self.unjudged}"
+        if self.derivative:
+            return "not-judged", f"its outputs are right, but {self.derivative}"
+        if self.derivative is not None:
+            return "passed", "its outputs and its derivatives are right"
         return "passed", f"its outputs are {'within its contract' if self.excused else 'right'}"
 
     @property

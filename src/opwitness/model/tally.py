@@ -67,6 +67,8 @@ class Tally(msgspec.Struct):
     chunks: int = 0
     leaked: dict[str, int] = {}  # Bytes that calls kept until their process was replaced, by path.
     excused: dict[str, Excused] = {}  # By the key of the kernel's contract.
+    derivatives: int = 0  # Cases whose derivatives were judged.
+    unjudged_derivatives: dict[str, int] = {}  # The others that asked for one, by the reason.
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
@@ -80,6 +82,9 @@ class Tally(msgspec.Struct):
                 self.excused[key] = self.excused.get(key, Excused()) + Excused(1, round(share, 4))
         if verdict.compared and (reason := verdict.unjudged):
             self.unjudged[reason] = self.unjudged.get(reason, 0) + 1
+        if reason := verdict.derivative:
+            self.unjudged_derivatives[reason] = self.unjudged_derivatives.get(reason, 0) + 1
+        self.derivatives += verdict.derivative == ""
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1

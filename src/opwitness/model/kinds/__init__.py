@@ -24,6 +24,9 @@ VALUE = _register(
         may_be_misread=True,
     )
 )
+GRADIENT = _register(
+    built_in.Gradient("gradient", harm="a silently wrong derivative", depends_on_payload=True)
+)
 UNWRITTEN = _register(
     Kind("unwritten", harm="an unwritten output", may_be_state=True, is_unsteady=True)
 )

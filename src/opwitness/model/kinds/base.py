@@ -78,7 +78,7 @@ class Kind:
     def cause_in_route(self, symptom: Symptom, route: Route) -> Key:
         if derived := derived_call_in(route):
             return derived, stem(symptom.op)
-        return self.deciding_conditions(route) or _all_conditions(route)
+        return self.deciding_conditions(route) or all_conditions(route)
 
     def deciding_conditions(self, route: Route) -> Key | None:
         """The part of a route that names the cause, where the other conditions only lead to it."""
@@ -123,7 +123,7 @@ class Kind:
         return other == mine
 
 
-def _all_conditions(route: Route) -> Key:
+def all_conditions(route: Route) -> Key:
     conditions = {
         (aspect, "") if aspect in _OF_ANY_OPERAND else (name, family(name, values))
         for name, values in essential(route).items()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from opwitness.model.dtypes import HALVES, is_float
 from opwitness.model.error_size import ErrorSize
-from opwitness.model.kinds.base import Key, Kind
+from opwitness.model.kinds.base import Key, Kind, all_conditions
 from opwitness.model.names import stem
 from opwitness.model.paths import path_of
 from opwitness.model.problem import Symptom
@@ -86,6 +86,29 @@ class Value(Kind):
 def _loses_precision(route: Route) -> bool:
     is_half = any(values[0] in HALVES for values in route.values())
     return is_half and any(aspect_of(name) in (*MAGNITUDES, "long") for name in route)
+
+
+class Gradient(Kind):
+    """A wrong derivative. Its site names the input, which may have several defects."""
+
+    def is_located(self, symptom: Symptom, route: Route) -> bool:
+        return False
+
+    def cause(self, symptom: Symptom, route: Route) -> Key:
+        return symptom.site, *all_conditions(_without_sizes(route))
+
+    def is_alike(
+        self, mine: Symptom, routes: Sequence[Route], other: Symptom, features: Features
+    ) -> bool:
+        return other.site == mine.site and super().is_alike(mine, routes, other, features)
+
+    def needed_routes(self, routes: Sequence[Route], marks: Sequence[str]) -> list[Route]:
+        return list(map(_without_sizes, routes))
+
+
+def _without_sizes(route: Route) -> Route:
+    """Signs and ranks are in a route mostly because shrinking found no other values that fail."""
+    return without_aspects(route, ("fraction", "negative", "rank"))
 
 
 class Crash(Kind):

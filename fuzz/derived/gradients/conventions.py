@@ -1,0 +1,77 @@
+"""Where ATen's gradient is by design not the slope of its outputs. docs/gradients.md lists these.
+
+Each pattern is for whole names, without the namespace, the overload and a final underscore.
+"""
+
+import re
+
+import numpy as np
+
+from opwitness.fuzz.derived.gradients import reasons
+from opwitness.model.case import Args, tensors_in
+from opwitness.model.derivative import MatrixForm
+from opwitness.model.dtypes import INDEX_DTYPES
+from opwitness.model.outcome import Outcome
+
+# Fake quantization passes its gradient straight through. CTC's is that of a log-softmax before it,
+# and `log_sigmoid_backward` is differentiated as if its buffer followed its input.
+_SURROGATES = r".*(fake_quant|obs_fq).*|_?ctc_loss|log_sigmoid_backward"
+_EMBEDDINGS = r"_?embedding(_bag)?"
+_TRUNCATING = r"linalg_pinv|pinverse|linalg_lstsq"
+_OVERWRITING = r"scatter|_?(unsafe_)?index_put(_impl)?|put|index_copy|max_unpool.d"
+_FACTORIZATIONS = r"_?(linalg_)?(qr|svd|eigh?|lu.*|lstsq|cond|pinv|(nuclear|matrix)_norm)"
+_SYMMETRIC = r"_?(linalg_)?(cholesky(_ex)?|eig(vals)?h)"
+_TRIANGULAR = {"cholesky_inverse": "self", "cholesky_solve": "input2"}
+_LARGEST_ROUNDING_TOLERANCE = 1e-12
+
+
+def _name(op: str) -> str:
+    return op.split(".")[1].removesuffix("_") if op.startswith("aten.") else ""
+
+
+def why_open(op: str, args: Args, answer: Outcome) -> str | None:
+    """Why finite differences say nothing about the gradient of a call, if they do not."""
+    name = _name(op)
+    if re.fullmatch(_SURROGATES, name):
+        return reasons.SURROGATE
+    if re.fullmatch(_EMBEDDINGS, name):
+        is_padded = args.get("padding_idx") not in (None, -1) or name == "embedding_bag"
+        return reasons.SURROGATE if args["scale_grad_by_freq"] or is_padded else None
+    if re.fullmatch(_TRUNCATING, name) and any(map(_truncates, _tolerances(args))):
+        return reasons.SURROGATE
+    if re.fullmatch(_OVERWRITING, name) and not args.get("accumulate") and _may_repeat(args):
+        return reasons.DUPLICATES
+    if name.endswith("_ex") and answer.outputs[-1].numbers().any():  # LAPACK's code for a failure.
+        return reasons.SINGULAR
+    return None
+
+
+def may_be_undefined(op: str) -> bool:
+    """Whether its gradient is documented not to be finite for a singular or degenerate matrix."""
+    return bool(re.fullmatch(_FACTORIZATIONS, _name(op)))
+
+
+def matrix_form(op: str, args: Args) -> MatrixForm | None:
+    """The form that the op's gradient takes a matrix to have, since it reads only one triangle."""
+    name = _name(op)
+    if name in _TRIANGULAR:
+        return MatrixForm(_TRIANGULAR[name], "upper" if args["upper"] else "lower")
+    if re.fullmatch(_SYMMETRIC, name) or (name and args.get("hermitian")):
+        return MatrixForm(next(iter(args)), "symmetric")
+    return None
+
+
+def _tolerances(args: Args) -> list[object]:
+    return [args.get(name) for name in ("atol", "rtol", "rcond")]
+
+
+def _truncates(tolerance: object) -> bool:
+    is_tiny = isinstance(tolerance, float) and tolerance <= _LARGEST_ROUNDING_TOLERANCE
+    return not (tolerance is None or is_tiny)
+
+
+def _may_repeat(args: Args) -> bool:
+    """Whether two values may go to one place. A negative index may be another's twin."""
+    indices = [t.numbers() for _, t in tensors_in(args) if t.dtype in INDEX_DTYPES]
+    has_both_signs = any(each.size and each.min() < 0 <= each.max() for each in indices)
+    return has_both_signs or any(np.unique(each).size < each.size for each in indices)

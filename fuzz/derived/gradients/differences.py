@@ -1,0 +1,91 @@
+"""Finite differences, each with a bound on its error.
+
+The bound holds the gap between the two one-sided slopes, and between two step sizes. So at a kink
+it is as wide as the kink, and any subgradient passes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opwitness.fuzz.derived.gradients.point import Point, flat, narrowest
+from opwitness.model.derivative import REVERSE
+from opwitness.model.dtypes import Array, float_limits
+from opwitness.oracles.numerics.sensitivity import finite_size
+
+# As shares of each element. The coarse one is for code that computes in float32.
+FINE, COARSE = 2.0**-18, 2.0**-8
+_LONGER, _TIMES_THE_GAP, _ULPS_OF_NOISE = 4, 3, 16
+_NEARBY_POINTS = 3
+
+
+class Estimate(NamedTuple):
+    value: Array
+    error: Array  # Infinite where nothing is known.
+
+    def contradicts(self, got: Array | float, allowed: Array | float) -> Array:
+        is_known = np.isfinite(self.error)
+        return np.asarray(is_known & ~(np.abs(got - self.value) <= self.error + allowed))
+
+
+def sizes(point: Point) -> Array:
+    """What each element is moved by a share of: a power of two, which keeps the moves exact."""
+    return np.asarray(np.ldexp(1.0, np.frexp(np.where(point.x == 0, 0.5, point.x))[1] - 1))
+
+
+def slope(point: Point, along: Array, step: float) -> Estimate:
+    """The derivative of the weighted outputs along a direction."""
+    weights = flat(point.asked.cotangents)
+    return _difference(point, point.outputs_at, along, step, weights)
+
+
+def curvature(point: Point, along: Array, step: float) -> Estimate:
+    """The derivative of each element's gradient along a direction."""
+    return _difference(point, lambda places: gradients_at(point, places), along, step)
+
+
+def gradients_at(point: Point, places: Sequence[Array]) -> list[Array]:
+    return list(map(point.by_element, point.run([point.request(REVERSE)] * len(places), places)))
+
+
+def _difference(
+    point: Point,
+    evaluate: Callable[[Sequence[Array]], list[Array]],
+    along: Array,
+    step: float,
+    weights: Array | None = None,
+) -> Estimate:
+    offsets = (0, step, -step, _LONGER * step, -_LONGER * step)
+    here, *others = evaluate([point.x + each * along for each in offsets])
+    # An output that does not move adds nothing, even if it is infinite.
+    changes = [np.where(each == here, 0, each - here) for each in others]
+    noise = np.where(np.any(changes, axis=0) | (step == FINE), finite_size(here), 0)
+    eps = float_limits("float32" if step == COARSE else narrowest(point.inputs)).eps
+    noise = (noise + finite_size(here).max(initial=0) / 16) * _ULPS_OF_NOISE * eps / step
+    if weights is not None:
+        changes = [np.asarray(each @ weights) for each in changes]
+        noise = np.asarray(np.linalg.norm(noise * weights))
+    right, left, far_right, far_left = (c / h for c, h in zip(changes, offsets[1:], strict=True))
+    value = (right + left) / 2
+    gap = np.abs(right - left) + np.abs(value - (far_right + far_left) / 2)
+    return Estimate(value, np.nan_to_num(_TIMES_THE_GAP * gap + noise, nan=np.inf, posinf=np.inf))
+
+
+def jump(point: Point, step: float) -> Array:
+    """How much each element's gradient differs among nearby points.
+
+    At a tie every partial derivative may exist, though the function has no gradient.
+    """
+    rng = np.random.default_rng(0)
+    moves = [step * sizes(point) * rng.uniform(-1, 1, point.x.size) for _ in range(_NEARBY_POINTS)]
+    nearby = gradients_at(point, [point.x + sign * move for move in moves for sign in (1, -1)])
+    return np.asarray(np.nan_to_num(np.ptp(nearby, axis=0), nan=np.inf, posinf=np.inf))
+
+
+def rounding_spread(point: Point, gradient: Array, step: float, tries: int) -> Array:
+    """How far each element's gradient moves when every input moves by up to the share `step`."""
+    rng = np.random.default_rng(1)
+    places = [point.x * (1 + step * rng.uniform(-1, 1, point.x.size)) for _ in range(tries)]
+    changes = np.abs(np.array(gradients_at(point, places)) - gradient)
+    return np.asarray(np.nan_to_num(changes, nan=0, posinf=np.inf).max(axis=0))
