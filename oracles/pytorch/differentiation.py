@@ -72,6 +72,15 @@ def differentiate(
     return Outcome("ok", _read(results, memory), gaps=missing, calls_custom_op=calls_custom_op)
 
 
+def warm_up() -> None:
+    """Pay for the imports of `torch.func` once, before forking, and not in every child.
+
+    It runs no backward pass, since that may start threads which a fork would lack.
+    """
+    internals.import_dynamo()
+    torch.func.jvp(torch.sin, (torch.ones(1),), (torch.ones(1),))
+
+
 @contextlib.contextmanager
 def _widened() -> Iterator[None]:
     with sdpa_kernel(SDPBackend.MATH), in_mode(InFloat64()):  # type: ignore[no-untyped-call]

@@ -1,6 +1,7 @@
 """The private interfaces of torch that we use, kept together since a new release may break them."""
 
 import contextlib
+import importlib
 import inspect
 import logging
 from collections.abc import Callable, Iterator
@@ -167,6 +168,11 @@ def unwrapped(op: object) -> object:
     return op._opoverload if isinstance(op, CustomOpDef) else op
 
 
+def as_written(function: Any) -> Any:
+    """The Python function that `custom_op` has decorated; anything else as it is."""
+    return function._init_fn if isinstance(function, CustomOpDef) else function
+
+
 def usual_value(size: Any) -> int:
     """A size, or the value that its symbol had when it was traced."""
     if not isinstance(size, torch.SymInt):
@@ -183,6 +189,11 @@ def compile_on_one_thread() -> None:
     from torch._inductor import config
 
     config.compile_threads = 1
+
+
+def import_dynamo() -> None:
+    """`torch.func` and custom ops import it on their first call, which takes a second."""
+    importlib.import_module("torch._dynamo")
 
 
 def holds_data(tensor: torch.Tensor) -> bool:

@@ -44,9 +44,8 @@ class GradientCalls(DerivedCall):
         args, keeps_extremes = draw_args(draw, op), draw.chance(_EXTREME_SHARE)
         calls = split_payloads(args, payloads_for(draw, elements_in(args)))
         chosen = _draw_settings(draw, op, calls[0])
-        if chosen is None or elements_in(args) > _MOST_ELEMENTS:
-            cases = [Case(op.name, (call,)) for call in calls]
-        else:
+        cases = [Case(op.name, (call,)) for call in calls]
+        if chosen and not cases[0].is_vast and cases[0].elements <= _MOST_ELEMENTS:
             change = _finite if keeps_extremes else _moderate
             plan = Plan(derived=(chosen,))
             cases = [Case(op.name, (map_floats(call, change),), plan) for call in calls]

@@ -14,6 +14,7 @@ from opwitness.model import kinds
 from opwitness.model.case import Args, has_alias, map_tensors
 from opwitness.model.derivative import MODES, REVERSE, Derivative, Mode
 from opwitness.model.dtypes import HALVES
+from opwitness.model.kinds.built_in import ANY_INPUT
 from opwitness.model.outcome import Outcome
 from opwitness.model.paths import EAGER, path_of
 from opwitness.model.problem import Assertion, Problem
@@ -90,7 +91,8 @@ class _Check:
                     raise
                 continue
             if wrong and self._latest.calls_custom_op:
-                self.of_pytorch = [self._problem(wrong, is_pytorchs=True)]
+                is_the_op = self._path is EAGER  # A kernel that only calls one is not told of it.
+                self.of_pytorch = [self._problem(wrong, is_pytorchs=True)] if is_the_op else []
                 raise UnjudgedError(reasons.CUSTOM_OP)
             if wrong:
                 return [self._problem(wrong)]
@@ -225,7 +227,7 @@ class _Check:
         assertion = Assertion(kinds.GRADIENT.name, *found, is_stated=True)
         assertion = replace(assertion, derivative=wrong.derivative, input=number)
         assertion = replace(assertion, of_parts=tensor.parts is not tensor)
-        site = "a custom op" if is_pytorchs else unplaced(label)
+        site = ANY_INPUT if is_pytorchs else unplaced(label)
         detail += f". That is because {reasons.CUSTOM_OP}" if is_pytorchs else ""
         problem = self._observed(self._latest).problem(kinds.GRADIENT, detail, assertion, site=site)
         return replace(problem, is_pytorchs=is_pytorchs)

@@ -11,6 +11,7 @@ from opwitness.errors import listing
 from opwitness.fuzz.ops.inferred.learning.options import Hints
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch import internals
 
 _DEPTH_OF_HELPERS, _MOST_WORDS, _MOST_WEIGHTS = 3, 40, 6
 
@@ -26,7 +27,7 @@ def hints_from(reference: Function | None, schema: Schema, *, takes_float64: boo
 def signature_of(function: Function) -> inspect.Signature | None:
     """`None` for a function in C, which has none."""
     try:
-        return inspect.signature(getattr(function, "forward", function))
+        return inspect.signature(getattr(function, "forward", internals.as_written(function)))
     except (TypeError, ValueError):
         return None
 

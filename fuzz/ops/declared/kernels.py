@@ -25,6 +25,7 @@ from opwitness.model.search_space import SearchSpace
 from opwitness.model.supported import parse_supported
 from opwitness.oracles.numerics.simulated import Simulated
 from opwitness.oracles.op_spec import Function
+from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.nested import tensors_of
 
 _DRAWS_FOR_TYPES, _DRAWS_TO_RUN = 40, 8
@@ -100,7 +101,7 @@ def one_thread() -> Iterator[None]:
 
 def _name(kernel: Function, name: str | None) -> str:
     if name is None:
-        function = kernel.func if isinstance(kernel, partial) else kernel
+        function = kernel.func if isinstance(kernel, partial) else internals.as_written(kernel)
         own = getattr(function, "__name__", type(function).__name__)
         return own if re.fullmatch(r"[A-Za-z_]\w*", own, re.ASCII) else "kernel"
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -55,7 +56,9 @@ def bound_examples(kernel: Function, reference: Function, given: Sequence[object
         for name, default in defaults.items()
         if own
         and name in own.parameters
-        and isinstance(default, bool | int | float | str)
+        and (
+            isinstance(default, bool | int | float | str) or _optional_number(own.parameters[name])
+        )
         and own.parameters[name].default == default
         and _Kind.POSITIONAL_ONLY
         not in (own.parameters[name].kind, theirs and theirs.parameters[name].kind)
@@ -76,6 +79,13 @@ def bound_examples(kernel: Function, reference: Function, given: Sequence[object
             call = f"the reference is called with ({', '.join(names)})"
             raise OpwitnessError(f"the kernel takes {_shown(own)}, but {call}: {error}") from None
     return examples
+
+
+def _optional_number(parameter: inspect.Parameter | None) -> list[object]:
+    """A value of its type, if its annotation is that of a number which may be None."""
+    spelled = str(parameter.annotation) if parameter and parameter.default is None else ""
+    found = re.fullmatch(r"(?:(?:typing\.)?Optional\[)?(int|float)(?:\]| \| None)", spelled)
+    return [0 if found[1] == "int" else 0.0] if found else []
 
 
 def _shown(signature: inspect.Signature) -> str:
@@ -174,11 +184,7 @@ def schema_for(
             and type(values[0]) is int
             else []
         )
-        kind = _type_of(key, values)
-        if key in written and "[" in kind:
-            raise OpwitnessError(
-                f"the reference writes to the list {key}, which a case cannot hold"
-            )
+        kind = _type_of(key, values + _optional_number(declared[0]))
         kind = kind.replace("Tensor", f"Tensor(w{at}!)") if key in written else kind
         parts += ["*"] * (at == examples[0].positional) + [f"{kind} {key}"]
     results = returned.pop() if len(returned) == 1 else "Tensor[]"

@@ -23,6 +23,7 @@ from opwitness.model.events import Found, Progress
 from opwitness.model.finding import Finding
 from opwitness.model.run import Run
 from opwitness.oracles.loading.imports import Imports
+from opwitness.oracles.pytorch import differentiation
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.python import PythonExecutor
 from opwitness.oracles.targets.target import Target
@@ -81,6 +82,8 @@ def check(
             supports=supports,
         )
         register(declared.record)
+        if gradients:
+            differentiation.warm_up()
         run, findings = _search(declared, time, secrets.randbits(32) if seed is None else seed)
     summary = check_text.summary(run)
     if blocking := [each for each in findings if each.blocking]:

@@ -140,6 +140,7 @@ def fuzz(
     from opwitness.fuzz.ops.registry import select_ops, target_ops_without_records
     from opwitness.model.run import Run
     from opwitness.model.tally import Tally
+    from opwitness.oracles.pytorch import differentiation
     from opwitness.reports import words
     from opwitness.reports.formats import run_end, terminal
     from opwitness.reports.store.history import now
@@ -173,6 +174,9 @@ def fuzz(
             raise OpwitnessError(f"{model_file} uses none of those ops")
     setup = dataclasses.replace(setup, examples=examples)
     ops = {op.name: setup.with_examples(op) for op in chosen}
+    is_declared = any(op.spec.derivatives.are_wanted for op in chosen)
+    if is_declared or any(each.needs_autograd for each in derived):
+        differentiation.warm_up()
     if not (patterns or model_file) and (unknown := target_ops_without_records(runner.target)):
         warn(f"opwitness has no record for {', '.join(unknown)}")
     for idle in idle_contracts(setup.contracts, runner.target):

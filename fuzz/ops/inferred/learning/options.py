@@ -98,6 +98,8 @@ def _candidates(parameter: Parameter, call: Args, words: Sequence[str]) -> Itera
     value = call[parameter.name]
     if parameter.type == "Tensor":
         yield from [None] if parameter.optional and value is not None else []
+    elif value is None and parameter.type in ("int", "float") and not parameter.is_list:
+        yield from (0, 1) if parameter.type == "int" else (0.5, 2.0)
     elif isinstance(value, bool):
         yield not value
     elif isinstance(value, float):

@@ -31,6 +31,7 @@ class Questions:
         self._op_spec, self._oracle = op_spec, oracle
         # A reference says what is legal. An op that has none may accept what it cannot handle.
         self.is_reference = op_spec.runs_users_reference
+        self.judges_gradients = op_spec.derivatives.are_wanted
         self._deadline = time.monotonic() + _SECONDS
         self.ran_out_of_time = False
 

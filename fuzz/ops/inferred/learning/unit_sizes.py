@@ -32,6 +32,7 @@ def with_other_unit_sizes(template: Template, questions: Questions) -> list[Temp
     ]
     others = [*_grouped(template, questions, units, values)]
     others += _broadcast(template, questions, units, values)
+    others += _with_one_broadcast(template, questions, values) if questions.judges_gradients else ()
     return [each for each in others if not questions.refuses(_call(each, values))]
 
 
@@ -94,6 +95,26 @@ def _broadcast(
                 is_new = other.relations.at(values) != sizes
                 if is_new and _is_as_if_expanded(other, full, questions, values):
                     yield other
+
+
+def _with_one_broadcast(
+    template: Template, questions: Questions, values: Sequence[int]
+) -> Iterator[Template]:
+    """Each dimension that may be 1 in one operand, if the kernel's forward pass is then right.
+
+    A forward pass often broadcasts with no code for it, which a backward pass cannot.
+    """
+    relations = template.relations
+    for label, tensor in template.tensors.items():
+        for dim in range(tensor.ndim) if _is_plain(template, label) else ():
+            formula = relations.formula((label, dim))
+            sharing = {k for k, at in relations.base if relations.formula((k, at)) == formula}
+            if len(sharing) < 2 or relations.is_constant((label, dim)):
+                continue
+            other = template.changed(relations=_following(relations, {(label, dim): None}))
+            is_broadcast = _is_as_if_expanded(other, relations, questions, values)
+            if is_broadcast and questions.passes(_call(other, values)):
+                yield other
 
 
 def _at_full_size(

@@ -28,6 +28,7 @@ from opwitness.model.routes import (
 
 # Marks: the error is slight, or the witness has no float in it.
 _SLIGHT, _INTEGRAL = "slight", "integral"
+ANY_INPUT = "any input"  # The site of a wrong derivative that has one cause, whatever the call.
 
 
 class Memory(Kind):
@@ -92,10 +93,11 @@ class Gradient(Kind):
     """A wrong derivative. Its site names the input, which may have several defects."""
 
     def is_located(self, symptom: Symptom, route: Route) -> bool:
-        return False
+        return symptom.site == ANY_INPUT
 
     def cause(self, symptom: Symptom, route: Route) -> Key:
-        return symptom.site, *all_conditions(_without_sizes(route))
+        is_located = self.is_located(symptom, route)
+        return symptom.site, *(() if is_located else all_conditions(_without_sizes(route)))
 
     def is_alike(
         self, mine: Symptom, routes: Sequence[Route], other: Symptom, features: Features
