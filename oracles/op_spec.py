@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opwitness.errors import MALFORMED
 from opwitness.model.case import Args, Case, with_label, without_aliases
+from opwitness.model.complex_numbers import real_twin
 from opwitness.model.contract import Contract
 from opwitness.model.derivative import DerivativeRules
 from opwitness.model.schema import Schema
@@ -81,6 +82,7 @@ class OpSpec:
     # As with torch's `out=`, a kernel may fill an output of another dtype, and need not refuse it.
     may_cast_output: bool = False
     contract: Contract | None = None  # What its kernel promises, if that is less.
+    rules_are_real: bool = False  # They, and its traits, see only the real parts of a call.
     leaves_strides_open: bool = False  # Its outputs may have any layout.
     derivatives: DerivativeRules = DerivativeRules()  # noqa: RUF009
 
@@ -151,7 +153,12 @@ class OpSpec:
             self.schema, (), tolerances, reference_call=reference_call, eager_decides=True
         )
 
+    def as_ruled(self, args: Args) -> Args:
+        """A call as the op's rules and traits see it."""
+        return real_twin(args) if self.rules_are_real else args
+
     def broken_rule(self, args: Args) -> Rule | None:
+        args = self.as_ruled(args)
         for rule in self.rules:
             if not rule.holds(args):
                 return rule
@@ -166,7 +173,7 @@ class OpSpec:
     def all_broken(self, case: Case) -> set[Rule]:
         """All the rules that the case breaks, as far as they can be evaluated."""
         broken = {WELL_FORMED} if case.plan.malformed else set[Rule]()
-        for args in case.calls:
+        for args in map(self.as_ruled, case.calls):
             for rule in self.rules:
                 with contextlib.suppress(*(MALFORMED if broken else ())):
                     if not rule.holds(args):

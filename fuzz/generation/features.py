@@ -191,7 +191,7 @@ def _value_flags(tensor: Tensor) -> dict[str, bool]:
 
 
 def _traits(op: Op, args: Args) -> dict[str, str]:
-    rule = op.spec.broken_rule(args)
+    rule = op.spec.broken_rule(args := op.spec.as_ruled(args))
     features = {f"{rule.name}.{RULE}": PRESENT} if rule else {}
     for trait in op.traits:
         # An illegal call may fail for a legal corner case in it, or be too broken to have one.

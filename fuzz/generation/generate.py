@@ -128,4 +128,8 @@ def equally_legal(op: Op, cases: list[Case], *, is_edited: bool = False) -> list
     broken = op_spec.all_broken(cases[0])
     if broken or is_any_in_doubt:
         return [case for case in cases if op_spec.all_broken(case) == broken]
-    return [case for case in cases if all(r.holds(args) for args in case.calls for r in rules)]
+    return [
+        case
+        for case in cases
+        if all(rule.holds(args) for args in map(op_spec.as_ruled, case.calls) for rule in rules)
+    ]

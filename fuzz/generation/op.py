@@ -91,7 +91,9 @@ class Op:
         for rule in self.spec.rules:
             if isinstance(rule, RepairableRule) and rule.repairs and rule not in broken:
                 with contextlib.suppress(*MALFORMED):
-                    args = args if rule.holds(args) else args | rule.repairs(args)
+                    args = (
+                        args if rule.holds(self.spec.as_ruled(args)) else args | rule.repairs(args)
+                    )
         return args
 
     @cached_property

@@ -9,6 +9,7 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Diagnosis, Op, Trait
 from opwitness.fuzz.generation.strategies.illegal import usually
 from opwitness.fuzz.generation.strategies.tensors import Payloads, made_contiguous
+from opwitness.fuzz.ops.complex_calls import with_complex_calls
 from opwitness.model.case import Args, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOAT8S
 from opwitness.model.names import overload_name
@@ -30,7 +31,7 @@ def _avoids(unusual: Collection[str], args: Args) -> bool:
 
 # Torch defines no promotion for float8, and has few kernels for it.
 _NO_FLOAT8 = usually("usually-not-float8", partial(_avoids, FLOAT8S))
-# Most records' rules and error bounds leave out complex numbers too.
+# Most records' rules leave out complex numbers too. Those of ATen's see a call's real twin.
 _USUALLY_REAL = usually("usual-real-dtypes", partial(_avoids, {*FLOAT8S, *COMPLEX_PARTS}))
 _CONTIGUOUS = usually("contiguous", lambda args: all(t.spec.is_plain for _, t in tensors_in(args)))
 
@@ -75,7 +76,14 @@ def aten(
     fields.setdefault("reference_call", widened if tolerances else contiguous)
     rules = (_NO_FLOAT8 if takes_complex else _USUALLY_REAL, *rules)
     fields["sets"] = (family, "core") if internals.is_core(schema.op) else (family,)
-    return record(schema, draw, rules, tolerances or EXACT, may_cast_output=True, **fields)
+    op = record(schema, draw, rules, tolerances or EXACT, may_cast_output=True, **fields)
+    if takes_complex:
+        return op
+    return with_complex_calls(
+        op,
+        is_elementwise=family == "pointwise",
+        only_moves_data=not tolerances and family != "pointwise",
+    )
 
 
 def quantized(

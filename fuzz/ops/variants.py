@@ -56,7 +56,13 @@ def variant_of(op: Op, schema: Schema) -> Op:
     if op.schema.returned == "list":
         draw = _with_listed_outs if schema.outs else _listed_in_place
     return Op(
-        OpSpec(schema, rules, op.spec.tolerances, variant=variant),
+        OpSpec(
+            schema,
+            rules,
+            op.spec.tolerances,
+            variant=variant,
+            rules_are_real=op.spec.rules_are_real,
+        ),
         partial(draw, op, destinations, is_elementwise),
         (*sets, "core") if internals.is_core(schema.op) else tuple(sets),
         tuple(_adapted_trait(trait, variant) for trait in op.traits),

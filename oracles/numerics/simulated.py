@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from opwitness.model.case import Args, tensors_in
+from opwitness.model.complex_numbers import has_complex
 from opwitness.model.dtypes import FLOATS, Array, float_limits, is_float
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.reference_calls import widened
@@ -24,6 +25,7 @@ ARITHMETIC = "(arithmetic)"
 
 _TIMES_THE_SPREAD, _TIMES_OWN_ERROR = 2, 4
 _FINAL_ULPS, _FINAL_ACCUMULATOR_ULPS = 2, 16
+_COMPLEX_ULPS = 128
 _LEAST_ERRATIC = 1e-12  # A smaller value may vanish only because a tiny input is flushed.
 _GROSS = 1 / 16
 _IN_PLACE_OF_NAN = 37.0  # Past what an ordinary maximum or threshold would hide.
@@ -68,6 +70,10 @@ class Simulated(Conditioned):
         relative = max(_FINAL_ULPS * out.eps, _FINAL_ACCUMULATOR_ULPS * inner.eps)
         bound = relative * finite_size(exact) + out.smallest + inner.smallest_normal
         bound += _TIMES_THE_SPREAD * spread + _TIMES_OWN_ERROR * own_error
+        if has_complex(sensitivity.args):  # Its operations get no errors, so its inputs must.
+            step = max(relative, _COMPLEX_ULPS * inner.eps)
+            bound += step * finite_size(exact).max(initial=0)
+            bound += _TIMES_THE_SPREAD * sensitivity.spread(step, effort)
         if effort and np.isnan(exact).any():
             bound[np.isnan(exact) & ~_follows_a_nan(sensitivity)] = np.inf
         if np.isinf(exact).any() and _has_huge_input(sensitivity.args, dtype):
@@ -106,12 +112,16 @@ class Simulated(Conditioned):
 
     def _is_moderate(self, args: Args) -> bool:
         limit = moderate_limit("float32")
-        sizes = (np.abs(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
+        sizes = map(np.abs, _floats_in(args))
         return all(((each < limit) & ((each * limit > 1) | (each == 0))).all() for each in sizes)
 
 
+def _floats_in(args: Args) -> list[Array]:
+    return [t.parts.numbers() for _, t in tensors_in(args) if t.parts.dtype in FLOATS]
+
+
 def _has_huge_input(args: Args, dtype: str) -> bool:
-    sizes = (finite_size(t.numbers()) for _, t in tensors_in(args) if t.dtype in FLOATS)
+    sizes = map(finite_size, _floats_in(args))
     return any(each.max(initial=0) > moderate_limit(dtype) for each in sizes)
 
 

@@ -13,6 +13,7 @@ from opwitness.oracles.pytorch.nested import mapped, tensors_of
 from opwitness.oracles.pytorch.tensors import TORCH_DTYPES
 
 FLOAT_DTYPES = frozenset(TORCH_DTYPES[name] for name in FLOATS)
+_WIDER = {torch.complex64: torch.complex128}
 
 
 def is_float_tensor(value: object) -> bool:
@@ -25,7 +26,9 @@ def floats_of(value: Any) -> list[torch.Tensor]:
 
 def widened(value: Any) -> Any:
     if isinstance(value, torch.dtype):
-        return torch.float64 if value in FLOAT_DTYPES else value
+        return torch.float64 if value in FLOAT_DTYPES else _WIDER.get(value, value)
+    if isinstance(value, torch.Tensor) and value.dtype in _WIDER:
+        return value.to(_WIDER[value.dtype])
     return value.double() if is_float_tensor(value) else value
 
 

@@ -23,7 +23,7 @@ from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.system.memory import can_reserve
 
-_PYTORCHS_OWN = SearchSpace(symbolic=True, numbers=True)
+_PYTORCHS_OWN = SearchSpace(symbolic=True, is_pytorchs=True)
 
 
 def has_room_for_far_tensors() -> bool:

@@ -104,7 +104,7 @@ def _draw_settings(draw: Draw, op: Op, args: Args) -> Gradients | None:
         first = draw.pick(inputs)
         inputs = [label for label in inputs if label == first or draw.chance(0.3)]
     is_half = any(tensor.dtype in HALVES for tensor in floats.values())
-    is_pytorchs = op.schema.is_aten and draw.space.numbers
+    is_pytorchs = op.schema.is_aten and draw.space.is_pytorchs
     modes = [
         name
         for name, mode in MODES.items()

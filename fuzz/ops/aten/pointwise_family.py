@@ -116,7 +116,7 @@ class Family:
             is_integral = not is_float(dtypes.get(name, dtypes[names[0]]))
             is_repaired = is_integral and name == list(types)[-1]
             repair = self.repair if self.repair and is_repaired else np.asarray
-            is_number = name in may_be_numbers and draw.space.numbers and draw.chance(0.1)
+            is_number = name in may_be_numbers and draw.space.is_pytorchs and draw.chance(0.1)
             if kind == "Tensor" and not is_number:
                 dtype = "bool" if name == "condition" else dtypes[name]
                 own = operands.broadcasting_to(draw, shape) if len(names) > 1 else shape

@@ -95,7 +95,9 @@ class SeededGenerator:
         args = seed.with_dtype_options(args, {seed.tensors[k].dtype: v for k, v in dtypes.items()})
         dtype, shape = next(iter(dtypes.values()), "float32"), next(iter(shapes.values()), ())
         args = self._options.varied(draw, args, dtype, len(shape))
-        for name in argument_roles.may_be_numbers(self._schema.op) if draw.space.numbers else ():
+        for name in (
+            argument_roles.may_be_numbers(self._schema.op) if draw.space.is_pytorchs else ()
+        ):
             if type(args[name]) is Payloads and draw.chance(0.2):
                 args[name] = operands.scalars(draw, dtype, any_kind=True)
         if not self._conventions.is_elementwise:

@@ -13,7 +13,8 @@ class SearchSpace(msgspec.Struct, frozen=True):
     planned: bool = False  # The caller allocates the outputs.
     dim_orders: bool = False  # A tensor is contiguous or channels-last, and has no offset.
     symbolic: bool = False  # Fake kernels are under test, and so traced with symbolic sizes too.
-    numbers: bool = False  # A number may stand for a tensor, as Python's operators pass it.
+    # Only PyTorch's own code is run, which takes complex tensors, and numbers for tensors.
+    is_pytorchs: bool = False
     meta: bool = False  # The bare `meta` device stands in for fake in some cases.
     reachability: bool = False  # Each witness is also run as an exported model.
     far: Literal["never", "seldom", "often"] = "never"  # Tensors whose offsets overflow 32 bits.
