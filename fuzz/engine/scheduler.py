@@ -33,6 +33,10 @@ _HEAD_START_SECONDS = 5.0
 _SECONDS_ELSEWHERE = 30.0
 # Per second of searching, the time for failures whose symptom already has a finding.
 _SECONDS_FOR_REPEATS = 0.3
+# So many ops take minutes to try once, and their failures alone would fill a run. It then spends at
+# most these times on shrinking, per second of searching.
+_MANY_OPS, _LONG_ROUND_SECONDS = 1000, 15.0
+_RATIO_IN_A_LONG_ROUND, _RATIO_FOR_MANY_OPS = 0.25, 1.5
 
 
 @dataclass(frozen=True)
@@ -190,15 +194,20 @@ class Scheduler:
             self._elsewhere += seconds
 
     def shrinking(self, now: float, jobs: int, *, is_blocked: bool) -> Shrinking:
-        """Every op gets a chunk before anything is shrunk.
+        """Every op gets a chunk before anything is shrunk, unless that takes long.
 
         Defects outside the code under test get neither the start of the run nor any overtime.
         Overtime goes on only while the run might still pass.
         """
         shares, elapsed = self._open_shares(now), now - self.started
-        takes_too_long = self._shrinking > self._searching * self._effort.shrinking_ratio
+        is_first_round = not all(share.started for share in shares)
+        ratio = self._effort.shrinking_ratio
+        if len(self.shares) > _MANY_OPS:
+            ratio = min(ratio, _RATIO_IN_A_LONG_ROUND if is_first_round else _RATIO_FOR_MANY_OPS)
+        takes_too_long = self._shrinking > self._searching * ratio
+        is_early = elapsed < _LONG_ROUND_SECONDS or len(self.shares) <= _MANY_OPS
         if (
-            not all(share.started for share in shares)
+            (is_first_round and (is_early or not self._budget.seconds))
             or (now > self.last_moment and is_blocked)
             or (shares and takes_too_long and self._budget.seconds)
         ):

@@ -136,7 +136,7 @@ def _with_outs(op: Op, outs: Sequence[str], is_elementwise: bool, draw: Draw) ->
     is_aliased, is_empty = _alias_chance(draw, is_elementwise), draw.chance(0.2)
     other_dtype = draw.pick(("float32", "float64", "int64")) if draw.chance(0.04) else None
     args = op.schema.with_defaults(op.draw(draw))
-    results = _results(op, draw, args) or [Spec.contiguous("float32", (0,))] * len(outs)
+    results = [*_results(op, draw, args), *[Spec.contiguous("float32", (0,))] * len(outs)]
     chosen: Args = {}
     for name, result in zip(outs, results, strict=False):
         aliasable = _aliasable(op, args, result.dtype, result.shape)

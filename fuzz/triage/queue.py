@@ -15,6 +15,7 @@ from opwitness.fuzz.triage.finding_set import FindingSet
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.finding import Finding
 from opwitness.model.kinds import as_stateful, kind_of
+from opwitness.model.names import is_private
 from opwitness.model.problem import Symptom, SymptomKey
 from opwitness.model.signature import Signature
 
@@ -94,7 +95,8 @@ class Triage:
     def _place_in_line(self, key: SymptomKey) -> tuple[object, ...]:
         """Taking turns, and grave kinds first, keeps minor findings from using up a short run."""
         symptom = Symptom(*key)
-        return not symptom.is_in_kernel, self._turns[key], kind_of(symptom).is_mild, key
+        is_minor = kind_of(symptom).is_mild, is_private(symptom.op)
+        return not symptom.is_in_kernel, self._turns[key], *is_minor, key
 
     def take_recalled(self, key: SymptomKey, recalled: Recalled) -> None:
         del self._busy[key]

@@ -47,7 +47,7 @@ def _call(function: Function, schema: Schema, args: Args, *, is_fake: bool) -> O
         return inputs[label]
 
     built = torch_arguments(schema, map_tensors(args, build))
-    with internals.faking() if is_fake else contextlib.nullcontext():
+    with internals.faking(falls_back=not schema.outs) if is_fake else contextlib.nullcontext():
         result = invoke(function, schema, built)
     outputs, views = read_results(result, schema, built, inputs, lambda t: Tensor(spec_of(t), b""))
     return Outcome("ok", outputs, views=views)
@@ -65,7 +65,8 @@ def call_traced(
     def with_written(**args: object) -> list[object]:
         result = invoke(function, schema, args)
         returned = [*result] if isinstance(result, tuple | list) else [result]
-        returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
+        if schema.returned != "scalar" or not schema.is_aten:
+            returned = [each if isinstance(each, torch.Tensor) else None for each in returned]
         return schema.outputs(returned, args)
 
     try:

@@ -303,8 +303,12 @@ def fake_mode() -> CachingFakeMode:
 
 
 @contextlib.contextmanager
-def faking() -> Iterator[None]:
-    """Run calls as export and compile trace them, with Python kernels before those in C++."""
+def faking(*, falls_back: bool = True) -> Iterator[None]:
+    """Run calls as export and compile trace them, with Python kernels before those in C++.
+
+    If it `falls_back`, an op with no fake kernel runs on real zeros. That resizes no `out`.
+    """
+    fake_mode().allow_fallback_kernels = falls_back
     with fake_mode(), enable_python_dispatcher():
         yield
 

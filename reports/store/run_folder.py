@@ -37,6 +37,8 @@ from opwitness.system.files import write_atomically
 DEFAULT_PARENT = Path("opwitness-runs")
 
 _SECONDS_BETWEEN_SAVES = 1.0
+# A run of thousands of ops is slow to write, and no job is given work meanwhile.
+_MOST_SHARE_FOR_SAVING, _QUICK_SAVE_SECONDS = 0.03, 0.03
 _TRIES_TO_LOCK = 20
 _PENDING = "pending.json"
 _REPORTS = {each.file: each for each in FORMATS.values() if each.file}
@@ -80,6 +82,7 @@ class RunFolder:
         self._earlier_seconds = self.run.seconds
         for leftover in path.rglob(".*.partial") if resume else ():
             leftover.unlink()
+        self._seconds_to_save = 0.0  # As the last save took.
         self._counted_at = time.monotonic()
         self.pending = _read_pending(path) if resume else []
         self._save()
@@ -111,8 +114,14 @@ class RunFolder:
             self._store(event)
         elif isinstance(event, Revisited):
             self._tell_history(lambda history: history.revisited(self.run, event.id, event.state))
-        elif event.is_last or time.monotonic() - self._counted_at > _SECONDS_BETWEEN_SAVES:
+        elif event.is_last or self._is_save_due():
+            started = time.monotonic()
             self._count(event)
+            self._seconds_to_save = time.monotonic() - started
+
+    def _is_save_due(self) -> bool:
+        interval = max(_SECONDS_BETWEEN_SAVES, self._seconds_to_save / _MOST_SHARE_FOR_SAVING)
+        return time.monotonic() - self._counted_at > interval
 
     def _count(self, progress: Progress) -> None:
         """Save the counts, after the pending failures, since a counted case never runs again."""
@@ -198,7 +207,8 @@ class RunFolder:
         entry.former_ids = tuple(dict.fromkeys(key for key in former if key and key != entry.id))
         self.run.findings = [*(old for old in self.run.findings if old.id not in gone), entry]
         regroup(self.run.findings)
-        self._save()
+        if event.replaces or self._seconds_to_save < _QUICK_SAVE_SECONDS:
+            self._save()
         ids = [*event.replaces, *filter(None, [event.remembered_as])]
         self._tell_history(
             lambda history: history.record(

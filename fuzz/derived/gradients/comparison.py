@@ -20,6 +20,7 @@ from opwitness.model.derivative import REVERSE, Derivative, Mode
 from opwitness.model.dtypes import HALVES, Array, float_limits
 from opwitness.model.outcome import Outcome
 from opwitness.oracles.numerics.sensitivity import finite_size
+from opwitness.oracles.numerics.simulated import moderate_limit
 
 LEAST, MOST = 2.0**-12, 100.0  # The magnitudes of the inputs at which derivatives are judged.
 
@@ -218,7 +219,12 @@ class Comparison:
             request = self._tested.request(mode)
             got = self._tested.by_element(self._take(request))
             is_right = np.abs(self._second_opinion - self._gradient) <= np.abs(self._gradient) / 64
-            is_finite = np.isfinite(self._exact.x).all() and np.isfinite(self._outputs).all()
+            is_right &= np.abs(self._gradient) < _LARGEST
+            # Past this size, a kernel's sound formula may overflow where its reference's does not.
+            limit = moderate_limit(self._dtype) if self._own else np.inf
+            is_finite = (np.abs(self._exact.x) < limit).all() and (
+                np.abs(self._outputs) < _LARGEST
+            ).all()
             for at in np.flatnonzero(is_right & ~np.isfinite(got) & is_finite)[:1].tolist():
                 expected = float(self._gradient[at])
                 allowed = max(abs(expected), 1) / 2
