@@ -107,6 +107,21 @@ class OpSpec:
         return self.variant.functional if self.variant else self.judged_by or self
 
     @property
+    def functional(self) -> "OpSpec | None":
+        """The op of which this is the `out=` or in-place form."""
+        return self.variant.functional if self.variant else None
+
+    @property
+    def differentiated_reference(self) -> "OpSpec":
+        """The op whose derivatives say what this one's should be. Our references have none."""
+        return self.judged_by if self.judged_by and self.judged_by.runs_users_reference else self
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it is an ATen op, or a form of one, that has no rules of ours."""
+        return self.schema.is_aten and (self.functional or self).eager_decides
+
+    @property
     def variant_outs(self) -> tuple[str, ...]:
         """The `out` arguments of an op that also has a functional form."""
         return self.schema.outs if self.variant else ()

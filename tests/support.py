@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_batch
-from opwitness.fuzz.ops.registry import all_ops
+from opwitness.fuzz.ops.registry import all_ops, known_op
 from opwitness.fuzz.selftest.planting import edit_file
 from opwitness.kernels_c.build import BUNDLED
 from opwitness.model.case import Case
@@ -59,7 +59,7 @@ def longs(values, **layout):
 
 
 def case(op, /, *calls, **args):
-    schema = all_ops()[op].schema
+    schema = known_op(op).schema
     return Case(op, tuple(schema.with_defaults(call) for call in calls or [args]))
 
 
@@ -72,7 +72,7 @@ def bag(weight=((1.0,),), indices=(0,), offsets=(0,), **options):
 def save(path, stored, **fields):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(format_case_file(CaseFile(stored, all_ops()[stored.op].schema, **fields)))
+    path.write_text(format_case_file(CaseFile(stored, known_op(stored.op).schema, **fields)))
     return path
 
 
@@ -85,7 +85,7 @@ def batches(op, count, seed=0, n_payloads=4):
 
 
 def symptoms(runner, given_case, path=None):
-    (verdict,) = runner.run(all_ops()[given_case.op].spec, [given_case])
+    (verdict,) = runner.run(known_op(given_case.op).spec, [given_case])
     found = [problem.symptom for problem in verdict.problems]
     return {
         each.kind if path else (each.path, each.kind) for each in found if path in (None, each.path)

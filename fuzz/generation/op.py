@@ -75,8 +75,8 @@ class Op:
     simpler_calls: Callable[[Args], Iterator[Args]] = lambda _: iter(())
     # Runs calls like the op's examples, once, and says what that showed. It improves `draw`.
     learn: Callable[[Oracle], tuple[str, ...]] = lambda _: ()
-    # Its calls are varied from recorded ones, and it has no rules to break on purpose.
-    is_seeded: bool = False
+    # It has no rules to break one at a time, so its calls are also changed at random.
+    takes_malformed_calls: bool = False
 
     @property
     def schema(self) -> Schema:

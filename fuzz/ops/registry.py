@@ -60,8 +60,11 @@ def _seeded(name: str) -> Op | None:
         return None
     if (functional := catalog.functional_form(name)) is None:
         return seeded_record(name)
-    source = find_op(functional)
-    return source and dataclasses.replace(variant_of(source, internals.schema_of(name)), sets=())
+    if (source := find_op(functional)) is None:
+        return None
+    # A record may know that its op writes an argument, where the schemas do not say so.
+    schema = internals.schema_of(name).writing(source.schema.written)
+    return dataclasses.replace(variant_of(source, schema), sets=())
 
 
 def known_op(name: str) -> Op:
@@ -85,9 +88,8 @@ def how_reached(name: str) -> str | None:
     """Where an op's calls come from, in words; `None` if nothing gives any. It may read seeds."""
     if (op := find_op(name)) is None:
         return None
-    if variant := op.spec.variant:
-        functional = variant.functional.schema.op
-        return how_reached(functional) and f"derived from {functional}"
+    if functional := op.spec.functional:
+        return how_reached(functional.schema.op) and f"derived from {functional.schema.op}"
     if name in all_ops():
         return "its own record"
     source = store.sources().get(name)

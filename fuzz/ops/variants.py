@@ -69,7 +69,6 @@ def variant_of(op: Op, schema: Schema) -> Op:
         op.enums,
         edit_filter=op.edit_filter and partial(_adapted_filter, op.edit_filter, variant),
         may_break_rules=op.may_break_rules,
-        is_seeded=op.is_seeded,
     )
 
 

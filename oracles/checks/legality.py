@@ -30,7 +30,7 @@ def refuses_what_eager_does(seen: Observation) -> Iterator[Problem]:
     It leaves out the checks on shapes and options, since tracing has made those.
     """
     call, op = seen.call, seen.call.op
-    is_refused = op.eager_decides and call.eager.status == "rejected"
+    is_refused = op.is_seeded and not op.functional and call.eager.status == "rejected"
     if not (is_refused and seen.outcome.ok) or is_backward(op.schema.op):
         return
     plain = map_floats(call.args, lambda values, _: np.full(values.size, 0.5))

@@ -70,7 +70,7 @@ def against_reference(seen: Observation) -> Problem | None:
 
 def _is_scratch(call: Call, output: int) -> bool:
     """Whether a seeded op's output is a workspace, whose size each path may choose."""
-    return call.op.reference_op.eager_decides and call.reference.tolerance(output) is SCRATCH
+    return call.op.is_seeded and call.reference.tolerance(output) is SCRATCH
 
 
 def stated(seen: Observation, kind: Kind, output: int, got: object, right: object) -> Problem:

@@ -102,9 +102,7 @@ def _take_eager(call: Call, outcome: Outcome) -> None:
 def _is_let_through_as_empty(call: Call) -> bool:
     """Whether a seeded op returned early for an empty tensor, before it checked the dtypes."""
     op = call.op.reference_op
-    if not (op.eager_decides and op.schema.is_aten) or all(
-        t.data for _, t in tensors_in(call.args)
-    ):
+    if not call.op.is_seeded or all(t.data for _, t in tensors_in(call.args)):
         return False
 
     def filled(_: str, tensor: Tensor) -> Tensor:

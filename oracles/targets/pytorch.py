@@ -131,7 +131,7 @@ def has_decomposition(op: OpSpec) -> bool:
         return False
     # A composite op's entry may be its Python function's, which takes other arguments. So unless
     # a record vouches for the entry, it counts only if a tracer uses it.
-    is_in_doubt = op.reference_op.eager_decides and not internals.has_own_cpu_kernel(name)
+    is_in_doubt = op.is_seeded and not internals.has_own_cpu_kernel(name)
     return not is_in_doubt or bool(internals.decomposition_tables(name))
 
 

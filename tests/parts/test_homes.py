@@ -15,6 +15,7 @@ from opwitness.model.paths import PATHS
 
 ROOT = Path(__file__).parents[2]
 MOST_FILES = 5
+NAMES_IN_CODE = {"gradients": r'\bGradients\(|"gradients"'}
 
 
 @cache
@@ -45,7 +46,8 @@ ROWS = {
     "a kind": (compared_with(KINDS.by_name, r"kind|\.aspect"), ["src/opwitness/model/kinds/"]),
     "a path": (compared_with(PATHS), ["src/opwitness/model/paths.py"]),
     "a derived call with a flag": (
-        mentions(rf"(?i)(?<![a-z])({'|'.join(FLAGS) or '(?!)'})"),
+        # "gradients" is also an ordinary word, so only its class and its key count.
+        mentions("|".join(NAMES_IN_CODE.get(name, f"(?i:(?<![a-z]){name})") for name in FLAGS)),
         ["fuzz/derived/"],
     ),
     "whether a target compiles": (

@@ -64,7 +64,7 @@ class _Check:
         self._call, self._path, op = state.calls[0], round_.main_path, round_.op
         self._eager, self._seconds = round_.executors[EAGER], state.seconds
         self._executor = round_.executors[self._path]
-        self._reference = op.judged_by if op.judged_by and op.judged_by.runs_users_reference else op
+        self._reference = op.differentiated_reference
         self._has_reference = self._path is not EAGER or self._reference is not op
         self._is_users = self._has_reference or not op.schema.is_aten
         self._asked = Derivative(

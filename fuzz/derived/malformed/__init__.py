@@ -23,8 +23,7 @@ class Malformed(DerivedCall):
     name = "malformed"
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
-        # The other forms of an op share its checks.
-        is_wanted = op.is_seeded and not (op.spec.variant or draw.supported.is_trusting)
+        is_wanted = op.takes_malformed_calls and not draw.supported.is_trusting
         if not (is_wanted and not draw.space.lowerings and draw.chance(_SHARE)):
             return None
         draw.n_payloads = 1

@@ -25,6 +25,8 @@ class Symbolic(DerivedCall):
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         can_be_traced = draw.space.symbolic and (op.spec.is_torch_op or op.spec.needs_library)
+        # Tracers rewrite `out=` calls, and most of those that torch generates take no symbols.
+        can_be_traced = can_be_traced and not (op.spec.is_seeded and op.schema.outs)
         if can_be_traced and draw.chance(_SHARE if op.schema.is_aten else _SHARE_OUTSIDE_ATEN):
             return draw_sequences(draw, op, Plan(inference="symbolic"), symbolic=True)[:1]
         if draw.space.meta and draw.chance(_META_SHARE):

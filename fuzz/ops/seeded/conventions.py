@@ -13,13 +13,15 @@ from opwitness.oracles.pytorch import internals
 T = TypeVar("T")
 
 _UNINITIALIZED = r"(new_)?empty.*"
-# Outputs that are scratch for the backward pass, by their positions.
+# The positions of outputs that are scratch, or that say which pivot rounded to 0.
 _SCRATCH = {
     r"_ctc_loss|log_sigmoid_forward": (1,),
     r"mkldnn_rnn_layer|_batch_norm_(with_update|no_update)(_functional)?": (3,),
     r"_batch_norm_impl_index": (3,),
     r"embedding_bag": (1, 2, 3),
-    r"_linalg_det|_linalg_solve_ex": (1, 2),
+    r"_linalg_det": (1, 2),
+    r"_linalg_solve_ex": (1, 2, 3),
+    r"linalg_(inv|solve)_ex": (1,),
     r"_linalg_slogdet": (2, 3),
 }
 # Outputs that are indices of elements, and so are open where elements are equal.

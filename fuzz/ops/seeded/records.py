@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from msgspec.structs import replace
 
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.ops.seeded import factorizations, store
@@ -23,8 +22,7 @@ from opwitness.oracles.pytorch import internals
 def seeded_record(name: str) -> Op:
     schema, conventions = internals.schema_of(name), Conventions(name)
     if conventions.updates_statistics:
-        given = (replace(p, written=p.name.startswith("running_")) for p in schema.parameters)
-        schema = replace(schema, parameters=tuple(given))
+        schema = schema.writing(("running_mean", "running_var"))
     generator = SeededGenerator(schema, conventions, partial(store.calls_of, name))
     op_spec = OpSpec(
         schema,
@@ -34,8 +32,12 @@ def seeded_record(name: str) -> Op:
         reference_call=_reference_call(conventions),
         eager_decides=True,
     )
-    is_seeded = not conventions.is_unchecked
-    return Op(op_spec, generator, edit_filter=generator.edit_filter, is_seeded=is_seeded)
+    return Op(
+        op_spec,
+        generator,
+        edit_filter=generator.edit_filter,
+        takes_malformed_calls=not conventions.is_unchecked,
+    )
 
 
 def _reference_call(conventions: Conventions) -> Callable[[Args], Args]:

@@ -1,5 +1,6 @@
 """An op's parameters, as its torch schema states them."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, Literal
 
@@ -97,6 +98,14 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         for name in self.written:
             outputs += args[name] if isinstance(args[name], tuple | list) else [args[name]]
         return outputs
+
+    def writing(self, names: Collection[str]) -> "Schema":
+        """The schema of an op that also writes these arguments."""
+        marked = (
+            msgspec.structs.replace(p, written=p.written or p.name in names)
+            for p in self.parameters
+        )
+        return msgspec.structs.replace(self, parameters=tuple(marked))
 
     def with_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         return {

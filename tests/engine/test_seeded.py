@@ -1,0 +1,134 @@
+"""The ATen ops that have no hand-written record are judged from their schemas, with no seeds."""
+
+import json
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opwitness.errors import FieldError, OpwitnessError
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.strategies.tensors import split_payloads
+from opwitness.fuzz.ops.case_files import parse_case
+from opwitness.fuzz.ops.registry import known_op, select_ops
+from opwitness.fuzz.ops.seeded import store
+from opwitness.fuzz.ops.seeded.conventions import Conventions
+from opwitness.fuzz.ops.seeded.generator import SeededGenerator
+from opwitness.fuzz.ops.seeded.harvest import relatives
+from opwitness.fuzz.triage.witness import findings_in
+from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.tensor import Tensor
+from opwitness.reports.repro.common import ReproContext
+from support import case, save_repro, script_fails, symptoms, tensor
+
+MATRIX = tensor([[2.0, 1], [1, 3], [0, -1]])
+
+
+@pytest.fixture(autouse=True)
+def without_seeds(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(store, "_file", lambda: pytest.fail("the seeds were read"))
+
+
+def test_naming_an_op_that_has_a_record_reads_no_seeds(pytorch):
+    names = [op.name for op in select_ops(["relu", "aten.sum.dim_IntList"], pytorch.target)]
+    assert names == ["aten.relu.default", "aten.relu.out", "aten.sum.dim_IntList"]
+
+
+def test_an_op_that_is_left_out_says_why(pytorch):
+    with pytest.raises(OpwitnessError, match="cannot be fuzzed, since it takes or gives sparse"):
+        select_ops(["_sparse_softmax"], pytorch.target)
+
+
+def test_a_list_that_is_written_is_judged_item_by_item(pytorch):
+    sliced = tensor([1.0, 2], strides=(2,))
+    assert not symptoms(pytorch, case("aten._foreach_neg_.default", self=(MATRIX, sliced)))
+    options = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
+    options |= dict.fromkeys(("nesterov", "maximize", "is_first_step"), False)
+    lists = {"self": (MATRIX, tensor([0.0, 0])), "grads": (MATRIX, sliced)}
+    step = case("aten._fused_sgd_.default", **lists, momentum_buffer_list=(), **options)
+    (problem,) = pytorch.run(known_op(step.op).spec, [step])[0].problems
+    assert problem.detail.startswith("self[1] at [1] is nan")
+
+
+def test_a_malformed_call_may_be_answered_but_must_not_read_past_an_input(pytorch):
+    harmless = case("aten.lerp.Scalar", self=MATRIX, end=tensor([1.0]), weight=0.5)
+    (verdict,) = pytorch.run(known_op(harmless.op).spec, [harmless.with_plan(malformed=True)])
+    assert not verdict.problems and verdict.conclusion()[0] == "not-judged"
+    short = case("aten._weight_norm.default", v=MATRIX, g=tensor([[1.0]]))
+    assert ("eager", "crash") not in symptoms(pytorch, short)
+    assert ("eager", "crash") in symptoms(pytorch, short.with_plan(malformed=True))
+
+
+@pytest.mark.thorough
+def test_a_guarded_crash_has_a_repro(pytorch, monkeypatch, tmp_path):
+    monkeypatch.undo()
+    monkeypatch.chdir(tmp_path)
+    short = case("aten._weight_norm.default", v=MATRIX, g=tensor([[1.0]])).with_plan(malformed=True)
+    _, (finding,) = findings_in(pytorch, known_op(short.op), short)
+    assert finding.is_illegal
+    assert script_fails(save_repro(finding, ReproContext(pytorch.target.environment)))
+
+
+def test_factors_are_judged_by_what_they_reconstruct(pytorch):
+    op, args = known_op("aten.linalg_qr.default").spec, {"A": MATRIX, "mode": "reduced"}
+    q, r = pytorch.answer(op, args).outputs
+
+    def negated(factor):
+        return Tensor.laid_out(factor.spec, -factor.values)
+
+    assert pytorch.agrees(op, args, [negated(q), negated(r)], 0)
+    assert not pytorch.agrees(op, args, [negated(q), r], 0)
+
+
+def test_a_complex_result_of_a_record_is_judged(pytorch):
+    op, z = known_op("aten.mul.Tensor").spec, tensor([1 + 2j], "complex64")
+    assert pytorch.agrees(op, {"self": z, "other": z}, [tensor([-3 + 4j], "complex64")], 0)
+    assert not pytorch.agrees(op, {"self": z, "other": z}, [tensor([-3 - 4j], "complex64")], 0)
+
+
+def test_a_decomposition_must_not_answer_for_values_that_eager_refuses(pytorch):
+    loss = case("aten.binary_cross_entropy.default", self=tensor([0.5]), target=tensor([2.0]))
+    assert symptoms(pytorch, loss) == {("decomposition", "accepts-invalid")}
+
+
+NUMBERS = st.booleans() | st.integers(-9, 9) | st.floats() | st.complex_numbers()
+
+
+@settings(max_examples=80)
+@given(NUMBERS, NUMBERS)
+def test_numbers_survive_a_case_file(other, alpha):
+    stored = case("aten.add.Tensor", self=MATRIX, other=other, alpha=alpha)
+    text = format_case_file(CaseFile(stored, known_op(stored.op).schema))
+    assert repr(parse_case(text).case) == repr(stored)
+
+
+def test_a_number_stands_for_a_tensor_only_where_torch_takes_one():
+    one = {"dtype": "float32", "shape": [], "values": [1]}
+    with pytest.raises(FieldError, match=r"args\.other"):
+        parse_case(json.dumps({"op": "aten.maximum", "args": {"self": one, "other": 2}}))
+
+
+def test_a_foreach_form_takes_its_items_from_the_plain_ops_calls():
+    plain, foreach = (known_op(f"aten.{k}.Scalar").schema for k in ("add", "_foreach_add"))
+    calls = [{"self": tensor([0.0] * n), "other": n, "alpha": 1} for n in (1, 2, 3)]
+    assert relatives.stem_of(foreach.op) == relatives.stem_of(plain.op)
+    adapted = list(relatives.adapted(foreach, plain, calls))
+    assert [[each.numel for each in args["self"]] for args in adapted] == [[1], [2, 3], [3, 1, 2]]
+    assert [args["scalar"] for args in adapted] == [1, 2, 3]
+
+
+def test_varied_calls_keep_what_the_seeds_show():
+    schema = known_op("aten.bucketize.Tensor").schema
+    seed = {"self": MATRIX, "boundaries": tensor([math.sqrt(n) for n in range(20)])}
+    generator = SeededGenerator(
+        schema, Conventions(schema.op), lambda: [schema.with_defaults(seed)]
+    )
+    source = random.Random(0)
+    drawn = [c for _ in range(60) for c in split_payloads(generator(RandomDraw(source, 4)), 4)]
+    boundaries = [args["boundaries"].numbers() for args in drawn]
+    assert all((each[1:] >= each[:-1]).all() for each in boundaries)
+    assert len({args["self"].spec for args in drawn}) > 30
+    assert {args["right"] for args in drawn} == {False, True}

@@ -1,0 +1,137 @@
+"""`@aten` and `--gradients` as commands, with the seeds of the installed torch."""
+
+import json
+import random
+import runpy
+from pathlib import Path
+
+import pytest
+
+import opwitness
+from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.generate import draw_legal_call
+from opwitness.fuzz.ops.registry import all_ops, select_ops
+from opwitness.fuzz.ops.seeded import catalog
+from opwitness.model.derivative import MODES
+from support import read_run, script_fails
+
+pytestmark = pytest.mark.thorough
+
+BACKWARD = Path(__file__).parents[2] / "benchmarks/backward"
+SEEDED = ("--seed", "1", "--jobs", "1", "--out", "run", "--no-history")
+
+# Its backward pass is right once FIXED is set. Until then it is wrong only in the mode MODE.
+SQUARE = """\
+import os, torch
+state = {"calls": 0}
+def is_wrong(mode):
+    return os.environ.get("MODE") == mode and not os.environ.get("FIXED")
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return x * x
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs), ctx.save_for_forward(*inputs)
+        state["latest"], ctx.passes = ctx, 0
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        ctx.passes += 1
+        slips = {
+            "reverse": True,
+            "reverse-with-graph": torch.is_grad_enabled(),
+            "reverse-after-another-call": state["latest"] is not ctx,
+            "reverse-twice": ctx.passes > 1,
+        }
+        if is_wrong("reverse-over-reverse"):
+            return 2 * x.detach() * grad
+        return (3 if any(is_wrong(k) and v for k, v in slips.items()) else 2) * x * grad
+    @staticmethod
+    def jvp(ctx, tangent):
+        return (3 if is_wrong("forward") else 2) * ctx.saved_tensors[0] * tangent
+KERNELS = {"aten.square": Square.apply}
+"""
+
+
+def test_every_overload_is_reached_or_has_a_reason(cli):
+    listed = json.loads(cli("ops", "@aten", "--target", "torch", "--json").out)
+    reached = {row["name"]: row["reached"] for row in listed["ops"]}
+    assert reached.keys() | listed["left_out"].keys() >= set(catalog.overloads())
+    assert reached.keys().isdisjoint(listed["left_out"]) and len(reached) > 2300
+    assert reached["aten.lgamma.default"] == "seeded with OpInfo's samples"
+    assert reached["aten._foreach_sin_.default"] == "derived from aten._foreach_sin.default"
+    assert "qint" in listed["left_out"]["aten.quantize_per_tensor.default"]
+
+
+def test_eager_answers_most_of_what_a_seeded_op_draws(pytorch):
+    source, space = random.Random(0), pytorch.target.space
+    seeded = [op for op in select_ops(["@aten"], pytorch.target) if op.name not in all_ops()]
+    answered = []
+    for op in seeded[::5]:
+        cases = (
+            draw_legal_call(RandomDraw(source, 1), op, space, pytorch.results_of) for _ in range(4)
+        )
+        answered += [pytorch.answer(op.spec, each.first_call).ok for each in cases if each]
+    assert sum(answered) > 0.65 * len(answered) > 800
+
+
+def test_a_python_kernel_for_a_seeded_op_is_judged(cli):
+    Path("k.py").write_text(
+        "import torch\n"
+        "def qr(a, mode):\n"
+        "    q, r = torch.linalg.qr(a, mode)\n"
+        "    return -q, -r\n"
+        "def hardswish(x):\n"
+        "    return x * (x + 3).clamp(0, 7) / 6\n"
+        "KERNELS = {'aten.linalg_qr': qr, 'aten.hardswish': hardswish}\n"
+    )
+    assert cli("fuzz", "--target", "python:k.py", "--cases", 200, *SEEDED).code == 1
+    found = {(each["op"], each["kind"]) for each in read_run("run")["findings"] if each["blocking"]}
+    assert ("aten.hardswish.default", "value") in found
+    assert not any(op == "aten.linalg_qr.default" for op, _ in found)
+
+
+@pytest.mark.parametrize("mode", [*list(MODES)[:4], "forward", "reverse-over-reverse"])
+def test_a_slip_in_one_mode_is_named_and_its_repro_follows_it(cli, monkeypatch, mode):
+    monkeypatch.setenv("MODE", mode)
+    Path("k.py").write_text(SQUARE)
+    x = {"dtype": "float32", "shape": [2], "values": [1.5, 2]}
+    plan = {"gradients": {"inputs": ["self"], "mode": mode}}
+    Path("c.json").write_text(json.dumps({"op": "aten.square", "args": {"self": x}, "plan": plan}))
+    result = cli(
+        "shrink", "c.json", "--target", "python:k.py", "--out", "small.json", "--repro", "repro.py"
+    )
+    assert f"`self` at [0] by {MODES[mode].words}" in result.out + result.err
+    assert script_fails("repro.py")
+    monkeypatch.setenv("FIXED", "1")
+    assert not script_fails("repro.py")
+
+
+def test_gradients_need_autograd(cli):
+    result = cli("fuzz", "embedding", "--gradients")
+    assert result.code == 2 and "--gradients needs" in result.err
+
+
+def check(name, seconds):
+    names = runpy.run_path(str(BACKWARD / f"{name}.py"))
+    options = {"examples": [names["example"]()], "gradients": True, "time": seconds, "seed": 1}
+    return opwitness.check(names["kernel"], reference=names["reference"], **options)
+
+
+def test_check_finds_a_backward_pass_that_ignores_strides():
+    with pytest.raises(opwitness.ConformanceError, match="an incoming gradient that is") as caught:
+        check("wrong/swiglu_flat", 60)
+    assert ("kernel", "gradient") in caught.value.kinds
+
+
+def test_check_passes_another_subgradient_and_counts_the_kinks():
+    assert "has a kink or a tie" in check("right/bias_relu", 3).summary
+
+
+def test_check_fails_if_no_derivative_was_compared():
+    import torch
+
+    with pytest.raises(opwitness.ConformanceError, match="no derivative was compared"):
+        options = {"examples": [torch.ones(3)], "gradients": True, "time": 1}
+        opwitness.check(lambda x: x.detach().sin(), reference=torch.sin, **options)
