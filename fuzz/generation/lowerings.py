@@ -30,6 +30,8 @@ def with_headroom(cases: list[Case], factor: int) -> list[Case]:
 
 def can_be_lowered(case: Case) -> bool:
     """Whether one program serves the case and, for a sequence, some size changes."""
+    if case.plan.malformed:  # Tracing would refuse it, or make it legal.
+        return False
     return has_one_program(case) and (len(case.calls) == 1 or any(dynamic_dims(case).values()))
 
 

@@ -6,6 +6,7 @@ Such a call is legal if its real twin is. The record's error bounds do not carry
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
@@ -13,11 +14,17 @@ from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import Payloads
 from opwitness.model.case import Args
-from opwitness.model.complex_numbers import has_complex, real_twin
-from opwitness.model.dtypes import COMPLEX_PARTS, cast
-from opwitness.model.tensor import Spec
+from opwitness.model.complex_numbers import Part, has_complex, part_of, real_twin
+from opwitness.model.dtypes import COMPLEX_PARTS, Array, cast
+from opwitness.model.tensor import Spec, Tensor
 from opwitness.oracles.numerics.reference_calls import as_given, widened
-from opwitness.oracles.numerics.tolerances import UNSPECIFIED, Tolerance, Unspecified, Within
+from opwitness.oracles.numerics.tolerances import (
+    UNSPECIFIED,
+    Freedom,
+    Tolerance,
+    Unspecified,
+    Within,
+)
 from opwitness.oracles.numerics.unknown_formula import UnknownFormula
 from opwitness.oracles.op_spec import OpSpec
 
@@ -50,12 +57,21 @@ def _tolerances(
         return own.tolerances(args)
     usual = UnknownFormula.for_call(args, is_elementwise=is_elementwise, is_normwise=False)
 
-    def for_complex(real: Tolerance) -> Tolerance:
-        if isinstance(real, Within) or real.free:
+    def for_complex(at: int, real: Tolerance) -> Tolerance:
+        if isinstance(real, Within):
             return UNSPECIFIED
-        return real if isinstance(real, Unspecified) or only_moves_data else usual
+        if real.free and not real.rounds:  # It leaves a choice open, such as which write is last.
+            return dataclasses.replace(real, free=partial(_free_in_each_part, real.free, at))
+        is_exact = only_moves_data and not real.rounds
+        return real if isinstance(real, Unspecified) or is_exact else usual
 
-    return list(map(for_complex, own.tolerances(real_twin(args))))
+    return [for_complex(*each) for each in enumerate(own.tolerances(real_twin(args)))]
+
+
+def _free_in_each_part(free: Freedom, at: int, args: Args, outputs: Sequence[Tensor]) -> Array:
+    masks = (free(real_twin(args, part), part_of(tuple(outputs), part)) for part in get_args(Part))
+    real, imag = (np.broadcast_to(each, outputs[at].shape) for each in masks)
+    return np.stack([real, imag], axis=-1) if outputs[at].dtype in COMPLEX_PARTS else real | imag
 
 
 def _draw(own: Callable[[Draw], Args], draw: Draw) -> Args:

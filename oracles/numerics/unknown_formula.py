@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from opwitness.model.case import Args, tensors_in, with_label
+from opwitness.model.complex_numbers import has_complex
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOATS, Array, float_limits
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, map_floats
@@ -24,6 +25,7 @@ class UnknownFormula(Conditioned):
     narrowest: str  # Of the call's float dtypes. A step may round to it.
     # A sound algorithm errs as if each element of a matrix moved by a share of the largest.
     is_normwise: bool = False
+    is_complex: bool = False
     has_large_input: bool = False  # A product of a few such inputs would overflow.
 
     @classmethod
@@ -39,6 +41,7 @@ class UnknownFormula(Conditioned):
             has_large_input=not all((np.abs(each.parts.numbers()) < limit).all() for each in given),
             terms=0 if is_elementwise else min(largest, _MOST_TERMS),
             is_elementwise=is_elementwise,
+            is_complex=has_complex(args),
             narrowest=narrowest,
             is_normwise=is_normwise,
         )
@@ -48,6 +51,9 @@ class UnknownFormula(Conditioned):
         step = self._step(sensitivity.dtype)
         size = finite_size(sensitivity.exact)
         bound = bound + step * (size + self._scale(sensitivity.args, size))
+        if self.is_complex and sensitivity.shape[-1:] == (2,):  # Overflow spreads to both parts.
+            overflows = ~(np.abs(sensitivity.exact) < float_limits(sensitivity.dtype).largest)
+            bound = np.where(np.repeat(overflows.reshape(-1, 2).any(axis=1), 2), np.inf, bound)
         if effort > 1:
             bound = bound + 2 * sensitivity.spread(step, effort)
         if effort > 1 and self.is_normwise:
@@ -86,14 +92,13 @@ class UnknownFormula(Conditioned):
     def without_extremes(self, args: Args) -> Sequence[Args]:
         """On extreme inputs, the order of the arithmetic decides whether a step overflows."""
         limit = math.sqrt(float_limits(self.narrowest).largest)
-        has_complex = any(tensor.dtype in COMPLEX_PARTS for _, tensor in tensors_in(args))
 
         def is_extreme(values: Array) -> Array:
             sizes = np.abs(values)
             is_finite_extreme = ((sizes > limit) & (sizes < np.inf)) | (
                 (sizes > 0) & (sizes < 1 / limit)
             )
-            if self.is_elementwise and not has_complex:
+            if self.is_elementwise and not self.is_complex:
                 return np.asarray(is_finite_extreme)
             return np.asarray(is_finite_extreme | ~np.isfinite(values))
 

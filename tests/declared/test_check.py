@@ -175,7 +175,6 @@ def test_a_check_that_compared_nothing_fails(kernel, reference, cause):
         ({"calls": lambda draw: 1 / 0}, "`calls` raised ZeroDivisionError"),
         ({"name": "a b"}, "name must be made of letters"),
         ({"time": 0}, "time must be a positive number"),
-        ({"gradients": True}, "cannot judge derivatives"),
         ({"device": "cuda"}, "only on the CPU"),
     ],
 )

@@ -72,7 +72,7 @@ LIVE = {
         "aten.logdet.default", "self", "forward-over-forward", self=tensor([[2.0]], "float64")
     ),
     "refused": differentiated(
-        "aten.dist.default", "self", self=tensor([1.0]), other=tensor([0.0]), p=0
+        "aten.dist.default", "self other", self=tensor([1.0]), other=tensor([0.0]), p=0
     ),
     "forward mode": differentiated(
         "aten._foreach_maximum.Scalar", "self[0]", "forward", self=(tensor([1.0]),), scalar=3

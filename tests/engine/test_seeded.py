@@ -17,6 +17,7 @@ from opwitness.fuzz.ops.seeded import store
 from opwitness.fuzz.ops.seeded.conventions import Conventions
 from opwitness.fuzz.ops.seeded.generator import SeededGenerator
 from opwitness.fuzz.ops.seeded.harvest import relatives
+from opwitness.fuzz.ops.seeded.seed import Seed
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.tensor import Tensor
@@ -87,6 +88,8 @@ def test_a_complex_result_of_a_record_is_judged(pytorch):
     op, z = known_op("aten.mul.Tensor").spec, tensor([1 + 2j], "complex64")
     assert pytorch.agrees(op, {"self": z, "other": z}, [tensor([-3 + 4j], "complex64")], 0)
     assert not pytorch.agrees(op, {"self": z, "other": z}, [tensor([-3 - 4j], "complex64")], 0)
+    op, args = known_op("aten._to_copy.default").spec, {"self": z, "dtype": "complex128"}
+    assert not pytorch.agrees(op, op.schema.with_defaults(args), [tensor([1], "complex128")], 0)
 
 
 def test_a_decomposition_must_not_answer_for_values_that_eager_refuses(pytorch):
@@ -120,11 +123,23 @@ def test_a_foreach_form_takes_its_items_from_the_plain_ops_calls():
     assert [args["scalar"] for args in adapted] == [1, 2, 3]
 
 
+def test_sizes_that_are_equal_by_chance_are_untied(pytorch):
+    op, square = known_op("aten.linalg_solve.default"), tensor([[2.0, 1], [1, 3]])
+    args = op.schema.with_defaults({"A": square, "B": square})
+    seed = Seed(op.schema, args, ("A", "B"), trusts=False)
+    untied = seed.untied(lambda args: pytorch.answer(op.spec, args).ok)
+    assert [len(each.slots) for each in seed.relations.free] == [4]
+    assert [each.slots for each in untied.relations.free] == [
+        (("B", 1),),
+        (("A", 0), ("A", 1), ("B", 0)),
+    ]
+
+
 def test_varied_calls_keep_what_the_seeds_show():
-    schema = known_op("aten.bucketize.Tensor").schema
+    op = known_op("aten.bucketize.Tensor")
     seed = {"self": MATRIX, "boundaries": tensor([math.sqrt(n) for n in range(20)])}
     generator = SeededGenerator(
-        schema, Conventions(schema.op), lambda: [schema.with_defaults(seed)]
+        op.spec, Conventions(op.name), lambda: [op.schema.with_defaults(seed)]
     )
     source = random.Random(0)
     drawn = [c for _ in range(60) for c in split_payloads(generator(RandomDraw(source, 4)), 4)]

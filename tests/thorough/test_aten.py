@@ -8,12 +8,16 @@ from pathlib import Path
 import pytest
 
 import opwitness
+from opwitness.cli.session import repro_context
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_legal_call
-from opwitness.fuzz.ops.registry import all_ops, select_ops
+from opwitness.fuzz.ops.case_files import parse_case
+from opwitness.fuzz.ops.registry import all_ops, known_op, select_ops
 from opwitness.fuzz.ops.seeded import catalog
+from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.derivative import MODES
-from support import read_run, script_fails
+from opwitness.oracles.startup import open_runner
+from support import read_run, save_repro, script_fails
 
 pytestmark = pytest.mark.thorough
 
@@ -99,10 +103,11 @@ def test_a_slip_in_one_mode_is_named_and_its_repro_follows_it(cli, monkeypatch, 
     x = {"dtype": "float32", "shape": [2], "values": [1.5, 2]}
     plan = {"gradients": {"inputs": ["self"], "mode": mode}}
     Path("c.json").write_text(json.dumps({"op": "aten.square", "args": {"self": x}, "plan": plan}))
-    result = cli(
-        "shrink", "c.json", "--target", "python:k.py", "--out", "small.json", "--repro", "repro.py"
-    )
-    assert f"`self` at [0] by {MODES[mode].words}" in result.out + result.err
+    given = parse_case(Path("c.json").read_text()).case
+    with open_runner("python:k.py", (), None) as runner:
+        _, (finding,) = findings_in(runner, known_op(given.op), given)
+        save_repro(finding, repro_context(runner.target))
+    assert f"`self` at [0] by {MODES[mode].words}" in finding.problem.detail
     assert script_fails("repro.py")
     monkeypatch.setenv("FIXED", "1")
     assert not script_fails("repro.py")

@@ -65,7 +65,7 @@ class _Check:
         self._eager, self._seconds = round_.executors[EAGER], state.seconds
         self._executor = round_.executors[self._path]
         self._reference = op.differentiated_reference
-        self._has_reference = self._path is not EAGER or self._reference is not op
+        self._has_reference = not self._path.is_baseline or self._reference is not op
         self._is_users = self._has_reference or not op.schema.is_aten
         self._asked = Derivative(
             inputs, matrix=conventions.matrix_form(op.schema.op, self._call.args)
@@ -91,7 +91,7 @@ class _Check:
                     raise
                 continue
             if wrong and self._latest.calls_custom_op:
-                is_the_op = self._path is EAGER  # A kernel that only calls one is not told of it.
+                is_the_op = self._path.is_baseline  # A kernel that only calls one is not told.
                 self.of_pytorch = [self._problem(wrong, is_pytorchs=True)] if is_the_op else []
                 raise UnjudgedError(reasons.CUSTOM_OP)
             if wrong:
@@ -102,7 +102,7 @@ class _Check:
 
     def _require_derivative(self) -> None:
         call, op = self._call, self._call.op
-        can_run = self._path is EAGER or self._executor.capabilities.runs_on_torch
+        can_run = self._path.is_pytorch or self._executor.capabilities.runs_on_torch
         has_autograd = op.is_torch_op or op.runs_users_reference
         if not (can_run and has_autograd and self._asked.inputs) or op.schema.outs:
             raise UnjudgedError(reasons.NO_DERIVATIVE)

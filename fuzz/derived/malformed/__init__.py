@@ -24,7 +24,7 @@ class Malformed(DerivedCall):
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         is_wanted = op.takes_malformed_calls and not draw.supported.is_trusting
-        if not (is_wanted and not draw.space.lowerings and draw.chance(_SHARE)):
+        if not (is_wanted and draw.chance(_SHARE)):
             return None
         draw.n_payloads = 1
         if draw.chance(0.3):

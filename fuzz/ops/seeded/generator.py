@@ -21,8 +21,8 @@ from opwitness.fuzz.ops.seeded.seed import Seed
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, map_tensors, name_in, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, FLOATS, Array, cast
-from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Tensor
+from opwitness.oracles.op_spec import OpSpec
 
 _OF_KIND = {
     "float": ("float32", "float32", *FLOATS),
@@ -38,9 +38,9 @@ class SeededGenerator:
     """It reads the seeds when it first needs them, which judging a case never does."""
 
     def __init__(
-        self, schema: Schema, conventions: Conventions, load: Callable[[], Sequence[Args]]
+        self, op: OpSpec, conventions: Conventions, load: Callable[[], Sequence[Args]]
     ) -> None:
-        self._schema, self._conventions, self._load = schema, conventions, load
+        self._op, self._schema, self._conventions, self._load = op, op.schema, conventions, load
 
     @cached_property
     def _calls(self) -> Sequence[Args]:
@@ -79,6 +79,8 @@ class SeededGenerator:
 
     def __call__(self, draw: Draw) -> Args:
         seed = self._seeds[0] if draw.chance(0.15) else draw.pick(self._seeds)
+        if (ask := draw.results_of) and not self._conventions.broadcasts and draw.chance(0.5):
+            seed = seed.untied(lambda args: bool(ask(self._op, args)))
         dtypes = self._dtypes(draw, seed)
         sizes = seed.sizes if self._conventions.keeps_sizes else seed.draw_sizes(draw)
         shapes = self._shapes(draw, seed, sizes)
@@ -100,9 +102,10 @@ class SeededGenerator:
         ):
             if type(args[name]) is Payloads and draw.chance(0.2):
                 args[name] = operands.scalars(draw, dtype, any_kind=True)
-        if not self._conventions.is_elementwise:
-            return mostly_moderate(draw, args, _MODERATE, 1 / _MODERATE, keeps_nan=False)
-        return args
+        if self._conventions.is_elementwise:
+            return args
+        free = {k: v for k, v in args.items() if self._domains.get(k) not in domains.REQUIRED}
+        return args | mostly_moderate(draw, free, _MODERATE, 1 / _MODERATE, keeps_nan=False)
 
     def _dtypes(self, draw: Draw, seed: Seed) -> dict[str, str]:
         """A dtype for each operand. Those that share one in the seed mostly go on doing so."""

@@ -23,7 +23,6 @@ def seeded_record(name: str) -> Op:
     schema, conventions = internals.schema_of(name), Conventions(name)
     if conventions.updates_statistics:
         schema = schema.writing(("running_mean", "running_var"))
-    generator = SeededGenerator(schema, conventions, partial(store.calls_of, name))
     op_spec = OpSpec(
         schema,
         (),
@@ -32,6 +31,7 @@ def seeded_record(name: str) -> Op:
         reference_call=_reference_call(conventions),
         eager_decides=True,
     )
+    generator = SeededGenerator(op_spec, conventions, partial(store.calls_of, name))
     return Op(
         op_spec,
         generator,

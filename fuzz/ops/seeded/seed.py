@@ -1,13 +1,14 @@
 """One seed call, and the other sizes at which it is tried."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.ops.inferred.contents import Pattern
 from opwitness.fuzz.ops.inferred.roles import Role, has_role
 from opwitness.fuzz.ops.inferred.sizes import Slot
 from opwitness.fuzz.ops.inferred.template import Template
+from opwitness.fuzz.ops.seeded.untying import untied
 from opwitness.model.case import Args, name_in, tensors_in
 from opwitness.model.schema import Schema
 
@@ -22,7 +23,16 @@ class Seed(Template):
         An op that `trusts` its arguments keeps its indices, since it would not refuse wrong ones.
         """
         self._data, self._trusts = data, trusts
+        self._untied: Seed | None = None
         super().__init__(schema, args)
+
+    def untied(self, is_answered: Callable[[Args], bool]) -> "Seed":
+        """With only those sizes kept equal that the op wants so. It must check its arguments."""
+        if self.is_rigid or self._trusts or not self.has_values:
+            return self
+        if self._untied is None:
+            self._untied = self.changed(relations=untied(self, is_answered))
+        return self._untied
 
     def _guess_role(self, label: str) -> Role | None:
         if name_in(label) in self._data:
@@ -39,10 +49,11 @@ class Seed(Template):
         values, focus = list(usual), draw.integer(0, len(usual) - 1)
         for at, size in enumerate(self.relations.free):
             empty = 0.1 / len(usual) if size.may_be_zero else 0
+            longest = size.longest or _LONGEST
             if at == focus:
-                values[at] = min(draw.size(usual=6, empty=empty, wide=0.35, long=0.05), _LONGEST)
+                values[at] = min(draw.size(usual=6, empty=empty, wide=0.35, long=0.05), longest)
             elif draw.chance(0.5):
-                values[at] = draw.size(usual=4, empty=empty, wide=0.05)
+                values[at] = min(draw.size(usual=4, empty=empty, wide=0.05), longest)
         limit = max(_LARGEST_CALL, self.bulk(self.sizes))
         while self.bulk(sizes := self.relations.at(values)) > limit and max(values) > 1:
             others = [at for at, value in enumerate(values) if value > 1 and at != focus]
