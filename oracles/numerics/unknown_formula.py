@@ -26,6 +26,8 @@ class UnknownFormula(Conditioned):
     # A sound algorithm errs as if each element of a matrix moved by a share of the largest.
     is_normwise: bool = False
     is_complex: bool = False
+    cancels_inputs: bool = False  # Terms as large as its inputs may cancel.
+    is_open_at_infinity: bool = False  # Though it is elementwise.
     has_large_input: bool = False  # A product of a few such inputs would overflow.
 
     @classmethod
@@ -86,7 +88,7 @@ class UnknownFormula(Conditioned):
         """The size of the terms that a formula may subtract from one another."""
         numbers = (each for name, value in args.items() for _, each in with_label(name, value))
         sizes = [_largest(each) for each in numbers if isinstance(each, Tensor)]
-        scale = max(min(max(sizes, default=1), 16), 1)
+        scale = max(min(max(sizes, default=1), math.inf if self.cancels_inputs else 16), 1)
         return scale if self.is_elementwise else max(scale, float(size.max(initial=0)))
 
     def without_extremes(self, args: Args) -> Sequence[Args]:
@@ -98,7 +100,7 @@ class UnknownFormula(Conditioned):
             is_finite_extreme = ((sizes > limit) & (sizes < np.inf)) | (
                 (sizes > 0) & (sizes < 1 / limit)
             )
-            if self.is_elementwise and not self.is_complex:
+            if self.is_elementwise and not (self.is_complex or self.is_open_at_infinity):
                 return np.asarray(is_finite_extreme)
             return np.asarray(is_finite_extreme | ~np.isfinite(values))
 

@@ -106,7 +106,7 @@ def test_a_slip_in_one_mode_is_named_and_its_repro_follows_it(cli, monkeypatch, 
     given = parse_case(Path("c.json").read_text()).case
     with open_runner("python:k.py", (), None) as runner:
         _, (finding,) = findings_in(runner, known_op(given.op), given)
-        save_repro(finding, repro_context(runner.target))
+        save_repro(finding, repro_context(runner, ()))
     assert f"`self` at [0] by {MODES[mode].words}" in finding.problem.detail
     assert script_fails("repro.py")
     monkeypatch.setenv("FIXED", "1")

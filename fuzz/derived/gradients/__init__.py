@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import listing
 from opwitness.fuzz.derived.gradients import settings
-from opwitness.fuzz.derived.gradients.comparison import LEAST, MOST
+from opwitness.fuzz.derived.gradients.comparison import HALF_STEP, LEAST, MOST
 from opwitness.fuzz.derived.gradients.cotangents import CONTIGUOUS, LAYOUTS
 from opwitness.fuzz.derived.gradients.point import is_differentiable
 from opwitness.fuzz.derived.gradients.settings import Gradients, settings_of
@@ -47,6 +47,8 @@ class GradientCalls(DerivedCall):
         cases = [Case(op.name, (call,)) for call in calls]
         if chosen and not cases[0].is_vast and cases[0].elements <= _MOST_ELEMENTS:
             change = _finite if keeps_extremes else _moderate
+            if not keeps_extremes and draw.chance(0.9 if draw.space.is_pytorchs else 0.3):
+                change = _coarse_in_half
             plan = Plan(derived=(chosen,))
             cases = [Case(op.name, (map_floats(call, change),), plan) for call in calls]
         return equally_legal(op, cases, is_edited=True)
@@ -122,6 +124,11 @@ def _moderate(values: Array, dtype: str) -> Array:
     """A function of the value alone, so that elements which share a place stay equal."""
     sizes = np.abs(values := _finite(values, dtype))
     return np.where((sizes > MOST) | (sizes < LEAST), 4 * np.frexp(values)[0], values)
+
+
+def _coarse_in_half(values: Array, dtype: str) -> Array:
+    values = _moderate(values, dtype)
+    return np.round(values / HALF_STEP) * HALF_STEP if dtype in HALVES else values
 
 
 DERIVED_CALL = GradientCalls()

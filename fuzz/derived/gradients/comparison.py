@@ -23,6 +23,7 @@ from opwitness.oracles.numerics.sensitivity import finite_size
 from opwitness.oracles.numerics.simulated import moderate_limit
 
 LEAST, MOST = 2.0**-12, 100.0  # The magnitudes of the inputs at which derivatives are judged.
+HALF_STEP = 0.25  # With no reference, half inputs are judged only at multiples of this.
 
 # The error that is allowed, as a share of the largest gradient.
 _ALLOWED = {"float64": 2.0**-20, "float32": 2.0**-14, "float16": 2.0**-6, "bfloat16": 2.0**-3}
@@ -71,10 +72,15 @@ class Comparison:
         integers = (each.numbers() for each in given if each.flat.dtype.kind in "iu")
         self.is_moderate &= all((np.abs(each, dtype=float) < _LARGEST).all() for each in integers)
         self.has_kink = False  # Some mismatch was excused.
+        halves = flat([each for each in given if each.dtype in HALVES])
+        # Each step rounds such inputs together, or onto a kink, which no run in float64 shows.
+        self._is_too_fine = own is None and bool((halves % HALF_STEP).any())
 
     def wrong_in(self, mode: Mode) -> Wrong | None:
         if not (self.is_moderate and self._is_in_range):
             return self._overflow_in(mode)
+        if self._is_too_fine:
+            raise UnjudgedError(reasons.TOO_FINE)
         if mode.order > 1:
             return self._second_order(mode)
         if mode.is_directional:
@@ -215,17 +221,16 @@ class Comparison:
 
     def _overflow_in(self, mode: Mode) -> Wrong | None:
         """At extreme values, only a NaN or an infinity where a second opinion is right is wrong."""
-        if mode.order == 1 and not mode.is_directional and (self._own or mode is not REVERSE):
+        # Past this size, a kernel's sound formula may overflow where its reference's does not.
+        limit = moderate_limit(self._dtype) if self._own else np.inf
+        is_held = (np.abs(self._exact.x) < limit).all() and (np.abs(self._outputs) < _LARGEST).all()
+        is_plain = mode.order == 1 and not mode.is_directional
+        if is_held and is_plain and (self._own or mode is not REVERSE):
             request = self._tested.request(mode)
             got = self._tested.by_element(self._take(request))
             is_right = np.abs(self._second_opinion - self._gradient) <= np.abs(self._gradient) / 64
             is_right &= np.abs(self._gradient) < _LARGEST
-            # Past this size, a kernel's sound formula may overflow where its reference's does not.
-            limit = moderate_limit(self._dtype) if self._own else np.inf
-            is_finite = (np.abs(self._exact.x) < limit).all() and (
-                np.abs(self._outputs) < _LARGEST
-            ).all()
-            for at in np.flatnonzero(is_right & ~np.isfinite(got) & is_finite)[:1].tolist():
+            for at in np.flatnonzero(is_right & ~np.isfinite(got))[:1].tolist():
                 expected = float(self._gradient[at])
                 allowed = max(abs(expected), 1) / 2
                 if self._jump[at] < np.inf:

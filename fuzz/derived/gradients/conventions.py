@@ -13,9 +13,11 @@ from opwitness.model.derivative import MatrixForm
 from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.model.outcome import Outcome
 
-# Fake quantization passes its gradient straight through. CTC's is that of a log-softmax before it,
-# and `log_sigmoid_backward` is differentiated as if its buffer followed its input.
-_SURROGATES = r".*(fake_quant|obs_fq).*|_?ctc_loss|log_sigmoid_backward"
+# Fake quantization passes its gradient straight through, and CTC's is that of a log-softmax before
+# it. `nextafter` is taken for a constant where its operands are equal.
+_SURROGATES = r".*(fake_quant|obs_fq).*|_?ctc_loss|nextafter"
+# These are differentiated as if what their forward pass saved followed their inputs.
+_WITH_SAVED_RESULTS = r"(log_sigmoid|nll_loss(2d)?|.*(batch|layer|group)_norm.*)_backward"
 _EMBEDDINGS = r"_?embedding(_bag)?"
 _TRUNCATING = r"linalg_pinv|pinverse|linalg_lstsq"
 _OVERWRITING = r"scatter|_?(unsafe_)?index_put(_impl)?|put|index_copy|max_unpool.d"
@@ -32,7 +34,11 @@ def _name(op: str) -> str:
 def why_open(op: str, args: Args, answer: Outcome) -> str | None:
     """Why finite differences say nothing about the gradient of a call, if they do not."""
     name = _name(op)
-    if re.fullmatch(_SURROGATES, name):
+    if re.fullmatch(_SURROGATES, name) or (name == "mkldnn_rnn_layer" and not args["has_biases"]):
+        return reasons.SURROGATE
+    if re.fullmatch(_WITH_SAVED_RESULTS, name):
+        return reasons.SAVED
+    if name.endswith("svd") and _has_spare_vectors(args):
         return reasons.SURROGATE
     if re.fullmatch(_EMBEDDINGS, name):
         is_padded = args.get("padding_idx") not in (None, -1) or name == "embedding_bag"
@@ -59,6 +65,12 @@ def matrix_form(op: str, args: Args) -> MatrixForm | None:
     if re.fullmatch(_SYMMETRIC, name) or (name and args.get("hermitian")):
         return MatrixForm(next(iter(args)), "symmetric")
     return None
+
+
+def _has_spare_vectors(args: Args) -> bool:
+    """Whether an SVD gives more vectors than values. Their gradient is documented to be ignored."""
+    rows, columns = next(tensors_in(args))[1].shape[-2:]
+    return rows != columns and bool(args.get("full_matrices") or args.get("some") is False)
 
 
 def _tolerances(args: Args) -> list[object]:

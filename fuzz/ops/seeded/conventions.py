@@ -31,19 +31,23 @@ _TRUNCATING = r"l(in|og)space|range"
 # Their schemas do not say that they update their running statistics.
 _UPDATING = r"batch_norm|instance_norm|_batch_norm_impl_index|batch_norm_update_stats"
 # Their sizes are related in a way that one call does not show, and that they do not check.
-_OF_FIXED_SIZES = r"_pdist_backward|_ctc_loss_backward|_trilinear"
+_OF_FIXED_SIZES = r"_pdist_backward|_ctc_loss_backward|_trilinear|unfold_backward"
 # Arguments that count the steps of a loop.
 _COUNTS = {r"special_.*polynomial.*": "n"}
 # Their results depend on the dtype, so the reference keeps it.
 _OF_THEIR_DTYPE = (
     r"(nextafter|nan_to_num|view|view_copy|hash_tensor|_cast_.*|type_as|to|isclose|frexp"
-    r"|linalg_matrix_rank|linalg_pinv|linalg_lstsq|pinverse|_foreach_copy|copy)_?"
+    r"|linalg_matrix_rank|linalg_pinv|linalg_lstsq|pinverse|_foreach_copy|copy|_fused_rms_norm)_?"
 )
 _READ_STORAGE = r"as_strided.*"
 _MATRIX_FUNCTIONS = (
     r"_?linalg_.*|_?cholesky.*|(_|pin|in)verse|(log|slog)?det|_?lu_.*|matrix_(exp|power).*|svd|qr"
     r"|geqrf|or[gm]qr|triangular_solve|nuclear_norm|_?fft_.*|i?stft"
 )
+# Their weights sum to 0, so rounding errors grow with the inputs, however small the result is.
+_CANCELLING = r"grid_sampler_.d_backward"
+# An infinite base may follow C's `pow`, or the square root that some loops take.
+_POWERS = r"_foreach_pow_?|float_power_?"
 # They promise nothing for indices or sizes that are out of range.
 _UNCHECKED = r".*unsafe.*"
 # Arguments whose values must be those of a real call, by op.
@@ -51,6 +55,8 @@ _KEPT_VALUES = {
     r"_fused_(adam|adamw|adagrad)_?": ("state_steps",),
     r"fractional_max_pool.d": ("random_samples",),
     r"mkldnn_rnn_layer_backward": ("workspace",),
+    r"nll_loss(2d)?_backward": ("total_weight",),
+    r"_dirichlet_grad": ("alpha", "total"),
 }
 
 
@@ -82,6 +88,8 @@ class Conventions:
         self.keeps_dtype = _matches(_OF_THEIR_DTYPE, op)
         self.reads_storage = _matches(_READ_STORAGE, op)
         self.is_normwise = _matches(_MATRIX_FUNCTIONS, op)
+        self.cancels = _matches(_CANCELLING, op)
+        self.is_open_at_infinity = _matches(_POWERS, op)
         self.is_unchecked = _matches(_UNCHECKED, op)
         self._kept: tuple[str, ...] = _entry(_KEPT_VALUES, op, ())
 

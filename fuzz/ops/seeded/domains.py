@@ -8,10 +8,10 @@ import numpy as np
 from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Tensor
 
-Domain = Literal["any", "positive", "fraction", "sorted", "definite"]
+Domain = Literal["any", "positive", "fraction", "signs", "sorted", "definite"]
 
 # A call outside one of these breaks an unstated rule. One outside the others only gives NaN.
-REQUIRED: tuple[Domain, ...] = ("sorted",)
+REQUIRED: tuple[Domain, ...] = ("signs", "sorted")
 _LEAST_TO_TELL = 12  # Fewer elements may show a pattern by chance.
 
 
@@ -23,6 +23,8 @@ def domain_of(tensors: Sequence[Tensor]) -> Domain:
     if matrices and all(map(_is_definite, matrices)):
         return "definite"
     real = [each for each in values if each.dtype.kind == "f"]
+    if real and {*np.unique(np.concatenate([each.ravel() for each in real]))} == {-1, 1}:
+        return "signs"
     rows = [each for each in real if each.ndim and each.shape[-1] > 2 and np.ptp(each) > 0]
     if sum(each.size for each in rows) >= _LEAST_TO_TELL and all(map(_is_sorted, rows)):
         return "sorted"
@@ -47,10 +49,13 @@ def _adjoint(values: Array) -> Array:
 
 
 def holds(domain: Domain, tensor: Tensor) -> bool:
-    """Whether a tensor is within a domain that is required."""
-    if domain not in REQUIRED or not tensor.ndim:
-        return True
     values = tensor.values
+    if domain in ("any", "definite") or values.dtype.kind == "c":
+        return True
+    if domain != "sorted":
+        return bool((moved_into(domain, values.astype(float)) == values).all())
+    if not tensor.ndim:
+        return True
     return bool((values[..., 1:] >= values[..., :-1]).all() and (values == values).all())
 
 
@@ -68,5 +73,7 @@ def moved_into(domain: Domain, values: Array) -> Array:
             if values.ndim > 1
             else values
         )
-    sizes = np.abs(values)
+    if domain == "signs":
+        return np.where(values < 0, -1.0, 1.0)
+    sizes = np.where(np.isnan(values), 0.5, np.abs(values))
     return sizes if domain == "positive" else np.minimum(sizes, 1 / np.maximum(sizes, 1))

@@ -3,7 +3,7 @@
 import collections
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from opwitness.fuzz.generation.strategies import operands
 from opwitness.fuzz.generation.strategies.payloads import choose, payloads
 from opwitness.fuzz.generation.strategies.tensors import Payloads, mostly_moderate, tensors
 from opwitness.fuzz.ops.inferred.roles import values_for
-from opwitness.fuzz.ops.inferred.sizes import Sizes, with_option_sizes
+from opwitness.fuzz.ops.inferred.sizes import Sizes, sizes_in, with_option_sizes
 from opwitness.fuzz.ops.inferred.template import shape_at
 from opwitness.fuzz.ops.seeded import domains
 from opwitness.fuzz.ops.seeded.conventions import Conventions
@@ -21,6 +21,7 @@ from opwitness.fuzz.ops.seeded.seed import Seed
 from opwitness.model import argument_roles
 from opwitness.model.case import Args, map_tensors, name_in, tensors_in
 from opwitness.model.dtypes import COMPLEX_PARTS, DTYPES, FLOATS, Array, cast
+from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Tensor
 from opwitness.oracles.op_spec import OpSpec
 
@@ -89,7 +90,7 @@ class SeededGenerator:
             name, dtype = name_in(label), dtypes.get(label, tensor.dtype)
             values = self._values(draw, seed, label, dtype, shapes[label], sizes)
             # Expanding a tensor makes its elements equal, which only plain operands survive.
-            is_plain = self._domains.get(name) not in (None, *domains.REQUIRED, "definite")
+            is_plain = self._domains.get(name) not in (None, "sorted", "definite")
             writable = name in self._schema.written or not is_plain
             return tensors(draw, dtype, shapes[label], values, writable=writable)
 
@@ -104,7 +105,9 @@ class SeededGenerator:
                 args[name] = operands.scalars(draw, dtype, any_kind=True)
         if self._conventions.is_elementwise:
             return args
-        free = {k: v for k, v in args.items() if self._domains.get(k) not in domains.REQUIRED}
+        bounded = (k for k, each in self._domains.items() if each in ("sorted", "fraction"))
+        held = {name for name in bounded if self._is_required(self._domains[name])}
+        free = {name: value for name, value in args.items() if name not in held}
         return args | mostly_moderate(draw, free, _MODERATE, 1 / _MODERATE, keeps_nan=False)
 
     def _dtypes(self, draw: Draw, seed: Seed) -> dict[str, str]:
@@ -157,7 +160,7 @@ class SeededGenerator:
             )
         if own.numel and draw.chance(0.1):
             values = cast(choose(draw.rng, size, own.numbers()), dtype)
-        if domain != "any" and (domain in domains.REQUIRED or not draw.chance(0.15)):
+        if domain != "any" and (self._is_required(domain) or not draw.chance(0.15)):
             wide = values.astype(complex if dtype in COMPLEX_PARTS else float)
             if DTYPES[dtype].kind in ("float", "complex") or domain in domains.REQUIRED:
                 values = cast(domains.moved_into(domain, wide.reshape(size[0], *shape)), dtype)
@@ -169,10 +172,10 @@ class SeededGenerator:
 
     def edit_filter(self, original: Args) -> Callable[[Args], bool]:
         """Keeps a witness within what the op's seeds show, where the op itself would not object."""
-        tests = [self._is_within_domains]
+        kept = [self._is_within_domains] if self._is_within_domains(original) else []
         if self._conventions.trusts_arguments:
-            tests.append(lambda args: any(seed.fits(args) for seed in self._seeds))
-        kept = [test for test in tests if test(original)]
+            fitting = [seed for seed in self._seeds if seed.fits(original)]
+            kept.append(partial(_is_like, self._schema, original, fitting))
         held = {k: t for k, t in tensors_in(original) if self._conventions.keeps_values(name_in(k))}
 
         def allows(args: Args) -> bool:
@@ -184,4 +187,21 @@ class SeededGenerator:
 
     def _is_within_domains(self, args: Args) -> bool:
         given = ((self._domains.get(name_in(k), "any"), t) for k, t in tensors_in(args))
-        return all(domains.holds(*each) for each in given)
+        return all(domains.holds(*each) for each in given if self._is_required(each[0]))
+
+    def _is_required(self, domain: domains.Domain | None) -> bool:
+        """Outside a domain, most ops give NaN. One that trusts its arguments may give anything."""
+        is_assumed = self._conventions.trusts_arguments and domain in ("positive", "fraction")
+        return is_assumed or domain in domains.REQUIRED
+
+
+def _is_like(schema: Schema, original: Args, seeds: Sequence[Seed], args: Args) -> bool:
+    """Whether a call has the original's tensors and options, and sizes that fit as well."""
+    sizes, own_sizes = sizes_in(schema, args), sizes_in(schema, original)
+    options = with_option_sizes(args, own_sizes)
+    held = (p.name for p in schema.parameters if p.type in ("int", "SymInt", "bool", "str"))
+    if sizes.keys() != own_sizes.keys() or any(options[k] != original[k] for k in held):
+        return False
+    if [label for label, _ in tensors_in(args)] != [label for label, _ in tensors_in(original)]:
+        return False
+    return any(seed.fits(args) for seed in seeds) if seeds else sizes == own_sizes

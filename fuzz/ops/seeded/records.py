@@ -1,6 +1,7 @@
 """Makes the record of an ATen op that has no hand-written one, when it is first asked for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -58,6 +59,11 @@ def _tolerances(name: str, conventions: Conventions, args: Args) -> Sequence[Tol
         return [UNSPECIFIED]
     usual = UnknownFormula.for_call(
         args, is_elementwise=conventions.is_elementwise, is_normwise=conventions.is_normwise
+    )
+    usual = replace(
+        usual,
+        cancels_inputs=conventions.cancels,
+        is_open_at_infinity=conventions.is_open_at_infinity,
     )
     special: dict[int, Tolerance] = dict.fromkeys(conventions.scratch_outputs, SCRATCH)
     if conventions.index_output is not None and not args.get("stable"):

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 from opwitness.fuzz.generation.draw import Draw
 from opwitness.fuzz.ops.inferred.contents import Pattern
 from opwitness.fuzz.ops.inferred.roles import Role, has_role
-from opwitness.fuzz.ops.inferred.sizes import Slot
+from opwitness.fuzz.ops.inferred.sizes import FreeSize, Relations, Slot
 from opwitness.fuzz.ops.inferred.template import Template
 from opwitness.fuzz.ops.seeded.untying import untied
 from opwitness.model.case import Args, name_in, tensors_in
@@ -14,6 +15,7 @@ from opwitness.model.schema import Schema
 
 _LARGEST_CALL = 3000  # In elements. Many of these ops take the square or the cube of a size.
 _LONGEST = 600
+_MULTIPLES = (3, 4)
 
 
 class Seed(Template):
@@ -38,6 +40,22 @@ class Seed(Template):
         if name_in(label) in self._data:
             return Role("data")
         return None if self._trusts else super()._guess_role(label)
+
+    def _guess_relations(self) -> Relations:
+        """An op that checks nothing keeps a size that is a few times another so, as for gates."""
+        guessed = super()._guess_relations()
+        if not self._trusts or (usual := guessed.solve(self.sizes)) is None:
+            return guessed
+        base, kept = dict(guessed.base), dict[int, FreeSize]()
+        for value, size in sorted(zip(usual, guessed.free, strict=True), key=lambda each: each[0]):
+            if times := next((n for n in _MULTIPLES if value / n in kept), None):
+                other = kept[value // times]
+                kept[value // times] = replace(other, scales=other.scales + size.scales)
+                for slot in size.scales:
+                    base[slot] *= times
+            else:
+                kept[value] = size
+        return replace(guessed, base=base, free=tuple(kept.values()))
 
     def _guess_patterns(self) -> Iterator[tuple[str, Pattern]]:
         return iter(())  # One call would show many by chance, so all of an op's seeds decide.
