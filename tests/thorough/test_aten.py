@@ -96,6 +96,28 @@ def test_a_python_kernel_for_a_seeded_op_is_judged(cli):
     assert not any(op == "aten.linalg_qr.default" for op, _ in found)
 
 
+HARDSWISH = """
+#include <math.h>
+#include "opwitness.h"
+static OwStatus hardswish(OwCall *call) {
+  const float *x = OW_DATA(const float, call->args[0].tensor);
+  const OwTensor *output = &call->outputs[0].tensor;
+  for (int64_t at = 0; at < ow_numel(output); at++)
+    OW_DATA(float, output)[at] = x[at] * (fminf(fmaxf(x[at] + 3, 0), TOP) / 6);
+  return OW_OK;
+}
+OW_KERNEL_FOR("aten.hardswish.default", hardswish, "float32 output=float32 contiguous static legal")
+"""
+
+
+@pytest.mark.parametrize(("top", "kinds"), [(6, set()), (7, {"value"})])
+def test_a_c_kernel_for_a_seeded_op_is_judged(cli, top, kinds):
+    Path("k.c").write_text(HARDSWISH.replace("TOP", str(top)))
+    result = cli("fuzz", "--target", "c:k.c", "--cases", 300, *SEEDED)
+    found = {each["kind"] for each in read_run("run")["findings"] if each["blocking"]}
+    assert (result.code, found) == (len(kinds), kinds), result.out
+
+
 @pytest.mark.parametrize("mode", [*list(MODES)[:4], "forward", "reverse-over-reverse"])
 def test_a_slip_in_one_mode_is_named_and_its_repro_follows_it(cli, monkeypatch, mode):
     monkeypatch.setenv("MODE", mode)

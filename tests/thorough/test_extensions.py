@@ -54,6 +54,34 @@ def test_the_example_goes_from_init_to_a_line_and_its_fix(tmp_path):
     assert repro(tmp_path / "run", finding).returncode == 0
 
 
+# The backward pass of `row_sums` takes its incoming gradient to be contiguous.
+BACKWARD = """
+import torch
+def save(ctx, inputs, output):
+    ctx.width = inputs[0].shape[1]
+def of_pairs(ctx, grad):
+    return grad.repeat_interleave(2, 1)[:, : ctx.width]
+def of_rows(ctx, grad):
+    return grad.as_strided((len(grad), ctx.width), (min(grad.stride(0), 1), 0))
+torch.library.register_autograd("rows::pair_sums", of_pairs, setup_context=save)
+torch.library.register_autograd("rows::row_sums", of_rows, setup_context=save)
+"""
+
+
+def test_an_extensions_backward_pass_is_judged(tmp_path):
+    source = (EXAMPLES / "extension/ops.cpp").read_text()
+    (tmp_path / "ops.cpp").write_text(source.replace("at < pairs", "at < width / 2"))
+    (tmp_path / "backward.py").write_text(BACKWARD)
+    target = "--target", "extension:ops.cpp", "--import", "backward.py", "--gradients"
+    result = opwitness(tmp_path, "fuzz", *target, "--cases", 200, "--seed", 1, "--out", "run")
+    run = read_run(tmp_path / "run")
+    (finding,) = (each for each in run["findings"] if each["blocking"])
+    assert (finding["op"], finding["kind"]) == ("rows.row_sums.default", "gradient"), result.stdout
+    assert "an incoming gradient that is sliced" in finding["trigger"]
+    assert run["ops"]["rows.pair_sums.default"]["derivatives"] > 20
+    assert repro(tmp_path / "run", finding).returncode == 1
+
+
 def test_every_way_to_bind_a_kernel(tmp_path):
     shutil.copytree(MIXED, tmp_path, dirs_exist_ok=True)
     target = "--target", "extension:mixed.cpp", "--import", "declarations.py"
