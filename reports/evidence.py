@@ -93,7 +93,8 @@ def _output_view(
     if other and is_focus and not kind_shown(finding).is_metadata:
         theirs = _numbers(other.outputs[output]) if output < len(other.outputs) else values[:0]
         if len(theirs := theirs[first : first + _MOST_ELEMENTS]) == len(values):
-            differing = ~np.isclose(values, theirs, rtol=0, atol=check.tolerance, equal_nan=True)
+            with np.errstate(all="ignore"):  # A difference, or the tolerance, may overflow.
+                differing = ~np.isclose(values, theirs, 0, check.tolerance, equal_nan=True)
         differing[check.position - first : check.position - first + 1] = True
     return OutputView(
         output_name(schema, finding.case.calls[finding.problem.call], output),

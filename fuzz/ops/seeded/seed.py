@@ -66,7 +66,7 @@ class Seed(Template):
             return self.sizes
         values, focus = list(usual), draw.integer(0, len(usual) - 1)
         for at, size in enumerate(self.relations.free):
-            empty = 0.1 / len(usual) if size.may_be_zero else 0
+            empty = min(0.25 / len(usual), 0.1) if size.may_be_zero else 0
             longest = size.longest or _LONGEST
             if at == focus:
                 values[at] = min(draw.size(usual=6, empty=empty, wide=0.35, long=0.05), longest)
