@@ -156,6 +156,27 @@ def test_check_passes_another_subgradient_and_counts_the_kinks():
     assert "has a kink or a tie" in check("right/bias_relu", 3).summary
 
 
+def test_a_kernel_must_follow_a_reference_whose_gradient_is_a_surrogate():
+    import torch
+
+    def reference(x):
+        return x * x.detach()
+
+    options = {"examples": [torch.ones(3)], "gradients": True, "seed": 1}
+    with pytest.raises(opwitness.ConformanceError, match="the reference gives"):
+        opwitness.check(lambda x: x * x, reference=reference, time=30, **options)
+    passed = opwitness.check(lambda x: x.detach() * x, reference=reference, time=3, **options)
+    assert "is a surrogate" in passed.summary  # Of the second derivatives.
+
+
+def test_kinks_that_cancel_in_a_reference_are_no_surrogate():
+    import torch
+
+    options = {"examples": [torch.zeros(3)], "gradients": True, "time": 2, "seed": 1}
+    passed = opwitness.check(lambda x: x * 1, reference=lambda x: x.relu() - (-x).relu(), **options)
+    assert "Derivatives were judged" in passed.summary
+
+
 def test_check_fails_if_no_derivative_was_compared():
     import torch
 

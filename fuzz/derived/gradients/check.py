@@ -108,7 +108,8 @@ class _Check:
             raise UnjudgedError(reasons.NO_DERIVATIVE)
         if call.eager.is_random:
             raise UnjudgedError(reasons.RANDOM)
-        if reason := conventions.why_open(op.schema.op, call.args, call.eager):
+        is_bound = not self._path.is_baseline and conventions.binds_kernels(op.schema.op)
+        if not is_bound and (reason := conventions.why_open(op.schema.op, call.args, call.eager)):
             raise UnjudgedError(reason)
         reads_storage = op.reference_rules.call is as_given and contiguous(call.args) != call.args
         if reads_storage or self._is_vast or has_alias(call.args):

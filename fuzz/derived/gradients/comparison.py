@@ -16,7 +16,7 @@ from opwitness.fuzz.derived.gradients.differences import COARSE, FINE, Estimate
 from opwitness.fuzz.derived.gradients.point import Point, flat, narrowest
 from opwitness.fuzz.derived.gradients.reasons import UnjudgedError
 from opwitness.model.case import tensors_in
-from opwitness.model.derivative import REVERSE, Derivative, Mode
+from opwitness.model.derivative import MODES, REVERSE, Derivative, Mode
 from opwitness.model.dtypes import HALVES, Array, float_limits
 from opwitness.model.outcome import Outcome
 from opwitness.oracles.numerics.sensitivity import finite_size
@@ -138,8 +138,12 @@ class Comparison:
         return np.asarray(bound)
 
     @cached_property
+    def _nearby(self) -> list[Array]:
+        return differences.gradients_nearby(self._exact, self._steps[0])
+
+    @cached_property
     def _jump(self) -> Array:
-        return differences.jump(self._exact, self._steps[0])
+        return differences.jump(self._nearby)
 
     def _suspects(self, got: Array) -> list[int]:
         """The few elements that are furthest from the reference's gradient."""
@@ -188,17 +192,35 @@ class Comparison:
         coarse = differences.slope(self._exact, along, self._steps[1])
         return coarse if coarse.error < estimate.error / 4 < np.inf else estimate
 
-    def _confirmed(self, at: int, got: float, request: Derivative) -> Wrong | None:
-        """Whether an element's derivative is wrong, once kinks have been allowed for."""
+    def _slopes_of(self, at: int) -> tuple[list[Estimate], float]:
+        """One element's slope at each step, and the error that its derivative may have."""
         size = float(differences.sizes(self._exact)[at])
         along = _only(np.full_like(self._gradient, size), at, at + 1)
         by_step = [differences.slope(self._exact, along, step) for step in self._steps]
         estimates = [Estimate(each.value / size, each.error / size) for each in by_step]
+        return estimates, float(self._wider_bound[at] + 2 * self._jump[at])
+
+    def _is_surrogate(self, at: int) -> bool:
+        """Whether the reference's gradient is not its slope, both here and nearby.
+
+        A `detach` or a padding row makes it so on purpose. Kinks that cancel do so only here.
+        """
+        is_steady = differences.jump([*self._nearby, self._gradient])[at] <= self._bound[at]
+        estimates, allowed = self._slopes_of(at)
+        return bool(is_steady) and _rule_out(estimates, self._gradient[at], allowed)
+
+    def _confirmed(self, at: int, got: float, request: Derivative) -> Wrong | None:
+        """Whether an element's derivative is wrong, once kinks have been allowed for."""
+        estimates, allowed = self._slopes_of(at)
         best = min(estimates, key=lambda each: float(each.error))
-        allowed = float(self._wider_bound[at] + 2 * self._jump[at])
-        if not estimates[0].contradicts(got, allowed) or not _all_contradict(
-            estimates, got, allowed
-        ):
+        if not _rule_out(estimates, got, allowed):
+            # Only a backward pass follows a surrogate: an embedding's forward mode does not.
+            if (
+                self._own
+                and not MODES[request.mode or ""].is_directional
+                and self._is_surrogate(at)
+            ):
+                return self._unlike_reference(at, got, allowed, request)
             self.has_kink |= bool(best.error + self._jump[at] > self._bound[at])
             return None
         is_clear = best.error + self._jump[at] <= (abs(best.value) + min(self._scale[at], 1)) / 8
@@ -208,6 +230,11 @@ class Comparison:
         allowed += float(best.error)
         if self._own is None:
             return Wrong(at, got, float(best.value), allowed, request, "finite differences give")
+        return self._unlike_reference(at, got, allowed, request)
+
+    def _unlike_reference(
+        self, at: int, got: float, allowed: float, request: Derivative
+    ) -> Wrong | None:
         expected = float(self._gradient[at])
         is_wrong = not abs(got - expected) <= allowed
         return (
@@ -304,6 +331,8 @@ class Comparison:
         if not _all_contradict(own, got, bound[at]):
             return None
         self._require_smoothness()
+        if self._own and any(map(self._is_surrogate, self._unlike_differences())):
+            raise UnjudgedError(reasons.SURROGATE)
         allowed = float(
             bound[at] + error[at] + (self._wider_bound - self._bound)[at] * _TIMES_AT_SECOND_ORDER
         )
@@ -323,6 +352,11 @@ def _all_contradict(estimates: Sequence[Estimate], got: float, allowed: float) -
     best = min(estimates, key=lambda each: float(each.error))
     fits = (abs(got - each.value) <= allowed + min(each.error, best.error) for each in estimates)
     return bool(best.contradicts(got, allowed)) and not any(fits)
+
+
+def _rule_out(estimates: Sequence[Estimate], got: float, allowed: float) -> bool:
+    """The same, where the finest step must be one that rules it out."""
+    return bool(estimates[0].contradicts(got, allowed)) and _all_contradict(estimates, got, allowed)
 
 
 def _only(vector: Array, start: int, stop: int) -> Array:

@@ -15,7 +15,8 @@ from opwitness.model.outcome import Outcome
 
 # Fake quantization passes its gradient straight through, and CTC's is that of a log-softmax before
 # it. `nextafter` is taken for a constant where its operands are equal.
-_SURROGATES = r".*(fake_quant|obs_fq).*|_?ctc_loss|nextafter"
+_FAKE_QUANTIZING = r".*(fake_quant|obs_fq).*"
+_SURROGATES = rf"{_FAKE_QUANTIZING}|_?ctc_loss|nextafter"
 # These are differentiated as if what their forward pass saved followed their inputs.
 _WITH_SAVED_RESULTS = r"(log_sigmoid|nll_loss(2d)?|.*(batch|layer|group)_norm.*)_backward"
 _EMBEDDINGS = r"_?embedding(_bag)?"
@@ -50,6 +51,11 @@ def why_open(op: str, args: Args, answer: Outcome) -> str | None:
     if name.endswith("_ex") and answer.outputs[-1].numbers().any():  # LAPACK's code for a failure.
         return reasons.SINGULAR
     return None
+
+
+def binds_kernels(op: str) -> bool:
+    """Whether its surrogate gradient is part of what the op is, so that a kernel must give it."""
+    return bool(re.fullmatch(f"{_EMBEDDINGS}|{_FAKE_QUANTIZING}", _name(op)))
 
 
 def may_be_undefined(op: str) -> bool:

@@ -72,14 +72,17 @@ def _difference(
     return Estimate(value, np.nan_to_num(_TIMES_THE_GAP * gap + noise, nan=np.inf, posinf=np.inf))
 
 
-def jump(point: Point, step: float) -> Array:
+def gradients_nearby(point: Point, step: float) -> list[Array]:
+    rng = np.random.default_rng(0)
+    moves = [step * sizes(point) * rng.uniform(-1, 1, point.x.size) for _ in range(_NEARBY_POINTS)]
+    return gradients_at(point, [point.x + sign * move for move in moves for sign in (1, -1)])
+
+
+def jump(nearby: Sequence[Array]) -> Array:
     """How much each element's gradient differs among nearby points.
 
     At a tie every partial derivative may exist, though the function has no gradient.
     """
-    rng = np.random.default_rng(0)
-    moves = [step * sizes(point) * rng.uniform(-1, 1, point.x.size) for _ in range(_NEARBY_POINTS)]
-    nearby = gradients_at(point, [point.x + sign * move for move in moves for sign in (1, -1)])
     return np.asarray(np.nan_to_num(np.ptp(nearby, axis=0), nan=np.inf, posinf=np.inf))
 
 
