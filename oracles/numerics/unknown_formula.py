@@ -26,7 +26,7 @@ class UnknownFormula(Conditioned):
     # A sound algorithm errs as if each element of a matrix moved by a share of the largest.
     is_normwise: bool = False
     is_complex: bool = False
-    cancels_inputs: bool = False  # Terms as large as its inputs may cancel.
+    cancels_inputs: bool = False  # Terms as large as the product of its inputs may cancel.
     is_open_at_infinity: bool = False  # Though it is elementwise.
     has_large_input: bool = False  # A product of a few such inputs would overflow.
 
@@ -88,7 +88,8 @@ class UnknownFormula(Conditioned):
         """The size of the terms that a formula may subtract from one another."""
         numbers = (each for name, value in args.items() for _, each in with_label(name, value))
         sizes = [_largest(each) for each in numbers if isinstance(each, Tensor)]
-        scale = max(min(max(sizes, default=1), math.inf if self.cancels_inputs else 16), 1)
+        sizes = [max(each, 1) for each in sizes]
+        scale = math.prod(sizes) if self.cancels_inputs else min(max(sizes, default=1), 16)
         return scale if self.is_elementwise else max(scale, float(size.max(initial=0)))
 
     def without_extremes(self, args: Args) -> Sequence[Args]:

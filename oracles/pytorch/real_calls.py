@@ -57,7 +57,7 @@ _PARTICULARS = re.compile(
 )
 _BUILD_PATH = re.compile(r"(?<![\w.])/[\w/.-]+:\d+: ")
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|std::bad_alloc")
-_SPARE_BYTES = 1 << 30
+_MOST_BYTES_IF_FAR = 1 << 30  # Some ops copy the whole storage of a far input.
 _MAX_MESSAGE = 400
 
 
@@ -138,11 +138,10 @@ class Arguments:
         return True
 
 
-def _with_little_memory(function: Function) -> Function:
-    """Limit a call's memory, since some ops copy the whole storage of a far input."""
+def with_memory_limit(function: Function, most_bytes: int) -> Function:
 
     def call(*positional: object, **keywords: object) -> object:
-        with memory_limit(_SPARE_BYTES):
+        with memory_limit(most_bytes):
             return function(*positional, **keywords)
 
     return call
@@ -155,10 +154,12 @@ def call_real(
     fill: int = FILL,
     spare: list[Arguments] | None = None,
     memory: Memory = HOST,
+    most_bytes: int | None = None,
 ) -> Outcome:
     """Make one call, during which new memory holds the byte `fill`.
 
     `spare` reuses the call's tensors in a batch, if the function holds on to none.
+    Allocations fail once a call that is not huge has added `most_bytes`.
     """
     memory.poison(fill)
     if DERIVATIVE in args or not (spare and (given := spare.pop()).refill(args)):
@@ -166,11 +167,15 @@ def call_real(
     _use_threads(given.threads)
     if schema.is_random:
         torch.default_generator.manual_seed(0)  # A failure must repeat to be confirmed.
-    function = _with_little_memory(function) if given.is_far else function
+    most_bytes = most_bytes or (_MOST_BYTES_IF_FAR if given.is_far else None)
+    if most_bytes and not given.is_tail_only:
+        function = with_memory_limit(function, most_bytes)
     try:
         if asked := args.get(DERIVATIVE):
             return differentiate(partial(given.call_with, function), given.tensors, asked, memory)
         result = function(*given.positional, **given.keywords)
+        if type(result) is torch.Tensor and result.is_neg():
+            result.resolve_neg()  # A dtype that has no negation is refused only now.
     except Exception as error:
         outcome = refusal(error)
         if outcome.site == FAILED_ALLOCATION and (given.is_far or given.is_tail_only):

@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from opwitness.model.case import Args, Case, Inference
-from opwitness.model.limits import MAX_ELEMENTS
+from opwitness.model.case import Args, Case, Inference, tensors_in
+from opwitness.model.limits import MAX_ELEMENTS, MAX_SEEDED_CALL_MEMORY, MAX_SEEDED_GROWTH
 from opwitness.model.outcome import FAILED_ALLOCATION, PAST_LIMITS, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, ExecutionPath
 from opwitness.model.schema import Schema
@@ -20,7 +20,7 @@ from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.op_spec import Function, OpSpec
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.fake_calls import call_fake, call_meta, call_traced
-from opwitness.oracles.pytorch.real_calls import Arguments, call_real
+from opwitness.oracles.pytorch.real_calls import Arguments, call_real, with_memory_limit
 from opwitness.oracles.pytorch.simulation import Simulation
 from opwitness.oracles.pytorch.tensors import GUARDED, HOST, Memory
 from opwitness.oracles.pytorch.unfused import UNFUSED, call_unfused
@@ -36,24 +36,41 @@ _STATED_LIMIT = re.compile(r"(must|to) be contiguous|is_contiguous|group_size mu
 _NEEDS_DATA = re.compile(r"its data is not allocated|Cannot access data pointer")
 _READ_DATA: set[str] = set()  # The ops that have been seen to. An empty call may not.
 
+
+class _Shared(NamedTuple):
+    stand_in: Function | None
+    schema: Schema
+    fill: int
+    inference: Inference | None
+    is_limited: bool  # By the limits for a seeded op.
+
+    @property
+    def most_bytes(self) -> int | None:
+        return MAX_SEEDED_CALL_MEMORY if self.is_limited else None
+
+
 # What is shared by every batch, and a list in which one batch may keep its arguments.
-_Request = tuple[tuple[Function | None, Schema, int, Inference | None], list[Arguments]]
+_Request = tuple[_Shared, list[Arguments]]
 
 
 def _run_eager(
     request: _Request, calls: Calls, *, is_users: bool = False, memory: Memory = HOST
 ) -> Outcomes:
     """In a user's own kernel a failed allocation is a defect, unless the result may be vast."""
-    (stand_in, schema, fill, _), spare = request
+    shared, spare = request
+    stand_in, schema, fill, _, is_limited = shared
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
         asked = as_asked(function, args)
-        outcome = call_real(asked, schema, args, fill, spare if reuses_tensors else None, memory)
+        kept = spare if reuses_tensors else None
+        outcome = call_real(asked, schema, args, fill, kept, memory, shared.most_bytes)
         if isinstance(asked, Simulation):
             outcome = msgspec.structs.replace(outcome, is_smooth=asked.is_smooth)
         if outcome.ok:
-            outcome = _within_limits(outcome)
+            outcome = (
+                PAST_LIMITS if is_limited and _has_grown(args, outcome) else _within_limits(outcome)
+            )
         elif not (
             is_users and outcome.site == FAILED_ALLOCATION and _has_small_result(schema, args)
         ):
@@ -86,6 +103,11 @@ def _has_small_result(schema: Schema, args: Args) -> bool:
     return fake.ok and all(math.prod(spec.shape) <= MAX_ELEMENTS for spec in fake.specs)
 
 
+def _has_grown(args: Args, outcome: Outcome) -> bool:
+    most = sum(tensor.numel for _, tensor in tensors_in(args)) + MAX_SEEDED_GROWTH
+    return any(tensor.numel > most for tensor in outcome.outputs)
+
+
 def _within_limits(outcome: Outcome) -> Outcome:
     for tensor in outcome.outputs:
         if not tensor.data and tensor.numel > MAX_ELEMENTS:
@@ -94,16 +116,23 @@ def _within_limits(outcome: Outcome) -> Outcome:
 
 
 def _run_fake(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
-    (fake, schema, _, inference), _ = request
+    fake, schema, _, inference, _ = shared = request[0]
     if not fake and not internals.has_fake_kernel(schema.op):
         fake = _no_fake
     function = fake or internals.find_op(schema.op)
     if not fake and _reads_data(function, schema, calls[0]):
         fake = function = _no_fake
+    if shared.most_bytes:  # An op with no fake kernel falls back on the real one.
+        function = with_memory_limit(function, shared.most_bytes)
     if inference == "symbolic" and not fake:
-        return call_traced(function, schema, calls, symbolic=True)
-    call = call_meta if inference == "meta" else call_fake
-    return tuple(call(function, schema, args) for args in calls)
+        outcomes = call_traced(function, schema, calls, symbolic=True)
+    else:
+        call = call_meta if inference == "meta" else call_fake
+        outcomes = tuple(call(function, schema, args) for args in calls)
+    return tuple(
+        PAST_LIMITS if shared.is_limited and each.site == FAILED_ALLOCATION else each
+        for each in outcomes
+    )
 
 
 def _reads_data(function: Function, schema: Schema, args: Args) -> bool:
@@ -118,10 +147,14 @@ def _reads_data(function: Function, schema: Schema, args: Args) -> bool:
 
 
 def _run_decomposition(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
-    (_, schema, fill, _), _ = request
+    shared, _ = request
+    schema, fill, most_bytes = shared.schema, shared.fill, shared.most_bytes
     function = internals.find_decomposition(schema.op)
     assert function is not None
-    outcomes = (call_real(function, schema.as_dispatched(a), a, fill, None, memory) for a in calls)
+    outcomes = (
+        call_real(function, schema.as_dispatched(a), a, fill, None, memory, most_bytes)
+        for a in calls
+    )
     return tuple(_as_reference(schema, outcome) for outcome in outcomes)
 
 
@@ -187,10 +220,12 @@ class PyTorchExecutor(Executor):
         )
         if op.stand_in and not stand_in:
             return lambda: as_results(requests, list(map(_without_fake, requests)))
-        batches = [
-            as_batch(each, ((stand_in, op.schema, each.fill, each.cases[0].plan.inference), []))
+        is_limited = op.is_seeded and self._role(op) == "torch"
+        shared = (
+            _Shared(stand_in, op.schema, each.fill, each.cases[0].plan.inference, is_limited)
             for each in requests
-        ]
+        )
+        batches = [as_batch(each, (own, [])) for each, own in zip(requests, shared, strict=True)]
         parts: dict[Runs, list[int]] = {}
         for at, request in enumerate(requests):
             parts.setdefault(self._sandbox(op, request.cases[0]), []).append(at)

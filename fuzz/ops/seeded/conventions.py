@@ -19,6 +19,7 @@ _SCRATCH = {
     r"mkldnn_rnn_layer|_batch_norm_(with_update|no_update)(_functional)?": (3,),
     r"_batch_norm_impl_index": (3,),
     r"embedding_bag": (1, 2, 3),
+    r"linalg_(lu|ldl)_factor_ex|_lu_with_info": (2,),
     r"_linalg_det": (1, 2),
     r"_linalg_solve_ex": (1, 2, 3),
     r"linalg_(inv|solve)_ex": (1,),
@@ -30,21 +31,29 @@ _INDICES = {r"kthvalue|(nan)?median|mode|cumm(ax|in)": 1, r"argsort": 0}
 _TRUNCATING = r"l(in|og)space|range"
 # Their schemas do not say that they update their running statistics.
 _UPDATING = r"batch_norm|instance_norm|_batch_norm_impl_index|batch_norm_update_stats"
-# Their sizes are related in a way that one call does not show, and that they do not check.
-_OF_FIXED_SIZES = r"_pdist_backward|_ctc_loss_backward|_trilinear|unfold_backward"
+# Their sizes are related in a way that one call does not show, and that they do not check. For
+# `combinations`, the work is exponential in them.
+_OF_FIXED_SIZES = (
+    r"(_pdist|_ctc_loss|unfold|diagonal|slice|select)_backward|_trilinear|combinations"
+)
+# Their targets are documented to be 1 or -1, though PyTorch's samples have others.
+_WITH_LABELS = r"(hinge_embedding|soft_margin|margin_ranking)_loss(_backward)?"
 # Arguments that count the steps of a loop.
 _COUNTS = {r"special_.*polynomial.*": "n"}
 # Their results depend on the dtype, so the reference keeps it.
 _OF_THEIR_DTYPE = (
     r"(nextafter|nan_to_num|view|view_copy|hash_tensor|_cast_.*|type_as|to|isclose|frexp"
-    r"|linalg_matrix_rank|linalg_pinv|linalg_lstsq|pinverse|_foreach_copy|copy|_fused_rms_norm)_?"
+    r"|linalg_matrix_rank|linalg_pinv|linalg_lstsq|pinverse|_foreach_copy|copy|_fused_rms_norm"
+    r"|_?histogram.*|histc)_?"
 )
+# With an infinite `p`, they look for the difference that equals the distance that they are given.
+_MATCHING_A_DISTANCE = r"_[pc]dist_backward"
 _READ_STORAGE = r"as_strided.*"
 _MATRIX_FUNCTIONS = (
     r"_?linalg_.*|_?cholesky.*|(_|pin|in)verse|(log|slog)?det|_?lu_.*|matrix_(exp|power).*|svd|qr"
     r"|geqrf|or[gm]qr|triangular_solve|nuclear_norm|_?fft_.*|i?stft"
 )
-# Their weights sum to 0, so rounding errors grow with the inputs, however small the result is.
+# Their weights sum to 0, so rounding errors grow with the inputs' product, whatever the result.
 _CANCELLING = r"grid_sampler_.d_backward"
 # An infinite base may follow C's `pow`, or the square root that some loops take.
 _POWERS = r"_foreach_pow_?|float_power_?"
@@ -86,6 +95,8 @@ class Conventions:
         self.keeps_sizes = _matches(_OF_FIXED_SIZES, op)
         self.count: str | None = _entry(_COUNTS, op, None)
         self.keeps_dtype = _matches(_OF_THEIR_DTYPE, op)
+        self.matches_distance = _matches(_MATCHING_A_DISTANCE, op)
+        self.labels = "target" if _matches(_WITH_LABELS, op) else None
         self.reads_storage = _matches(_READ_STORAGE, op)
         self.is_normwise = _matches(_MATRIX_FUNCTIONS, op)
         self.cancels = _matches(_CANCELLING, op)

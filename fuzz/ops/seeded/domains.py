@@ -65,6 +65,8 @@ def moved_into(domain: Domain, values: Array) -> Array:
         small = np.nan_to_num(values, nan=1) / np.maximum(np.abs(np.nan_to_num(values)) / 4, 1)
         small = np.where(np.isfinite(small), small, 1)
         return np.asarray(small @ _adjoint(small) + np.eye(values.shape[-1]))
+    if domain == "signs":
+        return np.where(values.real < 0, -1.0, 1.0)
     if values.dtype.kind == "c" or domain in ("any", "definite"):
         return values
     if domain == "sorted":
@@ -73,7 +75,5 @@ def moved_into(domain: Domain, values: Array) -> Array:
             if values.ndim > 1
             else values
         )
-    if domain == "signs":
-        return np.where(values < 0, -1.0, 1.0)
     sizes = np.where(np.isnan(values), 0.5, np.abs(values))
     return sizes if domain == "positive" else np.minimum(sizes, 1 / np.maximum(sizes, 1))

@@ -67,7 +67,11 @@ class SeededGenerator:
 
     @cached_property
     def _domains(self) -> dict[str, domains.Domain]:
-        return {name: domains.domain_of(self._by_name[name]) for name in self._data}
+        return {
+            name: "signs" if name == self._conventions.labels else domains.domain_of(given)
+            for name, given in self._by_name.items()
+            if name in self._data
+        }
 
     @cached_property
     def _seeds(self) -> list[Seed]:

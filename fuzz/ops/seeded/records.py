@@ -1,5 +1,6 @@
 """Makes the record of an ATen op that has no hand-written one, when it is first asked for."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -44,7 +45,13 @@ def seeded_record(name: str) -> Op:
 def _reference_call(conventions: Conventions) -> Callable[[Args], Args]:
     if conventions.reads_storage:
         return as_given
+    if conventions.matches_distance:
+        return _widened_if_p_is_finite
     return contiguous if conventions.keeps_dtype else widened
+
+
+def _widened_if_p_is_finite(args: Args) -> Args:
+    return widened(args) if math.isfinite(args["p"]) else contiguous(args)
 
 
 def _has_ties(args: Args, outputs: Sequence[Tensor]) -> Array:

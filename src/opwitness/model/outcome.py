@@ -7,7 +7,7 @@ import msgspec
 
 from opwitness.model import argument_roles
 from opwitness.model.case import Args
-from opwitness.model.limits import MAX_CALL_MEMORY, MAX_ELEMENTS
+from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
@@ -96,8 +96,7 @@ FAILED_ALLOCATION = "an allocation"  # The site of a crash in which one failed.
 # What a reference gives for a case that is beyond us. No path is then judged.
 PAST_LIMITS = Outcome(
     "unsupported",
-    message=f"it is past the limit of {MAX_ELEMENTS} elements in a result, "
-    f"or of {MAX_CALL_MEMORY >> 30} GiB of memory",
+    message="it is past the limit on the elements in a result, or on a call's memory",
 )
 
 _MASKED_OFF = Tensor(Spec.contiguous("float32", (0,)), b"")
