@@ -92,6 +92,18 @@ def test_a_complex_result_of_a_record_is_judged(pytorch):
     assert not pytorch.agrees(op, op.schema.with_defaults(args), [tensor([1], "complex128")], 0)
 
 
+@pytest.mark.parametrize("edges", [20, 60], ids=["elements", "memory"])
+def test_a_result_far_larger_than_its_inputs_is_past_the_limits(pytorch, edges):
+    bins = (tensor([float(n) for n in range(edges)]),) * 5
+    vast = case("aten._histogramdd_from_bin_tensors.default", self=tensor([[1.0] * 5]), bins=bins)
+    (verdict,) = pytorch.run(known_op(vast.op).spec, [vast])
+    assert not verdict.problems and "past the limit" in verdict.conclusion()[1]
+
+
+def test_a_view_that_cannot_be_read_is_no_crash(pytorch):
+    assert not symptoms(pytorch, case("aten._neg_view.default", self=tensor([True], "bool")))
+
+
 def test_a_decomposition_must_not_answer_for_values_that_eager_refuses(pytorch):
     loss = case("aten.binary_cross_entropy.default", self=tensor([0.5]), target=tensor([2.0]))
     assert symptoms(pytorch, loss) == {("decomposition", "accepts-invalid")}
