@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwitness.errors import FieldError, OpwitnessError
+from opwitness.fuzz.derived.malformed import Malformed
 from opwitness.fuzz.generation.draw import RandomDraw
+from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.fuzz.ops.case_files import parse_case
 from opwitness.fuzz.ops.registry import known_op, select_ops
@@ -61,6 +63,20 @@ def test_a_malformed_call_may_be_answered_but_must_not_read_past_an_input(pytorc
     short = case("aten._weight_norm.default", v=MATRIX, g=tensor([[1.0]]))
     assert ("eager", "crash") not in symptoms(pytorch, short)
     assert ("eager", "crash") in symptoms(pytorch, short.with_plan(malformed=True))
+
+
+def test_a_malformed_call_never_switches_the_checks_off():
+    op = known_op("aten.segment_reduce.default")
+    seed = {"data": tensor([1.0]), "reduce": "sum", "lengths": tensor([1], "int64"), "unsafe": True}
+    calls = [op.schema.with_defaults(seed)]
+    op = Op(
+        op.spec,
+        SeededGenerator(op.spec, Conventions(op.name), lambda: calls),
+        takes_malformed_calls=True,
+    )
+    source = random.Random(0)
+    drawn = [c for _ in range(100) for c in Malformed().draw(RandomDraw(source, 1), op) or ()]
+    assert {each.calls[0]["unsafe"] for each in drawn} == {False}
 
 
 @pytest.mark.thorough

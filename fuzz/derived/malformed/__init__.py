@@ -30,6 +30,8 @@ class Malformed(DerivedCall):
         if draw.chance(0.3):
             draw.emptiness = 5  # Kernels return early for empty tensors, before their own checks.
         (args,) = split_payloads(draw_args(draw, op), 1)
+        if args.get("unsafe") is True:  # It switches off the checks that such a call tests.
+            args = args | {"unsafe": False}
         return [Case(op.name, (_with_one_changed(draw, args),), Plan(malformed=True))]
 
 
