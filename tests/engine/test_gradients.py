@@ -40,6 +40,13 @@ def test_a_right_derivative_passes_in_every_mode(pytorch):
         assert (verdict.problems, verdict.derivative) == ((), ""), mode
 
 
+@pytest.mark.parametrize("op", ["aten.rms_norm.default", "aten._fused_rms_norm.default"])
+def test_a_default_epsilon_is_that_of_the_calls_dtype(pytorch, op):
+    args = {"input": tensor([2.0**-9]), "normalized_shape": (1,), "weight": None, "eps": None}
+    verdict = verdict_on(pytorch, differentiated(op, "input", **args))
+    assert (verdict.problems, verdict.derivative) == ((), "")
+
+
 @pytest.mark.parametrize(
     ("given_case", "reason"),
     [
@@ -57,8 +64,14 @@ def test_a_right_derivative_passes_in_every_mode(pytorch):
             ),
             reasons.DUPLICATES,
         ),
+        (
+            differentiated(
+                "aten.qr.default", "self", self=tensor([[-1.0, -1, -1], [-1, 1, 1], [0, -1, -1]])
+            ),
+            reasons.SINGULAR,
+        ),
     ],
-    ids=["kink", "tie", "extreme", "duplicates"],
+    ids=["kink", "tie", "extreme", "duplicates", "singular"],
 )
 def test_what_has_no_derivative_is_counted_and_not_judged(pytorch, given_case, reason):
     verdict = verdict_on(pytorch, given_case)

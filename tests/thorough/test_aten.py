@@ -9,6 +9,8 @@ import pytest
 
 import opwitness
 from opwitness.cli.session import repro_context
+from opwitness.fuzz.derived.gradients.reasons import EXTREME
+from opwitness.fuzz.derived.gradients.settings import Gradients
 from opwitness.fuzz.generation.draw import RandomDraw
 from opwitness.fuzz.generation.generate import draw_legal_call
 from opwitness.fuzz.ops.case_files import parse_case
@@ -17,7 +19,7 @@ from opwitness.fuzz.ops.seeded import catalog
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.derivative import MODES
 from opwitness.oracles.startup import open_runner
-from support import read_run, save_repro, script_fails
+from support import case, read_run, save_repro, script_fails, tensor
 
 pytestmark = pytest.mark.thorough
 
@@ -133,6 +135,31 @@ def test_a_slip_in_one_mode_is_named_and_its_repro_follows_it(cli, monkeypatch, 
     assert script_fails("repro.py")
     monkeypatch.setenv("FIXED", "1")
     assert not script_fails("repro.py")
+
+
+OVERFLOWING_DIV = """
+import torch
+class Div(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        ctx.save_for_backward(y)
+        return x / y
+    @staticmethod
+    def backward(ctx, grad):
+        (y,) = ctx.saved_tensors
+        return grad * y**4 / y**5, None
+KERNELS = {"aten.div.Tensor": lambda self, other: Div.apply(self, other)}
+"""
+
+
+@pytest.mark.parametrize(("other", "is_wrong"), [(2.0**39, True), (2.0**100, False)])
+def test_a_vast_input_that_needs_no_gradient_may_overflow_a_backward_pass(cli, other, is_wrong):
+    Path("k.py").write_text(OVERFLOWING_DIV)
+    given = case("aten.div.Tensor", self=tensor([1.0]), other=tensor([other]))
+    given = given.with_plan(derived=(Gradients(("self",), "reverse", "contiguous"),))
+    with open_runner("python:k.py", (), None) as runner:
+        (verdict,) = runner.run(known_op(given.op).spec, [given])
+    assert (bool(verdict.problems), verdict.derivative) == (is_wrong, "" if is_wrong else EXTREME)
 
 
 def test_gradients_need_autograd(cli):

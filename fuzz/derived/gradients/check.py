@@ -121,7 +121,8 @@ class _Check:
 
     def _exact(self) -> Point:
         """The reference in float64, or else in float32."""
-        args = contiguous(self._call.args)
+        args = conventions.with_settled_defaults(self._call.op.schema.op, self._call.args)
+        args = contiguous(args)
         single = map_tensors(args, lambda _, t: t.astype("float32") if t.dtype in HALVES else t)
         for point in (
             self._on_reference(widened(args), is_widened=True),

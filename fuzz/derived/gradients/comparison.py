@@ -68,6 +68,7 @@ class Comparison:
         is_wide = narrowest(exact.inputs) == "float64"
         self._steps = (FINE, COARSE) if is_wide else (COARSE,)
         sizes = np.abs(flat([each for each in given if each.flat.dtype.kind not in "biu"]))
+        self._largest_input = finite_size(sizes).max(initial=0)
         self.is_moderate = bool(((sizes <= MOST) & ((sizes >= LEAST) | (sizes == 0))).all())
         integers = (each.numbers() for each in given if each.flat.dtype.kind in "iu")
         self.is_moderate &= all((np.abs(each, dtype=float) < _LARGEST).all() for each in integers)
@@ -251,6 +252,7 @@ class Comparison:
         # Past this size, a kernel's sound formula may overflow where its reference's does not.
         limit = moderate_limit(self._dtype) if self._own else np.inf
         is_held = (np.abs(self._exact.x) < limit).all() and (np.abs(self._outputs) < _LARGEST).all()
+        is_held &= self._largest_input < limit  # One that needs no gradient overflows as well.
         is_plain = mode.order == 1 and not mode.is_directional
         if is_held and is_plain and (self._own or mode is not REVERSE):
             request = self._tested.request(mode)

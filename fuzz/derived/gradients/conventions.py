@@ -12,6 +12,7 @@ from opwitness.model.case import Args, tensors_in
 from opwitness.model.derivative import MatrixForm
 from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.model.outcome import Outcome
+from opwitness.oracles.numerics.sensitivity import accumulator_of
 
 # Fake quantization passes its gradient straight through, and CTC's is that of a log-softmax before
 # it. `nextafter` is taken for a constant where its operands are equal.
@@ -50,7 +51,16 @@ def why_open(op: str, args: Args, answer: Outcome) -> str | None:
         return reasons.DUPLICATES
     if name.endswith("_ex") and answer.outputs[-1].numbers().any():  # LAPACK's code for a failure.
         return reasons.SINGULAR
+    if name in ("qr", "linalg_qr") and _has_dependent_columns(args):
+        return reasons.SINGULAR
     return None
+
+
+def with_settled_defaults(op: str, args: Args) -> Args:
+    """The call with any default that depends on its dtype, so that it keeps it in float64."""
+    if _name(op).endswith("rms_norm") and args["eps"] is None:
+        return args | {"eps": float(accumulator_of(args["input"].parts.dtype).eps)}
+    return args
 
 
 def binds_kernels(op: str) -> bool:
@@ -77,6 +87,14 @@ def _has_spare_vectors(args: Args) -> bool:
     """Whether an SVD gives more vectors than values. Their gradient is documented to be ignored."""
     rows, columns = next(tensors_in(args))[1].shape[-2:]
     return rows != columns and bool(args.get("full_matrices") or args.get("some") is False)
+
+
+def _has_dependent_columns(args: Args) -> bool:
+    """Whether the columns that give Q are dependent. Rounding may yet keep the gradient finite."""
+    matrices = next(tensors_in(args))[1].values
+    leading = matrices[..., : min(matrices.shape[-2:])]
+    is_testable = leading.size and np.isfinite(leading).all()
+    return bool(is_testable and (np.linalg.matrix_rank(leading) < leading.shape[-1]).any())
 
 
 def _tolerances(args: Args) -> list[object]:
