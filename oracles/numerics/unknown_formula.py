@@ -27,6 +27,7 @@ class UnknownFormula(Conditioned):
     is_normwise: bool = False
     is_complex: bool = False
     cancels_inputs: bool = False  # Terms as large as the product of its inputs may cancel.
+    gain: float = 1.0  # What it multiplies its inputs by before they cancel.
     is_open_at_infinity: bool = False  # Though it is elementwise.
     has_large_input: bool = False  # A product of a few such inputs would overflow.
 
@@ -90,6 +91,7 @@ class UnknownFormula(Conditioned):
         sizes = [_largest(each) for each in numbers if isinstance(each, Tensor)]
         sizes = [max(each, 1) for each in sizes]
         scale = math.prod(sizes) if self.cancels_inputs else min(max(sizes, default=1), 16)
+        scale *= self.gain
         return scale if self.is_elementwise else max(scale, float(size.max(initial=0)))
 
     def without_extremes(self, args: Args) -> Sequence[Args]:

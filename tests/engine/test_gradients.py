@@ -70,8 +70,25 @@ def test_a_default_epsilon_is_that_of_the_calls_dtype(pytorch, op):
             ),
             reasons.SINGULAR,
         ),
+        (
+            differentiated(
+                "aten.orgqr.default", "input2", self=tensor([[0.0]]), input2=tensor([1.0])
+            ),
+            reasons.SINGULAR,
+        ),
+        (
+            differentiated(
+                "aten.scatter_add.default",
+                "src",
+                self=tensor([0.0]),
+                dim=0,
+                index=longs([0]),
+                src=tensor([1.0, 2]),
+            ),
+            reasons.NO_DERIVATIVE,
+        ),
     ],
-    ids=["kink", "tie", "extreme", "duplicates", "singular"],
+    ids=["kink", "tie", "extreme", "duplicates", "singular", "reflections", "longer source"],
 )
 def test_what_has_no_derivative_is_counted_and_not_judged(pytorch, given_case, reason):
     verdict = verdict_on(pytorch, given_case)

@@ -116,6 +116,40 @@ def test_a_result_far_larger_than_its_inputs_is_past_the_limits(pytorch, edges):
     assert not verdict.problems and "past the limit" in verdict.conclusion()[1]
 
 
+ONE, ZERO = tensor([1.0]), tensor([0.0])
+CORNERS = [
+    case("aten.group_norm.default", input=tensor([[2.5]]), num_groups=1, weight=tensor([2.0])),
+    case("aten.special_multigammaln.default", self=tensor([-7.992983e-05]), p=3),
+    case(
+        "aten.smooth_l1_loss_backward.default",
+        grad_output=ONE,
+        self=ZERO,
+        target=ZERO,
+        reduction=0,
+        beta=0.0,
+    ),
+    case(
+        "aten._log_softmax_backward_data.default",
+        grad_output=ZERO,
+        output=tensor([128.0]),
+        dim=0,
+        input_dtype="float32",
+    ),
+]
+
+
+@pytest.mark.parametrize("corner", CORNERS, ids=lambda each: each.op)
+def test_a_sound_answer_in_a_corner_is_no_finding(pytorch, corner):
+    assert not symptoms(pytorch, corner)
+
+
+def test_garbage_beside_a_corner_is_still_wrong(pytorch):
+    for corner, change in zip(CORNERS, ({}, {"self": tensor([2.0])}, {"self": ONE}), strict=False):
+        op, args = known_op(corner.op).spec, corner.first_call | change
+        garbage = tensor([[7.0]] if "norm" in corner.op else [7.0])
+        assert not pytorch.agrees(op, args, [garbage], 0)
+
+
 def test_a_view_that_cannot_be_read_is_no_crash(pytorch):
     assert not symptoms(pytorch, case("aten._neg_view.default", self=tensor([True], "bool")))
 

@@ -23,7 +23,11 @@ _WITH_SAVED_RESULTS = r"(log_sigmoid|nll_loss(2d)?|.*(batch|layer|group)_norm.*)
 _EMBEDDINGS = r"_?embedding(_bag)?"
 _TRUNCATING = r"linalg_pinv|pinverse|linalg_lstsq"
 _OVERWRITING = r"scatter|_?(unsafe_)?index_put(_impl)?|put|index_copy|max_unpool.d"
-_FACTORIZATIONS = r"_?(linalg_)?(qr|svd|eigh?|lu.*|lstsq|cond|pinv|(nuclear|matrix)_norm)"
+_FACTORIZATIONS = (
+    r"_?(linalg_)?(qr|svd|eigh?|lu.*|lstsq|cond|pinv|(nuclear|matrix)_norm|householder_product)"
+    r"|or[gm]qr"
+)
+_SCATTERS = r"scatter(_add|_reduce)?"
 _SYMMETRIC = r"_?(linalg_)?(cholesky(_ex)?|eig(vals)?h)"
 _TRIANGULAR = {"cholesky_inverse": "self", "cholesky_solve": "input2"}
 _LARGEST_ROUNDING_TOLERANCE = 1e-12
@@ -49,6 +53,9 @@ def why_open(op: str, args: Args, answer: Outcome) -> str | None:
         return reasons.SURROGATE
     if re.fullmatch(_OVERWRITING, name) and not args.get("accumulate") and _may_repeat(args):
         return reasons.DUPLICATES
+    is_scatter = re.fullmatch(_SCATTERS, name) and "src" in args
+    if is_scatter and args["src"].shape != args["index"].shape:
+        return reasons.NO_DERIVATIVE  # Its backward pass is documented to need equal shapes.
     if name.endswith("_ex") and answer.outputs[-1].numbers().any():  # LAPACK's code for a failure.
         return reasons.SINGULAR
     if name in ("qr", "linalg_qr") and _has_dependent_columns(args):

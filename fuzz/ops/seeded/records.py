@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from opwitness.fuzz.generation.op import Op
-from opwitness.fuzz.ops.seeded import factorizations, store
+from opwitness.fuzz.ops.seeded import corners, factorizations, store
 from opwitness.fuzz.ops.seeded.conventions import Conventions
 from opwitness.fuzz.ops.seeded.generator import SeededGenerator
 from opwitness.model.case import Args
@@ -67,8 +67,11 @@ def _tolerances(name: str, conventions: Conventions, args: Args) -> Sequence[Tol
     usual = UnknownFormula.for_call(
         args, is_elementwise=conventions.is_elementwise, is_normwise=conventions.is_normwise
     )
+    base = name.split(".")[1].removesuffix("_")
     usual = replace(
         usual,
+        free=corners.OPEN_ELEMENTS.get(base),
+        gain=corners.gain_of_a_norm(base, args),
         cancels_inputs=conventions.cancels,
         is_open_at_infinity=conventions.is_open_at_infinity,
     )
