@@ -115,7 +115,8 @@ def _is_let_through_as_empty(call: Call) -> bool:
     answer = call.run_eager(
         op, map_tensors(call.op.reference_rules.translate(call.args), filled), FILL
     )
-    return not answer.ok and bool(_OF_DTYPES.search(answer.message))
+    # Eager may first object to the sizes that were filled in.
+    return not answer.ok and any(_OF_DTYPES.search(each.message) for each in (answer, call.fake))
 
 
 def _is_too_large(call: Call, death: Outcome) -> bool:

@@ -135,6 +135,14 @@ CORNERS = [
         dim=0,
         input_dtype="float32",
     ),
+    case(
+        "aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
+        **dict.fromkeys(("grad_out", "value", "out"), tensor([[[[0.0, 0]]]])),
+        **dict.fromkeys(("query", "key"), tensor([[[[8.0, 8]]]])),
+        logsumexp=tensor([[[0.0]]]),
+        dropout_p=0.0,
+        is_causal=False,
+    ),
 ]
 
 

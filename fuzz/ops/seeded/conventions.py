@@ -35,6 +35,7 @@ _UPDATING = r"batch_norm|instance_norm|_batch_norm_impl_index|batch_norm_update_
 # `combinations`, the work is exponential in them.
 _OF_FIXED_SIZES = (
     r"(_pdist|_ctc_loss|unfold|diagonal|slice|select)_backward|_trilinear|combinations"
+    r"|lstm|gru|rnn_(tanh|relu)|mkldnn_rnn_layer(_backward)?"
 )
 # Their targets are documented to be 1 or -1, though PyTorch's samples have others.
 _WITH_LABELS = r"(hinge_embedding|soft_margin|margin_ranking)_loss(_backward)?"

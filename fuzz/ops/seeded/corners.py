@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from opwitness.model.case import Args
-from opwitness.model.dtypes import Array, float_limits
+from opwitness.model.dtypes import Array
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.numerics.sensitivity import finite_size
 from opwitness.oracles.numerics.tolerances import Freedom
+
+# Its exponential leaves room for a product in float32.
+_LARGEST_EXPONENT = 64
 
 
 def _at_the_kink(args: Args, outputs: Sequence[Tensor]) -> Array:
@@ -20,7 +24,24 @@ def _below_the_domain(args: Args, outputs: Sequence[Tensor]) -> Array:
 
 
 def _past_the_exponential(args: Args, outputs: Sequence[Tensor]) -> Array:
-    return np.asarray(args["output"].values > math.log(float_limits("float32").largest))
+    return np.asarray(args["output"].values > _LARGEST_EXPONENT)
+
+
+def _largest(tensor: Tensor | None) -> float:
+    return float(finite_size(tensor.numbers()).max(initial=0)) if tensor else 0.0
+
+
+def _scores_may_overflow(args: Args, outputs: Sequence[Tensor]) -> Array:
+    query, key = (np.linalg.norm(finite_size(args[k].values), axis=-1) for k in ("query", "key"))
+    scale = max(args["query"].shape[-1], 1) ** -0.5 if args["scale"] is None else args["scale"]
+    score = query.max(initial=0) * key.max(initial=0) * abs(scale) + _largest(args["attn_mask"])
+    return np.asarray(score + _largest(args["logsumexp"]) > _LARGEST_EXPONENT)
+
+
+def _paths_may_overflow(args: Args, outputs: Sequence[Tensor]) -> Array:
+    saved = _largest(args["log_alpha"]) + _largest(args["neg_log_likelihood"])
+    steps = len(args["log_probs"].values) + 1
+    return np.asarray(saved + steps * _largest(args["log_probs"]) > _LARGEST_EXPONENT)
 
 
 OPEN_ELEMENTS: Mapping[str, Freedom] = {
@@ -28,6 +49,8 @@ OPEN_ELEMENTS: Mapping[str, Freedom] = {
     "mvlgamma": _below_the_domain,
     "special_multigammaln": _below_the_domain,
     "_log_softmax_backward_data": _past_the_exponential,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _scores_may_overflow,
+    "_ctc_loss_backward": _paths_may_overflow,
 }
 
 
