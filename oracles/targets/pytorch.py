@@ -9,7 +9,12 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from opwitness.model.case import Args, Case, Inference, tensors_in
-from opwitness.model.limits import MAX_ELEMENTS, MAX_SEEDED_CALL_MEMORY, MAX_SEEDED_GROWTH
+from opwitness.model.limits import (
+    MAX_DECOMPOSITION_MEMORY,
+    MAX_ELEMENTS,
+    MAX_SEEDED_CALL_MEMORY,
+    MAX_SEEDED_GROWTH,
+)
 from opwitness.model.outcome import FAILED_ALLOCATION, PAST_LIMITS, Outcome
 from opwitness.model.paths import DECOMPOSITION, EAGER, FAKE, ExecutionPath
 from opwitness.model.schema import Schema
@@ -148,7 +153,8 @@ def _reads_data(function: Function, schema: Schema, args: Args) -> bool:
 
 def _run_decomposition(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
     shared, _ = request
-    schema, fill, most_bytes = shared.schema, shared.fill, shared.most_bytes
+    schema, fill = shared.schema, shared.fill
+    most_bytes = shared.most_bytes or MAX_DECOMPOSITION_MEMORY
     function = internals.find_decomposition(schema.op)
     assert function is not None
     outcomes = (

@@ -22,7 +22,10 @@ from opwitness.fuzz.ops.seeded.harvest import relatives
 from opwitness.fuzz.ops.seeded.seed import Seed
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.case_file import CaseFile, format_case_file
+from opwitness.model.outcome import PAST_LIMITS
+from opwitness.model.paths import DECOMPOSITION
 from opwitness.model.tensor import Tensor
+from opwitness.oracles.executor import Request
 from opwitness.reports.repro.common import ReproContext
 from support import case, save_repro, script_fails, symptoms, tensor
 
@@ -156,6 +159,14 @@ def test_garbage_beside_a_corner_is_still_wrong(pytorch):
         op, args = known_op(corner.op).spec, corner.first_call | change
         garbage = tensor([[7.0]] if "norm" in corner.op else [7.0])
         assert not pytorch.agrees(op, args, [garbage], 0)
+
+
+def test_a_decomposition_that_needs_much_memory_is_past_the_limits(pytorch):
+    op = known_op("aten.cumsum.default").spec
+    for size, is_run in ((100, True), (12_000, False)):
+        request = Request([case(op.schema.op, self=tensor([0.0] * size), dim=0)], (), 30)
+        (((outcome,),),) = pytorch.executors[DECOMPOSITION].run(op, [request])
+        assert outcome.ok if is_run else outcome.message == PAST_LIMITS.message
 
 
 def test_a_view_that_cannot_be_read_is_no_crash(pytorch):

@@ -15,6 +15,7 @@ MAX_CALL_MEMORY = 2 << 30
 # The same for PyTorch's own code on a seeded op, where nothing knows how fast the result grows.
 MAX_SEEDED_CALL_MEMORY = 128 << 20
 MAX_SEEDED_GROWTH = 1 << 18  # The elements of its result, beyond those of its inputs.
+MAX_DECOMPOSITION_MEMORY = 256 << 20  # That of `cumsum` needs the square of its input's size.
 TAIL_ELEMENTS = 128  # Of a tensor past `MAX_ELEMENTS`, only this many are sent.
 # An extension's input that has an offset is a slice from the middle of its storage, which goes on
 # for this many elements.
