@@ -87,8 +87,22 @@ def test_a_default_epsilon_is_that_of_the_calls_dtype(pytorch, op):
             ),
             reasons.NO_DERIVATIVE,
         ),
+        (
+            differentiated("aten.xlogy.Tensor", "other", self=tensor([0.0]), other=tensor([0.0])),
+            reasons.KINK,
+        ),
+        (
+            differentiated(
+                "aten.stft.default",
+                "self",
+                self=tensor([[0.0] * 4] * 2, strides=(0, 1)),
+                n_fft=4,
+                return_complex=True,
+            ),
+            reasons.OF_LAYOUT,
+        ),
     ],
-    ids=["kink", "tie", "extreme", "duplicates", "singular", "reflections", "longer source"],
+    ids=lambda each: getattr(each, "op", ""),
 )
 def test_what_has_no_derivative_is_counted_and_not_judged(pytorch, given_case, reason):
     verdict = verdict_on(pytorch, given_case)

@@ -56,6 +56,10 @@ def why_open(op: str, args: Args, answer: Outcome) -> str | None:
     is_scatter = re.fullmatch(_SCATTERS, name) and "src" in args
     if is_scatter and args["src"].shape != args["index"].shape:
         return reasons.NO_DERIVATIVE  # Its backward pass is documented to need equal shapes.
+    if name == "stft" and args["self"].spec.may_overlap:  # It frames the storage.
+        return reasons.OF_LAYOUT
+    if name.endswith(("xlogy", "xlog1py")) and _is_zero_times_a_pole(name, args):
+        return reasons.KINK
     if name.endswith("_ex") and answer.outputs[-1].numbers().any():  # LAPACK's code for a failure.
         return reasons.SINGULAR
     if name in ("qr", "linalg_qr") and _has_dependent_columns(args):
@@ -102,6 +106,12 @@ def _has_dependent_columns(args: Args) -> bool:
     leading = matrices[..., : min(matrices.shape[-2:])]
     is_testable = leading.size and np.isfinite(leading).all()
     return bool(is_testable and (np.linalg.matrix_rank(leading) < leading.shape[-1]).any())
+
+
+def _is_zero_times_a_pole(name: str, args: Args) -> bool:
+    """Whether `0 * log(0)` is taken, which is defined as 0 and is not continuous."""
+    factor, operand = (getattr(args[k], "values", args[k]) for k in ("self", "other"))
+    return bool(np.any((factor == 0) & (operand == (-1 if name.endswith("1py") else 0))))
 
 
 def _tolerances(args: Args) -> list[object]:
