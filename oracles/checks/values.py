@@ -55,9 +55,9 @@ def matches_reference(seen: Observation) -> Iterator[Problem | Skip]:
         yield from [Skip(ROUNDING_DECIDES)] if is_a_tie else problems
     elif is_own_reference and seen.tries_layouts and (plain := contiguous(call.args)) != call.args:
         # Eager may be right on these strides only because they keep it off its fast path.
-        other = Call(call.op, 0, plain, None, lambda _, args, __: reference.run(args))
+        other = Call(call.op, 0, plain, None, lambda _, args, __: reference.runs.run(args))
         other.contract_path, other.allowance = call.contract_path, call.allowance
-        other.eager = reference.run(plain)
+        other.eager = reference.runs.run(plain)
         if other.eager.ok and other.eager.outputs != call.eager.outputs:
             yield from (shown_by(plain, each) for each in eager_values(other.on_eager()))
 

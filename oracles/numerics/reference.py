@@ -14,6 +14,7 @@ from opwitness.model.tensor import Tensor
 from opwitness.oracles.numerics.allowance import Allowance, WiderBound
 from opwitness.oracles.numerics.error_measure import furthest_position, measure_error
 from opwitness.oracles.numerics.reference_calls import as_given, contiguous, widened
+from opwitness.oracles.numerics.reference_runs import ReferenceRuns, output_of
 from opwitness.oracles.numerics.sensitivity import Sensitivity, finite_size, perturbed, same
 from opwitness.oracles.numerics.simulated import ARITHMETIC
 from opwitness.oracles.numerics.tolerances import (
@@ -30,13 +31,7 @@ from opwitness.oracles.numerics.tolerances import (
 )
 
 _ULPS_OF_A_DECISION, _DECISION_TRIES = 4, 12
-# Runs on larger inputs are not kept, since a bound takes dozens of them.
-_LARGEST_KEPT = 1 << 16
 _EFFORT_IF_SMOOTH, _BEYOND_DOUBT = 4, 100  # The second is a multiple of the bound.
-
-
-def _output_of(outcome: Outcome, output: int) -> Tensor | None:
-    return outcome.outputs[output].parts if output < len(outcome.outputs) else None
 
 
 class ReferenceRules(NamedTuple):
@@ -60,26 +55,13 @@ class Reference:
         """`eager` is what the op gave for the call, and `run` runs the reference on any call."""
         self.rules = rules
         self._eager = eager
-        self._run_eager = run
-        self._runs = [] if rules.is_another_op else [(args, eager)]
+        self.runs = ReferenceRuns(run)
+        if not rules.is_another_op:
+            self.runs.remember(args, eager)
         self._sensitivities: dict[tuple[int, str, bool], Sensitivity] = {}
         self._settled: dict[tuple[int, Tensor], bool] = {}
         self.args = rules.translate(args)
         self.consulted = False
-
-    def remember(self, args: Args, outcome: Outcome) -> None:
-        """Store a run of the reference that was made in advance, in a batch with others."""
-        self._runs.append((args, outcome))
-
-    def has_run(self, args: Args) -> bool:
-        return any(earlier == args for earlier, _ in self._runs)
-
-    def run(self, args: Args) -> Outcome:
-        for earlier, outcome in self._runs:
-            if earlier == args:
-                return outcome
-        self.remember(args, self._run_eager(args))
-        return self._runs[-1][1]
 
     @cached_property
     def _tolerances(self) -> Sequence[Tolerance]:
@@ -96,13 +78,13 @@ class Reference:
     @cached_property
     def wide(self) -> Outcome:
         self.consulted = True
-        return self._eager if self._eager.died else self.run(self.wide_args)
+        return self._eager if self._eager.died else self.runs.run(self.wide_args)
 
     @property
     def with_own_casts(self) -> Outcome:
         """The float64 run, but with any casts that a user's reference makes, for its dtypes."""
         is_simulated = self.rules.is_another_op and ARITHMETIC in self.wide_args
-        return self.run(widened(self.args)) if is_simulated and self.wide.ok else self.wide
+        return self.runs.run(widened(self.args)) if is_simulated and self.wide.ok else self.wide
 
     def check_eager(self, output: int, allowance: Allowance | None = None) -> Mismatch | None:
         """How eager's output contradicts the float64 run, if it does."""
@@ -152,7 +134,7 @@ class Reference:
             return None
 
         def matches(opinion: Outcome) -> bool:
-            answer = _output_of(opinion, output)
+            answer = output_of(opinion, output)
             return bool(
                 answer is not None
                 and answer.shape == got.shape
@@ -169,7 +151,7 @@ class Reference:
 
         if any(matches(each) and resembles(each) for each in self._eager_opinions()):
             return None
-        readings = map(self.run, self.rules.readings(self.wide_args))
+        readings = map(self.runs.run, self.rules.readings(self.wide_args))
         return None if any(map(matches, readings)) else mismatch
 
     @property
@@ -183,18 +165,18 @@ class Reference:
         That is so if an output's integers or its shape change when the inputs move by a few ulps.
         """
         dtypes = [t.dtype for _, t in tensors_in(self.args) if t.dtype in ("float32", *HALVES)]
-        exact, own = _output_of(self.wide, output), self._eager.outputs[output]
+        exact, own = output_of(self.wide, output), self._eager.outputs[output]
         is_own_in_float64 = self.rules.is_inferred and not self.rules.is_another_op
         if not (is_own_in_float64 and dtypes and exact) or self.wide_args == contiguous(self.args):
             return False
         is_discrete = not is_float(own.dtype) or own.shape != exact.shape
-        plain = _output_of(self.run(contiguous(self.args)), output)
+        plain = output_of(self.runs.run(contiguous(self.args)), output)
         if not (is_discrete and plain and plain.data == own.data):  # Else its layout is the cause.
             return False
         dtype = max(dtypes, key=lambda each: float_limits(each).eps)
         step = _ULPS_OF_A_DECISION * float_limits(dtype).eps
         moved = (perturbed(self.wide_args, dtype, step, seed) for seed in range(_DECISION_TRIES))
-        others = (self._rerun(output, each) for each in moved)
+        others = (self.runs.rerun(output, each) for each in moved)
         if is_float(own.dtype):
             return any(each is not None and each.shape != exact.shape for each in others)
         return any(each is not None and each.data != exact.data for each in others)
@@ -230,7 +212,7 @@ class Reference:
         return mine == eagers
 
     def _exact(self, got: Tensor, output: int) -> Tensor | None:
-        exact = _output_of(self.wide, output)
+        exact = output_of(self.wide, output)
         if exact is None or exact.shape == got.shape:
             return exact
         # A record's reference call may move dimensions of size 1, which moves no element.
@@ -240,8 +222,8 @@ class Reference:
 
     def _eager_opinions(self) -> Iterator[Outcome]:
         yield self._eager
-        yield self.run(contiguous(self.args))
-        yield self.run(
+        yield self.runs.run(contiguous(self.args))
+        yield self.runs.run(
             map_tensors(self.wide_args, lambda _, t: t.sliced() if is_float(t.dtype) else t)
         )
 
@@ -265,9 +247,7 @@ class Reference:
             wrong &= ~self.free_elements(outputs, output)
         if wrong.any() and (reached := self.reached_by_extremes(output)) is not None:
             wrong &= ~reached
-        is_eagers = outputs is self._eager.outputs or any(
-            outputs is outcome.outputs for _, outcome in self._runs
-        )
+        is_eagers = outputs is self._eager.outputs or self.runs.gave(outputs)
         bound: Array | float = 0.0
         measure = partial(self.sensitivity, output, dtype or got.dtype, is_eagers=is_eagers)
         wider = None
@@ -338,7 +318,7 @@ class Reference:
             return None
         changed = np.zeros(exact.numel, bool)
         for call in calls:
-            other = self._rerun(output, self.rules.call(call))
+            other = self.runs.rerun(output, self.rules.call(call))
             if other is None or other.shape != exact.shape:
                 return None
             changed |= ~same(other.numbers(), exact.numbers())
@@ -348,15 +328,11 @@ class Reference:
         self, output: int, dtype: str, *, is_eagers: bool = False
     ) -> Sensitivity | None:
         """How an output moves with the inputs; `None` if the reference gives no such output."""
-        exact, key = _output_of(self.wide, output), (output, dtype, is_eagers)
+        exact, key = output_of(self.wide, output), (output, dtype, is_eagers)
         if exact is not None and key not in self._sensitivities:
-            eager, rerun = self._eager.outputs[output].parts, partial(self._rerun, output)
+            eager, rerun = self._eager.outputs[output].parts, partial(self.runs.rerun, output)
             found = Sensitivity(self.wide_args, exact, rerun, dtype, None if is_eagers else eager)
             if is_eagers and not self.rules.is_another_op and eager.numel == exact.numel:
                 found.references_own = eager.numbers()
             self._sensitivities[key] = found
         return self._sensitivities.get(key)
-
-    def _rerun(self, output: int, args: Args) -> Tensor | None:
-        is_large = any(tensor.numel > _LARGEST_KEPT for _, tensor in tensors_in(args))
-        return _output_of(self._run_eager(args) if is_large else self.run(args), output)

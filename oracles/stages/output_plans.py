@@ -84,7 +84,7 @@ class OutputPlanner:
         needs = []
         for call in state.calls:
             legal = call.rule and nearby_legal_call(self._op, call.args)
-            outcome = call.reference.run(legal) if legal else call.eager
+            outcome = call.reference.runs.run(legal) if legal else call.eager
             if outcome.ok:
                 needs.append(self._returned(outcome.specs))
             elif call.rule and call.rule.enforced:  # It must be refused, whatever is planned.

@@ -122,14 +122,14 @@ class Round(NamedTuple):
                 for state in states
                 for call in state.calls
                 for args in runs_of(call)
-                if not call.reference.has_run(args)
+                if not call.reference.runs.has_run(args)
             ]
             for states in self.structures
         ]
         calls = [[(args,) for _, args in group] for group in groups]
         outcomes = self.run_on_eager(self.op.reference_op, calls)
         for (reference, args), outcome in zip(itertools.chain(*groups), outcomes, strict=True):
-            reference.remember(args, outcome)
+            reference.runs.remember(args, outcome)
 
 
 class CheckedDerivation(Derivation, frozen=True):

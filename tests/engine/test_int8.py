@@ -89,7 +89,7 @@ def test_every_mistake_is_caught(op):
 def test_most_results_are_off_the_rails(op):
     shares = []
     for reference in references(op, 200):
-        (result,), args = reference.run(reference.args).outputs, reference.args
+        (result,), args = reference.runs.run(reference.args).outputs, reference.args
         limits = np.iinfo(result.dtype)
         rails = args.get("activation_min", limits.min), args.get("activation_max", limits.max)
         shares.append(1 - np.isin(result.flat, rails).mean())

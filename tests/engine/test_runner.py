@@ -1,5 +1,6 @@
 """Each kind of defect gets its name, and what is merely different gets none."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from opwitness.fuzz.ops.registry import all_ops
 from opwitness.model.case import Case, Plan
 from opwitness.model.tensor import Spec
+from opwitness.oracles.numerics.sensitivity import Sensitivity
 from opwitness.oracles.planning.allocation import allocate
 from opwitness.oracles.startup import open_runner
 from support import BAG, EMBEDDING, bag, case, longs, python_target, symptoms, tensor
@@ -185,3 +187,21 @@ def test_decompositions_are_judged_under_torch_only(pytorch, bundled):
     )
     assert symptoms(pytorch, given_case) == {("fake", "dtype"), ("decomposition", "dtype")}
     assert symptoms(bundled, given_case) == {("fake", "dtype")}
+
+
+def test_a_judged_case_is_freed_without_a_garbage_collection(pytorch):
+    rows = tensor([[1000.1, 1000.2, 1000.4]])
+    judged = case("aten.var.correction", self=rows, dim=(1,))
+    spec = all_ops()[judged.op].spec
+    gc.collect()
+    gc.disable()
+    try:
+        before = count_alive(Sensitivity)
+        assert pytorch.run(spec, [judged])[0].compared
+        assert count_alive(Sensitivity) == before
+    finally:
+        gc.enable()
+
+
+def count_alive(kind):
+    return sum(type(each) is kind for each in gc.get_objects())

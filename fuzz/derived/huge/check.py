@@ -118,7 +118,7 @@ class HugeCheck:
         reference = self._call.reference
         if self._call.op.broken_rule(args):
             return ()
-        return reference.run(reference.rules.call(args)).outputs
+        return reference.runs.run(reference.rules.call(args)).outputs
 
     def _fake_agrees(self, args: Args, gains: Gains, times: int) -> bool:
         """Whether fake predicts the grown shapes. A slice, for one, stops growing at its end."""
