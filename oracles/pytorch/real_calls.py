@@ -159,7 +159,7 @@ def call_real(
     """Make one call, during which new memory holds the byte `fill`.
 
     `spare` reuses the call's tensors in a batch, if the function holds on to none.
-    Allocations fail once a call that is not huge has added `most_bytes`.
+    Allocations fail once the call has added `most_bytes`, unless it holds only a tail.
     """
     memory.poison(fill)
     if DERIVATIVE in args or not (spare and (given := spare.pop()).refill(args)):
