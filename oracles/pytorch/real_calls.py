@@ -1,6 +1,7 @@
 """Calls a function on real torch tensors. This runs inside a sandbox."""
 
 import errno
+import math
 import re
 import sys
 import traceback
@@ -229,7 +230,8 @@ def _read(memory: Memory, tensor: torch.Tensor) -> Tensor | None:
 
 def _read_whole(memory: Memory, tensor: torch.Tensor) -> Tensor:
     """A result. Past the size limit only its metadata is read, which is enough to judge it."""
-    is_too_large = tensor.numel() > MAX_ELEMENTS
+    # Not `numel`, which is cached: a kernel that writes past its output may overwrite the sizes.
+    is_too_large = math.prod(tensor.shape) > MAX_ELEMENTS
     return Tensor(spec_of(tensor), b"") if is_too_large else memory.download(tensor)
 
 
