@@ -72,6 +72,14 @@ def test_a_default_epsilon_is_that_of_the_calls_dtype(pytorch, op):
         ),
         (
             differentiated(
+                "aten.linalg_slogdet.default",
+                "A",
+                A=tensor([[1.0, 0, 1], [1, 0.50000006, -0.5], [1, 0.50000006, -0.50000006]]),
+            ),
+            reasons.SINGULAR,
+        ),
+        (
+            differentiated(
                 "aten.orgqr.default", "input2", self=tensor([[0.0]]), input2=tensor([1.0])
             ),
             reasons.SINGULAR,

@@ -64,6 +64,10 @@ def why_open(op: str, args: Args, answer: Outcome) -> str | None:
         return reasons.SINGULAR
     if name in ("qr", "linalg_qr") and _has_dependent_columns(args):
         return reasons.SINGULAR
+    if name.endswith("logdet") and any(
+        np.isneginf(t.parts.numbers()).any() for t in answer.outputs
+    ):
+        return reasons.SINGULAR  # In the call's dtype, though it may be regular in float64.
     return None
 
 
