@@ -52,7 +52,8 @@ class Symbolizer:
             if name in self._libraries:
                 offsets = tuple(offset for _, offset in places)
                 frames += itertools.starmap(self._frame, _symbolize(self._libraries[name], offsets))
-        own = [each for each in _below_driver(frames) if not each.place.startswith(_ALLOCATOR)]
+        called = _below_driver(itertools.dropwhile(_is_the_tracers, frames))
+        own = [each for each in called if not each.place.startswith(_ALLOCATOR)]
         # What called the outermost function of the user's is the dispatcher's, or pybind11's.
         end = max((at for at, each in enumerate(own) if not each.is_support), default=len(own))
         return own[: end + 1]
@@ -87,6 +88,11 @@ def _below_driver(frames: Iterable[Frame]) -> list[Frame]:
 def _is_the_drivers(frame: Frame) -> bool:
     is_in_driver = frame.place.startswith("driver.c:") and frame.source is None
     return is_in_driver and bare_name(frame.function) in _DRIVERS_FUNCTIONS
+
+
+def _is_the_tracers(frame: Frame) -> bool:
+    """Whether it is in a coverage callback, where a kernel's stack may happen to run out."""
+    return frame.place.startswith("trace.c:") and frame.source is None
 
 
 def blamed_site(stack: Sequence[Frame]) -> Site:

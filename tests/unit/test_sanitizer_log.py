@@ -1,8 +1,12 @@
+from pathlib import Path
+
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opwitness.kernels_c import stacks
 from opwitness.kernels_c.sanitizer_log import parse_report
-from opwitness.kernels_c.stacks import Frame, blamed_site
+from opwitness.kernels_c.source_files import SourceFiles
+from opwitness.kernels_c.stacks import Frame, Symbolizer, blamed_site
 
 OVERFLOW = """\
 the kernel printed this
@@ -45,6 +49,14 @@ def test_the_site_is_the_kernels_line_and_not_a_helpers():
         Frame("op", "k.c:8"),
     ]
     assert blamed_site(stack)[:2] == ("k.c:4", "run")
+
+
+def test_a_stack_that_runs_out_in_our_tracing_is_blamed_on_the_kernel(monkeypatch):
+    frames = (("compare_reals", "trace.c", "90"), ("work", "k.c", "5"), ("relu", "k.c", "8"))
+    monkeypatch.setattr(stacks, "_symbolize", lambda *_: frames)
+    library = Path("lib.so")
+    stack = Symbolizer(library, [library], SourceFiles()).stack([("lib.so", "0x1")])
+    assert blamed_site(stack)[:2] == ("k.c:5", "work")
 
 
 @given(st.integers(0, len(OVERFLOW)), st.text(max_size=20))
