@@ -196,6 +196,23 @@ def test_a_kernel_must_follow_a_reference_whose_gradient_is_a_surrogate():
     assert "is a surrogate" in passed.summary  # Of the second derivatives.
 
 
+SURROGATE_KERNEL = """
+import opwitness, torch
+opwitness.declare_kernel(
+    lambda x: x.detach() * x, reference=lambda x: x * x.detach(), examples=[torch.ones(3)], name="k"
+)
+"""
+
+
+def test_a_surrogate_is_not_blamed_where_it_happens_to_equal_the_slope(cli):
+    Path("k.py").write_text(SURROGATE_KERNEL)
+    zero = {"dtype": "float32", "shape": [1], "values": [0]}
+    plan = {"gradients": {"inputs": ["x"], "mode": "reverse-over-reverse"}}
+    Path("c.json").write_text(json.dumps({"op": "user.k", "args": {"x": zero}, "plan": plan}))
+    result = cli("replay", "c.json", "--target", "python:k.py")
+    assert result.code == 0 and "is a surrogate" in result.out
+
+
 def test_kinks_that_cancel_in_a_reference_are_no_surrogate():
     import torch
 

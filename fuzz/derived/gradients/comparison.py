@@ -299,8 +299,8 @@ class Comparison:
             raise UnjudgedError(reasons.NO_MODE)
         direction = weights(self._gradient.size, 3) * np.minimum(differences.sizes(self._exact), 1)
         whole = weights(direction.size, 5)
-        request = self._tested.request(mode, direction, whole if mode.is_directional else None)
-        first = self._take(request)
+        tangents = whole if mode.is_directional else None
+        first = self._take(self._tested.request(mode, direction, tangents))
         estimates = [differences.curvature(self._exact, direction, step) for step in self._steps]
         expected, error = min(estimates, key=lambda each: float(each.error.max()))
         scale = np.maximum(self._scale, finite_size(expected).max())
@@ -322,11 +322,8 @@ class Comparison:
             _ratio(first.outputs[0].numbers()[0] - expected @ whole, np.linalg.norm(bound + error))
             > 1
         ):
-            one = _only(np.ones_like(whole), at := _narrowed(whole, excess), at + 1)
-            got, request = (
-                self._along(mode, one, direction),
-                self._tested.request(mode, direction, one),
-            )
+            tangents = _only(np.ones_like(whole), at := _narrowed(whole, excess), at + 1)
+            got = self._along(mode, tangents, direction)
         else:
             return None
         own = [Estimate(each.value[at], each.error[at]) for each in estimates]
@@ -338,8 +335,20 @@ class Comparison:
         allowed = float(
             bound[at] + error[at] + (self._wider_bound - self._bound)[at] * _TIMES_AT_SECOND_ORDER
         )
-        wrong = Wrong(at, got, float(expected[at]), allowed, request, "finite differences give")
-        return None if abs(got - expected[at]) <= allowed else wrong
+        if abs(got - expected[at]) <= allowed:
+            return None
+        # A surrogate may equal the slope at this very point, as that of `x * x.detach()` does at 0.
+        if self._own and abs(got - self._by_reference(mode, direction, tangents, at)) <= allowed:
+            raise UnjudgedError(reasons.SURROGATE)
+        request = self._tested.request(mode, direction, tangents)
+        return Wrong(at, got, float(expected[at]), allowed, request, "finite differences give")
+
+    def _by_reference(self, mode: Mode, direction: Array, tangents: Array | None, at: int) -> float:
+        """An element's second derivative by the reference's own autograd, or NaN if it has none."""
+        (outcome,) = self._exact.run([self._exact.request(mode, direction, tangents)])
+        if mode.is_directional and outcome.ok:
+            return float(outcome.outputs[0].numbers()[0])
+        return float(self._exact.by_element(outcome)[at])
 
 
 def _ratio(error: Any, room: Any) -> float:
