@@ -162,6 +162,37 @@ def test_a_vast_input_that_needs_no_gradient_may_overflow_a_backward_pass(cli, o
     assert (bool(verdict.problems), verdict.derivative) == (is_wrong, "" if is_wrong else EXTREME)
 
 
+def floats(values):
+    return {"dtype": "float32", "shape": [len(values)], "values": values}
+
+
+ZEROS = floats([0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "differentiated", "status"),
+    [
+        (
+            "right/layer_norm_stats",
+            {"x": floats([1.6711318] * 3), "weight": ZEROS, "bias": ZEROS, "eps": 1e-5},
+            "weight",
+            "passed",
+        ),
+        ("right/row_product_scans", {"x": floats([64] * 32 + [1 / 64] * 32)}, "x", "not-judged"),
+        ("wrong/row_product", {"x": floats([64, 0, 2])}, "x", "failed"),
+    ],
+    ids=["rounding of a constant input", "order of a vast product", "NaN in a small product"],
+)
+def test_what_a_sound_backward_pass_may_do_is_not_blamed(cli, name, args, differentiated, status):
+    declaration = "opwitness.declare_kernel(kernel, reference=reference, examples=[example()])"
+    source = (BACKWARD / f"{name}.py").read_text()
+    Path("k.py").write_text(f"{source}\nimport opwitness\n{declaration}\n")
+    plan = {"gradients": {"inputs": [differentiated]}}
+    Path("c.json").write_text(json.dumps({"op": "user.kernel", "args": args, "plan": plan}))
+    result = cli("replay", "c.json", "--target", "python:k.py")
+    assert f"{status}  c.json" in result.out and result.code == (status == "failed")
+
+
 def test_gradients_need_autograd(cli):
     result = cli("fuzz", "embedding", "--gradients")
     assert result.code == 2 and "--gradients needs" in result.err

@@ -212,6 +212,8 @@ class Comparison:
 
     def _confirmed(self, at: int, got: float, request: Derivative) -> Wrong | None:
         """Whether an element's derivative is wrong, once kinks have been allowed for."""
+        if not math.isfinite(got) and self._is_in_vast_product(at):
+            raise UnjudgedError(reasons.EXTREME)
         estimates, allowed = self._slopes_of(at)
         best = min(estimates, key=lambda each: float(each.error))
         if not _rule_out(estimates, got, allowed):
@@ -247,6 +249,16 @@ class Comparison:
         equal = self._exact.x == self._exact.x[at]
         return bool(equal.sum() > 1 and (self._jump[equal] > self._scale[equal] / 64).any())
 
+    def _is_in_vast_product(self, at: int) -> bool:
+        """Whether an element is a factor of a product that a kernel's own order may overflow.
+
+        Each factor of a product gives that product when it is multiplied by its gradient.
+        """
+        products = self._exact.x * self._gradient
+        factors = np.abs(self._exact.x[np.isclose(products, products[at], rtol=2.0**-12, atol=0)])
+        most = math.log(float_limits(self._dtype).largest)
+        return bool(self._own and np.log(factors[factors > 1]).sum() > most)
+
     def _overflow_in(self, mode: Mode) -> Wrong | None:
         """At extreme values, only a NaN or an infinity where a second opinion is right is wrong."""
         # Past this size, a kernel's sound formula may overflow where its reference's does not.
@@ -262,7 +274,7 @@ class Comparison:
             for at in np.flatnonzero(is_right & ~np.isfinite(got))[:1].tolist():
                 expected = float(self._gradient[at])
                 allowed = max(abs(expected), 1) / 2
-                if self._jump[at] < np.inf:
+                if self._jump[at] < np.inf and not self._is_in_vast_product(at):
                     return Wrong(at, got[at], expected, allowed, request, "float64 gives")
         raise UnjudgedError(reasons.EXTREME)
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwitness.fuzz.derived.gradients.point import Point, flat, narrowest
+from opwitness.fuzz.derived.gradients.point import Point, flat, is_differentiable, narrowest
+from opwitness.model.case import tensors_in
 from opwitness.model.derivative import REVERSE
 from opwitness.model.dtypes import Array, float_limits
-from opwitness.oracles.numerics.sensitivity import finite_size
+from opwitness.oracles.numerics.sensitivity import finite_size, perturbed
 
 # As shares of each element. The coarse one is for code that computes in float32.
 FINE, COARSE = 2.0**-18, 2.0**-8
@@ -87,8 +88,25 @@ def jump(nearby: Sequence[Array]) -> Array:
 
 
 def rounding_spread(point: Point, gradient: Array, step: float, tries: int) -> Array:
-    """How far each element's gradient moves when every input moves by up to the share `step`."""
+    """How far each element's gradient moves when its inputs move by up to the share `step`."""
     rng = np.random.default_rng(1)
     places = [point.x * (1 + step * rng.uniform(-1, 1, point.x.size)) for _ in range(tries)]
-    changes = np.abs(np.array(gradients_at(point, places)) - gradient)
+    spread = _largest_change(gradients_at(point, places), gradient)
+    given = (t for label, t in tensors_in(point.args) if label not in point.asked.inputs)
+    if not any(map(is_differentiable, given)):
+        return spread
+    # An input that needs no gradient rounds too. But it may be a label or a mask, so it counts only
+    # where a far shorter move gives a far smaller change.
+    far, near = (_spread_of_all(point, gradient, each, tries // 2) for each in (step, step / 16))
+    return np.maximum(spread, np.where(near < far / 4, far, 0))
+
+
+def _spread_of_all(point: Point, gradient: Array, step: float, tries: int) -> Array:
+    calls = [perturbed(point.args, "float64", step, seed) for seed in range(tries)]
+    outcomes = point.run_on(calls, [point.request(REVERSE)] * tries)
+    return _largest_change(list(map(point.by_element, outcomes)), gradient)
+
+
+def _largest_change(others: Sequence[Array], gradient: Array) -> Array:
+    changes = np.abs(np.array(others) - gradient)
     return np.asarray(np.nan_to_num(changes, nan=0, posinf=np.inf).max(axis=0))

@@ -59,6 +59,10 @@ class Point:
     def run(self, requests: Sequence[Derivative], places: Sequence[Array] = ()) -> list[Outcome]:
         """Each request at this point, or at its own place."""
         calls = [self._moved(each) for each in places] or [self.args] * len(requests)
+        return self.run_on(calls, requests)
+
+    def run_on(self, calls: Sequence[Args], requests: Sequence[Derivative]) -> list[Outcome]:
+        """Each request on its own variation of the call."""
         pairs = zip(calls, requests, strict=True)
         cases = [Case(self._op.schema.op, (args | {DERIVATIVE: each},)) for args, each in pairs]
         (answers,) = self._executor.run(self._op, [Request(cases, (), self._seconds)])
