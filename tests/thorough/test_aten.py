@@ -162,32 +162,43 @@ def test_a_vast_input_that_needs_no_gradient_may_overflow_a_backward_pass(cli, o
     assert (bool(verdict.problems), verdict.derivative) == (is_wrong, "" if is_wrong else EXTREME)
 
 
-def floats(values):
-    return {"dtype": "float32", "shape": [len(values)], "values": values}
+def floats(values, *shape):
+    return {"dtype": "float32", "shape": shape or [len(values)], "values": values}
 
 
-ZEROS = floats([0, 0, 0])
+ZEROS, OF_X = floats([0, 0, 0]), {"inputs": ["x"]}
 
 
 @pytest.mark.parametrize(
-    ("name", "args", "differentiated", "status"),
+    ("name", "args", "settings", "status"),
     [
         (
             "right/layer_norm_stats",
             {"x": floats([1.6711318] * 3), "weight": ZEROS, "bias": ZEROS, "eps": 1e-5},
-            "weight",
+            {"inputs": ["weight"]},
             "passed",
         ),
-        ("right/row_product_scans", {"x": floats([64] * 32 + [1 / 64] * 32)}, "x", "not-judged"),
-        ("wrong/row_product", {"x": floats([64, 0, 2])}, "x", "failed"),
+        (
+            "right/attention_blocked",
+            {
+                "q": floats([12, -10.140625], 1, 2),
+                "k": floats([60, 0, 31.290903, -32.992607], 2, 2),
+                "v": floats([34, 34], 2, 1),
+                "causal": False,
+            },
+            {"inputs": ["q"], "mode": "reverse-over-reverse"},
+            "passed",
+        ),
+        ("right/row_product_scans", {"x": floats([64] * 32 + [1 / 64] * 32)}, OF_X, "not-judged"),
+        ("wrong/row_product", {"x": floats([64, 0, 2])}, OF_X, "failed"),
     ],
-    ids=["rounding of a constant input", "order of a vast product", "NaN in a small product"],
+    ids=["constant row", "second order", "order of a vast product", "NaN in a small product"],
 )
-def test_what_a_sound_backward_pass_may_do_is_not_blamed(cli, name, args, differentiated, status):
+def test_what_a_sound_backward_pass_may_do_is_not_blamed(cli, name, args, settings, status):
     declaration = "opwitness.declare_kernel(kernel, reference=reference, examples=[example()])"
     source = (BACKWARD / f"{name}.py").read_text()
     Path("k.py").write_text(f"{source}\nimport opwitness\n{declaration}\n")
-    plan = {"gradients": {"inputs": [differentiated]}}
+    plan = {"gradients": settings}
     Path("c.json").write_text(json.dumps({"op": "user.kernel", "args": args, "plan": plan}))
     result = cli("replay", "c.json", "--target", "python:k.py")
     assert f"{status}  c.json" in result.out and result.code == (status == "failed")

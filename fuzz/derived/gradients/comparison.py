@@ -347,6 +347,8 @@ class Comparison:
         allowed = float(
             bound[at] + error[at] + (self._wider_bound - self._bound)[at] * _TIMES_AT_SECOND_ORDER
         )
+        # Terms that cancel may be a value times two slopes, each as large as an input.
+        allowed += _ULPS_OF_AN_INPUT * float_limits(self._dtype).eps * self._largest_input**3
         if abs(got - expected[at]) <= allowed:
             return None
         # A surrogate may equal the slope at this very point, as that of `x * x.detach()` does at 0.
