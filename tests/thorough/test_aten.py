@@ -166,6 +166,7 @@ def floats(values, *shape):
     return {"dtype": "float32", "shape": shape or [len(values)], "values": values}
 
 
+HUBER_OPTIONS = {"delta": 1.0, "reduction": "mean"}
 ZEROS, OF_X = floats([0, 0, 0]), {"inputs": ["x"]}
 
 
@@ -189,10 +190,16 @@ ZEROS, OF_X = floats([0, 0, 0]), {"inputs": ["x"]}
             {"inputs": ["q"], "mode": "reverse-over-reverse"},
             "passed",
         ),
+        (
+            "right/huber_clamped",
+            {"x": floats([-1], 1, 1), "target": floats([-2, 0], 1, 2), **HUBER_OPTIONS},
+            {"inputs": ["x"], "mode": "reverse-over-reverse"},
+            "not-judged",
+        ),
         ("right/row_product_scans", {"x": floats([64] * 32 + [1 / 64] * 32)}, OF_X, "not-judged"),
         ("wrong/row_product", {"x": floats([64, 0, 2])}, OF_X, "failed"),
     ],
-    ids=["constant row", "second order", "order of a vast product", "NaN in a small product"],
+    ids=["constant row", "cancelling terms", "cancelling kinks", "vast product", "small product"],
 )
 def test_what_a_sound_backward_pass_may_do_is_not_blamed(cli, name, args, settings, status):
     declaration = "opwitness.declare_kernel(kernel, reference=reference, examples=[example()])"

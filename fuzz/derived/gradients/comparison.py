@@ -351,6 +351,9 @@ class Comparison:
         allowed += _ULPS_OF_AN_INPUT * float_limits(self._dtype).eps * self._largest_input**3
         if abs(got - expected[at]) <= allowed:
             return None
+        jump = differences.curvature_jump(self._exact, direction, self._steps[0])[at]
+        if abs(got - expected[at]) <= allowed + jump < np.inf:
+            raise UnjudgedError(reasons.KINK)
         # A surrogate may equal the slope at this very point, as that of `x * x.detach()` does at 0.
         if self._own and abs(got - self._by_reference(mode, direction, tangents, at)) <= allowed:
             raise UnjudgedError(reasons.SURROGATE)

@@ -11,14 +11,14 @@ import numpy as np
 
 from opwitness.fuzz.derived.gradients.point import Point, flat, is_differentiable, narrowest
 from opwitness.model.case import tensors_in
-from opwitness.model.derivative import REVERSE
+from opwitness.model.derivative import MODES, REVERSE
 from opwitness.model.dtypes import Array, float_limits
 from opwitness.oracles.numerics.sensitivity import finite_size, perturbed
 
 # As shares of each element. The coarse one is for code that computes in float32.
 FINE, COARSE = 2.0**-18, 2.0**-8
 _LONGER, _TIMES_THE_GAP, _ULPS_OF_NOISE = 4, 3, 16
-_NEARBY_POINTS = 3
+_NEARBY_POINTS, _POINTS_FOR_CURVATURE = 3, 12
 
 
 class Estimate(NamedTuple):
@@ -85,6 +85,17 @@ def jump(nearby: Sequence[Array]) -> Array:
     At a tie every partial derivative may exist, though the function has no gradient.
     """
     return np.asarray(np.nan_to_num(np.ptp(nearby, axis=0), nan=np.inf, posinf=np.inf))
+
+
+def curvature_jump(point: Point, along: Array, step: float) -> Array:
+    """The same for the second derivative, as all float inputs move. It is NaN if there is none.
+
+    Two kinks may cancel until an input that needs no gradient moves them apart.
+    """
+    calls = [perturbed(point.args, "float64", step, seed) for seed in range(_POINTS_FOR_CURVATURE)]
+    request = point.request(MODES["reverse-over-reverse"], along)
+    outcomes = point.run_on(calls, [request] * len(calls))
+    return np.asarray(np.ptp(list(map(point.by_element, outcomes)), axis=0))
 
 
 def rounding_spread(point: Point, gradient: Array, step: float, tries: int) -> Array:
