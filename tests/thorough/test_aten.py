@@ -197,9 +197,15 @@ ZEROS, OF_X = floats([0, 0, 0]), {"inputs": ["x"]}
             "not-judged",
         ),
         ("right/row_product_scans", {"x": floats([64] * 32 + [1 / 64] * 32)}, OF_X, "not-judged"),
+        (
+            "right/row_product_scans",
+            {"x": floats([1] * 64 + [64] * 32 + [1 / 64] * 32, 2, 64)},
+            OF_X | {"mode": "through-cotangents"},
+            "not-judged",
+        ),
         ("wrong/row_product", {"x": floats([64, 0, 2])}, OF_X, "failed"),
     ],
-    ids=["constant row", "cancelling terms", "cancelling kinks", "vast product", "small product"],
+    ids=["constant row", "terms", "kinks", "vast product", "beside one", "small product"],
 )
 def test_what_a_sound_backward_pass_may_do_is_not_blamed(cli, name, args, settings, status):
     declaration = "opwitness.declare_kernel(kernel, reference=reference, examples=[example()])"

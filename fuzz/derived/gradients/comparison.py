@@ -73,6 +73,7 @@ class Comparison:
         integers = (each.numbers() for each in given if each.flat.dtype.kind in "iu")
         self.is_moderate &= all((np.abs(each, dtype=float) < _LARGEST).all() for each in integers)
         self.has_kink = False  # Some mismatch was excused.
+        self._has_overflowed = False  # An element's overflow was.
         halves = flat([each for each in given if each.dtype in HALVES])
         # Each step rounds such inputs together, or onto a kink, which no run in float64 shows.
         self._is_too_fine = own is None and bool((halves % HALF_STEP).any())
@@ -82,6 +83,8 @@ class Comparison:
             return self._overflow_in(mode)
         if self._is_too_fine:
             raise UnjudgedError(reasons.TOO_FINE)
+        if self._has_overflowed and (mode.order > 1 or mode.is_directional):
+            raise UnjudgedError(reasons.EXTREME)  # These modes mix that element into all others.
         if mode.order > 1:
             return self._second_order(mode)
         if mode.is_directional:
@@ -213,6 +216,7 @@ class Comparison:
     def _confirmed(self, at: int, got: float, request: Derivative) -> Wrong | None:
         """Whether an element's derivative is wrong, once kinks have been allowed for."""
         if not math.isfinite(got) and self._is_in_vast_product(at):
+            self._has_overflowed = True
             raise UnjudgedError(reasons.EXTREME)
         estimates, allowed = self._slopes_of(at)
         best = min(estimates, key=lambda each: float(each.error))
