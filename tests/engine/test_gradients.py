@@ -16,6 +16,7 @@ from opwitness.fuzz.ops.registry import known_op
 from opwitness.fuzz.triage.witness import findings_in
 from opwitness.model.case_file import CaseFile, format_case_file
 from opwitness.model.derivative import MODES
+from opwitness.model.run import format_json
 from opwitness.model.tensor import Tensor, unify_overlaps
 from opwitness.reports.repro.common import ReproContext
 from support import case, longs, save_repro, script_fails, tensor
@@ -140,6 +141,7 @@ def test_pytorchs_wrong_derivatives_are_named_and_have_repros(
     _, findings = findings_in(pytorch, known_op(LIVE[words].op), LIVE[words])
     (finding,) = (each for each in findings if each.problem.assertion.derivative)
     assert words in finding.problem.detail
+    assert json.loads(format_json(finding.problem))["detail"] == finding.problem.detail
     assert script_fails(save_repro(finding, ReproContext(pytorch.target.environment)))
 
 

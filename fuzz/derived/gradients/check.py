@@ -225,7 +225,7 @@ class _Check:
             f"the {what} of `{label}`{place} by {mode.words} is {float(wrong.got):.7g}; "
             f"{wrong.source} {wrong.expected:.7g}"
         )
-        found = float(wrong.got), wrong.expected, element, position, wrong.allowed
+        found = float(wrong.got), float(wrong.expected), element, position, float(wrong.allowed)
         assertion = Assertion(kinds.GRADIENT.name, *found, is_stated=True)
         assertion = replace(assertion, derivative=wrong.derivative, input=number)
         assertion = replace(assertion, of_parts=tensor.parts is not tensor)
