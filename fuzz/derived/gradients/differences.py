@@ -11,7 +11,7 @@ import numpy as np
 
 from opwitness.fuzz.derived.gradients.point import Point, flat, is_differentiable, narrowest
 from opwitness.model.case import tensors_in
-from opwitness.model.derivative import MODES, REVERSE
+from opwitness.model.derivative import MODES, REVERSE, Derivative
 from opwitness.model.dtypes import Array, float_limits
 from opwitness.oracles.numerics.sensitivity import finite_size, perturbed
 
@@ -92,10 +92,9 @@ def curvature_jump(point: Point, along: Array, step: float) -> Array:
 
     Two kinks may cancel until an input that needs no gradient moves them apart.
     """
-    calls = [perturbed(point.args, "float64", step, seed) for seed in range(_POINTS_FOR_CURVATURE)]
     request = point.request(MODES["reverse-over-reverse"], along)
-    outcomes = point.run_on(calls, [request] * len(calls))
-    return np.asarray(np.ptp(list(map(point.by_element, outcomes)), axis=0))
+    nearby = _with_all_inputs_moved(point, request, step, _POINTS_FOR_CURVATURE)
+    return np.asarray(np.ptp(nearby, axis=0))
 
 
 def rounding_spread(point: Point, gradient: Array, step: float, tries: int) -> Array:
@@ -108,14 +107,18 @@ def rounding_spread(point: Point, gradient: Array, step: float, tries: int) -> A
         return spread
     # An input that needs no gradient rounds too. But it may be a label or a mask, so it counts only
     # where a far shorter move gives a far smaller change.
-    far, near = (_spread_of_all(point, gradient, each, tries // 2) for each in (step, step / 16))
+    request = point.request(REVERSE)
+    moved = (_with_all_inputs_moved(point, request, each, tries // 2) for each in (step, step / 16))
+    far, near = (_largest_change(each, gradient) for each in moved)
     return np.maximum(spread, np.where(near < far / 4, far, 0))
 
 
-def _spread_of_all(point: Point, gradient: Array, step: float, tries: int) -> Array:
+def _with_all_inputs_moved(
+    point: Point, request: Derivative, step: float, tries: int
+) -> list[Array]:
+    """A derivative at points where every float input has moved by up to the share `step`."""
     calls = [perturbed(point.args, "float64", step, seed) for seed in range(tries)]
-    outcomes = point.run_on(calls, [point.request(REVERSE)] * tries)
-    return _largest_change(list(map(point.by_element, outcomes)), gradient)
+    return list(map(point.by_element, point.run_on(calls, [request] * tries)))
 
 
 def _largest_change(others: Sequence[Array], gradient: Array) -> Array:
