@@ -121,9 +121,8 @@ class Observation:
         dtype = call.eager.outputs[0].dtype if call.eager.outputs else None
         results = call.eager.outputs or call.fake.outputs
         is_empty = bool(results) and not results[0].numel
-        return Problem(
-            symptom, detail, assertion, call.index, result_dtype=dtype, is_result_empty=is_empty
-        )
+        problem = Problem(symptom, detail, assertion, call.index, launches=self.outcome.launches)
+        return replace(problem, result_dtype=dtype, is_result_empty=is_empty)
 
     def located(self, kind: Kind, detail: str) -> Problem:
         """A problem at the site where the path refused the call or died."""

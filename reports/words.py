@@ -244,7 +244,7 @@ def caveats(run: Run) -> str:
     tallies = run.ops.values()
     if unjudged := sum(sum(tally.unjudged.values()) for tally in tallies):
         text += f" In {plural(unjudged, 'compared case')}, no wrong value could have been caught."
-    text += _derivatives(tallies)
+    text += _derivatives(tallies) + _interpreted(tallies)
     if unconfirmed := sum(tally.unconfirmed for tally in tallies):
         text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
     if spared := sum(tally.spared_eager for tally in tallies):
@@ -264,6 +264,15 @@ def _derivatives(tallies: Collection[Tally]) -> str:
         return ""
     left = "; ".join(f"{count:,} as {reason}" for reason, count in reasons.most_common())
     return f" Derivatives were judged in {plural(judged, 'case')}{left and f', and not in {left}'}."
+
+
+def _interpreted(tallies: Collection[Tally]) -> str:
+    if not (cases := sum(tally.interpreted for tally in tallies)):
+        return ""
+    obstacles = sum((Counter(tally.uninterpreted) for tally in tallies), Counter[str]())
+    left = "; ".join(f"{obstacle} in {count:,}" for obstacle, count in obstacles.most_common())
+    ran = f" Triton was interpreted in {plural(cases, 'case')}."
+    return ran + (printable(f" The interpreter could not run {left}.") if left else "")
 
 
 def some_of(names: Sequence[str], most: int = 12) -> str:

@@ -94,6 +94,7 @@ class KernelStage:
         for call, outcome in zip(state.calls, outcomes, strict=True):
             is_compared = outcome.ok and call.eager.ok
             state.unsupported |= outcome.status == "unsupported"
+            state.launches = outcome.launches or state.launches
             state.compared |= is_compared
             is_usual = is_compared and not (call.rule or outcome.mutated) and outcome.reused is None
             is_usual = is_usual and outcome.outputs == call.eager.outputs

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opwitness.model.case import Args, Case, Derivation
 from opwitness.model.kinds import kind_of
+from opwitness.model.launches import Launches
 from opwitness.model.outcome import Outcome
 from opwitness.model.paths import EAGER, KERNEL, ExecutionPath, path_of
 from opwitness.model.problem import Problem, Verdict
@@ -34,7 +35,8 @@ class CaseState:
     excluded: str | None = None  # Why the kernel's contract leaves it out.
     trace: bytes = b""
     planned: Specs = ()
-    derivative: str | None = None  # As in a `Verdict`.
+    derivative: str | None = None  # As in a `Verdict`, like the next.
+    launches: Launches | None = None
 
     @property
     def is_legal(self) -> bool:
@@ -58,6 +60,7 @@ class CaseState:
         verdict.is_spared, verdict.trace, verdict.planned = self.is_spared, self.trace, self.planned
         verdict.answer, verdict.excluded = self.calls[0].eager, self.excluded
         verdict.derivative = self.derivative
+        verdict.launches = self.launches or self.calls[0].eager.launches
         if (allowance := self.calls[0].allowance) and allowance.used:
             wrong = (path_of(each.symptom) is self.calls[0].contract_path for each in self.problems)
             verdict.excused = None if any(wrong) else allowance.used

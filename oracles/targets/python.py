@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
-from opwitness.model.case import Args
+from opwitness.model.case import Args, Plan
 from opwitness.model.names import overload_name
 from opwitness.model.origin import PythonOrigin
 from opwitness.model.outcome import Outcome
@@ -29,11 +29,11 @@ from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Declare, Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
-from opwitness.oracles.pytorch.result_reuse import call_checking_reuse
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets import declared
 from opwitness.oracles.targets.target import Target
+from opwitness.oracles.triton.calls import call_python
 
 
 class Table(NamedTuple):
@@ -67,7 +67,7 @@ class PythonExecutor(Executor):
         return cls(LoadingForkServer(origin.module, load, imports), loaded.description)
 
     def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
-        batches = [as_batch(each, (op.schema, each.fill)) for each in requests]
+        batches = [as_batch(each, (op.schema, each.fill, each.cases[0].plan)) for each in requests]
         return as_results(requests, self._sandbox.run(batches))
 
 
@@ -140,8 +140,8 @@ def serve_kernels(table: Mapping[str, Function], supports: object, origin: Pytho
 
 
 def _call(
-    functions: Mapping[str, Function], request: tuple[Schema, int], calls: Sequence[Args]
+    functions: Mapping[str, Function], request: tuple[Schema, int, Plan], calls: Sequence[Args]
 ) -> tuple[Outcome, ...]:
-    schema, fill = request
+    schema, fill, plan = request
     function = functions[schema.op]
-    return tuple([call_checking_reuse(function, schema, args, fill) for args in calls])
+    return tuple([call_python(function, schema, args, fill, plan) for args in calls])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from opwitness.model.effort import FULL, Effort
+from opwitness.model.launches import Config
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
 
@@ -53,6 +54,7 @@ class Plan(msgspec.Struct, frozen=True):
     vector_bits: int = 0  # The width of a processor's scalable vectors, if not the least.
     # Its arguments may not fit one another, so it must only not crash. Inputs end at a guard page.
     malformed: bool = False
+    config: Config = ()  # For autotuned Triton kernels. One that is not named takes its first.
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -110,6 +112,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
         "separate": plan.separate,
         "vector_bits": plan.vector_bits,
         "malformed": plan.malformed,
+        "config": dict(plan.config),
     }
     return {key: value for key, value in fields.items() if value}
 

@@ -7,6 +7,7 @@ import msgspec
 
 from opwitness.model import argument_roles
 from opwitness.model.case import Args
+from opwitness.model.launches import Launches
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape, Spec, Tensor
@@ -15,8 +16,8 @@ from opwitness.model.tensor import Shape, Spec, Tensor
 # still holds it may be a true result, so it is unwritten only if a rerun leaves the other there.
 FILL, OTHER_FILL = 0x7B, 0xF7
 
-Status = Literal["ok", "rejected", "unsupported", "memory", "crash", "hang", "skipped"]
-DEATHS = ("memory", "crash", "hang")
+Status = Literal["ok", "rejected", "unsupported", "memory", "race", "crash", "hang", "skipped"]
+DEATHS = ("memory", "race", "crash", "hang")
 _UNBOUNDED = 2**40  # What a trace gives for a size that has no upper bound.
 
 
@@ -51,6 +52,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     reused: int | None = None  # An output whose memory the next call writes, where the path tells.
     was_stopped: bool = False  # By a memory checker, without which it would likely have returned.
     calls_custom_op: bool = False  # Noted only for a derivative in forward mode.
+    launches: Launches | None = None  # If it launched Triton in the interpreter.
 
     @property
     def is_taken(self) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from opwitness.model.case import Case, PlanSource
 from opwitness.model.derivative import Derivative
 from opwitness.model.error_size import ErrorSize
+from opwitness.model.launches import Launches
 from opwitness.model.outcome import SKIPPED, Outcome, SourceLine
 from opwitness.model.paths import path_of
 from opwitness.model.tensor import Spec
@@ -88,6 +89,7 @@ class Problem(msgspec.Struct, frozen=True):
     furthest: WrongElement | None = None  # The element that errs most.
     is_deliberate: bool = False  # The code aborted on a check of its own.
     is_pytorchs: bool = False  # It shows on the code under test, but the fault is in PyTorch.
+    launches: Launches | None = None  # As in an `Outcome`.
 
 
 class Verdict(msgspec.Struct, gc=False):
@@ -109,6 +111,7 @@ class Verdict(msgspec.Struct, gc=False):
     # For each key of the contract that it needed: the largest share of the allowance it took.
     excused: dict[str, float] | None = None
     derivative: str | None = None  # If one was asked for: why it was not judged, or else empty.
+    launches: Launches | None = None  # Of the code under test, as in an `Outcome`.
 
     @property
     def was_run(self) -> bool:
@@ -141,6 +144,8 @@ class Verdict(msgspec.Struct, gc=False):
     def why_unjudged(self) -> str:
         if self.excluded:
             return f"it is outside the kernel's contract: {self.excluded}"
+        if self.launches and self.launches.obstacle:
+            return f"Triton's interpreter cannot run {self.launches.obstacle}"
         if self.answer.status in ("unsupported", "rejected") and self.answer.message:
             return f"eager gives no answer ({self.answer.message})"
         return "the target does not support it" if self.unsupported else "eager gives no answer"

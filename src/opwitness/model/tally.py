@@ -69,6 +69,8 @@ class Tally(msgspec.Struct):
     excused: dict[str, Excused] = {}  # By the key of the kernel's contract.
     derivatives: int = 0  # Cases whose derivatives were judged.
     unjudged_derivatives: dict[str, int] = {}  # The others that asked for one, by the reason.
+    interpreted: int = 0  # Cases that launched Triton in the interpreter.
+    uninterpreted: dict[str, int] = {}  # Those of them that it could not run, by the obstacle.
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
@@ -85,6 +87,10 @@ class Tally(msgspec.Struct):
         if reason := verdict.derivative:
             self.unjudged_derivatives[reason] = self.unjudged_derivatives.get(reason, 0) + 1
         self.derivatives += verdict.derivative == ""
+        if launches := verdict.launches:
+            self.interpreted += 1
+            if obstacle := launches.obstacle:
+                self.uninterpreted[obstacle] = self.uninterpreted.get(obstacle, 0) + 1
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1

@@ -1,0 +1,1 @@
+"""Runs Triton kernels on the CPU, and checks their use of memory."""
