@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from opwitness.fuzz.feedback.bulky import BulkyShare
+from opwitness.fuzz.feedback.bulky import SHARE_WITH_BLOCKS, BulkyShare
 from opwitness.fuzz.feedback.mutator import Mutator
 from opwitness.fuzz.generation import hypothesis_bridge
+from opwitness.fuzz.generation.blocks import draw_around_blocks
 from opwitness.fuzz.generation.derived import running_alone
 from opwitness.fuzz.generation.draw import Draw, RandomDraw, Results
 from opwitness.fuzz.generation.generate import draw_batch, within_contract
@@ -24,6 +25,7 @@ from opwitness.model.search_space import SearchSpace
 _HYPOTHESIS_SHARE, _HYPOTHESIS_LOT = 0.02, 6
 _DRAWS_BEFORE_HYPOTHESIS = 20  # It is slow to start, and most defects show in the first few.
 _LARGE_SHARE = 1 / 1500
+_SHARE_AROUND_BLOCKS = 0.3
 # An op may have few structures, or only bulky ones, so no more are passed over in a row.
 _MOST_REDRAWS = 2
 
@@ -90,9 +92,19 @@ class Draws:
         return Drawn.of(draw_batch(draw, self._op, self._space, self._results_of), draw)
 
     def _from_any_source(self, mutator: Mutator, bulky: BulkyShare) -> Iterator[Drawn]:
-        source, space, from_hypothesis = self._random, self._space, self._from_hypothesis(mutator)
+        source, from_hypothesis = self._random, self._from_hypothesis(mutator)
         for turn in itertools.count():
-            if (dice := source.random()) < _LARGE_SHARE * space.size_odds[2] and bulky.has_room:
+            if mutator.launches is not self._space.launches:
+                self._space = msgspec.structs.replace(self._space, launches=mutator.launches)
+                bulky.share = SHARE_WITH_BLOCKS
+            space = self._space
+            if space.launches and source.random() < _SHARE_AROUND_BLOCKS:
+                op, results_of = self._op, self._results_of
+                if around := draw_around_blocks(
+                    source, op, space, results_of, may_be_wide=bulky.has_room
+                ):
+                    yield Drawn.of(*around)
+            elif (dice := source.random()) < _LARGE_SHARE * space.size_odds[2] and bulky.has_room:
                 if large := draw_large(source, self._op, space, self._results_of):
                     yield Drawn.of([large[0]], large[1])
             elif dice < _HYPOTHESIS_SHARE and turn >= _DRAWS_BEFORE_HYPOTHESIS:

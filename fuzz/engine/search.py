@@ -250,7 +250,8 @@ class _Search:
         return msgspec.structs.replace(candidate, had_short_limit=had_short_limit)
 
     def _recording(self, draw: Draw) -> Recording | None:
-        recording = Recording(tuple(draw.choices), draw.seed, draw.n_payloads, self._space)
+        space = msgspec.structs.replace(self._space, launches=draw.space.launches)
+        recording = Recording(tuple(draw.choices), draw.seed, draw.n_payloads, space)
         return recording if draw.can_be_replayed else None
 
     def _count_support(self, case: Case, verdicts: Sequence[Verdict]) -> None:

@@ -5,6 +5,7 @@ import math
 import msgspec
 
 _SHARE = 0.12
+SHARE_WITH_BLOCKS = 0.4  # For a kernel in which a long row takes another path than a short one.
 _HEAD_START = 0.1  # The seconds that they may take before anything else has run.
 _LEAST_ELEMENTS, _TIMES_THE_USUAL = 300, 6
 _WEIGHT_OF_THE_LATEST = 0.1
@@ -17,6 +18,7 @@ class BulkyShare(msgspec.Struct):
 
     allowance: float = _HEAD_START  # The seconds that bulky structures may still take.
     usual_size: float | None = None  # A running mean of the logarithm of the elements.
+    share: float = _SHARE
 
     def is_bulky(self, elements: int) -> bool:
         """Whether a structure that has just been drawn is. It counts towards what is usual."""
@@ -30,7 +32,7 @@ class BulkyShare(msgspec.Struct):
         return self.allowance > 0
 
     def count(self, seconds: float, *, is_bulky: bool) -> None:
-        self.allowance += -seconds if is_bulky else seconds * _SHARE / (1 - _SHARE)
+        self.allowance += -seconds if is_bulky else seconds * self.share / (1 - self.share)
 
 
 def reckoned_seconds(elements: int) -> float:

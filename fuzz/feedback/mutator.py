@@ -54,6 +54,7 @@ class Mutator:
         state = self._state
         del state.by_code[:-POOL_SIZE], state.by_features[:-POOL_SIZE]
         self._pools = list(state.by_code), list(state.by_features)
+        self.launches = state.launches
         self._unchecked = sorted(state.unchecked_turns)
         self._share = min(max(1 - state.support, _GUIDED_SHARE), _MOST_GUIDED_SHARE)
         self._payload_level = state.payloads.level
@@ -115,6 +116,7 @@ class Mutator:
             state.pairings.count(draw.levels, was_compared=first.compared, is_covering=is_covering)
         elif draw.turn is not None and _lacks_a_check(first):
             state.unchecked_turns.add(draw.turn)
+        state.note_launches(first.launches)
         later = parse_trace(b"".join([verdict.trace for verdict in verdicts[1:]])).edges
         state.payloads.learn(verdicts, reached_code=not later <= state.edges)
         self._learn_code(draw, verdicts)

@@ -8,6 +8,7 @@ from opwitness.fuzz.feedback.bulky import BulkyShare
 from opwitness.fuzz.feedback.pairings import Pairings
 from opwitness.fuzz.feedback.payload_count import PayloadCount
 from opwitness.fuzz.generation.choices import Choices
+from opwitness.model.launches import Launches
 from opwitness.model.routes import Route
 from opwitness.model.trace import Edge
 
@@ -31,6 +32,7 @@ class FeedbackState(msgspec.Struct):
     crashing_eager: list[Route] = []  # The routes to those of its known crashes that were seen.
     illegal_turn: int = 0  # Whose turn it is among the op's rules.
     unchecked_turns: set[int] = set()  # Those of rules that the kernel was seen not to check.
+    launches: Launches | None = None
 
     def lend(self) -> "FeedbackState":
         """A copy for one chunk, which takes over what is pending."""
@@ -49,11 +51,16 @@ class FeedbackState(msgspec.Struct):
         self.bulky, self.illegal_turn = msgspec.structs.replace(other.bulky), other.illegal_turn
         self.crashing_eager += [r for r in other.crashing_eager if r not in self.crashing_eager]
         self.unchecked_turns |= other.unchecked_turns
+        self.note_launches(other.launches)
         self.integers |= other.integers
         self.reals |= other.reals
         self.by_code = _latest(POOL_SIZE, self.by_code, other.by_code)
         self.by_features = _latest(POOL_SIZE, self.by_features, other.by_features)
         self.pending = (self.pending + other.pending)[-MOST_PENDING:]
+
+    def note_launches(self, launches: Launches | None) -> None:
+        if launches:
+            self.launches = (self.launches or Launches()) | launches
 
     def stored(self) -> str:
         """The choices, as text for a later run. Coverage is left out, since the code may change."""

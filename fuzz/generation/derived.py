@@ -29,6 +29,10 @@ class DerivedCall:
         """Cases of one structure, if it chooses to supply this draw of an ordinary search."""
         return None
 
+    def vary(self, draw: Draw, cases: list[Case]) -> list[Case]:
+        """The cases of any draw, with whatever it adds to them."""
+        return cases
+
     def draw_on_request(
         self, source: random.Random, op: Op, space: SearchSpace, results_of: Results
     ) -> Case | None:

@@ -77,6 +77,8 @@ def _draw_batch(draw: Draw, op: Op) -> list[Case]:
                 break
         else:
             cases = draw_single_calls(draw, op, Plan())
+        for derived in derived_calls():
+            cases = derived.vary(draw, cases)
         return _with_vector_width(draw, within_contract(op, draw.space, cases))
 
 

@@ -18,6 +18,7 @@ from types import CodeType, ModuleType
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.target_names import names_a_file
+from opwitness.oracles.triton import activation
 from opwitness.system.child import flush_streams
 
 _NEVER_SHADOWED = ("__main__", "opwitness", "torch", "numpy")
@@ -67,10 +68,12 @@ def _installation_folders() -> list[str]:
 
 def _explained(place: str, load: Callable[[], ModuleType]) -> ModuleType:
     try:
-        with stdout_to_stderr():
+        with stdout_to_stderr(), activation.loading():
             return load()
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}{_where(error)}"
+        if activation.is_tritons_doing(error):
+            cause += f"\n{activation.why_unusable()}"
         first, *others = cause.splitlines()
         raise OpwitnessError(f"cannot import {place}: {first}", *others) from None
 
@@ -138,7 +141,11 @@ class _SourceFinder:
 
 def _where(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
+    theirs = [
+        f
+        for f in frames
+        if f.filename not in (__file__, activation.__file__) and "importlib" not in f.filename
+    ]
     return f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
 
 

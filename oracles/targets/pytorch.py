@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from opwitness.model.case import Args, Case, Inference, tensors_in
+from opwitness.model.launches import Config
 from opwitness.model.limits import (
     MAX_DECOMPOSITION_MEMORY,
     MAX_ELEMENTS,
@@ -33,6 +34,7 @@ from opwitness.oracles.pytorch.work import MOST_WORK, within_work
 from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
 from opwitness.oracles.sandbox.process import Runs, Sandbox
 from opwitness.oracles.targets.target import Target
+from opwitness.oracles.triton.calls import interpreted
 
 Calls = tuple[Args, ...]
 Outcomes = tuple[Outcome, ...]
@@ -48,6 +50,7 @@ class _Shared(NamedTuple):
     fill: int
     inference: Inference | None
     is_limited: bool  # By the limits for a seeded op.
+    config: Config = ()
 
     @property
     def most_bytes(self) -> int | None:
@@ -59,17 +62,26 @@ _Request = tuple[_Shared, list[Arguments]]
 
 
 def _run_eager(
-    request: _Request, calls: Calls, *, is_users: bool = False, memory: Memory = HOST
+    request: _Request,
+    calls: Calls,
+    *,
+    is_users: bool = False,
+    is_users_reference: bool = False,
+    memory: Memory = HOST,
 ) -> Outcomes:
     """In a user's own kernel a failed allocation is a defect, unless the result may be vast."""
     shared, spare = request
-    stand_in, schema, fill, _, is_limited = shared
+    stand_in, schema, _, _, is_limited, config = shared
     reuses_tensors = schema.is_aten and not (stand_in or is_users)
     function, outcomes = stand_in or internals.find_op(schema.op), []
     for args in calls:
         asked = as_asked(function, args)
         kept = spare if reuses_tensors else None
-        outcome = call_real(asked, schema, args, fill, kept, memory, shared.most_bytes)
+        call = partial(_call, shared, args, kept)
+        if (is_users or is_users_reference) and memory is HOST:
+            outcome = interpreted(call, asked, schema, args, config, is_reference=not is_users)
+        else:
+            outcome = call(asked, memory)
         if isinstance(asked, Simulation):
             outcome = msgspec.structs.replace(outcome, is_smooth=asked.is_smooth)
         if outcome.ok:
@@ -82,6 +94,12 @@ def _run_eager(
             outcome = _as_reference(schema, outcome)
         outcomes.append(outcome)
     return tuple(outcomes)
+
+
+def _call(
+    shared: _Shared, args: Args, spare: list[Arguments] | None, function: Function, memory: Memory
+) -> Outcome:
+    return call_real(function, shared.schema, args, shared.fill, spare, memory, shared.most_bytes)
 
 
 def _run_guarded(request: _Request, calls: Calls) -> Outcomes:
@@ -121,7 +139,7 @@ def _within_limits(outcome: Outcome) -> Outcome:
 
 
 def _run_fake(request: _Request, calls: Calls, memory: Memory = HOST) -> Outcomes:
-    fake, schema, _, inference, _ = shared = request[0]
+    fake, schema, _, inference, *_ = shared = request[0]
     if not fake and not internals.has_fake_kernel(schema.op):
         fake = _no_fake
     function = fake or internals.find_op(schema.op)
@@ -199,6 +217,7 @@ _FUNCTIONS: dict[ExecutionPath, Function] = {
     DECOMPOSITION: _run_decomposition,
 }
 _USERS_FUNCTIONS = _FUNCTIONS | {EAGER: partial(_run_eager, is_users=True)}
+_REFERENCES_FUNCTIONS = _FUNCTIONS | {EAGER: partial(_run_eager, is_users_reference=True)}
 
 # Whose code a process runs: torch's or ours, a user's reference, or a user's own kernel. The last
 # is a reference too, where the target has another kernel for its op.
@@ -227,9 +246,10 @@ class PyTorchExecutor(Executor):
         if op.stand_in and not stand_in:
             return lambda: as_results(requests, list(map(_without_fake, requests)))
         is_limited = op.is_seeded and self._role(op) == "torch"
+        plans = [each.cases[0].plan for each in requests]
         shared = (
-            _Shared(stand_in, op.schema, each.fill, each.cases[0].plan.inference, is_limited)
-            for each in requests
+            _Shared(stand_in, op.schema, each.fill, plan.inference, is_limited, plan.config)
+            for each, plan in zip(requests, plans, strict=True)
         )
         batches = [as_batch(each, (own, [])) for each, own in zip(requests, shared, strict=True)]
         parts: dict[Runs, list[int]] = {}
@@ -267,7 +287,8 @@ class PyTorchExecutor(Executor):
 
     def _new_sandbox(self, role: _Role, host: Host | None) -> Runs:
         imports, is_own = self._imports, role in _OWN_ROLES
-        function = (_USERS_FUNCTIONS if is_own else _FUNCTIONS)[self._path]
+        functions = _REFERENCES_FUNCTIONS if role == "reference" else _FUNCTIONS
+        function = (_USERS_FUNCTIONS if is_own else functions)[self._path]
         if host:
             return host.sandbox(function, self._path, imports, is_reference=role != "own")
         if role == "torch on malformed calls":

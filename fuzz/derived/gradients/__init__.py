@@ -38,7 +38,8 @@ class GradientCalls(DerivedCall):
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         is_wanted = self.name in draw.space.derived or op.spec.derivatives.are_wanted
-        if not is_wanted or op.schema.outs or draw.is_large or draw.chance(1 - _SHARE):
+        is_too_large = draw.is_large and not draw.space.launches
+        if not is_wanted or op.schema.outs or is_too_large or draw.chance(1 - _SHARE):
             return None
         draw.n_payloads = min(draw.n_payloads, _PAYLOADS)
         args, keeps_extremes = draw_args(draw, op), draw.chance(_EXTREME_SHARE)

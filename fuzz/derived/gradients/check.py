@@ -70,14 +70,14 @@ class _Check:
         self._asked = Derivative(
             inputs, matrix=conventions.matrix_form(op.schema.op, self._call.args)
         )
-        self._is_vast = state.case.is_vast
+        self._is_vast, self._config = state.case.is_vast, state.case.plan.config
         self._latest = self._call.eager
         self.of_pytorch: list[Problem] = []
 
     def problems(self, mode: Mode, incoming: str) -> list[Problem]:
         self._require_derivative()
         self._tested = Point(
-            self._executor, self._call.op, self._call.args, self._asked, self._seconds
+            self._executor, self._call.op, self._call.args, self._asked, self._seconds, self._config
         )
         comparison = self._comparison(incoming)
         has_overlap = any(each.spec.may_overlap for each in self._tested.inputs)

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
-from opwitness.model.case import Args, Case, map_tensors, tensors_in
+from opwitness.model.case import Args, Case, Plan, map_tensors, tensors_in
 from opwitness.model.derivative import DERIVATIVE, Derivative, Mode
 from opwitness.model.dtypes import COMPLEX_PARTS, FLOATS, Array, float_limits
+from opwitness.model.launches import Config
 from opwitness.model.outcome import Outcome
 from opwitness.model.tensor import Tensor
 from opwitness.oracles.executor import Executor, Request
@@ -32,9 +33,16 @@ class Point:
     """One call on one path. Its methods run it, or the same call at nearby values."""
 
     def __init__(
-        self, executor: Executor, op: OpSpec, args: Args, asked: Derivative, seconds: float
+        self,
+        executor: Executor,
+        op: OpSpec,
+        args: Args,
+        asked: Derivative,
+        seconds: float,
+        config: Config = (),
     ) -> None:
         self._executor, self._op, self._seconds = executor, op, seconds
+        self._plan = Plan(config=config)
         self.args, self.asked = args, asked
         given = dict(tensors_in(args))
         self.inputs = [given[label] for label in asked.inputs]
@@ -64,7 +72,8 @@ class Point:
     def run_on(self, calls: Sequence[Args], requests: Sequence[Derivative]) -> list[Outcome]:
         """Each request on its own variation of the call."""
         pairs = zip(calls, requests, strict=True)
-        cases = [Case(self._op.schema.op, (args | {DERIVATIVE: each},)) for args, each in pairs]
+        op = self._op.schema.op
+        cases = [Case(op, (args | {DERIVATIVE: each},), self._plan) for args, each in pairs]
         (answers,) = self._executor.run(self._op, [Request(cases, (), self._seconds)])
         return [outcome for (outcome,) in answers]
 

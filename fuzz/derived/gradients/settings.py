@@ -38,7 +38,7 @@ def settings_of(case: Case) -> Gradients | None:
 
 def decode(raw: object, case: Case) -> Gradients:
     field = "plan.gradients"
-    if len(case.calls) > 1 or case.plan != Plan(case.plan.source):
+    if len(case.calls) > 1 or case.plan != Plan(case.plan.source, config=case.plan.config):
         raise FieldError(field, "needs a single call, and no other plan")
     given = as_object(raw, field, required=("inputs",), optional=("mode", "incoming"))
     floats = [label for label, tensor in case.tensors.items() if is_differentiable(tensor)]

@@ -26,6 +26,7 @@ from opwitness.model.case import (
 from opwitness.model.dtypes import parse_dtype
 from opwitness.model.expectation import Expectation, decode_expectation
 from opwitness.model.fields import as_integer, as_list, as_object, as_sizes, as_text, parse_nested
+from opwitness.model.launches import Config
 from opwitness.model.limits import MAX_CALLS, MAX_ELEMENTS, MAX_FILE_BYTES, VECTOR_BITS
 from opwitness.model.schema import Schema
 from opwitness.model.tensor import Shape
@@ -35,7 +36,7 @@ FORMAT = 1
 _KEYS = ("format", "schema", "note", "args", "calls", "plan", "expect", "targets")
 _PLAN_KEYS = (
     *("from", "dtypes", "shapes", "bounds"),
-    *("inference", "lowering", "separate", "vector_bits", "malformed"),
+    *("inference", "lowering", "separate", "vector_bits", "malformed", "config"),
 )
 
 # Given an op's name, and the text of its schema if the file has one.
@@ -164,6 +165,7 @@ def _decode_plan(given: dict[str, Any], schema: Schema, calls: tuple[Args, ...])
         separate=_decode_separate(given),
         vector_bits=_decode_vector_bits(given.get("vector_bits", VECTOR_BITS[0])),
         malformed=_flag(given, "malformed"),
+        config=_decode_config(given.get("config", {})),
     )
 
 
@@ -182,6 +184,14 @@ def _decode_separate(plan: dict[str, Any]) -> bool:
     if separate and plan.get("bounds"):
         raise FieldError("plan.separate", "calls to separate instances share no bounds")
     return separate
+
+
+def _decode_config(raw: object) -> Config:
+    if not isinstance(raw, dict):
+        raise FieldError(
+            "plan.config", f"expected a configuration for each kernel, got {raw!r:.40}"
+        )
+    return tuple((kernel, as_text(text, f"plan.config.{kernel}")) for kernel, text in raw.items())
 
 
 def _decode_vector_bits(raw: object) -> int:

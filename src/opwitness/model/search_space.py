@@ -6,6 +6,7 @@ import msgspec
 
 from opwitness.model.case import Lowering
 from opwitness.model.contract import Contract, joined
+from opwitness.model.launches import Launches
 from opwitness.model.supported import SupportedInputs
 
 
@@ -25,6 +26,7 @@ class SearchSpace(msgspec.Struct, frozen=True):
     # For a compiler: the ways to lower a case, with the likelier ones repeated.
     lowerings: tuple[Lowering | None, ...] = ()
     vector_bits: tuple[int, ...] = ()  # The widths to vary among, the usual one first.
+    launches: Launches | None = None  # What the op has been seen to launch in Triton's interpreter.
     supported: SupportedInputs | None = None  # Of the ops that are not in `supported_by_op`.
     supported_by_op: dict[str, SupportedInputs] = {}  # By op.
     contracts: dict[str, Contract] = {}  # The configured ones, by op.

@@ -14,6 +14,7 @@ EXTRAS = {
     "executorch": ("executorch>=1.5.1,<1.6", "torch==2.13.*"),
     "fbgemm": ("fbgemm-gpu-cpu==1.8.*", "torch==2.13.*"),
     "torch-mlir": ("torch-mlir==20261001", "torch>=2.13,<2.17"),
+    "triton": ("triton==3.7.*",),
     "dask": ("dask[distributed]>=2025.1",),
 }
 

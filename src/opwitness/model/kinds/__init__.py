@@ -13,6 +13,7 @@ _register = KINDS.register
 MEMORY = _register(
     built_in.Memory("memory", harm="a memory error", kills_process=True, is_unsteady=True)
 )
+RACE = _register(built_in.Memory("race", harm="a data race", kills_process=True))
 VALUE = _register(
     built_in.Value(
         "value",
