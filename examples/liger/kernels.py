@@ -45,7 +45,7 @@ def overwrites(*names, reason):
 # Activations
 
 declare("swiglu", ops.LigerSiLUMulFunction.apply, (var(2, 3, 10), var(2, 3, 10), 1.0, 1.0))
-declare("swiglu_fused_gate_up", ops.LigerFusedGateUpSiLUMulFunction.apply, (var(2, 3, 10),))
+declare("swiglu_fused_gate_up", ops.LigerFusedGateUpSiLUMulFunction.apply, (var(3, 10),))
 declare("geglu", ops.LigerGELUMulFunction.apply, (var(2, 3, 10), var(2, 3, 10)))
 declare("relu_squared", ops.LigerReLUSquaredFunction.apply, (var(3, 10),))
 declare("softmax", ops.LigerSoftmaxFunction.apply, (var(3, 10),))
@@ -108,12 +108,14 @@ declare(
     ops.LigerFusedLinearKLDivFunction.apply,
     (var(4, 6), var(11, 6), p, None, "batchmean", -100, 1.0),
     (var(4, 6), var(11, 6), p, labels, "sum", -100, 2.0),
+    contract={"range": {"p": [0, 1]}, "reason": "the target holds probabilities"},
 )
 declare(
     "jsd",
     ops.LigerJSDFunction.apply,
-    (log_q, log_p, None, 0.5, -100),
-    (log_q, log_p, labels, 0.5, -100),
+    (log_q, log_p, None, 0.0, -100),
+    (log_q, log_p, labels, 1.0, -100),
+    contract={"range": [-torch.inf, 0], "reason": "both inputs are log-probabilities"},
 )
 declare(
     "fused_linear_jsd",
@@ -126,10 +128,17 @@ declare(
     ops.LigerTVDLossFunction.apply,
     (q, p, None, "batchmean", -100),
     (q, p, labels, "mean", -100),
+    contract={"range": [0, 1], "reason": "both inputs are distributions"},
 )
 declare("fused_ce_tvd", ops.LigerFusedCETVDFunction.apply, (var(4, 11), const(4, 11), labels, -100))
 
 # Rotary embeddings, over 2 sequences of 5 tokens, with 4 query heads and 3 key heads
+
+
+def qwen2vl_mrope(q, k, cos, sin, time, height):
+    section = [time, height, q.shape[-1] // 2 - time - height]
+    return ops.LigerQwen2VLMRopeFunction.apply(q, k, cos, sin, section)
+
 
 in_place = overwrites("q", "k", reason="q and k are rotated in place")
 
@@ -143,12 +152,12 @@ declare(
 declare(
     "strided_rope",
     ops.LigerStridedRopeFunction.apply,
-    (var(5, 2, 4, 12), var(5, 2, 3, 12), const(5, 12), const(5, 12)),
+    (var(5, 2, 4, 12), var(5, 2, 3, 12), const(5, 6), const(5, 6)),
 )
 declare(
     "qwen2vl_mrope",
-    ops.LigerQwen2VLMRopeFunction.apply,
-    (var(2, 4, 5, 12), var(2, 3, 5, 12), const(3, 2, 5, 12), const(3, 2, 5, 12), [1, 2, 3]),
+    qwen2vl_mrope,
+    (var(2, 4, 5, 32), var(2, 3, 5, 32), const(3, 2, 5, 32), const(3, 2, 5, 32), 1, 2),
     contract=in_place,
 )
 declare(
@@ -160,6 +169,12 @@ declare(
 
 # Embedding, attention and residual streams
 
+
+def multi_token_attention(scores, weight, bias):
+    padding = weight.shape[2] // 2, weight.shape[3] // 2
+    return ops.LigerMultiTokenAttentionFunction.apply(scores, weight, bias, 1, padding)
+
+
 declare(
     "embedding",
     ops.LigerEmbeddingFunction.apply,
@@ -167,13 +182,14 @@ declare(
 )
 declare(
     "multi_token_attention",
-    ops.LigerMultiTokenAttentionFunction.apply,
-    (var(2, 3, 5, 5), var(4, 3, 1, 1), var(4)),
+    multi_token_attention,
+    (var(2, 4, 7, 7), var(6, 4, 3, 5), var(6)),
+    (var(2, 3, 5, 5), var(4, 3, 1, 1), None),
 )
 declare(
     "fused_neighborhood_attention",
     ops.LigerFusedNeighborhoodAttentionFunction.apply,
-    (var(2, 4, 7, 8), var(2, 4, 7, 8), var(2, 4, 7, 8), 3, 1),
+    (var(2, 4, 7, 16), var(2, 4, 7, 16), var(2, 4, 7, 16), 3, 1),
 )
 declare(
     "attn_res",

@@ -1,7 +1,7 @@
 """What Liger's ops compute, in plain PyTorch.
 
-Each function has the parameters of Liger's, in the same order. A reference also says which calls
-are legal, so it refuses with `require` those that only broadcasting would let through.
+The parameters are in Liger's order. A reference also says which calls are legal, so it refuses with
+`require` those that Liger does not offer and that torch would let through, as by broadcasting.
 """
 
 import torch
@@ -163,7 +163,7 @@ def kl_div(log_q, p, reduction="batchmean", log_target=False, eps=1e-10):
 
 
 def fused_linear_kl_div(x, weight, p, labels, reduction, ignore_index, temperature, eps=1e-10):
-    require(reduction != "none", temperature > 0)
+    require(reduction != "none", temperature > 0, p.any(-1).all())  # Zeros are no distribution.
     log_q = (F.linear(x, weight).float() / temperature).log_softmax(-1)
     return divergence(kl_div(log_q, p, "none", eps=eps), labels, ignore_index, reduction)
 
@@ -202,10 +202,9 @@ def fused_ce_tvd(student, teacher, target, ignore_index=-100):
 # Rotary embeddings
 
 
-def rotate(x, cos, sin):
-    """Turn the halves of each head. The tables repeat their first half, and only that is read."""
-    require(cos.shape == sin.shape, cos.shape[-1] % 2 == 0, 0 < cos.shape[-1] <= x.shape[-1])
-    half = cos.shape[-1] // 2
+def rotate(x, cos, sin, half):
+    """Turn the first `half` features of each head with the next `half`, and keep the rest."""
+    require(cos.shape == sin.shape, x.shape[-1] % 2 == 0, half > 0)
     a, b, rest = x.split([half, half, x.shape[-1] - 2 * half], -1)
     cos, sin = cos[..., :half], sin[..., :half]
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], -1).to(x.dtype)
@@ -216,20 +215,25 @@ def require_same_tokens(q, k, heads):
 
 
 def rope(q, k, cos, sin):
+    """The tables are meant to repeat their first half, so only that is read."""
     require_same_tokens(q, k, heads=1)
-    require(cos.ndim == 3, len(cos) in (1, len(q)), cos.shape[1] == q.shape[2])
-    return tuple(rotate(x, cos[:, None], sin[:, None]) for x in (q, k))
+    require(
+        cos.ndim == 3, len(cos) in (1, len(q)), cos.shape[1] == q.shape[2], cos.shape[2] % 2 == 0
+    )
+    return tuple(rotate(x, cos[:, None], sin[:, None], cos.shape[2] // 2) for x in (q, k))
 
 
 def strided_rope(q, k, cos, sin):
     require_same_tokens(q, k, heads=2)
     require(cos.ndim == 2, len(cos) == len(q))
-    return tuple(rotate(x, cos[:, None, None], sin[:, None, None]) for x in (q, k))
+    return tuple(rotate(x, cos[:, None, None], sin[:, None, None], cos.shape[1]) for x in (q, k))
 
 
-def qwen2vl_mrope(q, k, cos, sin, mrope_section):
-    require(cos.shape == sin.shape == (3, len(q), *q.shape[2:]), len(mrope_section) == 3)
-    parts = (table.split([*mrope_section, *mrope_section], -1) for table in (cos, sin))
+def qwen2vl_mrope(q, k, cos, sin, time, height):
+    """The first pairs of features are placed in time, the next in height, and the rest in width."""
+    width = q.shape[-1] // 2 - time - height
+    require(cos.shape == sin.shape == (3, len(q), *q.shape[2:]))
+    parts = (table.split([time, height, width] * 2, -1) for table in (cos, sin))
     return rope(q, k, *(torch.cat([p[i % 3] for i, p in enumerate(ps)], -1) for ps in parts))
 
 
@@ -254,11 +258,14 @@ def embedding(weight, indices):
 
 
 def multi_token_attention(scores, weight, bias):
-    """With a filter of 1 by 1, which mixes the heads."""
-    require(scores.ndim == 4, scores.shape[2] == scores.shape[3], weight.shape[2:] == (1, 1))
+    """The filter ends at each query and is centred on each key, so that the size is kept."""
+    require(scores.ndim == 4, scores.shape[2] == scores.shape[3], weight.ndim == 4)
+    queries, keys = weight.shape[2:]
+    require(queries % 2 == 1, keys % 2 == 1)
     future = torch.ones(scores.shape[2:], dtype=torch.bool).triu(1)
     probs = scores.masked_fill(future, -torch.inf).softmax(-1)
-    return F.conv2d(probs, weight, bias).masked_fill(future, 0)
+    padded = F.pad(probs, (keys // 2, keys // 2, queries - 1, 0))
+    return F.conv2d(padded, weight, bias).masked_fill(future, 0)
 
 
 def fused_neighborhood_attention(q, k, v, kernel_size, dilation):
