@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opwitness.kernels_c.build import Library
 from opwitness.model.case import Args, Case, upper_bounds
+from opwitness.model.devices import DeviceInfo
 from opwitness.model.effort import FULL, Effort
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.origin import ExtensionOrigin, Origin
@@ -48,8 +49,11 @@ class Capabilities:
     takes_any_size: bool = True  # Tensors may have any strides, and any number of elements.
     flushes_subnormals: bool = False  # By design, so the elements that one reaches are excused.
     runs_on_torch: bool = False  # Its kernels call ATen, and so crash where ATen does.
+    shares_eagers_checks: bool = False  # It is the same op, so it may accept whatever eager does.
     compiles: bool = False  # Each structure costs a compilation, which its process then keeps.
     arch: str = ""  # The one that it is built for, if that is not the host's.
+    device: DeviceInfo | None = None  # Where its tensors are, if not on the CPU.
+    starts_slowly: bool = False  # Its `prepare` takes seconds, which no op should be charged.
     effort: Effort = FULL
     default_tolerance: DefaultTolerance = PYTORCH  # Of its own tests.
 
@@ -75,6 +79,9 @@ class Executor(ABC):
     def run_one(self, op: OpSpec, seconds: float, args: Args, fill: int = FILL) -> Outcome:
         request = Request([Case(op.schema.op, (args,))], (), seconds, fill)
         return self.run(op, [request])[0][0][0]
+
+    def prepare(self) -> None:  # noqa: B027
+        """Start the processes that the first `run` would wait for."""
 
     def restart(self) -> None:
         """Run the next case in a fresh process."""

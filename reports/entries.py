@@ -58,6 +58,6 @@ def case_file_for(finding: Finding, environment: Platform) -> CaseFile:
     place = f"{owner} {environment.versions.get(owner, '')}".strip()
     place = "the reference" if finding.in_reference else place
     note = f"{symptom.path} {symptom.kind} on {place}: {finding.problem.detail}; {finding.trigger}"
-    targets = (environment.target,) if finding.under_test else ()
+    targets = (environment.subject,) if finding.under_test else ()
     # The gate would fail on a second defect that the witness happens to show.
     return CaseFile(finding.case, finding.schema, printable(note), finding.records, targets)

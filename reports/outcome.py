@@ -15,7 +15,7 @@ def priority_counts(groups: Iterable[list[Entry]]) -> str:
 
 
 def outcome_sentence(run: Run) -> str:
-    subject = printable(f"The kernels under test ({run.target})")
+    subject = printable(f"The kernels under test ({run.target_on_device})")
     own = [entry for entry in run.findings if entry.under_test]
     blocking = grouped(entry for entry in own if entry.blocking)
     if run.is_blocked:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from opwitness.errors import printable as printable
 from opwitness.model.case import Alias, Case
 from opwitness.model.case_file import encode_plan
-from opwitness.model.expectation import Expectation
+from opwitness.model.expectation import Expectation, describe_hardware
 from opwitness.model.gate_result import CaseResult
 from opwitness.model.run import Comparison, Entry, Fixed, Run, StillOpen
 from opwitness.model.schema import Schema
@@ -245,6 +245,7 @@ def caveats(run: Run) -> str:
     if unjudged := sum(sum(tally.unjudged.values()) for tally in tallies):
         text += f" In {plural(unjudged, 'compared case')}, no wrong value could have been caught."
     text += _derivatives(tallies) + _interpreted(tallies)
+    text += _fallbacks(tallies) + _not_uploaded(tallies)
     if unconfirmed := sum(tally.unconfirmed for tally in tallies):
         text += f" {plural(unconfirmed, 'failure')} did not repeat in a fresh process."
     if spared := sum(tally.spared_eager for tally in tallies):
@@ -275,6 +276,21 @@ def _interpreted(tallies: Collection[Tally]) -> str:
     return ran + (printable(f" The interpreter could not run {left}.") if left else "")
 
 
+def _fallbacks(tallies: Collection[Tally]) -> str:
+    ops_by_way: dict[str, list[str]] = {}
+    for op, _, way in sorted({k.partition(" ") for tally in tallies for k in tally.fallbacks}):
+        ops_by_way.setdefault(way, []).append(op)
+    ways = "; ".join(f"{some_of(ops, 4)} {way}" for way, ops in ops_by_way.items())
+    count = plural(sum(bool(tally.fallbacks) for tally in tallies), "op")
+    return printable(f" The device used a fallback to the CPU in {count}: {ways}.") if ways else ""
+
+
+def _not_uploaded(tallies: Collection[Tally]) -> str:
+    inputs = sum((Counter(tally.not_uploaded) for tally in tallies), Counter[str]())
+    left = "; ".join(f"{what} ({plural(count, 'case')})" for what, count in inputs.most_common(6))
+    return printable(f" The device could not be given {left}.") if left else ""
+
+
 def some_of(names: Sequence[str], most: int = 12) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
@@ -282,7 +298,8 @@ def some_of(names: Sequence[str], most: int = 12) -> str:
 
 def setting_line(run: Run) -> str:
     versions = (f"{name} {version}" for name, version in run.versions.items())
-    return printable(", ".join(filter(None, (*versions, run.arch or run.cpu))))
+    hardware = describe_hardware(run.arch or run.cpu, run.device, run.device_model)
+    return printable(", ".join(filter(None, (*versions, hardware))))
 
 
 def cases_and_structures(tallies: Collection[Tally]) -> str:

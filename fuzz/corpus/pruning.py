@@ -31,7 +31,7 @@ def find_redundant(runner: Runner, listing: Listing, linked: Collection[Path]) -
         raise OpwitnessError("no case reached instrumented code: bundled, or c:FILE_OR_FOLDER")
 
     def is_free(path: Path) -> bool:
-        summary, target = listing.cases[path], runner.target.name
+        summary, target = listing.cases[path], runner.target.subject
         is_only_ours = all(is_same_target(each, target, path) for each in summary.targets)
         is_bound = summary.expect or summary.note or path in linked
         return bool(reach[path]) and is_only_ours and not is_bound

@@ -12,7 +12,14 @@ from msgspec.structs import replace
 
 from opwitness.fuzz.engine import tasks
 from opwitness.fuzz.engine.chunk import Chunk, ChunkResult
-from opwitness.fuzz.engine.jobs import TRIES_PER_TASK, Jobs, LocalJobs, Task, WorkerContext
+from opwitness.fuzz.engine.jobs import (
+    TRIES_PER_TASK,
+    Jobs,
+    LocalJobs,
+    Task,
+    WorkerContext,
+)
+from opwitness.fuzz.engine.preparation import prepare_each
 from opwitness.fuzz.engine.replays import Replays
 from opwitness.fuzz.engine.scheduler import Budget, Scheduler, Shrinking, finite
 from opwitness.fuzz.engine.surveys import Unsurveyed, WaitingSurveys
@@ -86,8 +93,10 @@ class Campaign:
 
     def run(self, start_jobs: Callable[[], Jobs] | None = None) -> Generator[Event, None, None]:
         self._jobs = start_jobs() if start_jobs else LocalJobs(self._context, self._budget.jobs)
-        self._scheduler.start(time.time())
         try:
+            if self._target.capabilities.starts_slowly:
+                prepare_each(self._jobs)
+            self._scheduler.start(time.time())
             while self._dispatch():
                 events: list[Event] = []
                 for future in wait(self._running, 0.2, FIRST_COMPLETED).done:

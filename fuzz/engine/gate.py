@@ -168,8 +168,8 @@ def _must_run(target: Target, path: Path, stored: CaseFile) -> bool:
     """Whether the target has run the case before, as it is built now."""
     here = target.environment.machine
     is_of_another_arch = stored.expect and all(e.arch and here not in e.arch for e in stored.expect)
-    is_too_large = target.capabilities.arch and stored.case.is_vast
-    return was_run_on(stored, path, target.name) and not (is_of_another_arch or is_too_large)
+    is_too_large = (target.capabilities.arch or target.capabilities.device) and stored.case.is_vast
+    return was_run_on(stored, path, target.subject) and not (is_of_another_arch or is_too_large)
 
 
 def _not_run(result: CaseResult, why: tuple[str, str], was_run: bool = False) -> CaseResult:

@@ -35,6 +35,7 @@ class TargetOptions:
     contracts: tuple[Contract, ...] = ()
     # The configuration names another target, whose ops its contracts may name.
     is_configured_otherwise: bool = False
+    device: str = ""  # Where the kernel path runs, if not on the CPU.
 
     def load_imports(self) -> None:
         """Load the imports alone, for a command that needs their ops and no target."""
@@ -46,7 +47,13 @@ class TargetOptions:
 
     def open(self) -> Runner:
         runner = startup.open_runner(
-            self.target, self.imports, self.timeout, self.build, all_ops, declare_if_problem
+            self.target,
+            self.imports,
+            self.timeout,
+            self.build,
+            all_ops,
+            declare_if_problem,
+            self.device,
         )
         target, must_match = with_its_ops(runner.target), not self.is_configured_otherwise
         contracts = contracts_by_op(self.contracts, target.left_out, must_match=must_match)

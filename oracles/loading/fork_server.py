@@ -42,6 +42,7 @@ class _Recipe(NamedTuple):
     folder: Path
     loads_late: bool = False  # Each sandbox loads the code, and the fork server does not.
     reports: bool = False  # Show what the code prints, and send back its description and effects.
+    warms_up: bool = True  # A new interpreter first makes a fake call, for its forks' sake.
 
 
 class LoadingForkServer(fork_server.ForkServer):
@@ -60,13 +61,15 @@ class LoadingForkServer(fork_server.ForkServer):
         is_reference: bool = False,
         spawns: bool = False,
         loads_late: bool = False,
+        warms_up: bool = True,
         spawn: Spawn | None = None,
     ) -> None:
         super().__init__()
         self._name, self._is_ours = name, spawn is None
-        self._start = spawn or (_new_interpreter if spawns or imports.left_threads else None)
+        spawns = spawns or imports.spawns or imports.left_threads
+        self._start = spawn or (_new_interpreter if spawns else None)
         loads_late = loads_late or imports.left_threads
-        self._recipe = _Recipe(load, imports, is_reference, Path.cwd(), loads_late)
+        self._recipe = _Recipe(load, imports, is_reference, Path.cwd(), loads_late, False, warms_up)
 
     def describe(self) -> tuple[Any, Effects]:
         """Load the code in a temporary process, and return its description and side effects."""
@@ -128,7 +131,8 @@ def main(descriptor: int) -> NoReturn:
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
     recipe = receive_recipe(control)
-    warm_up()
+    if recipe.warms_up:
+        warm_up()
     recipe.imports.records()
     child.keep_freed_memory()
     serve(recipe, control)

@@ -139,6 +139,7 @@ class Imports:
     scripts: frozenset[Path] = frozenset()
     libraries: frozenset[Path] = frozenset()
     left_threads: bool = False
+    spawns: bool = False  # This process has done something else that its forks would suffer from.
     target: str | None = None  # Which of `places` is also the target, if any.
     load_plugin: Callable[[], object] | None = None  # Loads that place, if it is a plug-in's name.
     target_changed_torch: bool = False  # If so, no fork of this process can be a reference.

@@ -196,6 +196,11 @@ def import_dynamo() -> None:
     importlib.import_module("torch._dynamo")
 
 
+def private_backend_name() -> str:
+    """What the PrivateUse1 device is called."""
+    return torch._C._get_privateuse1_backend_name()
+
+
 def holds_data(tensor: torch.Tensor) -> bool:
     return not (tensor.is_meta or isinstance(tensor, FakeTensor | FunctionalTensor))
 

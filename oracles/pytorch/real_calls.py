@@ -225,7 +225,9 @@ def _seeded_state() -> torch.Tensor:
 
 
 def _read(memory: Memory, tensor: torch.Tensor) -> Tensor | None:
-    return _read_whole(memory, tensor) if tensor.device.type == memory.device else None
+    if tensor.device.type == memory.device:
+        return _read_whole(memory, tensor)
+    return _read_whole(HOST, tensor) if tensor.device.type == HOST.device else None
 
 
 def _read_whole(memory: Memory, tensor: torch.Tensor) -> Tensor:

@@ -126,14 +126,17 @@ class Sandbox:
             (earlier,) = self.run([batch._replace(items=batch.items[:culprit])])
         return [*earlier, death, *[SKIPPED] * (len(batch.items) - culprit - 1)]
 
+    def prepare(self) -> None:
+        if self._pid is None:
+            self._start()
+
     def start(self, batches: Sequence[Batch]) -> None:
         """Send the batches that the next `run` will ask for, so that the child starts on them."""
         if self._is_busy:  # The last caller raised before it read its results.
             self.stop()
         if not batches:
             return
-        if self._pid is None:
-            self._start()
+        self.prepare()
         self._position[0] = self._position[1] = 0
         self._position[2] = child.ON_TIME
         self._is_busy = True

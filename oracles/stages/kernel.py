@@ -95,6 +95,7 @@ class KernelStage:
             is_compared = outcome.ok and call.eager.ok
             state.unsupported |= outcome.status == "unsupported"
             state.launches = outcome.launches or state.launches
+            state.device = outcome.device or state.device
             state.compared |= is_compared
             is_usual = is_compared and not (call.rule or outcome.mutated) and outcome.reused is None
             is_usual = is_usual and outcome.outputs == call.eager.outputs
@@ -135,6 +136,8 @@ class KernelStage:
         """Whether a kernel that is written in torch ops only repeats their crash or laxness."""
         if not self._capabilities.runs_on_torch:
             return False
+        if call.rule and call.eager.ok and outcome.ok and self._capabilities.shares_eagers_checks:
+            return not outcome.mutated or outcome.mutated == call.eager.mutated
         if not outcome.died:
             return bool(call.rule) and _without_layout(outcome) == _without_layout(call.eager)
         return any(
@@ -151,7 +154,8 @@ def _completed(call: Call, outcome: Outcome) -> Outcome:
 
 
 def _without_layout(outcome: Outcome) -> Outcome:
-    return replace(outcome, outputs=tuple(each.contiguous() for each in outcome.outputs))
+    outputs = tuple(each.contiguous() for each in outcome.outputs)
+    return replace(outcome, outputs=outputs, device=None)
 
 
 def _add(state: CaseState, problem: Problem) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opwitness.model.case import Args, Case, Derivation
+from opwitness.model.devices import DeviceNote
 from opwitness.model.kinds import kind_of
 from opwitness.model.launches import Launches
 from opwitness.model.outcome import Outcome
@@ -35,8 +36,9 @@ class CaseState:
     excluded: str | None = None  # Why the kernel's contract leaves it out.
     trace: bytes = b""
     planned: Specs = ()
-    derivative: str | None = None  # As in a `Verdict`, like the next.
+    derivative: str | None = None  # As in a `Verdict`, like the next two.
     launches: Launches | None = None
+    device: DeviceNote | None = None
 
     @property
     def is_legal(self) -> bool:
@@ -59,7 +61,7 @@ class CaseState:
         verdict = Verdict(compared=self.compared, unsupported=self.unsupported)
         verdict.is_spared, verdict.trace, verdict.planned = self.is_spared, self.trace, self.planned
         verdict.answer, verdict.excluded = self.calls[0].eager, self.excluded
-        verdict.derivative = self.derivative
+        verdict.derivative, verdict.device = self.derivative, self.device
         verdict.launches = self.launches or self.calls[0].eager.launches
         if (allowance := self.calls[0].allowance) and allowance.used:
             wrong = (path_of(each.symptom) is self.calls[0].contract_path for each in self.problems)

@@ -12,10 +12,10 @@ from typing import Any
 from opwitness.errors import OpwitnessError
 from opwitness.kernels_c.options import BuildOptions
 from opwitness.model.origin import PythonOrigin
-from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
+from opwitness.oracles.loading.fork_server import Loaded
 from opwitness.oracles.loading.imports import Imports
 from opwitness.oracles.targets.c import CExecutor
-from opwitness.oracles.targets.python import brings_ops, python_target, serve_kernels
+from opwitness.oracles.targets.python import Launcher, brings_ops, python_target, serve_kernels
 from opwitness.oracles.targets.target import Target
 
 
@@ -23,18 +23,22 @@ def installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="opwitness.targets")}
 
 
-def load(entry: EntryPoint, place: str, build: BuildOptions, imports: Imports) -> Target:
+def load(
+    entry: EntryPoint, place: str, build: BuildOptions, imports: Imports, launcher: Launcher
+) -> Target:
     """Load a plug-in, whose entry takes the text after the colon and returns its kernels."""
     name = f"{entry.name}:{place}".removesuffix(":")
     call = functools.partial(_call_entry, name, entry.module, entry.attr or "", place)
-    given, effects = LoadingForkServer(name, call, imports).describe()
+    given, effects = launcher.describe(name, call, imports)
     if isinstance(given, Path):
         target = Target(name, CExecutor(given, build), user_code=imports.with_files_of(effects))
     elif brings_ops(given, effects):
-        target = python_target(name, call, imports.with_target(name, call), given, effects)
+        target = python_target(
+            name, call, imports.with_target(name, call), given, effects, launcher
+        )
         target = dataclasses.replace(target, imports=(entry.module,))
     else:
-        target = python_target(name, call, imports, given, effects)
+        target = python_target(name, call, imports, given, effects, launcher)
     versions = {entry.dist.name: entry.dist.version} if entry.dist else {}
     return dataclasses.replace(target, versions=versions)
 

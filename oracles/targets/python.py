@@ -5,14 +5,15 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import cloudpickle  # type: ignore[import-untyped]
 from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.case import Args, Plan
 from opwitness.model.names import overload_name
-from opwitness.model.origin import PythonOrigin
+from opwitness.model.origin import Origin, PythonOrigin
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.model.supported import parse_supported
@@ -29,27 +30,44 @@ from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Declare, Effects, Imports
 from opwitness.oracles.loading.user_code import import_user_code, resolved
 from opwitness.oracles.op_spec import Function, OpSpec
-from opwitness.oracles.sandbox.fork_server import ForkServer, WarmForkServer
+from opwitness.oracles.sandbox.fork_server import WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets import declared
 from opwitness.oracles.targets.target import Target
 from opwitness.oracles.triton.calls import call_python
 
+T = TypeVar("T")
+
 
 class Table(NamedTuple):
     """What the run knows of the kernels, which only their own process holds."""
 
-    origin: PythonOrigin
+    origin: Origin
     supports: dict[str, str]
+    ops: frozenset[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    """The function that a sandbox runs on the CPU."""
+
+    by_op: Mapping[str, Function]
+
+    def __call__(
+        self, request: tuple[Schema, int, Plan], calls: Sequence[Args]
+    ) -> tuple[Outcome, ...]:
+        schema, fill, plan = request
+        function = self.by_op[schema.op]
+        return tuple([call_python(function, schema, args, fill, plan) for args in calls])
 
 
 class PythonExecutor(Executor):
     capabilities = Capabilities(runs_on_torch=True)
 
-    def __init__(self, server: ForkServer, table: Table) -> None:
-        self._sandbox = Sandbox(server)
+    def __init__(self, sandbox: Sandbox, table: Table) -> None:
+        self._sandbox = sandbox
         self.sandboxes = [self._sandbox]
-        self.origin, self.ops = table.origin, frozenset(table.origin.keys)
+        self.origin, self.ops = table.origin, table.ops
         self.supported_by_op = {
             overload_name(k): parse_supported(v, k) for k, v in table.supports.items()
         }
@@ -58,44 +76,85 @@ class PythonExecutor(Executor):
     def of_function(
         cls, op: str, function: Function, imports: Imports, supports: str = ""
     ) -> "PythonExecutor":
-        origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
-        loaded = serve_kernels({op: function}, {op: supports} if supports else {}, origin)
-        if not imports.left_threads:
-            return cls(WarmForkServer(loaded.function), loaded.description)
+        loaded = serve_function(op, function, supports)
+        if not (imports.left_threads or imports.spawns):
+            return cls(Sandbox(WarmForkServer(loaded.function)), loaded.description)
         # Unpickling imports the function's module, which must wait until after the last fork.
-        load = partial(pickle.loads, pickle.dumps(loaded))
-        return cls(LoadingForkServer(origin.module, load, imports), loaded.description)
+        server = LoadingForkServer(op, shipped(loaded, "the kernel"), imports)
+        executor = cls(Sandbox(server), loaded.description)
+        executor.capabilities = dataclasses.replace(cls.capabilities, starts_slowly=imports.spawns)
+        return executor
+
+    def prepare(self) -> None:
+        self._sandbox.prepare()
 
     def run(self, op: OpSpec, requests: Sequence[Request]) -> Results:
         batches = [as_batch(each, (op.schema, each.fill, each.cases[0].plan)) for each in requests]
         return as_results(requests, self._sandbox.run(batches))
 
 
-def load_python(place: str, imports: Imports) -> Target:
+class Launcher:
+    """Starts the kernels that `load` gives, on the CPU. A device has a subclass."""
+
+    def describe(
+        self, name: str, load: Callable[[], Loaded], imports: Imports
+    ) -> tuple[Any, Effects]:
+        """Load them in a temporary process, and return their description and side effects."""
+        return LoadingForkServer(name, load, imports).describe()
+
+    def executor(
+        self,
+        name: str,
+        load: Callable[[], Loaded],
+        imports: Imports,
+        table: Table,
+        effects: Effects,
+    ) -> Executor:
+        server = LoadingForkServer(name, load, imports, loads_late=effects.left_threads)
+        return PythonExecutor(Sandbox(server), table)
+
+
+ON_THE_CPU = Launcher()
+
+
+def shipped(value: T, what: str) -> Callable[[], T]:
+    """A picklable function that gives the value in a new interpreter. Lambdas may be in it."""
+    try:
+        return partial(pickle.loads, cloudpickle.dumps(value))
+    except Exception as error:
+        raise OpwitnessError(
+            f"{what} must run in a new process, and cannot be pickled ({error}); "
+            "define it at the top of a module that can be imported"
+        ) from None
+
+
+def load_python(place: str, imports: Imports, launcher: Launcher = ON_THE_CPU) -> Target:
     name, absolute = f"python:{place}", resolved(place)
     load = partial(_load_module, place, absolute, Path.cwd(), imports.declare)
-    table, effects = LoadingForkServer(name, load, imports).describe()
+    table, effects = launcher.describe(name, load, imports)
     if not brings_ops(table, effects):
         imports = imports.with_target(absolute) if absolute in imports.places else imports
-        return python_target(name, load, imports, table, effects)
-    target = python_target(name, load, imports.with_target(absolute), table, effects)
+        return python_target(name, load, imports, table, effects, launcher)
+    target = python_target(name, load, imports.with_target(absolute), table, effects, launcher)
     return dataclasses.replace(target, imports=(absolute,))
 
 
 def brings_ops(table: Table, effects: Effects) -> bool:
     """Whether it registers or declares an op that it implements, which the generators then need."""
-    return not table.origin.keys.keys().isdisjoint(
-        {op for op, _ in effects.kernels} | effects.declared
-    )
+    return not table.ops.isdisjoint({op for op, _ in effects.kernels} | effects.declared)
 
 
 def python_target(
-    name: str, load: Callable[[], Loaded], imports: Imports, table: Table, effects: Effects
+    name: str,
+    load: Callable[[], Loaded],
+    imports: Imports,
+    table: Table,
+    effects: Effects,
+    launcher: Launcher,
 ) -> Target:
     """The target for `load`, whose trial in another process gave `table` and `effects`."""
     imports = imports.with_files_of(effects)
-    server = LoadingForkServer(name, load, imports, loads_late=effects.left_threads)
-    return Target(name, PythonExecutor(server, table), user_code=imports)
+    return Target(name, launcher.executor(name, load, imports, table, effects), user_code=imports)
 
 
 def _load_module(named: str, place: str, folder: Path, declare: Declare) -> Loaded:
@@ -123,6 +182,11 @@ def _load_module(named: str, place: str, folder: Path, declare: Declare) -> Load
     return serve_kernels(table, supports, origin)
 
 
+def serve_function(op: str, function: Function, supports: str) -> Loaded:
+    origin = PythonOrigin(getattr(function, "__module__", None) or "", "", None, {})
+    return serve_kernels({op: function}, {op: supports} if supports else {}, origin)
+
+
 def serve_kernels(table: Mapping[str, Function], supports: object, origin: PythonOrigin) -> Loaded:
     """The function that a sandbox runs, and a `Table`."""
     place = origin.file or origin.module
@@ -136,12 +200,4 @@ def serve_kernels(table: Mapping[str, Function], supports: object, origin: Pytho
         raise OpwitnessError(f"{place}: SUPPORTS must map names in KERNELS to strings")
     functions = {overload_name(key): function for key, function in table.items()}
     texts = {str(key): str(text) for key, text in supports.items()}
-    return Loaded(partial(_call, functions), Table(replace(origin, keys=keys), texts))
-
-
-def _call(
-    functions: Mapping[str, Function], request: tuple[Schema, int, Plan], calls: Sequence[Args]
-) -> tuple[Outcome, ...]:
-    schema, fill, plan = request
-    function = functions[schema.op]
-    return tuple([call_python(function, schema, args, fill, plan) for args in calls])
+    return Loaded(Kernels(functions), Table(replace(origin, keys=keys), texts, frozenset(keys)))

@@ -15,6 +15,7 @@ from opwitness.model.limits import MAX_FAR_SPAN
 from opwitness.model.paths import PATHS
 from opwitness.model.problem import Symptom
 from opwitness.model.search_space import SearchSpace
+from opwitness.model.target_names import on_device
 from opwitness.model.tensor import RESERVED_MAPPING
 from opwitness.model.trace import FileCoverage
 from opwitness.oracles.executor import Capabilities, Executor, Host
@@ -68,7 +69,13 @@ class Target:
         versions = {"torch": str(torch.__version__), **self.versions, "opwitness": __version__}
         cpu = torch.backends.cpu.get_cpu_capability()
         checker = self.host.checker if self.host else self.capabilities.checker
-        return Platform(self.name, versions, cpu, checker, self.capabilities.arch)
+        device = (info.name, info.model) if (info := self.capabilities.device) else ()
+        return Platform(self.name, versions, cpu, checker, self.capabilities.arch, *device)
+
+    @property
+    def subject(self) -> str:
+        """Its name with its device, by which a corpus knows its kernels."""
+        return on_device(self.name, info.name if (info := self.capabilities.device) else "")
 
     def line_coverage(
         self, ops: Collection[str], blocks: Collection[int]
@@ -97,6 +104,8 @@ class Target:
 
     def owner(self, op: str, path: str) -> str:
         """The target that a defect on this path is recorded against."""
+        if not PATHS[path].is_pytorch:
+            return self.subject
         return self.name if self.tests(op, path) else "torch"
 
     def record_of(self, symptom: Symptom, shows: Showing | None) -> Expectation:
@@ -113,4 +122,6 @@ class Target:
         if configured := self.contracts.get(name):
             op = dataclasses.replace(op, contract=joined(op.contract, configured))
         is_registered = name in self.own_ops or (op.needs_library and internals.has_op(name))
+        if is_registered and self.capabilities.device and not internals.has_eager_kernel(name):
+            return op  # Only the device has a kernel, so the op's reference stands in for eager.
         return op.as_registered() if is_registered else op

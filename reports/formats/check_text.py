@@ -27,6 +27,7 @@ def defects(run: Run, findings: Sequence[Finding]) -> str:
 def summary(run: Run) -> str:
     ((op, tally),) = run.ops.items()
     cases = words.cases_and_structures([tally])
+    cases += f" on {run.device}" if run.device else ""
     lines = [f"{op}: {cases} in {run.seconds:.1f} s with seed {run.seed}.{words.caveats(run)}"]
     lines += [*_declined(tally), *words.learned_lines(run), *contracts.summary_lines(run)]
     for group in words.grouped(entry for entry in run.findings if entry.in_reference):

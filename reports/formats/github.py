@@ -48,7 +48,7 @@ def step_summary(results: Sequence[CaseResult], environment: Platform, *, strict
         row = f"| {result.status} | {code(str(result.path)[-_MOST_CHARACTERS:])} | {why} |"
         if (size := size + len(row.encode())) < _MOST_BYTES:
             rows.append(row)
-    lines = [f"### opwitness gate on {code(environment.target)}", ""]
+    lines = [f"### opwitness gate on {code(environment.subject)}", ""]
     lines += [f"{gate_counts(results)} {text(checker_sentence(environment.checker))}", ""]
     lines += ["| | case | why |", "|---|---|---|", *rows] if rows else []
     if more := len(notable) - len(rows):

@@ -64,6 +64,8 @@ def _title(finding: Finding, entry: Entry, context: ReproContext, redactor: Reda
     whole = redactor.message(words.quoted_title(entry)).removesuffix(".")
     if isinstance(context.origin_of(finding), LoweredOrigin):  # Or it would seem to be ATen's.
         whole = f"{context.environment.target}: {whole}"
+    elif context.device_of(finding):
+        whole = f"{context.environment.device}: {whole}"
     short = whole if len(whole) <= _WIDTH else whole.partition(", given ")[0]
     return _text(textwrap.shorten(short, _WIDEST_TITLE))
 
@@ -82,7 +84,7 @@ def _facts(finding: Finding, entry: Entry, context: ReproContext) -> list[tuple[
         facts.append(("Flaky", f"It showed {how_often}"))
     platform = context.environment
     versions = ", ".join(f"{k} {v}" for k, v in platform.versions.items() if k != "opwitness")
-    return [*facts, ("Versions", f"{versions}, on {platform.arch or platform.cpu}")]
+    return [*facts, ("Versions", f"{versions}, on {context.hardware_of(finding)}")]
 
 
 def _expected_and_got(finding: Finding) -> tuple[str, str]:

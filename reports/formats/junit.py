@@ -13,7 +13,7 @@ def format_junit(results: Sequence[CaseResult], environment: Platform, *, strict
     if strict:
         tags["fixed"] = tags["skipped"] = "failure"
     root = ElementTree.Element("testsuites")
-    title = f"opwitness gate on {printable(environment.target)}"
+    title = f"opwitness gate on {printable(environment.subject)}"
     suite = ElementTree.SubElement(root, "testsuite", name=title)
     properties = ElementTree.SubElement(suite, "properties")
     ElementTree.SubElement(properties, "property", name="checker", value=environment.checker)

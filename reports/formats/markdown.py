@@ -75,7 +75,7 @@ def write(run: Run, files: RunFiles) -> str:
 
 
 def _paragraphs(run: Run) -> Iterator[str]:
-    yield f"# opwitness on {code(run.target)}"
+    yield f"# opwitness on {code(run.target_on_device)}"
     yield f"**{text(outcome_sentence(run))}**"
     changes = ", ".join(f"{count:,} {name}" for name, count in words.changes(run).items())
     yield ": ".join(filter(None, (words.run_date(run), changes))) + "."
@@ -100,6 +100,9 @@ def _paragraphs(run: Run) -> Iterator[str]:
     if unjudged := list(_unjudged(run)):
         yield "In these compared cases, no wrong value could have been caught:"
         yield "\n".join(["| op | cases | why |", "|---|--:|---|", *unjudged])
+    if fallbacks := list(_fallbacks(run)):
+        yield "In these cases the device used a fallback to the CPU:"
+        yield "\n".join(["| op | cases | how |", "|---|--:|---|", *fallbacks])
     if run.learned:
         yield _block("\n".join(words.learned_lines(run)))
     if reach := words.reach(run):
@@ -112,6 +115,11 @@ def _paragraphs(run: Run) -> Iterator[str]:
     legend = (f"- {_SUPPORT_MARKS[k]}: {meaning}" for k, meaning in support_matrix.MEANINGS.items())
     yield from ("## Support matrix", support_matrix.ABOUT, "\n".join(legend))
     yield "\n".join(_support(run))
+
+
+def _fallbacks(run: Run) -> Iterator[str]:
+    for op, tally in run.ops.items():
+        yield from (_row(code(op), count, text(how)) for how, count in tally.fallbacks.items())
 
 
 def _group(group: list[Entry]) -> Iterator[str]:

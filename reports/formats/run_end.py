@@ -102,7 +102,9 @@ def _coverage(run: Run) -> Iterator[Text]:
         excused = ["The report says what each contract excused, and how much of it was used."]
     yield from map(Text, excused)
     cases = words.cases_and_structures(run.ops.values())
-    how = f"{cases} on {printable(run.target)} in {run.seconds:.1f} s with seed {run.seed}."
+    how = (
+        f"{cases} on {printable(run.target_on_device)} in {run.seconds:.1f} s with seed {run.seed}."
+    )
     yield Text(f"{how} {words.checker_sentence(run.checker)}")
     for sentences in (words.caveats(run).strip(), words.reach(run), words.run_verdict(run)):
         yield from [Text(sentences)] if sentences else []

@@ -94,7 +94,7 @@ def print_gate(
 
 def print_target(out: Console, environment: Platform) -> None:
     checker = words.checker_sentence(environment.checker)
-    out.print(printable(f"Target: {environment.target}. {checker}"))
+    out.print(printable(f"Target: {environment.subject}. {checker}"))
 
 
 def print_mutants(out: Console, scores: Sequence[Score]) -> None:

@@ -50,6 +50,14 @@ class ReproContext:
         """The origin of the code at fault, or `None` if that is PyTorch itself."""
         return None if path_of(finding.signature.symptom).is_pytorch else self.origin
 
+    def device_of(self, finding: Finding) -> str:
+        """Where the code at fault ran. It is empty for the CPU."""
+        return self.environment.device if self.origin_of(finding) else ""
+
+    def hardware_of(self, finding: Finding) -> str:
+        platform = self.environment
+        return platform.hardware if self.device_of(finding) else platform.arch or platform.cpu
+
 
 def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
     """The lines of the opening comment. The first two never hold a user's text."""
@@ -64,7 +72,7 @@ def header(finding: Finding, context: ReproContext, asserts: bool) -> list[str]:
         f"{symptom.op}: {symptom.path} {symptom.kind}",
         "",
         *textwrap.wrap(f"{story}.", _WIDTH),
-        f"Seen with {printable(versions)} on {environment.arch or environment.cpu}.",
+        f"Seen with {printable(versions)} on {printable(context.hardware_of(finding))}.",
         "It exits with 1 while the defect is there, 0 once it is gone, and 125 if it cannot run."
         if asserts
         else "It prints the output, and does not assert that the defect is there.",

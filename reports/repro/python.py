@@ -6,6 +6,8 @@ from functools import cache, partial
 from importlib import resources
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from opwitness.model import argument_roles, limits, lowering
 from opwitness.model.derivative import MODES
 from opwitness.model.finding import Finding
@@ -77,6 +79,9 @@ def _script(
     finding: Finding, context: ReproContext, *, is_brief: bool = False, packs: bool = False
 ) -> tuple[str, bool]:
     """The script's source, and whether it asserts the defect."""
+    if device := context.device_of(finding):
+        calls = (argument_roles.on_device(args, device) for args in finding.case.calls)
+        finding = replace(finding, case=finding.case.with_calls(*calls))
     source = kind_of(finding.signature.symptom).assertion or kind_shown(finding).assertion
     # The macros of these two call each other, so both are filled in once they are in scope.
     executor: rendering.Variables = {}
@@ -104,6 +109,7 @@ def _script(
         "mlir_type": _mlir_type,
         "imports_for": _imports_for,
         "is_brief": is_brief,
+        "device": device,
         "project": context.project,
         "path": partial(_brief_path if is_brief else _path, context.project),
         "landmark": landmark,
@@ -120,6 +126,9 @@ def _script(
     own = _executor_template(finding, context)
     for template in ("eager", own):
         executor |= rendering.macros(f"python/executors/{template}.py.j2", variables)
+    if device:
+        inner = {"inner": dict(executor)}
+        executor |= rendering.macros("python/executors/device.py.j2", variables | inner)
     if is_brief and not _shorten(executor, own, context.origin_of(finding), variables):
         return "", False
     literals.avoid_names_in(executor["definitions"]() + executor["load"]())
@@ -203,11 +212,11 @@ def _copy_of(module: str) -> str:
 
 
 @cache
-def _function_of(module: str, name: str) -> str:
-    """The source of a function in `oracles`, after those that it calls, and with no annotations."""
+def _function_of(module: str, *names: str) -> str:
+    """The source of functions in `oracles`, and of those that they call, with no annotations."""
     tree = ast.parse(_copy_of(module))
     functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
-    wanted = [name]
+    wanted = list(names)
     for each in wanted:
         used = (node.id for node in ast.walk(functions[each]) if isinstance(node, ast.Name))
         wanted += [other for other in dict.fromkeys(used) if other in functions.keys() - wanted]

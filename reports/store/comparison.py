@@ -44,7 +44,7 @@ def compare_runs(baseline: Run, run: Run, replay: Replay) -> Run:
         new=[each.id for each in marked if each.id not in after],
         unchanged=[each.id for each in marked if each.id in after],
         is_of_another_target=baseline.arch != run.arch
-        or not is_same_target(baseline.target, run.target, Path("run.json")),
+        or not is_same_target(baseline.target_on_device, run.target_on_device, Path("run.json")),
         allowed=[each.id for each in allowed],
     )
     findings = sorted(marked, key=lambda entry: entry.rank)

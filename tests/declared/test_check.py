@@ -175,7 +175,7 @@ def test_a_check_that_compared_nothing_fails(kernel, reference, cause):
         ({"calls": lambda draw: 1 / 0}, "`calls` raised ZeroDivisionError"),
         ({"name": "a b"}, "name must be made of letters"),
         ({"time": 0}, "time must be a positive number"),
-        ({"device": "cuda"}, "only on the CPU"),
+        ({"device": 0}, "device must be a name"),
     ],
 )
 def test_bad_input_names_its_cause(options, cause):

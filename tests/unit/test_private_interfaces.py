@@ -26,6 +26,7 @@ def test_they_are_used_in_these_files_alone():
         "fake_cache.py",
         "symbolic_sizes.py",  # Apart, because repros hold a copy of it.
         "registrations.py",
+        "fallbacks.py",
         "hypothesis_bridge.py",
         "examples_run.py",
     }

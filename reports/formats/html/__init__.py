@@ -40,7 +40,7 @@ def write(run: Run, files: RunFiles) -> str:
         "fixed": run.fixed,
     }
     data = {
-        "target": words.printable(run.target),
+        "target": words.printable(run.target_on_device),
         "date": words.run_date(run),
         "verdict": outcome_sentence(run),
         "tone": "failed" if run.is_blocked else "passed" if run.has_passed else "unsure",

@@ -8,12 +8,17 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
+from opwitness.api import workers
 from opwitness.api.conformance import ConformanceError, torch_call
 from opwitness.api.declaring import Function
+from opwitness.api.off_device import examples_on_cpu, reference_on_cpu
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.engine.campaign import Campaign
 from opwitness.fuzz.engine.contracts import contract_entries
 from opwitness.fuzz.engine.jobs import WorkerContext
+from opwitness.fuzz.engine.preparation import prepare_reference
 from opwitness.fuzz.engine.scheduler import Budget
 from opwitness.fuzz.ops.declared.calls import Calls
 from opwitness.fuzz.ops.declared.kernels import Declaration, declaration, one_thread
@@ -22,8 +27,10 @@ from opwitness.fuzz.ops.registry import all_ops, register
 from opwitness.model.events import Found, Progress
 from opwitness.model.finding import Finding
 from opwitness.model.run import Run
+from opwitness.oracles.executor import Executor
 from opwitness.oracles.loading.imports import Imports
 from opwitness.oracles.pytorch import differentiation
+from opwitness.oracles.pytorch.devices.runtime import has_autograd_threads
 from opwitness.oracles.runner import Runner
 from opwitness.oracles.targets.python import PythonExecutor
 from opwitness.oracles.targets.target import Target
@@ -56,25 +63,25 @@ def check(
     supports: str = "",
     time: float = 10,
     seed: int | None = None,
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
 ) -> CheckResult:
     """Search for `time` seconds for calls on which the kernel differs from the reference.
 
     Raises `ConformanceError` with the shrunk witnesses, as soon as one has a high priority. Calls
     are learned from `examples`, each a tuple of arguments, or are drawn by `calls`. The kernel runs
     in another process, so a crash fails only this check. With `gradients`, its derivatives are
-    judged too.
+    judged too. The kernel is given its tensors on `device`, and the reference on the CPU.
     """
     __tracebackhide__ = True
-    if str(device) != "cpu":
-        raise OpwitnessError(f"this version runs kernels only on the CPU, not on {device}")
+    if not isinstance(device, str | torch.device) or not str(device):
+        raise OpwitnessError(f'device must be a name, such as "cuda", not {device!r:.40}')
     if isinstance(time, bool) or not isinstance(time, Real) or not 0 < time < float("inf"):
         raise OpwitnessError(f"time must be a positive number of seconds, not {time!r:.40}")
     with one_thread(), _restored(all_ops()), _restored(REFERENCES):
         declared = declaration(
             kernel,
-            reference,
-            examples=examples,
+            reference_on_cpu(reference),
+            examples=examples_on_cpu(examples),
             calls=calls,
             name=name,
             gradients=gradients,
@@ -84,7 +91,10 @@ def check(
         register(declared.record)
         if gradients:
             differentiation.warm_up()
-        run, findings = _search(declared, time, secrets.randbits(32) if seed is None else seed)
+        target = _target(declared, str(device), gradients=gradients)
+        run, findings = _search(
+            declared, target, time, secrets.randbits(32) if seed is None else seed
+        )
     summary = check_text.summary(run)
     if blocking := [each for each in findings if each.blocking]:
         kinds = tuple(
@@ -119,15 +129,29 @@ def _restored(table: MutableMapping[str, Any]) -> Iterator[None]:
         table.update(before)
 
 
-def _search(declared: Declaration, seconds: float, seed: int) -> tuple[Run, list[Finding]]:
+def _target(declared: Declaration, device: str, *, gradients: bool) -> Target:
+    op = declared.record.name
+    imports = Imports(folder=Path.cwd(), records=all_ops, declared=frozenset([op]))
+    if gradients and has_autograd_threads():
+        imports = workers.without_forks(imports, op)
+    executor: Executor
+    if device.partition(":")[0] == "cpu":
+        executor = PythonExecutor.of_function(op, declared.kernel, imports, declared.supports)
+    else:
+        executor = workers.executor_on(device, declared, imports)
+    return Target("python", executor, user_code=imports)
+
+
+def _search(
+    declared: Declaration, target: Target, seconds: float, seed: int
+) -> tuple[Run, list[Finding]]:
     """The run, and its findings with the most urgent first."""
-    op = declared.record
-    imports = Imports(folder=Path.cwd(), records=all_ops, declared=frozenset([op.name]))
-    executor = PythonExecutor.of_function(op.name, declared.kernel, imports, declared.supports)
-    target, findings = Target("python", executor, user_code=imports), dict[str, Finding]()
+    op, findings = declared.record, dict[str, Finding]()
     run = Run(target=target.name, seed=seed, ops={}, findings=[], complete=True)
+    run.device = target.environment.device
     run.contracts = contract_entries(target, [op])
     with Runner(target, _SECONDS_FOR_A_CALL) as runner:
+        prepare_reference(runner, op)
         run.learned = {op.name: learned} if (learned := op.learn(runner)) else {}
         campaign = Campaign(WorkerContext(runner, {op.name: op}), Budget(seed, seconds))
         with contextlib.closing(campaign.run()) as events:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from opwitness.api.off_device import examples_on_cpu, reference_on_cpu
 from opwitness.errors import OpwitnessError
 from opwitness.fuzz.ops.declared.calls import Calls
 from opwitness.fuzz.ops.declared.drawer import Drawer as Drawer
@@ -75,8 +76,8 @@ def declare_kernel(
     """
     record, call, supported = declaration(
         kernel,
-        reference,
-        examples=examples,
+        reference_on_cpu(reference),
+        examples=examples_on_cpu(examples),
         calls=calls,
         name=name,
         gradients=gradients,

@@ -12,6 +12,7 @@ from opwitness.fuzz.ops.registry import find_op
 from opwitness.model.expectation import Platform
 from opwitness.model.paths import path_of
 from opwitness.model.run import Entry, Run
+from opwitness.model.target_names import on_device
 from opwitness.oracles.runner import Runner
 from opwitness.reports import words
 
@@ -44,6 +45,8 @@ def _difference(run: Run, here: Platform) -> str | None:
             return f"the later run had {name} {version}, and this installation has {installed}"
     if run.arch != here.arch:
         return f"the later run was of {run.subject}, and this is of another architecture"
+    if on_device("", run.device) != on_device("", here.device):
+        return f"the later run was of {run.subject}, and this is of {here.subject}"
     if run.cpu and run.cpu != here.cpu:
         return f"the later run used {run.cpu}, and this host uses {here.cpu}"
     return None

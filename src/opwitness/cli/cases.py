@@ -124,6 +124,7 @@ def replay(
     environment = runner.target.environment
     if as_json:
         about = {"target": environment.target, "checker": environment.checker}
+        about |= {"device": environment.device} if environment.device else {}
         click.echo(format_json(about | {"findings": entries, "cases": rows}), nl=False)
     else:
         out = terminal.console()
@@ -164,7 +165,7 @@ def shrink(path: Path, setup: "TargetOptions", out_file: Path | None) -> Exit:
     if not (findings or was_run):
         raise OpwitnessError(f"{path}: {reason}")
     if not findings:
-        name = runner.target.name
+        name = runner.target.subject
         raise OpwitnessError(f"{path} passes on {name}, so there is nothing to shrink")
 
     def priority(finding: "Finding") -> tuple[object, ...]:

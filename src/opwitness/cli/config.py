@@ -29,6 +29,7 @@ _MAX_BYTES = 4 << 20
 _KEYS = {
     "ops": "patterns",
     "target": "target",
+    "device": "device",
     "time": "seconds",
     "cases": "cases",
     "seed": "seed",
@@ -151,6 +152,8 @@ def _convert(key: str, value: object, path: Path) -> object:
         return [item if key == "ops" else rebase_item(item, home) for item in _texts(value, key)]
     if not (text := as_text(value, key)).strip():
         raise FieldError(key, "is empty; leave it out for the default")
+    if key == "device":
+        return text
     if key != "target":
         return _rebase(text, home)
     if (library := text.removeprefix(_VULKAN)) != text:

@@ -153,7 +153,7 @@ def pin(
     with editing(folder) as editor:
         for path, records in pinned:
             twins = editor.twins_beside(path, listing.cases[path])
-            count += sum(editor.pin(each, runner.target.name, records) for each in twins)
+            count += sum(editor.pin(each, runner.target.subject, records) for each in twins)
     click.echo(f"pinned {plural(count, 'case')}")
     listing.require_readable()
 

@@ -157,6 +157,8 @@ def fuzz(
         takers = "C or Python kernels, or a library of torch ops, which take tensors of any strides"
         if runner.target.capabilities.arch:
             takers = "a native build, since an emulator has no room for such tensors"
+        if runner.target.capabilities.device:
+            takers = "the CPU, since a device would have to hold all that such tensors span"
         raise click.UsageError(f"--{needing[0]} needs {takers}")
     executor = runner.target.executor
     for each in derived if executor and not executor.capabilities.runs_on_torch else ():
@@ -199,6 +201,8 @@ def fuzz(
         left_out=lacking,
         checker=setting.environment.checker,
         arch=setting.environment.arch,
+        device=setting.environment.device,
+        device_model=setting.environment.device_model,
         imports=setup.imports,
         fail_on=fail_on,
         contracts=contract_entries(runner.target, ops.values()),

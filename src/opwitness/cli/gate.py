@@ -99,6 +99,7 @@ def gate(
             for r in results
         ]
         about = {"target": environment.target, "checker": environment.checker}
+        about |= {"device": environment.device} if environment.device else {}
         click.echo(format_json(about | {"cases": rows}), nl=False)
     else:
         terminal.print_gate(terminal.console(), results, environment, strict=strict)
@@ -107,7 +108,7 @@ def gate(
         heading = f"{plural(len(listing.errors), 'case file')} could not be read:"
         raise OpwitnessError(heading, *listing.errors.values())
     if all(result.status == "skipped" for result in results):
-        cause = f"{corpus_folder} has no case that {setup.target} runs"
+        cause = f"{corpus_folder} has no case that {environment.subject} runs"
         raise OpwitnessError(f"nothing was compared: {cause}")
     return Exit.BLOCKED if any(result.fails(strict=strict) for result in results) else Exit.CLEAN
 

@@ -78,9 +78,27 @@ arch = click.option(
 )
 
 
+DEVICE = "opwitness.device"  # Where it keeps that of --device, which the configuration may give.
+
+
+def _note_device(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value is not None and not value.strip():
+        raise click.BadParameter("is empty; name a device, such as cuda")
+    context.meta[DEVICE] = value and value.strip()
+
+
+_device = click.option(
+    "--device",
+    metavar="NAME",
+    callback=_note_device,
+    expose_value=False,
+    help="Run the kernel path on this device, such as cuda or one that --import registers.",
+)
+
+
 def target(command: Command) -> Command:
-    """Add --target, and --arch, which `session.options_for` reads."""
-    return _target(arch(command))
+    """Add --target, and --arch and --device, which `session.options_for` reads."""
+    return _target(arch(_device(command)))
 
 
 corpus = folder("--corpus", "corpus_folder", default=DEFAULT_CORPUS, show_default=True)

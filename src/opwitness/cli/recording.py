@@ -19,7 +19,7 @@ from opwitness.fuzz.ops.registry import every_op, known_op
 from opwitness.fuzz.triage.describe import records_for
 from opwitness.model.expectation import Expectation
 from opwitness.model.gate_result import CaseResult
-from opwitness.model.target_names import located
+from opwitness.model.target_names import located, on_device
 from opwitness.oracles.runner import Runner
 
 # A record that states no more than its path and kind, with those that take its place.
@@ -51,13 +51,13 @@ def record_what_they_show(setup: TargetOptions, given: Listing, *, may_excuse: b
                 for entry in records_for(target, [*result.failures, *result.others])
             ]
             expect = [each for entry in bare for each in _precise(runner, path, entry) or [entry]]
-            targets = summary.targets if result.skipped else (*summary.targets, target.name)
+            targets = summary.targets if result.skipped else (*summary.targets, target.subject)
             given.cases[path] = replace(summary, expect=(*summary.expect, *expect), targets=targets)
 
 
 def as_regressions(setup: TargetOptions, given: Listing) -> dict[Path, str]:
     """The target on which each case is to pass. Notes in each case that the target has run it."""
-    meant, unproven = {}, Listing()
+    meant, unproven, subject = {}, Listing(), on_device(setup.target, setup.device)
     for path, summary in given.cases.items():
         recorded = list(dict.fromkeys(entry.target for entry in summary.expect))
         is_its_own = session.run_of(path) or (session.has_default_target() and len(recorded) == 1)
@@ -65,10 +65,10 @@ def as_regressions(setup: TargetOptions, given: Listing) -> dict[Path, str]:
             meant[path] = located(recorded[0], path)
             given.cases[path] = replace(summary, targets=(*summary.targets, recorded[0]))
         else:
-            meant[path], unproven.cases[path] = setup.target, summary
+            meant[path], unproven.cases[path] = subject, summary
     for path in _those_that_run(setup, unproven):
         summary = given.cases[path]
-        given.cases[path] = replace(summary, targets=(*summary.targets, setup.target))
+        given.cases[path] = replace(summary, targets=(*summary.targets, subject))
     return meant
 
 

@@ -18,6 +18,7 @@ from opwitness.kernels_c.options import DEFAULTS
 from opwitness.model.run import read_run
 from opwitness.model.target_names import located, located_path, names_a_file
 from opwitness.oracles.runner import Runner
+from opwitness.oracles.targets.registry import may_run_on_a_device
 from opwitness.reports.repro.common import ReproContext
 
 
@@ -28,10 +29,11 @@ def options_for(
     *,
     judges: bool = True,
     arch: str | None = None,
+    device: str | None = None,
 ) -> TargetOptions:
     """The options of a target, with the configured build and, if it `judges` cases, contracts.
 
-    `arch` is the one to take if no flag gives it, in place of the configured one.
+    `arch` and `device` are those to take if no flag gives them, in place of the configured ones.
     """
     context = click.get_current_context()
     configured, flag = context.default_map or {}, context.meta.get(options.ARCH)
@@ -47,7 +49,21 @@ def options_for(
         build.for_arch("" if chosen == NATIVE else chosen),
         contracts=configured.get("contracts", ()) if judges else (),
         is_configured_otherwise=configured.get("target", target) != target,
+        device=_device_for(target, device),
     )
+
+
+def _device_for(target: str, preferred: str | None) -> str:
+    """Empty for the CPU. A flag's target that runs only there ignores the configured device."""
+    device = click.get_current_context().meta.get(options.DEVICE) or ""
+    if _source_of("device") is not ParameterSource.COMMANDLINE:
+        if preferred is not None:
+            device = preferred
+        elif _source_of("target") is ParameterSource.COMMANDLINE and not may_run_on_a_device(
+            target
+        ):
+            device = ""
+    return "" if device.partition(":")[0] == "cpu" else device
 
 
 def _source_of(parameter: str) -> ParameterSource | None:
@@ -72,14 +88,14 @@ def options_to_replay(places: Sequence[Path], setup: TargetOptions) -> TargetOpt
     folders = list(dict.fromkeys(filter(None, map(run_of, places))))
     if not folders or _source_of("target") is ParameterSource.COMMANDLINE:
         return setup
-    (own, own_imports, arch), *others = dict.fromkeys(map(_code_of_run, folders))
+    (own, own_imports, arch, device), *others = dict.fromkeys(map(_code_of_run, folders))
     if others:
         raise OpwitnessError("these runs are of different targets; name one with --target")
-    return options_for(own, setup.imports or own_imports, setup.timeout, arch=arch)
+    return options_for(own, setup.imports or own_imports, setup.timeout, arch=arch, device=device)
 
 
-def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...], str]:
-    """A run's target, imports and architecture.
+def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...], str, str]:
+    """A run's target, imports, architecture and device.
 
     It may come from anywhere, so the code must be the user's own.
     """
@@ -99,7 +115,7 @@ def _code_of_run(folder: Path) -> tuple[str, tuple[str, ...], str]:
                 f"the run in {folder} names {place}, which is not your own code; "
                 "--target and --import run it all the same"
             )
-    return target, imports, run.arch if run.arch in ARCHITECTURES else ""
+    return target, imports, run.arch if run.arch in ARCHITECTURES else "", run.device
 
 
 def require_fitting_target(listing: Listing) -> None:

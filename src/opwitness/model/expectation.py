@@ -15,7 +15,7 @@ from opwitness.model.fields import as_list, as_object, as_text
 from opwitness.model.kinds import KINDS, kind_of
 from opwitness.model.paths import PATHS, path_of
 from opwitness.model.problem import Problem, Symptom
-from opwitness.model.target_names import holds_for
+from opwitness.model.target_names import holds_for, on_device
 
 T = TypeVar("T")
 
@@ -28,10 +28,27 @@ class Platform(msgspec.Struct, frozen=True):
     cpu: str
     checker: str = "none"  # What checks the kernels' use of memory.
     arch: str = ""  # The one that the kernels are built for, if that is not the host's.
+    device: str = ""  # Where the kernel path runs, if not on the CPU.
+    device_model: str = ""
+
+    @property
+    def subject(self) -> str:
+        """The target with its device, against which its kernels' defects are recorded."""
+        return on_device(self.target, self.device)
+
+    @property
+    def hardware(self) -> str:
+        return describe_hardware(self.arch or self.cpu, self.device, self.device_model)
 
     @property
     def machine(self) -> str:
         return self.arch or platform.machine()
+
+
+def describe_hardware(cpu: str, device: str, model: str) -> str:
+    if not device:
+        return cpu
+    return f"the device {device}{model and f' ({model})'}, against {cpu or 'the CPU'}"
 
 
 class Showing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -97,8 +114,9 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     def applies(self, environment: Platform, stored_in: Path) -> bool:
         # PyTorch's own paths run, and are as wrong, under every target.
         is_torchs = self.target == "torch" and path_of(self).is_pytorch
+        running = environment.target if path_of(self).is_pytorch else environment.subject
         return (
-            (is_torchs or holds_for(self.target, environment.target, stored_in))
+            (is_torchs or holds_for(self.target, running, stored_in))
             and (not self.cpu or environment.cpu.upper() in map(str.upper, self.cpu))
             and (not self.arch or environment.machine in self.arch)
             and all(

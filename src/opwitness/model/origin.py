@@ -63,6 +63,12 @@ class ScriptOrigin(Origin, frozen=True):
     setup: str
 
 
+class DeviceOrigin(Origin, frozen=True):
+    """Torch's own op, which its inputs send to a device's kernel."""
+
+    TEMPLATE: ClassVar[str] = "eager"
+
+
 class PythonOrigin(Origin, frozen=True):
     TEMPLATE: ClassVar[str] = "python_kernel"
 

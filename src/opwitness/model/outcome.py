@@ -7,6 +7,7 @@ import msgspec
 
 from opwitness.model import argument_roles
 from opwitness.model.case import Args
+from opwitness.model.devices import DeviceNote
 from opwitness.model.launches import Launches
 from opwitness.model.limits import MAX_CALL_MEMORY
 from opwitness.model.schema import Schema
@@ -53,6 +54,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     was_stopped: bool = False  # By a memory checker, without which it would likely have returned.
     calls_custom_op: bool = False  # Noted only for a derivative in forward mode.
     launches: Launches | None = None  # If it launched Triton in the interpreter.
+    device: DeviceNote | None = None  # If a device fell back to the CPU, or declined the call.
 
     @property
     def is_taken(self) -> bool:

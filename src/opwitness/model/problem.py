@@ -7,6 +7,7 @@ import msgspec
 
 from opwitness.model.case import Case, PlanSource
 from opwitness.model.derivative import Derivative
+from opwitness.model.devices import DeviceNote
 from opwitness.model.error_size import ErrorSize
 from opwitness.model.launches import Launches
 from opwitness.model.outcome import SKIPPED, Outcome, SourceLine
@@ -112,6 +113,7 @@ class Verdict(msgspec.Struct, gc=False):
     excused: dict[str, float] | None = None
     derivative: str | None = None  # If one was asked for: why it was not judged, or else empty.
     launches: Launches | None = None  # Of the code under test, as in an `Outcome`.
+    device: DeviceNote | None = None  # Likewise.
 
     @property
     def was_run(self) -> bool:
@@ -138,7 +140,10 @@ class Verdict(msgspec.Struct, gc=False):
             return "not-judged", f"its outputs are right, but {self.derivative}"
         if self.derivative is not None:
             return "passed", "its outputs and its derivatives are right"
-        return "passed", f"its outputs are {'within its contract' if self.excused else 'right'}"
+        right = f"its outputs are {'within its contract' if self.excused else 'right'}"
+        if self.device and self.device.fallbacks:
+            return "passed", f"{right}, but by a fallback: {'; '.join(self.device.fallbacks)}"
+        return "passed", right
 
     @property
     def why_unjudged(self) -> str:
@@ -148,4 +153,6 @@ class Verdict(msgspec.Struct, gc=False):
             return f"Triton's interpreter cannot run {self.launches.obstacle}"
         if self.answer.status in ("unsupported", "rejected") and self.answer.message:
             return f"eager gives no answer ({self.answer.message})"
+        if self.device and self.device.why_unsupported:
+            return self.device.why_unsupported
         return "the target does not support it" if self.unsupported else "eager gives no answer"

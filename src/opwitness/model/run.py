@@ -20,6 +20,7 @@ from opwitness.model.routes import TRAIT, Route, aspect_of
 from opwitness.model.signature import Signature
 from opwitness.model.support import cells_of
 from opwitness.model.tally import Tally
+from opwitness.model.target_names import on_device
 from opwitness.model.trace import FileCoverage
 from opwitness.system.files import read_text
 
@@ -211,11 +212,17 @@ class Run(msgspec.Struct, kw_only=True):
     learned: dict[str, tuple[str, ...]] = {}  # What each op's examples showed, in sentences.
     contracts: dict[str, ContractEntry] = {}  # By op.
     arch: str = ""  # The one that the kernels were built for, if that is not the host's.
+    device: str = ""  # Where the kernel path ran, if not on the CPU.
+    device_model: str = ""
+
+    @property
+    def target_on_device(self) -> str:
+        return on_device(self.target, self.device)
 
     @property
     def subject(self) -> str:
-        """The target with its architecture. Only runs of one subject share their findings."""
-        return f"{self.target} --arch {self.arch}" if self.arch else self.target
+        """The target with its architecture or device. Only runs of one subject share findings."""
+        return f"{self.target} --arch {self.arch}" if self.arch else self.target_on_device
 
     @property
     def is_blocked(self) -> bool:

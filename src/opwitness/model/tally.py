@@ -71,6 +71,8 @@ class Tally(msgspec.Struct):
     unjudged_derivatives: dict[str, int] = {}  # The others that asked for one, by the reason.
     interpreted: int = 0  # Cases that launched Triton in the interpreter.
     uninterpreted: dict[str, int] = {}  # Those of them that it could not run, by the obstacle.
+    fallbacks: dict[str, int] = {}  # Cases in which a device used the CPU, by the op and the way.
+    not_uploaded: dict[str, int] = {}  # Cases that it could not be given, by the kind of input.
 
     def count(self, verdict: Verdict) -> None:
         self.cases += 1
@@ -91,6 +93,11 @@ class Tally(msgspec.Struct):
             self.interpreted += 1
             if obstacle := launches.obstacle:
                 self.uninterpreted[obstacle] = self.uninterpreted.get(obstacle, 0) + 1
+        if note := verdict.device:
+            for each in note.fallbacks:
+                self.fallbacks[each] = self.fallbacks.get(each, 0) + 1
+            if note.obstacle:
+                self.not_uploaded[note.obstacle] = self.not_uploaded.get(note.obstacle, 0) + 1
         if rule := verdict.rule:
             if verdict.rule_checked:
                 self.rules[rule] = self.rules.get(rule, 0) + 1

@@ -6,9 +6,24 @@ from pathlib import Path
 # These are followed by a backend, which is other code than the name alone stands for.
 _WITH_BACKENDS = ("compile", "executorch-pte")
 _WITH_PATHS = ("c", "executorch", "extension", "python")
+_ON = " --device "
+
+
+def on_device(target: str, device: str) -> str:
+    """The name under which a target's kernels on a device are stored. It leaves out the index."""
+    return f"{target}{_ON}{device.partition(':')[0]}" if device else target
+
+
+def without_device(target: str) -> tuple[str, str]:
+    """The target and the device that `on_device` joined."""
+    name, _, device = target.partition(_ON)
+    return name, device.lower()
 
 
 def is_same_target(stored: str, running: str, stored_in: Path) -> bool:
+    (stored, device), (running, running_device) = map(without_device, (stored, running))
+    if device != running_device:
+        return False
     scheme, _, place = located(stored, stored_in).partition(":")
     running_scheme, _, running_place = running.partition(":")
     is_same_place = place == running_place or (
@@ -20,13 +35,16 @@ def is_same_target(stored: str, running: str, stored_in: Path) -> bool:
 def holds_for(stored: str, running: str, stored_in: Path) -> bool:
     """What is recorded against a library holds for one's own build of it too."""
     is_own_build = stored.lower() == running.partition(":")[0].lower() not in _WITH_BACKENDS
-    return is_own_build or is_same_target(stored, running, stored_in)
+    return (is_own_build and _ON not in running) or is_same_target(stored, running, stored_in)
 
 
 def located(target: str, stored_in: Path) -> str:
     """The target as it is named from the current folder."""
-    scheme, _, place = target.partition(":")
-    return f"{scheme}:{located_path(place, stored_in)}" if is_path(scheme, place) else target
+    name, device = without_device(target)
+    scheme, _, place = name.partition(":")
+    if not is_path(scheme, place):
+        return target
+    return on_device(f"{scheme}:{located_path(place, stored_in)}", device)
 
 
 def is_path(scheme: str, place: str) -> bool:
@@ -46,12 +64,14 @@ def located_path(place: str, stored_in: Path) -> str:
 
 def as_stored_in(corpus: Path, target: str) -> str:
     """The name under which a corpus finds the target from any current folder."""
-    scheme, _, place = target.partition(":")
+    name, device = without_device(target)
+    scheme, _, place = name.partition(":")
     if scheme not in _WITH_PATHS or not place or not os.path.exists(_resolved(place)):  # noqa: PTH110
         return target
     home = corpus.resolve().parent
-    is_beside = _resolved(place).is_relative_to(home)
-    return f"{scheme}:{_resolved(place).relative_to(home)}" if is_beside else target
+    if not _resolved(place).is_relative_to(home):
+        return target
+    return on_device(f"{scheme}:{_resolved(place).relative_to(home)}", device)
 
 
 def names_a_file(place: str) -> bool:

@@ -1,0 +1,1 @@
+"""Reaches a device through torch. This runs inside a device's worker."""
