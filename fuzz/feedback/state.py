@@ -59,7 +59,7 @@ class FeedbackState(msgspec.Struct):
         self.pending = (self.pending + other.pending)[-MOST_PENDING:]
 
     def note_launches(self, launches: Launches | None) -> None:
-        if launches:
+        if launches and launches.blocks | launches.offered:
             self.launches = (self.launches or Launches()) | launches
 
     def stored(self) -> str:

@@ -24,6 +24,7 @@ class DerivedCall:
     needs_any_size = False  # Only a target that takes tensors of any size can run it.
     needs_autograd = False  # Only a target whose kernels run on torch can.
     runs_alone = False  # With its flag, a run has one job and tries its cases one at a time.
+    rarity = ""  # If set, a defect that needs it has a normal priority at most, for this reason.
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         """Cases of one structure, if it chooses to supply this draw of an ordinary search."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from opwitness.errors import listing
 from opwitness.fuzz.generation.features import features_of, is_unusual
 from opwitness.fuzz.generation.op import Op
+from opwitness.fuzz.triage import interpreted
 from opwitness.fuzz.triage.diagnosis import SHARED_MISTAKES, diagnose, reads_stray_memory
 from opwitness.fuzz.triage.extremes import has_extreme_numbers, without_examples_values
 from opwitness.fuzz.triage.priority import rate_failure
@@ -52,6 +53,8 @@ def describe(reproducer: Reproducer, problem: Problem) -> Finding:
     words, diagnosis = NOT_SHRUNK, tuple(_tables(problem))
     if reproducer.shrinker.is_minimal:
         words, diagnosis = trigger.words(op, case), diagnose(runner, op, case, problem) + diagnosis
+    diagnosis += interpreted.remarks(case, problem)
+    problem = interpreted.with_stock_verdict(runner, op, case, problem)
     priority = min(witness.priority, worst.priority, key=lambda each: LEVELS.index(each.level))
     description = Description(signature, shows, words, diagnosis, is_stray, rate, priority)
     finding = as_described(runner.target, op, case, problem, description)

@@ -6,6 +6,7 @@ plainest case that fails, so whatever is unusual there is needed.
 
 from collections.abc import Iterator
 
+from opwitness.fuzz.generation.derived import derived_calls
 from opwitness.fuzz.generation.features import EXPLICIT_NONE, features_of
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.shrink.feature_passes import filled_tensors
@@ -80,6 +81,9 @@ def _by_inputs(op: Op, case: Case, problem: Problem, features: Features) -> Iter
                 yield Priority("normal", "only with an extreme integer")
         if any(map(extremes.is_extreme_option, args.values())):
             yield Priority("normal", "only with an extreme option")
+    for derived in derived_calls():
+        if derived.rarity and derived.features(case):
+            yield Priority("normal", derived.rarity)
     if EXPLICIT_NONE in features.values():
         yield Priority("normal", "only with None for a flag or in place of a default")
     for trait in op.traits:

@@ -17,7 +17,7 @@ from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.modes import PlainDispatchMode
 from opwitness.oracles.pytorch.nested import tensors_of
 from opwitness.oracles.pytorch.real_calls import invoke, refusal, torch_arguments
-from opwitness.oracles.pytorch.tensors import TORCH_DTYPES, Memory
+from opwitness.oracles.pytorch.tensors import HOST, TORCH_DTYPES
 
 _MOST_COMPUTED = 1 << 18  # Elements.
 
@@ -38,7 +38,7 @@ def _is_large(values: object) -> bool:
     return any(each.numel() > _MOST_COMPUTED for each in tensors_of(values))
 
 
-class _WithoutValues(PlainDispatchMode):
+class WithoutValues(PlainDispatchMode):
     """An op with a large operand or result gives zeros, and leaves what it writes as it is."""
 
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -61,20 +61,20 @@ class _WithoutValues(PlainDispatchMode):
         )
 
 
-def call_grown(schema: Schema, args: Args, function: Function, memory: Memory) -> Outcome:
+def call_grown(schema: Schema, args: Args, function: Function) -> Outcome:
     """Make the call as its `Growth` says. Its outputs are not read."""
     growth: Growth = args[GROWTH]
 
     def grown(label: str, tensor: Tensor) -> torch.Tensor:
         if (shape := growth.shape_of(label, tensor.shape)) == tensor.shape:
-            return memory.upload(tensor).tensor
+            return HOST.upload(tensor).tensor
         return _untouched(torch.empty(shape, dtype=TORCH_DTYPES[tensor.dtype], device="meta"))
 
-    memory.poison(0xFF)  # glibc then fills nothing.
+    HOST.poison(0xFF)  # glibc then fills nothing.
     built = torch_arguments(schema, map_tensors(growth.with_options(args), grown))
     inputs = [each for each in tensors_of([*built.values()]) if each.is_floating_point()]
     try:
-        with _WithoutValues(), torch.set_grad_enabled(growth.backward):  # type: ignore[no-untyped-call]
+        with WithoutValues(), torch.set_grad_enabled(growth.backward):  # type: ignore[no-untyped-call]
             for each in inputs if growth.backward else ():
                 each.requires_grad_()
             _run_backward(tensors_of(invoke(function, schema, built)), inputs)

@@ -77,11 +77,11 @@ def _run_eager(
     for args in calls:
         asked = as_asked(function, args)
         kept = spare if reuses_tensors else None
-        call = partial(_call, shared, args, kept)
+        call = partial(_call, shared, args, kept, memory)
         if (is_users or is_users_reference) and memory is HOST:
             outcome = interpreted(call, asked, schema, args, config, is_reference=not is_users)
         else:
-            outcome = call(asked, memory)
+            outcome = call(asked)
         if isinstance(asked, Simulation):
             outcome = msgspec.structs.replace(outcome, is_smooth=asked.is_smooth)
         if outcome.ok:
@@ -97,7 +97,7 @@ def _run_eager(
 
 
 def _call(
-    shared: _Shared, args: Args, spare: list[Arguments] | None, function: Function, memory: Memory
+    shared: _Shared, args: Args, spare: list[Arguments] | None, memory: Memory, function: Function
 ) -> Outcome:
     return call_real(function, shared.schema, args, shared.fill, spare, memory, shared.most_bytes)
 

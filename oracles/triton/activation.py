@@ -15,6 +15,7 @@ _EXTRA = "triton"
 _BUILT_ON_IT = ("torch", "triton", "opwitness")  # That these import it says nothing of a user.
 
 _is_left_alone = False
+at_load = CallState()  # Of what users' code has done as it loaded.
 
 
 def leave_triton_alone() -> None:
@@ -70,7 +71,7 @@ def loading() -> Iterator[None]:
             if not (_is_left_alone or why_unusable()):
                 from opwitness.oracles.triton.runtime import interpreting
 
-                stack.enter_context(interpreting(CallState(), claims_cuda=False))
+                stack.enter_context(interpreting(at_load, claims_cuda=False))
         return module
 
     with contextlib.ExitStack() as stack:
@@ -78,6 +79,7 @@ def loading() -> Iterator[None]:
         try:
             yield
         finally:
+            at_load.addressed.clear()
             if builtins.__import__ is watched:
                 builtins.__import__ = original
 

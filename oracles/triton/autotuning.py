@@ -45,7 +45,7 @@ def interpreted(call: CallState, tuner: Any, /, *args: Any, **keywords: Any) -> 
     given = {**tuner.nargs, **keywords}
     restored = {k: given[k].clone() for k in (*tuner.restore_value, *tuner.reset_to_zero)}
     for config in configs:
-        if len(texts) > 1:
+        if len(tuner.configs) > 1:
             call.chosen[name] = text_of(config)
         try:
             kernel = run_with(tuner, config, args, keywords)
@@ -60,6 +60,6 @@ def interpreted(call: CallState, tuner: Any, /, *args: Any, **keywords: Any) -> 
         # Timing runs the kernel on the caller's own tensors before the run that counts.
         for label, contents in restored.items():
             given[label].copy_(contents)
-        call.remark = f"autotuning runs {name} more than once and does not restore {unrestored[0]}"
+        call.unrestored = unrestored[0]
         kernel = run_with(tuner, config, args, keywords)
     return kernel

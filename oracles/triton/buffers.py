@@ -120,4 +120,4 @@ class Argument(NamedTuple):
         """The tensor that bounds it, as in "`x`, of shape [2, 3] and strides [6, 2]"."""
         name, tensor = self.buffer.given[0] if self.buffer.given else ("", self.tensor)
         strides = "" if tensor.is_contiguous() else f" and strides {[*tensor.stride()]}"
-        return f"{f'`{name}`, of' if name else 'a tensor of'} shape {[*tensor.shape]}{strides}"
+        return f"{f'{name}, of' if name else 'a tensor of'} shape {[*tensor.shape]}{strides}"

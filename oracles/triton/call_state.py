@@ -22,13 +22,14 @@ class CallState:
     # Tensors whose addresses the code has taken, so that a kernel may reach them through a table.
     addressed: list[torch.Tensor] = field(default_factory=list)
 
-    has_launched: bool = False
+    count: int = 0
+    has_asked_for_gpu: bool = False
     has_excused_tf32: bool = False
     is_past_grid: bool = False
     blocks: set[int] = field(default_factory=set)
     offered: set[tuple[str, str]] = field(default_factory=set)
     chosen: dict[str, str] = field(default_factory=dict)
-    remark: str = ""
+    unrestored: str = ""
     refusal: Fault | None = None  # Where the compiler's front end refused a kernel.
     ending: Fault | Obstacle | None = None  # The first, which counts even if the code catches it.
 
@@ -46,9 +47,11 @@ class CallState:
         return Launches(
             frozenset(self.blocks),
             frozenset(self.offered),
+            self.count,
             tuple(self.chosen.items()),
-            str(self.ending) if isinstance(self.ending, Obstacle) else "",
-            self.remark,
-            self.has_excused_tf32,
-            self.is_past_grid,
+            obstacle=str(self.ending) if isinstance(self.ending, Obstacle) else "",
+            refusal=self.refusal.message.partition(": ")[2] if self.refusal else "",
+            unrestored=self.unrestored,
+            is_without_tf32=self.has_excused_tf32,
+            is_past_grid=self.is_past_grid,
         )

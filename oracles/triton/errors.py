@@ -32,3 +32,6 @@ class Fault(BaseException):
     ) -> None:
         self.status, self.message, self.function, self.lines = status, message, function, lines
         self.site = lines[0].place
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.function}, {self.lines[0].place})"

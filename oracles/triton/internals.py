@@ -5,7 +5,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import triton
@@ -23,7 +23,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 __all__ = [
     "CompilationError",
     "CompileTimeAssertionFailure",
-    "InterpretedFunction",
     "InterpreterBuilder",
     "TensorDescriptor",
     "TritonSemantic",
@@ -168,6 +167,50 @@ def autotuner_classes(base: Any = Autotuner) -> Iterator[Any]:
         yield base
     for each in base.__subclasses__():
         yield from autotuner_classes(each)
+
+
+def use_stock_interpreter() -> None:
+    """Have kernels that are defined already run as they would with `TRITON_INTERPRET=1`."""
+    JITFunction.run = lambda own, *args, **given: InterpretedFunction(own.fn).run(*args, **given)
+    JITFunction.__call__ = lambda own, *args, **given: InterpretedFunction(own.fn)(*args, **given)
+    JITFunction.__get__ = lambda own, tensor, _: own if tensor is None else partial(own, tensor)
+
+
+def check_bounds(inputs: list[Any]) -> None:
+    """Have Triton's interpreter exit at a load or store outside the tensors of its launch."""
+    import numpy as np
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+    launch, tensors = GridExecutor.__call__, list[Any]()
+
+    def holds(tensor: Any, addresses: Any) -> Any:
+        storage = tensor.untyped_storage()
+        for each in inputs:
+            if each.untyped_storage() is storage:  # The gaps between its elements are not its own.
+                offsets = np.tensordot(each.stride(), np.indices(each.shape), 1).astype(np.int64)
+                return np.isin((addresses - each.data_ptr()) // each.element_size(), offsets)
+        return (addresses >= storage.data_ptr()) & (
+            addresses < storage.data_ptr() + storage.nbytes()
+        )
+
+    def checked(access: Any, mask_at: int) -> Any:
+        def run(builder: Any, pointers: Any, *rest: Any) -> Any:
+            addresses = pointers.data[getattr(rest[mask_at], "data", rest[mask_at])].astype(
+                np.int64
+            )
+            if not np.any([holds(each, addresses) for each in tensors], axis=0).all():
+                raise SystemExit(f"program {builder.grid_idx} is outside its tensors")
+            return access(builder, pointers, *rest)
+
+        return run
+
+    def launched(executor: Any, *args: Any, **keywords: Any) -> Any:
+        tensors[:] = [each for each in (*args, *keywords.values()) if hasattr(each, "stride")]
+        return launch(executor, *args, **keywords)
+
+    GridExecutor.__call__ = launched
+    InterpreterBuilder.create_masked_load = checked(InterpreterBuilder.create_masked_load, 0)
+    InterpreterBuilder.create_masked_store = checked(InterpreterBuilder.create_masked_store, 1)
 
 
 @contextlib.contextmanager

@@ -63,6 +63,10 @@ class Launch:
                 updated.add(access.argument.name)
         return updated
 
+    def close(self) -> None:
+        """Let go of the tensors now, which would otherwise wait for a garbage collection."""
+        del self._programs.accesses
+
     def _check_grid(self) -> None:
         if self._grid[0] > _GRID_LIMITS[0] and self._call.samples:
             raise Obstacle("a grid of more than 2^31 programs")  # Only tiny rows need so many.

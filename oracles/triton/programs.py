@@ -1,6 +1,7 @@
 """The programs of one launch: which of them run in step just now, and where they are."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,8 @@ class Frame(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{Path(self.file).name}:{self.line}"
+        # A generated file may be named after its process, and a site must be the same in all.
+        return f"{Path(self.file).name.replace(f'_{os.getpid()}.', '_PID.')}:{self.line}"
 
     def lines(self) -> tuple[SourceLine, ...]:
         callers = self.caller.lines() if self.caller else ()

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from opwitness.model.launches import Config
 from opwitness.oracles.triton import autotuning, internals, stand_in
 from opwitness.oracles.triton.call_state import CallState
 from opwitness.oracles.triton.errors import Fault, Obstacle
@@ -20,8 +21,8 @@ from opwitness.oracles.triton.programs import Frame
 _MAX_MESSAGE = 300
 
 
-class TritonCheckError(RuntimeError):
-    """The checked interpreter saw a defect in a launch, or could not run it."""
+class KernelDefect(BaseException):
+    """A stray access, a race or an endless loop. Like a crash, it is no `Exception`."""
 
 
 class _Known:
@@ -68,10 +69,20 @@ def interpreting(call: CallState, *, claims_cuda: bool = True) -> Iterator[None]
     attributes = {
         (internals.JITFunction, "run"): partialmethod(_run, call),
         **{(each, "run"): tuned for each in internals.autotuner_classes()},
-        **internals.with_driver(stand_in.Driver(internals.TARGET)),
-        **stand_in.cuda_functions(internals.CAPABILITY),
+        **internals.with_driver(stand_in.driver(call, internals.TARGET)),
+        **stand_in.cuda_functions(call, internals.CAPABILITY),
     }
-    with internals.replaced(attributes), stand_in.CudaOnHost(call.addressed, claims=claims_cuda):
+    with internals.replaced(attributes), stand_in.CudaOnHost(call, claims=claims_cuda):
+        yield
+
+
+@contextlib.contextmanager
+def in_stock_interpreter(config: Config, given: list[torch.Tensor]) -> Iterator[None]:
+    """As in a repro that needs no opwitness. It leaves Triton unfit for any other use."""
+    internals.use_stock_interpreter()
+    internals.check_bounds(given)
+    run = autotuning.forcing(dict(config), internals.Autotuner.run)
+    with internals.replaced({(internals.Autotuner, "run"): run}):
         yield
 
 
@@ -82,7 +93,7 @@ def _run(
         known = _known[function.fn] = _Known(function)
     for hook in function.pre_run_hooks:
         hook(*args, **keywords)
-    call.has_launched = True
+    call.count += 1
     binding = known.bind(args, keywords)
     kernel = CompiledKernel(binding)
     if warmup:
@@ -96,17 +107,15 @@ def _run(
             known.compiled.add(signature)
         with torch.no_grad():
             _interpret(call, binding, launch)
+        kernel.updated = launch.updated_arguments()
     except (Fault, Obstacle) as ending:
         call.ending = call.ending or ending
-        raise TritonCheckError(_in_words(ending)) from None
-    kernel.updated = launch.updated_arguments()
+        if isinstance(ending, Obstacle):
+            raise NotImplementedError(f"the interpreter cannot run {ending}") from None
+        raise (RuntimeError if ending.status == "rejected" else KernelDefect)(str(ending)) from None
+    finally:
+        launch.close()
     return kernel
-
-
-def _in_words(ending: Fault | Obstacle) -> str:
-    if isinstance(ending, Obstacle):
-        return f"the interpreter cannot run {ending}"
-    return f"{ending.lines[0].place}, in {ending.function}: {ending.message}"
 
 
 def _signature(binding: Binding) -> str:

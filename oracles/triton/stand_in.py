@@ -2,18 +2,21 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from opwitness.oracles.pytorch.nested import tensors_of
+from opwitness.oracles.triton.call_state import CallState
+
 # Few processors, so that a persistent kernel loops over its tiles even on a small input.
 _PROCESSORS, _SHARED_BYTES, _REGISTERS, _WARP = 4, 101_376, 65_536, 32
 _NAME = "NVIDIA GPU (interpreted)"
 _CUDA = torch.device("cuda", 0)
-_INSIDERS = ("torch", "opwitness")  # They are told the truth.
+_INSIDERS = ("torch", "triton", "opwitness")  # They are told the truth.
 
 _CLAIMS: dict[Any, object] = {
     torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
@@ -24,31 +27,22 @@ _CLAIMS: dict[Any, object] = {
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
-class Driver:
-    def __init__(self, target: object) -> None:
-        properties = {
-            "multiprocessor_count": _PROCESSORS,
-            "max_shared_mem": _SHARED_BYTES,
-            "max_num_regs": _REGISTERS,
-            "warpSize": _WARP,
-        }
-        self.utils = SimpleNamespace(get_device_properties=lambda _=0: properties)
-        self._target = target
-
-    def get_current_target(self) -> object:
-        return self._target
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: object = 0) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> torch.device:
-        return _CUDA
-
-    def get_device_interface(self) -> object:
-        return torch.cuda
+def driver(call: CallState, target: object) -> object:
+    properties = {
+        "multiprocessor_count": _PROCESSORS,
+        "max_shared_mem": _SHARED_BYTES,
+        "max_num_regs": _REGISTERS,
+        "warpSize": _WARP,
+    }
+    answers = {
+        "get_active_torch_device": _CUDA,
+        "get_current_device": 0,
+        "get_current_stream": 0,
+        "get_current_target": target,
+        "get_device_interface": torch.cuda,
+    }
+    utils = SimpleNamespace(get_device_properties=_answering(call, properties))
+    return SimpleNamespace(utils=utils, **{k: _answering(call, v) for k, v in answers.items()})
 
 
 class _NoDevice(contextlib.ContextDecorator, contextlib.nullcontext[None]):
@@ -56,8 +50,17 @@ class _NoDevice(contextlib.ContextDecorator, contextlib.nullcontext[None]):
         super().__init__()
 
 
-def cuda_functions(capability: tuple[int, int]) -> dict[tuple[Any, str], Any]:
-    """Those of `torch.cuda` that raise an error without a GPU. `is_available` is not one."""
+def cuda_functions(call: CallState, capability: tuple[int, int]) -> dict[tuple[Any, str], Any]:
+    """Those of `torch.cuda` that raise an error without a GPU, and the one that asks for one."""
+    truly = torch.cuda.is_available
+
+    def is_available() -> bool:
+        """Only for a module that imports Triton. Another library would go on to load CUDA's."""
+        names = sys._getframe(1).f_globals
+        is_claimed = "triton" in names and not _is_insider(names)
+        call.has_asked_for_gpu |= is_claimed
+        return is_claimed or truly()
+
     properties = SimpleNamespace(
         name=_NAME,
         major=capability[0],
@@ -82,54 +85,64 @@ def cuda_functions(capability: tuple[int, int]) -> dict[tuple[Any, str], Any]:
         "set_device": None,
         "synchronize": None,
     }
-    functions = {name: _answering(answer) for name, answer in answers.items()}
-    functions |= {"device": _NoDevice, "_DeviceGuard": _NoDevice}
+    functions = {name: _answering(call, answer) for name, answer in answers.items()}
+    functions |= {"device": _NoDevice, "_DeviceGuard": _NoDevice, "is_available": is_available}
     return {(torch.cuda, name): each for name, each in functions.items()}
 
 
-def _answering(answer: object) -> Callable[..., object]:
-    return lambda *_, **__: answer
+def _answering(call: CallState, answer: object) -> Callable[..., object]:
+    def function(*_: object, **__: object) -> object:
+        call.has_asked_for_gpu = True
+        return answer
+
+    return function
 
 
 class CudaOnHost(TorchFunctionMode):
     """Makes on the host what is asked for on "cuda". If it `claims`, tensors say they are there."""
 
-    def __init__(self, addressed: list[torch.Tensor], *, claims: bool) -> None:
+    def __init__(self, call: CallState, *, claims: bool) -> None:
         super().__init__()
-        self._addressed, self._claims = addressed, claims
+        self._call, self._claims = call, claims
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
         if function in _CLAIMS or function is torch.Tensor.data_ptr:
-            package = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
-            if function is torch.Tensor.data_ptr and package not in _INSIDERS:
-                self._addressed.append(args[0])
-            elif self._claims and package not in _INSIDERS:
+            is_insider = _is_insider(sys._getframe(1).f_globals)
+            if function is torch.Tensor.data_ptr and not is_insider:
+                self._call.addressed.append(args[0])
+            elif self._claims and not is_insider:
                 return _CLAIMS[function]
         elif function is torch.Tensor.cuda:
+            self._call.has_asked_for_gpu = True
             return args[0]
         elif function is torch.Tensor.to:
-            args = [_on_host(each) for each in args]
+            args = [self._on_host(each) for each in args]
         elif function in _BACKWARD or _is_custom_op(function):
+            incoming = tensors_of(keywords.get("grad_outputs"))
+            self._call.given += [("the incoming gradient", each) for each in incoming]
             with self:  # They call the user's code again.
                 return redispatch_function(function, types, args, keywords)
-        return function(*args, **_keywords_on_host(keywords))
+        if "device" in keywords:
+            device = keywords["device"]
+            keywords = keywords | {
+                "device": self._on_host(_CUDA if type(device) is int else device)
+            }
+        return function(*args, **keywords)
+
+    def _on_host(self, device: Any) -> Any:
+        if not (isinstance(device, str | torch.device) and str(device).startswith("cuda")):
+            return device
+        self._call.has_asked_for_gpu = True
+        return "cpu"
+
+
+def _is_insider(names: dict[str, Any]) -> bool:
+    return str(names.get("__name__")).partition(".")[0] in _INSIDERS
 
 
 def _is_custom_op(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
     return module.startswith("torch._ops.") and module != "torch._ops.aten"
-
-
-def _keywords_on_host(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
-    if "device" not in keywords:
-        return keywords
-    device = keywords["device"]
-    return {**keywords, "device": "cpu" if type(device) is int else _on_host(device)}
-
-
-def _on_host(device: Any) -> Any:
-    is_cuda = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "cpu" if is_cuda else device

@@ -63,7 +63,8 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
         return language.constexpr(None) if self._result is None else self._result
 
     def visit(self, node: ast.AST | None) -> Any:
-        return getattr(self, f"visit_{type(node).__name__}", self.generic_visit)(node)
+        method: Any = getattr(self, f"visit_{type(node).__name__}", self.generic_visit)
+        return method(node)
 
     def visit_compound_statement(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:

@@ -17,6 +17,7 @@ __all__ = [
     "declare_kernel",
     "declare_op",
     "declared",
+    "interpreter",
     "record_examples",
 ]
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from opwitness.api.checking import CheckResult, check
     from opwitness.api.conformance import ConformanceError, arguments, assert_conforms, cases
     from opwitness.api.declaring import Drawer, declare_kernel, declare_op, declared
+    from opwitness.api.interpreting import interpreter
     from opwitness.api.recording import record_examples
     from opwitness.errors import OpwitnessError
     from opwitness.model.case import Case
@@ -32,6 +34,7 @@ else:
         "errors",
         "model.case",
         "api.declaring",
+        "api.interpreting",
         "api.recording",
         "api.conformance",
         "api.checking",

@@ -26,6 +26,7 @@ _SHARE, _SHARE_OF_FOLLOWERS = 0.08, 0.85
 class GrownCalls(DerivedCall):
     name = Grown.key
     decode = staticmethod(settings.decode)
+    rarity = "only with a very long dimension"
 
     def draw(self, draw: Draw, op: Op) -> list[Case] | None:
         """Guess which sizes and options follow the one that grows. Eager refuses a wrong guess."""

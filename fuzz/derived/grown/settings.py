@@ -9,7 +9,7 @@ from opwitness.errors import FieldError
 from opwitness.fuzz.derived.grown.check import GrownCheck
 from opwitness.model.case import Case, Plan, with_label
 from opwitness.model.effort import SPARING
-from opwitness.model.launches import GROWTH, Growth
+from opwitness.model.launches import Growth
 from opwitness.model.paths import path_of
 from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round
 
@@ -28,7 +28,7 @@ class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
         return Growth(self.dims, self.options, size, self.backward)
 
     def as_run(self, case: Case, scale: int) -> Case:
-        return case.with_calls(case.first_call | {GROWTH: self.to(scale)}) if scale else case
+        return case.with_calls(self.to(scale).with_options(case.first_call)) if scale else case
 
     def unfit(self, case: Case) -> str | None:
         """Why the case cannot grow so, if it cannot."""
@@ -53,7 +53,7 @@ class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
         if not (has_passed and state.compared and state.is_legal and round_.judges(path)):
             return
         problems = None
-        if state.verdict().launches and not self.unfit(small):
+        if (launches := state.verdict().launches) and launches.count and not self.unfit(small):
             problems = GrownCheck(state, round_, self.to).problems()
         state.problems += problems or []
         state.compared, state.unsupported = problems is not None, problems is None

@@ -8,6 +8,7 @@ from opwitness.model.tensor import Shape
 Config = tuple[tuple[str, str], ...]
 
 GROWTH = "<growth>"  # The key under which a call holds a `Growth`, beside its arguments.
+STOCK = "<stock>"  # The key for a `Config` with which to run in Triton's own interpreter.
 
 
 class Launches(msgspec.Struct, frozen=True):
@@ -15,14 +16,22 @@ class Launches(msgspec.Struct, frozen=True):
 
     blocks: frozenset[int] = frozenset()  # The lengths of their blocks.
     offered: frozenset[tuple[str, str]] = frozenset()  # Each autotuned kernel and configuration.
+    count: int = 0  # The code may also have returned, or failed, before any launch.
     chosen: Config = ()  # What it ran with.
     obstacle: str = ""  # What the interpreter could not run, as in "inline assembly".
-    remark: str = ""  # What a reader of its finding could not guess.
+    refusal: str = ""  # Why a kernel does not compile.
+    unrestored: str = ""  # An argument that autotuning has updated more than once.
     is_without_tf32: bool = False  # A product was exact, where a GPU would round its factors.
     is_past_grid: bool = False  # A launch had more programs than CUDA allows.
+    shows_in_stock: bool = False  # Of a witness: Triton's own interpreter shows its defect too.
 
     def __or__(self, other: "Launches") -> "Launches":
         return Launches(self.blocks | other.blocks, self.offered | other.offered)
+
+    @property
+    def tuned(self) -> Config:
+        """The chosen configurations, of the kernels that had a choice of constants."""
+        return tuple(each for each in self.chosen if each in self.offered)
 
 
 def config_in_words(config: Config) -> str:
