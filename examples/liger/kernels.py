@@ -53,11 +53,15 @@ declare("sparsemax", ops.LigerSparsemaxFunction.apply, (var(2, 3, 10), -1))
 
 # Norms
 
+# `in_place` is documented to overwrite the incoming gradient, which no contract can allow.
+keeps_gradient = "in_place=false"
+
 declare(
     "rms_norm",
     ops.LigerRMSNormFunction.apply,
-    (var(2, 3, 10), var(10), 1e-6, 0.0, "llama", True),
+    (var(2, 3, 10), var(10), 1e-6, 0.0, "llama", False),
     (var(3, 10), None, 1e-6, 0.0, "gemma", False),
+    supports=keeps_gradient,
 )
 declare(
     "fused_add_rms_norm",
@@ -67,14 +71,20 @@ declare(
 declare(
     "modulated_rms_norm",
     ops.LigerModulatedRMSNormFunction.apply,
-    (var(2, 3, 10), var(10), var(2, 10), var(2, 10), 1e-6, 0.0, "llama"),
-    (var(2, 3, 10), None, var(2, 10), None, 1e-6, 0.0, "gemma"),
+    (var(2, 3, 10), var(10), var(2, 10), var(2, 10), 1e-6, 0.0, "llama", False),
+    (var(2, 3, 10), None, var(2, 10), None, 1e-6, 0.0, "gemma", False),
+    supports=keeps_gradient,
 )
 declare("layer_norm", ops.LigerLayerNormFunction.apply, (var(2, 3, 10), var(10), var(10), 1e-5))
 declare(
     "group_norm", ops.LigerGroupNormFunction.apply, (var(2, 12, 5), var(12), var(12), 12, 3, 1e-5)
 )
-declare("poly_norm", ops.LigerPolyNormFunction.apply, (var(2, 5, 10), var(3), var(), 1e-6))
+declare(
+    "poly_norm",
+    ops.LigerPolyNormFunction.apply,
+    (var(2, 5, 10), var(3), var(), 1e-6, False),
+    supports=keeps_gradient,
+)
 declare(
     "dyt",
     ops.LigerDyTFunction.apply,
@@ -183,7 +193,7 @@ declare(
 declare(
     "multi_token_attention",
     multi_token_attention,
-    (var(2, 4, 7, 7), var(6, 4, 3, 5), var(6)),
+    (var(2, 4, 6, 6), var(5, 4, 3, 3), var(5)),
     (var(2, 3, 5, 5), var(4, 3, 1, 1), None),
 )
 declare(

@@ -53,7 +53,7 @@ def unit_rms(x, eps):
     return x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
 
 
-def rms_norm(x, weight, eps, offset=0.0, casting_mode="llama", in_place=True):
+def rms_norm(x, weight, eps, offset=0.0, casting_mode="llama", in_place=False):
     require(casting_mode in ("llama", "gemma"), weight is None or weight.shape == x.shape[-1:])
     y = unit_rms(x, eps)
     if casting_mode == "llama":
@@ -67,7 +67,7 @@ def fused_add_rms_norm(x, residual, weight, eps, offset=0.0, casting_mode="llama
     return rms_norm(total, weight, eps, offset, casting_mode), total
 
 
-def modulated_rms_norm(x, weight, scale, shift, eps, offset=0.0, casting_mode="llama"):
+def modulated_rms_norm(x, weight, scale, shift, eps, offset, casting_mode, in_place):
     require(x.ndim == 3, scale.shape == x.shape[::2], shift is None or shift.shape == scale.shape)
     y = rms_norm(x, weight, eps, offset, casting_mode) * (1 + scale[:, None])
     return y if shift is None else y + shift[:, None]
@@ -82,7 +82,7 @@ def group_norm(x, weight, bias, num_channels, num_groups, eps):
     return torch.group_norm(x, num_groups, weight, bias, eps)
 
 
-def poly_norm(x, weight, bias, eps):
+def poly_norm(x, weight, bias, eps, in_place):
     require(weight.shape == (3,), bias.ndim == 0)
     terms = (w * unit_rms(x.float() ** n, eps) for w, n in zip(weight, (3, 2, 1), strict=True))
     return (sum(terms) + bias).to(x.dtype)
