@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("toy")
-aten = torch.ops.aten
+aten, excluded = torch.ops.aten, torch._C._SetExcludeDispatchKeyGuard
 
 
 def mm(a, b):
@@ -40,7 +40,7 @@ class ToyTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, memory):
-        layout = memory.shape, memory.stride(), memory.storage_offset()
+        layout = layout_of(memory)
         tensor = cls._make_wrapper_subclass(cls, *layout, dtype=memory.dtype, device="toy:0")
         torch._C._set_conj(tensor, memory.is_conj())
         torch._C._set_neg(tensor, memory.is_neg())
@@ -56,25 +56,31 @@ class ToyTensor(torch.Tensor):
 
 
 def run(op, /, *args, **kwargs):
-    given = {id(getattr(each, "memory", each)): each for each in tree_leaves((args, kwargs))}
+    given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, ToyTensor)]
+    written = {id(each.memory): each for each in given if op._schema.is_mutable}
     is_download = kwargs.get("device") == torch.device("cpu")
     if "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
     args, kwargs = tree_map_only(ToyTensor, lambda each: each.memory, (args, kwargs))
-    result = KERNELS.get(op, op)(*args, **kwargs)
+    # `__torch_dispatch__` turns off lazy conjugation and negation, which CPU kernels rely on.
+    with excluded(torch.DispatchKey.Conjugate, False), excluded(torch.DispatchKey.Negative, False):
+        result = KERNELS.get(op, op)(*args, **kwargs)
+    for tensor in written.values():
+        if layout_of(tensor) != layout_of(tensor.memory):  # The op has resized it.
+            tensor.data = ToyTensor(tensor.memory)
 
     def wrapped(memory):
-        tensor = given.get(id(memory)) if op._schema.is_mutable else None
-        if tensor is None:
-            return ToyTensor(memory)
-        if (tensor.shape, tensor.stride()) != (memory.shape, memory.stride()):
-            tensor.data = ToyTensor(memory)  # The op has resized it.
-        return tensor
+        return written[id(memory)] if id(memory) in written else ToyTensor(memory)
 
     return result if is_download else tree_map_only(torch.Tensor, wrapped, result)
 
 
-# A factory is given no tensor that could bring it to `__torch_dispatch__`.
+def layout_of(tensor):
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+# These never reach `__torch_dispatch__`: factories, and the copy that `torch.tensor` makes.
 library = torch.library.Library("aten", "IMPL")
 for factory in (aten.empty.memory_format, aten.empty_strided.default):
     library.impl(factory, lambda *a, op=factory, **k: run(op, *a, **k), "PrivateUse1")
+library.impl("_copy_from", lambda a, b, *_: run(aten.copy_.default, b, a), "PrivateUse1")

@@ -1,5 +1,6 @@
 """The `Memory` of a device. It needs allocation and copies, and `as_strided` for gaps."""
 
+import contextlib
 from functools import partial
 
 import torch
@@ -79,8 +80,9 @@ def _poison(device: str, byte: int) -> None:
     HOST.poison(byte)
     if hasattr(getattr(torch, device), "memory_reserved"):
         blocks = [torch.empty(size, dtype=torch.uint8, device=device) for size in _CACHED_BLOCKS]
-        for block in blocks:
-            block.fill_(byte)
+        with contextlib.suppress(NotImplementedError):
+            for block in blocks:
+                block.fill_(byte)
 
 
 def memory_of(device: str) -> Memory:

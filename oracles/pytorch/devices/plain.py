@@ -16,11 +16,13 @@ def use_full_precision() -> None:
 def copied(tensor: torch.Tensor, device: str) -> torch.Tensor:
     """A copy on another device. A backend may have only one of the two ways to make it."""
     try:
-        return tensor.to(device)
-    except (NotImplementedError, TypeError):
+        copy = tensor.to(device)
+    except (RuntimeError, TypeError, KeyError):
+        copy = None
+    if copy is None or copy.device.type != torch.device(device).type:
         copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
         copy.copy_(tensor)
-        return copy
+    return copy
 
 
 def upload(tensor: torch.Tensor, device: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -36,7 +36,7 @@ def start_device(name: str) -> DeviceInfo:
         cause = str(error).strip().partition("\n")[0].partition(". This could be")[0][:_MAX_CAUSE]
         said = cause or type(error).__name__
         raise OpwitnessError(f"the device {name} cannot be used: {said}") from None
-    return DeviceInfo(str(device), model, modules)
+    return DeviceInfo(str(device), model, modules if is_registered_backend(name) else ())
 
 
 def _why_absent(device: torch.device, module: object) -> str | None:
@@ -69,7 +69,7 @@ def _modules_run_by(work: Callable[[], object]) -> tuple[str, ...]:
         work()
     finally:
         sys.setprofile(earlier)
-    return tuple(names)
+    return tuple(filter(sys.modules.__contains__, names))
 
 
 def is_registered_backend(name: str) -> bool:

@@ -1,9 +1,11 @@
 """The executor for a device, and how its worker is started."""
 
 import dataclasses
+import os
+import signal
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
@@ -18,6 +20,8 @@ from opwitness.oracles.loading.fork_server import Loaded, LoadingForkServer
 from opwitness.oracles.loading.imports import Effects, Imports, Prelude
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.devices.plain import use_full_precision
+from opwitness.oracles.pytorch.devices.runtime import is_registered_backend, start_device
+from opwitness.oracles.sandbox import fork_server
 from opwitness.oracles.targets.devices.faults import DeviceSandbox
 from opwitness.oracles.targets.devices.worker import DeviceWorker
 from opwitness.oracles.targets.python import Kernels, Launcher, PythonExecutor, Table
@@ -26,6 +30,7 @@ from opwitness.oracles.triton.activation import leave_triton_alone
 
 # Each fresh process must start the runtime and load the user's code, which takes seconds.
 _WITH_A_RUNTIME = Effort(most_tries=3, flaky_tries=3, replays=(2, 6))
+_SECONDS_TO_START = 10
 
 
 class _WorkerPrelude(NamedTuple):
@@ -67,13 +72,15 @@ class DeviceLauncher(Launcher):
     It never starts the device: each sandbox does. With `runs_ops`, the kernels are torch's ops.
     """
 
+    _info: DeviceInfo
+    _may_fork: bool  # The fork server can load the user's code, for all of its sandboxes.
+
     def __init__(self, device: str, *, runs_ops: bool = False, spawns: bool = True) -> None:
         self._device, self._runs_ops, self._spawns = device, runs_ops, spawns
 
     def describe(self, name: str, load: Callable[[], Loaded], imports: Imports) -> Any:
-        server = self._server(name, load, imports, starts_device=True)
-        (table, info), effects = server.describe()
-        self._info: DeviceInfo = info
+        server = self._server(name, partial(_load_to_describe, self._device, load), imports)
+        (table, self._info, self._may_fork), effects = server.describe()
         return table, effects
 
     def executor(
@@ -85,8 +92,9 @@ class DeviceLauncher(Launcher):
         effects: Effects,
     ) -> Executor:
         # Loading code may start a native runtime, as `torch.cuda.is_available()` does.
-        is_late = effects.left_threads or imports.left_threads or not self._info.modules
-        server = self._server(name, load, imports, starts_device=is_late)
+        is_late = effects.left_threads or imports.left_threads or not self._may_fork
+        load = partial(_load_worker, self._device, load, is_late=is_late)
+        server = self._server(name, load, imports, is_late=is_late)
         kind = DeviceOpsExecutor if self._runs_ops else DeviceExecutor
         # A runtime's libraries and caches grow by design, so no growth is called a leak.
         executor = kind(DeviceSandbox(server, leaks_as=None), table)
@@ -101,26 +109,46 @@ class DeviceLauncher(Launcher):
         return executor
 
     def _server(
-        self, name: str, load: Callable[[], Loaded], imports: Imports, *, starts_device: bool
+        self, name: str, load: Callable[[], Loaded], imports: Imports, *, is_late: bool = False
     ) -> LoadingForkServer:
         return LoadingForkServer(
             name,
-            partial(_load_worker, self._device, load, starts_device),
+            load,
             dataclasses.replace(imports, prelude=_WorkerPrelude(imports.prelude)),
             is_reference=self._runs_ops,
             spawns=self._spawns,
-            loads_late=starts_device,
+            loads_late=is_late,
             warms_up=False,  # A fake call asks whether CUDA is there, and a fork then lacks it.
         )
 
 
-def _load_worker(device: str, load: Callable[[], Loaded], starts_device: bool) -> Loaded:
+def _load_to_describe(device: str, load: Callable[[], Loaded]) -> Loaded:
     kernels, table = load()
+    may_fork = _starts_in_a_fork(device)
+    return Loaded(kernels, (table, start_device(device), may_fork))
+
+
+def _load_worker(device: str, load: Callable[[], Loaded], *, is_late: bool) -> Loaded:
+    kernels = load().function
     kernel_of = kernels.by_op.__getitem__ if isinstance(kernels, Kernels) else internals.find_op
-    worker = DeviceWorker(device, kernel_of)
-    if not starts_device:
+    if is_late:
+        start_device(device)  # Now, since no call is being timed.
+    else:
         internals.import_dynamo()  # Or each sandbox would, on its first call.
-    return Loaded(worker, (table, worker.info if starts_device else None))
+    return Loaded(DeviceWorker(device, kernel_of))
+
+
+def _starts_in_a_fork(name: str) -> bool:
+    """Whether the device is written in Python, and a fork of this process can use it."""
+    if not is_registered_backend(name):
+        return False
+
+    def try_it() -> NoReturn:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_START)
+        os._exit(0 if start_device(name).modules else 1)
+
+    return os.waitpid(fork_server.fork(try_it), 0)[1] == 0
 
 
 def load_ops_on(device: str, imports: Imports) -> Target:

@@ -18,7 +18,7 @@ _MAX_SITE = 80
 
 
 def reports_a_fault(message: str) -> bool:
-    return bool(_REPORTED.search(message))
+    return any(each.search(message) for each in (_REPORTED, _STRAY_ACCESS, _FAILED_CHECK))
 
 
 def end_worker(message: str) -> NoReturn:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from opwitness.model.case import Args, Plan, tensors_in
 from opwitness.model.derivative import DERIVATIVE
-from opwitness.model.devices import DeviceInfo, DeviceNote
+from opwitness.model.devices import DeviceNote
 from opwitness.model.outcome import Outcome
 from opwitness.model.schema import Schema
 from opwitness.oracles.op_spec import Function
@@ -41,12 +41,8 @@ class DeviceWorker:
         self._fallbacks: dict[object, tuple[str, ...]] = {}
 
     @cached_property
-    def info(self) -> DeviceInfo:
-        return start_device(self._name)
-
-    @cached_property
     def _memory(self) -> Memory:
-        return memory_of(torch.device(self.info.name).type)
+        return memory_of(torch.device(start_device(self._name).name).type)
 
     def __call__(
         self, request: tuple[Schema, int, Plan], calls: Sequence[Args]

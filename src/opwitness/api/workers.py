@@ -1,5 +1,6 @@
 """Where `check` runs a kernel and its reference, if a plain fork of this process will not do."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from types import ModuleType
@@ -40,9 +41,10 @@ def without_forks(imports: Imports, op: str) -> Imports:
 
 
 def executor_on(device: str, declared: Declaration, imports: Imports) -> Executor:
-    """A device that is written in Python has no runtime that a fork would break.
+    """The executor for a kernel on a device.
 
-    Only a fork has all that this process has registered for it, so it gets one if it can.
+    One that is written in Python gets a fork if it can use one, since only that has all the kernels
+    that this process has registered for it.
     """
     op = declared.record.name
     loaded = serve_function(op, declared.kernel, declared.supports)
@@ -53,11 +55,12 @@ def executor_on(device: str, declared: Declaration, imports: Imports) -> Executo
 
     modules = start_device(device).modules if is_registered_backend(device) else ()
     if modules and not imports.spawns:
-        return started(lambda: loaded, imports, spawns=False)
+        with contextlib.suppress(OpwitnessError):
+            return started(lambda: loaded, imports, spawns=False)
     if "__main__" in modules:
         raise OpwitnessError(
             f"the device {device} must be registered by a module that can be imported, "
-            "since this process has run a backward pass, and so its forks cannot"
+            "since a fork of this process cannot use it"
         )
     elsewhere = dataclasses.replace(imports, places=modules or _package_of(device))
     return started(shipped(loaded, "the kernel"), elsewhere, spawns=True)
