@@ -60,22 +60,37 @@ minimum = _ordering_zeros(np.minimum, np.bitwise_or)
 def fused_multiply_add(left: Array, right: Array, addend: Array) -> Array:
     wide = np.longdouble if addend.itemsize == 8 else np.float64
     product = left.astype(wide) * right.astype(wide)
-    return np.asarray(product + addend.astype(wide)).astype(addend.dtype)
+    total = product + addend.astype(wide)
+    if addend.itemsize == 8:  # No float holds this product, but one holds that of two halves.
+        (a, b), (c, d) = _halves(left), _halves(right)
+        lost = a * c - product + a * d + b * c + b * d
+        total = np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+    return np.asarray(total).astype(addend.dtype)
+
+
+def _halves(data: Array) -> tuple[Array, Array]:
+    high = (bits_of(data) >> 26 << 26).view(np.float64).astype(np.longdouble)
+    return high, data - high
 
 
 def to_integer(data: Array, dtype: np.dtype[Any], *, is_signed: bool) -> Array:
-    """Truncated and saturated, with 0 for a NaN."""
+    """Truncated and saturated. A NaN is 0, or just the top bit if either type has 64 bits."""
     size = max(dtype.itemsize, _NARROWEST_CONVERSION)
     limits = np.iinfo(f"{'i' if is_signed else 'u'}{size}")
-    wide = np.nan_to_num(data.astype(np.longdouble if size == 8 else np.float64))
+    top_bit = limits.min if is_signed else limits.max // 2 + 1
+    wide = data.astype(np.longdouble if size == 8 else np.float64)
+    wide = np.where(np.isnan(wide), float(top_bit) if 8 in (size, data.itemsize) else 0, wide)
     return np.asarray(wide.clip(limits.min, limits.max)).astype(limits.dtype).astype(dtype)
 
 
 def to_float(data: Array, dtype: np.dtype[Any], rounding: str = "n") -> Array:
     """Rounded to the nearest, towards zero, down or up, by that word's first letter.
 
-    A float of 8 bits saturates.
+    A float of 8 bits saturates, unless its last bits are only cut off. It is rounded once, as
+    from compute capability 9.0 on: 8.9 first cuts a float32 to a float16.
     """
+    if dtype == ml_dtypes.float8_e5m2 and rounding == "z":
+        return (bits_of(to_float(data, np.dtype(np.float16), "z")) >> 8).astype("u1").view(dtype)
     if data.itemsize == 1 or dtype.itemsize == 1:
         data = data.astype(np.float64)
     if dtype.itemsize == 1:
@@ -100,5 +115,6 @@ def matrix_product(left: Array, right: Array, addend: Array) -> Array:
     wide = np.float32 if is_narrow_float else np.float64  # Exact for products of int8.
     product = np.matmul(left.astype(wide, order="C"), right.astype(wide, order="C"))
     if addend.dtype.kind == "i":
-        product = product.astype(np.int64)
+        limits = np.iinfo(addend.dtype)  # The tensor cores saturate.
+        return np.asarray((product + addend).clip(limits.min, limits.max)).astype(addend.dtype)
     return np.asarray(product + addend).astype(addend.dtype, copy=False)

@@ -29,11 +29,9 @@ from opwitness.oracles.triton.values import (
 # The builder's methods that are not interpreted, each with what a user knows it as.
 UNSUPPORTED = {
     "create_descriptor_gather": "a descriptor's gather",
-    "create_descriptor_reduce": "a descriptor's atomics",
     "create_descriptor_scatter": "a descriptor's scatter",
     "create_dot_scaled": "tl.dot_scaled",
     "create_inline_asm": "inline assembly",
-    "new_block": "tl.map_elementwise",
 }
 
 
@@ -43,9 +41,12 @@ def _binary(operation: Binary) -> Callable[[Any, Value, Value], Value]:
 
 def _constant(name: str) -> Callable[[Any, float], Value]:
     dtype = DTYPES[name]
-    if name.startswith("uint"):
-        return lambda _, number: Value(np.array([number], name).view(dtype))
-    return lambda _, number: Value(np.array([number], dtype))
+    if dtype.kind == "i":  # One that is too large loses its upper bits.
+        return lambda _, number: Value(np.array([number]).astype(dtype))
+    if name == "bf16":  # The compiler goes by way of a text with six decimals, so 1e-7 is 0.
+        return lambda _, number: Value(np.array([float(f"{np.float32(number):f}")], dtype))
+    first = np.float32 if name == "fp16" else dtype
+    return lambda _, number: Value(np.array([number], first).astype(dtype, copy=False))
 
 
 def _refusing(feature: str) -> Callable[..., None]:
@@ -117,9 +118,10 @@ class ValueBuilder(InterpreterBuilder):  # type: ignore[misc]
         return Value(data, addend.shape, source_of(left, right, addend))
 
     def create_clampf(self, value: Value, least: Value, most: Value, on_nan: Any) -> Value:
-        data = arithmetic.min_number(arithmetic.max_number(value.data, least.data), most.data)
         if on_nan.name == "ALL":
-            data = np.where(np.isnan(value.data), value.data, data)
+            data = arithmetic.minimum(arithmetic.maximum(value.data, least.data), most.data)
+        else:
+            data = arithmetic.min_number(arithmetic.max_number(value.data, least.data), most.data)
         return Value(data, value.shape, source_of(value, least, most))
 
     def create_select(self, condition: Value, left: Value, right: Value) -> Value:
@@ -137,6 +139,8 @@ class ValueBuilder(InterpreterBuilder):  # type: ignore[misc]
 
     def create_int_cast(self, value: Value, type_: Any, is_signed: bool) -> Value:
         data = value.data if is_signed else bits_of(value.data)
+        if data.dtype == np.bool_:  # Its one bit is its sign.
+            data = -data.astype(np.int8)
         return value.holding(data.astype(numpy_dtype(type_.scalar)))
 
     def create_si_to_fp(self, value: Value, type_: Any) -> Value:
@@ -216,12 +220,15 @@ class ValueBuilder(InterpreterBuilder):  # type: ignore[misc]
 
     def create_gather(self, value: Value, indices: Value, axis: int) -> Value:
         data, positions = in_step([value, indices])
-        taken = np.take_along_axis(data, positions % value.shape[axis], axis + 1)
+        positions = bits_of(positions).astype(np.int64) % value.shape[axis]
+        taken = np.take_along_axis(data, positions, axis + 1)
         return Value(taken, indices.shape, source_of(value, indices), value.pointee)
 
     def create_histogram(self, value: Value, bins: int, mask: Value | None) -> Value:
+        """Compiled code has a bin for each thread of a warp at least, and reads only low bits."""
         data, *masks = in_step([value, mask] if mask else [value])
-        is_counted = np.logical_and.reduce([data >= 0, data < bins, *masks])
+        data = data % max(bins, self.options.warp_size)
+        is_counted = np.logical_and.reduce([data < bins, *masks])
         cells = (data + bins * np.arange(len(data))[:, None])[is_counted]
         counts = np.bincount(cells, minlength=len(data) * bins).astype(np.int32)
         return value.holding(counts.reshape(-1, bins), (bins,))

@@ -34,6 +34,8 @@ JITFunction, JITCallable, Autotuner = _jit.JITFunction, _jit.JITCallable, triton
 BaseValue, unwrapped = language.core.base_value, language.core._unwrap_if_constexpr
 CAPABILITY = (8, 9)  # The first with float8.
 TARGET = GPUTarget("cuda", 10 * CAPABILITY[0] + CAPABILITY[1], 32)
+_backend = make_backend(TARGET)
+MODULE_MAP: dict[str, Any] = _backend.get_module_map()
 
 # Each owner's names, with the parameters of those that are functions.
 RELIED_ON: dict[Any, dict[str, str]] = {
@@ -42,36 +44,60 @@ RELIED_ON: dict[Any, dict[str, str]] = {
         "_verify_loop_carried_variable": "name loop_val live_val",
         "call_Function": "node fn args kws",
         "call_JitFunction": "fn args kwargs caller_context",
+        "generic_visit": "node",
         "set_value": "name value",
         "visit_compound_statement": "stmts",
+        **dict.fromkeys(("visit", "visit_AugAssign", "visit_For", "visit_If"), "node"),
+        **dict.fromkeys(("visit_IfExp", "visit_Name", "visit_Return", "visit_While"), "node"),
     },
     TritonSemantic: {
         "associative_scan": "inputs axis region_builder_fn reverse",
+        "broadcast_tensors": "inputs",
+        "cast": "input dst_ty fp_downcast_rounding",
         "integer_promote_impl": "a_ty b_ty",
         "make_tensor_descriptor": "base shape strides block_shape padding_option",
         "reduction": "inputs axis region_builder_fn",
-        "scalar_constant": "value dtype",
+        **dict.fromkeys(("max_constancy", "max_contiguous", "multiple_of"), "x values"),
         "to_tensor": "x check_type",
         "wrap_tensor": "x scalar_ty ret_shape",
     },
-    InterpreterBuilder: {"binary_op": "lhs rhs op", "unary_op": "arg op"},
+    InterpreterBuilder: {
+        "binary_op": "lhs rhs op",
+        "create_masked_load": "ptrs mask other cache_modifier eviction_policy is_volatile",
+        "create_masked_store": "ptrs value mask cache_modifier eviction_policy",
+        "unary_op": "arg op",
+    },
     JITFunction: {
         "_pack_args": "backend kwargs bound_args specialization options",
         "create_binder": "",
         "get_capture_scope": "",
+        "is_gluon": "",
         "parse": "",
         "run": "args grid warmup kwargs",
     },
     Autotuner: {"prune_configs": "kwargs", "run": "args kwargs"},
+    ASTSource: {
+        "__init__": "fn signature constexprs attrs",
+        "make_ir": "target options codegen_fns module_map context",
+    },
+    type(_backend): {
+        "get_codegen_implementation": "options",
+        "get_module_map": "",
+        "load_dialects": "ctx",
+        "parse_options": "opts",
+    },
+    InterpretedFunction: {"run": "args grid warmup kwargs"},
+    triton.runtime.interpreter.GridExecutor: {"__call__": "args_dev kwargs"},
+    language: {"str_to_ty": "name c"},
+    language.core: {"_unwrap_if_constexpr": "o", "base_value": ""},
+    language.tuple: {"__init__": "args type"},
+    language.tuple_type: {"__init__": "types fields"},
     _jit: {"_triton_jit_function_registry": "", "get_jit_fn_file_line": "fn"},
     triton.runtime.driver: {"_active": ""},
     language.standard: dict.fromkeys(
         ("_sum_combine", "_prod_combine", "_elementwise_max", "_elementwise_min"), ""
     ),
 }
-
-_backend = make_backend(TARGET)
-MODULE_MAP: dict[str, Any] = _backend.get_module_map()
 
 
 def kernel_modules() -> Iterator[str]:

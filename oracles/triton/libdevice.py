@@ -1,5 +1,6 @@
 """The functions of CUDA's libdevice, each computed in a wider float and then rounded."""
 
+import ctypes
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -20,6 +21,12 @@ def _from_torch(function: Function) -> Function:
     return lambda x: function(torch.from_numpy(x.copy())).numpy()
 
 
+def _from_libm(name: str) -> Function:
+    """torch's Bessel functions have only seven digits right."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    return lambda x: np.vectorize(signature((name, ctypes.CDLL("libm.so.6"))), "d")(x)
+
+
 def _round(x: Array) -> Array:
     """Halves go away from zero."""
     whole = np.trunc(x)
@@ -31,11 +38,6 @@ def _remainder(x: Array, y: Array) -> Array:
     return np.where(np.isinf(y), np.fmod(x, y), rest - np.rint(rest / y) * y)
 
 
-def _gamma(x: Array) -> Array:
-    sign = np.where((x < 0) & (np.floor(x) % 2 == 1), -1, np.where(x == 0, np.copysign(1, x), 1))
-    return np.where((x < 0) & (x == np.floor(x)), np.nan, sign * np.exp(_OF_FLOATS["lgamma"](x)))
-
-
 def _bit_length(bits: Array) -> Array:
     return np.asarray(np.frompyfunc(int.bit_length, 1, 1)(bits.astype(object)))
 
@@ -45,7 +47,6 @@ floor fmod hypot isinf isfinite isnan ldexp log log10 log1p log2 pow rint signbi
 tanh trunc"""
 _TORCHS = {
     **{name: name for name in ("erf", "erfc", "erfcx", "erfinv")},
-    **{name: f"bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
     "cyl_bessel_i0": "i0",
     "cyl_bessel_i1": "i1",
     "lgamma": "gammaln",
@@ -55,13 +56,15 @@ _TORCHS = {
 _OF_FLOATS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _NUMPYS.split()},
     **{name: _from_torch(getattr(torch.special, own)) for name, own in _TORCHS.items()},
+    **{name: _from_libm(name) for name in ("j0", "j1", "y0", "y1", "tgamma")},
     "cospi": lambda x: np.sin(np.pi * (0.5 - np.abs(_remainder(x, np.array(2.0))))),
     "erfcinv": lambda x: -_OF_FLOATS["normcdfinv"](x / 2) / np.sqrt(2),
     "exp10": lambda x: 10**x,
+    "fast_pow": lambda x, y: np.exp2(y * np.log2(x)),  # So a negative base gives NaN.
     "fdim": lambda x, y: np.where(x <= y, 0, x - y),
     "fdivide": np.divide,
     "finite": np.isfinite,
-    "fma": lambda x, y, z: x.astype(np.longdouble) * y + z,
+    "fma": arithmetic.fused_multiply_add,
     "llrint": np.rint,
     "llround": _round,
     "nearbyint": np.rint,
@@ -74,7 +77,6 @@ _OF_FLOATS: dict[str, Function] = {
     "saturate": lambda x: np.nan_to_num(x).clip(0, 1),
     "scalbn": np.ldexp,
     "sinpi": lambda x: np.sin(np.pi * _remainder(x, np.array(1.0))) * (1 - 2 * (np.rint(x) % 2)),
-    "tgamma": _gamma,
 }
 _OF_BITS: dict[str, Function] = {
     "abs": np.abs,
@@ -95,8 +97,7 @@ _ROUNDED: dict[str, Function] = {
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
     "rsqrt": _OF_FLOATS["rsqrt"],
-    "ma": _OF_FLOATS["fma"],
-    "maf": _OF_FLOATS["fma"],
+    **dict.fromkeys(("ma", "maf"), lambda x, y, z: x * y + z),
 }
 _TO_WHOLE = {"n": np.rint, "z": np.trunc, "d": np.floor, "u": np.ceil}
 
@@ -118,9 +119,13 @@ def _function(name: str, dtype: np.dtype[Any]) -> Function:
         read = bits_of if is_from_unsigned else np.asarray
         return lambda x: arithmetic.to_float(read(x).astype(np.longdouble), dtype, rounding)
     if (rounded := re.fullmatch(r"[fd](\w+)_r(.)", name)) and rounded[1] in _ROUNDED:
-        return _widened(_ROUNDED[rounded[1]], np.longdouble, dtype, rounded[2])
-    name = name.removeprefix("fast_")
-    for stem in (name, re.sub(r"(f|d|ll)$", "", name)):  # The suffix names the operands' type.
+        if rounded[2] != "n":
+            return _widened(_ROUNDED[rounded[1]], np.longdouble, dtype, rounded[2])
+        # Rounding a longdouble to the nearest float64 would round twice.
+        nearest = _OF_FLOATS["fma"] if rounded[1] in ("ma", "maf") else _ROUNDED[rounded[1]]
+        return _widened(nearest, np.float64, dtype, "n")
+    untyped = re.sub(r"(f|d|ll)$", "", name)  # The suffix names the operands' type.
+    for stem in (name, untyped, untyped.removeprefix("fast_")):
         if stem in _OF_FLOATS:
             return _widened(_OF_FLOATS[stem], np.float64, dtype, "n")
         if function := _OF_BITS.get(stem):

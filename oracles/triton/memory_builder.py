@@ -39,6 +39,7 @@ class Window(NamedTuple):
     offsets: Sequence[Value]
     shape: tuple[int, ...]
     padding: Any = None
+    is_signed: bool = True
 
     def lanes(self, checked: Sequence[int]) -> tuple[Value, Value]:
         """Each element's pointer, and whether it is inside the tensor in the `checked` axes."""
@@ -102,10 +103,10 @@ class Builder(ValueBuilder):
         sizes: Sequence[Value],
         strides: Sequence[Value],
         shape: Sequence[int],
-        _is_signed: bool,
+        is_signed: bool,
         padding: Any,
     ) -> Window:
-        return self._window(Window(base, sizes, strides, (), tuple(shape), padding))
+        return self._window(Window(base, sizes, strides, (), tuple(shape), padding, is_signed))
 
     def _window(self, window: Window) -> Window:
         for length in window.shape:
@@ -142,3 +143,10 @@ class Builder(ValueBuilder):
     ) -> None:
         placed, axes = window._replace(offsets=offsets), range(len(offsets))
         self.create_tensor_pointer_store(placed, value, axes)
+
+    def create_descriptor_reduce(
+        self, kind: Any, window: Window, value: Value, offsets: Sequence[Value]
+    ) -> None:
+        pointer, mask = window._replace(offsets=offsets).lanes(range(len(offsets)))
+        is_unsigned = kind.name in ("MAX", "MIN") and not window.is_signed
+        self._accesses.update(pointer, mask, _ATOMICS["U" * is_unsigned + kind.name], value)

@@ -1,7 +1,6 @@
 """Reductions and scans, which combine elements in a tree as a GPU does."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +43,9 @@ class Semantic(TritonSemantic):  # type: ignore[misc]
             step *= 2
         return self._results(inputs, [np.moveaxis(a[..., order], -1, axis + 1) for a in arrays])
 
+    # Hints, which say nothing of a value that it does not say itself.
+    multiple_of = max_contiguous = max_constancy = staticmethod(lambda value, _sizes: value)
+
     def _results(self, inputs: Sequence[Any], arrays: Sequence[Array]) -> tuple[Any, ...]:
         source = source_of(*[each.handle for each in inputs])
         return tuple(
@@ -58,14 +60,22 @@ def _combination(region: Any, inputs: Sequence[Any]) -> Combine:
         operation = _plain(name, inputs[0].dtype)
         return lambda left, right: [operation(left[0], right[0])]
 
-    def call(arrays: Sequence[Array]) -> list[Array]:
-        pairs = zip(arrays, [*inputs, *inputs], strict=True)
-        scalars = [language.tensor(Value(data), each.dtype) for data, each in pairs]
-        results = visitor.call_JitFunction(function, scalars, {})
-        results = [results] if isinstance(results, language.tensor) else results
-        return [each.handle.whole(len(arrays[0])) for each in results]
+    dtypes = [each.dtype for each in inputs] * 2
+    return lambda left, right: _by_element(visitor, function, [*left, *right], dtypes)[0]
 
-    return partial(_by_element, call)
+
+def map_elementwise(visitor: Any, function: Any, *args: Any, pack: Any = 1) -> Any:
+    """Which elements share a pack is not defined, so each has one to itself."""
+    semantic, size = visitor.semantic, internals.unwrapped(pack)
+    inputs = [each for each in semantic.broadcast_tensors(*args) for _ in range(size)]
+    values = [each.handle for each in inputs]
+    arrays, dtypes = _by_element(visitor, function, in_step(values), [a.dtype for a in inputs])
+    shape, source = values[0].shape, source_of(*values)
+    results = [
+        semantic.wrap_tensor(Value(data, shape, source), dtype, [*shape])
+        for data, dtype in zip(arrays[::size], dtypes[::size], strict=True)
+    ]
+    return results[0] if len(arrays) == 1 else language.tuple(results)
 
 
 def _plain(name: str, dtype: Any) -> arithmetic.Binary:
@@ -78,17 +88,20 @@ def _plain(name: str, dtype: Any) -> arithmetic.Binary:
 
 
 def _by_element(
-    call: Callable[[Sequence[Array]], list[Array]], left: Sequence[Array], right: Sequence[Array]
-) -> list[Array]:
-    """Apply a function of scalars, with the elements in the place of programs."""
-    flat = [each.flatten() for each in (*left, *right)]
+    visitor: Any, function: Any, arrays: Sequence[Array], dtypes: Sequence[Any]
+) -> tuple[list[Array], list[Any]]:
+    """The results of a function of scalars and their dtypes. Elements stand in for programs."""
+    flat = [each.flatten() for each in arrays]
+    scalars = [language.tensor(Value(a), dtype) for a, dtype in zip(flat, dtypes, strict=True)]
     try:
-        results = call(flat)
+        returned = visitor.call_JitFunction(function, scalars, {})
     except Divergence as divergence:
-        results = [np.empty_like(each) for each in flat[: len(left)]]
-        for label in np.unique(divergence.labels):
-            parts = [each[divergence.labels == label] for each in flat]
-            combined = _by_element(call, parts[: len(left)], parts[len(left) :])
-            for result, part in zip(results, combined, strict=True):
-                result[divergence.labels == label] = part
-    return [each.reshape(left[0].shape) for each in results]
+        groups = [np.flatnonzero(divergence.labels == at) for at in np.unique(divergence.labels)]
+        parts = [_by_element(visitor, function, [a[at] for a in flat], dtypes) for at in groups]
+        order, types = np.concatenate(groups).argsort(), parts[0][1]
+        results = [np.concatenate([a[k] for a, _ in parts])[order] for k in range(len(types))]
+    else:
+        returned = [returned] if isinstance(returned, language.tensor) else returned
+        results = [each.handle.whole(len(flat[0])) for each in returned]
+        types = [each.dtype for each in returned]
+    return [each.reshape(arrays[0].shape) for each in results], types

@@ -5,13 +5,13 @@ Names, constants, types and operators thus mean what they do in compiled code.
 
 import ast
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from opwitness.model.dtypes import Array
-from opwitness.oracles.triton import internals
+from opwitness.oracles.triton import internals, reductions
 from opwitness.oracles.triton.errors import Obstacle
 from opwitness.oracles.triton.internals import CodeGenerator, language, unwrapped
 from opwitness.oracles.triton.programs import Frame, Programs
@@ -19,6 +19,17 @@ from opwitness.oracles.triton.values import Value, source_of, uniform
 
 _ROUNDS_BETWEEN_LOOKS = 32  # For whether a `while` loop still changes anything.
 _SAMPLED_ROUNDS = 2  # At each end of a long loop.
+
+
+class _Branch(NamedTuple):
+    assigned: set[str]
+    returned: list[ast.expr | None]
+
+    @classmethod
+    def of(cls, statements: Sequence[ast.stmt]) -> "_Branch":
+        nodes = [node for each in statements for node in ast.walk(each)]
+        names = {n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
+        return cls(names, [each.value for each in nodes if isinstance(each, ast.Return)])
 
 
 class _Source:
@@ -30,10 +41,14 @@ class _Source:
         self.is_tritons = function.module.partition(".")[0] == "triton"
         self.scope = {name: _for_cuda(each) for name, each in function.get_capture_scope().items()}
         self.globals: dict[str, Any] = {}  # Those that the front end has allowed.
+        self.branches: dict[ast.If, tuple[_Branch, _Branch]] = {}
+        self.returned = _Branch.of(self.body).returned
 
 
 def _for_cuda(value: Any) -> Any:
     """The backend's own function in place of one of the generic libdevice's."""
+    if isinstance(value, ModuleType):
+        return internals.MODULE_MAP.get(value.__name__, value)
     module = getattr(value, "__module__", None)
     own = isinstance(module, str) and internals.MODULE_MAP.get(module)
     return getattr(own, value.__name__) if own else value
@@ -56,11 +71,29 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
         self._source, self._result = source, None
         self._programs: Programs = semantic.builder.programs
         self._caller = self._programs.frame
+        self._has_choice_of_returns = False  # One that is made at run time.
 
     def run(self) -> Any:
         self.visit_compound_statement(self._source.body)
         self._programs.frame = self._caller
-        return language.constexpr(None) if self._result is None else self._result
+        if self._result is None:
+            return language.constexpr(None)
+        if self._has_choice_of_returns:
+            return self._merged(self._result, self._source.returned)
+        return self._result
+
+    def _merged(self, result: Any, returned: Sequence[ast.expr | None]) -> Any:
+        """A number is no longer a constant if another `return` has something else in its place."""
+        if isinstance(result, language.tuple):
+            parts = [
+                self._merged(part, [_element(each, at, len(result)) for each in returned])
+                for at, part in enumerate(result)
+            ]
+            type_ = language.tuple_type([as_value(p).type for p in parts], result.type.fields)
+            return language.tuple(parts, type_)
+        differs = len({each and ast.dump(each) for each in returned}) > 1
+        is_number = isinstance(unwrapped(result), int | float)
+        return self.semantic.to_tensor(result) if differs and is_number else result
 
     def visit(self, node: ast.AST | None) -> Any:
         method: Any = getattr(self, f"visit_{type(node).__name__}", self.generic_visit)
@@ -99,6 +132,8 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
     def call_Function(self, node: Any, function: Any, args: list[Any], keywords: Any) -> Any:
         if type(node) is ast.Call:
             self._note(node)
+        if function is language.map_elementwise:
+            return reductions.map_elementwise(self, *args, **keywords)
         return super().call_Function(node, function, args, keywords)
 
     def call_JitFunction(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
@@ -111,15 +146,29 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
         self._result = as_value(self.visit(node.value))
 
     def visit_If(self, node: ast.If) -> None:
-        self.visit_compound_statement(node.body if self._holds(node.test) else node.orelse)
+        condition = self.visit(node.test)
+        is_true = self._is_true(condition)
+        if type(condition) is not language.tensor:
+            self.visit_compound_statement(node.body if is_true else node.orelse)
+            return
+        if node not in self._source.branches:
+            self._source.branches[node] = _Branch.of(node.body), _Branch.of(node.orelse)
+        then, otherwise = self._source.branches[node]
+        self._has_choice_of_returns |= bool(then.returned or otherwise.returned)
+        before, self.lscope = self.lscope, dict(self.lscope)
+        self.visit_compound_statement(node.body if is_true else node.orelse)
+        # A constant does not outlive its branch, nor does a new name that the other one lacks.
+        after, self.lscope = self.lscope, dict(before)
+        for name in (then if is_true else otherwise).assigned & after.keys():
+            is_in_both = name in then.assigned and name in otherwise.assigned
+            if type(after[name]) is not language.constexpr and (name in before or is_in_both):
+                assert type(before.get(name)) is not language.constexpr, "a constant is assigned to"
+                self.lscope[name] = after[name]
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         condition = self.visit(node.test)
         chosen = self.visit(node.body if self._is_true(condition) else node.orelse)
         return self.semantic.to_tensor(chosen) if type(condition) is language.tensor else chosen
-
-    def _holds(self, test: ast.expr) -> bool:
-        return self._is_true(self.visit(test))
 
     def _is_true(self, condition: Any) -> bool:
         if isinstance(condition, language.condition):
@@ -133,8 +182,10 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
 
     def visit_While(self, node: ast.While) -> None:
         rounds = 0
-        while self._holds(node.test):
+        while True:
             before, changes = self.lscope, self._programs.accesses.changes
+            if not self._is_true(self.visit(node.test)):  # This too may change memory.
+                return
             self._run_round(node.body, is_first=not rounds)
             rounds += 1
             is_idle = not rounds % _ROUNDS_BETWEEN_LOOKS and _is_same(before, self.lscope)
@@ -167,8 +218,10 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
         parts = [self.semantic.to_tensor(each) for each in (bounds.start, bounds.end, bounds.step)]
         promote = self.semantic.integer_promote_impl
         dtype = promote(promote(parts[0].dtype, parts[1].dtype), parts[2].dtype)
-        values = [self.semantic.cast(each, dtype).handle for each in parts]
-        start, end, step = (_numbers(each, dtype) for each in values)
+        # The compiler extends each by the sign of that type, and compares them as signed.
+        type_, is_signed = dtype.to_ir(self.builder), dtype.is_int_signed()
+        values = [self.builder.create_int_cast(each.handle, type_, is_signed) for each in parts]
+        start, end, step = (each.data.reshape(-1).astype(np.int64) for each in values)
         rounds = -((start - end) // np.where(step == 0, 1, step))
         if type(bounds.step) is language.tensor and (step <= 0).any():
             if ((step <= 0) & (start < end)).any():
@@ -199,9 +252,8 @@ def as_value(value: Any) -> Any:
     return value if is_value and not is_function else language.constexpr(value)
 
 
-def _numbers(value: Value, dtype: Any) -> Array:
-    data = value.data.reshape(-1)
-    return (data if dtype.is_int_signed() else data.view(f"u{data.itemsize}")).astype(np.int64)
+def _element(node: ast.expr | None, at: int, length: int) -> ast.expr | None:
+    return node.elts[at] if isinstance(node, ast.Tuple) and len(node.elts) == length else node
 
 
 def _is_same(before: dict[str, Any], after: dict[str, Any]) -> bool:
