@@ -47,5 +47,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(INSTALL) --editable '.[dev,dask,executorch,fbgemm,torch-mlir]'
+	$(INSTALL) --editable '.[dev,dask,executorch,fbgemm,torch-mlir,triton]'
+	@# For examples/. FlagGems pins an old numpy that it does not need.
+	$(INSTALL) pyyaml sqlalchemy
+	$(INSTALL) --no-deps flag_gems liger_kernel
 	touch $@

@@ -225,7 +225,7 @@ class Runner:
         """The verdict on the kernel alone. It is empty if the target has none that is quick."""
         if (
             not (self.target.executor_of(op.schema.op) and self.target.has(op))
-            or self.target.capabilities.effort != FULL
+            or not self.target.capabilities.effort.samples
         ):
             return Verdict()
         return self.run(op, [Case(op.schema.op, (args,))], only=KERNEL.name)[0]

@@ -273,6 +273,8 @@ def _interpreted(tallies: Collection[Tally]) -> str:
     obstacles = sum((Counter(tally.uninterpreted) for tally in tallies), Counter[str]())
     left = "; ".join(f"{obstacle} in {count:,}" for obstacle, count in obstacles.most_common())
     ran = f" Triton was interpreted in {plural(cases, 'case')}."
+    if exact := sum(tally.without_tf32 for tally in tallies):
+        ran += f" In {exact:,}, `tl.dot` was judged without the rounding to tf32 that it asks for."
     return ran + (printable(f" The interpreter could not run {left}.") if left else "")
 
 

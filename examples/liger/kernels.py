@@ -44,24 +44,30 @@ def overwrites(*names, reason):
 
 # Activations
 
-declare("swiglu", ops.LigerSiLUMulFunction.apply, (var(2, 3, 10), var(2, 3, 10), 1.0, 1.0))
+gated = overwrites("a", "b", reason="the gradients are stored there")
+
+declare(
+    "swiglu",
+    ops.LigerSiLUMulFunction.apply,
+    (var(2, 3, 10), var(2, 3, 10), 1.0, 1.0),
+    contract=gated,
+)
 declare("swiglu_fused_gate_up", ops.LigerFusedGateUpSiLUMulFunction.apply, (var(3, 10),))
-declare("geglu", ops.LigerGELUMulFunction.apply, (var(2, 3, 10), var(2, 3, 10)))
+declare("geglu", ops.LigerGELUMulFunction.apply, (var(2, 3, 10), var(2, 3, 10)), contract=gated)
 declare("relu_squared", ops.LigerReLUSquaredFunction.apply, (var(3, 10),))
 declare("softmax", ops.LigerSoftmaxFunction.apply, (var(3, 10),))
 declare("sparsemax", ops.LigerSparsemaxFunction.apply, (var(2, 3, 10), -1))
 
 # Norms
 
-# `in_place` is documented to overwrite the incoming gradient, which no contract can allow.
-keeps_gradient = "in_place=false"
+reuses_gradient = overwrites("grad_output", reason="`in_place` stores the result there")
 
 declare(
     "rms_norm",
     ops.LigerRMSNormFunction.apply,
-    (var(2, 3, 10), var(10), 1e-6, 0.0, "llama", False),
+    (var(2, 3, 10), var(10), 1e-6, 0.0, "llama", True),
     (var(3, 10), None, 1e-6, 0.0, "gemma", False),
-    supports=keeps_gradient,
+    contract=reuses_gradient,
 )
 declare(
     "fused_add_rms_norm",
@@ -71,9 +77,9 @@ declare(
 declare(
     "modulated_rms_norm",
     ops.LigerModulatedRMSNormFunction.apply,
-    (var(2, 3, 10), var(10), var(2, 10), var(2, 10), 1e-6, 0.0, "llama", False),
+    (var(2, 3, 10), var(10), var(2, 10), var(2, 10), 1e-6, 0.0, "llama", True),
     (var(2, 3, 10), None, var(2, 10), None, 1e-6, 0.0, "gemma", False),
-    supports=keeps_gradient,
+    contract=reuses_gradient,
 )
 declare("layer_norm", ops.LigerLayerNormFunction.apply, (var(2, 3, 10), var(10), var(10), 1e-5))
 declare(
@@ -82,8 +88,8 @@ declare(
 declare(
     "poly_norm",
     ops.LigerPolyNormFunction.apply,
-    (var(2, 5, 10), var(3), var(), 1e-6, False),
-    supports=keeps_gradient,
+    (var(2, 5, 10), var(3), var(), 1e-6, True),
+    contract=reuses_gradient,
 )
 declare(
     "dyt",

@@ -127,6 +127,7 @@ def cross_entropy(
 ):
     kept = kept_rows(logits, target, ignore_index)
     require(softcap is None or softcap > 0, 0 <= label_smoothing <= 1)
+    require(weight is None or reduction != "mean" or weight[target[kept]].sum() != 0)
     x = logits.float() if softcap is None else softcap * (logits.float() / softcap).tanh()
     weight = None if weight is None else weight.float()
     options = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}

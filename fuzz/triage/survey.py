@@ -51,6 +51,8 @@ from opwitness.system import deadline
 _MOST_CASES, _ROUND = 256, 16
 # A failure costs many times what a pass does, and a crash most.
 _ENOUGH_FAILURES, _ENOUGH_DEATHS = 48, 16
+_ENOUGH_WORK = 15_000  # In Triton's interpreter, where a call's cost is known without a clock.
+_RUNS_FOR_A_DERIVATIVE = 10
 _TRIES_TO_FOLLOW = 6
 _OTHER_PAYLOADS = 8
 _EXAMPLES_TO_RETYPE, _LARGEST_EXAMPLE = 4, 2000
@@ -139,6 +141,9 @@ def _sample(
         problems = [each for each in verdict.problems if each.symptom.path == key[1]]
         cases.append(case)
         bits += "1" if verdict.was_run and not problems else "0"
+        if verdict.launches:
+            runs = 1 if verdict.derivative is None else _RUNS_FOR_A_DERIVATIVE
+            cost += runs * verdict.launches.work / _ENOUGH_WORK
         for problem in problems:
             cost += 1 / (
                 _ENOUGH_DEATHS if kind_of(problem.symptom).kills_process else _ENOUGH_FAILURES

@@ -50,7 +50,7 @@ from opwitness.system.child import memory_limit
 
 _Views = tuple[tuple[str, int] | None, ...]
 
-_LIBRARIES = frozenset({"opwitness", "torch", "numpy"})
+_LIBRARIES = frozenset({"opwitness", "torch", "numpy", "triton"})
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 _PARTICULARS = re.compile(
     r"\b(torch\.\w+|Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool)\b"

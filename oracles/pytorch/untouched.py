@@ -1,11 +1,10 @@
 """Calls a function on tensors too large to fill, whose memory is reserved and never touched."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.launches import GROWTH, Growth
@@ -15,7 +14,7 @@ from opwitness.model.tensor import RESERVED_MAPPING, Tensor
 from opwitness.oracles.op_spec import Function
 from opwitness.oracles.pytorch import internals
 from opwitness.oracles.pytorch.modes import PlainDispatchMode
-from opwitness.oracles.pytorch.nested import tensors_of
+from opwitness.oracles.pytorch.nested import mapped, tensors_of
 from opwitness.oracles.pytorch.real_calls import invoke, refusal, torch_arguments
 from opwitness.oracles.pytorch.tensors import HOST, TORCH_DTYPES
 
@@ -34,6 +33,10 @@ def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
+def _with_tensors(change: Callable[[torch.Tensor], torch.Tensor], values: Any) -> Any:
+    return mapped(values, lambda each: change(each) if isinstance(each, torch.Tensor) else each)
+
+
 def _is_large(values: object) -> bool:
     return any(each.numel() > _MOST_COMPUTED for each in tensors_of(values))
 
@@ -50,14 +53,14 @@ class WithoutValues(PlainDispatchMode):
             return op(*args, **kwargs)
         if torch.Tag.data_dependent_output in op.tags and not _is_large((args, kwargs)):
             return op(*args, **kwargs)
-        given, named = tree_map_only(torch.Tensor, _on_meta, (args, kwargs))
+        given, named = _with_tensors(_on_meta, (args, kwargs))
         result = op(*given, **named | ({"device": "meta"} if "device" in named else {}))
         if not _is_large((args, kwargs, result)):
             return op(*args, **kwargs)
         pairs = zip(tensors_of((given, named)), tensors_of((args, kwargs)), strict=True)
         written = {id(meta): real for meta, real in pairs}
-        return tree_map_only(
-            torch.Tensor, lambda t: written[id(t)] if id(t) in written else _untouched(t), result
+        return _with_tensors(
+            lambda t: written[id(t)] if id(t) in written else _untouched(t), result
         )
 
 

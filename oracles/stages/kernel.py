@@ -155,7 +155,7 @@ def _completed(call: Call, outcome: Outcome) -> Outcome:
 
 def _without_layout(outcome: Outcome) -> Outcome:
     outputs = tuple(each.contiguous() for each in outcome.outputs)
-    return replace(outcome, outputs=outputs, device=None)
+    return replace(outcome, outputs=outputs, device=None, launches=None)
 
 
 def _add(state: CaseState, problem: Problem) -> None:

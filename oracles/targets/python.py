@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from opwitness.errors import OpwitnessError
 from opwitness.model.case import Args, Plan
+from opwitness.model.effort import Effort
 from opwitness.model.names import overload_name
 from opwitness.model.origin import Origin, PythonOrigin
 from opwitness.model.outcome import Outcome
@@ -34,9 +35,16 @@ from opwitness.oracles.sandbox.fork_server import WarmForkServer
 from opwitness.oracles.sandbox.process import Sandbox
 from opwitness.oracles.targets import declared
 from opwitness.oracles.targets.target import Target
+from opwitness.oracles.triton import activation
 from opwitness.oracles.triton.calls import call_python
+from opwitness.system.extras import installed_version
 
 T = TypeVar("T")
+
+# An interpreted call costs as much as a hundred others, so shrinking could fill a whole run.
+_WITH_TRITON = Capabilities(
+    checker="the checked Triton interpreter", runs_on_torch=True, effort=Effort(shrinking_ratio=1.5)
+)
 
 
 class Table(NamedTuple):
@@ -45,6 +53,7 @@ class Table(NamedTuple):
     origin: Origin
     supports: dict[str, str]
     ops: frozenset[str]
+    has_triton: bool = False  # Whether they came with Triton kernels, which are then interpreted.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +77,8 @@ class PythonExecutor(Executor):
         self._sandbox = sandbox
         self.sandboxes = [self._sandbox]
         self.origin, self.ops = table.origin, table.ops
+        if table.has_triton:
+            self.capabilities = _WITH_TRITON
         self.supported_by_op = {
             overload_name(k): parse_supported(v, k) for k, v in table.supports.items()
         }
@@ -82,7 +93,9 @@ class PythonExecutor(Executor):
         # Unpickling imports the function's module, which must wait until after the last fork.
         server = LoadingForkServer(op, shipped(loaded, "the kernel"), imports)
         executor = cls(Sandbox(server), loaded.description)
-        executor.capabilities = dataclasses.replace(cls.capabilities, starts_slowly=imports.spawns)
+        executor.capabilities = dataclasses.replace(
+            executor.capabilities, starts_slowly=imports.spawns
+        )
         return executor
 
     def prepare(self) -> None:
@@ -154,7 +167,9 @@ def python_target(
 ) -> Target:
     """The target for `load`, whose trial in another process gave `table` and `effects`."""
     imports = imports.with_files_of(effects)
-    return Target(name, launcher.executor(name, load, imports, table, effects), user_code=imports)
+    executor = launcher.executor(name, load, imports, table, effects)
+    versions = {"triton": installed_version("triton") or ""} if table.has_triton else {}
+    return Target(name, executor, versions=versions, user_code=imports)
 
 
 def _load_module(named: str, place: str, folder: Path, declare: Declare) -> Loaded:
@@ -200,4 +215,5 @@ def serve_kernels(table: Mapping[str, Function], supports: object, origin: Pytho
         raise OpwitnessError(f"{place}: SUPPORTS must map names in KERNELS to strings")
     functions = {overload_name(key): function for key, function in table.items()}
     texts = {str(key): str(text) for key, text in supports.items()}
-    return Loaded(Kernels(functions), Table(replace(origin, keys=keys), texts, frozenset(keys)))
+    described = Table(replace(origin, keys=keys), texts, frozenset(keys), activation.has_kernels())
+    return Loaded(Kernels(functions), described)

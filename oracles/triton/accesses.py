@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Verb = Literal["loads", "stores", "updates"]
 
 _MOST_LOGGED = 1 << 25  # Elements, each of which takes about ten bytes.
+_FEW_CELLS, _WORK_PER_TURN = 8, 0.05
 _FURTHEST_STRAY = 64  # In bytes. An address further from any known tensor may be in another.
 
 
@@ -93,14 +94,27 @@ class Accesses:
         for access in self._checked("updates", pointer, mask, programs):
             memory, positions = access.memory.view(seen.dtype), access.positions
             given = [each.whole(programs)[access.lanes] for each in operands]
-            old, found = access.memory[positions], np.empty(len(positions), seen.dtype)
-            for turn in _turns(positions):
-                self._programs.call.spend(0.05)
-                found[turn] = before = memory[positions[turn]]
-                memory[positions[turn]] = operation(before, *[each[turn] for each in given])
-            seen[access.lanes] = found
+            old = access.memory[positions]
+            seen[access.lanes] = self._apply_in_turn(operation, memory, positions, given)
             self._add(access._replace(old=old, new=access.memory[positions]))
         return Value(seen, pointer.shape, LOADED | SYNCHRONIZED)
+
+    def _apply_in_turn(
+        self, operation: Any, memory: Array, positions: Array, operands: list[Array]
+    ) -> Array:
+        """Returns what each lane found there."""
+        found, cells = np.empty(len(positions), memory.dtype), np.unique(positions)
+        if isinstance(operation, np.ufunc) and len(cells) <= _FEW_CELLS < len(positions):
+            for cell in cells:
+                terms = np.append(memory[cell], operands[0][lanes := positions == cell])
+                totals = operation.accumulate(terms, dtype=memory.dtype)
+                found[lanes], memory[cell] = totals[:-1], totals[-1]
+            return found
+        for turn in _turns(positions):
+            self._programs.call.spend(_WORK_PER_TURN)
+            found[turn] = before = memory[positions[turn]]
+            memory[positions[turn]] = operation(before, *[each[turn] for each in operands])
+        return found
 
     def undo(self, length: int) -> None:
         """Go back to when the log was so long."""

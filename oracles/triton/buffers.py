@@ -108,9 +108,9 @@ class Argument(NamedTuple):
         return int(offset // self.tensor.element_size() - self.tensor.storage_offset())
 
     def has_wrapped(self, offset: int) -> bool:
-        """Whether an offset that is outside would be inside, had it not been cut to 32 bits."""
+        """Whether an offset is negative, and would be inside had it not been cut to 32 bits."""
         size = self.tensor.element_size()
-        if self.buffer.size < size * _WRAP // 2:
+        if self.index_of(offset) >= 0 or self.buffer.size < size * _WRAP // 2:
             return False
         turns = np.arange(1, self.buffer.size // (size * _WRAP) + 2)
         strays = self.buffer.strays(offset + turns * size * _WRAP, size)

@@ -13,7 +13,7 @@ TOO_MUCH_WORK = "so much work in one call"
 @dataclass
 class CallState:
     config: Config = ()
-    work: float = float("inf")  # What is left, in statements.
+    most_work: float = float("inf")  # In statements.
     # Only the ends of each grid and loop are run, so values mean nothing and only offsets count.
     samples: bool = False
     excuses_tf32: bool = False
@@ -23,6 +23,7 @@ class CallState:
     addressed: list[torch.Tensor] = field(default_factory=list)
 
     count: int = 0
+    work: float = 0
     has_asked_for_gpu: bool = False
     has_excused_tf32: bool = False
     is_past_grid: bool = False
@@ -34,8 +35,8 @@ class CallState:
     ending: Fault | Obstacle | None = None  # The first, which counts even if the code catches it.
 
     def spend(self, work: float) -> None:
-        self.work -= work
-        if self.work < 0:
+        self.work += work
+        if self.work > self.most_work:
             raise Obstacle(TOO_MUCH_WORK)
 
     def rounds_to_tf32(self) -> bool:
@@ -49,6 +50,7 @@ class CallState:
             frozenset(self.offered),
             self.count,
             tuple(self.chosen.items()),
+            round(self.work),
             obstacle=str(self.ending) if isinstance(self.ending, Obstacle) else "",
             refusal=self.refusal.message.partition(": ")[2] if self.refusal else "",
             unrestored=self.unrestored,

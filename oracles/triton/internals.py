@@ -40,6 +40,7 @@ MODULE_MAP: dict[str, Any] = _backend.get_module_map()
 # Each owner's names, with the parameters of those that are functions.
 RELIED_ON: dict[Any, dict[str, str]] = {
     CodeGenerator: {
+        "_apply_binary_method": "node method_name lhs rhs",
         "_define_name_lookup": "",
         "_verify_loop_carried_variable": "name loop_val live_val",
         "call_Function": "node fn args kws",
@@ -109,6 +110,13 @@ def place_of(function: Any) -> tuple[str, int]:
     """The file of a `triton.jit` function, and the line of its `def`."""
     file, line = _jit.get_jit_fn_file_line(function)
     return file, line
+
+
+def is_plain_builtin(function: Any) -> bool:
+    """Whether it is one of Triton's operations, and calls no `triton.jit` function."""
+    is_builtin = getattr(function, language.core.TRITON_BUILTIN, False)
+    signature = getattr(function, "signature", None) if is_builtin else None
+    return signature is not None and "_generator" not in signature.parameters
 
 
 def combination_of(build_region: Any) -> tuple[Any, Any]:

@@ -95,6 +95,8 @@ class Launch:
         if type_name == "constexpr":
             return language.constexpr(given) if isinstance(given, tuple) else as_value(given)
         if isinstance(given, internals.TensorDescriptor):
+            if given.round_f32_to_tf32:
+                raise Obstacle("a descriptor that rounds to tf32")
             base = self._value(name, given.base, "*" + type_name.split("<")[1].partition("[")[0])
             layout = given.shape, given.strides, given.block_shape
             return self._semantic.make_tensor_descriptor(base, *map(list, layout), given.padding)

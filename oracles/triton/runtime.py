@@ -94,6 +94,8 @@ def _run(
     for hook in function.pre_run_hooks:
         hook(*args, **keywords)
     call.count += 1
+    if any(torch.is_tensor(each) and each.is_complex() for each in (*args, *keywords.values())):
+        raise NotImplementedError("Triton has no complex dtypes")
     binding = known.bind(args, keywords)
     kernel = CompiledKernel(binding)
     if warmup:

@@ -24,6 +24,7 @@ _CLAIMS: dict[Any, object] = {
     torch.Tensor.device.__get__: _CUDA,
     torch.Tensor.get_device: 0,
 }
+_PRODUCTS = (torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
@@ -125,6 +126,8 @@ class CudaOnHost(TorchFunctionMode):
             self._call.given += [("the incoming gradient", each) for each in incoming]
             with self:  # They call the user's code again.
                 return redispatch_function(function, types, args, keywords)
+        elif "out_dtype" in keywords and function in _PRODUCTS:
+            return _in_out_dtype(function, args, **keywords)
         if "device" in keywords:
             device = keywords["device"]
             keywords = keywords | {
@@ -137,6 +140,11 @@ class CudaOnHost(TorchFunctionMode):
             return device
         self._call.has_asked_for_gpu = True
         return "cpu"
+
+
+def _in_out_dtype(product: Any, args: Sequence[Any], out_dtype: torch.dtype, **options: Any) -> Any:
+    """A product with a wider result than its factors, which torch has only for CUDA."""
+    return product(*[each.to(out_dtype) for each in args], **options)
 
 
 def _is_insider(names: dict[str, Any]) -> bool:

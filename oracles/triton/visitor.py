@@ -5,6 +5,7 @@ Names, constants, types and operators thus mean what they do in compiled code.
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ from opwitness.oracles.triton import internals, reductions
 from opwitness.oracles.triton.errors import Obstacle
 from opwitness.oracles.triton.internals import CodeGenerator, language, unwrapped
 from opwitness.oracles.triton.programs import Frame, Programs
+from opwitness.oracles.triton.replay import replayed
 from opwitness.oracles.triton.values import Value, source_of, uniform
 
 _ROUNDS_BETWEEN_LOOKS = 32  # For whether a `while` loop still changes anything.
@@ -134,7 +136,18 @@ class Visitor(CodeGenerator):  # type: ignore[misc]
             self._note(node)
         if function is language.map_elementwise:
             return reductions.map_elementwise(self, *args, **keywords)
-        return super().call_Function(node, function, args, keywords)
+        run = partial(super().call_Function, node, function, args, keywords)
+        if not internals.is_plain_builtin(function):
+            return run()
+        own = getattr(function, "__func__", function), *keywords
+        given = [getattr(function, "__self__", None), *args, *keywords.values()]
+        return replayed(self.semantic, own, given, run)
+
+    def _apply_binary_method(self, node: Any, name: str, left: Any, right: Any) -> Any:
+        run = partial(super()._apply_binary_method, node, name, left, right)
+        if language.tensor not in (type(left), type(right)):
+            return run()
+        return replayed(self.semantic, name, (left, right), run)
 
     def call_JitFunction(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
         bound = function.signature.bind(*args, **kwargs)

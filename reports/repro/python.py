@@ -126,9 +126,9 @@ def _script(
     own = _executor_template(finding, context)
     for template in ("eager", own):
         executor |= rendering.macros(f"python/executors/{template}.py.j2", variables)
-    if device:
-        inner = {"inner": dict(executor)}
-        executor |= rendering.macros("python/executors/device.py.j2", variables | inner)
+    if device or finding.problem.launches:
+        template = f"python/executors/{'device' if device else 'triton'}.py.j2"
+        executor |= rendering.macros(template, variables | {"inner": dict(executor)})
     if is_brief and not _shorten(executor, own, context.origin_of(finding), variables):
         return "", False
     literals.avoid_names_in(executor["definitions"]() + executor["load"]())

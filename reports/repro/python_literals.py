@@ -26,7 +26,8 @@ _SCRIPT_NAMES = """ctypes importlib mmap runpy signal sys inf nan torch FakeTens
     widen to_meta error before each wanted number raw args evaluate sizes inputs Model model
     lowered atexit os Path HERE SUPPORT PROJECT READY find_project could_not_run on_error
     child status __file__ checked guarded f outputs cotangents direction tangents factors residual
-    extension load_library folder memory"""
+    extension load_library folder memory triton opwitness inputs_by_name forcing check_bounds
+    candidates run_with text_of"""
 _BRIEF_NAMES = """self base64 zlib sympy ShapeEnv shape_env fakes values bounds exported edge buffer
     program method module main ranks passes engine"""
 _LEAST_PACKED_CHARACTERS, _PACKED_LINE = 300, 92

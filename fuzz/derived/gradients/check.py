@@ -12,6 +12,7 @@ from opwitness.fuzz.derived.gradients.point import Point, flat, is_differentiabl
 from opwitness.fuzz.derived.gradients.reasons import UnjudgedError
 from opwitness.model import kinds
 from opwitness.model.case import Args, has_alias, map_tensors
+from opwitness.model.contract import OVERWRITES
 from opwitness.model.derivative import MODES, REVERSE, Derivative, Mode
 from opwitness.model.dtypes import HALVES
 from opwitness.model.kinds.built_in import ANY_INPUT
@@ -79,12 +80,15 @@ class _Check:
         self._tested = Point(
             self._executor, self._call.op, self._call.args, self._asked, self._seconds, self._config
         )
-        comparison = self._comparison(incoming)
+        comparison, allowance = self._comparison(incoming), self._call.allowance
         has_overlap = any(each.spec.may_overlap for each in self._tested.inputs)
         for each in dict.fromkeys((REVERSE, mode)):
             try:
                 if each.uses_forward_mode and has_overlap:  # A tangent takes its primal's layout.
                     raise UnjudgedError(reasons.NO_MODE)
+                if each.repeats and allowance and allowance.contract.overwrites:
+                    allowance.note(OVERWRITES)
+                    raise UnjudgedError(reasons.OVERWRITTEN)
                 wrong = comparison.wrong_in(each)
             except UnjudgedError as error:
                 if each is mode or str(error) != reasons.EXTREME:

@@ -17,6 +17,7 @@ DUPLICATES = "two values may be written to one place"
 SINGULAR = "the matrix is singular or degenerate"
 OF_LAYOUT = "the derivative depends on where the elements lie"
 OTHER_OUTPUTS = "rounding changes the outputs that are differentiated"
+OVERWRITTEN = "the contract lets one pass overwrite what a second would need"
 CUSTOM_OP = "PyTorch's forward mode takes a custom op for a constant"
 
 _STATED_LIMIT = re.compile(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from opwitness.errors import listing
 from opwitness.fuzz.derived.grown import settings
 from opwitness.fuzz.derived.grown.settings import Grown, settings_of
 from opwitness.fuzz.generation.derived import DerivedCall
@@ -16,6 +17,7 @@ from opwitness.fuzz.generation.fitting import draw_args
 from opwitness.fuzz.generation.op import Op
 from opwitness.fuzz.generation.strategies.tensors import split_payloads
 from opwitness.model.case import Case, tensors_in, with_label
+from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.model.routes import PRESENT
 from opwitness.oracles.numerics.reference_calls import contiguous
 
@@ -48,8 +50,13 @@ class GrownCalls(DerivedCall):
             for at, (_, item) in enumerate(with_label(name, value))
             if type(item) is int and item == sizes[first] and draw.chance(0.5)
         ]
+        shifted = [
+            label
+            for label, tensor in tensors_in(args)
+            if tensor.dtype in INDEX_DTYPES and label not in dict(dims) and draw.chance(0.7)
+        ]
         has_gradients = "gradients" in draw.space.derived or op.spec.derivatives.are_wanted
-        grown = Grown(tuple(dims), tuple(options), has_gradients)
+        grown = Grown(tuple(dims), tuple(options), has_gradients, tuple(shifted))
         return [Case(op.name, (args,)).with_plan(derived=(grown,))]
 
     def features(self, case: Case) -> dict[str, str]:
@@ -58,15 +65,18 @@ class GrownCalls(DerivedCall):
     def phrase(self, feature: str, case: Case) -> str | None:
         if feature != _FEATURE or not (own := settings_of(case)):
             return None
-        label, dim = own.dims[0]
-        return f"a very long dimension {dim} of {label}"
+        return "a very long " + listing([f"dimension {dim} of {label}" for label, dim in own.dims])
 
     def simplify(self, case: Case) -> Iterator[Case]:
-        if (own := settings_of(case)) and own.backward:
-            yield case.with_plan(derived=(replace(own, backward=False),))
+        if (own := settings_of(case)) is None:
+            return
+        simpler = [replace(own, backward=False)] if own.backward else []
+        simpler += [replace(own, shifted=())] if own.shifted else []
+        simpler += [replace(own, dims=tuple(k for k in own.dims if k != dim)) for dim in own.dims]
+        yield from (case.with_plan(derived=(each,)) for each in simpler if each.dims)
 
     def complexity(self, case: Case) -> int:
-        return int(bool((own := settings_of(case)) and own.backward))
+        return own.backward + len(own.dims) + len(own.shifted) if (own := settings_of(case)) else 0
 
     def allows(self, case: Case) -> bool:
         return not ((own := settings_of(case)) and own.unfit(case))

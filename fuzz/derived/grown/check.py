@@ -1,6 +1,6 @@
 """Runs a call with one size past the limit of a grid, and then with a tensor past 2^31 elements."""
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from opwitness.model import kinds
 from opwitness.model.case import Args, map_tensors
 from opwitness.model.contract_inputs import why_outside
 from opwitness.model.dtypes import DTYPES
-from opwitness.model.launches import GROWTH, Growth
+from opwitness.model.launches import GROWTH
 from opwitness.model.outcome import FILL, Outcome
 from opwitness.model.problem import Problem
 from opwitness.model.tensor import Spec, Tensor
@@ -17,16 +17,19 @@ from opwitness.oracles.executor import Request
 from opwitness.oracles.observation import Observation
 from opwitness.oracles.stages.round import CaseState, Round
 
+if TYPE_CHECKING:
+    from opwitness.fuzz.derived.grown.settings import Grown
+
 _PAST_A_GRID = 1 << 16
 _PAST_32_BITS = (1 << 31) + (1 << 25)  # By more than a block, so that whole programs are past it.
 _TRIAL_FACTORS = (2, 3, 7)
 
 
 class GrownCheck:
-    def __init__(self, small: CaseState, round_: Round, to: Callable[[int], Growth]) -> None:
-        self._small, self._call, self._to = small, small.calls[0], to
+    def __init__(self, small: CaseState, round_: Round, grown: "Grown") -> None:
+        self._small, self._call, self._grown = small, small.calls[0], grown
         self._path, self._executor = round_.main_path, round_.executors[round_.main_path]
-        label, dim = to(0).dims[0]
+        label, dim = grown.dims[0]
         self._size = small.case.tensors[label].shape[dim]
 
     def problems(self) -> list[Problem] | None:
@@ -53,7 +56,7 @@ class GrownCheck:
         """
         counts = []
         for factor in _TRIAL_FACTORS:
-            args = self._filled(self._to(self._size * factor), with_data=True)
+            args = self._filled(self._size * factor, with_data=True)
             if self._call.op.broken_rule(args):
                 return None
             if not (answer := self._call.run_eager(self._call.op.reference_op, args, FILL)).ok:
@@ -67,26 +70,27 @@ class GrownCheck:
         is_even = counts[2] == [n + more * step for n, step in zip(counts[1], steps, strict=True)]
         return max(steps) if is_even else None
 
-    def _filled(self, growth: Growth, *, with_data: bool) -> Args:
+    def _filled(self, size: int, *, with_data: bool) -> Args:
         def grown(label: str, tensor: Tensor) -> Tensor:
-            if (shape := growth.shape_of(label, tensor.shape)) == tensor.shape:
+            if (shape := self._grown.to(size).shape_of(label, tensor.shape)) == tensor.shape:
                 return tensor
             spec = Spec.contiguous(tensor.dtype, shape)
             return Tensor(spec, bytes(spec.numel * DTYPES[spec.dtype].size if with_data else 0))
 
-        return map_tensors(growth.with_options(self._call.args), grown)
+        return map_tensors(self._grown.as_run(self._small.case, size).first_call, grown)
 
     def _is_taken(self, size: int) -> bool:
         """Whether the call keeps the kernel's limits, and its zeros are in any range."""
         op, case = self._call.op, self._small.case
-        grown = case.with_calls(self._filled(self._to(size), with_data=False))
+        grown = case.with_calls(self._filled(size, with_data=False))
         if self._executor.supported(case.op).is_past_limits(grown):
             return False
-        zeros = case.with_calls(self._filled(self._to(2 * self._size), with_data=True))
+        zeros = case.with_calls(self._filled(2 * self._size, with_data=True))
         return not (op.contract and why_outside(op.contract, op.schema, zeros))
 
     def _run(self, size: int) -> Outcome:
-        case = self._small.case.with_calls(self._call.args | {GROWTH: self._to(size)})
+        args = self._grown.as_run(self._small.case, size).first_call
+        case = self._small.case.with_calls(args | {GROWTH: self._grown.to(size)})
         return self._executor.run(self._call.op, [Request([case], (), self._small.seconds)])[0][0][
             0
         ]
@@ -101,6 +105,6 @@ class GrownCheck:
         return None
 
     def _in_words(self, size: int) -> str:
-        label, _ = self._to(size).dims[0]
-        shape = self._to(size).shape_of(label, self._small.case.tensors[label].shape)
+        label, _ = self._grown.dims[0]
+        shape = self._grown.to(size).shape_of(label, self._small.case.tensors[label].shape)
         return f"`{label}` of shape {[*shape]}"

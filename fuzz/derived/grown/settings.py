@@ -3,23 +3,27 @@
 import dataclasses
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from opwitness.errors import FieldError
 from opwitness.fuzz.derived.grown.check import GrownCheck
-from opwitness.model.case import Case, Plan, with_label
+from opwitness.model.case import Case, Plan, map_tensors, with_label
+from opwitness.model.dtypes import INDEX_DTYPES
 from opwitness.model.effort import SPARING
 from opwitness.model.launches import Growth
 from opwitness.model.paths import path_of
+from opwitness.model.tensor import Tensor
 from opwitness.oracles.stages.round import CaseState, CheckedDerivation, Round
 
 
 class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
-    """The fields are those of a `Growth`, whose size the check chooses."""
+    """The first fields are those of a `Growth`, whose size the check chooses."""
 
     dims: tuple[tuple[str, int], ...]
     options: tuple[tuple[str, int], ...] = ()
     backward: bool = False
+    shifted: tuple[str, ...] = ()  # Indices into the size that grows. They move to its new end.
 
     key = "grown"
     effort = dataclasses.replace(SPARING, explains=False)
@@ -28,7 +32,18 @@ class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
         return Growth(self.dims, self.options, size, self.backward)
 
     def as_run(self, case: Case, scale: int) -> Case:
-        return case.with_calls(self.to(scale).with_options(case.first_call)) if scale else case
+        """With its options and indices as they were. The tensors that grow are left small."""
+        if not scale:
+            return case
+        label, dim = self.dims[0]
+        shift = scale - case.tensors[label].shape[dim]
+
+        def moved(label: str, tensor: Tensor) -> Tensor:
+            if label not in self.shifted or scale > np.iinfo(tensor.dtype).max:
+                return tensor
+            return Tensor.laid_out(tensor.spec, tensor.numbers() + shift)
+
+        return case.with_calls(map_tensors(self.to(scale).with_options(case.first_call), moved))
 
     def unfit(self, case: Case) -> str | None:
         """Why the case cannot grow so, if it cannot."""
@@ -43,6 +58,9 @@ class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
             if type(items.get(at)) is not int:
                 return f"{name} must have an integer at position {at}"
             sizes.add(items[at])
+        for label in self.shifted:
+            if label not in tensors or tensors[label].dtype not in INDEX_DTYPES:
+                return f"{label} must hold indices"
         return None if self.dims and len(sizes) == 1 else "it must name sizes that are equal"
 
     def check(self, state: CaseState, round_: Round) -> None:
@@ -54,7 +72,7 @@ class Grown(CheckedDerivation, frozen=True, forbid_unknown_fields=True):
             return
         problems = None
         if (launches := state.verdict().launches) and launches.count and not self.unfit(small):
-            problems = GrownCheck(state, round_, self.to).problems()
+            problems = GrownCheck(state, round_, self).problems()
         state.problems += problems or []
         state.compared, state.unsupported = problems is not None, problems is None
 

@@ -165,5 +165,7 @@ def _extra(extra: str) -> str:
     version = extras.installed_version(extra)
     if version is None:
         raise OpwitnessError(extras.how_to_install(extra))
-    found = version if extra in ("dask", "torch-mlir") else f"{version} {_target(extra, ())}"
+    found = (
+        version if extra in ("dask", "torch-mlir", "triton") else f"{version} {_target(extra, ())}"
+    )
     return ". ".join(filter(None, (found, extras.mismatch(extra))))

@@ -18,6 +18,7 @@ ERROR_KEYS = ("rtol", "atol", "ulps")
 KEYS = ("reason", *ERROR_KEYS, "accumulate", "finite", "range", "outputs", "overwrites")
 # What may excuse a case. These are stored in `run.json`, and the first stands for `ERROR_KEYS`.
 ERROR, ACCUMULATE, OUTPUTS, OVERWRITES = "error", "accumulate", "outputs", "overwrites"
+INCOMING_GRADIENT = "grad_output"  # Any op's backward pass may list it in `overwrites`.
 EVERY_FLOAT = "*"  # In place of an argument's name: each float tensor that is not named.
 
 _NUMERIC = ("Tensor", "int", "SymInt", "float", "Scalar")
@@ -84,7 +85,7 @@ class Contract(msgspec.Struct, frozen=True):
             if each.argument != EVERY_FLOAT:
                 numeric = [p for p in given if p.type in _NUMERIC]
                 self._require("range", each.argument, numeric, f"{subject} has no tensor or number")
-        for name in self.overwrites:
+        for name in (each for each in self.overwrites if each != INCOMING_GRADIENT):
             tensors = [p for p in given if p.type == "Tensor"]
             self._require("overwrites", name, tensors, f"{subject} has no input tensor")
         count = max(map(_output_count, schemas))

@@ -20,6 +20,7 @@ class Mode(NamedTuple):
     order: int = 1
     is_directional: bool = False  # It gives one number, along tangents, and not one per element.
     uses_forward_mode: bool = False
+    repeats: bool = False  # It needs the inputs and the incoming gradient to outlast a pass.
 
     @property
     def function(self) -> str:
@@ -34,12 +35,23 @@ MODES = {
         REVERSE,
         Mode("reverse-with-graph", "reverse mode with `create_graph`"),
         Mode("reverse-after-another-call", "reverse mode after another forward call"),
-        Mode("reverse-twice", "a second backward pass"),
+        Mode("reverse-twice", "a second backward pass", repeats=True),
         Mode("func-vjp", "`torch.func.vjp`"),
         Mode("forward", "forward mode", is_directional=True, uses_forward_mode=True),
-        Mode("through-cotangents", "the backward pass's own backward pass", is_directional=True),
-        Mode("reverse-over-reverse", "reverse mode twice over", 2),
-        Mode("forward-over-reverse", "forward mode over reverse mode", 2, uses_forward_mode=True),
+        Mode(
+            "through-cotangents",
+            "the backward pass's own backward pass",
+            is_directional=True,
+            repeats=True,
+        ),
+        Mode("reverse-over-reverse", "reverse mode twice over", 2, repeats=True),
+        Mode(
+            "forward-over-reverse",
+            "forward mode over reverse mode",
+            2,
+            uses_forward_mode=True,
+            repeats=True,
+        ),
         Mode("forward-over-forward", "nested `torch.func.jvp`", 2, True, uses_forward_mode=True),
     )
 }

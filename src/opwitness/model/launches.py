@@ -18,6 +18,7 @@ class Launches(msgspec.Struct, frozen=True):
     offered: frozenset[tuple[str, str]] = frozenset()  # Each autotuned kernel and configuration.
     count: int = 0  # The code may also have returned, or failed, before any launch.
     chosen: Config = ()  # What it ran with.
+    work: int = 0  # In statements, of which a second takes about ten thousand.
     obstacle: str = ""  # What the interpreter could not run, as in "inline assembly".
     refusal: str = ""  # Why a kernel does not compile.
     unrestored: str = ""  # An argument that autotuning has updated more than once.

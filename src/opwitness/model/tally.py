@@ -70,6 +70,7 @@ class Tally(msgspec.Struct):
     derivatives: int = 0  # Cases whose derivatives were judged.
     unjudged_derivatives: dict[str, int] = {}  # The others that asked for one, by the reason.
     interpreted: int = 0  # Cases that launched Triton in the interpreter.
+    without_tf32: int = 0  # Those of them whose products were exact, though they ask for tf32.
     uninterpreted: dict[str, int] = {}  # Those of them that it could not run, by the obstacle.
     fallbacks: dict[str, int] = {}  # Cases in which a device used the CPU, by the op and the way.
     not_uploaded: dict[str, int] = {}  # Cases that it could not be given, by the kind of input.
@@ -89,8 +90,9 @@ class Tally(msgspec.Struct):
         if reason := verdict.derivative:
             self.unjudged_derivatives[reason] = self.unjudged_derivatives.get(reason, 0) + 1
         self.derivatives += verdict.derivative == ""
-        if launches := verdict.launches:
+        if (launches := verdict.launches) and launches.count:
             self.interpreted += 1
+            self.without_tf32 += launches.is_without_tf32
             if obstacle := launches.obstacle:
                 self.uninterpreted[obstacle] = self.uninterpreted.get(obstacle, 0) + 1
         if note := verdict.device:
