@@ -37,13 +37,12 @@ from opwitness.oracles.targets import declared
 from opwitness.oracles.targets.target import Target
 from opwitness.oracles.triton import activation
 from opwitness.oracles.triton.calls import call_python
-from opwitness.system.extras import installed_version
 
 T = TypeVar("T")
 
 # An interpreted call costs as much as a hundred others, so shrinking could fill a whole run.
 _WITH_TRITON = Capabilities(
-    checker="the checked Triton interpreter", runs_on_torch=True, effort=Effort(shrinking_ratio=1.5)
+    checker=activation.CHECKER, runs_on_torch=True, effort=Effort(shrinking_ratio=1.5)
 )
 
 
@@ -167,13 +166,12 @@ def python_target(
 ) -> Target:
     """The target for `load`, whose trial in another process gave `table` and `effects`."""
     imports = imports.with_files_of(effects)
-    executor = launcher.executor(name, load, imports, table, effects)
-    versions = {"triton": installed_version("triton") or ""} if table.has_triton else {}
-    return Target(name, executor, versions=versions, user_code=imports)
+    return Target(name, launcher.executor(name, load, imports, table, effects), user_code=imports)
 
 
 def _load_module(named: str, place: str, folder: Path, declare: Declare) -> Loaded:
     declare(module := import_user_code(place, folder))
+    activation.require_usable(module)
     own = declared.in_module(module)
     table, supports = (
         getattr(module, "KERNELS", {} if own else None),

@@ -22,6 +22,8 @@ from opwitness.oracles.executor import Capabilities, Executor, Host
 from opwitness.oracles.loading.imports import NO_IMPORTS, Imports
 from opwitness.oracles.op_spec import OpSpec
 from opwitness.oracles.pytorch import internals
+from opwitness.oracles.triton import activation
+from opwitness.system.extras import installed_version
 from opwitness.system.memory import can_reserve
 
 _PYTORCHS_OWN = SearchSpace(symbolic=True, is_pytorchs=True)
@@ -69,6 +71,10 @@ class Target:
         versions = {"torch": str(torch.__version__), **self.versions, "opwitness": __version__}
         cpu = torch.backends.cpu.get_cpu_capability()
         checker = self.host.checker if self.host else self.capabilities.checker
+        if not (self.executor or self.host) and self.user_code.ops and activation.has_kernels():
+            checker = activation.CHECKER
+        if checker == activation.CHECKER:
+            versions["triton"] = installed_version("triton") or ""
         device = (info.name, info.model) if (info := self.capabilities.device) else ()
         return Platform(self.name, versions, cpu, checker, self.capabilities.arch, *device)
 

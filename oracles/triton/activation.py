@@ -5,13 +5,16 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from functools import cache
+from types import ModuleType
 from typing import Any
 
+from opwitness.errors import OpwitnessError
 from opwitness.model.launches import Config
 from opwitness.oracles.triton.call_state import CallState
 from opwitness.system import extras
 
 _EXTRA = "triton"
+CHECKER = "the checked Triton interpreter"
 _BUILT_ON_IT = ("torch", "triton", "opwitness")  # That these import it says nothing of a user.
 
 _is_left_alone = False
@@ -31,6 +34,16 @@ def why_unusable() -> str:
         return f"Triton is not installed; {extras.how_to_install(_EXTRA)}."
     mismatch = extras.mismatch(_EXTRA)
     return mismatch and f"Triton {version} cannot be interpreted. {mismatch}"
+
+
+def require_usable(module: ModuleType) -> None:
+    """Refuse a target that imports a Triton which cannot be interpreted."""
+    if (
+        isinstance(vars(module).get("triton"), ModuleType)
+        and not _is_left_alone
+        and (cause := why_unusable())
+    ):
+        raise OpwitnessError(cause)
 
 
 def has_kernels() -> bool:
@@ -82,6 +95,18 @@ def loading() -> Iterator[None]:
             at_load.addressed.clear()
             if builtins.__import__ is watched:
                 builtins.__import__ = original
+
+
+@contextlib.contextmanager
+def with_gpu() -> Iterator[None]:
+    """As `loading`, for a user's code that runs after its module has been imported."""
+    if not has_kernels():
+        yield
+        return
+    from opwitness.oracles.triton.runtime import interpreting
+
+    with interpreting(at_load, claims_cuda=False):
+        yield
 
 
 @contextlib.contextmanager

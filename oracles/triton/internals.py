@@ -215,7 +215,7 @@ def check_bounds(inputs: list[Any]) -> None:
     import numpy as np
     from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
-    launch, tensors = GridExecutor.__call__, list[Any]()
+    launch, tensors = GridExecutor.__call__, inputs[:0]
 
     def holds(tensor: Any, addresses: Any) -> Any:
         storage = tensor.untyped_storage()

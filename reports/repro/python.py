@@ -207,7 +207,7 @@ def _imports_for(body: str, definitions: str) -> str:
 def _copy_of(module: str) -> str:
     """The source of a module in `oracles`, less its docstring, with our own imports inlined."""
     file = resources.files("opwitness.oracles") / f"{module.replace('.', '/')}.py"
-    source = file.read_text().partition("\n\n")[2]
+    source = file.read_text().partition('"""\n\n')[2]
     return _OWN_IMPORT.sub(lambda used: f"{_copy_of(used[1])}\n\n{used[3]} = {used[2]}\n", source)
 
 

@@ -14,6 +14,7 @@ from opwitness.fuzz.ops.declared.errors import cause_of
 from opwitness.fuzz.ops.declared.kernels import declaration, one_thread
 from opwitness.fuzz.ops.registry import register
 from opwitness.oracles.targets import declared
+from opwitness.oracles.triton import activation
 
 _NAMES = ("Model", "ModelNew", "get_inputs", "get_init_inputs")
 _LEAST_SCALED_OPTION = 65  # A smaller argument of a module may be a window or a stride.
@@ -40,7 +41,7 @@ def declare_if_problem(module: ModuleType) -> None:
     names = vars(module)
     if not all(name in names for name in _NAMES) or declared.in_module(module):
         return
-    with one_thread(), torch.random.fork_rng(devices=[]):
+    with one_thread(), torch.random.fork_rng(devices=[]), activation.with_gpu():
         try:
             resizing, scales_modules, reference, inputs = _first_that_runs(names)
             options = names["get_init_inputs"]()
