@@ -35,6 +35,7 @@ _SUBJECTS = {
 }
 _PREDICATES = {
     "memory": "touches memory that is not its own",
+    "race": "has a data race",
     "value": "gives a wrong value",
     "unwritten": "leaves part of an output unwritten",
     "stateful": "depends on the calls before it",

@@ -22,6 +22,7 @@ _LINES_AROUND_CODE = 6  # The title, the fences, and a sentence and blank lines 
 _COMPARISON = re.compile(r"(.*); (?:expected|([^;]*) gives) ([^;]*?)( \(the call breaks .*\))?")
 _EXPECTED = {
     "memory": "The call touches only the memory of its own tensors, or is refused with an error",
+    "race": "The result is the same in whatever order the kernel's programs run",
     "crash": "The call returns, or is refused with an error",
     "hang": "The call returns",
     "unwritten": "Every element of the output is written",
