@@ -57,6 +57,8 @@ class Accesses:
         self.changes = 0  # Counts the writes that have changed memory.
 
     def add_argument(self, name: str, tensor: torch.Tensor) -> Argument:
+        if not tensor.is_cpu:
+            raise Obstacle(f"a tensor that is really on {tensor.device.type}")
         key = id(tensor.untyped_storage())
         if key not in self._buffers:
             self._buffers[key] = Buffer(tensor, self._programs.call.given)
