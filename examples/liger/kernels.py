@@ -28,8 +28,17 @@ def var(*shape):
 
 def declare(name, kernel, *examples, **options):
     reference = getattr(references, name)
+
+    def within_limit(*args):
+        try:
+            return kernel(*args)
+        except RuntimeError as error:  # Liger states a limit on the width of a row.
+            if "exceeds the recommended Triton blocksize" in str(error):
+                raise NotImplementedError(str(error)) from None
+            raise
+
     opwitness.declare_kernel(
-        kernel, reference=reference, examples=examples, name=name, gradients=True, **options
+        within_limit, reference=reference, examples=examples, name=name, gradients=True, **options
     )
 
 

@@ -157,7 +157,7 @@ def fused_linear_cross_entropy(
 
 
 def kl_div(log_q, p, reduction="batchmean", log_target=False, eps=1e-10):
-    require(log_q.shape == p.shape, eps > 0)
+    require(log_q.shape == p.shape, eps > 0, "mean" not in reduction or len(p) > 0)
     log_q, p = log_q.float(), p.float()
     terms = p.exp() * (p - log_q) if log_target else p * (p.clamp(min=eps).log() - log_q)
     return divergence(terms, None, None, reduction)

@@ -63,7 +63,12 @@ def interpreted(
     if outcome.launches and outcome.launches.count:
         _have_launched.add(schema.op)
     elif not (outcome.ok or is_reference or schema.op in _have_launched):
-        return run(claims_cuda=False)  # It may be no Triton kernel, and have a path for CUDA.
+        # It may be no Triton kernel, and have taken a path for CUDA.
+        on_cpu = run(claims_cuda=False)
+        if on_cpu.ok or (
+            "cuda" in outcome.message.lower() and "cuda" not in on_cpu.message.lower()
+        ):
+            return on_cpu
     return outcome
 
 
