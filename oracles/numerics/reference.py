@@ -135,10 +135,11 @@ class Reference:
 
         def matches(opinion: Outcome) -> bool:
             answer = output_of(opinion, output)
+            dtype = got.dtype if is_float(got.dtype) else None  # An integer has no rounding.
             return bool(
                 answer is not None
                 and answer.shape == got.shape
-                and self._mismatch(opinion.outputs, output, exact, got.dtype)
+                and self._mismatch(opinion.outputs, output, exact, dtype)
                 and not against(answer)
             )
 

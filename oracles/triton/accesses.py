@@ -56,13 +56,16 @@ class Accesses:
         self.log: list[Access] = []
         self.changes = 0  # Counts the writes that have changed memory.
 
-    def add_argument(self, name: str, tensor: torch.Tensor) -> Argument:
+    def add_argument(self, name: str, tensor: torch.Tensor, address: int) -> Argument:
         if not tensor.is_cpu:
             raise Obstacle(f"a tensor that is really on {tensor.device.type}")
         key = id(tensor.untyped_storage())
         if key not in self._buffers:
             self._buffers[key] = Buffer(tensor, self._programs.call.given)
-        self._arguments.append(Argument(name, tensor, self._buffers[key]))
+        buffer = self._buffers[key]
+        # torch gives no address for an empty tensor, though its storage may have one.
+        address = address or buffer.start + int(tensor.storage_offset()) * tensor.element_size()
+        self._arguments.append(Argument(name, tensor, buffer, address))
         return self._arguments[-1]
 
     def load(
@@ -188,7 +191,7 @@ class Accesses:
         for tensor in self._programs.call.addressed:
             if id(tensor) not in known:
                 known.add(id(tensor))
-                self.add_argument("a pointer from memory", tensor)
+                self.add_argument("a pointer from memory", tensor, tensor.data_ptr())
         buffers = [each.buffer for each in self._arguments]
         distances = [
             np.maximum(

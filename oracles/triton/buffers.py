@@ -96,16 +96,13 @@ class Argument(NamedTuple):
     """A pointer that a kernel was launched with."""
 
     name: str
-    tensor: Any
+    tensor: torch.Tensor
     buffer: Buffer
-
-    @property
-    def address(self) -> int:
-        return int(self.buffer.start + self.tensor.storage_offset() * self.tensor.element_size())
+    address: int  # A library's wrapper may have another than the tensor.
 
     def index_of(self, offset: int) -> int:
         """Counted from the pointer, for an offset in bytes from the start of the storage."""
-        return int(offset // self.tensor.element_size() - self.tensor.storage_offset())
+        return (self.buffer.start + offset - self.address) // self.tensor.element_size()
 
     def has_wrapped(self, offset: int) -> bool:
         """Whether an offset is negative, and would be inside had it not been cut to 32 bits."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import torch
 import triton
 from triton import language
 from triton._C.libtriton import ir
@@ -112,6 +113,13 @@ def place_of(function: Any) -> tuple[str, int]:
     return file, line
 
 
+def function_with(source: str | None) -> Any:
+    """The user's `triton.jit` function that a compilation error quotes, if it is one."""
+    functions = reversed(_jit._triton_jit_function_registry.values())
+    own = (each for each in functions if each.module.partition(".")[0] != "triton")
+    return next((each for each in own if each.src == source), None)
+
+
 def is_plain_builtin(function: Any) -> bool:
     """Whether it is one of Triton's operations, and calls no `triton.jit` function."""
     is_builtin = getattr(function, language.core.TRITON_BUILTIN, False)
@@ -188,7 +196,7 @@ def binder_of(function: Any) -> Callable[..., Binding]:
 
 def tensor_in(argument: Any) -> Any:
     """The torch tensor behind an argument that is a pointer, which a library may have wrapped."""
-    while not hasattr(argument, "untyped_storage"):
+    while not torch.is_tensor(argument):
         if not hasattr(argument, "base") and not hasattr(argument, "unwrap"):
             return None
         argument = argument.unwrap() if hasattr(argument, "unwrap") else argument.base

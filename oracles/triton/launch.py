@@ -104,11 +104,11 @@ class Launch:
         if not type_.is_ptr():
             number = np.array([given]).astype(numpy_dtype(type_))
             return language.tensor(Value(number), type_)
-        tensor = internals.tensor_in(given)
-        argument = None if tensor is None else self._accesses.add_argument(name, tensor)
+        tensor, address, argument = internals.tensor_in(given), given.data_ptr(), None
+        if tensor is not None:
+            argument = self._accesses.add_argument(name, tensor, address)
+            address = argument.address
         pointee = Pointee(numpy_dtype(type_.element_ty), argument)
-        # torch gives no address for an empty tensor, though its storage may have one.
-        address = given.data_ptr() or (argument.address if argument else 0)
         return language.tensor(Value(np.array([address]), (), 0, pointee), type_)
 
     def _run_in_order(self, groups: Sequence[Array]) -> None:

@@ -138,7 +138,7 @@ def _interpret(call: CallState, binding: Binding, launch: Launch) -> None:
         raise
     except Exception as error:
         _compile(call, binding)
-        cause = _root_of(error)
+        cause = error.__cause__ or error
         raise Obstacle(f"{launch.frame.place} ({type(cause).__name__})") from None
 
 
@@ -147,16 +147,24 @@ def _compile(call: CallState, binding: Binding) -> None:
         with warnings.catch_warnings(action="ignore"):
             binding.run_front_end()
     except internals.CompilationError as error:
-        function, cause = binding.function, _root_of(error)
-        file, line = internals.place_of(function)
-        frame = Frame(function.__name__, file, line + getattr(error.node, "lineno", 1) - 1, None)
-        said = str(getattr(cause, "error_message", None) or cause).strip().partition("\n")[0]
-        message = f"{function.__name__} does not compile: {said[:_MAX_MESSAGE]}"
-        call.refusal = Fault("rejected", message, frame.function, frame.lines())
+        call.refusal = _refusal(binding.function, error)
         raise
 
 
-def _root_of(error: BaseException) -> BaseException:
-    while error.__cause__:
-        error = error.__cause__
-    return error
+def _refusal(function: Any, error: Any) -> Fault:
+    """At the innermost of the user's functions, which each error's cause leads to."""
+    node, inner = error.node, error
+    while inner.__cause__:
+        inner = inner.__cause__
+        if callee := internals.function_with(getattr(inner, "src", None)):
+            function, node = callee, inner.node
+    file, line = internals.place_of(function)
+    frame = Frame(function.__name__, file, line + getattr(node, "lineno", 1) - 1, None)
+    said = getattr(inner, "error_message", None) or inner
+    said = f"no form for {inner}" if isinstance(inner, KeyError) else str(said)
+    first_line = said.strip().partition("\n")[0]
+    message = f"{function.__name__} does not compile: {first_line[:_MAX_MESSAGE]}"
+    fault = Fault("rejected", message, frame.function, frame.lines())
+    # Generators copy a function into many files, and which one is used may depend on earlier calls.
+    fault.site = f"line {frame.line - line + 1} of {frame.function}"
+    return fault

@@ -233,3 +233,14 @@ def test_a_launcher_sees_a_gpu_only_inside_the_block():
             made = torch.zeros(2, device=x.device) + x.cuda() + x.to("cuda:0")
     assert made.tolist() == [2, 2] and not made.is_cuda
     assert torch.cuda.is_available.__module__ == "torch.cuda"
+
+
+def test_a_librarys_wrapper_is_checked_against_its_tensor_and_indexed_from_its_own_address():
+    class Tail:
+        def __init__(self, base):
+            self.dtype, self.unwrap = base.dtype, lambda: base
+            self.untyped_storage, self.data_ptr = base.untyped_storage, base[2:].data_ptr
+
+    x = torch.ones(4)
+    found = defect_in(lambda: copy[(1,)](Tail(x), torch.ones(4), 1, 4, 4, 4), {"x": x})
+    assert "loads `source`[2], past the end of `x`" in found
