@@ -62,7 +62,7 @@ def interpreted(
     outcome = run(claims_cuda=not is_reference)
     if outcome.launches and outcome.launches.count:
         _have_launched.add(schema.op)
-    elif not (outcome.ok or is_reference or schema.op in _have_launched):
+    elif not (outcome.ok or is_reference or schema.op in _have_launched or _is_launchers(outcome)):
         # It may be no Triton kernel, and have taken a path for CUDA.
         on_cpu = run(claims_cuda=False)
         if on_cpu.ok or (
@@ -70,6 +70,13 @@ def interpreted(
         ):
             return on_cpu
     return outcome
+
+
+def _is_launchers(refusal: Outcome) -> bool:
+    """Whether it comes from a file that has Triton kernels."""
+    from opwitness.oracles.triton import internals
+
+    return any(line.file in internals.kernel_files() for line in refusal.lines)
 
 
 def _noting_triton(function: Function, failures: list[str], /, *args: Any, **keywords: Any) -> Any:

@@ -107,6 +107,10 @@ def kernel_modules() -> Iterator[str]:
     return (each.module for each in reversed(_jit._triton_jit_function_registry.values()))
 
 
+def kernel_files() -> set[str]:
+    return {each.fn.__code__.co_filename for each in _jit._triton_jit_function_registry.values()}
+
+
 def place_of(function: Any) -> tuple[str, int]:
     """The file of a `triton.jit` function, and the line of its `def`."""
     file, line = _jit.get_jit_fn_file_line(function)

@@ -166,3 +166,10 @@ def test_a_librarys_recorded_defects_are_there(tmp_path, library, least):
     rows = json.loads(result.stdout)["cases"]
     assert result.returncode == 0, [row for row in rows if row["status"] == "failed"]
     assert [row["status"] for row in rows] == ["known"] * len(rows) and len(rows) >= least
+
+
+def test_a_path_for_the_cpu_does_not_hide_a_launchers_refusal(tmp_path):
+    guard = "if not x.is_cuda:\n        return -x\n    assert x.ndim < 2\n    x = x.contiguous()"
+    fuzz(tmp_path, RIGHT.replace("x = x.contiguous()", guard), cases=100)
+    (finding,) = [f for f in read_run(tmp_path / "run")["findings"] if f["path"] == "kernel"]
+    assert finding["kind"] == "rejects-valid" and "2-D" in finding["trigger"]
