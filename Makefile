@@ -15,7 +15,7 @@ test-all: .venv/.extras
 	$(PYTEST) -m "" $(ARGS)
 
 gate: setup
-	$(BIN)/opwitness gate corpus
+	$(BIN)/opwitness gate corpus --target bundled
 	$(BIN)/opwitness gate corpus --target torch
 
 lint: .venv/.tools
