@@ -43,6 +43,8 @@ class GrownCheck:
             if not self._is_taken(size):
                 break
             outcome = self._run(size)
+            if size == longest:  # A library may turn to other code for good after such a call.
+                self._executor.restart()
             if problem := self._problem(outcome):
                 detail = f"with {self._in_words(size)}, {problem.detail}"
                 return [replace(problem, detail=detail, scale=size)]

@@ -86,7 +86,7 @@ def decode(raw: object, case: Case) -> Grown:
         raise FieldError("plan.grown", "needs a single call, and no other plan")
     try:
         grown = msgspec.convert(raw, Grown)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise FieldError("plan.grown", str(error)) from None
     if cause := grown.unfit(case):
         raise FieldError("plan.grown", cause)

@@ -172,7 +172,7 @@ def _decode_arch(raw: object, field: str) -> tuple[str, ...]:
 def _decode_part(raw: object, kind: type[T], field: str) -> T | None:
     try:
         part = None if raw is None else msgspec.convert(raw, kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise FieldError(field, str(error)) from None
     if isinstance(part, Extent) and not part.routes:
         raise FieldError(f"{field}.routes", "needs a route; one with no conditions is {}")
