@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -51,6 +52,29 @@ class _NoDevice(contextlib.ContextDecorator, contextlib.nullcontext[None]):
         super().__init__()
 
 
+class _Philox:
+    """CUDA's generator, whose state is a seed and an offset. The CPU's generator gives the seed."""
+
+    @cached_property
+    def _state(self) -> torch.Tensor:
+        return torch.tensor([int(torch.randint(1 << 62, ())), 0])
+
+    def get_state(self) -> torch.Tensor:
+        return self._state.clone().view(torch.uint8)
+
+    def set_state(self, state: torch.Tensor) -> None:
+        self._state.copy_(state.view(torch.int64))
+
+    def initial_seed(self) -> int:
+        return int(self._state[0])
+
+    def get_offset(self) -> int:
+        return int(self._state[1])
+
+    def set_offset(self, offset: int) -> None:
+        self._state[1] = offset
+
+
 def cuda_functions(call: CallState, capability: tuple[int, int]) -> dict[tuple[Any, str], Any]:
     """Those of `torch.cuda` that raise an error without a GPU, and the one that asks for one."""
     truly = torch.cuda.is_available
@@ -88,7 +112,8 @@ def cuda_functions(call: CallState, capability: tuple[int, int]) -> dict[tuple[A
     }
     functions = {name: _answering(call, answer) for name, answer in answers.items()}
     functions |= {"device": _NoDevice, "_DeviceGuard": _NoDevice, "is_available": is_available}
-    return {(torch.cuda, name): each for name, each in functions.items()}
+    attributes = {**functions, "default_generators": (_Philox(),)}
+    return {(torch.cuda, name): each for name, each in attributes.items()}
 
 
 def _answering(call: CallState, answer: object) -> Callable[..., object]:

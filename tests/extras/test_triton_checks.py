@@ -244,3 +244,16 @@ def test_a_librarys_wrapper_is_checked_against_its_tensor_and_indexed_from_its_o
     x = torch.ones(4)
     found = defect_in(lambda: copy[(1,)](Tail(x), torch.ones(4), 1, 4, 4, 4), {"x": x})
     assert "loads `source`[2], past the end of `x`" in found
+
+
+def test_a_launcher_can_advance_cudas_generator_which_the_cpus_seeds():
+    def seed_and_offset():
+        torch.default_generator.manual_seed(3)
+        with opwitness.interpreter():
+            generator = torch.cuda.default_generators[torch.cuda.current_device()]
+            state = generator.get_state()
+            state.view(torch.int64)[1] += 4
+            generator.set_state(state)
+            return generator.initial_seed(), generator.get_offset()
+
+    assert seed_and_offset() == seed_and_offset() and seed_and_offset()[1] == 4
