@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from opwitness.oracles.triton import activation
 from opwitness.system.files import digest_of, naming
 
 # A cluster compares these packages by version, and not file by file.
@@ -31,6 +32,12 @@ def file_in(spec: ModuleSpec | None) -> Path | None:
     return Path(spec.origin) if spec and spec.has_location and spec.origin else None
 
 
+def _is_importing(frame: FrameType) -> bool:
+    """Whether it is Python's import machinery, or our hook around that."""
+    file = frame.f_code.co_filename
+    return "importlib" in file or file == activation.__file__
+
+
 class ImportLog:
     """An import hook that only logs. It writes to a file, since kernels run in other processes.
 
@@ -52,7 +59,7 @@ class ImportLog:
 
     def _is_asked_by_user(self) -> bool:
         frame: FrameType | None = sys._getframe(2)
-        while frame and "importlib" in frame.f_code.co_filename:
+        while frame and _is_importing(frame):
             frame = frame.f_back
         if frame is None:
             return False
